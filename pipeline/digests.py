@@ -1,0 +1,29 @@
+"""Fast hashes (xxh3) of arrays and files."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+SAMPLE_BYTES = 64 * 1024
+
+
+def row_digests(array: np.ndarray) -> NDArray[np.uint64]:
+    """The hash of the bytes of each `array[i]`, in C order."""
+    if array.size == 0:
+        return np.zeros(len(array), np.uint64)
+    rows = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
+    # Copying small rows into bytes objects is three times as fast as making a view of each.
+    buffers = rows.view(f"V{rows.shape[1]}").ravel().tolist() if rows.shape[1] < 2048 else rows
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, buffers), np.uint64, len(array))
+
+
+def file_fingerprint(path: Path | str) -> str:
+    """Tells files apart wherever they are stored, by their size and their first and last 64 KB."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        head = file.read(SAMPLE_BYTES)
+        file.seek(max(size - SAMPLE_BYTES, len(head)))
+        return xxhash.xxh3_64_hexdigest(head + file.read(), seed=size)

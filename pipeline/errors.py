@@ -1,0 +1,24 @@
+"""The errors that are shown as one message, without a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can mend. The message gives the cause and the fix."""
+
+
+class BadFile(UserError):
+    """One file cannot be used. A dataset leaves it out, or replaces its clip, and records that."""
+
+    def __init__(self, path: object, reason: str) -> None:
+        super().__init__(str(path), reason)
+        self.path, self.reason = str(path), reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class MappingError(UserError):
+    """A worker delivered something other than what the schedule planned."""
+
+
+def missing_extra(extra: str, package: str) -> UserError:
+    return UserError(f'{package} is not installed. Run `pip install -e ".[{extra}]"` in the project\'s folder.')

@@ -1,0 +1,115 @@
+"""Work in other processes and threads that can neither hang the run nor outlive it."""
+
+import multiprocessing
+import multiprocessing.util
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from pipeline.errors import UserError
+
+T = TypeVar("T")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
+    """Makes this child leave stop signals to its parent, and exit when the parent is gone, even by SIGKILL."""
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
+    if parent := multiprocessing.parent_process():
+
+        def exit_with_parent() -> None:
+            parent.join()
+            shutil.rmtree(multiprocessing.util.get_temp_dir(), ignore_errors=True)
+            os._exit(0)
+
+        threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+class Watchdog:
+    """Runs a function in a thread, and gives up on it when one file takes too long.
+
+    A read from a dead network mount cannot be interrupted. It can only be left behind, in a daemon thread.
+    """
+
+    def __init__(self, seconds: float, setting: str, cancelled: Callable[[], bool] = bool) -> None:
+        self.seconds, self.setting, self.cancelled = seconds, setting, cancelled
+        self.reading("")
+
+    def reading(self, path: str) -> None:
+        self.path, self.since = path, time.monotonic()
+
+    def run(self, function: Callable[[], T]) -> T:
+        results: list[T] = []
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                results.append(function())
+            except BaseException as error:
+                errors.append(error)
+
+        self.reading(self.path)
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        while thread.is_alive():
+            thread.join(0.1)
+            if self.cancelled():
+                raise UserError("The loader was closed.")
+            if thread.is_alive() and 0 < self.seconds < time.monotonic() - self.since:
+                raise UserError(
+                    f"{self.path}: reading took over {self.seconds:g} s. Check its storage, or raise {self.setting}."
+                )
+        if errors:
+            raise errors.pop()
+        return results.pop()
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_function: Callable[[Any], Any]  # sent to each process of a pool once, and not with every task
+
+
+def _start(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    follow_parent([signal.SIGINT])
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # a forked child would wait for its parent's OpenMP threads
+
+
+def _call(task: Any) -> Any:
+    return _function(task)
+
+
+def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None) -> Iterator[T]:
+    """`map` over processes (None: one for each core), in order, with a progress bar."""
+    workers = min(core_count() if workers is None else workers, len(tasks))
+    bar: dict[str, Any] = {"desc": label, "total": len(tasks), "unit": "file", "leave": False, "disable": None}
+    if workers <= 1 or multiprocessing.current_process().daemon:
+        yield from tqdm(map(function, tasks), delay=0.5, **bar)
+        return
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, initializer=_start, initargs=(function,)) as pool:
+        results = pool.map(_call, tasks, chunksize=min(16, 1 + len(tasks) // (workers * 32)))
+        children = set(multiprocessing.active_children()) - others
+        try:
+            yield from tqdm(results, delay=0.5, **bar)
+        except BrokenProcessPool:
+            raise UserError(f"{label}: a process was killed, often for lack of memory. Run again to go on.") from None
+        except BaseException:
+            for child in children:
+                child.kill()
+            raise

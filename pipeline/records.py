@@ -1,0 +1,193 @@
+"""What passes between the stages: Entry -> Catalog -> BatchPlan -> Frames -> Receipt."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import orjson
+
+from pipeline.seeding import Ints
+from pipeline.settings import Settings
+
+NO_LABEL = -1
+
+
+class Entry(NamedTuple):
+    """One item as a folder or an annotation file describes it. Nothing has been opened yet."""
+
+    path: str  # relative to data.root
+    label: str | None = None
+    split: str | None = None  # "train", "val" or "test"; None leaves it to data.val_fraction
+    group: str | None = None  # items of one group stay on one side of a made-up split
+    start: float | None = None  # seconds
+    end: float | None = None
+
+
+class FileIndex(NamedTuple):
+    """What a reader learnt of one file. It is stored as JSON, and handed back with every read."""
+
+    length: int  # frames, or rows
+    details: dict[str, Any] = {}  # the reader's own
+    rate: float = 0.0  # frames a second; 0 where there is no clock
+    times: list[float] | None = None  # seconds from the first frame, where `rate` does not give them
+
+
+class Frames(NamedTuple):
+    """What a reader returns."""
+
+    data: np.ndarray | Sequence[np.ndarray]  # data[i] is one frame
+    numbers: Ints  # which frames these really are, by the reader's own account
+    counts: Mapping[str, int] = {}  # added up in the run's summary
+
+
+class Reader(Settings):
+    """One kind of file. Its fields are the decode settings, which are part of every cache key.
+
+    A method that meets a file it cannot use raises `BadFile`. No file may stay open across a fork.
+    """
+
+    suffixes: ClassVar[tuple[str, ...]]
+    version: ClassVar[int] = 1  # raise it when `index` or `read` would give something else than before
+    same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
+
+    def index(self, path: Path) -> FileIndex:
+        raise NotImplementedError
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        """The dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
+        raise NotImplementedError
+
+    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+        """Reads `frames`, which are sorted and distinct."""
+        raise NotImplementedError
+
+    def index_key(self) -> str:
+        """Indexes are shared by the readers that agree on this."""
+        return f"{self!r} {self.version}"
+
+    def cache_key(self) -> str:
+        """Cached frames are shared by the readers that agree on this."""
+        return f"{self!r} {self.version}"
+
+
+class Packed:
+    """Many byte strings in two arrays. Forked workers would end up copying a list, by counting references."""
+
+    def __init__(self, values: Iterable[bytes]) -> None:
+        values = list(values)
+        self.data = np.frombuffer(b"".join(values), np.uint8)
+        self.bounds = np.cumsum([0, *map(len, values)])
+
+    def __getitem__(self, i: int) -> bytes:
+        return self.data[self.bounds[i] : self.bounds[i + 1]].tobytes()
+
+
+class StoredIndex(NamedTuple):
+    """A file's index, and the state of the file that it describes."""
+
+    stamp: str
+    fingerprint: str
+    index: FileIndex
+
+    def pack(self) -> bytes:
+        return orjson.dumps([self.stamp, self.fingerprint, *self.index])
+
+    @staticmethod
+    def unpack(packed: bytes) -> "StoredIndex":
+        stamp, fingerprint, *index = orjson.loads(packed)
+        return StoredIndex(stamp, fingerprint, FileIndex(*index))
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """The usable items of one split, in columns. Item i is `lengths[i]` frames of a file, from `firsts[i]` on."""
+
+    root: Path
+    reader: Reader
+    classes: list[str]
+    paths: Packed
+    indexes: Packed
+    labels: Ints
+    firsts: Ints
+    lengths: Ints
+    rates: np.ndarray
+    irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def path(self, item: int) -> str:
+        return os.fsdecode(self.paths[item])
+
+    def stored(self, item: int) -> StoredIndex:
+        return StoredIndex.unpack(self.indexes[item])
+
+    def layout(self, item: int) -> np.dtype:
+        return self.reader.layout(self.stored(item).index)
+
+    def times(self, item: int) -> np.ndarray:
+        """The time of each of an irregular item's frames."""
+        return np.array(self.stored(item).index.times)[self.firsts[item] :][: self.lengths[item]]
+
+
+@dataclass(frozen=True, eq=False)
+class BatchPlan:
+    """What the global batch of one step must hold. A clip's position in it is its slot."""
+
+    step: int
+    epoch: int
+    seed: int
+    items: Ints  # [B]
+    frames: Ints  # [B, T], counted from the start of the file
+    padded: np.ndarray  # [B], whether the item was shorter than the clip
+
+    def slots(self, rank: int, world_size: int) -> range:
+        """A rank's share. 5 clips on 3 ranks are shared 2, 2, 1, so rank 0 is never empty."""
+        share, extra = divmod(len(self.items), world_size)
+        return range(rank * share + min(rank, extra), (rank + 1) * share + min(rank + 1, extra))
+
+
+@dataclass(eq=False)
+class Receipt:
+    """What one worker really read for one rank's share of a step. The arrays have a row for each clip."""
+
+    step: int
+    epoch: int
+    rank: int
+    worker: int | None  # None in the main process
+    paths: dict[int, str]  # of each item in `items`
+    items: Ints
+    labels: Ints
+    frames: Ints
+    padded: np.ndarray
+    digests: np.ndarray
+    crops: Ints | None = None  # top, left, height, width
+    flips: np.ndarray | None = None
+    # The planned clips that were damaged, each with its slot, path, frames and reason. Training replaces them
+    # (`replaced`, by row of this receipt), and validation goes without them (`dropped`).
+    replaced: dict[int, dict[str, Any]] = field(default_factory=dict)
+    dropped: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def clips(self) -> list[dict[str, Any]]:
+        """Each clip as the mapping log shows it."""
+        clips = []
+        for row, item in enumerate(self.items.tolist()):
+            clip: dict[str, Any] = {
+                "path": self.paths[item],
+                "label": None if self.labels[row] == NO_LABEL else int(self.labels[row]),
+                "frames": self.frames[row].tolist(),
+                "crop": None if self.crops is None else self.crops[row].tolist(),
+                "flip": self.flips is not None and bool(self.flips[row]),
+                "digest": f"{self.digests[row]:016x}",
+            }
+            if self.padded[row]:
+                clip["padded"] = True
+            if row in self.replaced:
+                clip["replaces"] = self.replaced[row]
+            clips.append(clip)
+        return clips

@@ -1,0 +1,45 @@
+"""Randomness without state: every draw is a hash of the seed and of what the draw is for.
+
+NumPy's generators may change their streams between releases, and cannot jump to "the shuffle of
+pass 90,000" without building it. These functions cost the same at any position.
+"""
+
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+
+
+def derive(*parts: int | str) -> int:
+    """A 63-bit seed for one purpose, such as `derive(seed, "crop", step)`."""
+    return xxhash.xxh3_64_intdigest(ascii([str(part) for part in parts]).encode()) >> 1
+
+
+def mix(seed: ArrayLike, values: ArrayLike) -> Ints:
+    """A 63-bit random number for each value (SplitMix64). `seed` is one number, or one for each value."""
+    x: Any = np.atleast_1d(values).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.asarray(seed, np.uint64)
+    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
+    return ((x ^ (x >> 31)) >> 1).view(np.int64)
+
+
+def shuffled(positions: Ints, size: ArrayLike, seed: ArrayLike) -> Ints:
+    """What lies at `positions` of a seeded permutation of `range(size)`, without building the permutation.
+
+    `size` and `seed` may differ by position. This is a Feistel network: 10 values sit on a 4 x 3 grid, whose
+    rows and columns are rotated in turn by random amounts. A value that lands on a spare cell goes round again.
+    """
+    positions, sizes, seeds = np.broadcast_arrays(positions, size, seed)
+    rows = np.ceil(np.sqrt(sizes)).astype(np.int64)
+    columns = -(-sizes // rows)
+    row, column = np.divmod(positions, columns)
+    for turn in range(3):
+        row = (row + mix(seeds, column * 8 + turn) % rows) % rows
+        column = (column + mix(seeds, row * 8 + turn + 4) % columns) % columns
+    result = row * columns + column
+    if (spare := result >= sizes).any():
+        result[spare] = shuffled(result[spare], sizes[spare], seeds[spare])
+    return result

@@ -1,0 +1,109 @@
+"""The two ways to reach a frame. `index.py` decides which one a file allows.
+
+By timestamp: packets' timestamps name their frames, so seek to a keyframe and skip what is not needed.
+By counting: only the order of the decoder's output can be trusted, so count from a verified entry point.
+"""
+
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import dropwhile, groupby
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from pipeline.errors import BadFile
+from pipeline.video.container import open_video
+
+REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again
+
+
+def decode(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yields each wanted frame (sorted, distinct) with the number that the decode itself gave it."""
+    return (_by_timestamp if "pts" in details else _by_counting)(path, details, wanted)
+
+
+def _by_timestamp(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    steps, repeats = details["pts"]
+    pts = np.repeat(steps, repeats).cumsum()
+    keys = details["keyframes"]  # timestamps
+    with open_video(path, details["stream"], probing=False) as (container, stream):
+        decoder = stream.codec_context
+        decoder.options = decoder.options | {"err_detect": "explode"}  # report damage, rather than paint over it
+        decoder.reorder_depth = details["reorder_depth"]
+        # A frame is reached from the last keyframe shown before it, which also serves an open GOP's leading frames.
+        for key, group in groupby(pts[wanted].tolist(), lambda time: keys[bisect_right(keys, time) - 1]):
+            unsent = set(group)
+            missing = set(unsent)
+            decoder.flush_buffers()
+            for packet in _packets_from(container, stream, key, keys[0]):
+                if details["can_skip"]:
+                    decoder.skip_frame = "DEFAULT" if packet.pts in unsent else "NONREF"
+                unsent.discard(packet.pts)
+                frames = decoder.decode(packet)
+                if not unsent:
+                    frames += decoder.decode(None)  # drain now: no later packet can matter
+                for frame in frames:
+                    if frame.is_corrupt:
+                        raise BadFile(path, "a frame is damaged")
+                    if frame.pts in missing:
+                        if frame.pts != min(missing):
+                            raise BadFile(path, "frames are missing or out of order")
+                        missing.remove(frame.pts)
+                        yield int(pts.searchsorted(frame.pts)), frame
+                if not unsent:
+                    break
+            if missing:
+                raise BadFile(path, "frames are missing or out of order")
+
+
+def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: int) -> Iterator[av.Packet]:
+    """The packets from the keyframe with timestamp `key`, wherever the seek lands."""
+    for target in (key, first_key):
+        container.seek(target, stream=stream)
+        packets = (packet for packet in container.demux(stream) if packet.size)
+        packet = next(dropwhile(lambda packet: not packet.is_keyframe or packet.pts < key, packets), None)
+        if packet is not None and packet.pts == key:
+            yield packet
+            yield from packets
+            return
+
+
+def frames_from(path: Path, stream_index: int, seek: int | None) -> Generator[av.VideoFrame, None, None]:
+    """Frames from the start, or from wherever a seek lands.
+
+    The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
+    """
+    with open_video(path, stream_index) as (container, stream):
+        packets = container.demux(stream)
+        if seek is not None:
+            container.seek(seek, stream=stream)
+            packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
+        started = False  # a recording may begin mid-GOP, with packets that cannot be decoded
+        for packet in packets:
+            if packet.size == 0 and packet.dts is not None:  # an empty packet would end the decode
+                continue
+            try:
+                for frame in packet.decode():
+                    started = True
+                    yield frame
+            except av.InvalidDataError:
+                if started:
+                    raise
+
+
+def _by_counting(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    entries, seeks = details["entries"], details["seeks"]
+    pending = wanted[::-1]
+    while pending:
+        entry = bisect_right(entries, pending[-1]) - 1
+        with closing(frames_from(path, details["stream"], seeks[entry])) as frames:
+            for number, frame in enumerate(frames, entries[entry]):
+                if number == pending[-1]:
+                    yield pending.pop(), frame
+                    if not pending or entries[bisect_right(entries, pending[-1]) - 1] > number + REOPEN_GAP:
+                        break
+            else:
+                raise BadFile(path, "frames are missing")

@@ -1,0 +1,93 @@
+"""`clipline prepare`: a copy of a folder of videos that is several times quicker to read at random."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import orjson
+from pydantic import Field, NonNegativeInt
+
+from pipeline.errors import BadFile, UserError
+from pipeline.files import atomic, file_stamp, find_files, require_format, write_json
+from pipeline.processes import parallel_map
+from pipeline.seeding import derive
+from pipeline.settings import Settings, UserPath
+from pipeline.video.container import ToRgb
+from pipeline.video.decode import decode
+from pipeline.video.encode import write_video
+from pipeline.video.reader import Video, VideoReader
+
+FORMAT = 1
+NOTES = ".clipline"  # in the destination: one note for each finished file, which is what makes it resumable
+PSNR_FRAMES = 8
+
+
+class Prepared(NamedTuple):
+    path: str
+    source_bytes: int = 0
+    bytes: int = 0
+    psnr: float = 0.0
+    reused: bool = False
+    failure: str | None = None
+
+
+class Prepare(Settings):
+    source: UserPath
+    destination: UserPath
+    short_side: Annotated[int, Field(ge=2)] | None = 256
+    crf: Annotated[float, Field(ge=1, le=51)] = 20
+    workers: NonNegativeInt | None = None
+
+    def run(self) -> list[Prepared]:
+        if not self.source.is_dir() or not (paths := find_files(self.source, VideoReader.suffixes)):
+            raise UserError(f"{self.source} is not a folder with videos in it.")
+        if self.destination.resolve().is_relative_to(self.source.resolve()):
+            raise UserError(f"{self.destination} is inside {self.source}. Choose a destination outside the source.")
+        sources = {os.path.realpath(self.source / path) for path in paths}
+        ours = (self.destination / NOTES).is_dir()
+        for path in paths:
+            target = self.destination / path
+            if os.path.realpath(target) in sources or (target.exists() and not ours):
+                raise UserError(f"{target} exists, and prepare did not write it. Choose an empty destination.")
+        (self.destination / NOTES).mkdir(parents=True, exist_ok=True)
+        return list(parallel_map(self._one, paths, "Preparing", self.workers))
+
+    def _one(self, path: str) -> Prepared:
+        source, target = self.source / path, self.destination / path
+        note_path = self.destination / NOTES / f"{derive(path):016x}.json"
+        try:
+            wanted = [file_stamp(source), self.short_side, self.crf]
+            note: dict[str, Any] = orjson.loads(note_path.read_bytes()) if note_path.exists() else {"format": FORMAT}
+            require_format(note["format"], FORMAT, note_path)
+            reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
+            if not reused:
+                with atomic(target) as partial:
+                    psnr = self._encode(source, partial)
+                note = {"format": FORMAT, "from": wanted, "bytes": target.stat().st_size, "psnr": psnr}
+                write_json(note_path, note)
+        except BadFile as error:
+            return Prepared(path, failure=error.reason)
+        return Prepared(path, source.stat().st_size, note["bytes"], note["psnr"], reused)
+
+    def _encode(self, source: Path, target: Path) -> float:
+        """Writes the copy, reads it back, and returns its PSNR against the resized source."""
+        video = Video(source, short_side=self.short_side)
+        # 4:2:0 needs even sides, so 256 x 455 becomes 256 x 456.
+        to_rgb = ToRgb(video.height + video.height % 2, video.width + video.width % 2, video.index.details["turns"])
+        samples: dict[int, Any] = dict.fromkeys(np.linspace(0, len(video) - 1, PSNR_FRAMES).astype(int).tolist())
+
+        def frames() -> Iterator[np.ndarray]:
+            for number, frame in decode(video.path, video.index.details, list(range(len(video)))):
+                pixels = to_rgb(frame)
+                if number in samples:
+                    samples[number] = pixels
+                yield pixels
+
+        write_video(target, frames(), video.times, crf=self.crf)
+        if len(copy := Video(target)) != len(video):
+            raise BadFile(source, f"its copy has {len(copy)} frames, not {len(video)}")
+        error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
+        return 10 * math.log10(255**2 / max(float(error), 1e-5))

@@ -1,0 +1,80 @@
+"""Video files behind the reader interface, and `Video`, the same for one file."""
+
+import operator
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+from pydantic import PositiveInt
+
+from pipeline.files import file_stamp
+from pipeline.records import FileIndex, Frames, Reader
+from pipeline.seeding import Ints
+from pipeline.video.container import ToRgb, capped
+from pipeline.video.decode import decode
+from pipeline.video.index import index_video
+
+
+class VideoReader(Reader):
+    suffixes = tuple(
+        f".{suffix}" for suffix in "mp4 m4v mov 3gp mkv webm avi mpg mpeg vob ts mts m2ts flv wmv ogv mxf dv".split()
+    )
+    same_layout = False
+
+    short_side: PositiveInt | None = None
+
+    def index(self, path: Path) -> FileIndex:
+        return index_video(path)
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
+
+    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+        height, width, _ = self.layout(index).shape
+        to_rgb = ToRgb(height, width, index.details["turns"])
+        decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
+        return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
+
+    def index_key(self) -> str:
+        return f"video {self.version} av {av.__version__}"  # entry points are verified for one FFmpeg build
+
+    def cache_key(self) -> str:
+        return f"{self!r} {self.index_key()}"
+
+
+class Video:
+    """Random access to one file. Frame i is the i-th frame of a front-to-back decode, turned upright.
+
+    It holds no open file, so it needs no closing and may be sent to other processes.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, short_side: int | None = None) -> None:
+        self.path = Path(path).expanduser().absolute()
+        file_stamp(self.path)  # names a missing or empty file as such
+        self.reader = VideoReader(short_side=short_side)
+        self.index = self.reader.index(self.path)
+        self.height, self.width, _ = self.reader.layout(self.index).shape
+
+    def __len__(self) -> int:
+        return self.index.length
+
+    @property
+    def fps(self) -> float:
+        """The mean frame rate."""
+        return self.index.rate
+
+    @property
+    def times(self) -> np.ndarray:
+        """When each frame is shown, in seconds from the first."""
+        return np.array(self.index.times) if self.index.times else np.arange(len(self)) / self.fps
+
+    def read(self, frames: Iterable[int]) -> np.ndarray:
+        """These frames, in any order and with repeats, as uint8 `[T, H, W, 3]`."""
+        numbers = np.array([operator.index(number) for number in frames], np.int64)
+        if len(outside := numbers[(numbers < 0) | (numbers >= len(self))]):
+            raise IndexError(f"{self.path} has frames 0 to {len(self) - 1}, and no frame {outside[0]}.")
+        wanted, order = np.unique(numbers, return_inverse=True)
+        data = self.reader.read(self.path, self.index, wanted).data
+        return np.array([data[i] for i in order], np.uint8).reshape(-1, self.height, self.width, 3)
