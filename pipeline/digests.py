@@ -1,6 +1,7 @@
 """Fast hashes (xxh3) of arrays and files."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 SAMPLE_BYTES = 64 * 1024
 
 
-def row_digests(array: np.ndarray) -> NDArray[np.uint64]:
+def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
     """The hash of the bytes of each `array[i]`, in C order."""
+    if not isinstance(array, np.ndarray):
+        return np.array([xxhash.xxh3_64_intdigest(np.ravel(row).view(np.uint8).data) for row in array], np.uint64)
     if array.size == 0:
         return np.zeros(len(array), np.uint64)
     rows = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)

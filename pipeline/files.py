@@ -1,10 +1,11 @@
 """Finding users' files, and writing ours so that a kill at any moment leaves nothing half-done."""
 
+import mmap
 import os
 import stat
 import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,31 @@ def read_json_lines(path: Path) -> Iterator[Any]:
                     yield orjson.loads(line)
                 except orjson.JSONDecodeError:
                     raise UserError(f"{path}, line {number}: this is not JSON, so the file is damaged.") from None
+
+
+def read_json(path: Path, supported: int) -> dict[str, Any]:
+    try:
+        record = orjson.loads(path.read_bytes())
+    except orjson.JSONDecodeError:
+        raise UserError(f"{path} is not JSON, so the file is damaged.") from None
+    require_format(record.get("format"), supported, path)
+    return record
+
+
+def cut_lines(path: Path, keep: Callable[[Any], bool]) -> None:
+    """Cuts a JSON-lines file off after the last whole line that `keep` accepts, reading only its tail."""
+    if not path.exists() or path.stat().st_size == 0:
+        return
+    with open(path, "r+b") as file:
+        with mmap.mmap(file.fileno(), 0) as text:
+            end = text.rfind(b"\n") + 1
+            while end:
+                begin = text.rfind(b"\n", 0, end - 1) + 1
+                with suppress(orjson.JSONDecodeError):
+                    if keep(orjson.loads(text[begin:end])):
+                        break
+                end = begin
+        file.truncate(end)
 
 
 def require_format(found: object, supported: int, path: Path) -> None:

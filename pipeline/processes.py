@@ -1,8 +1,10 @@
 """Work in other processes and threads that can neither hang the run nor outlive it."""
 
+import ctypes
 import multiprocessing
 import multiprocessing.util
 import os
+import platform
 import shutil
 import signal
 import sys
@@ -35,6 +37,14 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
         threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
+def keep_freed_memory() -> None:
+    """Has glibc reuse the memory of decoded frames, and not hand it back to be faulted in again for the next clip."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 class Watchdog:
     """Runs a function in a thread, and gives up on it when one file takes too long.
 
@@ -43,9 +53,11 @@ class Watchdog:
 
     def __init__(self, seconds: float, setting: str, cancelled: Callable[[], bool] = bool) -> None:
         self.seconds, self.setting, self.cancelled = seconds, setting, cancelled
-        self.reading("")
+        self.path, self.since = "", 0.0
 
     def reading(self, path: str) -> None:
+        if self.cancelled():
+            raise UserError("The loader was closed.")
         self.path, self.since = path, time.monotonic()
 
     def run(self, function: Callable[[], T]) -> T:
@@ -64,6 +76,7 @@ class Watchdog:
         while thread.is_alive():
             thread.join(0.1)
             if self.cancelled():
+                thread.join(1)  # it stops by itself at its next file
                 raise UserError("The loader was closed.")
             if thread.is_alive() and 0 < self.seconds < time.monotonic() - self.since:
                 raise UserError(

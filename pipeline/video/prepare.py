@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-import orjson
 from pydantic import Field, NonNegativeInt
 
 from pipeline.errors import BadFile, UserError
-from pipeline.files import atomic, file_stamp, find_files, require_format, write_json
+from pipeline.files import atomic, file_stamp, find_files, read_json, write_json
 from pipeline.processes import parallel_map
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
@@ -60,8 +59,7 @@ class Prepare(Settings):
         note_path = self.destination / NOTES / f"{derive(path):016x}.json"
         try:
             wanted = [file_stamp(source), self.short_side, self.crf]
-            note: dict[str, Any] = orjson.loads(note_path.read_bytes()) if note_path.exists() else {"format": FORMAT}
-            require_format(note["format"], FORMAT, note_path)
+            note = read_json(note_path, FORMAT) if note_path.exists() else {}
             reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
             if not reused:
                 with atomic(target) as partial:

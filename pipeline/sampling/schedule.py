@@ -1,0 +1,71 @@
+"""`schedule[step]` is the plan of that step's global batch: a pure function of the settings and the step."""
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.records import BatchPlan, Catalog
+from pipeline.sampling.clips import Clip, Dense
+from pipeline.sampling.samplers import Pool, Sampler
+from pipeline.seeding import Ints, derive
+
+
+class Schedule:
+    """Passes follow one another without end. An epoch is one pass, or any `steps_per_epoch` steps."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        sampler: Sampler,
+        clip: Clip,
+        *,
+        batch_size: int,
+        seed: int = 0,
+        steps_per_epoch: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
+            raise UserError("batch_size and steps_per_epoch must be at least 1.")
+        if not catalog.rates.any() and (catalog.lengths == 1).all():  # whole samples, which have no time axis
+            clip = Dense(frames=1)
+        self.catalog, self.sampler, self.clip, self.batch_size, self.seed = catalog, sampler, clip, batch_size, seed
+
+        counts = clip.start_counts(catalog)
+        self.short_items = np.flatnonzero(counts < 1)
+        self.items = np.flatnonzero(counts > 0) if clip.short == "skip" else np.arange(len(catalog))
+        if len(self.short_items) and (clip.short == "error" or not len(self.items)):
+            first = self.short_items[0]
+            raise UserError(
+                f"{len(self.short_items)} of {len(catalog)} items are shorter than the clip, such as "
+                f"{catalog.path(first)} ({catalog.lengths[first]} frames). Shorten it, or set clip.short=repeat_last."
+            )
+        self.pool = Pool(np.maximum(counts[self.items], 1), catalog.labels[self.items], batch_size, seed)
+        self.pass_size = sampler.size(self.pool)
+        self.steps_per_pass = self.pass_size // batch_size if drop_last else -(-self.pass_size // batch_size)
+        if self.steps_per_pass == 0:
+            raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
+        self.steps_per_epoch = steps_per_epoch or self.steps_per_pass
+
+    def __getitem__(self, step: int) -> BatchPlan:
+        pass_number, batch = divmod(step, self.steps_per_pass)
+        positions = np.arange(batch * self.batch_size, min((batch + 1) * self.batch_size, self.pass_size))
+        return self._plan(step, *self.sampler.draw(self.pool, pass_number, positions))
+
+    def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
+        """A plan of one clip, to stand in for a damaged one. It is the same on every run."""
+        item = derive(self.seed, "substitute", step, slot, attempt) % len(self.pool)
+        start = derive(self.seed, "substitute start", step, slot, attempt) % self.pool.start_counts[item]
+        return self._plan(step, np.array([item]), np.array([start]))
+
+    def _plan(self, step: int, drawn: Ints, starts: Ints) -> BatchPlan:
+        items = self.items[drawn]
+        offsets = self.clip.offsets(self.catalog, items, starts, self.seed, step)
+        lengths = self.catalog.lengths[items, None]
+        inside = offsets % lengths if self.clip.short == "loop" else np.minimum(offsets, lengths - 1)
+        return BatchPlan(
+            step=step,
+            epoch=step // self.steps_per_epoch,
+            seed=derive(self.seed, "batch", step),
+            items=items,
+            frames=self.catalog.firsts[items, None] + inside,
+            padded=(offsets >= lengths).any(axis=1),
+        )

@@ -1,0 +1,66 @@
+"""Samplers that give every start of every item exactly once a pass, without ever listing them."""
+
+from functools import lru_cache
+
+import numpy as np
+from pydantic import PositiveInt
+
+from pipeline.sampling.samplers import Pool, Sampler
+from pipeline.seeding import Ints, derive, mix, shuffled
+
+
+@lru_cache(maxsize=4)
+def _line_up(pool: Pool, start_every: int, seed: int | None) -> tuple[Ints, Ints]:
+    """The items end to end, in a seeded order or their own, and the number of clips before each."""
+    order = np.arange(len(pool))
+    if seed is not None:
+        order = shuffled(order, len(pool), seed)
+    return order, np.concatenate([[0], np.cumsum(-(-pool.start_counts[order] // start_every))])
+
+
+class AllWindows(Sampler):
+    """Every `start_every`-th start, shuffled over the whole pass."""
+
+    start_every: PositiveInt = 1
+    shuffle: bool = True
+
+    def size(self, pool: Pool) -> int:
+        return int(_line_up(pool, self.start_every, None)[1][-1])
+
+    def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
+        if self.shuffle:
+            positions = shuffled(positions, self.size(pool), derive(pool.seed, "order", pass_number))
+        return self._locate(pool, positions, None)
+
+    def _locate(self, pool: Pool, places: Ints, seed: int | None) -> tuple[Ints, Ints]:
+        order, before = _line_up(pool, self.start_every, seed)
+        turns = np.searchsorted(before, places, side="right") - 1
+        return order[turns], (places - before[turns]) * self.start_every
+
+
+class Stream(AllWindows):
+    """Files in a seeded order, read from front to back, and shuffled within `window` samples.
+
+    A long stream is cut into `lanes` stretches, which take turns giving a batch. Workers also take turns, so
+    with 8 lanes and 2, 4 or 8 workers each stretch goes to one worker, and no block is decompressed twice.
+    """
+
+    window: PositiveInt = 32768
+    lanes: PositiveInt = 8
+
+    def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
+        if not self.shuffle:
+            return self._locate(pool, positions, None)
+        total, batch = self.size(pool), pool.batch_size
+        lanes = self.lanes if total >= self.lanes * self.window else 1
+        rounds, rest = divmod(total, lanes * batch)
+        lengths = rounds * batch + np.clip(rest - np.arange(lanes) * batch, 0, batch)
+        lane = positions // batch % lanes
+        windows, places = np.divmod(positions // (batch * lanes) * batch + positions % batch, self.window)
+        sizes = np.minimum(lengths[lane] - windows * self.window, self.window)
+        begins = (np.cumsum(lengths) - lengths)[lane] + windows * self.window
+        seed = derive(pool.seed, "order", pass_number)
+        return self._locate(pool, begins + shuffled(places, sizes, mix(seed, begins)), seed)
+
+    def validation(self) -> Sampler:
+        return self.model_copy(update={"shuffle": False})
