@@ -1,0 +1,130 @@
+"""Rows of a NetCDF variable, unpacked by netCDF4 as the CF conventions say.
+
+Rows are served from blocks: whole slices that follow the file's chunks, of which each worker keeps the latest.
+A file is open only while one block is read, so no handle ever crosses a fork.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from pipeline.errors import BadFile, UserError, missing_extra
+from pipeline.records import FileIndex, Frames, Reader
+from pipeline.seeding import Ints
+
+BLOCK_BYTES = 2**21
+MAX_BLOCK_BYTES = 2**26  # a taller chunk is read in parts
+
+
+class NetCDFReader(Reader):
+    suffixes = (".nc", ".nc4", ".cdf", ".netcdf")
+
+    variable: str
+    target: str | None = None
+    dimension: str | None = None  # the one that counts samples; None: the variable's first
+    missing: Literal["nan", "error"] | float = "nan"  # what a fill value, or one out of the valid range, becomes
+    buffer_mb: PositiveFloat = Field(512, repr=False)
+
+    def index(self, path: Path) -> FileIndex:
+        with _open(path) as file:
+            variables = self._variables(path, file)
+            source, axis = variables["input"]
+            if (length := source.shape[axis]) == 0:
+                raise BadFile(path, "no rows")
+            # The last row shows the unpacked dtype, and whether the file has its end.
+            rows = {name: _slice(*found, length - 1, length) for name, found in variables.items()}
+            if file.data_model.startswith("NETCDF3"):  # whose library reads zeros past the end of a file
+                declared = sum(each.size * each.dtype.itemsize for each in file.variables.values())
+                if path.stat().st_size < declared:
+                    raise BadFile(path, "truncated")
+            chunks = source.chunking()
+        row_bytes = max(1, sum(row.nbytes for row in rows.values()))
+        chunk = min(chunks[axis] if isinstance(chunks, list) else 1, max(1, MAX_BLOCK_BYTES // row_bytes))
+        fields = [(name, row.dtype.name, row.shape[1:]) for name, row in rows.items()]
+        return FileIndex(length, {"fields": fields, "block": chunk * max(1, BLOCK_BYTES // (chunk * row_bytes))})
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        record = np.dtype([(name, dtype, tuple(shape)) for name, dtype, shape in index.details["fields"]])
+        return record if self.target else record["input"]
+
+    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+        size = index.details["block"]
+        numbers = frames // size
+        bounds = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(frames)]
+        parts = [
+            self._block(path, index, int(numbers[begin]) * size).take(frames[begin:end] % size, axis=0)
+            for begin, end in zip(bounds, bounds[1:])
+        ]
+        data, missing = parts[0] if len(parts) == 1 else np.concatenate(parts), 0
+        for values in [data["input"], data["target"]] if self.target else [data]:
+            if (gaps := np.isnan(values)).any():
+                if self.missing == "error":
+                    row = frames[np.argwhere(gaps)[0, 0]]
+                    raise UserError(f"{path}: row {row} has a missing value. Set data.missing to nan or a number.")
+                values[gaps] = float(self.missing)
+                missing += int(gaps.sum())
+        return Frames(data, frames, {"missing_values": missing} if missing else {})
+
+    @cached_property
+    def _blocks(self) -> dict[tuple[Path, int], np.ndarray]:
+        return {}
+
+    def _block(self, path: Path, index: FileIndex, begin: int) -> np.ndarray:
+        block = self._blocks.pop((path, begin), None)
+        if block is None:
+            end = min(begin + index.details["block"], index.length)
+            block = np.empty(end - begin, self.layout(index))
+            with _open(path) as file:
+                for name, found in self._variables(path, file).items():
+                    (block[name] if self.target else block)[...] = _slice(*found, begin, end)
+            room = self.buffer_mb * 1e6 - block.nbytes - sum(kept.nbytes for kept in self._blocks.values())
+            while room < 0 and self._blocks:
+                room += self._blocks.pop(next(iter(self._blocks))).nbytes
+        self._blocks[path, begin] = block  # the dict is in order of last use
+        return block
+
+    def _variables(self, path: Path, file: Any) -> dict[str, tuple[Any, int]]:
+        """The input and the target, each with its sample axis."""
+        found, dimension = {}, self.dimension
+        for field, name in {"input": self.variable, "target": self.target}.items():
+            if name is None:
+                continue
+            try:
+                variable = file[name]
+            except (IndexError, KeyError):
+                raise BadFile(path, f'no variable "{name}". It has: {", ".join(file.variables)}') from None
+            if np.dtype(getattr(variable, "dtype", str)).kind not in "iuf" or not variable.dimensions:
+                raise BadFile(path, f'"{name}" is not an array of numbers')
+            dimension = dimension or variable.dimensions[0]
+            if dimension not in variable.dimensions:
+                raise BadFile(path, f'"{name}" has no dimension "{dimension}", only {", ".join(variable.dimensions)}')
+            found[field] = variable, variable.dimensions.index(dimension)
+        return found
+
+
+def _slice(variable: Any, axis: int, begin: int, end: int) -> np.ndarray:
+    """Unpacked rows as floats, with NaN for what is missing."""
+    values = np.ma.asarray(variable[(slice(None),) * axis + (slice(begin, end),)])
+    return np.moveaxis(values.astype(np.result_type(values.dtype, np.float32), copy=False).filled(np.nan), axis, 0)
+
+
+def import_netcdf4() -> Any:
+    try:
+        import netCDF4
+    except ImportError:
+        raise missing_extra("netcdf", "netCDF4") from None
+    return netCDF4
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    try:
+        with import_netcdf4().Dataset(path.absolute()) as file:  # a relative name could be taken for a URL
+            yield file
+    except (OSError, RuntimeError) as error:
+        raise BadFile(path, f"not readable as NetCDF ({getattr(error, 'strerror', error)})") from None

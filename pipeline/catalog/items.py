@@ -1,0 +1,87 @@
+"""Entries and their files' indexes become items, and items a catalog."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.catalog.indexes import Verdict
+from pipeline.errors import UserError
+from pipeline.records import NO_LABEL, Catalog, Entry, Packed, Reader, StoredIndex
+
+TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rounded
+
+
+class Item(NamedTuple):
+    entry: Entry
+    stored: StoredIndex
+    first: int
+    length: int
+
+
+def usable_items(
+    entries: Sequence[Entry], verdicts: dict[str, Verdict], reader: Reader
+) -> tuple[list[Item], list[tuple[Entry, str]]]:
+    """The items, and the other entries with the reason for each."""
+    items, excluded = [], []
+    labelled = any(entry.label is not None for entry in entries)
+    for entry in entries:
+        verdict = verdicts[entry.path]
+        if isinstance(verdict, str):
+            excluded.append((entry, verdict))
+        elif labelled and entry.label is None and entry.split != "test":
+            excluded.append((entry, "no label (it is outside the class folders, or its cell is empty)"))
+        elif frames := _frames(entry, verdict):
+            items.append(Item(entry, verdict, frames.start, len(frames)))
+        else:
+            excluded.append((entry, f"no frame in its segment from {entry.start or 0:g} s"))
+    if reader.same_layout and items:
+        layouts = [reader.layout(item.stored.index) for item in items]
+        usual = Counter(layouts).most_common(1)[0][0]
+        for item, layout in zip(items, layouts):
+            if layout != usual:
+                excluded.append((item.entry, f"its rows are {_describe(layout)}, and the others' {_describe(usual)}"))
+        items = [item for item, layout in zip(items, layouts) if layout == usual]
+    return items, excluded
+
+
+def _describe(layout: np.dtype) -> str:
+    return " and ".join(_describe(layout[name]) for name in layout.names or ()) or f"{layout.base} {list(layout.shape)}"
+
+
+def _frames(entry: Entry, stored: StoredIndex) -> range:
+    """The frames shown from `start` up to, but not at, `end`."""
+    index = stored.index
+    if entry.start is None and entry.end is None:
+        return range(index.length)
+    if not index.rate:
+        raise UserError(f"{entry.path} has no timestamps, so it cannot have a start or an end. Drop those columns.")
+
+    def frames_before(seconds: float) -> int:
+        if index.times:
+            return int(np.searchsorted(index.times, seconds - TOLERANCE))
+        return min(max(math.ceil((seconds - TOLERANCE) * index.rate), 0), index.length)
+
+    return range(frames_before(entry.start or 0), index.length if entry.end is None else frames_before(entry.end))
+
+
+def make_catalog(root: Path, reader: Reader, classes: list[str], items: Sequence[Item]) -> Catalog:
+    numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
+    if unknown := next((item.entry for item in items if item.entry.label not in numbers), None):
+        raise UserError(f'{unknown.path} has the label "{unknown.label}", which is none of the {len(classes)} classes.')
+    return Catalog(
+        root=root,
+        reader=reader,
+        classes=classes,
+        paths=Packed(os.fsencode(item.entry.path) for item in items),
+        indexes=Packed(item.stored.pack() for item in items),
+        labels=np.array([numbers[item.entry.label] for item in items], np.int64),
+        firsts=np.array([item.first for item in items], np.int64),
+        lengths=np.array([item.length for item in items], np.int64),
+        rates=np.array([item.stored.index.rate for item in items], np.float64),
+        irregular=np.array([item.stored.index.times is not None for item in items], bool),
+    )

@@ -1,0 +1,143 @@
+"""What `data=` selects. A source lists entries and names a reader; `load` does the rest for all of them."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from pipeline.catalog.folders import read_folders
+from pipeline.catalog.indexes import index_files
+from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.lists import read_lists
+from pipeline.catalog.splitting import held_out
+from pipeline.errors import UserError
+from pipeline.files import home
+from pipeline.records import Catalog, Entry, Reader
+from pipeline.settings import Settings, Share, UserPath
+
+log = logging.getLogger(__name__)
+Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
+MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A loaded dataset: a catalog for each split that has items, and what was left out."""
+
+    catalogs: dict[str, Catalog]
+    classes: list[str]
+    excluded: list[tuple[Entry, str]]
+
+    def __getitem__(self, split: str) -> Catalog:
+        if split not in self.catalogs:
+            found = ", ".join(self.catalogs) or "none"
+            raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
+        return self.catalogs[split]
+
+
+class Source(Settings):
+    root: UserPath | None = None
+    annotations: UserPath | None = None
+    encoding: str = "utf-8"
+    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    split_seed: int = 0
+    fold: NonNegativeInt | None = None
+    max_bad_fraction: Share = 0.1
+    index_dir: UserPath | None = None
+    index_workers: NonNegativeInt | None = None
+    timeout: NonNegativeFloat = 600
+
+    def reader(self) -> Reader:
+        raise NotImplementedError
+
+    def listing(self, root: Path) -> Listing:
+        """By default the annotation lists, or else the class folders."""
+        suffixes = self.reader().suffixes
+        if self.annotations:
+            return read_lists(self.annotations, root, suffixes, self.encoding), None
+        return read_folders(root, suffixes), None
+
+    def generate(self, folder: Path) -> None:
+        """Writes the data to use when there is no `root`."""
+        raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
+
+    def folder(self) -> Path:
+        """The folder that paths are relative to."""
+        if self.root is not None:
+            if not self.root.is_dir():
+                raise UserError(f"data.root: {self.root} is not a folder.")
+            return self.root
+        if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
+                self.generate(Path(partial, "data"))
+                with suppress(OSError):  # another job was quicker
+                    Path(partial, "data").rename(folder)
+        return folder
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        """Lists, indexes and splits the data. The split "all" is every item.
+
+        `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
+        """
+        root, reader = self.folder(), self.reader()
+        entries, own_classes = self.listing(root)
+        if not entries:
+            what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
+            raise UserError(f"{what} ending in {' '.join(reader.suffixes)}.")
+        classes = classes or own_classes or _classes({entry.label for entry in entries if entry.label is not None})
+        has_val = any(entry.split == "val" for entry in entries)
+        if "all" not in splits:
+            needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
+            needed -= {"val"} if self.val_fraction == 0 else set()
+            entries = [entry for entry in entries if (entry.split or "train") in needed]
+
+        store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
+        verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
+        items, excluded = usable_items(entries, verdicts, reader)
+        if strict and excluded:
+            log.warning(self.judge(excluded, len(entries)))
+
+        sides = self._sides(items, has_val)
+        catalogs = {}
+        for split in splits:
+            if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
+                catalogs[split] = make_catalog(root, reader, classes, members)
+        return Splits(catalogs, classes, excluded)
+
+    def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
+        """Sums up the bad files, and raises if they are too many."""
+        (entry, reason), share = excluded[0], len(excluded) / total
+        summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {entry.path}: {reason}."
+        if share > self.max_bad_fraction or share == 1:
+            fix = "Paths are relative to data.root. " if reason == "missing" else ""
+            fix += "`clipline check` lists them. To go on without them, raise data.max_bad_fraction"
+            raise UserError(f"{summary}\n{fix} (now {self.max_bad_fraction:g}).")
+        return f"{summary} They are left out."
+
+    def _sides(self, items: list[Item], has_val: bool) -> list[str]:
+        sides = [item.entry.split or "train" for item in items]
+        if self.val_fraction and not has_val:
+            if self.fold is not None and self.fold * self.val_fraction > 1 - 1e-9:
+                raise UserError(f"data.fold counts from 0, and {self.fold} is past the last for this val_fraction.")
+            rows = [row for row, side in enumerate(sides) if side == "train"]
+            chosen = held_out([items[row].entry for row in rows], self.val_fraction, self.split_seed, self.fold)
+            for row, is_val in zip(rows, chosen):
+                sides[row] = "val" if is_val else "train"
+            if rows and not any(chosen):
+                log.warning("There are too few items or groups to set any aside, so there is no validation.")
+        return sides
+
+
+def _classes(labels: set[str]) -> list[str]:
+    """Labels 0, 1 and 341 are class numbers already. Any others are numbered in sorted order."""
+    if all(label.isdecimal() and str(int(label)) == label and int(label) < MAX_CLASS_NUMBER for label in labels):
+        return [str(number) for number in range(max(map(int, labels), default=-1) + 1)]
+    return sorted(labels)

@@ -1,0 +1,68 @@
+"""Each kind of file as a source."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from pipeline.arrays import DescriptorReader, NetCDFReader
+from pipeline.arrays.synthetic import write_descriptors, write_netcdf
+from pipeline.catalog.source import Listing, Source
+from pipeline.errors import UserError
+from pipeline.records import Entry, Reader
+from pipeline.settings import Share
+from pipeline.video import VideoReader
+from pipeline.video.synthetic import write_videos
+
+
+class Videos(Source):
+    short_side: PositiveInt | None = None
+
+    def reader(self) -> Reader:
+        return VideoReader(short_side=self.short_side)
+
+
+class Synthetic(Videos):
+    def generate(self, folder: Path) -> None:
+        write_videos(folder, videos_per_class=25)
+
+
+class Descriptors(Source):
+    sequence: bool | None = None
+    max_bad_fraction: Share = 0  # an odd array is a mistake, where an odd video is a fact of life
+
+    def reader(self) -> Reader:
+        return DescriptorReader(sequence=self.sequence)
+
+    def generate(self, folder: Path) -> None:
+        write_descriptors(folder)
+
+
+class NetCDF(Source):
+    """`root` is a folder, or one file. Folders give splits, but no classes."""
+
+    variable: str | None = None
+    target: str | None = None
+    dimension: str | None = None
+    missing: Literal["nan", "error"] | float = "nan"
+    buffer_mb: PositiveFloat = 512
+
+    def reader(self) -> Reader:
+        options = self.model_dump(include={"variable", "target", "dimension", "missing", "buffer_mb"})
+        if self.variable is None:
+            if self.root:
+                raise UserError("data.variable is not set. Name the input variable, and any target with data.target.")
+            options |= {"variable": "x", "target": self.target or "y"}  # those of the generated data
+        return NetCDFReader(**options)
+
+    def folder(self) -> Path:
+        return self.root.parent if self.root and self.root.is_file() else super().folder()
+
+    def listing(self, root: Path) -> Listing:
+        if self.root and self.root.is_file():
+            return [Entry(self.root.name)], None
+        entries, _ = super().listing(root)
+        return entries if self.annotations else [entry._replace(label=None) for entry in entries], None
+
+    def generate(self, folder: Path) -> None:
+        write_netcdf(folder)

@@ -1,0 +1,45 @@
+"""Names of splits, and a made-up validation split that is stratified and never separates a group."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from pipeline.records import Entry
+from pipeline.seeding import derive
+
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def split_in_name(name: str) -> str | None:
+    """The split of a file called `kinetics-400_val.csv` or `trainlist.txt`."""
+    words = [word.removesuffix("list") for word in re.findall("[a-z]+", name.lower())]
+    return next((SPLITS[word] for word in words if word in SPLITS), None)
+
+
+def held_out(entries: Sequence[Entry], fraction: float, seed: int, fold: int | None) -> list[bool]:
+    """Whether each entry goes to validation.
+
+    Each class lines its groups up in a seeded order. With a fraction of 0.2, validation takes those whose
+    middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth.
+    """
+    groups = [entry.path if entry.group is None else entry.group for entry in entries]
+    sizes = Counter(groups)
+    by_class = defaultdict(list)
+    for group, label in dict(zip(groups, (entry.label for entry in entries))).items():
+        by_class[label].append(group)
+    chosen = set()
+    for line in by_class.values():
+        line.sort(key=lambda group: derive(seed, "split", group))
+        total, before, taken = sum(sizes[group] for group in line), 0, []
+        for group in line:
+            if (before + sizes[group] / 2) / total // fraction == (fold or 0):
+                taken.append(group)
+            before += sizes[group]
+        if fold is None:  # a class with two groups or more is on both sides
+            taken = line[: min(max(len(taken), 1), len(line) - 1)]
+        chosen.update(taken)
+    return [group in chosen for group in groups]
