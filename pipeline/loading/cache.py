@@ -1,0 +1,123 @@
+"""`cache=shared`: each item is decoded once, into a file that every process maps.
+
+An entry is written under another name, renamed, and never changed. Nothing is evicted: under shuffled passes,
+eviction only trades one hit for another. The file `ledger` holds the bytes in use and carries the locks, which the
+system frees when their holder dies: byte 0 guards the sum, and byte `entry.key` keeps an item from being decoded twice.
+"""
+
+import fcntl
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import NonNegativeFloat
+
+from pipeline.errors import BadFile
+from pipeline.files import home
+from pipeline.loading.cache_entry import SUFFIX, CacheEntry
+from pipeline.records import Catalog, Frames
+from pipeline.seeding import Ints
+from pipeline.settings import Settings, UserPath
+
+log = logging.getLogger(__name__)
+PARTIAL = ".filling"
+DISK_BLOCK = 4096
+
+
+class Cache(Settings):
+    enabled: bool = True
+    dir: UserPath | None = None
+    max_gb: NonNegativeFloat = 20
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.dir or home() / "cache"
+
+    @cached_property
+    def _unfillable(self) -> set[int]:
+        return set()
+
+    def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
+        """These frames of an item: from its entry, which is filled first if there is room, or else from its file."""
+        entry = CacheEntry(self.folder, catalog, item)
+        found, counts = entry.load(frames), {"cache_hits": 1}
+        if not found and entry.key not in self._unfillable:
+            with suppress(OSError), self._ledger() as ledger, _locked(ledger, entry.key):
+                if not (found := entry.load(frames)):  # unless another process has filled it meanwhile
+                    self._unfillable.add(entry.key)
+                    if self._fill(entry, ledger, progress):
+                        self._unfillable.remove(entry.key)
+                        found, counts = entry.load(frames), {"cache_misses": 1, "cache_bytes_written": entry.size}
+        if not found:
+            found, counts = entry.reader.read(entry.source, entry.index, frames), {"cache_misses": 1}
+        return found._replace(counts={**found.counts, **counts})
+
+    def recount(self) -> int:
+        """Clears away what killed writers left, and returns the bytes in use, whatever users have deleted."""
+        try:
+            with self._ledger() as ledger, _locked(ledger, 0):
+                for partial in self.folder.glob(f"*{PARTIAL}"):
+                    with suppress(OSError, ValueError), _locked(ledger, CacheEntry.key_of(partial), fcntl.LOCK_NB):
+                        partial.unlink()
+                used = sum(map(_size, [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(f"*{PARTIAL}")]))
+                os.pwrite(ledger, b"%20d" % used, 0)
+        except OSError as error:
+            log.warning(f"The cache in {self.folder} cannot be added to ({error.strerror}). See cache.dir.")
+            return 0
+        return used
+
+    def _fill(self, entry: CacheEntry, ledger: int, progress: Callable[[], None]) -> bool:
+        partial = entry.path.with_suffix(PARTIAL)
+        if not self._reserve(ledger, partial, entry.size):
+            return False
+        try:
+            entry.write(partial, progress)
+        except (OSError, BadFile):  # a full disk, or damage that the wanted frames may well not touch
+            self._reserve(ledger, partial, 0)
+            return False
+        with _locked(ledger, 0):
+            partial.rename(entry.path)
+        return True
+
+    def _reserve(self, ledger: int, partial: Path, size: int) -> bool:
+        """Gives back the room of a damaged or half-written entry, and takes `size` bytes if they fit."""
+        with _locked(ledger, 0):
+            used = int(os.pread(ledger, 20, 0) or 0)
+            for old in (partial, partial.with_suffix(SUFFIX)):
+                used -= _size(old)
+                old.unlink(missing_ok=True)
+            fits = size > 0 and used + _in_blocks(size) + DISK_BLOCK <= self.max_gb * 1e9
+            os.pwrite(ledger, b"%20d" % (used + fits * _in_blocks(size)), 0)
+            if fits:
+                with open(partial, "wb") as file:
+                    file.truncate(size)
+        return fits
+
+    @contextmanager
+    def _ledger(self) -> Iterator[int]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _locked(descriptor: int, byte: int, flags: int = 0) -> Iterator[None]:
+    fcntl.lockf(descriptor, fcntl.LOCK_EX | flags, 1, byte)
+    try:
+        yield
+    finally:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+
+
+def _in_blocks(size: int) -> int:
+    return -(-size // DISK_BLOCK) * DISK_BLOCK
+
+
+def _size(path: Path) -> int:
+    return _in_blocks(path.stat().st_size) if path.exists() else 0

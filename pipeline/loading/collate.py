@@ -1,0 +1,69 @@
+"""A collate function copies clips into the batch, and reports what it drew on the way."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.seeding import Ints, derive
+from pipeline.settings import Settings
+
+
+class Draw(NamedTuple):
+    """All that a collate function's randomness may depend on. Anything else would differ between runs."""
+
+    seed: int  # of the global batch
+    slot: int  # of this clip in the global batch
+    first_shape: tuple[int, ...]  # of a frame of the global batch's first clip
+
+    def for_batch(self, purpose: str) -> random.Random:
+        return random.Random(derive(self.seed, purpose))
+
+    def for_clip(self, purpose: str) -> random.Random:
+        return random.Random(derive(self.seed, purpose, self.slot))
+
+
+class Drawn(NamedTuple):
+    crop: tuple[int, int, int, int]  # top, left, height, width
+    flip: bool = False
+
+
+class Collate(Settings):
+    def layout(self, frame: np.dtype) -> np.dtype:
+        """The dtype and shape of a delivered frame, given the reader's."""
+        return frame
+
+    def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn | None:
+        """Fills `out`, which is `[T, ...]`. The frames are shared, and must not be changed."""
+        raise NotImplementedError
+
+    def copy_clips(
+        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
+    ) -> dict[int, Drawn]:
+        """Copies one item's clips: `out[rows[i]]` gets the frames `data[picks[i]]`. `first` is the draw of row 0."""
+        drawn = {}
+        for row, numbers in zip(rows.tolist(), picks.tolist()):
+            if result := self.copy_clip([data[i] for i in numbers], out[row], first._replace(slot=first.slot + row)):
+                drawn[row] = result
+        return drawn
+
+    def flipped_labels(self, classes: list[str]) -> list[int]:
+        """The class that each class becomes when its clip is flipped."""
+        return list(range(len(classes)))
+
+    def validation(self) -> "Collate":
+        return self
+
+
+class Stack(Collate):
+    """Frames or rows as they are, all of an item's clips in one copy."""
+
+    def copy_clips(
+        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
+    ) -> dict[int, Drawn]:
+        if data[0].shape != out.shape[2:]:
+            raise UserError(f"collate=stack met the shapes {out.shape[2:]} and {data[0].shape}. Use a cropping one.")
+        out[rows] = np.asarray(data).take(picks, axis=0)
+        return {}

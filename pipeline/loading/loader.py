@@ -1,0 +1,146 @@
+"""What the four loaders share: DataLoader's options, the worker's side, the receipt check and a clean end."""
+
+import atexit
+import gc
+import multiprocessing
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, repeat
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from pipeline.errors import MappingError, UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.handover import Buffers
+from pipeline.loading.receipts import check_receipt
+from pipeline.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
+from pipeline.records import BatchPlan
+from pipeline.settings import Settings
+
+START_SECONDS = 60  # allowed for workers to start, on top of the timeout
+
+
+class Worker(Dataset):
+    """`worker[plan]` is that plan's batch. Every worker process has a copy."""
+
+    def __init__(self, builder: BatchBuilder, timeout: float, buffers: int) -> None:
+        self.builder, self.timeout, self.buffers = builder, timeout, Buffers(buffers)
+        self.closed = multiprocessing.RawValue("b", False)
+
+    def __getitem__(self, plan: BatchPlan | None) -> Any:
+        if plan is None:
+            return None
+        watchdog = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value)
+        try:
+            if not (info := get_worker_info()):
+                return Batch.of(*watchdog.run(lambda: self.builder.build(plan, reading=watchdog.reading)))
+            data, receipt = watchdog.run(lambda: self.builder.build(plan, self.buffers.allocate, watchdog.reading))
+        except UserError as error:
+            return error  # raised by the main process. DataLoader would wrap it in a traceback.
+        except StopIteration as error:
+            raise RuntimeError("A reader or collate function raised StopIteration") from error
+        receipt.worker = info.id
+        return self.buffers.parcel(data, receipt)
+
+
+class Loader(Settings):
+    """A subclass decides how plans reach the workers."""
+
+    num_workers: NonNegativeInt = 2
+    prefetch_factor: PositiveInt | None = 2
+    pin_memory: bool = True  # where there is a GPU
+    timeout: NonNegativeFloat = 300  # seconds for one file; 0 is no limit
+    multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
+
+    def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:
+        """The DataLoaders to go through, one after another, for these steps."""
+        raise NotImplementedError
+
+    def check(self, builder: BatchBuilder) -> None:
+        """Refuses a schedule that this loader cannot serve."""
+
+    def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
+        options: dict[str, Any] = {
+            "prefetch_factor": self.prefetch_factor,
+            "multiprocessing_context": self.multiprocessing_context,
+            "persistent_workers": persistent,
+            "timeout": self.timeout and 2 * self.timeout + START_SECONDS,  # in case the worker's own watchdog is stuck
+        }
+        return DataLoader(
+            dataset,
+            batch_size=None,
+            sampler=sampler,
+            collate_fn=_unchanged,
+            num_workers=self.num_workers,
+            worker_init_fn=_start_worker,
+            pin_memory=self.pin_memory and torch.cuda.is_available(),
+            generator=torch.Generator(),  # or each iterator would draw from the generator that dropout uses
+            **(options if self.num_workers else {}),
+        )
+
+    def in_turn(self, steps: range) -> Iterator[int | None]:
+        """The steps after a None for each worker to pass over, so that step s always goes to worker s mod W."""
+        return chain(repeat(None, steps.start % max(self.num_workers, 1)), steps)
+
+    @contextmanager
+    def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
+        """The batches of these steps, each checked against the schedule. No worker outlives the block."""
+        self.check(builder)
+        worker = Worker(builder, self.timeout, buffers=(self.prefetch_factor or 2) + 3)
+        running: list[Any] = []
+
+        def close() -> None:
+            worker.closed.value = True
+            for iterator in running if self.num_workers else ():
+                iterator._shutdown_workers()  # there is no public way, short of garbage collection
+                for process in iterator._workers:
+                    process.kill()
+
+        def received() -> Iterator[Any]:
+            for dataloader in self.deliver(worker, steps) if steps else ():
+                # Workers begin with these blocked: a signal to the whole group must leave the saving to us.
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+                try:
+                    running[:] = [iter(dataloader)]
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                yield from (each for each in running[0] if each is not None)
+
+        def checked() -> Iterator[Batch]:
+            arrivals = received()
+            for step in steps:
+                batch = next(arrivals, None) or MappingError(f"The loader ended before step {step}.")
+                if isinstance(batch, UserError):
+                    raise batch
+                check_receipt(batch.receipt, builder, step)
+                yield batch
+
+        with ExitStack() as stack:
+            stack.callback(atexit.unregister, atexit.register(close))
+            stack.callback(close)
+            try:
+                yield checked()
+            except (RuntimeError, ConnectionError, EOFError) as error:
+                if "DataLoader timed out" in str(error):
+                    raise UserError("No worker answered. Check the storage, or raise loader.timeout.") from None
+                if any(process.exitcode for each in running for process in getattr(each, "_workers", [])):
+                    raise UserError(
+                        "A DataLoader worker was killed, most often for lack of memory. Lower loader.num_workers, "
+                        "loader.prefetch_factor or data.short_side, and go on with resume."
+                    ) from None
+                raise
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(number: int) -> None:
+    follow_parent([*STOP_SIGNALS, signal.SIGUSR2])  # submitit requeues on SIGUSR2
+    keep_freed_memory()
+    gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

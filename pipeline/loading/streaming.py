@@ -1,0 +1,24 @@
+"""No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from pipeline.loading.loader import Loader, Worker
+
+
+class Streaming(Loader):
+    def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
+        yield self.dataloader(StepStream(self, worker, steps), persistent=True)
+
+
+class StepStream(IterableDataset):
+    def __init__(self, loader: Loader, worker: Worker, steps: range) -> None:
+        self.loader, self.worker, self.steps = loader, worker, steps
+
+    def __iter__(self) -> Iterator[Any]:
+        first, stride = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        for step in islice(self.loader.in_turn(self.steps), first, None, stride):
+            yield None if step is None else self.worker[self.worker.builder.schedule[step]]

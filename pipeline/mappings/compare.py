@@ -1,0 +1,33 @@
+"""Finds the first step, clip and field where two accounts of the data differ. Ranks and workers do not count."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+
+from pipeline.mappings.log import Step, read_steps
+
+FIELDS = ("path", "frames", "label", "crop", "flip", "digest")
+
+
+def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[str, str]) -> str | None:
+    for a, b in zip_longest(ours, theirs):
+        if a is None or b is None or a.step != b.step:
+            step, name = min((each.step, name) for each, name in zip((a, b), names) if each)
+            return f"step {step}: only {name} has it"
+        for slot, (one, other) in enumerate(zip(a.clips, b.clips)):
+            for field in FIELDS:
+                x, y = one[field], other[field]
+                # A compact line keeps the first half of a digest.
+                if x != y and not (field == "digest" and (x.startswith(y) or y.startswith(x))):
+                    return f"step {a.step}, clip {slot} ({one['path']}): {field} is {x} in {names[0]}, {y} in {names[1]}"
+        if len(a.clips) != len(b.clips):
+            return f"step {a.step}: {len(a.clips)} clips in {names[0]}, {len(b.clips)} in {names[1]}"
+    return None
+
+
+def diff_runs(a: Path, b: Path) -> str | None:
+    """None if both runs were given the same data, in training and in validation."""
+    for split in ("train", "val"):
+        if found := first_difference(read_steps(a, split), read_steps(b, split), (str(a), str(b))):
+            return f"{split} {found}"
+    return None
