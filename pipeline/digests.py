@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,7 +20,7 @@ def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
         return np.zeros(len(array), np.uint64)
     rows = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
     # Copying small rows into bytes objects is three times as fast as making a view of each.
-    buffers = rows.view(f"V{rows.shape[1]}").ravel().tolist() if rows.shape[1] < 2048 else rows
+    buffers: Any = rows.view(f"V{rows.shape[1]}").ravel().tolist() if rows.shape[1] < 2048 else rows
     return np.fromiter(map(xxhash.xxh3_64_intdigest, buffers), np.uint64, len(array))
 
 

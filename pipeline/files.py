@@ -4,7 +4,7 @@ import mmap
 import os
 import stat
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,11 @@ def json_line(record: Any) -> bytes:
 
 def write_json(path: Path, record: Any) -> None:
     write_bytes(path, orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+def write_json_lines(path: Path, records: Iterable[Any]) -> None:
+    with atomic(path) as partial, open(partial, "wb") as file:
+        file.writelines(map(json_line, records))
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from pipeline.errors import UserError
 
 T = TypeVar("T")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)  # the last is submitit's
 
 
 def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:

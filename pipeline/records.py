@@ -64,6 +64,10 @@ class Reader(Settings):
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
 
+    def facts(self, index: FileIndex) -> dict[str, str | float]:
+        """What `clipline check` sums up over the files."""
+        return {"rows": index.length, "row": describe_layout(self.layout(index))}
+
     def index_key(self) -> str:
         """Indexes are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
@@ -71,6 +75,11 @@ class Reader(Settings):
     def cache_key(self) -> str:
         """Cached frames are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
+
+
+def describe_layout(layout: np.dtype) -> str:
+    fields = [describe_layout(layout[name]) for name in layout.names or ()]
+    return " and ".join(fields) or f"{layout.base} {list(layout.shape)}"
 
 
 class Packed:
@@ -90,7 +99,7 @@ class StoredIndex(NamedTuple):
 
     stamp: str
     fingerprint: str
-    index: FileIndex
+    index: FileIndex  # type: ignore[assignment]  # hides tuple.index
 
     def pack(self) -> bytes:
         return orjson.dumps([self.stamp, self.fingerprint, *self.index])
@@ -171,6 +180,12 @@ class Receipt:
     replaced: dict[int, dict[str, Any]] = field(default_factory=dict)
     dropped: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """Everything that a run's summary counts, without the zeros."""
+        clips = {"padded": int(self.padded.sum()), "replaced": len(self.replaced), "dropped": len(self.dropped)}
+        return {**self.counts, **{f"{name}_clips": count for name, count in clips.items() if count}}
 
     @property
     def clips(self) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -15,3 +15,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+
+def describe_invalid(error: ValidationError, prefix: str = "") -> str:
+    """The first fault, as "clip.frames=0: input should be greater than 0."."""
+    fault = error.errors()[0]
+    key = (prefix + ".".join(map(str, fault["loc"][:1]))).rstrip(".")
+    if fault["type"] in ("extra_forbidden", "missing"):
+        return f"{key} is not set." if fault["type"] == "missing" else f"There is no key {key} with these choices."
+    message = fault["msg"].removeprefix("Value error, ")
+    value = f"={fault['input']}" if fault["loc"] else ""
+    return f"{key}{value}: {message[0].lower()}{message[1:]}."

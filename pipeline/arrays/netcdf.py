@@ -7,6 +7,7 @@ A file is open only while one block is read, so no handle ever crosses a fork.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,7 +59,7 @@ class NetCDFReader(Reader):
         bounds = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(frames)]
         parts = [
             self._block(path, index, int(numbers[begin]) * size).take(frames[begin:end] % size, axis=0)
-            for begin, end in zip(bounds, bounds[1:])
+            for begin, end in pairwise(bounds)
         ]
         data, missing = parts[0] if len(parts) == 1 else np.concatenate(parts), 0
         for values in [data["input"], data["target"]] if self.target else [data]:
@@ -109,7 +110,7 @@ class NetCDFReader(Reader):
 
 def _slice(variable: Any, axis: int, begin: int, end: int) -> np.ndarray:
     """Unpacked rows as floats, with NaN for what is missing."""
-    values = np.ma.asarray(variable[(slice(None),) * axis + (slice(begin, end),)])
+    values: Any = np.ma.asarray(variable[(slice(None),) * axis + (slice(begin, end),)])
     return np.moveaxis(values.astype(np.result_type(values.dtype, np.float32), copy=False).filled(np.nan), axis, 0)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.errors import UserError
-from pipeline.records import NO_LABEL, Catalog, Entry, Packed, Reader, StoredIndex
+from pipeline.records import NO_LABEL, Catalog, Entry, Packed, Reader, StoredIndex, describe_layout
 
 TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rounded
 
@@ -44,13 +44,10 @@ def usable_items(
         usual = Counter(layouts).most_common(1)[0][0]
         for item, layout in zip(items, layouts):
             if layout != usual:
-                excluded.append((item.entry, f"its rows are {_describe(layout)}, and the others' {_describe(usual)}"))
+                reason = f"its rows are {describe_layout(layout)}, and the others' are {describe_layout(usual)}"
+                excluded.append((item.entry, reason))
         items = [item for item, layout in zip(items, layouts) if layout == usual]
     return items, excluded
-
-
-def _describe(layout: np.dtype) -> str:
-    return " and ".join(_describe(layout[name]) for name in layout.names or ()) or f"{layout.base} {list(layout.shape)}"
 
 
 def _frames(entry: Entry, stored: StoredIndex) -> range:

@@ -52,7 +52,9 @@ def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encodin
             if end is not None and end <= (start or 0):
                 raise UserError(f"{where}: the end ({end:g} s) must come after the start ({start or 0:g} s).")
             name = finder.find(_relative(cells["path"], root, where))
-            entries.append(Entry(name, label or None, split, _label(cells.get("group", "")).casefold() or None, start, end))
+            entries.append(
+                Entry(name, label or None, split, _label(cells.get("group", "")).casefold() or None, start, end)
+            )
     return entries
 
 

@@ -1,5 +1,7 @@
 """What the training loop gets."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +26,24 @@ class Batch:
             return cls(torch.from_numpy(data["input"].copy()), labels, torch.from_numpy(data["target"].copy()), receipt)
         return cls(torch.from_numpy(data), labels, None, receipt)
 
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return self._map(lambda tensor: tensor.to(device, non_blocking=True))
+
     def pin_memory(self) -> "Batch":
-        targets = None if self.targets is None else self.targets.pin_memory()
-        return Batch(self.inputs.pin_memory(), self.labels.pin_memory(), targets, self.receipt)
+        return self._map(torch.Tensor.pin_memory)
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Up to `parts` batches of about one size, none of them empty. Each keeps the whole batch's receipt."""
+        parts = min(parts, len(self))
+        return [self._map(operator.itemgetter(slice(i, None, parts))) for i in range(parts)]
+
+    def blank(self) -> "Batch":
+        """One clip of zeros."""
+        return self._map(lambda tensor: tensor.new_zeros(1, *tensor.shape[1:]))
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        targets = None if self.targets is None else change(self.targets)
+        return Batch(change(self.inputs), change(self.labels), targets, self.receipt)

@@ -52,7 +52,9 @@ class BatchBuilder:
         reading: Callable[[str], None] = lambda path: None,
     ) -> tuple[np.ndarray, Receipt]:
         slots = plan.slots(self.rank, self.world_size)
-        items, wanted, padded = (array[slots.start : slots.stop].copy() for array in (plan.items, plan.frames, plan.padded))
+        items, wanted, padded = (
+            array[slots.start : slots.stop].copy() for array in (plan.items, plan.frames, plan.padded)
+        )
         out, delivered = allocate(wanted.shape, self.layout), np.full_like(wanted, -1)
         first = Draw(plan.seed, slots.start, self.catalog.layout(plan.items[0]).shape)
         drawn: dict[int, Drawn] = {}
@@ -86,7 +88,9 @@ class BatchBuilder:
                 if not copy(np.array([row])):
                     break
             else:
-                raise UserError(f"{damaged[row]['path']}: {damaged[row]['reason']}, and so it is with every substitute.")
+                raise UserError(
+                    f"{damaged[row]['path']}: {damaged[row]['reason']}, and so it is with every substitute."
+                )
 
         labels, crops, flips = self.catalog.labels[items], None, None
         if drawn:

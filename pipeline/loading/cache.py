@@ -57,6 +57,8 @@ class Cache(Settings):
 
     def recount(self) -> int:
         """Clears away what killed writers left, and returns the bytes in use, whatever users have deleted."""
+        if not self.enabled:
+            return 0
         try:
             with self._ledger() as ledger, _locked(ledger, 0):
                 for partial in self.folder.glob(f"*{PARTIAL}"):

@@ -114,7 +114,7 @@ class Loader(Settings):
         def checked() -> Iterator[Batch]:
             arrivals = received()
             for step in steps:
-                batch = next(arrivals, None) or MappingError(f"The loader ended before step {step}.")
+                batch = next(arrivals, MappingError(f"The loader ended before step {step}."))
                 if isinstance(batch, UserError):
                     raise batch
                 check_receipt(batch.receipt, builder, step)
@@ -141,6 +141,6 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _start_worker(number: int) -> None:
-    follow_parent([*STOP_SIGNALS, signal.SIGUSR2])  # submitit requeues on SIGUSR2
+    follow_parent()
     keep_freed_memory()
     gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

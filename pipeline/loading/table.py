@@ -31,7 +31,7 @@ class MappingTable(Dataset):
     def __init__(self, worker: Worker, memory: Any) -> None:
         self.worker, self.memory, self.schedule = worker, memory, worker.builder.schedule
 
-    def _row(self, step: int) -> np.void:
+    def _row(self, step: int) -> Any:
         # Viewed anew each time: a stored view would reach a spawned worker as a copy.
         return np.frombuffer(self.memory, row_layout(self.schedule))[step % self.schedule.steps_per_epoch]
 

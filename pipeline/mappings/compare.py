@@ -5,6 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from pipeline.mappings.log import Step, read_steps
+from pipeline.records import Receipt
 
 FIELDS = ("path", "frames", "label", "crop", "flip", "digest")
 
@@ -19,7 +20,9 @@ def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[
                 x, y = one[field], other[field]
                 # A compact line keeps the first half of a digest.
                 if x != y and not (field == "digest" and (x.startswith(y) or y.startswith(x))):
-                    return f"step {a.step}, clip {slot} ({one['path']}): {field} is {x} in {names[0]}, {y} in {names[1]}"
+                    return (
+                        f"step {a.step}, clip {slot} ({one['path']}): {field} is {x} in {names[0]}, {y} in {names[1]}"
+                    )
         if len(a.clips) != len(b.clips):
             return f"step {a.step}: {len(a.clips)} clips in {names[0]}, {len(b.clips)} in {names[1]}"
     return None
@@ -30,4 +33,13 @@ def diff_runs(a: Path, b: Path) -> str | None:
     for split in ("train", "val"):
         if found := first_difference(read_steps(a, split), read_steps(b, split), (str(a), str(b))):
             return f"{split} {found}"
+    return None
+
+
+def replay_difference(logged: Iterable[Step], rebuilt: Iterable[Receipt]) -> str | None:
+    """Holds each logged step against the next rebuilt batch. None if all are equal."""
+    for step, receipt in zip(logged, rebuilt):
+        again = Step(receipt.step, receipt.epoch, receipt.clips, receipt.dropped)
+        if found := first_difference([step], [again], ("the log", "the replay")):
+            return found
     return None

@@ -2,7 +2,6 @@
 
 import base64
 import heapq
-import os
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -43,9 +42,6 @@ class MappingLog:
         line |= {"rows": _rows(receipt)} if _is_rows(receipt) else {"clips": receipt.clips}
         self.file.write(json_line(line | ({"dropped": receipt.dropped} if receipt.dropped else {})))
         self.file.flush()
-
-    def sync(self) -> None:
-        os.fsync(self.file.fileno())
 
 
 def _is_rows(receipt: Receipt) -> bool:

@@ -73,7 +73,9 @@ class PerVideo(Sampler):
     def size(self, pool: Pool) -> int:
         for name, value in {"sampler.clips_per_video": self.clips_per_video, "batch_size": pool.batch_size}.items():
             if value % self.clips_together:
-                raise UserError(f"{name} ({value}) must be a multiple of sampler.clips_together ({self.clips_together}).")
+                raise UserError(
+                    f"{name} ({value}) must be a multiple of sampler.clips_together ({self.clips_together})."
+                )
         return len(pool) * self.clips_per_video
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:

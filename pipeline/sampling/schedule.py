@@ -47,8 +47,12 @@ class Schedule:
 
     def __getitem__(self, step: int) -> BatchPlan:
         pass_number, batch = divmod(step, self.steps_per_pass)
-        positions = np.arange(batch * self.batch_size, min((batch + 1) * self.batch_size, self.pass_size))
+        positions = batch * self.batch_size + np.arange(self.batch_length(step))
         return self._plan(step, *self.sampler.draw(self.pool, pass_number, positions))
+
+    def batch_length(self, step: int) -> int:
+        """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
+        return min(self.batch_size, self.pass_size - step % self.steps_per_pass * self.batch_size)
 
     def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
         """A plan of one clip, to stand in for a damaged one. It is the same on every run."""
@@ -67,5 +71,5 @@ class Schedule:
             seed=derive(self.seed, "batch", step),
             items=items,
             frames=self.catalog.firsts[items, None] + inside,
-            padded=(offsets >= lengths).any(axis=1),
+            padded=offsets.max(axis=1) >= lengths[:, 0],
         )

@@ -48,7 +48,7 @@ def _by_timestamp(path: Path, details: dict[str, Any], wanted: list[int]) -> Ite
                 for frame in frames:
                     if frame.is_corrupt:
                         raise BadFile(path, "a frame is damaged")
-                    if frame.pts in missing:
+                    if frame.pts is not None and frame.pts in missing:
                         if frame.pts != min(missing):
                             raise BadFile(path, "frames are missing or out of order")
                         missing.remove(frame.pts)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 TICKS_PER_SECOND = 90_000
 # A keyframe every 16 frames, and three B-frames that nothing refers to between references: a reader skips those.
@@ -29,8 +29,8 @@ def write_video(path: Path, frames: Iterable[np.ndarray], times: Iterable[float]
             frame = reformatter.reformat(
                 av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24"),
                 format="yuv420p",
-                dst_colorspace="ITU601",
-                dst_color_range="MPEG",
+                dst_colorspace=Colorspace.ITU601,
+                dst_color_range=ColorRange.MPEG,
                 threads=1,
             )
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)

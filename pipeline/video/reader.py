@@ -16,11 +16,11 @@ from pipeline.video.container import ToRgb, capped
 from pipeline.video.decode import decode
 from pipeline.video.index import index_video
 
+SUFFIXES = ".mp4 .m4v .mov .3gp .mkv .webm .avi .mpg .mpeg .vob .ts .mts .m2ts .flv .wmv .ogv .mxf .dv"
+
 
 class VideoReader(Reader):
-    suffixes = tuple(
-        f".{suffix}" for suffix in "mp4 m4v mov 3gp mkv webm avi mpg mpeg vob ts mts m2ts flv wmv ogv mxf dv".split()
-    )
+    suffixes = tuple(SUFFIXES.split())
     same_layout = False
 
     short_side: PositiveInt | None = None
@@ -36,6 +36,17 @@ class VideoReader(Reader):
         to_rgb = ToRgb(height, width, index.details["turns"])
         decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
+
+    def facts(self, index: FileIndex) -> dict[str, str | float]:
+        details = index.details
+        return {
+            "seconds": index.length / index.rate,
+            "frames": index.length,
+            "size": f"{details['width']}x{details['height']}",
+            "frame rate": "variable" if index.times else f"{index.rate:.4g}",
+            "codec": details["codec"],
+            "keyframe spacing": index.length / len(details.get("keyframes") or details["entries"]),
+        }
 
     def index_key(self) -> str:
         return f"video {self.version} av {av.__version__}"  # entry points are verified for one FFmpeg build

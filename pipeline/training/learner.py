@@ -1,0 +1,102 @@
+"""A network on its device, and what one batch does to it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pipeline.errors import UserError
+from pipeline.loading import Batch, BatchBuilder
+from pipeline.seeding import derive
+from pipeline.training.models import Model, Network
+from pipeline.training.optimizers import Optimizer
+from pipeline.training.tasks import Task
+from pipeline.training.world import World
+
+
+def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
+    """The network for this builder's batches. Unless it is `fresh`, its weights are left to a checkpoint."""
+    schedule, layout = builder.schedule, builder.layout
+    shape = (schedule.clip.longest, *(layout["input"] if layout.names else layout).shape)
+    torch.manual_seed(derive(schedule.seed, "weights"))
+    network = model.build(shape, task.output_size(builder.catalog), fresh=fresh)
+    if fresh and model.standardize:
+        network.standardize(BatchBuilder(schedule, builder.collate, builder.cache)[0].inputs)
+    return network
+
+
+class Runner:
+    """Runs a task on batches, `accumulate` parts at a time."""
+
+    def __init__(
+        self, network: Network, task: Task, device: torch.device, *, autocast: bool | None = None, accumulate: int = 1
+    ) -> None:
+        self.network, self.task, self.device, self.accumulate = network.to(device), task, device, accumulate
+        if autocast is None:  # float16 would need a loss scaler, so older GPUs stay in float32
+            autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.autocast = autocast
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        try:
+            self.network.load_state_dict(checkpoint["model"])
+        except RuntimeError as error:
+            raise UserError(f"The checkpoint does not fit: {str(error).splitlines()[1].strip()[:200]}") from None
+
+    def step(self, module: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
+            return self.task.step(module, batch)
+
+    @torch.no_grad()
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        """The task's values for each clip."""
+        self.network.eval()
+        parts = [self.step(self.network, part) for part in batch.to(self.device).split(self.accumulate)]
+        return {name: torch.cat([part[name] for part in parts]).double().cpu() for name in (parts or [{}])[0]}
+
+
+class Learner:
+    def __init__(self, runner: Runner, recipe: Optimizer, world: World, *, compile: bool = False) -> None:
+        self.runner, self.network, self.recipe, self.world = runner, runner.network, recipe, world
+        self.optimizer = recipe.build(recipe.groups(self.network))
+        self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
+        module = self.parallel or self.network
+        self.module: Any = torch.compile(module) if compile else module
+
+    def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int) -> dict[str, float]:
+        """One optimizer step. Returns the sums of the task's values over this rank's clips."""
+        torch.manual_seed(seed)  # so dropout and mixup have no state to save either
+        self.module.train()
+        self.optimizer.zero_grad()
+        batch = batch.to(self.runner.device)
+        # DDP averages over ranks, whose shares may be unequal. One with no clip must still take part, at no weight.
+        weight = self.world.size / global_clips if len(batch) else 0
+        parts = batch.split(self.runner.accumulate) or [batch.blank()]
+        sums: Counter[str] = Counter()
+        for part in parts:
+            with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
+                values = self.runner.step(self.module, part)
+                (values["loss"].sum() * weight).backward()
+            sums.update({name: value.detach().sum() for name, value in values.items() if name != "scores"})
+        if self.recipe.max_grad_norm:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.max_grad_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.optimizer.step()
+        return {name: float(value) for name, value in sums.items()} if len(batch) else {}
+
+    def share_buffers(self) -> None:
+        """Gives every rank rank 0's batch-norm statistics, which are the ones that a checkpoint holds."""
+        for buffer in self.network.buffers() if self.parallel else ():
+            torch.distributed.broadcast(buffer, 0)
+
+    def state(self) -> dict[str, Any]:
+        return {"model": self.network.state_dict(), "optimizer": self.optimizer.state_dict()["state"]}
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        """Restores the weights and the moments. The optimizer's settings, such as its rate, stay this job's."""
+        self.runner.restore(checkpoint)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})

@@ -1,0 +1,53 @@
+"""Times each step, and puts every rank's account of it together into one line of `metrics.jsonl`."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import psutil
+import xxhash
+
+from pipeline.loading import Batch
+from pipeline.records import Receipt
+from pipeline.training.world import World, added
+
+
+class Meter:
+    def __init__(self, world: World) -> None:
+        self.world, self.memory_due = world, 0.0
+        self.began = self.wait = 0.0
+
+    def fetch(self, batches: Iterator[Batch]) -> Batch:
+        """Begins a step, with the wait for its batch."""
+        self.began = time.perf_counter()
+        batch = next(batches)
+        self.wait = time.perf_counter() - self.began
+        return batch
+
+    def finish(self, receipt: Receipt, sums: Mapping[str, float], stop: int) -> tuple[dict[str, Any], int]:
+        """The step's record, and any stop signal that any rank has had. This is the ranks' one exchange a step."""
+        mine = (sums, receipt.tally, receipt.digests.tobytes(), self.wait, self._memory_mb(), stop)
+        all_sums, all_counts, digests, waits, memories, stops = zip(*self.world.gather(mine))
+        clips = sum(map(len, digests)) // 8
+        record = {
+            "clips": clips,
+            **{name: value / clips for name, value in added(all_sums).items()},
+            "seconds": round(time.perf_counter() - self.began, 6),
+            "data_wait": round(max(waits), 6),
+            "memory_mb": sum(memories),
+            "digest": xxhash.xxh3_64_hexdigest(b"".join(digests)),
+            "counts": added(all_counts),
+        }
+        return record, max(stops)
+
+    def _memory_mb(self) -> int:
+        """Of this process and its workers, with shared pages counted once. Measuring gets at most 1% of the time."""
+        if (now := time.perf_counter()) >= self.memory_due:
+            total = 0
+            for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+                with suppress(psutil.Error):
+                    memory = process.memory_full_info()
+                    total += getattr(memory, "pss", memory.uss)
+            self.memory_mb, self.memory_due = total // 10**6, now + 100 * (time.perf_counter() - now)
+        return self.memory_mb

@@ -1,0 +1,136 @@
+"""What `model=` selects. A model supplies a backbone, and `Network` puts normalisation before it and a head after."""
+
+import math
+from itertools import pairwise
+from typing import ClassVar, Self
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from pipeline.errors import UserError
+from pipeline.settings import Settings, Share
+
+Shape = tuple[int, ...]  # of one clip: (T, 3, H, W) for video
+
+
+class Expects(Settings):
+    """The input that a model's weights were trained on. The clip and collate YAML files take their defaults from it."""
+
+    frames: PositiveInt = 8
+    stride: PositiveInt = 1
+    fps: PositiveFloat | None = None
+    size: PositiveInt = 64
+    center_fraction: Share = 0.875
+    mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # of RGB values from 0 to 1
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)
+
+
+class Network(nn.Module):
+    """Takes `batch.inputs` as they are delivered."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: nn.Module, head: nn.Module, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.backbone((inputs.float() - self.mean) / self.std))
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen batch norm keeps its statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if hasattr(module, "running_mean") and module.affine and not module.get_parameter("weight").requires_grad:
+                module.eval()
+        return self
+
+    def standardize(self, inputs: Tensor) -> None:
+        """Takes the mean and deviation of each feature from these inputs, ignoring missing values."""
+        rows = inputs.double().flatten(0, 1)
+        mean = rows.nanmean(0).nan_to_num()
+        std = (rows - mean).square().nanmean(0).sqrt()
+        self.mean.copy_(mean)
+        # A feature that does not vary here may do so later, so it gets the spread of all of them.
+        overall = (rows - rows.nanmean()).square().nanmean().sqrt()
+        self.std.copy_(torch.where(std > 0, std, overall if overall > 0 else 1))
+
+
+class Model(Settings):
+    takes_video: ClassVar[bool] = True
+
+    expects: Expects = Expects()
+    dropout: Share = 0  # before the head
+    freeze: list[str] = []  # parts of the backbone, such as "layer1"; "*" is all of it
+    standardize: bool = False  # measure the mean and deviation on the first batch, in place of `expects`
+    compile: bool = False
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        """A module from float `[B, *shape]` to `[B, features]`, and `features`.
+
+        Unless it is `fresh`, a checkpoint is about to replace its weights, so none need fetching.
+        """
+        raise NotImplementedError
+
+    def build(self, shape: Shape, outputs: int, *, fresh: bool = True) -> Network:
+        is_video = len(shape) == 4 and shape[1] == 3
+        if self.takes_video and not is_video:
+            raise UserError(
+                f"This model takes cropped video, and the clips are {list(shape)}. For arrays, use model=mlp."
+            )
+        backbone, features = self.backbone(shape, fresh)
+        for part in self.freeze:
+            try:
+                backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
+            except AttributeError:
+                parts = ", ".join(name for name, _ in backbone.named_children())
+                raise UserError(f'model.freeze: the backbone has no part "{part}". It has: {parts}.') from None
+        mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
+        if is_video and not self.standardize:
+            mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
+        return Network(backbone, nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs)), mean, std)
+
+
+class NoModel(Model):
+    """Only loads the data, and times it."""
+
+
+def channels_first(backbone: nn.Module) -> nn.Module:
+    """Lets a module that takes `[B, 3, T, H, W]` take `[B, T, 3, H, W]`, and leaves its parts' names as they are."""
+    backbone.register_forward_pre_hook(lambda module, inputs: inputs[0].transpose(1, 2))
+    return backbone
+
+
+class Tiny(Model):
+    """Three 3D convolutions. Group norm treats each clip alone, so the number of ranks changes no gradient."""
+
+    width: PositiveInt = 16
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        widths = [3, self.width, 2 * self.width, 4 * self.width]
+        layers: list[nn.Module] = []
+        for before, after in pairwise(widths):
+            layers += [nn.Conv3d(before, after, 3, (1, 2, 2), padding=1), nn.GroupNorm(1, after), nn.ReLU()]
+        return channels_first(nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten())), widths[-1]
+
+
+class MLP(Model):
+    """Two layers on each row, then the mean over the clip's rows beside its last one. Missing values count as 0."""
+
+    takes_video = False
+
+    width: PositiveInt = 128
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        layers = nn.Linear(math.prod(shape[1:]), self.width), nn.ReLU(), nn.Linear(self.width, self.width), nn.ReLU()
+        return _EachRow(*layers), 2 * self.width
+
+
+class _EachRow(nn.Sequential):
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = super().forward(inputs.masked_fill(inputs.isnan(), 0).reshape(*inputs.shape[:2], -1))
+        return torch.cat([rows.mean(1), rows[:, -1]], dim=1)
