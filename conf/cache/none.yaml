@@ -1,0 +1,3 @@
+defaults: [shared, _self_]
+
+enabled: false

@@ -1,0 +1,4 @@
+_target_: pipeline.loading.Cache
+enabled: true
+dir: null
+max_gb: 20

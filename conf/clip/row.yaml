@@ -1,0 +1,3 @@
+defaults: [dense, _self_]
+
+frames: 1

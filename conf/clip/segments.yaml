@@ -1,0 +1,3 @@
+_target_: pipeline.sampling.Segments
+frames: ${oc.select:model.expects.frames,8}
+short: repeat_last

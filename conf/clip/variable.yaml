@@ -1,0 +1,5 @@
+_target_: pipeline.sampling.Variable
+min_frames: 4
+max_frames: 12
+stride: 1
+short: repeat_last

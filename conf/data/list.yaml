@@ -1,0 +1,3 @@
+defaults: [folder, _self_]
+
+annotations: ???

@@ -1,0 +1,3 @@
+defaults: [list, _self_]
+
+_target_: pipeline.catalog.SomethingSomething

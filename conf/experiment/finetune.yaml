@@ -1,0 +1,26 @@
+# @package _global_
+# A pretrained model on a few hundred clips of your own, small enough for a CPU.
+defaults:
+  - override /data: folder
+  - override /clip: segments
+  - override /collate: clip_crop
+  - override /model: tsm
+
+epochs: 6
+batch_size: 8
+sampler:
+  clips_per_video: 2
+  val_clips_per_video: 2
+collate:
+  size: 112
+  flip: true
+model:
+  dropout: 0.3
+optimizer:
+  lr: 0.0005
+  weight_decay: 0.05
+  warmup_epochs: 0.5
+  decay: cosine
+  max_grad_norm: 5
+task:
+  label_smoothing: 0.1

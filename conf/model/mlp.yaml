@@ -1,0 +1,5 @@
+defaults: [/shared/model, _self_]
+
+_target_: pipeline.training.MLP
+width: 128
+standardize: true

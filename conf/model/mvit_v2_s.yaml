@@ -1,0 +1,9 @@
+defaults: [r3d_18, _self_]
+
+name: mvit_v2_s
+expects:
+  frames: 16
+  fps: 7.5
+  size: 224
+  mean: [0.45, 0.45, 0.45]
+  std: [0.225, 0.225, 0.225]

@@ -1,0 +1,3 @@
+defaults: [/shared/model, _self_]
+
+_target_: pipeline.training.NoModel

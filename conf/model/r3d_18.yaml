@@ -1,0 +1,13 @@
+defaults: [/shared/model, _self_]
+
+_target_: pipeline.training.Torchvision
+name: r3d_18
+pretrained: true
+weights: null # a local file, in place of the download
+expects:
+  frames: 16
+  fps: 15
+  size: 112
+  center_fraction: 0.875
+  mean: [0.43216, 0.394666, 0.37645]
+  std: [0.22803, 0.22145, 0.216989]

@@ -1,0 +1,3 @@
+defaults: [per_video, _self_]
+
+_target_: pipeline.sampling.Balanced

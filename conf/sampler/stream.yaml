@@ -1,0 +1,5 @@
+_target_: pipeline.sampling.Stream
+start_every: 1
+shuffle: true
+window: 32768 # samples
+lanes: 8 # best a multiple of loader.num_workers

@@ -1,0 +1,11 @@
+# @package data
+root: ???
+annotations: null
+encoding: utf-8
+val_fraction: 0.2 # where the data has no validation split of its own; 0: no validation at all
+split_seed: 0
+fold: null # cross-validation: with val_fraction 0.2, one of 0 to 4
+max_bad_fraction: 0.1
+index_dir: null
+index_workers: null
+timeout: 600 # seconds to index one file

@@ -1,0 +1,5 @@
+# @package model
+dropout: 0.0
+freeze: []
+standardize: false
+compile: false

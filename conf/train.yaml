@@ -1,0 +1,42 @@
+# Every key is described in docs/config.md.
+defaults:
+  - _self_
+  - data: synthetic
+  - sampler: per_video
+  - clip: dense
+  - collate: batch_crop
+  - loader: sampler_driven
+  - cache: none
+  - model: tiny
+  - task: classification
+  - optimizer: adamw
+  - experiment: null
+  - override hydra/job_logging: none
+
+seed: 0
+epochs: 6
+steps_per_epoch: null # null: one pass
+val_steps_per_epoch: null
+batch_size: 16 # over all ranks
+drop_last: false
+accumulate: 1
+resume: null # auto, or another run's folder
+checkpoint_every: null # steps
+device: null # null: CUDA if there is one
+autocast: null # bfloat16; null: on GPUs that have it
+tensorboard: false
+
+hydra:
+  run:
+    dir: outputs/${oc.env:CLIPLINE_RUN_NAME}
+  sweep:
+    dir: outputs/${oc.env:CLIPLINE_RUN_NAME}
+  output_subdir: null # the job writes .hydra/ itself, once it knows that it overwrites no other run
+  hydra_logging:
+    root: {level: WARNING}
+    loggers: {hydra: {level: INFO}}
+  callbacks:
+    note_sweep:
+      _target_: pipeline.app.launch.NoteSweep
+  help:
+    app_name: clipline train

@@ -1,0 +1,26 @@
+"""Clipline's batches in a loop of your own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from omegaconf import DictConfig
+
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
+from pipeline.errors import UserError
+from pipeline.loading import Batch
+from pipeline.training.world import World
+
+
+@contextmanager
+def open_batches(
+    config: DictConfig, split: str = "train", start_step: int = 0, *, rank: int = 0, world_size: int = 1
+) -> Iterator[Iterator[Batch]]:
+    """One rank's batches from `start_step` to the end of `config.epochs`. The workers end with the block."""
+    if start_step < 0 or not 0 <= rank < world_size:
+        raise UserError("start_step must not be negative, and rank must be from 0 to world_size - 1.")
+    job = Job.of(resolved(config))
+    builder = job.builder(job.data.load([split]), split, World(rank, world_size))
+    job.cache.recount()
+    with job.loader.open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
+        yield batches

@@ -1,0 +1,91 @@
+"""The command line. A command's module is imported only when it runs, because torch takes seconds."""
+
+import argparse
+import errno
+import pkgutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.app.console import console
+from pipeline.errors import UserError
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if arguments[:1] == ["train"]:
+            pkgutil.resolve_name("pipeline.app.launch:launch")(arguments[1:])
+            return
+        parser = _parser()
+        known, rest = parser.parse_known_args(arguments)  # overrides may stand between options
+        options = vars(known)
+        if rest and ("overrides" not in options or any(each.startswith("-") for each in rest)):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        options.get("overrides", []).extend(rest)
+        with console():
+            pkgutil.resolve_name(f"pipeline.app.{options.pop('function')}")(**options)
+    except UserError as error:
+        raise SystemExit(f"Error: {error}") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise SystemExit(f"Error: {error.strerror}. Free some space. A run then goes on with resume.") from None
+        if not error.filename:
+            raise
+        raise SystemExit(f"Error: {error.filename}: {error.strerror}.") from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("clipline", description="A training pipeline for video. Overrides are key=value.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, function: str, summary: str, *paths: str, overrides: bool = False) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(function=function)
+        for path in paths:
+            command.add_argument(path, type=_path)
+        if overrides:
+            command.add_argument("overrides", nargs="*", default=[])
+        return command
+
+    commands.add_parser("train", help="train, or sweep with -m; see clipline train --help")
+    add("check", "inspect_data:check", "index and describe a dataset, without training", overrides=True)
+    add("cache", "inspect_data:fill_cache", "fill the shared cache ahead of training", overrides=True)
+
+    prepare = add("prepare", "commands:prepare", "write a fast-to-decode copy of a folder", "source", "destination")
+    prepare.add_argument("--short-side", type=int, default=256, help="a cap in pixels, or 0 for none (default: 256)")
+    prepare.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
+    prepare.add_argument("--workers", type=int, help="default: one for each core")
+
+    replay = add("replay", "replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)
+    replay.add_argument("--step", type=int, help="default: every step")
+    replay.add_argument("--split", choices=["train", "val"], help="default: train for one step, else both")
+    replay.add_argument("--save", type=_path, metavar="FILE.pt", help="save the step's tensors")
+    replay.add_argument("--picture", type=_path, metavar="FILE.png", help="draw the step's clips and crops")
+    add("diff", "commands:diff", "name the first step where two runs' data differ", "run_a", "run_b")
+
+    evaluate = add("evaluate", "inference:evaluate", "evaluate a checkpoint on several views", "run", overrides=True)
+    evaluate.add_argument("--split", choices=["train", "val", "test", "all"], default="val", help="default: val")
+    evaluate.add_argument("--output", type=_path, metavar="FOLDER", help="default: under RUN/evaluations")
+    predict = add("predict", "inference:predict", "label new files, or folders of them", "run")
+    predict.add_argument("files", nargs="+", type=_path)
+    predict.add_argument("--json", action="store_true", help="one JSON line a file, with the five best classes")
+    for command in (evaluate, predict):
+        command.add_argument("--views", type=count, default=4, help="clips, spread over each item (default: 4)")
+        command.add_argument("--crops", type=count, default=3, help="crops of each clip (default: 3)")
+        command.add_argument("--checkpoint", help="best, last or a file (default: best, if there is one)")
+
+    add("report", "commands:report", "write report.html for a run or a sweep", "folder")
+    return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def count(text: str) -> int:
+    if not 1 <= int(text) <= 1000:
+        raise argparse.ArgumentTypeError("must be from 1 to 1000")
+    return int(text)

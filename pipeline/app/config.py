@@ -1,0 +1,108 @@
+"""Composes the YAML groups and the overrides into a config, and words Hydra's errors for users."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from pipeline.errors import UserError
+
+PACKAGE = Path(__file__).parents[1]
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
+PATH_KEYS = ("data.root", "data.annotations", "data.index_dir", "cache.dir", "model.weights", "resume")
+TEXT_KEYS = (*PATH_KEYS, "data.variable", "data.target", "data.dimension", "hydra.run.dir", "hydra.sweep.dir")
+
+
+def compose(*overrides: str) -> DictConfig:
+    """The config that `python train.py` would use with these overrides."""
+    with explained(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return hydra.compose("train", [literal(override) for override in overrides])
+
+
+def literal(override: str, *, sweep: bool = False) -> str:
+    """Quotes a path or a name for Hydra, which would refuse `clips (old)` and read `2024_01` as 202401."""
+    key, _, value = override.partition("=")
+    if key.lstrip("+") not in TEXT_KEYS or value in ("", "null") or value[0] in "'\"" or "${" in value:
+        return override
+    values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]
+    values = [os.path.expanduser(each) for each in values]
+    return f"{key}=" + ",".join(
+        each if each == "null" else QuotedString(each, Quote.single).with_quotes() for each in values
+    )
+
+
+def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
+    """Applies overrides to a config that is composed already, such as a run's."""
+    OmegaConf.set_struct(config, True)
+    with explained(overrides):
+        parsed = OverridesParser.create().parse_overrides([literal(override) for override in overrides])
+        for override in sorted(parsed, key=lambda override: "." in override.key_or_group):  # whole groups first
+            key = override.key_or_group
+            if override.is_sweep_override() or override.is_delete():
+                raise UserError(f"{override.input_line}: only key=value is possible here.")
+            if isinstance(config.get(key), DictConfig):
+                with open_dict(config):
+                    config[key] = OmegaConf.to_container(compose(f"{key}={override.value()}")[key])
+            else:
+                adding = override.is_add() or override.is_force_add()
+                try:
+                    OmegaConf.update(config, key, override.value(), merge=False, force_add=adding)
+                except OmegaConfBaseException:
+                    raise UserError(_unknown_key(key, config)) from None
+    return config
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """Plain values with absolute paths, which mean the same wherever they are read."""
+    with explained([]):
+        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    for key in set(PATH_KEYS) - {"resume"}:
+        group, name = key.split(".")
+        if isinstance(values.get(group), dict) and isinstance(values[group].get(name), str):
+            values[group][name] = str(Path(values[group][name]).expanduser().absolute())
+    return values
+
+
+@contextmanager
+def explained(overrides: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except OverrideParseException as error:
+        raise UserError(
+            f"{error.override}: expected key=value. Quote an unusual value twice: \"key='a (b)'\"."
+        ) from None
+    except MissingConfigException as error:
+        options = f" Choose from: {', '.join(error.options)}." if error.options else ""
+        raise UserError(f"There is no {str(error.missing_cfg_file).replace('/', '=')}.{options}") from None
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} is not set. Add {error.full_key}=... to the command.") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if found := re.match(r"Could not override '([^']+)'", str(error)):
+            groups = [each for each in overrides if (CONF / each.replace("=", "/", 1)).with_suffix(".yaml").is_file()]
+            raise UserError(_unknown_key(found[1], compose(*groups))) from None
+        if "Ambiguous value" in str(error):
+            raise UserError(f"{str(error).splitlines()[0]}. To sweep, add -m. For a list, write key=[a,b].") from None
+        raise UserError(" ".join(str(error).split())[:400]) from None
+
+
+def _unknown_key(key: str, config: DictConfig) -> str:
+    values: Any = OmegaConf.to_container(config)
+    nested = [f"{group}.{name}" for group, node in values.items() if isinstance(node, dict) for name in node]
+    known = [*values, "experiment", *nested]
+    same_name = [each for each in known if each.endswith("." + key.rpartition(".")[2])]
+    close = same_name or difflib.get_close_matches(key, known, 1, 0.75)
+    group = key.partition(".")[0] + "."
+    siblings = [each.removeprefix(group) for each in known if each.startswith(group) and "._" not in each]
+    hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(siblings or values)}."
+    return f"There is no key {key} with these choices. {hint}"

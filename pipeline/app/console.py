@@ -1,0 +1,50 @@
+"""Messages go to the terminal, above any progress bar, and to the run's log once it has a folder."""
+
+import logging
+import logging.handlers
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+log = logging.getLogger("pipeline")
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        tqdm.write("Warning: " * warning + record.getMessage(), sys.stderr if warning else sys.stdout)
+        sys.stdout.flush()
+
+
+@contextmanager
+def console() -> Iterator[Callable[[Path], None]]:
+    """Yields a function that starts the log file, with all that was said before. Only rank 0 speaks."""
+    held = logging.handlers.MemoryHandler(capacity=0)  # which keeps its records for as long as it has no target
+    before = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [_Terminal(), held], False
+    log.handlers[0].addFilter(lambda record: record.levelno < logging.ERROR)  # `main` prints the error
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.CRITICAL)
+
+    def start_file(path: Path) -> None:
+        file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        file.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported elsewhere
+        held.setTarget(file)
+
+    try:
+        yield start_file
+    except Exception as error:
+        log.error(str(error))
+        raise
+    finally:
+        log.handlers, log.propagate, _ = before
+        log.setLevel(before[2])
+        file = held.target
+        held.close()
+        with suppress(OSError):
+            if file:
+                file.close()

@@ -1,0 +1,107 @@
+"""`clipline evaluate` and `clipline predict`: a trained run on several views of each item."""
+
+import logging
+import sys
+from pathlib import Path
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+from pipeline.app.job import Job
+from pipeline.app.run_folder import saved_config
+from pipeline.catalog.indexes import index_files
+from pipeline.catalog.items import make_catalog, usable_items
+from pipeline.errors import UserError
+from pipeline.files import find_files, home, json_line, read_json_lines, write_json, write_json_lines
+from pipeline.loading import BatchBuilder, CenterCrop
+from pipeline.records import Catalog, Entry
+from pipeline.reporting.runs import FORMAT, read_run
+from pipeline.sampling import Schedule, Views
+from pipeline.seeding import derive
+from pipeline.training import NoModel
+from pipeline.training.checkpoints import load_checkpoint
+from pipeline.training.evaluation import Evaluation
+from pipeline.training.learner import build_network
+from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run: Path, overrides: list[str], views: int, crops: int, checkpoint: str | None, split: str, output: Path | None
+) -> None:
+    world, job = World.current(), Job.of(saved_config(run, overrides))
+    weights = _checkpoint(job, run, checkpoint)
+    splits = world.in_turn(lambda: job.data.load([split], classes=read_run(run)["classes"]))
+    catalog = splits[split]
+    trained_on = {
+        (each["fingerprint"], each["first"])
+        for each in read_json_lines(run / "items.jsonl")
+        if each["split"] == "train"
+    }
+    if seen := sum((catalog.stored(i).fingerprint, catalog.firsts[i]) in trained_on for i in range(len(catalog))):
+        log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
+    evaluation = _score(job, catalog, weights, views, crops, world)
+    if world.rank:
+        return
+    metrics, per_class = evaluation.metrics(), evaluation.per_class()
+    name = f"{weights.stem}-{split}-{views}x{crops}" + (f"-{derive(*overrides) % 16**6:06x}" if overrides else "")
+    output = output or run / "evaluations" / name
+    asked = {"checkpoint": str(weights), "split": split, "views": views, "crops": crops, "overrides": overrides}
+    counts = {"excluded_items": len(splits.excluded), **evaluation.counts}
+    write_json(output / "metrics.json", {"format": FORMAT, **asked, **metrics, **counts, "per_class": per_class})
+    write_json_lines(output / "predictions.jsonl", evaluation.predictions())
+    if per_class:
+        rows = [[name, each["items"], f"{each['top1']:.3f}"] for name, each in per_class.items()]
+        log.info(tabulate(rows, ["class", "items", "top1"], disable_numparse=True) + "\n")
+    figures = ", ".join(f"{name} {round(value, 4)}" for name, value in (metrics | counts).items())
+    log.info(f"{figures}\nWritten to {output}")
+
+
+def predict(run: Path, files: list[Path], views: int, crops: int, checkpoint: str | None, json: bool) -> None:
+    job = Job.of(saved_config(run, ["cache=none", "clip.short=repeat_last"]))
+    weights, reader, root = _checkpoint(job, run, checkpoint), job.data.reader(), Path("/")
+    if not (classes := read_run(run)["classes"]):
+        raise UserError(f"{run} has no classes to predict. Use clipline evaluate.")
+    found = [[path / name for name in find_files(path, reader.suffixes)] if path.is_dir() else [] for path in files]
+    names = {str(path.absolute())[1:]: str(path) for given, inside in zip(files, found) for path in inside or [given]}
+    verdicts = index_files(root, names, reader, home() / "indexes", workers=None, timeout=job.data.timeout)
+    items, excluded = usable_items([Entry(path) for path in names], verdicts, reader)
+    failures = {entry.path: reason for entry, reason in excluded}
+    if items:
+        evaluation = _score(job, make_catalog(root, reader, classes, items), weights, views, crops, World())
+        failures |= {each.entry.path: "damaged" for item, each in enumerate(items) if item not in evaluation.scores}
+        for each in evaluation.predictions():
+            path, label, scores = names[each["path"]], each["prediction"], each["scores"]
+            record = json_line({"path": path, "prediction": label, "scores": scores}).decode()
+            sys.stdout.write(record if json else f"{path}\t{label}\t{scores[label]:.3f}\n")
+    if failures:
+        raise UserError("\n".join(f"{names[path]}: {reason}." for path, reason in failures.items()))
+
+
+def _checkpoint(job: Job, run: Path, choice: str | None) -> Path:
+    if isinstance(job.model, NoModel):
+        raise UserError(f"{run} was run with model=none, so it has no model.")
+    named = [run / "checkpoints" / f"{name}.pt" for name in ([choice] if choice else ["best", "last", "previous"])]
+    if path := next((path for path in [*named, Path(choice or "")] if path.is_file()), None):
+        return path
+    raise UserError(f"{run} has no checkpoint {choice or 'yet'}. --checkpoint takes best, last or a file.")
+
+
+def _score(job: Job, catalog: Catalog, weights: Path, views: int, crops: int, world: World) -> Evaluation:
+    sampler, collate = job.sampler.validation(), job.collate.validation()
+    if isinstance(sampler, Views):  # and not a stream, of which every sample counts
+        crops = crops if isinstance(collate, CenterCrop) else 1
+        sampler = Views(views=views, repeats=crops)
+        collate = collate.model_copy(update={"crops": crops}) if crops > 1 else collate
+    batch_size = -(-job.batch_size // crops) * crops  # a clip's slot decides its crop
+    schedule = Schedule(catalog, sampler, job.clip.validation(), batch_size=batch_size, seed=job.seed)
+    builder = BatchBuilder(schedule, collate, job.cache, rank=world.rank, world_size=world.size, replace_damaged=False)
+    runner = job.runner(build_network(job.model, job.task, builder, fresh=False), world)
+    runner.restore(load_checkpoint(weights))
+    evaluation, steps = Evaluation(catalog), schedule.steps_per_pass
+    with job.loader.open(builder, range(steps)) as batches:
+        for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):
+            evaluation.add(batch.receipt, runner.measure(batch))
+    evaluation.merge(world)
+    return evaluation

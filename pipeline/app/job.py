@@ -1,0 +1,97 @@
+"""The root of the config, as checked, plain objects."""
+
+import pkgutil
+from typing import Any, Literal
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from pydantic import NonNegativeInt, PositiveInt, ValidationError
+
+from pipeline.catalog import Source, Splits
+from pipeline.errors import UserError
+from pipeline.loading import BatchBuilder, Cache, Collate, Loader
+from pipeline.sampling import Clip, Sampler, Schedule
+from pipeline.settings import Settings, describe_invalid
+from pipeline.training import Model, Network, Optimizer, Task
+from pipeline.training.learner import Runner
+from pipeline.training.world import World
+
+
+class Job(Settings):
+    seed: int
+    epochs: NonNegativeInt
+    steps_per_epoch: PositiveInt | None = None
+    val_steps_per_epoch: PositiveInt | None = None
+    batch_size: PositiveInt
+    drop_last: bool = False
+    accumulate: PositiveInt = 1
+    resume: str | None = None
+    checkpoint_every: PositiveInt | None = None
+    device: Literal["cpu", "cuda"] | None = None
+    autocast: bool | None = None
+    tensorboard: bool = False
+
+    data: Source
+    sampler: Sampler
+    clip: Clip
+    collate: Collate
+    loader: Loader
+    cache: Cache
+    model: Model
+    task: Task
+    optimizer: Optimizer
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Job":
+        try:
+            return cls(**{key: _build(key, value) for key, value in values.items()})
+        except ValidationError as error:
+            raise UserError(describe_invalid(error)) from None
+
+    def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
+        """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""
+        training = split == "train"
+        schedule = Schedule(
+            splits[split],
+            self.sampler if training else self.sampler.validation(),
+            self.clip if training else self.clip.validation(),
+            batch_size=self.batch_size,
+            seed=self.seed,
+            steps_per_epoch=self.steps_per_epoch if training else self.val_steps_per_epoch,
+            drop_last=self.drop_last and training,
+        )
+        collate = self.collate if training else self.collate.validation()
+        return BatchBuilder(
+            schedule, collate, self.cache, rank=world.rank, world_size=world.size, replace_damaged=training
+        )
+
+    def runner(self, network: Network, world: World) -> Runner:
+        return Runner(network, self.task, world.device(self.device), autocast=self.autocast, accumulate=self.accumulate)
+
+
+def _build(key: str, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    _check_targets(key, value)
+    try:
+        return instantiate(value, _convert_="all")
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        raise UserError(
+            describe_invalid(cause, f"{key}.") if isinstance(cause, ValidationError) else f"{key}: {cause}"
+        ) from None
+
+
+def _check_targets(key: str, node: Any) -> None:
+    """A run's folder may come from anyone, so a config can name settings and transforms, but not just any function."""
+    if isinstance(node, dict) and "_target_" in node:
+        name = str(node["_target_"])
+        try:
+            target = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UserError(f"{key}: the _target_ {name} cannot be imported ({error}).") from None
+        if not (isinstance(target, type) and issubclass(target, Settings | torch.nn.Module)):
+            raise UserError(f"{key}: the _target_ {name} must be a subclass of one of Clipline's, or of nn.Module.")
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _check_targets(key, child)

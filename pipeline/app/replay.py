@@ -1,0 +1,63 @@
+"""`clipline replay`: builds a run's logged batches again, from the files themselves, and compares."""
+
+import logging
+import sys
+from itertools import chain
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from pipeline.app.identity import items_difference
+from pipeline.app.job import Job
+from pipeline.app.run_folder import saved_config
+from pipeline.errors import UserError
+from pipeline.files import atomic
+from pipeline.loading import Batch, Crop
+from pipeline.mappings import read_steps, replay_difference
+from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+def replay(
+    run: Path, overrides: list[str], step: int | None, split: str | None, save: Path | None, picture: Path | None
+) -> None:
+    job = Job.of(saved_config(run, ["cache=none", *overrides]))
+    if step is None and (save or picture):
+        raise UserError("--save and --picture are for one batch. Add --step N.")
+    if picture and (not isinstance(job.collate, Crop) or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
+        raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
+    splits = job.data.load(strict=False)
+    changed = items_difference(run, splits)
+    for name in [split or "train"] if split or step is not None else dict.fromkeys(["train", *splits.catalogs]):
+        builder, logged = job.builder(splits, name, World()), read_steps(run, name, step or 0)
+        first = next(logged, None)
+        if first is None and name == "val" and not split:  # stopped before its first validation
+            continue
+        if first is None or step not in (None, first.step):
+            raise UserError(f"{run} has no {name} step {step or 0} in its log. Steps count from 0.")
+        if step is None:
+            with job.loader.open(builder, range(sys.maxsize)) as batches:
+                steps = tqdm(chain([first], logged), f"Replaying {name}", unit="step", leave=False, disable=None)
+                found = replay_difference(steps, (batch.receipt for batch in batches))
+        else:
+            batch = builder[step]
+            found = replay_difference([first], [batch.receipt])
+            if save:
+                _save(batch, save)
+            if picture:
+                draw_contact_sheet(builder, step, clips=32).save(picture)
+        if found:
+            cause = f"Since the run, {changed}." if changed else "Compare your libraries with those in run.json."
+            raise UserError(f"The replay differs at {name} {found}.\n{cause}")
+        log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
+    if changed:
+        log.warning(f"Since the run, {changed}.")
+
+
+def _save(batch: Batch, path: Path) -> None:
+    content = {"inputs": batch.inputs, "labels": batch.labels, "targets": batch.targets, "clips": batch.receipt.clips}
+    with atomic(path) as partial, open(partial, "wb") as file:
+        torch.save({"format": 1, **content}, file)

@@ -1,0 +1,107 @@
+"""The report's charts. Users' names reach them only as plain text."""
+
+import base64
+import io
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pipeline.reporting.coverage import Timeline
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",  # the browser draws the text, so it needs no font of ours
+    "font.family": "sans-serif",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+}
+POINTS, COLUMNS, EPOCH_ROWS, CLASSES = 400, 500, 12, 20
+
+
+def data_url(figure: Figure) -> str:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
+    figure = Figure((4.6, 3))
+    axes = figure.subplots()
+    for name, points in series.items():
+        means = np.array([part.mean(0) for part in np.array_split(np.array(points, float), min(len(points), POINTS))])
+        axes.plot(*means.T, label=_short(name, 40), marker="o" if len(means) <= 30 else "", markersize=3, linewidth=1.2)
+    axes.set(title=title, xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def mapping(timelines: Sequence[Timeline]) -> Figure:
+    """A band for each item, in which each epoch has a line of its own."""
+    epochs = 1 + max(epoch for timeline in timelines for epoch in timeline.clips)
+    lines = min(epochs, EPOCH_ROWS)
+    image = np.full((len(timelines), lines, COLUMNS), np.nan)
+    for band, timeline in zip(image, timelines):
+        for epoch, clips in timeline.clips.items():
+            for first, last in (np.array(clips) - timeline.first + [0, 1]) * COLUMNS // timeline.length:
+                band[epoch * lines // epochs, first : max(last, first + 1)] = epoch
+    figure = Figure((9, 1 + 0.3 * len(timelines)))
+    axes = figure.subplots()
+    colours = matplotlib.colormaps["viridis"].resampled(max(epochs, 2)).with_extremes(bad="#ececec")
+    for row, band in enumerate(image):
+        extent = (0, 100, row + 0.42, row - 0.42)
+        drawn = axes.imshow(
+            band, colours, vmin=-0.5, vmax=max(epochs, 2) - 0.5, extent=extent, aspect="auto", interpolation="none"
+        )
+    names = [f"{_short(each.path, 28)} {len(each.seen) / each.length:4.0%}" for each in timelines]
+    axes.set_yticks(range(len(timelines)), names, fontsize=9)
+    axes.set(xlabel="position in the item (%)", ylim=(len(timelines) - 0.5, -0.5))
+    figure.colorbar(drawn, label="epoch", ticks=MaxNLocator(integer=True), fraction=0.03, pad=0.02)
+    return figure
+
+
+def confusion(pairs: Sequence[tuple[str, str]]) -> Figure:
+    """Of (true, predicted) pairs. With many classes, those that take part in the most mistakes."""
+    mistakes = Counter(dict.fromkeys(sorted({name for pair in pairs for name in pair}), 0))
+    mistakes.update(name for pair in pairs if pair[0] != pair[1] for name in pair)
+    names, counts = sorted(name for name, _ in mistakes.most_common(CLASSES)), Counter(pairs)
+    matrix = np.array([[counts[true, predicted] for predicted in names] for true in names])
+    figure = Figure((3.6 + 0.2 * len(names),) * 2)
+    axes = figure.subplots()
+    axes.imshow(matrix, "Blues", vmin=0, interpolation="none")
+    for (row, column), count in np.ndenumerate(matrix):
+        if count:
+            colour = "white" if count > matrix.max() / 2 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=8)
+    labels = [_short(name, 24) for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), labels)
+    title = f"The {len(names)} most confused of {len(mistakes)} classes" if len(mistakes) > CLASSES else ""
+    axes.set(xlabel="predicted", ylabel="true", title=title)
+    return figure
+
+
+def bars(unit: str, values: Sequence[tuple[str, float]]) -> Figure:
+    figure = Figure((5.5, 0.8 + 0.32 * len(values)))
+    axes = figure.subplots()
+    drawn = axes.barh(range(len(values)), [value for _, value in values])
+    axes.bar_label(drawn, fmt="{:,.1f}", padding=3)
+    axes.set_yticks(range(len(values)), [_short(name, 36) for name, _ in values])
+    axes.set(xlabel=unit, xmargin=0.15)
+    axes.invert_yaxis()
+    return figure
+
+
+def _short(text: str, most: int) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"

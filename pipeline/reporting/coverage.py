@@ -1,0 +1,43 @@
+"""Which frames a run has drawn, for a few of its items. Only the start of a long log is read."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.mappings import read_steps
+from pipeline.reporting.runs import read_lines
+
+ITEMS = 20
+MOST_CLIPS = 300_000
+
+
+@dataclass
+class Timeline:
+    path: str
+    first: int
+    length: int
+    clips: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))  # by epoch: first, last
+    seen: set[int] = field(default_factory=set)
+
+
+def read_timelines(run: Path) -> tuple[list[Timeline], int]:
+    """The first items to be drawn, and the number of steps read."""
+    spans = defaultdict(list)
+    for item in read_lines(run, "items.jsonl"):
+        if item["split"] == "train":
+            spans[item["path"]].append((item["first"], item["length"]))
+    timelines: dict[tuple[str, int], Timeline] = {}
+    watched, steps, clips = set(), 0, 0
+    for step in read_steps(run):
+        for clip in step.clips:
+            path, frames = clip["path"], clip["frames"]
+            for first, length in spans[path] if len(timelines) < ITEMS or path in watched else ():
+                if first <= frames[0] < first + length and (len(timelines) < ITEMS or (path, first) in timelines):
+                    timeline = timelines.setdefault((path, first), Timeline(path, first, length))
+                    timeline.clips[step.epoch].append((min(frames), max(frames)))
+                    timeline.seen.update(frames)
+                    watched.add(path)
+        steps, clips = steps + 1, clips + len(step.clips)
+        if clips >= MOST_CLIPS:
+            break
+    return [timelines[key] for key in sorted(timelines)], steps

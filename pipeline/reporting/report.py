@@ -1,0 +1,113 @@
+"""`report.html`: one self-contained page, made from the files of a run or a sweep."""
+
+import base64
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import yaml
+
+from pipeline.errors import UserError
+from pipeline.files import write_bytes
+from pipeline.reporting import charts
+from pipeline.reporting.coverage import read_timelines
+from pipeline.reporting.runs import read_lines, read_run
+from pipeline.reporting.summary import summarize
+from pipeline.reporting.sweep import find_jobs, sweep_rows
+
+Series = dict[str, list[tuple[int, float]]]
+CURVES = {"Loss": ("loss", "val_loss"), "Accuracy": ("clip_top1", "val_top1"), "Clips a second": ("clips/s",)}
+
+
+def write_report(folder: Path) -> Path:
+    if not (jobs := find_jobs(folder)):
+        raise UserError(f"{folder} is neither a run nor a sweep: there is no run.json in it.")
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True)
+    pages.filters["data_url"] = charts.data_url
+    with matplotlib.rc_context(charts.STYLE):
+        name, values = ("run", _run(folder)) if folder in jobs else ("sweep", _sweep(folder, jobs))
+        page = pages.get_template(f"{name}.html").render(name=folder.resolve().name, **values)
+    write_bytes(folder / "report.html", page.encode(errors="replace"))
+    return folder / "report.html"
+
+
+def _run(run: Path) -> dict[str, Any]:
+    summary, series, (timelines, steps_read) = summarize(run), _series(run), read_timelines(run)
+    config = (run / ".hydra" / "config.yaml").read_text("utf-8")
+    pairs = [(each["label"], each["prediction"]) for each in read_lines(run, "predictions.jsonl") if each["label"]]
+    seconds = [
+        ("starting the workers", summary["first_batch_seconds"]),
+        ("waiting for data", summary["data_wait_seconds"] - summary["first_batch_seconds"]),
+        ("learning and logging", summary["train_seconds"] - summary["data_wait_seconds"]),
+        ("validating", summary["val_seconds"]),
+    ]
+    chosen = {title: {name: series[name] for name in names if name in series} for title, names in CURVES.items()}
+    sheet = run / "batch.jpg"
+    return {
+        "summary": summary,
+        "overrides": read_run(run)["starts"][-1]["overrides"],
+        "config": config,
+        "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
+        "mapping": timelines and charts.mapping(timelines),
+        "timelines": len(timelines),
+        "steps_read": steps_read,
+        "sheet": sheet.exists() and base64.b64encode(sheet.read_bytes()).decode(),
+        "confusion": pairs and charts.confusion(pairs),
+        "time": charts.bars("seconds", seconds),
+        "levers": _levers(summary, yaml.safe_load(config), has_video=sheet.exists()),
+        "excluded": list(islice(read_lines(run, "excluded.jsonl"), 20)),
+    }
+
+
+def _sweep(sweep: Path, jobs: list[Path]) -> dict[str, Any]:
+    rows = sweep_rows(sweep, jobs)
+    names = [f"{row['job']} {row['overrides']}" for row in rows]
+    series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
+    chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in ("loss", "val_top1")}
+    return {
+        "rows": rows,
+        "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
+        "speed": charts.bars(
+            "clips a second", [(name, summarize(job)["clips_per_second"]) for name, job in zip(names, jobs)]
+        ),
+    }
+
+
+def _series(run: Path) -> Series:
+    series: Series = defaultdict(list)
+    clips, seconds = 0, 0.0
+    for line in read_lines(run, "metrics.jsonl"):
+        step = line["step"] + 1 if line["split"] == "train" else line["steps"]
+        for name in ("loss", "val_loss", "clip_top1", "val_top1"):
+            if line.get(name) is not None:
+                series[name].append((step, line[name]))
+        if line["split"] == "train":
+            clips, seconds = clips + line["clips"], seconds + line["seconds"]
+            if seconds > 0.25:  # single steps say little: a batch that was waiting takes no time at all
+                series["clips/s"].append((step, clips / seconds))
+                clips, seconds = 0, 0.0
+    return series
+
+
+def _levers(summary: dict[str, Any], config: dict[str, Any], *, has_video: bool) -> list[str]:
+    """What to try, best first, if the loop spent over a tenth of its time waiting."""
+    waiting = summary["data_wait_seconds"] - summary["first_batch_seconds"]
+    if waiting <= 0.1 * summary["train_seconds"]:
+        return []
+    stalling = (summary["epoch_stall_seconds"] or 0) * (summary["epochs"] - 1) > waiting / 4
+    missing = not config["cache"].get("enabled", True) or summary["cache_misses"] > summary["cache_hits"]
+    levers = {
+        "loader=sampler_driven, which reads ahead across epochs": stalling and "max_table_mb" in config["loader"],
+        "more loader.num_workers, if there are idle cores": True,
+        "cache=shared, with a cache.max_gb that holds the data (clipline check gives the size)": missing,
+        "data.short_side=256, which makes resizing cheaper and the cache smaller": has_video
+        and not config["data"].get("short_side"),
+        "clipline prepare, if the data is too large to cache": has_video and missing,
+        "sampler.clips_together=4, at some cost in batch diversity": has_video
+        and missing
+        and config["sampler"].get("clips_together") == 1,
+    }
+    return [lever for lever, applies in levers.items() if applies]

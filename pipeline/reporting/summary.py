@@ -1,0 +1,68 @@
+"""`summary.json` is added up from `metrics.jsonl`, so a resumed run's covers all of it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from pipeline.files import write_json
+from pipeline.reporting.runs import FORMAT, read_lines, read_run
+
+FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
+COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")
+
+
+def summarize(run: Path) -> dict[str, Any]:
+    record, digest, counts = read_run(run), xxhash.xxh3_64(), Counter(dict.fromkeys(COUNTS, 0))
+    total: Counter[str] = Counter()
+    last: dict[str, Any] = {}
+    validated: dict[str, Any] = {"val_top1": None, "val_loss": None}
+    stalls, memory = [], 0
+    for line in read_lines(run, "metrics.jsonl"):
+        counts.update(line["counts"])
+        if line["split"] == "val":
+            total["val_seconds"] += line["seconds"]
+            validated |= {name: value for name, value in line.items() if name.startswith("val_")}
+            continue
+        if last and line["epoch"] > last["epoch"]:
+            stalls.append(line["data_wait"])
+        total.update(steps=1, **{name: line[name] for name in ("clips", "seconds", "data_wait")})
+        total["startup"] += 0 if last else line["data_wait"]
+        digest.update(line["digest"].encode())
+        last, memory = line, max(memory, line["memory_mb"])
+    return {
+        "format": FORMAT,
+        "steps": total["steps"],
+        "epochs": last.get("epoch", -1) + 1,
+        **{name: record[name] for name in FACTS},
+        "clips": total["clips"],
+        "clips_per_second": total["clips"] / (total["seconds"] or 1),
+        "train_seconds": total["seconds"],
+        "val_seconds": total["val_seconds"],
+        "data_wait_seconds": total["data_wait"],
+        "data_wait_fraction": total["data_wait"] / (total["seconds"] or 1),
+        "first_batch_seconds": total["startup"],
+        "epoch_stall_seconds": sum(stalls) / len(stalls) if stalls else None,
+        "peak_memory_mb": memory,
+        "last_loss": last.get("loss"),
+        **validated,
+        **counts,
+        "data_digest": digest.hexdigest(),
+        **{name: record["starts"][-1][name] for name in ("versions", "git_commit")},
+    }
+
+
+def write_summary(run: Path) -> dict[str, Any]:
+    write_json(run / "summary.json", summary := summarize(run))
+    return summary
+
+
+def describe_summary(summary: dict[str, Any]) -> str:
+    parts = [f"{summary['steps']:,} steps", f"{summary['clips_per_second']:,.1f} clips/s"]
+    parts.append(f"{summary['data_wait_fraction']:.0%} of the time waiting for data")
+    parts += [f"{name} {summary[name]:.4g}" for name in ("val_loss", "val_top1") if summary[name] is not None]
+    parts += [
+        f"{summary[name]:,} {name.replace('_', ' ')}" for name in (*COUNTS, "missing_values") if summary.get(name)
+    ]
+    return f"Done: {', '.join(parts)}."
