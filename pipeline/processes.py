@@ -38,7 +38,7 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Has glibc reuse the memory of decoded frames, and not hand it back to be faulted in again for the next clip."""
+    """Has glibc reuse freed frames and tensors, and not hand them back to be faulted in again at the next step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():

@@ -6,7 +6,7 @@ defaults:
   - override /collate: clip_crop
   - override /model: tsm
 
-epochs: 6
+epochs: 5
 batch_size: 8
 sampler:
   clips_per_video: 2
@@ -16,6 +16,7 @@ collate:
   flip: true
 model:
   dropout: 0.3
+  freeze: [conv1, bn1, layer1]
 optimizer:
   lr: 0.0005
   weight_decay: 0.05

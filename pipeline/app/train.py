@@ -13,6 +13,7 @@ from pipeline.app.job import Job
 from pipeline.app.run_folder import RunFolder
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder, Crop
+from pipeline.processes import keep_freed_memory
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress, tensorboard_writer
 from pipeline.reporting.report import write_report
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Runs the job that the resolved config describes, and returns its summary."""
+    keep_freed_memory()
     world = World.current()
     run = world.first(run.absolute)  # each rank resolves ${now:} for itself
     with ExitStack() as stack:
