@@ -1,0 +1,86 @@
+"""The other decoders, each used as its documentation advises, on the very clips and crops that Clipline plans.
+
+All get one decoding thread a worker, and the same antialiased uint8 resize on channels-last frames.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, default_collate
+from torchvision.transforms.v2.functional import resized_crop
+
+from pipeline.loading import BatchBuilder, Crop, Draw
+from pipeline.video.decode import decode
+
+Read = Callable[[str, list[int]], torch.Tensor]  # sorted frames, as [T, H, W, 3]
+
+
+def read_torchcodec(path: str, frames: list[int], seek_mode: Any) -> torch.Tensor:
+    from torchcodec.decoders import VideoDecoder
+
+    decoder = VideoDecoder(path, seek_mode=seek_mode, num_ffmpeg_threads=1, dimension_order="NHWC")
+    return decoder.get_frames_at(frames).data
+
+
+def read_decord(path: str, frames: list[int]) -> torch.Tensor:
+    import decord
+
+    decord.bridge.set_bridge("torch")
+    return decord.VideoReader(path, num_threads=1).get_batch(frames)
+
+
+def read_opencv(path: str, frames: list[int]) -> torch.Tensor:
+    import cv2
+
+    cv2.setNumThreads(0)
+    capture, images = cv2.VideoCapture(path, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]), []
+    capture.set(cv2.CAP_PROP_POS_FRAMES, frames[0])
+    for before, frame in zip([frames[0] - 1, *frames], frames):
+        for _ in range(frame - before):
+            capture.grab()
+        images.append(cv2.cvtColor(capture.retrieve()[1], cv2.COLOR_BGR2RGB))
+    capture.release()
+    return torch.from_numpy(np.stack(images))
+
+
+PEERS: dict[str, Read] = {
+    "TorchCodec exact": partial(read_torchcodec, seek_mode="exact"),
+    "TorchCodec approximate": partial(read_torchcodec, seek_mode="approximate"),
+    "decord": read_decord,
+    "OpenCV": read_opencv,
+}
+
+
+class PeerBatches(Dataset):
+    """`batches[step]`. If `grouped`, a video's clips in a batch share one read. With no `read`, it only decodes."""
+
+    def __init__(self, builder: BatchBuilder, steps: int, read: Read | None, *, grouped: bool) -> None:
+        assert isinstance(builder.collate, Crop)
+        self.catalog, self.crop, self.read, self.grouped = builder.catalog, builder.collate, read, grouped
+        self.plans = [builder.schedule[step] for step in range(steps)]
+        self.shapes = [self.catalog.layout(item).shape for item in range(len(self.catalog))]
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    def __getitem__(self, step: int) -> torch.Tensor:
+        plan, groups, clips = self.plans[step], defaultdict(list), {}
+        for slot, item in enumerate(plan.items.tolist()):
+            groups[item, 0 if self.grouped else slot].append(slot)
+        for (item, _), slots in groups.items():
+            path, wanted = self.catalog.root / self.catalog.path(item), np.unique(plan.frames[slots])
+            if self.read is None:
+                decoded = decode(path, self.catalog.stored(item).index.details, wanted.tolist())
+                clips |= dict.fromkeys(slots, torch.tensor(sum(1 for _ in decoded)))
+                continue
+            frames = self.read(str(path), wanted.tolist())
+            for slot in slots:
+                picks = wanted.searchsorted(plan.frames[slot])
+                clip = frames if len(slots) == 1 and len(wanted) == len(picks) else frames[picks]
+                box = self.crop.box(*self.shapes[item][:2], Draw(plan.seed, slot, self.shapes[item]))
+                clips[slot] = resized_crop(clip.permute(0, 3, 1, 2), *box, [self.crop.size] * 2, antialias=True)
+        return default_collate([clips[slot] for slot in sorted(clips)])

@@ -1,0 +1,51 @@
+"""Planning on made-up catalogs that are far too large to list."""
+
+import time
+import tracemalloc
+from argparse import Namespace
+
+import numpy as np
+import psutil
+
+from benchmarks.datasets import Table
+from pipeline.catalog import Synthetic
+from pipeline.loading import BatchBuilder, ClipCrop, Streaming
+from pipeline.records import Catalog, Packed
+from pipeline.sampling import Dense, PerVideo, Sampler, Schedule, Stream
+
+
+def run(options: Namespace) -> Table:
+    table = []
+    for videos in (100_000, 1_000_000):
+        catalog = _made_up(np.full(videos, 32))
+        rows = [_plan(f"{videos:,} videos", catalog, PerVideo(), Dense(), 64, step) for step in (0, 10**7)]
+        table += [row | {"worker's private MB": _worker_mb(catalog)} for row in rows[:1]] + rows[1:]
+    catalog = _made_up(np.random.RandomState(0).randint(50_000, 150_001, 100_000))
+    name = f"{catalog.lengths.sum() / 1e9:.0f} billion rows in {len(catalog):,} files"
+    return table + [_plan(name, catalog, Stream(), Dense(frames=1), 1024, step) for step in (0, 5 * 10**6, 10**9)]
+
+
+def _made_up(lengths: np.ndarray) -> Catalog:
+    """Every item names one small video, so that workers can really read them."""
+    one, count = Synthetic().load(["all"])["all"], len(lengths)
+    paths, indexes = Packed([one.paths[0]] * count), Packed([one.indexes[0]] * count)
+    zeros = np.zeros(count, np.int64)
+    return Catalog(one.root, one.reader, one.classes, paths, indexes, zeros, zeros, lengths, zeros + 25.0, zeros > 0)
+
+
+def _plan(name: str, catalog: Catalog, sampler: Sampler, clip: Dense, batch_size: int, step: int) -> dict[str, object]:
+    tracemalloc.start()
+    began = time.perf_counter()
+    Schedule(catalog, sampler, clip, batch_size=batch_size)[step]
+    seconds, (_, peak) = time.perf_counter() - began, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return {"catalog": name, "step": step, "schedule and first plan, ms": 1000 * seconds, "peak MB": peak / 1e6}
+
+
+def _worker_mb(catalog: Catalog) -> float:
+    """After 3,200 clips, with the loader whose workers also plan."""
+    builder = BatchBuilder(Schedule(catalog, PerVideo(), Dense(), batch_size=64), ClipCrop())
+    with Streaming().open(builder, range(60)) as batches:
+        for _ in range(50):
+            next(batches)
+        return max(child.memory_full_info().uss for child in psutil.Process().children()) / 1e6

@@ -1,0 +1,145 @@
+"""Clips a second, against the peers. The rows take turns, round after round, so that noise falls on all alike.
+
+A timing covers whole passes, from starting the workers to the last batch. Clipline's include its digests,
+its receipt check and its mapping log.
+"""
+
+import math
+import os
+import re
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from statistics import median
+from typing import Any
+
+import psutil
+import torch
+from torch.utils.data import DataLoader
+
+from benchmarks.datasets import Table, video_builder
+from benchmarks.peers import PEERS, PeerBatches, Read
+from pipeline.catalog import Videos
+from pipeline.loading import Batch, BatchBuilder, Cache, SamplerDriven
+from pipeline.mappings import MappingLog
+from pipeline.video.prepare import Prepare
+
+LEAST_SECONDS = 3
+AGREEMENT = 2.0  # levels of 255, as a clip's mean: colour conversions round differently, and a wrong frame is further
+Opener = Callable[[BatchBuilder, int], AbstractContextManager[Iterator[torch.Tensor]]]
+
+
+@dataclass
+class Row:
+    builder: BatchBuilder
+    open: Opener
+    passes: int = 1
+    timings: list[tuple[float, float, float]] = field(default_factory=list)  # clips/s, CPU ms a clip, MB
+    difference: float | None = None
+
+
+def run(options: Namespace) -> Table:
+    for module in ("torchcodec.decoders", "decord", "cv2"):  # here, so that no worker's time goes on importing
+        with suppress(Exception):
+            import_module(module)
+    rows = _rows(options)
+    for name, row in list(rows.items()):
+        try:
+            _try_out(row)
+        except Exception as error:
+            print(f"{name} failed on these videos, and is left out: {str(error).strip().splitlines()[-1]}")
+            del rows[name]
+    for _ in range(options.rounds):
+        for row in rows.values():
+            row.timings.append(_time(row))
+    speeds = {name: median(speed for speed, _, _ in row.timings) for name, row in rows.items()}
+    fastest_peer = max((speeds[name] for name in PEERS if name in speeds), default=math.nan)
+    return [
+        {
+            "loader": name,
+            "clips/s": speeds[name],
+            "range": f"{min(row.timings)[0]:.1f} to {max(row.timings)[0]:.1f}",
+            "x fastest peer": speeds[name] / fastest_peer,
+            "CPU ms a clip": median(cpu for _, cpu, _ in row.timings),
+            "workers' MB": round(max(memory for _, _, memory in row.timings)),
+            "pixel difference": row.difference,
+            "agrees": None if row.difference is None else row.difference < AGREEMENT,
+        }
+        for name, row in rows.items()
+    ]
+
+
+def _rows(options: Namespace) -> dict[str, Row]:
+    @contextmanager
+    def ours(builder: BatchBuilder, steps: int) -> Iterator[Iterator[torch.Tensor]]:
+        loader = SamplerDriven(num_workers=options.workers)
+
+        def logged(batch: Batch) -> torch.Tensor:
+            log.write(batch.receipt)
+            return batch.inputs
+
+        with loader.open(builder, range(steps)) as batches, MappingLog(options.scratch, "train", 0) as log:
+            yield map(logged, batches)
+
+    @contextmanager
+    def peer(read: Read | None, grouped: bool, builder: BatchBuilder, steps: int) -> Iterator[Iterator[torch.Tensor]]:
+        dataset = PeerBatches(builder, steps, read, grouped=grouped)
+        batches: Any = iter(DataLoader(dataset, None, num_workers=options.workers, persistent_workers=True))
+        try:
+            yield batches
+        finally:
+            batches._shutdown_workers()
+
+    def prepared() -> BatchBuilder:
+        Prepare(source=options.root, destination=options.scratch / "prepared").run()
+        return video_builder(options, Videos(root=options.scratch / "prepared"))
+
+    setups: dict[str, Callable[[], BatchBuilder]] = {
+        "": lambda: video_builder(options),
+        ", 4 together": lambda: video_builder(options, together=4),
+        ", prepared": prepared,
+        ", warm cache": lambda: video_builder(options, Videos(root=options.root, short_side=256), Cache()),
+    }
+    rows = {}
+    for suffix, setup in setups.items():
+        openers: dict[str, Opener] = {"Clipline": ours}
+        if "cache" not in suffix:
+            openers |= {name: partial(peer, read, "together" in suffix) for name, read in PEERS.items()}
+        if not suffix:
+            openers["decoding alone"] = partial(peer, None, False)
+        if chosen := [name for name in openers if re.search(options.only, name + suffix)]:
+            builder = setup()
+            rows |= {name + suffix: Row(builder, openers[name]) for name in chosen}
+    return rows
+
+
+def _try_out(row: Row) -> None:
+    """Warms up, compares the first batches with Clipline's, and finds how many passes take long enough to time."""
+    with row.open(row.builder, row.builder.schedule.steps_per_pass if row.builder.cache else 2) as batches:
+        first = [batch.clone() for batch in batches][:2]
+    if first[0].ndim > 1:
+        exact = BatchBuilder(row.builder.schedule, row.builder.collate)
+        errors = [
+            (batch.short() - exact[step].inputs).abs().flatten(1).float().mean(1) for step, batch in enumerate(first)
+        ]
+        row.difference = float(torch.cat(errors).max())
+    began = time.perf_counter()
+    with row.open(row.builder, 2) as batches:
+        clips = sum(map(len, batches))
+    pass_seconds = (time.perf_counter() - began) / clips * row.builder.schedule.pass_size
+    if pass_seconds < 2 * LEAST_SECONDS:
+        pass_seconds = row.builder.schedule.pass_size / _time(row)[0]
+    row.passes = math.ceil(LEAST_SECONDS / pass_seconds)
+
+
+def _time(row: Row) -> tuple[float, float, float]:
+    cpu, began = sum(os.times()[:4]), time.perf_counter()
+    with row.open(row.builder, row.passes * row.builder.schedule.steps_per_pass) as batches:
+        clips = sum(map(len, batches))
+        seconds = time.perf_counter() - began
+        memory = sum(child.memory_full_info().uss for child in psutil.Process().children())
+    return clips / seconds, (sum(os.times()[:4]) - cpu) / clips * 1000, memory / 1e6
