@@ -2,10 +2,8 @@
 
 import ctypes
 import multiprocessing
-import multiprocessing.util
 import os
 import platform
-import shutil
 import signal
 import sys
 import threading
@@ -31,7 +29,6 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
 
         def exit_with_parent() -> None:
             parent.join()
-            shutil.rmtree(multiprocessing.util.get_temp_dir(), ignore_errors=True)
             os._exit(0)
 
         threading.Thread(target=exit_with_parent, daemon=True).start()
@@ -103,8 +100,8 @@ def _start(function: Callable[[Any], Any]) -> None:
         torch.set_num_threads(1)  # a forked child would wait for its parent's OpenMP threads
 
 
-def _call(task: Any) -> Any:
-    return _function(task)
+def _call(tasks: Sequence[Any]) -> list[Any]:
+    return list(map(_function, tasks))
 
 
 def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None) -> Iterator[T]:
@@ -116,7 +113,10 @@ def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str,
         return
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(workers, initializer=_start, initargs=(function,)) as pool:
-        results = pool.map(_call, tasks, chunksize=min(16, 1 + len(tasks) // (workers * 32)))
+        # Not `pool.map`: it cancels its futures on an error, which then makes killing the children raise.
+        size = min(16, 1 + len(tasks) // (workers * 32))
+        chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]
+        results = (result for chunk in chunks for result in chunk.result())
         children = set(multiprocessing.active_children()) - others
         try:
             yield from tqdm(results, delay=0.5, **bar)

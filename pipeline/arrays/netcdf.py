@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat
 
 from pipeline.errors import BadFile, UserError, missing_extra
 from pipeline.records import FileIndex, Frames, Reader
@@ -20,6 +20,8 @@ from pipeline.seeding import Ints
 
 BLOCK_BYTES = 2**21
 MAX_BLOCK_BYTES = 2**26  # a taller chunk is read in parts
+# What a fill value, or one out of the valid range, becomes. On the command line, Hydra reads nan as a float.
+Missing = Annotated[Literal["nan", "error"] | float, BeforeValidator(lambda value: "nan" if value != value else value)]
 
 
 class NetCDFReader(Reader):
@@ -28,7 +30,7 @@ class NetCDFReader(Reader):
     variable: str
     target: str | None = None
     dimension: str | None = None  # the one that counts samples; None: the variable's first
-    missing: Literal["nan", "error"] | float = "nan"  # what a fill value, or one out of the valid range, becomes
+    missing: Missing = "nan"
     buffer_mb: PositiveFloat = Field(512, repr=False)
 
     def index(self, path: Path) -> FileIndex:

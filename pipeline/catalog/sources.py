@@ -1,11 +1,11 @@
 """Each kind of file as a source."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
 from pipeline.arrays import DescriptorReader, NetCDFReader
+from pipeline.arrays.netcdf import Missing
 from pipeline.arrays.synthetic import write_descriptors, write_netcdf
 from pipeline.catalog.source import Listing, Source
 from pipeline.errors import UserError
@@ -44,7 +44,7 @@ class NetCDF(Source):
     variable: str | None = None
     target: str | None = None
     dimension: str | None = None
-    missing: Literal["nan", "error"] | float = "nan"
+    missing: Missing = "nan"
     buffer_mb: PositiveFloat = 512
 
     def reader(self) -> Reader:

@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, Literal
 
@@ -28,8 +29,10 @@ START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 class Worker(Dataset):
     """`worker[plan]` is that plan's batch. Every worker process has a copy."""
 
-    def __init__(self, builder: BatchBuilder, timeout: float, buffers: int) -> None:
-        self.builder, self.timeout, self.buffers = builder, timeout, Buffers(buffers)
+    def __init__(self, builder: BatchBuilder, timeout: float) -> None:
+        self.builder, self.timeout = builder, timeout
+        clips = -(-builder.schedule.batch_length(0) // builder.world_size)
+        self.buffers = Buffers(clips * builder.schedule.clip.longest * builder.layout.itemsize)
         self.closed = multiprocessing.RawValue("b", False)
 
     def __getitem__(self, plan: BatchPlan | None) -> Any:
@@ -39,7 +42,8 @@ class Worker(Dataset):
         try:
             if not (info := get_worker_info()):
                 return Batch.of(*watchdog.run(lambda: self.builder.build(plan, reading=watchdog.reading)))
-            data, receipt = watchdog.run(lambda: self.builder.build(plan, self.buffers.allocate, watchdog.reading))
+            allocate = partial(self.buffers.allocate, info.id, info.num_workers)
+            data, receipt = watchdog.run(lambda: self.builder.build(plan, allocate, watchdog.reading))
         except UserError as error:
             return error  # raised by the main process. DataLoader would wrap it in a traceback.
         except StopIteration as error:
@@ -91,7 +95,7 @@ class Loader(Settings):
     def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
-        worker = Worker(builder, self.timeout, buffers=(self.prefetch_factor or 2) + 3)
+        worker = Worker(builder, self.timeout)
         running: list[Any] = []
 
         def close() -> None:

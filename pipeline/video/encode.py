@@ -3,18 +3,31 @@
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.frame import PictureType
+from av.video.reformatter import VideoReformatter
 
 TICKS_PER_SECOND = 90_000
 # A keyframe every 16 frames, and three B-frames that nothing refers to between references: a reader skips those.
 FAST_ACCESS = "keyint=16:min-keyint=16:scenecut=0:bframes=3:b-adapt=0:b-pyramid=none:weightp=0"
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], times: Iterable[float], *, crf: float = 20) -> None:
-    """Writes RGB frames `[H, W, 3]` with even sides, shown at `times` (seconds), as MP4, whatever the name's suffix."""
+def write_video(
+    path: Path,
+    frames: Iterable[np.ndarray | av.VideoFrame],
+    times: Iterable[float],
+    *,
+    size: tuple[int, int] | None = None,
+    quarter_turns: int = 0,
+    crf: float = 20,
+) -> None:
+    """Writes decoded or RGB frames, shown at `times` (seconds), as MP4, whatever the name's suffix.
+
+    `size` is an even height and width, after the turns. By default it is the first frame's.
+    """
     reformatter, last = VideoReformatter(), -1
     with av.open(f"file:{path.absolute()}", "w", format="mp4") as container:
         options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": FAST_ACCESS}
@@ -23,17 +36,25 @@ def write_video(path: Path, frames: Iterable[np.ndarray], times: Iterable[float]
         encoder.thread_count = 1
         stream.time_base = encoder.time_base = Fraction(1, TICKS_PER_SECOND)
         encoder.colorspace, encoder.color_range = 6, 1  # BT.601, limited range
-        for pixels, time in zip(frames, times):
+        colours: dict[str, Any] = {"dst_colorspace": "ITU601", "dst_color_range": "MPEG"}
+        for given, time in zip(frames, times):
+            if isinstance(given, np.ndarray):
+                given = av.VideoFrame.from_ndarray(np.ascontiguousarray(given), format="rgb24")
             if last < 0:
-                stream.height, stream.width = pixels.shape[:2]
-            frame = reformatter.reformat(
-                av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24"),
-                format="yuv420p",
-                dst_colorspace=Colorspace.ITU601,
-                dst_color_range=ColorRange.MPEG,
-                threads=1,
-            )
+                stream.height, stream.width = size or (given.height, given.width)
+            width, height = (stream.height, stream.width) if quarter_turns % 2 else (stream.width, stream.height)
+            frame = reformatter.reformat(given, width, height, "yuv420p", threads=1, **colours)
+            frame = _turned(frame, quarter_turns) if quarter_turns else frame
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
-            frame.time_base = encoder.time_base
+            frame.time_base, frame.pict_type = encoder.time_base, PictureType.NONE  # or the source's would be kept
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+
+
+def _turned(frame: av.VideoFrame, quarter_turns: int) -> av.VideoFrame:
+    """Turns each plane. The way through RGB would blur the colours."""
+    planes = [
+        np.frombuffer(each, np.uint8).reshape(-1, each.line_size)[: each.height, : each.width] for each in frame.planes
+    ]
+    planes = [np.rot90(plane, quarter_turns) for plane in planes]
+    return av.VideoFrame.from_ndarray(np.concatenate(planes, axis=None).reshape(-1, planes[0].shape[1]), "yuv420p")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import av
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
@@ -74,17 +75,17 @@ class Prepare(Settings):
         """Writes the copy, reads it back, and returns its PSNR against the resized source."""
         video = Video(source, short_side=self.short_side)
         # 4:2:0 needs even sides, so 256 x 455 becomes 256 x 456.
-        to_rgb = ToRgb(video.height + video.height % 2, video.width + video.width % 2, video.index.details["turns"])
+        size, turns = (video.height + video.height % 2, video.width + video.width % 2), video.index.details["turns"]
+        to_rgb = ToRgb(*size, turns)
         samples: dict[int, Any] = dict.fromkeys(np.linspace(0, len(video) - 1, PSNR_FRAMES).astype(int).tolist())
 
-        def frames() -> Iterator[np.ndarray]:
+        def frames() -> Iterator[av.VideoFrame]:
             for number, frame in decode(video.path, video.index.details, list(range(len(video)))):
-                pixels = to_rgb(frame)
                 if number in samples:
-                    samples[number] = pixels
-                yield pixels
+                    samples[number] = to_rgb(frame)
+                yield frame
 
-        write_video(target, frames(), video.times, crf=self.crf)
+        write_video(target, frames(), video.times, size=size, quarter_turns=turns, crf=self.crf)
         if len(copy := Video(target)) != len(video):
             raise BadFile(source, f"its copy has {len(copy)} frames, not {len(video)}")
         error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
