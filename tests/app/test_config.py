@@ -1,0 +1,90 @@
+import shutil
+
+import pytest
+
+import pipeline
+from pipeline.app.config import CONF, resolved
+from pipeline.app.job import Job
+from tests.helpers import clipline, losses, refusal, summary, train
+
+CHOICES = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml") if path.parent.name != "shared")
+PUBLIC = {
+    "ucf101": {
+        "classInd.txt": "1 up\n2 down",
+        "trainlist01.txt": "up/000.mp4 1\ndown/000.mp4 2",
+        "testlist01.txt": "up/001.mp4",
+    },
+    "hmdb51": {"up_test_split1.txt": "000.mp4 1\n001.mp4 2", "down_test_split1.txt": "000.mp4 1"},
+    "kinetics": {"train.csv": "label,youtube_id,time_start,time_end\nup,up/000,0,10\ndown,down/000,0,10"},
+}
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_yaml_composes_into_a_job(choice):
+    Job.of(resolved(pipeline.compose(choice, "data.root=anywhere", "data.annotations=anything")))
+
+
+def test_the_slurm_launcher_composes(capsys):
+    clipline("train", "hydra/launcher=slurm", "--cfg", "hydra")
+    assert "SlurmLauncher" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(CONF.glob("experiment/*.yaml"))])
+def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB
+    options = ["epochs=1", "steps_per_epoch=1", "val_steps_per_epoch=1", "batch_size=2", "loader.num_workers=0"]
+    if name in (*PUBLIC, "finetune"):
+        options += [f"data.root={videos}", "model.pretrained=false", "collate.size=32"]
+    for file, text in PUBLIC.get(name, {}).items():
+        (tmp_path / file).write_text(text)
+        options.append("data.annotations=.")
+    assert len(losses(train("run", f"experiment={name}", *options))) == 1
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("epoch=3", "Did you mean epochs?"),
+        ("loader.num_worker=3", "Did you mean loader.num_workers?"),
+        ("num_workers=3", "Did you mean loader.num_workers?"),
+        ("clip=variable clip.frames=3", "There is no key clip.frames"),
+        ("+clip.frame=3", "There is no key clip.frame"),
+        ("+colour=red", "There is no key colour"),
+        ("loader=fast", "Choose from: persistent_shared"),
+        ("epochs", "expected key=value"),
+        ("epochs=many", "epochs=many: input should be a valid integer"),
+        ("seed=1,2", "add -m"),
+        ("batch_size=0", "batch_size=0: input should be greater than 0"),
+        ("loader.num_workers=-1", "loader.num_workers=-1"),
+        ("data.val_fraction=1.5", "data.val_fraction=1.5"),
+        ("clip=variable clip.min_frames=20", "min_frames (20) must not be above"),
+        ("clip.fps=5 clip.stride=2", "Set clip.fps=null"),
+        ("data=folder", "data.root is not set"),
+        ("data=folder data.root=nowhere", "nowhere is not a folder"),
+        ("data=folder data.root=.", "has no files"),
+        ("data=list data.root=. data.annotations=no.csv", "no.csv does not exist"),
+        ("data=descriptors", "collate=stack"),
+        ("data=descriptors collate=stack", "model=mlp"),
+        ("model._target_=pipeline.Nothing", "cannot be imported"),
+        ("batch_size=999 drop_last=true", "Lower batch_size"),
+        ("resume=nowhere", "not a run's folder"),
+        ("device=cuda", "needs GPU 0"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_leaves_nothing(overrides, message, tmp_path):
+    found = refusal("train", *overrides.split())
+    assert message in found
+    assert len(found.splitlines()) <= 2
+    assert not list(tmp_path.glob("outputs/*"))
+
+
+@pytest.mark.parametrize("name", ["2024_01", "my clips (é) [a=b], it's", "~/clips"])
+def test_a_path_needs_no_inner_quotes(name, videos, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copytree(videos / "up", name.removeprefix("~/"))
+    clipline("train", "-m", "data=folder", f"data.root={name}", "model=none", "epochs=0", "hydra.sweep.dir=sweep")
+    assert [summary(job)["train_items"] for job in tmp_path.glob("sweep/[0-9]")] == [2]
+
+
+def test_a_flat_folder_needs_model_none(videos):
+    assert "model=none" in refusal("train", "data=folder", f"data.root={videos}/up")

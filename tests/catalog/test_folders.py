@@ -1,0 +1,67 @@
+import os
+import shutil
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline import UserError
+from pipeline.catalog import Videos
+from pipeline.catalog.splitting import held_out
+from pipeline.records import Entry
+from tests.helpers import AWKWARD
+
+
+def folder(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(AWKWARD / "base.mp4", root / name)
+    return root
+
+
+def contents(splits):
+    return {split: {each.path(i): each.labels[i] for i in range(len(each))} for split, each in splits.catalogs.items()}
+
+
+def test_split_and_class_folders_are_followed_and_litter_is_not(tmp_path):
+    names = ["Train/b/x [1].MOV", "Train/é a/deeper/y.MP4", "validation/b/z.mp4"]
+    root = folder(tmp_path / "data", *names, "Train/b/._x.MOV", "Train/.DS_Store", "__MACOSX/b/x.mp4", "Train/b/x.txt")
+    (root / "Train/linked").symlink_to(folder(tmp_path / "outside", "w.mp4"))
+    (root / "Train/b/loop").symlink_to(root)
+    splits = Videos(root=root).load()
+    assert splits.classes == ["b", "linked", "é a"]
+    assert contents(splits) == {"train": {names[0]: 0, "Train/linked/w.mp4": 1, names[1]: 2}, "val": {names[2]: 0}}
+
+
+def test_a_made_up_split_is_stratified_and_seeded(tmp_path):
+    folder(tmp_path, *(f"a/{i}.mp4" for i in range(20)), *(f"b/{i}.mp4" for i in range(5)))
+    first, again, other = (contents(Videos(root=tmp_path, split_seed=seed).load())["val"] for seed in (0, 0, 1))
+    assert Counter(first.values()) == {0: 4, 1: 1}
+    assert first == again != other
+    assert list(Videos(root=tmp_path, val_fraction=0).load().catalogs) == ["train"]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 12)), min_size=1, max_size=60), st.integers(0, 99))
+def test_folds_cover_everything_once_and_never_separate_a_group(rows, seed):
+    entries = [Entry(str(i), label, group=str(group)) for i, (label, group) in enumerate(rows)]
+    folds = [held_out(entries, 0.2, seed, fold) for fold in range(5)]
+    assert [sum(each) for each in zip(*folds)] == [1] * len(entries)
+    for chosen in [*folds, held_out(entries, 0.2, seed, None)]:
+        assert len({(entry.group, side) for entry, side in zip(entries, chosen)}) == len({group for _, group in rows})
+
+
+def test_bad_files_are_listed_and_too_many_stop_the_run(tmp_path):
+    folder(tmp_path, "a/good.mp4", os.fsdecode(b"a/latin\xe9.mp4"))
+    (tmp_path / "a/empty.mp4").touch()
+    (tmp_path / "a/gone.mp4").symlink_to("nothing")
+    os.mkfifo(tmp_path / "a/pipe.mp4")
+    with pytest.raises(UserError, match=r"(?s)4 of 5 items.*data.max_bad_fraction"):
+        Videos(root=tmp_path).load()
+    excluded = Videos(root=tmp_path, max_bad_fraction=0.9).load().excluded
+    assert [reason for _, reason in excluded] == [
+        "empty",
+        "missing",
+        "its name is not UTF-8 text",
+        "not a regular file",
+    ]

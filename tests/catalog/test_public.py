@@ -1,0 +1,95 @@
+import json
+import shutil
+from collections import Counter
+
+import pytest
+
+from pipeline import UserError
+from pipeline.catalog import HMDB51, UCF101, Kinetics, SomethingSomething
+from tests.helpers import AWKWARD
+
+
+def test_ucf101_has_its_known_counts_and_numbers(real_data, tmp_path):
+    folder = real_data / "annotations/ucf101"
+    entries, classes = UCF101(annotations=folder).listing(tmp_path)
+    assert Counter(entry.split for entry in entries) == {"train": 9537, "val": 3783}
+    assert len(classes) == 101
+    assert classes == (folder / "classInd.txt").read_text().split()[1::2] != sorted(classes)
+
+
+def test_hmdb51_has_70_and_30_a_class(real_data, tmp_path):
+    entries, _ = HMDB51(annotations=real_data / "annotations/hmdb51").listing(tmp_path)
+    counts = Counter((entry.label, entry.split) for entry in entries)
+    assert len(counts) == 8
+    assert {(split, count) for (_, split), count in counts.items()} == {("train", 70), ("val", 30)}
+
+
+def test_kinetics_has_its_known_count(real_data, tmp_path):
+    entries, _ = Kinetics(annotations=real_data / "annotations/kinetics").listing(tmp_path)
+    assert sum(entry.split == "val" for entry in entries) == 19_906
+    assert len({entry.label for entry in entries if entry.split == "val"}) == 400
+    assert {entry.label for entry in entries if entry.split == "test"} == {None}
+
+
+def test_every_something_something_template_finds_its_class(real_data, tmp_path):
+    folder = real_data / "annotations/ssv2"
+    entries, classes = SomethingSomething(annotations=folder).listing(tmp_path)
+    numbers = json.loads((folder / "finetune_labels.json").read_text())
+    assert len(entries) == len(json.loads((folder / "finetune_5shot_training.json").read_text()))
+    assert {entry.label for entry in entries} <= set(classes)
+    assert classes == sorted(numbers, key=lambda name: int(numbers[name]))
+
+
+@pytest.mark.parametrize(
+    ("source", "lists", "train", "val"),
+    [
+        (
+            UCF101,
+            {
+                "classInd.txt": "1 Zip\r\n2 Ape\r\n",
+                "trainlist01.txt": "Ape/v_g01_c01.avi 2\r\n",
+                "testlist01.txt": "Zip/w.avi\r\n",
+            },
+            ("Ape/v_g01_c01.avi", 1),
+            ("w.avi", 0),
+        ),
+        (
+            HMDB51,
+            {"a_b_test_split1.txt": "#1_[x]!.avi 1 \nunused.avi 0 \n", "c_test_split1.txt": "y+.avi 2 \n"},
+            ("a_b/#1_[x]!.avi", 0),
+            ("c/y+.avi", 1),
+        ),
+        (
+            Kinetics,
+            {
+                "train.csv": 'label,youtube_id,time_start,time_end,split\n"b (c)",-id,5,15,train\n',
+                "val.csv": "label,youtube_id,time_start,time_end,split,is_cc\na,other,0,10,val,0\n",
+            },
+            ("b_c/-id_000005_000015.mp4", 1),
+            ("other.mp4", 0),
+        ),
+        (
+            SomethingSomething,
+            {
+                "labels.json": '{"Holding something": "1", "Moving something up": "0"}',
+                "train.json": '[{"id": "7", "label": "holding a cup", "template": "Holding [something]"}]',
+                "validation.json": '[{"id": "8", "template": "Moving [something] up"}]',
+            },
+            ("7.webm", 1),
+            ("8.webm", 0),
+        ),
+    ],
+)
+def test_listed_videos_are_found_flat_or_in_class_folders(tmp_path, source, lists, train, val):
+    for name, text in lists.items():
+        (tmp_path / name).write_bytes(text.encode())
+    for path, _ in (train, val):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        shutil.copy(AWKWARD / "base.mp4", tmp_path / path)
+    splits = source(root=tmp_path, annotations=tmp_path).load()
+    assert [(each.path(0), *each.labels) for each in splits.catalogs.values()] == [train, val]
+
+
+def test_the_wrong_folder_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"no file like classInd\.txt"):
+        UCF101(root=tmp_path, annotations=tmp_path).load()

@@ -1,0 +1,63 @@
+import multiprocessing
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from pipeline.catalog import Synthetic
+from tests.helpers import train
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+# Weights are compared bit for bit between processes, and tests fork, which neither CUDA nor a thread pool survives.
+os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+torch.set_num_threads(1)
+multiprocessing.set_forkserver_preload(["pipeline.loading", "pipeline.video"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    os.environ["CLIPLINE_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CLIPLINE_TEST_DATA"):
+        pytest.skip("CLIPLINE_TEST_DATA is not set")
+    return Path(os.environ["CLIPLINE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def videos(home, tmp_path_factory):
+    """Four classes of three synthetic videos. Tests that change them use `own_videos`."""
+    root = tmp_path_factory.mktemp("videos")
+    for path in Synthetic().folder().glob("*/00[012].mp4"):
+        (root / path.parent.name).mkdir(exist_ok=True)
+        shutil.copy(path, root / path.parent.name)
+    return root
+
+
+@pytest.fixture
+def own_videos(videos, tmp_path):
+    return shutil.copytree(videos, tmp_path / "videos")
+
+
+@pytest.fixture(scope="session")
+def small(videos):
+    """8 training videos, in epochs of 4 steps whose last has one clip, and 4 validation videos."""
+    sizes = ["sampler.clips_per_video=2", "batch_size=5", "epochs=3", "collate.size=16", "model.width=4"]
+    return ["data=folder", f"data.root={videos}", "model.dropout=0.2", *sizes]
+
+
+@pytest.fixture(scope="session")
+def plain_run(small, tmp_path_factory):
+    """A run that nothing interrupted. Tests must not change what it holds."""
+    return train(tmp_path_factory.mktemp("runs") / "plain", *small)

@@ -1,0 +1,130 @@
+import json
+import multiprocessing
+import os
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import av
+import numpy as np
+import psutil
+import pytest
+import torch
+from av.video.reformatter import VideoReformatter
+
+from pipeline.app.cli import main
+from pipeline.arrays import DescriptorReader
+from pipeline.catalog.items import Item, make_catalog
+from pipeline.records import Entry, FileIndex, StoredIndex
+
+REPOSITORY = Path(__file__).parents[1]
+AWKWARD = REPOSITORY / "tests/data/awkward"
+LOADERS = sorted(path.stem for path in (REPOSITORY / "conf/loader").glob("*.yaml"))
+
+
+def clipline(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def train(run, *overrides, report=False):
+    """Runs `clipline train` in this process. Drawing the report takes longer than the run, so it is optional."""
+    with nullcontext() if report else patch("pipeline.app.train.write_report"):
+        clipline("train", *overrides, f"hydra.run.dir={run}")
+    return Path(run)
+
+
+def refusal(*arguments):
+    """The message of a command that must fail."""
+    with pytest.raises(SystemExit) as stopped:
+        clipline(*arguments)
+    assert isinstance(stopped.value.code, str)
+    return stopped.value.code
+
+
+def forked(function, *arguments):
+    """A process that has torch imported already."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def exit_code(process, seconds=120):
+    process.join(seconds)
+    if process.is_alive():
+        process.kill()
+        pytest.fail("The process hangs.")
+    return process.exitcode
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.02)
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def losses(run):
+    return [(line["step"], line["loss"]) for line in lines(run / "metrics.jsonl") if line["split"] == "train"]
+
+
+def weights(run, name="last"):
+    checkpoint = torch.load(run / f"checkpoints/{name}.pt", weights_only=True)
+    return {key: value.numpy().tobytes() for key, value in checkpoint["model"].items()}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def plain_decode(path):
+    """The truth: every frame from front to back, upright, at the first one's size."""
+    lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+    with av.open(os.fspath(path), **lenient) as container:
+        stream = container.streams.best("video")
+        stream.codec_context.thread_count = 1
+        first, converter, frames = None, VideoReformatter(), []
+        for packet in container.demux(stream):
+            for frame in packet.decode() if packet.size or packet.dts is None else ():
+                first = first or frame
+                pixels = converter.reformat(frame, first.width, first.height, "rgb24", threads=1).to_ndarray()
+                frames.append(np.rot90(pixels, round(first.rotation / 90)))
+    return np.stack(frames)
+
+
+def made_up_catalog(lengths, labels=None, rate=25.0, times=None):
+    """Items `0`, `1`, ... with no files behind them."""
+    labels = [str(label) for label in labels or [0] * len(lengths)]
+    items = [
+        Item(Entry(str(i), label), StoredIndex("", "", FileIndex(length, {}, rate, times)), 0, length)
+        for i, (length, label) in enumerate(zip(lengths, labels))
+    ]
+    return make_catalog(Path("/nowhere"), DescriptorReader(), sorted(set(labels)), items)
+
+
+def write_rows(root, lengths, file_format="NETCDF4"):
+    """NetCDF files whose row r of file f holds [f, r]."""
+    import netCDF4
+
+    root.mkdir(exist_ok=True)
+    for number, length in enumerate(lengths):
+        with netCDF4.Dataset(root / f"{number:02}.nc", "w", format=file_format) as file:
+            file.createDimension("sample", length)
+            file.createDimension("feature", 2)
+            file.createVariable("x", "f4", ("sample", "feature"))[:] = [[number, row] for row in range(length)]
+            file.createVariable("y", "f4", ("sample",))[:] = np.arange(length) / length
+    return root

@@ -1,0 +1,114 @@
+"""Promise 1: nothing about the transport changes one byte of a global batch."""
+
+import multiprocessing
+
+import pytest
+import torch
+import xxhash
+from torch.utils.data import Dataset
+
+import pipeline
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
+from pipeline.loading import Loader
+from pipeline.training.world import World
+from pipeline.video.synthetic import frame_number
+from tests.helpers import LOADERS
+
+
+@pytest.fixture(scope="module")
+def options(small):
+    """Batches large enough to travel in shared memory, except each epoch's last."""
+    return [*small, "epochs=2", "clip=variable", "collate=clip_crop", "collate.size=80", "collate.flip=true"]
+
+
+def delivered(*overrides, **where):
+    with pipeline.open_batches(pipeline.compose(*overrides), **where) as batches:
+        return list(batches)  # all held at once, so a buffer that was reused too soon would show
+
+
+def contents(batches):
+    return [(batch.inputs.numpy().tobytes(), batch.labels.tolist(), batch.receipt.clips) for batch in batches]
+
+
+@pytest.fixture(scope="module")
+def expected(options):
+    return contents(delivered(*options, "loader.num_workers=0"))
+
+
+@pytest.mark.parametrize(("workers", "start"), [(0, "null"), (1, "fork"), (3, "fork"), (1, "spawn"), (3, "forkserver")])
+@pytest.mark.parametrize("loader", LOADERS)
+def test_every_loader_yields_the_same_batches(options, expected, loader, workers, start):
+    batches = delivered(
+        *options, f"loader={loader}", f"loader.num_workers={workers}", f"loader.multiprocessing_context={start}"
+    )
+    assert contents(batches) == expected
+    assert [batch.receipt.worker for batch in batches] == [step % workers if workers else None for step in range(8)]
+    for batch in batches:
+        for pixels, clip in zip(batch.inputs.numpy(), batch.receipt.clips):
+            assert [frame_number(frame) for frame in pixels] == clip["frames"]
+            assert xxhash.xxh3_64_hexdigest(pixels.tobytes()) == clip["digest"]
+    for worker in multiprocessing.active_children():
+        worker.join(5)
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_starting_anywhere_gives_the_same_batches(options, expected, loader):
+    assert contents(delivered(*options, f"loader={loader}", start_step=3)) == expected[3:]
+
+
+def test_ranks_and_the_cache_change_nothing(options, expected):
+    shares = [contents(delivered(*options, "cache=shared", rank=rank, world_size=3)) for rank in range(3)]
+    assert [tuple(a + b + c for a, b, c in zip(*step)) for step in zip(*shares)] == expected
+
+
+def test_transforms_are_seeded_by_clip_and_leave_the_global_generator_alone(options):
+    jitter = [*options, "epochs=1", "collate.transforms=[{_target_: torchvision.transforms.v2.ColorJitter, hue: 0.4}]"]
+    state = torch.get_rng_state()
+    alone, shared = (contents(delivered(*jitter, f"loader.num_workers={workers}")) for workers in (0, 3))
+    assert alone == shared != contents(delivered(*options, "epochs=1"))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+class StaleMapping(Dataset):
+    def __init__(self, worker):
+        self.worker, self.plans = worker, []
+
+    def __getitem__(self, position):
+        return self.worker[self.plans[position]]
+
+
+class ClassicBug(Loader):
+    """Changes the mapping in the main process only, which persistent workers never see."""
+
+    def deliver(self, worker, steps):
+        schedule, dataset = worker.builder.schedule, StaleMapping(worker)
+        dataloader = self.dataloader(dataset, range(schedule.steps_per_epoch), persistent=True)
+        for first in steps[:: schedule.steps_per_epoch]:
+            dataset.plans = [schedule[first + i] for i in range(schedule.steps_per_epoch)]
+            yield dataloader
+
+
+def test_a_stale_mapping_is_caught_in_the_second_epoch(small):
+    job = Job.of(resolved(pipeline.compose(*small)))
+    builder = job.builder(job.data.load(), "train", World())
+    with ClassicBug(multiprocessing_context="fork").open(builder, range(8)) as batches:
+        assert [next(batches).receipt.epoch for _ in range(4)] == [0] * 4
+        with pytest.raises(pipeline.MappingError, match=r"Step 4 \(epoch 1\).*stale"):
+            next(batches)
+
+
+def test_a_reader_that_gives_other_frames_is_caught(small, monkeypatch):
+    def one_early(self, path, index, frames, read=pipeline.video.VideoReader.read):
+        return read(self, path, index, frames - (frames[0] > 0))
+
+    monkeypatch.setattr(pipeline.video.VideoReader, "read", one_early)
+    with pytest.raises(pipeline.MappingError, match="Step 0"):
+        delivered(*small, "loader.num_workers=0")
+
+
+@pytest.mark.parametrize("loader", ["persistent_shared", "respawn"])
+def test_an_epoch_too_large_for_a_table_is_refused(small, loader):
+    with pytest.raises(pipeline.UserError, match="steps_per_epoch"):
+        delivered(*small, f"loader={loader}", "sampler.clips_per_video=100000000")

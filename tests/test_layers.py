@@ -1,0 +1,34 @@
+import ast
+
+import pipeline
+from tests.helpers import REPOSITORY
+
+LAYERS = ["video", "arrays", "catalog", "sampling", "loading", "mappings", "training", "reporting", "app"]
+ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
+
+
+def imports():
+    """(layer, imported module) pairs. The modules at the top of the package are in no layer."""
+    for path in (REPOSITORY / "pipeline").rglob("*.py"):
+        if path.parent.name == "pipeline" and path.name.startswith("__"):
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for name in [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
+                    yield path.parent.name, name.split(".")
+
+
+def test_imports_point_only_up_the_list():
+    def level(name):
+        return LAYERS.index(name) if name in LAYERS else -1
+
+    assert not [(layer, name) for layer, name in imports() if name[0] == "pipeline" and level(name[1]) > level(layer)]
+
+
+def test_libraries_stay_in_their_layers():
+    assert not [(layer, name) for layer, name in imports() if ONLY_IN.get(name[0], layer) != layer]
+    assert ("sampling", ["torch"]) not in imports()
+
+
+def test_every_public_name_exists():
+    assert [getattr(pipeline, name).__name__ for name in pipeline.__all__] == pipeline.__all__
