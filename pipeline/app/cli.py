@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from pipeline.errors import UserError
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a name
     try:
         if arguments[:1] == ["train"]:
             pkgutil.resolve_name("pipeline.app.launch:launch")(arguments[1:])

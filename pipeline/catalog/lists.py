@@ -91,8 +91,10 @@ def _rows(path: Path, suffixes: Collection[str], encoding: str) -> list[Row]:
 
 
 def _label(text: str) -> str:
-    """Spreadsheets write the class 3 as 3.0, and macOS writes é as two characters."""
+    """Spreadsheets write the class 3 as 3.0, NumPy as 3.00e+00, and macOS writes é as two characters."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
+    if re.fullmatch(r"\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
     return str(int(match[1])) if (match := re.fullmatch(r"(\d{1,18})([.,]0{1,2})?", text)) else text
 
 

@@ -95,6 +95,8 @@ class Kinetics(PublicDataset):
                 raise UserError(f"{path} has no header with youtube_id, time_start and time_end. Try data=list.")
             for where, cells in table.rows:
                 video, label = cells["id"], " ".join(cells.get("label", "").lower().split())
+                if not video:
+                    raise UserError(f"{where}: the youtube_id is empty. Fill it in, or delete the row.")
                 start, end = (int(parse_seconds(cells[name], where) or 0) for name in ("start", "end"))
                 split = SPLITS.get(cells.get("split", "").lower()) or split_in_name(path.stem)
                 names = [f"{video}_{start:06}_{end:06}.mp4", f"{video}.mp4"]

@@ -35,7 +35,7 @@ def data_url(figure: Figure) -> str:
 
 
 def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
-    figure = Figure((4.6, 3))
+    figure = Figure((3.9, 2.8))
     axes = figure.subplots()
     for name, points in series.items():
         means = np.array([part.mean(0) for part in np.array_split(np.array(points, float), min(len(points), POINTS))])

@@ -53,8 +53,8 @@ def write_video(
 
 def _turned(frame: av.VideoFrame, quarter_turns: int) -> av.VideoFrame:
     """Turns each plane. The way through RGB would blur the colours."""
-    planes = [
-        np.frombuffer(each, np.uint8).reshape(-1, each.line_size)[: each.height, : each.width] for each in frame.planes
-    ]
-    planes = [np.rot90(plane, quarter_turns) for plane in planes]
+    planes = []
+    for plane in frame.planes:
+        rows = np.frombuffer(bytes(plane), np.uint8).reshape(-1, plane.line_size)
+        planes.append(np.rot90(rows[: plane.height, : plane.width], quarter_turns))
     return av.VideoFrame.from_ndarray(np.concatenate(planes, axis=None).reshape(-1, planes[0].shape[1]), "yuv420p")

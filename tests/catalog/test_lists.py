@@ -71,6 +71,11 @@ def test_a_list_needs_no_header(tmp_path, separator):
     assert entries == [Entry("my clips/a, b.mp4", "3"), Entry("c.avi", "0")]
 
 
+@pytest.mark.parametrize("label", ["341", "0341", "341.0", "341,00", "3.410000000000000000e+02"])
+def test_a_class_number_is_the_same_however_it_is_written(tmp_path, label):
+    assert listed(tmp_path, f"path;label\na.mp4;{label}\n") == [Entry("a.mp4", "341")]
+
+
 names = st.text(
     st.characters(categories=["Ll", "Nd"], max_codepoint=0x24F) | st.sampled_from(',;"[]#|-'), min_size=1, max_size=8
 )

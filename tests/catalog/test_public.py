@@ -93,3 +93,9 @@ def test_listed_videos_are_found_flat_or_in_class_folders(tmp_path, source, list
 def test_the_wrong_folder_is_named(tmp_path):
     with pytest.raises(UserError, match=r"no file like classInd\.txt"):
         UCF101(root=tmp_path, annotations=tmp_path).load()
+
+
+def test_a_kinetics_row_without_a_video_is_named(tmp_path):
+    (tmp_path / "val.csv").write_text("label,youtube_id,time_start,time_end\na,id,0,10\nTotal,,0,10\n")
+    with pytest.raises(UserError, match="line 3: the youtube_id is empty"):
+        Kinetics(root=tmp_path, annotations=tmp_path).load()
