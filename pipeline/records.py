@@ -64,6 +64,10 @@ class Reader(Settings):
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
 
+    def finish(self, path: Path, frames: Frames) -> Frames:
+        """What follows every read, whether the frames came from the file or from the cache."""
+        return frames
+
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}

@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     add("diff", "commands:diff", "name the first step where two runs' data differ", "run_a", "run_b")
 
     evaluate = add("evaluate", "inference:evaluate", "evaluate a checkpoint on several views", "run", overrides=True)
-    evaluate.add_argument("--split", choices=["train", "val", "test", "all"], default="val", help="default: val")
+    evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: val, or all of new data")
     evaluate.add_argument("--output", type=_path, metavar="FOLDER", help="default: under RUN/evaluations")
     predict = add("predict", "inference:predict", "label new files, or folders of them", "run")
     predict.add_argument("files", nargs="+", type=_path)

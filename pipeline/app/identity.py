@@ -5,18 +5,21 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from pipeline.app.job import Job
 from pipeline.catalog import Splits
 from pipeline.files import read_json_lines
-from pipeline.records import NO_LABEL, Reader
+from pipeline.records import NO_LABEL
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 
 
-def fixed_settings(values: dict[str, Any], reader: Reader) -> dict[str, Any]:
+def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:
     """The keys that may not change when a run is resumed, with their values."""
-    fixed = {key: values.get(key) for key in ROOT_KEYS}
+    fixed, reader = {key: getattr(job, key) for key in ROOT_KEYS}, job.data.reader()
     for group in ("sampler", "clip", "model", "collate"):
-        fixed |= {f"{group}.{key}": value for key, value in values[group].items() if key not in ("weights", "compile")}
+        unnamed = {key: value for key, value in getattr(job, group) if isinstance(value, int | float | str | None)}
+        keys = unnamed | values[group]  # a YAML file need not name every field
+        fixed |= {f"{group}.{key}": value for key, value in keys.items() if key not in ("weights", "compile")}
     fixed |= {f"{group}._target_": values[group]["_target_"] for group in ("task", "optimizer")}
     shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
     return fixed | {f"data.{key}": value for key, value in reader.model_dump(mode="json", include=shown).items()}

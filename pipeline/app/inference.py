@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from tabulate import tabulate
@@ -25,21 +26,29 @@ from pipeline.training.learner import build_network
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
+THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
 
 
 def evaluate(
-    run: Path, overrides: list[str], views: int, crops: int, checkpoint: str | None, split: str, output: Path | None
+    run: Path,
+    overrides: list[str],
+    views: int,
+    crops: int,
+    checkpoint: str | None,
+    split: str | None,
+    output: Path | None,
 ) -> None:
-    world, job = World.current(), Job.of(saved_config(run, overrides))
-    weights = _checkpoint(job, run, checkpoint)
-    splits = world.in_turn(lambda: job.data.load([split], classes=read_run(run)["classes"]))
-    catalog = splits[split]
-    trained_on = {
-        (each["fingerprint"], each["first"])
-        for each in read_json_lines(run / "items.jsonl")
-        if each["split"] == "train"
-    }
-    if seen := sum((catalog.stored(i).fingerprint, catalog.firsts[i]) in trained_on for i in range(len(catalog))):
+    world, job = World.current(), Job.of(saved_config(run, [*THIS_MACHINE, *overrides]))
+    weights, classes, known = _checkpoint(job, run, checkpoint), read_run(run)["classes"], defaultdict(set)
+    for each in read_json_lines(run / "items.jsonl"):
+        known[each["split"]].add((each["fingerprint"], each["first"]))
+    splits = world.in_turn(lambda: job.data.load([split or "val"], classes=classes))
+    if not split and not splits.has_own_val and overrides:
+        made_up = _identities(splits.catalogs["val"]) if "val" in splits.catalogs else []
+        if not made_up or not set(made_up) <= known["val"]:  # other data, of which a made-up share would mean nothing
+            splits, split = job.data.load(["all"], classes=classes), "all"
+    catalog = splits[split := split or "val"]
+    if seen := sum(each in known["train"] for each in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
     evaluation = _score(job, catalog, weights, views, crops, world)
     if world.rank:
@@ -59,7 +68,9 @@ def evaluate(
 
 
 def predict(run: Path, files: list[Path], views: int, crops: int, checkpoint: str | None, json: bool) -> None:
-    job = Job.of(saved_config(run, ["cache=none", "clip.short=repeat_last"]))
+    job = Job.of(saved_config(run, [*THIS_MACHINE, "cache=none"]))
+    if job.clip.short in ("skip", "error"):
+        job = job.model_copy(update={"clip": job.clip.model_copy(update={"short": "repeat_last"})})
     weights, reader, root = _checkpoint(job, run, checkpoint), job.data.reader(), Path("/")
     if not (classes := read_run(run)["classes"]):
         raise UserError(f"{run} has no classes to predict. Use clipline evaluate.")
@@ -77,6 +88,10 @@ def predict(run: Path, files: list[Path], views: int, crops: int, checkpoint: st
             sys.stdout.write(record if json else f"{path}\t{label}\t{scores[label]:.3f}\n")
     if failures:
         raise UserError("\n".join(f"{names[path]}: {reason}." for path, reason in failures.items()))
+
+
+def _identities(catalog: Catalog) -> list[tuple[str, int]]:
+    return [(catalog.stored(item).fingerprint, first) for item, first in enumerate(catalog.firsts.tolist())]
 
 
 def _checkpoint(job: Job, run: Path, choice: str | None) -> Path:
@@ -98,7 +113,10 @@ def _score(job: Job, catalog: Catalog, weights: Path, views: int, crops: int, wo
     schedule = Schedule(catalog, sampler, job.clip.validation(), batch_size=batch_size, seed=job.seed)
     builder = BatchBuilder(schedule, collate, job.cache, rank=world.rank, world_size=world.size, replace_damaged=False)
     runner = job.runner(build_network(job.model, job.task, builder, fresh=False), world)
-    runner.restore(load_checkpoint(weights))
+    state = load_checkpoint(weights)
+    if state["classes"] != catalog.classes or "model" not in state:
+        raise UserError(f"{weights} is from a run with other classes, or with no model.")
+    runner.restore(state)
     evaluation, steps = Evaluation(catalog), schedule.steps_per_pass
     with job.loader.open(builder, range(steps)) as batches:
         for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):

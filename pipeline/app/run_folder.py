@@ -21,7 +21,7 @@ from pipeline.files import write_bytes, write_json, write_json_lines
 from pipeline.reporting.runs import FORMAT, read_run
 from pipeline.training.checkpoints import latest_checkpoint
 
-HISTORY = ("mappings", "metrics.jsonl", "predictions.jsonl", "checkpoints")  # copied in this order by resume=RUN
+HISTORY = ("mappings", "metrics.jsonl", "predictions.jsonl", "checkpoints")  # what resume=RUN copies
 LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm")
 
 
@@ -61,7 +61,7 @@ class RunFolder:
         splits: Splits,
         facts: dict[str, Any],
     ) -> Path | None:
-        """Records the run, and returns the checkpoint to go on from. A refusal leaves every file as it was."""
+        """Records the run, and returns the checkpoint to go on from. Another run is refused, and left as it is."""
         source = self.path if (self.path / "run.json").exists() else self.other
         before = read_run(source) if source else {"starts": []}
         if source and (source / "items.jsonl").exists():
@@ -82,18 +82,23 @@ class RunFolder:
         write_json_lines(self.path / "items.jsonl", item_records(splits))
         excluded = ({"path": _printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         write_json_lines(self.path / "excluded.jsonl", excluded)
+        (self.path / "summary.json").unlink(missing_ok=True)  # it says that the run is finished
         if self.other and not (self.path / "checkpoints").exists():
             self._copy_history(self.other)
         return latest_checkpoint(self.path)
 
     def _copy_history(self, other: Path) -> None:
-        for name in HISTORY:
+        """The checkpoints are read first, in case that run is still going, and appear last, in case this one dies."""
+        for name in reversed(HISTORY):
             if (other / name).is_file():
                 shutil.copyfile(other / name, self.path / name)
             elif (other / name).is_dir():
-                shutil.copytree(other / name, self.path / f".{name}", copy_function=shutil.copyfile, dirs_exist_ok=True)
-                shutil.rmtree(self.path / name, ignore_errors=True)  # what a killed attempt had copied
-                (self.path / f".{name}").rename(self.path / name)
+                target = self.path / (".checkpoints" if name == "checkpoints" else name)
+                shutil.rmtree(target, ignore_errors=True)  # what a killed attempt had copied
+                shutil.copytree(
+                    other / name, target, ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copyfile
+                )
+        (self.path / ".checkpoints").rename(self.path / "checkpoints")
 
     def _remove_if_unused(self) -> None:
         if not (self.path / "run.json").exists():

@@ -7,6 +7,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pipeline.app.console import console
 from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
@@ -45,11 +47,18 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
         log.info(f"{run}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
         progress = Progress(run, loop.step, job.epochs * schedule.steps_per_epoch, writer, shown=world.rank == 0)
         with StopRequest() as stop, progress:
-            loop.fit(stop, progress.show)
-        if stop.number:
+            try:
+                loop.fit(stop, progress.show)
+            except torch.OutOfMemoryError:
+                raise UserError("The GPU is out of memory. Raise accumulate, which keeps the batch as it is.") from None
+            stop.number = max(world.gather(stop.number))
+        if loop.epoch < job.epochs:
             log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(run))}")
             stop.pass_on()
-        return world.first(lambda: _finish(job, loop))
+        summary = world.first(lambda: _finish(job, loop))
+        if stop.number:  # too late for this job, but a sweep must not start its next
+            stop.pass_on()
+        return summary
 
 
 def _set_up(
@@ -77,7 +86,7 @@ def _set_up(
         "ranks": world.size,
         "device": device.type,
     }
-    fixed = fixed_settings(values, job.data.reader())
+    fixed = fixed_settings(job, values)
     checkpoint = world.first(lambda: folder.begin(values, overrides, fixed, splits, facts))
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None

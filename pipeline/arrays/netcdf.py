@@ -63,15 +63,18 @@ class NetCDFReader(Reader):
             self._block(path, index, int(numbers[begin]) * size).take(frames[begin:end] % size, axis=0)
             for begin, end in pairwise(bounds)
         ]
-        data, missing = parts[0] if len(parts) == 1 else np.concatenate(parts), 0
+        return Frames(parts[0] if len(parts) == 1 else np.concatenate(parts), frames)
+
+    def finish(self, path: Path, frames: Frames) -> Frames:
+        data, missing = np.asarray(frames.data), 0
         for values in [data["input"], data["target"]] if self.target else [data]:
             if (gaps := np.isnan(values)).any():
                 if self.missing == "error":
-                    row = frames[np.argwhere(gaps)[0, 0]]
+                    row = frames.numbers[np.argwhere(gaps)[0, 0]]
                     raise UserError(f"{path}: row {row} has a missing value. Set data.missing to nan or a number.")
                 values[gaps] = float(self.missing)
                 missing += int(gaps.sum())
-        return Frames(data, frames, {"missing_values": missing} if missing else {})
+        return Frames(data, frames.numbers, {**frames.counts, "missing_values": missing} if missing else frames.counts)
 
     @cached_property
     def _blocks(self) -> dict[tuple[Path, int], np.ndarray]:

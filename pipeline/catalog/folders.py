@@ -1,5 +1,6 @@
 """What a folder's layout says about its files, and finding the files that annotations name."""
 
+import logging
 import os
 import unicodedata
 from collections import defaultdict
@@ -11,18 +12,24 @@ from pipeline.catalog.splitting import SPLITS
 from pipeline.files import find_files
 from pipeline.records import Entry
 
+log = logging.getLogger(__name__)
+
 
 def read_folders(root: Path, suffixes: Collection[str]) -> list[Entry]:
     """`[split/][class/]file`. Folders below the class folder mean nothing."""
     paths = find_files(root, suffixes)
-    has_splits = any(SPLITS.get(path.partition("/")[0].lower()) == "train" for path in paths)
+    tops = {path: SPLITS.get(path.partition("/")[0].lower()) for path in paths}
+    in_train = [path for path in paths if tops[path] == "train"]
+    # In bus/, car/ and train/, that last one is a class.
+    nested, kinds = any(path.count("/") > 1 for path in in_train), set(tops.values())
+    has_splits = nested or ("train" in kinds and kinds != {"train", None})
     entries = []
     for path in paths:
-        folders, split = path.split("/")[:-1], None
-        if has_splits:
-            split = SPLITS.get(folders[0].lower()) if folders else None
-            folders = folders[1:] if split else []
-        entries.append(Entry(path, unicodedata.normalize("NFC", folders[0]) if folders else None, split))
+        if (split := tops[path] if has_splits else None) or not has_splits:
+            folders = path.split("/")[1 if split else 0 : -1]
+            entries.append(Entry(path, unicodedata.normalize("NFC", folders[0]) if folders else None, split))
+    if has_splits and (outside := [path for path in paths if not tops[path]]):
+        log.warning(f"{len(outside):,} files outside train/, val/ and test/ are not used, such as {outside[0]}.")
     return entries
 
 

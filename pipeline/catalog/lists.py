@@ -13,15 +13,16 @@ from pipeline.catalog.tables import Row, annotation_files, read_lines, read_tabl
 from pipeline.errors import UserError
 from pipeline.records import Entry
 
+TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 COLUMNS = {
     "path": ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip", "videoid"],
     "label": ["label", "labels", "class", "classname", "category", "action", "target", "classid"],
     "split": ["split", "subset", "set", "partition"],
     "group": ["group", "groupid"],
-    "start": ["start", "starttime", "timestart", "starttimestamp", "startsec", "startseconds", "starts"],
-    "end": ["end", "endtime", "timeend", "endtimestamp", "endsec", "endseconds", "ends"],
+    "start": [*(form.format("start") for form in TIME_NAMES), "begin", "begintime", "from", "onset"],
+    "end": [*(form.format(word) for word in ("end", "stop") for form in TIME_NAMES), "to"],
+    "duration": ["duration", "durations", "durationsec", "durationseconds"],
 }
-COLUMNS["end"] += ["stop", "stoptime", "stoptimestamp"]
 GAP = r"[\s,;|]+"
 
 
@@ -33,11 +34,12 @@ def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encodin
         if not files or len(set(files.values())) < len(files):
             raise UserError(f"{annotations} must hold one list a split, such as train.csv and val.csv. Or name a file.")
     finder, entries = FileFinder(root, suffixes), []
+    labels: dict[tuple[str, float | None, float | None], str] = {}
     spellings: dict[str, tuple[str, str]] = {}
     for path, file_split in files.items():
         rows = _rows(path, suffixes, encoding)
         has_splits = any(cells.get("split") for _, cells in rows)
-        times = [cells.get(name, "") for _, cells in rows for name in ("start", "end")]
+        times = [cells.get(name, "") for _, cells in rows for name in ("start", "end", "duration")]
         # 1,250 may be 1.25 or 1250, until some other time in the file, such as 0,5, shows a decimal comma.
         decimal_comma = any(re.search(r",(\d{1,2}|\d{4,})$|^0,|[:.]\d+,", time) for time in times)
         for where, cells in rows:
@@ -49,9 +51,13 @@ def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encodin
             if has_splits and not (split := SPLITS.get(cells["split"].lower())):
                 raise UserError(f'{where}: the split is "{cells["split"]}". Write train, val or test.')
             start, end = (parse_seconds(cells.get(name, ""), where, decimal_comma) for name in ("start", "end"))
+            if start is not None and end is None and (text := cells.get("duration")):
+                end = start + (parse_seconds(text, where, decimal_comma) or 0)
             if end is not None and end <= (start or 0):
                 raise UserError(f"{where}: the end ({end:g} s) must come after the start ({start or 0:g} s).")
             name = finder.find(_relative(cells["path"], root, where))
+            if labels.setdefault((name, start, end), label) != label:
+                raise UserError(f"{where}: {name} has another label above. Keep one, or add start and end columns.")
             entries.append(
                 Entry(name, label or None, split, _label(cells.get("group", "")).casefold() or None, start, end)
             )
@@ -63,9 +69,10 @@ def _rows(path: Path, suffixes: Collection[str], encoding: str) -> list[Row]:
         others = [name for at, name in enumerate(table.header) if name and at not in table.columns.values()]
         if "label" not in table.columns and others:
             raise UserError(f'{path} has no "label" column, only {", ".join(table.header)}. Rename the right one.')
-        timing = [name for name in others if re.match("start|end|stop|begin", name, re.IGNORECASE)]
-        if timing and not {"start", "end"} <= table.columns.keys():
-            raise UserError(f'{path}: is "{timing[0]}" a time? Call it start or end (in seconds), or something else.')
+        timing = [name for name in others if re.search(r"start|stop|begin|(?<![a-z])end|offset", name, re.IGNORECASE)]
+        timing += [name for name in others if "start" in table.columns and re.search("length|dur", name, re.IGNORECASE)]
+        if timing and not ("start" in table.columns and {"end", "duration"} & table.columns.keys()):
+            raise UserError(f'{path}: is "{timing[0]}" a time? Call it start, end or duration if so, or drop it.')
         return table.rows
 
     # A path may hold any separator, so its suffix shows where it ends. Without suffixes, the label's digits do.
@@ -85,8 +92,8 @@ def _rows(path: Path, suffixes: Collection[str], encoding: str) -> list[Row]:
                     "label. Add a header that names every column (path, label, ...), or keep only those two."
                 )
             rows.append(Row(where, {"path": match[1], "label": label}))
-        elif rows and not line.startswith("#"):  # above the first row, it is a title
-            raise UserError(f'{where}: "{line[:80]}" is not a path and a label. Add a header that names the columns.')
+        elif (rows or re.fullmatch(rf".+\.\w+{GAP}\d+", line)) and line[0] != "#":  # or else it is a title
+            raise UserError(f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header.')
     return rows
 
 
@@ -112,7 +119,7 @@ def _relative(text: str, root: Path, where: str) -> str:
 
 def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float | None:
     """62.5 from "62.5", "62,5", "62.5 s", "1:02.5" or "00:01:02,500". None from an empty cell."""
-    if not (value := re.sub(r"[\s']|(?<=\d)\s*s$", "", text)):
+    if not (value := re.sub(r"(?<=\d)([\s'](?=\d{3}\b)|\s*s$)|^'", "", text)):
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value) and not decimal_comma:
         raise UserError(f'{where}: "{text}" could have a decimal comma or a thousands comma. Write it with a point.')

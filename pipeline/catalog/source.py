@@ -32,6 +32,7 @@ class Splits:
     catalogs: dict[str, Catalog]
     classes: list[str]
     excluded: list[tuple[Entry, str]]
+    has_own_val: bool  # or else any "val" is made up
 
     def __getitem__(self, split: str) -> Catalog:
         if split not in self.catalogs:
@@ -94,6 +95,10 @@ class Source(Settings):
             raise UserError(f"{what} ending in {' '.join(reader.suffixes)}.")
         classes = classes or own_classes or _classes({entry.label for entry in entries if entry.label is not None})
         has_val = any(entry.split == "val" for entry in entries)
+        if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
+            raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
+        if "val" in splits and self.val_fraction and not has_val and any(entry.split == "test" for entry in entries):
+            log.info("Validation is taken out of the training items. The test split is left to clipline evaluate.")
         if "all" not in splits:
             needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
             needed -= {"val"} if self.val_fraction == 0 else set()
@@ -110,7 +115,7 @@ class Source(Settings):
         for split in splits:
             if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
                 catalogs[split] = make_catalog(root, reader, classes, members)
-        return Splits(catalogs, classes, excluded)
+        return Splits(catalogs, classes, excluded, has_val)
 
     def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
         """Sums up the bad files, and raises if they are too many."""
@@ -125,8 +130,6 @@ class Source(Settings):
     def _sides(self, items: list[Item], has_val: bool) -> list[str]:
         sides = [item.entry.split or "train" for item in items]
         if self.val_fraction and not has_val:
-            if self.fold is not None and self.fold * self.val_fraction > 1 - 1e-9:
-                raise UserError(f"data.fold counts from 0, and {self.fold} is past the last for this val_fraction.")
             rows = [row for row, side in enumerate(sides) if side == "train"]
             chosen = held_out([items[row].entry for row in rows], self.val_fraction, self.split_seed, self.fold)
             for row, is_val in zip(rows, chosen):

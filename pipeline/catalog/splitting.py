@@ -9,7 +9,7 @@ from pipeline.seeding import derive
 
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
@@ -24,13 +24,17 @@ def held_out(entries: Sequence[Entry], fraction: float, seed: int, fold: int | N
     """Whether each entry goes to validation.
 
     Each class lines its groups up in a seeded order. With a fraction of 0.2, validation takes those whose
-    middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth.
+    middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth. Classes too small for that
+    share one line, where a line of their own would skew the sizes: in folds, or if their groups mix labels.
     """
     groups = [entry.path if entry.group is None else entry.group for entry in entries]
     sizes = Counter(groups)
-    by_class = defaultdict(list)
-    for group, label in dict(zip(groups, (entry.label for entry in entries))).items():
-        by_class[label].append(group)
+    labels = dict(zip(groups, (entry.label for entry in entries)))
+    mixed = {group for group, entry in zip(groups, entries) if entry.label != labels[group]}
+    by_class, group_counts = defaultdict(list), Counter(labels.values())
+    for group, label in labels.items():
+        pooled = group_counts[label] * fraction < 1 and (fold is not None or group in mixed)
+        by_class[None if pooled else label].append(group)
     chosen = set()
     for line in by_class.values():
         line.sort(key=lambda group: derive(seed, "split", group))

@@ -131,5 +131,7 @@ class BatchBuilder:
         if not same:
             raise UserError(f"{path} has changed or gone since the run began. Put it back, or start a new run.")
         if self.cache and untouched:
-            return self.cache.read(self.catalog, item, frames, lambda: reading(str(path)))
-        return self.catalog.reader.read(path, stored.index, frames)
+            found = self.cache.read(self.catalog, item, frames, lambda: reading(str(path)))
+        else:
+            found = self.catalog.reader.read(path, stored.index, frames)
+        return self.catalog.reader.finish(path, found)

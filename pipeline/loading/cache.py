@@ -8,6 +8,7 @@ system frees when their holder dies: byte 0 guards the sum, and byte `entry.key`
 import fcntl
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -25,6 +26,7 @@ from pipeline.settings import Settings, UserPath
 log = logging.getLogger(__name__)
 PARTIAL = ".filling"
 DISK_BLOCK = 4096
+FILL_WAIT = 30  # seconds for another process to fill an entry, before decoding the clip from its file
 
 
 class Cache(Settings):
@@ -45,7 +47,7 @@ class Cache(Settings):
         entry = CacheEntry(self.folder, catalog, item)
         found, counts = entry.load(frames), {"cache_hits": 1}
         if not found and entry.key not in self._unfillable:
-            with suppress(OSError), self._ledger() as ledger, _locked(ledger, entry.key):
+            with suppress(OSError), self._ledger() as ledger, _locked(ledger, entry.key, FILL_WAIT, progress):
                 if not (found := entry.load(frames)):  # unless another process has filled it meanwhile
                     self._unfillable.add(entry.key)
                     if self._fill(entry, ledger, progress):
@@ -62,7 +64,7 @@ class Cache(Settings):
         try:
             with self._ledger() as ledger, _locked(ledger, 0):
                 for partial in self.folder.glob(f"*{PARTIAL}"):
-                    with suppress(OSError, ValueError), _locked(ledger, CacheEntry.key_of(partial), fcntl.LOCK_NB):
+                    with suppress(OSError, ValueError), _locked(ledger, CacheEntry.key_of(partial), 0):
                         partial.unlink()
                 used = sum(map(_size, [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(f"*{PARTIAL}")]))
                 os.pwrite(ledger, b"%20d" % used, 0)
@@ -109,8 +111,20 @@ class Cache(Settings):
 
 
 @contextmanager
-def _locked(descriptor: int, byte: int, flags: int = 0) -> Iterator[None]:
-    fcntl.lockf(descriptor, fcntl.LOCK_EX | flags, 1, byte)
+def _locked(
+    descriptor: int, byte: int, seconds: float | None = None, waiting: Callable[[], object] = bool
+) -> Iterator[None]:
+    """Raises OSError if the lock is still another's after `seconds`."""
+    began = time.monotonic()
+    while True:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if seconds is None else fcntl.LOCK_NB), 1, byte)
+            break
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() - began >= (seconds or 0):
+                raise
+            waiting()
+            time.sleep(0.005)
     try:
         yield
     finally:

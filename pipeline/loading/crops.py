@@ -62,15 +62,16 @@ class Crop(Collate):
         from torchvision import tv_tensors  # takes a second to import
 
         result = tv_tensors.Video(clip)
+        rule = f"must take and keep uint8 {list(clip.shape)}. collate.size sets the size, and the model normalises."
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             for transform in self.transforms:
-                result = transform(result)
+                try:
+                    result = transform(result)
+                except (TypeError, ValueError) as error:
+                    raise UserError(f"collate.transforms: {transform} failed ({error}).\nThey {rule}") from None
         if result.shape != clip.shape or result.dtype != torch.uint8:
-            raise UserError(
-                f"collate.transforms gave {result.dtype} {list(result.shape)}, and must keep uint8 {list(clip.shape)}. "
-                "collate.size sets the size, and the model normalises."
-            )
+            raise UserError(f"collate.transforms gave {result.dtype} {list(result.shape)}, and {rule}")
         return result.numpy()
 
     def flipped_labels(self, classes: list[str]) -> list[int]:

@@ -109,7 +109,10 @@ class Balanced(PerVideo):
 
 
 class Views(Sampler):
-    """The same evenly spread clips of every item, in order. Each comes `repeats` times, once for each crop."""
+    """The same evenly spread clips of every item. Each comes `repeats` times, once for each crop.
+
+    The items have a fixed, mixed order, so that a part of a pass is not just the first few classes.
+    """
 
     views: PositiveInt = 1
     repeats: PositiveInt = 1
@@ -118,6 +121,7 @@ class Views(Sampler):
         return len(pool) * self.views * self.repeats
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
-        items, views = np.divmod(positions // self.repeats, self.views)
+        turns, views = np.divmod(positions // self.repeats, self.views)
+        items = shuffled(turns, len(pool), derive("views"))
         last = pool.start_counts[items] - 1
         return items, last // 2 if self.views == 1 else last * views // (self.views - 1)

@@ -68,7 +68,6 @@ class Loop:
                 if not self.stopping:
                     self._end_epoch(batches.get("val"), per_epoch.get("val", 0))
                 self._save("last")
-        stop.number = self.stopping  # the same on every rank, and 0 if it came too late to matter
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
         schedule, sums, rate = self.builders["train"].schedule, {}, {}

@@ -39,7 +39,9 @@ class Network(nn.Module):
         self.register_buffer("std", std)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.backbone((inputs.float() - self.mean) / self.std))
+        features = self.backbone((inputs.float() - self.mean) / self.std)
+        with torch.autocast(inputs.device.type, enabled=False):  # bfloat16 has no number between 288 and 290
+            return self.head(features.float())
 
     def train(self, mode: bool = True) -> Self:
         """A frozen batch norm keeps its statistics too."""
@@ -57,7 +59,7 @@ class Network(nn.Module):
         self.mean.copy_(mean)
         # A feature that does not vary here may do so later, so it gets the spread of all of them.
         overall = (rows - rows.nanmean()).square().nanmean().sqrt()
-        self.std.copy_(torch.where(std > 0, std, overall if overall > 0 else 1))
+        self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, overall if overall > 1e-6 * mean.abs().max() else 1))
 
 
 class Model(Settings):

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from pipeline.processes import STOP_SIGNALS
 
@@ -25,7 +25,7 @@ class StopRequest:
             raise KeyboardInterrupt
         self.number = number
 
-    def pass_on(self) -> None:
+    def pass_on(self) -> NoReturn:
         """Ends the process as the signal asked. Any earlier handler gets its turn: submitit's requeues the job."""
         if callable(handler := self.handlers.get(self.number)):
             handler(self.number, None)

@@ -38,6 +38,8 @@ class Classification(Task):
     def output_size(self, catalog: Catalog) -> int:
         if not catalog.classes:
             raise UserError("These items have no labels. Sort them into class folders, or only load them: model=none.")
+        if len(catalog.classes) == 1:
+            raise UserError(f'The only class is "{catalog.classes[0]}". data.root must hold a folder for each class.')
         if self.cutmix_alpha and len(catalog.layout(0).shape) != 3:
             raise UserError("task.cutmix_alpha cuts boxes out of frames, and these items are not video. Set it to 0.")
         return len(catalog.classes)
@@ -68,7 +70,10 @@ class Classification(Task):
 
 
 class Regression(Task):
-    """Predicts the target of each clip's last row, by mean squared error. A missing target adds nothing."""
+    """Predicts the target of each clip's last row, by mean squared error.
+
+    A missing target counts as no error. Divide by `present`, the share that is not missing, for the mean of the rest.
+    """
 
     def output_size(self, catalog: Catalog) -> int:
         if not catalog.layout(0).names:
@@ -80,4 +85,8 @@ class Regression(Task):
         outputs = network(batch.inputs).float()
         targets = batch.targets[:, -1].reshape(outputs.shape).float()
         errors = (outputs - targets).masked_fill(targets.isnan(), 0)
-        return {"loss": errors.square().mean(1), "mae": errors.abs().mean(1)}
+        return {
+            "loss": errors.square().mean(1),
+            "mae": errors.abs().mean(1),
+            "present": 1 - targets.isnan().float().mean(1),
+        }

@@ -31,7 +31,8 @@ class World:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
             return World()
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
-        atexit.register(dist.destroy_process_group)
+        if not torch.cuda.is_available():  # with NCCL, a failing rank could wait here for ranks that wait for it
+            atexit.register(dist.destroy_process_group)
         return World(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", 0)))
 
     def device(self, kind: str | None) -> torch.device:

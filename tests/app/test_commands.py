@@ -29,9 +29,9 @@ def test_evaluate_scores_views_by_crops(trained, tmp_path):
 
 def test_evaluate_keeps_the_runs_classes_and_warns_of_training_items(trained, videos, tmp_path, capsys):
     shutil.copytree(videos / "up", "new/up")
-    clipline("evaluate", trained, "data=folder", "data.root=new", "--split", "all", "--output", "out")
+    clipline("evaluate", trained, "data=folder", "data.root=new", "--output", "out")
     assert "was trained on" in capsys.readouterr().err
-    assert {(each["label"], each["prediction"]) for each in lines("out/predictions.jsonl")} == {("up", "up")}
+    assert [(each["label"], each["prediction"]) for each in lines("out/predictions.jsonl")] == [("up", "up")] * 3
 
 
 def test_predict_needs_only_the_runs_folder(trained, videos, tmp_path, monkeypatch, capsys):

@@ -67,6 +67,8 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
         ("data=descriptors collate=stack", "model=mlp"),
         ("model._target_=pipeline.Nothing", "cannot be imported"),
         ("batch_size=999 drop_last=true", "Lower batch_size"),
+        ("data.fold=5", "0 to 4"),
+        ("data.fold=1 data.val_fraction=0", "0 to 4"),
         ("resume=nowhere", "not a run's folder"),
         ("device=cuda", "needs GPU 0"),
     ],
@@ -88,3 +90,7 @@ def test_a_path_needs_no_inner_quotes(name, videos, tmp_path, monkeypatch):
 
 def test_a_flat_folder_needs_model_none(videos):
     assert "model=none" in refusal("train", "data=folder", f"data.root={videos}/up")
+
+
+def test_a_root_one_level_too_high_is_noticed(own_videos):
+    assert 'The only class is "videos"' in refusal("train", "data=folder", "data.root=.")

@@ -64,10 +64,10 @@ def test_packed_and_missing_values_follow_the_policy(tmp_path):
         packed = file.createVariable("x", "i2", ("sample",), fill_value=-1)
         packed[:] = [4, -1, 6]
         packed.scale_factor, packed.add_offset = 0.5, 100.0
-    for policy, gap in {"nan": np.nan, "-7": -7}.items():
-        (batch,) = batches(tmp_path, f"data.missing={policy}", "sampler.shuffle=false")
+    for policy, gap, cache in [("nan", np.nan, "none"), ("-7", -7, "none"), ("-7", -7, "shared")]:
+        (batch,) = batches(tmp_path, f"data.missing={policy}", f"cache={cache}", "sampler.shuffle=false")
         np.testing.assert_array_equal(batch.inputs[:, 0], [102, gap, 103])
-        assert batch.receipt.counts == {"missing_values": 1}
+        assert batch.receipt.counts["missing_values"] == 1
     with pytest.raises(pipeline.UserError, match="row 1 has a missing value"):
         batches(tmp_path, "data.missing=error")
 

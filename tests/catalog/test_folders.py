@@ -65,3 +65,18 @@ def test_bad_files_are_listed_and_too_many_stop_the_run(tmp_path):
         "its name is not UTF-8 text",
         "not a regular file",
     ]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert Videos(root=folder(tmp_path, "bus/a.mp4", "train/b.mp4")).load().classes == ["bus", "train"]
+
+
+def test_files_beside_the_split_folders_are_not_trained_on(tmp_path, caplog):
+    folder(tmp_path, "train/a.mp4", "eval/b.mp4", "raw/c.mp4")
+    assert contents(Videos(root=tmp_path).load()) == {"train": {"train/a.mp4": -1}, "val": {"eval/b.mp4": -1}}
+    assert "raw/c.mp4" in caplog.text
+
+
+def test_groups_of_mixed_labels_keep_the_fraction():
+    entries = [Entry(f"{video}.mp4", str((video + part) % 10)) for video in range(20) for part in range(5)]
+    assert sum(held_out(entries, 0.2, 0, None)) == 20

@@ -76,6 +76,11 @@ def test_a_class_number_is_the_same_however_it_is_written(tmp_path, label):
     assert listed(tmp_path, f"path;label\na.mp4;{label}\n") == [Entry("a.mp4", "341")]
 
 
+@pytest.mark.parametrize(("names", "end"), [("clip_start,clip_end", 9), ("From,To", 9), ("start,duration", 14)])
+def test_time_columns_have_many_names(tmp_path, names, end):
+    assert listed(tmp_path, f"path,label,{names}\na.mp4,x,5,9\n") == [Entry("a.mp4", "x", start=5, end=end)]
+
+
 names = st.text(
     st.characters(categories=["Ll", "Nd"], max_codepoint=0x24F) | st.sampled_from(',;"[]#|-'), min_size=1, max_size=8
 )
@@ -105,6 +110,11 @@ def test_times_mean_the_same_in_every_spelling(hundredths, point):
         ("path;label;start;end\na.mp4;x;1,250;2000\n", "line 2.*thousands"),
         ("path,label,start,end\na.mp4,x,5,4\n", "line 2.*must come after"),
         ("path,label,start_frame,stop_frame\na.mp4,x,5,9\n", "start_frame"),
+        ("path,label,action_start,action_end\na.mp4,x,5,9\n", "action_start"),
+        ("path,label,start,length\na.mp4,x,5,9\n", "length"),
+        ("path,label,start\na.mp4,x,1'30\n", "line 2.*not a time"),
+        ("path,label\na.mp4,x\na.mp4,y\n", "line 3.*another label"),
+        ("b.gif 1\na.mp4 0\n", "line 1.*b.gif"),
         ("path,label\na.mp4,x,y\n", "line 2.*quotes"),
         ("path,verb\na.mp4,x\n", 'no "label" column'),
         ("path,label\né.mp4,x\n".encode("cp1252"), "data.encoding"),

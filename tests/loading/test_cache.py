@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import signal
+import time
 from collections import Counter
 
 import numpy as np
@@ -93,3 +94,13 @@ def test_a_full_disk_only_means_decoding(videos, cache):
 
     assert exit_code(forked(without_room)) == 0
     assert cache.recount() == 0
+
+
+def test_waiting_for_a_slow_fill_is_no_timeout(videos, monkeypatch):
+    read = VideoReader.read
+    monkeypatch.setattr("pipeline.loading.cache_entry.CHUNK_BYTES", 1)
+    monkeypatch.setattr(VideoReader, "read", lambda *arguments: time.sleep(0.06) or read(*arguments))
+    shutil.copy(videos / "up/000.mp4", ".")
+    options = ["data.root=.", "data.val_fraction=0", "model=none", "epochs=1", "batch_size=1", "loader.timeout=1.5"]
+    run = train("run", "data=folder", *options, "cache=shared", "loader.multiprocessing_context=fork")
+    assert (summary(run)["cache_misses"], summary(run)["cache_hits"]) == (1, 3)

@@ -70,9 +70,10 @@ def test_a_flip_swaps_left_and_right(videos):
     assert ClipCrop(flip=True).flipped_labels(classes) == [1, 0, 2, 3]
 
 
-def test_a_transform_must_keep_the_shape(videos):
-    with pytest.raises(UserError, match="must keep uint8"):
-        builder_of(videos, ClipCrop(transforms=[v2.Resize(9)]))[0]
+@pytest.mark.parametrize("transform", [v2.Resize(9), v2.Normalize([0], [1])])
+def test_a_transform_must_keep_the_shape_and_dtype(videos, transform):
+    with pytest.raises(UserError, match="keep uint8"):
+        builder_of(videos, ClipCrop(transforms=[transform]))[0]
 
 
 def test_clips_of_one_video_are_read_in_one_pass(videos, monkeypatch):

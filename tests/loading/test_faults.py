@@ -39,7 +39,7 @@ def test_a_run_over_every_awkward_file_finishes_and_repeats():
 
 def test_damage_in_validation_is_counted_and_never_replaced(tmp_path):
     for path, name in {
-        "train/a/1.mp4": "base.mp4",
+        "train/b/1.mp4": "base.mp4",
         "val/a/2.mp4": "base.mp4",
         "val/a/3.mp4": "damaged_middle.mp4",
     }.items():

@@ -90,7 +90,10 @@ def test_a_stream_of_ten_billion_samples_is_never_listed():
 
 
 def test_views_are_fixed_and_evenly_spread():
-    assert drawn(schedule_of([11, 1], Views(views=3)), 5) == [(0, 0), (0, 5), (0, 10), (1, 0), (1, 0), (1, 0)]
+    assert sorted(drawn(schedule_of([11, 1], Views(views=3)), 5)) == [(0, 0), (0, 5), (0, 10), (1, 0), (1, 0), (1, 0)]
+    first, later = (drawn(schedule_of([9] * 100, Views(), seed=number), number) for number in (0, 3))
+    assert first == later
+    assert {item // 25 for item, _ in first[:20]} == {0, 1, 2, 3}
 
 
 def test_groups_must_fit_the_batch():

@@ -93,8 +93,10 @@ def test_frozen_parts_keep_their_weights_and_statistics():
 
 
 def test_standardizing_copes_with_missing_and_constant_features():
-    rows = torch.tensor([[[1000.0, 5, torch.nan]], [[1004.0, 5, torch.nan]]])
+    rows = torch.tensor([[[1000.0, 47.3, torch.nan]], [[1004.0, 47.3, torch.nan]]] * 99, dtype=torch.float64)
     network = MLP().build((1, 3), 1)
     network.standardize(rows)
     assert (network.mean[0], network.std[0]) == (1002, 2)
-    assert network(rows).isfinite().all()
+    assert network(rows + 1).abs().max() < 10
+    with torch.autocast("cpu", torch.bfloat16):
+        assert network(rows).dtype == torch.float32

@@ -165,3 +165,8 @@ def test_two_jobs_cannot_share_a_folder(small, tmp_path):
         assert "Another job is running" in refusal("train", *small, "resume=auto", "hydra.run.dir=run")
     finally:
         job.kill()
+
+
+def test_a_key_that_the_yaml_leaves_out_counts_too(small):
+    train("run", *small, "collate=center_crop", "+collate.crops=3", "epochs=0")
+    assert "collate.crops was 3" in refusal("train", *small, "collate=center_crop", "resume=auto", "hydra.run.dir=run")
