@@ -32,14 +32,20 @@ def shuffled(positions: Ints, size: ArrayLike, seed: ArrayLike) -> Ints:
     `size` and `seed` may differ by position. This is a Feistel network: 10 values sit on a 4 x 3 grid, whose
     rows and columns are rotated in turn by random amounts. A value that lands on a spare cell goes round again.
     """
-    positions, sizes, seeds = np.broadcast_arrays(positions, size, seed)
-    rows = np.ceil(np.sqrt(sizes)).astype(np.int64)
-    columns = -(-sizes // rows)
+    rows = np.ceil(np.sqrt(size)).astype(np.int64)
+    columns = -(-np.asarray(size) // rows)
     row, column = np.divmod(positions, columns)
+    tabulate = np.ndim(size) == np.ndim(seed) == 0 and len(positions) > rows  # then each line is hashed once
+
+    def rotated(values: Ints, count: Any, lines: Ints, salt: int) -> Ints:
+        amounts = mix(seed, (np.arange(rows) if tabulate else lines) * 8 + salt) % count
+        values = values + (amounts.take(lines) if tabulate else amounts)
+        return values - count * (values >= count)
+
     for turn in range(3):
-        row = (row + mix(seeds, column * 8 + turn) % rows) % rows
-        column = (column + mix(seeds, row * 8 + turn + 4) % columns) % columns
+        row = rotated(row, rows, column, turn)
+        column = rotated(column, columns, row, turn + 4)
     result = row * columns + column
-    if (spare := result >= sizes).any():
-        result[spare] = shuffled(result[spare], sizes[spare], seeds[spare])
+    if (spare := result >= size).any():
+        result[spare] = shuffled(result[spare], *(np.broadcast_to(each, spare.shape)[spare] for each in (size, seed)))
     return result

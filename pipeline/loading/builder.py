@@ -106,7 +106,7 @@ class BatchBuilder:
             epoch=plan.epoch,
             rank=self.rank,
             worker=None,
-            paths={item: self.catalog.path(item) for item in np.unique(items[kept]).tolist()},
+            paths={item: self.catalog.path(item) for item in set(items[kept].tolist())},
             items=items[kept],
             labels=labels[kept],
             frames=delivered[kept],

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from pipeline.errors import UserError
 from pipeline.loading.collate import Collate, Draw, Drawn
 
+RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
 
@@ -47,13 +48,13 @@ class Crop(Collate):
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
         top, left, height, width = box = self.box(frames[0].shape[0], frames[0].shape[1], draw)
         flip = self.flip and self.flips(draw)
-        # A frame at a time stays in the CPU's cache. Torch is quick only on packed, channels-last uint8.
-        packed = np.empty((1, height, width, 3), np.uint8)
-        source = torch.from_numpy(packed).permute(0, 3, 1, 2)
-        for frame, target in zip(frames, out):
-            packed[0] = frame[top : top + height, left : left + width]
+        # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
+        step = max(1, RESIZE_BYTES // (height * width * 3))
+        for begin in range(0, len(frames), step):
+            packed = np.array([frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]])
+            source = torch.from_numpy(packed).permute(0, 3, 1, 2)
             resized = torch.nn.functional.interpolate(source, (self.size, self.size), mode="bilinear", antialias=True)
-            target[...] = resized.numpy()[0, :, :, :: -1 if flip else 1]
+            out[begin : begin + step] = resized.numpy()[..., :: -1 if flip else 1]
         if self.transforms:
             out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))
         return Drawn(box, flip)

@@ -4,10 +4,11 @@ import atexit
 import gc
 import multiprocessing
 import signal
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any, Literal
 
 import torch
@@ -17,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.handover import Buffers
+from pipeline.loading.handover import SMALL, Buffers
 from pipeline.loading.receipts import check_receipt
 from pipeline.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
 from pipeline.records import BatchPlan
@@ -27,29 +28,44 @@ START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 
 
 class Worker(Dataset):
-    """`worker[plan]` is that plan's batch. Every worker process has a copy."""
+    """`worker[plans]` is a list of those plans' batches. Every worker process has a copy."""
 
-    def __init__(self, builder: BatchBuilder, timeout: float) -> None:
-        self.builder, self.timeout = builder, timeout
+    def __init__(self, builder: BatchBuilder, timeout: float, count: int) -> None:
+        self.builder, self.timeout, self.count = builder, timeout, max(count, 1)
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
-        self.buffers = Buffers(clips * builder.schedule.clip.longest * builder.layout.itemsize)
-        self.closed = multiprocessing.RawValue("b", False)
+        batch_bytes = clips * builder.schedule.clip.longest * builder.layout.itemsize
+        self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
+        # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
+        self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
 
-    def __getitem__(self, plan: BatchPlan | None) -> Any:
-        if plan is None:
-            return None
-        watchdog = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value)
+    def tasks(self, steps: range) -> Iterator[range]:
+        """The steps, dealt out in DataLoader's order, so that step s always goes to worker s mod W."""
+        yield from repeat(range(0), steps.start % self.count)
+        for begin in steps[:: self.count * self.steps_per_task]:
+            end = min(begin + self.count * self.steps_per_task, steps.stop)
+            yield from (range(first, end, self.count) for first in range(begin, end)[: self.count])
+
+    def __getitem__(self, plans: list[BatchPlan]) -> list[Any]:
+        watchdog, info = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value), get_worker_info()
+        results: list[Any] = []
+
+        def work() -> None:
+            for plan in plans:
+                if info:
+                    allocate = partial(self.buffers.allocate, info.id, self.count)
+                    data, receipt = self.builder.build(plan, allocate, watchdog.reading)
+                    receipt.worker = info.id
+                    results.append(self.buffers.parcel(data, receipt))
+                else:
+                    results.append(Batch.of(*self.builder.build(plan, reading=watchdog.reading)))
+
         try:
-            if not (info := get_worker_info()):
-                return Batch.of(*watchdog.run(lambda: self.builder.build(plan, reading=watchdog.reading)))
-            allocate = partial(self.buffers.allocate, info.id, info.num_workers)
-            data, receipt = watchdog.run(lambda: self.builder.build(plan, allocate, watchdog.reading))
+            watchdog.run(work)
         except UserError as error:
-            return error  # raised by the main process. DataLoader would wrap it in a traceback.
+            return [*results, error]  # raised by the main process. DataLoader would wrap it in a traceback.
         except StopIteration as error:
             raise RuntimeError("A reader or collate function raised StopIteration") from error
-        receipt.worker = info.id
-        return self.buffers.parcel(data, receipt)
+        return results
 
 
 class Loader(Settings):
@@ -87,15 +103,11 @@ class Loader(Settings):
             **(options if self.num_workers else {}),
         )
 
-    def in_turn(self, steps: range) -> Iterator[int | None]:
-        """The steps after a None for each worker to pass over, so that step s always goes to worker s mod W."""
-        return chain(repeat(None, steps.start % max(self.num_workers, 1)), steps)
-
     @contextmanager
     def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
-        worker = Worker(builder, self.timeout)
+        worker = Worker(builder, self.timeout, self.num_workers)
         running: list[Any] = []
 
         def close() -> None:
@@ -113,12 +125,14 @@ class Loader(Settings):
                     running[:] = [iter(dataloader)]
                 finally:
                     signal.pthread_sigmask(signal.SIG_SETMASK, before)
-                yield from (each for each in running[0] if each is not None)
+                yield from filter(None, running[0])
 
         def checked() -> Iterator[Batch]:
-            arrivals = received()
+            arrivals, waiting = received(), defaultdict[int, list[Any]](list)
             for step in steps:
-                batch = next(arrivals, MappingError(f"The loader ended before step {step}."))
+                if not (own := waiting[step % worker.count]):
+                    own += next(arrivals, [MappingError(f"The loader ended before step {step}.")])
+                batch = own.pop(0)
                 if isinstance(batch, UserError):
                     raise batch
                 check_receipt(batch.receipt, builder, step)

@@ -15,9 +15,9 @@ from pipeline.loading.table import MappingTable, TableLoader, table_bytes
 class PersistentShared(TableLoader):
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         table = MappingTable(worker, multiprocessing.RawArray("B", table_bytes(worker.builder.schedule)))
-        order: list[int | None] = []
+        order: list[range] = []
         dataloader = self.dataloader(table, order, persistent=True)
         for epoch in self.epochs(table.schedule, steps):
             table.write(epoch)
-            order[:] = self.in_turn(epoch)
+            order[:] = worker.tasks(epoch)
             yield dataloader

@@ -10,7 +10,8 @@ from pipeline.records import Receipt
 def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:
     plan = builder.schedule[step]
     slots = plan.slots(builder.rank, builder.world_size)
-    planned = np.delete(np.arange(slots.start, slots.stop), [clip["slot"] - slots.start for clip in receipt.dropped])
+    dropped = [clip["slot"] for clip in receipt.dropped]
+    planned = np.setdiff1d(slots, dropped) if dropped else slice(slots.start, slots.stop)
     items, frames = plan.items[planned], plan.frames[planned]
     if receipt.step != step:
         found = f"the batch of step {receipt.step}"

@@ -13,4 +13,4 @@ class Respawn(TableLoader):
         table = MappingTable(worker, bytearray(table_bytes(worker.builder.schedule)))
         for epoch in self.epochs(table.schedule, steps):
             table.write(epoch)
-            yield self.dataloader(table, list(self.in_turn(epoch)), persistent=False)
+            yield self.dataloader(table, list(worker.tasks(epoch)), persistent=False)

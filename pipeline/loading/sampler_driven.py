@@ -12,5 +12,5 @@ from pipeline.loading.loader import Loader, Worker
 
 class SamplerDriven(Loader):
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
-        plans = (None if step is None else worker.builder.schedule[step] for step in self.in_turn(steps))
+        plans = ([worker.builder.schedule[step] for step in task] for task in worker.tasks(steps))
         yield self.dataloader(worker, plans, persistent=True)

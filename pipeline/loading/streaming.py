@@ -11,14 +11,14 @@ from pipeline.loading.loader import Loader, Worker
 
 class Streaming(Loader):
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
-        yield self.dataloader(StepStream(self, worker, steps), persistent=True)
+        yield self.dataloader(StepStream(worker, steps), persistent=True)
 
 
 class StepStream(IterableDataset):
-    def __init__(self, loader: Loader, worker: Worker, steps: range) -> None:
-        self.loader, self.worker, self.steps = loader, worker, steps
+    def __init__(self, worker: Worker, steps: range) -> None:
+        self.worker, self.steps = worker, steps
 
     def __iter__(self) -> Iterator[Any]:
         first, stride = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
-        for step in islice(self.loader.in_turn(self.steps), first, None, stride):
-            yield None if step is None else self.worker[self.worker.builder.schedule[step]]
+        for task in islice(self.worker.tasks(self.steps), first, None, stride):
+            yield self.worker[[self.worker.builder.schedule[step] for step in task]]

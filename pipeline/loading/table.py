@@ -26,7 +26,7 @@ def table_bytes(schedule: Schedule) -> int:
 
 
 class MappingTable(Dataset):
-    """A row for each step of one epoch, kept in `memory`. `table[step]` is the batch that its row describes."""
+    """A row for each step of one epoch, kept in `memory`. `table[steps]` gives those rows' batches."""
 
     def __init__(self, worker: Worker, memory: Any) -> None:
         self.worker, self.memory, self.schedule = worker, memory, worker.builder.schedule
@@ -43,11 +43,12 @@ class MappingTable(Dataset):
             row["items"][:clips], row["padded"][:clips] = plan.items, plan.padded
             row["frames"][:clips, :length] = plan.frames
 
-    def __getitem__(self, step: int | None) -> Any:
-        if step is None:
-            return None
+    def __getitem__(self, steps: range) -> list[Any]:
+        return self.worker[[self._plan(step) for step in steps]]
+
+    def _plan(self, step: int) -> BatchPlan:
         planned_step, epoch, seed, clips, length, items, frames, padded = self._row(step).item()
-        return self.worker[BatchPlan(planned_step, epoch, seed, items[:clips], frames[:clips, :length], padded[:clips])]
+        return BatchPlan(planned_step, epoch, seed, items[:clips], frames[:clips, :length], padded[:clips])
 
 
 class TableLoader(Loader):

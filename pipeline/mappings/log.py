@@ -51,10 +51,10 @@ def _is_rows(receipt: Receipt) -> bool:
 
 
 def _rows(receipt: Receipt) -> dict[str, Any]:
-    items, files = np.unique(receipt.items, return_inverse=True)
+    items = sorted(receipt.paths)
     return {
-        "paths": [receipt.paths[item] for item in items.tolist()],
-        "files": files,
+        "paths": [receipt.paths[item] for item in items],
+        "files": np.searchsorted(items, receipt.items),
         "frames": receipt.frames.ravel(),
         "digests": base64.b64encode((receipt.digests >> 32).astype(">u4").tobytes()).decode(),
     }

@@ -57,7 +57,7 @@ class Sampler(Settings):
         raise NotImplementedError
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
-        """The item and the start at each of these positions of a pass."""
+        """The item and the start at each of these positions of a pass, which are those of one batch."""
         raise NotImplementedError
 
     def validation(self) -> "Sampler":

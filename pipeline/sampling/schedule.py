@@ -8,6 +8,8 @@ from pipeline.sampling.clips import Clip, Dense
 from pipeline.sampling.samplers import Pool, Sampler
 from pipeline.seeding import Ints, derive
 
+RECENT = 128  # plans are kept this long, because the receipt check asks for each one again
+
 
 class Schedule:
     """Passes follow one another without end. An epoch is one pass, or any `steps_per_epoch` steps."""
@@ -44,11 +46,14 @@ class Schedule:
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
         self.steps_per_epoch = steps_per_epoch or self.steps_per_pass
+        self._recent: dict[int, BatchPlan] = {}
 
     def __getitem__(self, step: int) -> BatchPlan:
-        pass_number, batch = divmod(step, self.steps_per_pass)
-        positions = batch * self.batch_size + np.arange(self.batch_length(step))
-        return self._plan(step, *self.sampler.draw(self.pool, pass_number, positions))
+        if not (plan := self._recent.get(step % RECENT)) or plan.step != step:
+            pass_number, batch = divmod(step, self.steps_per_pass)
+            positions = batch * self.batch_size + np.arange(self.batch_length(step))
+            plan = self._recent[step % RECENT] = self._plan(step, *self.sampler.draw(self.pool, pass_number, positions))
+        return plan
 
     def batch_length(self, step: int) -> int:
         """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""

@@ -1,9 +1,10 @@
 """Samplers that give every start of every item exactly once a pass, without ever listing them."""
 
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from pipeline.sampling.samplers import Pool, Sampler
 from pipeline.seeding import Ints, derive, mix, shuffled
@@ -16,6 +17,11 @@ def _line_up(pool: Pool, start_every: int, seed: int | None) -> tuple[Ints, Ints
     if seed is not None:
         order = shuffled(order, len(pool), seed)
     return order, np.concatenate([[0], np.cumsum(-(-pool.start_counts[order] // start_every))])
+
+
+@lru_cache(maxsize=16)
+def _window_order(size: int, seed: int, begin: int) -> Ints:
+    return begin + shuffled(np.arange(size), size, int(mix(seed, begin)[0]))
 
 
 class AllWindows(Sampler):
@@ -45,7 +51,7 @@ class Stream(AllWindows):
     with 8 lanes and 2, 4 or 8 workers each stretch goes to one worker, and no block is decompressed twice.
     """
 
-    window: PositiveInt = 32768
+    window: Annotated[int, Field(ge=1, le=2**22)] = 32768
     lanes: PositiveInt = 8
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
@@ -55,12 +61,14 @@ class Stream(AllWindows):
         lanes = self.lanes if total >= self.lanes * self.window else 1
         rounds, rest = divmod(total, lanes * batch)
         lengths = rounds * batch + np.clip(rest - np.arange(lanes) * batch, 0, batch)
-        lane = positions // batch % lanes
-        windows, places = np.divmod(positions // (batch * lanes) * batch + positions % batch, self.window)
-        sizes = np.minimum(lengths[lane] - windows * self.window, self.window)
-        begins = (np.cumsum(lengths) - lengths)[lane] + windows * self.window
-        seed = derive(pool.seed, "order", pass_number)
-        return self._locate(pool, begins + shuffled(places, sizes, mix(seed, begins)), seed)
+        turn, lane = divmod(int(positions[0]) // batch, lanes)
+        first, length = int(lengths[:lane].sum()), int(lengths[lane])
+        begin, seed = turn * batch + int(positions[0]) % batch, derive(pool.seed, "order", pass_number)
+        end, places = begin + len(positions), []
+        for window in range(begin - begin % self.window, end, self.window):
+            order = _window_order(min(self.window, length - window), seed, first + window)
+            places.append(order[max(begin - window, 0) : end - window])
+        return self._locate(pool, np.concatenate(places), seed)
 
     def validation(self) -> Sampler:
         return self.model_copy(update={"shuffle": False})

@@ -41,6 +41,14 @@ def test_each_sample_arrives_once_a_pass(tmp_path, ranks):
         assert found == {(file, row): 1 for file, length in enumerate(lengths) for row in range(length)}
 
 
+@pytest.mark.parametrize("loader", LOADERS)
+def test_batches_that_travel_together_arrive_in_order(tmp_path, loader):
+    root, options = write_rows(tmp_path / "rows", [900, 1500]), ["batch_size=64", "steps_per_epoch=29", "epochs=2"]
+    delivered = batches(root, *options, f"loader={loader}", "loader.num_workers=3", start_step=4)
+    assert samples(delivered) == samples(batches(root, *options, "loader.num_workers=0")[4:])
+    assert [batch.receipt.worker for batch in delivered] == [step % 3 for step in range(4, 58)]
+
+
 def test_a_window_of_rows_comes_with_its_targets(tmp_path):
     (batch,) = batches(write_rows(tmp_path / "rows", [10]), "clip.frames=3", "data.target=y", "sampler.shuffle=false")
     assert batch.inputs[..., 1].tolist() == [[row, row + 1, row + 2] for row in range(8)]

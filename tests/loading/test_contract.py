@@ -76,7 +76,7 @@ class StaleMapping(Dataset):
         self.worker, self.plans = worker, []
 
     def __getitem__(self, position):
-        return self.worker[self.plans[position]]
+        return self.worker[[self.plans[position]]]
 
 
 class ClassicBug(Loader):
