@@ -51,7 +51,9 @@ class Crop(Collate):
         # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
         step = max(1, RESIZE_BYTES // (height * width * 3))
         for begin in range(0, len(frames), step):
-            packed = np.array([frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]])
+            packed = np.array(
+                [frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]]
+            )
             source = torch.from_numpy(packed).permute(0, 3, 1, 2)
             resized = torch.nn.functional.interpolate(source, (self.size, self.size), mode="bilinear", antialias=True)
             out[begin : begin + step] = resized.numpy()[..., :: -1 if flip else 1]

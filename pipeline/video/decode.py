@@ -71,12 +71,12 @@ def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: i
             return
 
 
-def frames_from(path: Path, stream_index: int, seek: int | None) -> Generator[av.VideoFrame, None, None]:
+def frames_from(path: Path, stream_index: int, seek: int | None, probing: bool) -> Generator[av.VideoFrame, None, None]:
     """Frames from the start, or from wherever a seek lands.
 
     The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
     """
-    with open_video(path, stream_index) as (container, stream):
+    with open_video(path, stream_index, probing=probing or seek is None) as (container, stream):
         packets = container.demux(stream)
         if seek is not None:
             container.seek(seek, stream=stream)
@@ -99,7 +99,7 @@ def _by_counting(path: Path, details: dict[str, Any], wanted: list[int]) -> Iter
     pending = wanted[::-1]
     while pending:
         entry = bisect_right(entries, pending[-1]) - 1
-        with closing(frames_from(path, details["stream"], seeks[entry])) as frames:
+        with closing(frames_from(path, details["stream"], seeks[entry], details["probing"])) as frames:
             for number, frame in enumerate(frames, entries[entry]):
                 if number == pending[-1]:
                     yield pending.pop(), frame

@@ -32,6 +32,7 @@ class Scan:
     """What the packets say, in the order they are stored."""
 
     stream: int
+    format: str
     codec: str
     time_base: float
     rate: float
@@ -71,6 +72,7 @@ def _scan_packets(path: Path, container: Any, stream: av.VideoStream, known_form
     codec, header = stream.codec_context.codec.canonical_name, stream.codec_context.extradata or b""
     scan = Scan(
         stream=stream.index,
+        format=container.format.name,
         codec=codec,
         time_base=float(stream.time_base or 0),
         rate=float(stream.average_rate or stream.guessed_rate or 25),
@@ -136,7 +138,8 @@ def _index_by_timestamp(path: Path, scan: Scan) -> Found | None:
         return None
     # Timestamps that never go back may be those of B-frames remuxed from AVI. The first few frames tell.
     depth = int((np.arange(len(pts)) - np.argsort(scan.pts, kind="stable").argsort()).max())
-    count = 1 if depth or scan.codec not in ("h264", "hevc") else 8
+    first = pts[: 1 if depth or scan.codec not in ("h264", "hevc") else 8]
+    unsent = set(first)
     with open_video(path, scan.stream, probing=False) as (container, stream):
         decoder = stream.codec_context
         packets = (packet for packet in container.demux(stream) if packet.size)
@@ -144,14 +147,14 @@ def _index_by_timestamp(path: Path, scan: Scan) -> Found | None:
         try:
             for packet in packets:
                 head += decoder.decode(packet)
-                count -= not packet.is_discard
-                if count == 0:
+                unsent.discard(packet.pts)
+                if not unsent:
                     break
             head += decoder.decode(None)
         except av.InvalidDataError:
             return None
         declared_depth = decoder.reorder_depth
-    if not head or [frame.pts for frame in head] != pts[: len(head)] or (declared_depth and not depth):
+    if [frame.pts for frame in head[: len(first)]] != first or (declared_depth and not depth):
         return None
     if scan.codec == "h264" and "444" in head[0].format.name:  # decoding needs the encoder's note in frame 0
         return None
@@ -161,7 +164,7 @@ def _index_by_timestamp(path: Path, scan: Scan) -> Found | None:
 
 
 def _index_by_counting(path: Path, scan: Scan) -> Found:
-    frames = frames_from(path, scan.stream, None)
+    frames = frames_from(path, scan.stream, None, probing=True)
     if (first := next(frames, None)) is None:
         raise BadFile(path, "no frame can be decoded")
     to_rgb = ToRgb(first.height, first.width, 0)
@@ -173,23 +176,25 @@ def _index_by_counting(path: Path, scan: Scan) -> Found:
     copies = Counter(truth)
     numbers = {identity: number for number, identity in enumerate(truth) if copies[identity] == 1}
 
-    # From the back: an entry point holds if it reproduces every frame up to the next one that holds.
-    entries: list[int] = []
-    seeks: list[int | None] = []
-    stop = len(truth)
-    for seek in reversed(scan.seeks[1 :: max(1, MIN_ENTRY_GAP * len(scan.seeks) // len(truth))]):
-        trial = map(identify, frames_from(path, scan.stream, seek))
-        try:
-            number = numbers.get(next(trial, (None, 0)), 0)
-            if 0 < number < stop:
-                rest = truth[number + 1 : stop + OVERLAP]
-                if all(next(trial, None) == identity for identity in rest):
-                    entries.append(number)
+    def entry_points(probing: bool) -> dict[str, Any]:
+        """From the back: an entry point holds if it reproduces every frame up to the next one that holds."""
+        entries, seeks, stop = [], [], len(truth)
+        for seek in reversed(candidates):
+            trial = map(identify, frames_from(path, scan.stream, seek, probing))
+            try:
+                number = numbers.get(next(trial, (None, 0)), 0)
+                if 0 < number < stop and all(next(trial, None) == each for each in truth[number + 1 : stop + OVERLAP]):
+                    entries.append(stop := number)
                     seeks.append(seek)
-                    stop = number
-        except BadFile:  # the container cannot seek there
-            continue
-    return first, [time for time, _ in truth], {"entries": [0, *entries[::-1]], "seeks": [None, *seeks[::-1]]}
+            except BadFile:  # the container cannot seek there
+                continue
+        return {"entries": [0, *entries[::-1]], "seeks": [None, *seeks[::-1]], "probing": probing}
+
+    candidates = scan.seeks[1 :: max(1, MIN_ENTRY_GAP * len(scan.seeks) // len(truth))]
+    access = entry_points(probing=scan.format != "avi")  # an AVI header says all that a decoder needs, as a rule
+    if not access["probing"] and len(access["entries"]) <= len(candidates) / 2:
+        access = entry_points(probing=True)
+    return first, [time for time, _ in truth], access
 
 
 def _timing(stamps: list[Any], scan: Scan) -> tuple[float, list[float] | None]:

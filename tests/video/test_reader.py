@@ -40,6 +40,11 @@ def test_an_unusable_file_is_refused_with_its_reason(name):
         Video(AWKWARD / name)
 
 
+@pytest.mark.parametrize("name", ["base.mp4", "editlist.mp4", "vfr.mp4", "rot90.mp4", "av1.mp4"])
+def test_ordinary_files_are_indexed_without_decoding_them(name):
+    assert "pts" in Video(AWKWARD / name).index.details
+
+
 def test_frames_carry_their_own_numbers(videos):
     video = Video(videos / "up/000.mp4")
     frames = [30, 0, 17, 17, len(video) - 1]
