@@ -2,6 +2,7 @@ import argparse
 import os
 import platform
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def main() -> None:
         parser.error("--videos must name video files, or a folder that has some")
 
     print(f"{platform.machine()}, {core_count()} cores, torch {version('torch')}, av {version('av')}")
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CLIPLINE_HOME"] = scratch

@@ -1,7 +1,7 @@
 """Opens a video that may come from anyone, and turns its frames into upright RGB arrays."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,12 @@ def open_video(
             yield container, stream
         except av.FFmpegError as error:
             raise BadFile(path, f"cannot be decoded ({error.strerror})") from None
+
+
+def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """PyAV's own generator leaks memory if it is dropped half-way without being closed. This one closes it."""
+    with closing(container.demux(stream)) as packets:
+        yield from packets
 
 
 def _best_stream(path: Path, container: InputContainer) -> av.stream.Stream:

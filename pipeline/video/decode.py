@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from pipeline.errors import BadFile
-from pipeline.video.container import open_video
+from pipeline.video.container import demux, open_video
 
 REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again
 
@@ -63,7 +63,7 @@ def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: i
     """The packets from the keyframe with timestamp `key`, wherever the seek lands."""
     for target in (key, first_key):
         container.seek(target, stream=stream)
-        packets = (packet for packet in container.demux(stream) if packet.size)
+        packets = (packet for packet in demux(container, stream) if packet.size)
         packet = next(dropwhile(lambda packet: not packet.is_keyframe or packet.pts < key, packets), None)
         if packet is not None and packet.pts == key:
             yield packet
@@ -77,7 +77,7 @@ def frames_from(path: Path, stream_index: int, seek: int | None, probing: bool) 
     The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
     """
     with open_video(path, stream_index, probing=probing or seek is None) as (container, stream):
-        packets = container.demux(stream)
+        packets = demux(container, stream)
         if seek is not None:
             container.seek(seek, stream=stream)
             packets = dropwhile(lambda packet: not packet.is_keyframe, packets)

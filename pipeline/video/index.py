@@ -17,7 +17,7 @@ import xxhash
 
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex
-from pipeline.video.container import MAX_FRAMES, ToRgb, open_video
+from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
 from pipeline.video.decode import frames_from
 
 # One packet is one frame in these. VP8, for one, has packets that show nothing.
@@ -84,7 +84,7 @@ def _scan_packets(path: Path, container: Any, stream: av.VideoStream, known_form
     if known_format and stream.frames > MAX_FRAMES:
         raise too_long
     end, cut_short, had_parameters = 0, False, False
-    for count, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
+    for count, packet in enumerate(packet for packet in demux(container, stream) if packet.size):
         if count == MAX_FRAMES:
             raise too_long
         time = packet.pts if packet.dts is None else packet.dts
@@ -142,7 +142,7 @@ def _index_by_timestamp(path: Path, scan: Scan) -> Found | None:
     unsent = set(first)
     with open_video(path, scan.stream, probing=False) as (container, stream):
         decoder = stream.codec_context
-        packets = (packet for packet in container.demux(stream) if packet.size)
+        packets = (packet for packet in demux(container, stream) if packet.size)
         head: list[av.VideoFrame] = []
         try:
             for packet in packets:

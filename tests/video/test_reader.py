@@ -1,3 +1,4 @@
+import ctypes
 import json
 import random
 import shutil
@@ -112,3 +113,18 @@ def test_too_many_frames_are_refused(monkeypatch):
     monkeypatch.setattr("pipeline.video.index.MAX_FRAMES", 20)
     with pytest.raises(BadFile, match="limit"):
         Video(AWKWARD / "base.mp4")
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's count of allocated bytes")
+@pytest.mark.parametrize("name", ["base.mp4", "xvid_packed.avi"])
+def test_reading_leaks_no_memory(name):
+    class Usage(ctypes.Structure):
+        _fields_ = [("others", ctypes.c_size_t * 7), ("allocated", ctypes.c_size_t), ("rest", ctypes.c_size_t * 2)]
+
+    usage, video, allocated = ctypes.CDLL(None).mallinfo2, Video(AWKWARD / name), []
+    usage.restype = Usage
+    for _ in range(3):
+        for _ in range(300):
+            video.read([2, 30])
+        allocated.append(usage().allocated)
+    assert min(np.diff(allocated)) < 300 * 60  # an unclosed demuxer costs 150 bytes
