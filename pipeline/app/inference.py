@@ -45,7 +45,7 @@ def evaluate(
     splits = world.in_turn(lambda: job.data.load([split or "val"], classes=classes))
     if not split and not splits.has_own_val and overrides:
         made_up = _identities(splits.catalogs["val"]) if "val" in splits.catalogs else []
-        if not made_up or not set(made_up) <= known["val"]:  # other data, of which a made-up share would mean nothing
+        if not made_up or set(made_up) != known["val"]:  # other data, of which a made-up share would mean nothing
             splits, split = job.data.load(["all"], classes=classes), "all"
     catalog = splits[split := split or "val"]
     if seen := sum(each in known["train"] for each in _identities(catalog)):

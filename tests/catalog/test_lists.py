@@ -88,7 +88,7 @@ names = st.text(
 
 @given(st.lists(st.tuples(names, names), min_size=1, max_size=5), st.sampled_from(",;\t"))
 def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator):
-    rows = [(f"{path}.mp4", f"class {number}{label}") for number, (path, label) in enumerate(rows)]
+    rows = [(f"{path} {number}.mp4", f"class {number}{label}") for number, (path, label) in enumerate(rows)]
     csv.writer(out := io.StringIO(), delimiter=separator).writerows([("path", "label"), *rows])
     assert [entry[:2] for entry in listed(tmp_path_factory.getbasetemp(), out.getvalue())] == rows
 
