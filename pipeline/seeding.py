@@ -32,7 +32,7 @@ def shuffled(positions: Ints, size: ArrayLike, seed: ArrayLike) -> Ints:
     `size` and `seed` may differ by position. This is a Feistel network: 10 values sit on a 4 x 3 grid, whose
     rows and columns are rotated in turn by random amounts. A value that lands on a spare cell goes round again.
     """
-    rows = np.ceil(np.sqrt(size)).astype(np.int64)
+    rows: Any = np.ceil(np.sqrt(size)).astype(np.int64)
     columns = -(-np.asarray(size) // rows)
     row, column = np.divmod(positions, columns)
     tabulate = np.ndim(size) == np.ndim(seed) == 0 and len(positions) > rows  # then each line is hashed once

@@ -30,7 +30,7 @@ def open_video(
     path: Path, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The container and its best (or given) video stream. FFmpeg's errors in the block become `BadFile`."""
-    limits = {"max_pixels": str(MAX_PIXELS)}
+    limits: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
     options = SAFE if probing else SAFE | NO_PROBING
     try:
         # Without "file:", FFmpeg reads the name "cam1:12.mp4" as a URL.

@@ -64,7 +64,7 @@ def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: i
     for target in (key, first_key):
         container.seek(target, stream=stream)
         packets = (packet for packet in demux(container, stream) if packet.size)
-        packet = next(dropwhile(lambda packet: not packet.is_keyframe or packet.pts < key, packets), None)
+        packet = next(dropwhile(lambda packet: not packet.is_keyframe or (packet.pts or 0) < key, packets), None)
         if packet is not None and packet.pts == key:
             yield packet
             yield from packets

@@ -35,14 +35,17 @@ def write_video(
         encoder = stream.codec_context
         encoder.thread_count = 1
         stream.time_base = encoder.time_base = Fraction(1, TICKS_PER_SECOND)
-        encoder.colorspace, encoder.color_range = 6, 1  # BT.601, limited range
-        colours: dict[str, Any] = {"dst_colorspace": "ITU601", "dst_color_range": "MPEG"}
         for given, time in zip(frames, times):
             if isinstance(given, np.ndarray):
                 given = av.VideoFrame.from_ndarray(np.ascontiguousarray(given), format="rgb24")
+            # YUV keeps its matrix and range, because converting them blurs the colours. RGB gets BT.601, limited.
+            is_rgb = given.format.is_rgb or given.format.has_palette
+            colours: dict[str, Any] = {"dst_colorspace": "ITU601", "dst_color_range": "MPEG"} if is_rgb else {}
             if last < 0:
-                stream.height, stream.width = size or (given.height, given.width)
-            width, height = (stream.height, stream.width) if quarter_turns % 2 else (stream.width, stream.height)
+                encoder.colorspace, encoder.color_range = (6, 1) if is_rgb else (given.colorspace, given.color_range)
+                encoder.height, encoder.width = size or (given.height, given.width)
+            width, height = (encoder.height, encoder.width) if quarter_turns % 2 else (encoder.width, encoder.height)
+            colours.setdefault("dst_color_range", encoder.color_range)
             frame = reformatter.reformat(given, width, height, "yuv420p", threads=1, **colours)
             frame = _turned(frame, quarter_turns) if quarter_turns else frame
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
