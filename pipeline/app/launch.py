@@ -25,6 +25,10 @@ log = logging.getLogger(__name__)
 FREE_TO_CHANGE = ("epochs", "loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard")
 
 
+class PastHydra(BaseException):
+    """Carries an error out, without the line that Hydra prints above every `Exception`."""
+
+
 def launch(arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))  # Hydra needs overrides unbroken
@@ -34,6 +38,8 @@ def launch(arguments: list[str]) -> None:
     try:
         with patch.dict(os.environ, environment), patch.object(sys, "argv", argv), explained(arguments):
             hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+    except PastHydra as wrapped:
+        raise wrapped.args[0] from None
     finally:
         if NoteSweep.folder and os.environ.get("RANK", "0") == "0":
             _report_sweep(NoteSweep.folder)
@@ -47,9 +53,12 @@ def run_job(config: DictConfig) -> float | None:
     run = Path(settings.runtime.output_dir)
     try:
         summary = train(resolved(config), run, list(settings.overrides.task))
-    except UserError as error:
-        if settings.mode == RunMode.MULTIRUN:  # the other jobs go on, and Hydra only reports the first failure
-            print(f"Job {settings.job.num} failed: {error}", file=sys.stderr)
+    except (UserError, OSError) as error:
+        if settings.mode != RunMode.MULTIRUN:
+            raise PastHydra(error) from None
+        print(
+            f"Job {settings.job.num} failed: {error}", file=sys.stderr
+        )  # the sweep goes on, and raises only the first
         raise
     finally:
         with suppress(OSError):

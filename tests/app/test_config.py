@@ -73,10 +73,10 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
         ("device=cuda", "needs GPU 0"),
     ],
 )
-def test_a_mistake_gets_a_short_message_and_leaves_nothing(overrides, message, tmp_path):
+def test_a_mistake_gets_a_short_message_and_leaves_nothing(overrides, message, tmp_path, capsys):
     found = refusal("train", *overrides.split())
     assert message in found
-    assert len(found.splitlines()) <= 2
+    assert len((capsys.readouterr().err + found).splitlines()) <= 2
     assert not list(tmp_path.glob("outputs/*"))
 
 
