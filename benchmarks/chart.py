@@ -6,8 +6,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.peers import PEERS
+
 ROWS = ["Clipline", "Clipline, 4 together", "Clipline, prepared", "Clipline, warm cache"]
-PEERS = ["TorchCodec exact", "TorchCodec approximate", "decord", "OpenCV"]
 
 
 def main(output: str, *results: str) -> None:
@@ -15,7 +16,7 @@ def main(output: str, *results: str) -> None:
     for axes, result in zip(figure.subplots(1, len(results), sharey=True, squeeze=False)[0], results):
         name, _, path = result.partition("=")
         speeds = {row["loader"]: row["clips/s"] for row in json.loads(Path(path).read_text())["throughput"]}
-        names = [each for each in PEERS + ROWS if each in speeds][::-1]
+        names = [each for each in [*PEERS, *ROWS] if each in speeds][::-1]
         colours = ["#1f6fb5" if each in ROWS else "#a5adb8" for each in names]
         axes.bar_label(axes.barh(names, [speeds[each] for each in names], color=colours), fmt="{:,.0f}", padding=2)
         axes.set(title=name, xlabel="clips a second", xmargin=0.2)

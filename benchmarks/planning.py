@@ -19,7 +19,8 @@ def run(options: Namespace) -> Table:
     for videos in (100_000, 1_000_000):
         catalog = _made_up(np.full(videos, 32))
         rows = [_plan(f"{videos:,} videos", catalog, PerVideo(), Dense(), 64, step) for step in (0, 10**7)]
-        table += [row | {"worker's private MB": _worker_mb(catalog)} for row in rows[:1]] + rows[1:]
+        rows[0]["worker's private MB"] = _worker_mb(catalog)
+        table += rows
     catalog = _made_up(np.random.RandomState(0).randint(50_000, 150_001, 100_000))
     name = f"{catalog.lengths.sum() / 1e9:.0f} billion rows in {len(catalog):,} files"
     return table + [_plan(name, catalog, Stream(), Dense(frames=1), 1024, step) for step in (0, 5 * 10**6, 10**9)]

@@ -20,8 +20,8 @@ from pipeline.errors import UserError
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
-PATH_KEYS = ("data.root", "data.annotations", "data.index_dir", "cache.dir", "model.weights", "resume")
-TEXT_KEYS = (*PATH_KEYS, "data.variable", "data.target", "data.dimension", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = ("data.root", "data.annotations", "data.index_dir", "cache.dir", "model.weights")
+TEXT_KEYS = (*PATH_KEYS, "resume", "data.variable", "data.target", "data.dimension", "hydra.run.dir", "hydra.sweep.dir")
 
 
 def compose(*overrides: str) -> DictConfig:
@@ -67,7 +67,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     """Plain values with absolute paths, which mean the same wherever they are read."""
     with explained([]):
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    for key in set(PATH_KEYS) - {"resume"}:
+    for key in PATH_KEYS:
         group, name = key.split(".")
         if isinstance(values.get(group), dict) and isinstance(values[group].get(name), str):
             values[group][name] = str(Path(values[group][name]).expanduser().absolute())

@@ -56,9 +56,8 @@ def run_job(config: DictConfig) -> float | None:
     except (UserError, OSError) as error:
         if settings.mode != RunMode.MULTIRUN:
             raise PastHydra(error) from None
-        print(
-            f"Job {settings.job.num} failed: {error}", file=sys.stderr
-        )  # the sweep goes on, and raises only the first
+        # The sweep goes on, and Hydra raises only its first failure.
+        print(f"Job {settings.job.num} failed: {error}", file=sys.stderr)
         raise
     finally:
         with suppress(OSError):

@@ -53,10 +53,10 @@ def index_files(
             file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": reader.index_key()}))
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers)
             for (fingerprint, found), path in zip(results, unknown):
-                unusable = isinstance(found, str)
                 verdicts[path] = found if isinstance(found, str) else StoredIndex(stamps[path], fingerprint, found)
                 if fingerprint:  # a file that could not even be read may do better next time
-                    file.write(json_line([path, stamps[path], fingerprint, found if unusable else tuple(found)]))
+                    kept = found if isinstance(found, str) else tuple(found)
+                    file.write(json_line([path, stamps[path], fingerprint, kept]))
     return verdicts
 
 

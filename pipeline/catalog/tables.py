@@ -22,7 +22,6 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]
-    separator: str
     rows: list[Row]
 
 
@@ -81,7 +80,7 @@ def read_table(path: Path, encoding: str, columns: Columns) -> Table | None:
             rows.append(Row(where, row))
     except csv.Error as error:
         raise UserError(f"{path}, line {top + 1 + reader.line_num}: {error}. Look for an unclosed quote.") from None
-    return Table(header, places, separator, rows)
+    return Table(header, places, rows)
 
 
 def _find_header(lines: list[str], columns: Columns) -> tuple[int, str, list[str], dict[str, int]] | None:

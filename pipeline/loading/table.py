@@ -15,7 +15,7 @@ from pipeline.sampling import Schedule
 
 
 def row_layout(schedule: Schedule) -> np.dtype:
-    clips = min(schedule.batch_size, schedule.pass_size)
+    clips = schedule.batch_length(0)
     head = [(name, np.int64, ()) for name in ("step", "epoch", "seed", "clips", "length")]
     body = [("items", np.int64, (clips,)), ("frames", np.int64, (clips, schedule.clip.longest))]
     return np.dtype([*head, *body, ("padded", bool, (clips,))])
@@ -30,10 +30,11 @@ class MappingTable(Dataset):
 
     def __init__(self, worker: Worker, memory: Any) -> None:
         self.worker, self.memory, self.schedule = worker, memory, worker.builder.schedule
+        self.layout = row_layout(self.schedule)
 
     def _row(self, step: int) -> Any:
         # Viewed anew each time: a stored view would reach a spawned worker as a copy.
-        return np.frombuffer(self.memory, row_layout(self.schedule))[step % self.schedule.steps_per_epoch]
+        return np.frombuffer(self.memory, self.layout)[step % self.schedule.steps_per_epoch]
 
     def write(self, steps: range) -> None:
         for step in steps:

@@ -63,7 +63,8 @@ def _run(run: Path) -> dict[str, Any]:
 
 
 def _sweep(sweep: Path, jobs: list[Path]) -> dict[str, Any]:
-    rows = sweep_rows(sweep, jobs)
+    summaries = [summarize(job) for job in jobs]
+    rows = sweep_rows(sweep, jobs, summaries)
     names = [f"{row['job']} {row['overrides']}" for row in rows]
     series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
     chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in ("loss", "val_top1")}
@@ -71,7 +72,7 @@ def _sweep(sweep: Path, jobs: list[Path]) -> dict[str, Any]:
         "rows": rows,
         "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
         "speed": charts.bars(
-            "clips a second", [(name, summarize(job)["clips_per_second"]) for name, job in zip(names, jobs)]
+            "clips a second", [(name, each["clips_per_second"]) for name, each in zip(names, summaries)]
         ),
     }
 

@@ -1,6 +1,7 @@
 """The jobs of a sweep, side by side."""
 
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
@@ -13,9 +14,8 @@ def find_jobs(sweep: Path) -> list[Path]:
     return sorted(jobs, key=lambda job: (str(job.parent), len(job.name), job.name))
 
 
-def sweep_rows(sweep: Path, jobs: list[Path]) -> list[dict[str, str]]:
+def sweep_rows(sweep: Path, jobs: list[Path], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:
     overrides = [read_run(job)["starts"][-1]["overrides"] for job in jobs]
-    summaries = [summarize(job) for job in jobs]
     names, digests = [str(job.relative_to(sweep)) for job in jobs], [each["data_digest"] for each in summaries]
     rows = []
     for job, name, own, summary in zip(jobs, names, overrides, summaries):
@@ -40,4 +40,5 @@ def sweep_rows(sweep: Path, jobs: list[Path]) -> list[dict[str, str]]:
 
 def sweep_table(sweep: Path, jobs: list[Path]) -> str:
     alignment = ["left", "left", *["right"] * 6, "left"]
-    return tabulate(sweep_rows(sweep, jobs), "keys", disable_numparse=True, colalign=alignment)
+    rows = sweep_rows(sweep, jobs, [summarize(job) for job in jobs])
+    return tabulate(rows, "keys", disable_numparse=True, colalign=alignment)
