@@ -16,6 +16,10 @@ class BadFile(UserError):
         return f"{self.path}: {self.reason}"
 
 
+class PassingTrouble(UserError):
+    """A lock, or a shortage of memory or open files. It says nothing about the file, so it is never recorded."""
+
+
 class MappingError(UserError):
     """A worker delivered something other than what the schedule planned."""
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import orjson
@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     group: str | None = None  # items of one group stay on one side of a made-up split
     start: float | None = None  # seconds
     end: float | None = None
+    values: Mapping[str, Any] = {}  # what else a table says of it, by the name of the field that will carry it
 
 
 class FileIndex(NamedTuple):
@@ -33,6 +34,8 @@ class FileIndex(NamedTuple):
     details: dict[str, Any] = {}  # the reader's own
     rate: float = 0.0  # frames a second; 0 where there is no clock
     times: list[float] | None = None  # seconds from the first frame, where `rate` does not give them
+    start: float = 0.0  # when a player shows the first frame, in seconds
+    corrections: Sequence[str] = ()  # the ways in which an earlier release misread this file
 
 
 class Frames(NamedTuple):
@@ -98,6 +101,12 @@ class Packed:
         return self.data[self.bounds[i] : self.bounds[i + 1]].tobytes()
 
 
+class Column(Protocol):
+    """One value for each item of a catalog. A NumPy array is one."""
+
+    def __getitem__(self, items: Ints, /) -> np.ndarray | list[str]: ...
+
+
 class StoredIndex(NamedTuple):
     """A file's index, and the state of the file that it describes."""
 
@@ -128,6 +137,7 @@ class Catalog:
     lengths: Ints
     rates: np.ndarray
     irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
+    columns: Mapping[str, Column] = field(default_factory=dict)  # each becomes a field of the batch
 
     def __len__(self) -> int:
         return len(self.lengths)

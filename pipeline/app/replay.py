@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from pipeline.app.identity import items_difference
 from pipeline.app.job import Job
 from pipeline.app.run_folder import saved_config
+from pipeline.app.used_items import items_difference
 from pipeline.errors import UserError
 from pipeline.files import atomic
 from pipeline.loading import Batch, Crop

@@ -14,7 +14,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from pipeline.app.config import PACKAGE, explained, overridden, resolved
-from pipeline.app.identity import item_records, items_difference, settings_differences
+from pipeline.app.identity import settings_differences
+from pipeline.app.used_items import item_records, items_difference
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import write_bytes, write_json, write_json_lines

@@ -1,6 +1,5 @@
 """Entries and their files' indexes become items, and items a catalog."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -10,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.catalog.indexes import Verdict
+from pipeline.clock import segment_frames
 from pipeline.errors import UserError
 from pipeline.records import NO_LABEL, Catalog, Entry, Packed, Reader, StoredIndex, describe_layout
-
-TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rounded
 
 
 class Item(NamedTuple):
@@ -35,7 +33,7 @@ def usable_items(
             excluded.append((entry, verdict))
         elif labelled and entry.label is None and entry.split != "test":
             excluded.append((entry, "no label (it is outside the class folders, or its cell is empty)"))
-        elif frames := _frames(entry, verdict):
+        elif frames := segment_frames(entry, verdict.index):
             items.append(Item(entry, verdict, frames.start, len(frames)))
         else:
             excluded.append((entry, f"no frame in its segment from {entry.start or 0:g} s"))
@@ -48,22 +46,6 @@ def usable_items(
                 excluded.append((item.entry, reason))
         items = [item for item, layout in zip(items, layouts) if layout == usual]
     return items, excluded
-
-
-def _frames(entry: Entry, stored: StoredIndex) -> range:
-    """The frames shown from `start` up to, but not at, `end`."""
-    index = stored.index
-    if entry.start is None and entry.end is None:
-        return range(index.length)
-    if not index.rate:
-        raise UserError(f"{entry.path} has no timestamps, so it cannot have a start or an end. Drop those columns.")
-
-    def frames_before(seconds: float) -> int:
-        if index.times:
-            return int(np.searchsorted(index.times, seconds - TOLERANCE))
-        return min(max(math.ceil((seconds - TOLERANCE) * index.rate), 0), index.length)
-
-    return range(frames_before(entry.start or 0), index.length if entry.end is None else frames_before(entry.end))
 
 
 def make_catalog(root: Path, reader: Reader, classes: list[str], items: Sequence[Item]) -> Catalog:
