@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,11 +10,13 @@ import torch
 from hypothesis import settings
 
 from pipeline.catalog import Synthetic
-from tests.helpers import train
+from tests.helpers import REPOSITORY, train
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 # Weights are compared bit for bit between processes, and tests fork, which neither CUDA nor a thread pool survives.
+# So this process hides the GPUs, and tests/training/test_gpu.py hands them to processes of its own.
+WITH_GPUS = dict(os.environ)
 os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
 torch.set_num_threads(1)
 multiprocessing.set_forkserver_preload(["pipeline.loading", "pipeline.video"])
@@ -26,6 +30,16 @@ def home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def gpu_environment(home):
+    """The environment for a process that may use the GPUs. Skips where there is none."""
+    environment = WITH_GPUS | {"CLIPLINE_HOME": os.environ["CLIPLINE_HOME"], "PYTHONPATH": str(REPOSITORY)}
+    probe = [sys.executable, "-c", "import torch; assert torch.cuda.is_available()"]
+    if not shutil.which("nvidia-smi") or subprocess.run(probe, env=environment, capture_output=True).returncode:
+        pytest.skip("there is no GPU")
+    return environment
 
 
 @pytest.fixture(scope="session")

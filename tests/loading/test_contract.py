@@ -54,6 +54,23 @@ def test_every_loader_yields_the_same_batches(options, expected, loader, workers
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, loader):
+    def assert_whole(batch):
+        found = [xxhash.xxh3_64_hexdigest(pixels.tobytes()) for pixels in batch.inputs.numpy()]
+        assert found == [clip["digest"] for clip in batch.receipt.clips]
+
+    held, places = [], set()
+    with pipeline.open_batches(pipeline.compose(*options, f"loader={loader}", "epochs=8", "drop_last=true")) as batches:
+        for step, batch in enumerate(batches):
+            assert_whole(batch)
+            places.add(batch.inputs.data_ptr())
+            held.append(batch)
+            if len(held) > 3:
+                assert_whole(held.pop(step % 3))  # released out of order, after the workers have gone on
+    assert len(places) < 16 < step  # so buffers were used again
+
+
+@pytest.mark.parametrize("loader", LOADERS)
 def test_starting_anywhere_gives_the_same_batches(options, expected, loader):
     assert contents(delivered(*options, f"loader={loader}", start_step=3)) == expected[3:]
 

@@ -1,0 +1,6 @@
+- experiment=descriptors
+- model.width=4
+- batch_size=5
+- sampler.clips_per_video=2
+- data.root='data/descriptors'
+- epochs=2

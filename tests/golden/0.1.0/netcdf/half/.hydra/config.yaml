@@ -1,0 +1,74 @@
+seed: 0
+epochs: 1
+steps_per_epoch: null
+val_steps_per_epoch: null
+batch_size: 16
+drop_last: false
+accumulate: 1
+resume: null
+checkpoint_every: null
+device: null
+autocast: null
+tensorboard: false
+data:
+  root: data/netcdf
+  annotations: null
+  encoding: utf-8
+  val_fraction: 0.2
+  split_seed: 0
+  fold: null
+  max_bad_fraction: 0.1
+  index_dir: null
+  index_workers: null
+  timeout: 600
+  _target_: pipeline.catalog.NetCDF
+  variable: x
+  target: 'y'
+  dimension: null
+  missing: 'nan'
+  buffer_mb: 512
+sampler:
+  _target_: pipeline.sampling.Stream
+  start_every: 1
+  shuffle: true
+  window: 32768
+  lanes: 8
+clip:
+  _target_: pipeline.sampling.Dense
+  frames: 1
+  stride: 1
+  fps: null
+  short: repeat_last
+collate:
+  _target_: pipeline.loading.Stack
+loader:
+  num_workers: 2
+  prefetch_factor: 2
+  pin_memory: true
+  timeout: 300
+  multiprocessing_context: null
+  _target_: pipeline.loading.SamplerDriven
+cache:
+  _target_: pipeline.loading.Cache
+  enabled: false
+  dir: null
+  max_gb: 20
+model:
+  dropout: 0.0
+  freeze: []
+  standardize: true
+  compile: false
+  _target_: pipeline.training.MLP
+  width: 4
+task:
+  _target_: pipeline.training.Regression
+optimizer:
+  warmup_epochs: 0
+  decay: constant
+  max_grad_norm: null
+  _target_: pipeline.training.AdamW
+  lr: 0.003
+  weight_decay: 0.01
+  betas:
+  - 0.9
+  - 0.999

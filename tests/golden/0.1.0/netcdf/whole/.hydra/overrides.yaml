@@ -1,0 +1,7 @@
+- experiment=netcdf
+- data.variable='x'
+- data.target='y'
+- model.width=4
+- batch_size=16
+- data.root='data/netcdf'
+- epochs=2

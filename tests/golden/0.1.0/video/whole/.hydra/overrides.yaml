@@ -1,0 +1,9 @@
+- data=folder
+- collate=clip_crop
+- collate.flip=true
+- collate.size=16
+- clip.stride=2
+- model.width=2
+- batch_size=6
+- data.root='data/video'
+- epochs=2
