@@ -21,6 +21,7 @@ batch_size: 16 # over all ranks
 drop_last: false
 accumulate: 1
 resume: null # auto, or another run's folder
+allow_log_gaps: false
 checkpoint_every: null # steps
 device: null # null: CUDA if there is one
 autocast: null # bfloat16; null: on GPUs that have it

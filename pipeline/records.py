@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 import orjson
 
+from pipeline.plans import NO_LABEL as NO_LABEL
+from pipeline.plans import BatchPlan as BatchPlan
+from pipeline.plans import Receipt as Receipt
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
-
-NO_LABEL = -1
 
 
 class Entry(NamedTuple):
@@ -154,69 +155,3 @@ class Catalog:
     def times(self, item: int) -> np.ndarray:
         """The time of each of an irregular item's frames."""
         return np.array(self.stored(item).index.times)[self.firsts[item] :][: self.lengths[item]]
-
-
-@dataclass(frozen=True, eq=False)
-class BatchPlan:
-    """What the global batch of one step must hold. A clip's position in it is its slot."""
-
-    step: int
-    epoch: int
-    seed: int
-    items: Ints  # [B]
-    frames: Ints  # [B, T], counted from the start of the file
-    padded: np.ndarray  # [B], whether the item was shorter than the clip
-
-    def slots(self, rank: int, world_size: int) -> range:
-        """A rank's share. 5 clips on 3 ranks are shared 2, 2, 1, so rank 0 is never empty."""
-        share, extra = divmod(len(self.items), world_size)
-        return range(rank * share + min(rank, extra), (rank + 1) * share + min(rank + 1, extra))
-
-
-@dataclass(eq=False)
-class Receipt:
-    """What one worker really read for one rank's share of a step. The arrays have a row for each clip."""
-
-    step: int
-    epoch: int
-    rank: int
-    worker: int | None  # None in the main process
-    paths: dict[int, str]  # of each item in `items`
-    items: Ints
-    labels: Ints
-    frames: Ints
-    padded: np.ndarray
-    digests: np.ndarray
-    crops: Ints | None = None  # top, left, height, width
-    flips: np.ndarray | None = None
-    # The planned clips that were damaged, each with its slot, path, frames and reason. Training replaces them
-    # (`replaced`, by row of this receipt), and validation goes without them (`dropped`).
-    replaced: dict[int, dict[str, Any]] = field(default_factory=dict)
-    dropped: list[dict[str, Any]] = field(default_factory=list)
-    counts: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def tally(self) -> dict[str, int]:
-        """Everything that a run's summary counts, without the zeros."""
-        clips = {"padded": int(self.padded.sum()), "replaced": len(self.replaced), "dropped": len(self.dropped)}
-        return {**self.counts, **{f"{name}_clips": count for name, count in clips.items() if count}}
-
-    @property
-    def clips(self) -> list[dict[str, Any]]:
-        """Each clip as the mapping log shows it."""
-        clips = []
-        for row, item in enumerate(self.items.tolist()):
-            clip: dict[str, Any] = {
-                "path": self.paths[item],
-                "label": None if self.labels[row] == NO_LABEL else int(self.labels[row]),
-                "frames": self.frames[row].tolist(),
-                "crop": None if self.crops is None else self.crops[row].tolist(),
-                "flip": self.flips is not None and bool(self.flips[row]),
-                "digest": f"{self.digests[row]:016x}",
-            }
-            if self.padded[row]:
-                clip["padded"] = True
-            if row in self.replaced:
-                clip["replaces"] = self.replaced[row]
-            clips.append(clip)
-        return clips

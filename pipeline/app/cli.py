@@ -11,6 +11,8 @@ from pathlib import Path
 from pipeline.app.console import console
 from pipeline.errors import UserError
 
+TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or lower loader.num_workers."
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -33,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise SystemExit(f"Error: {error.strerror}. Free some space. A run then goes on with resume.") from None
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise SystemExit(f"Error: {TOO_MANY_FILES}") from None
         if not error.filename:
             raise
         raise SystemExit(f"Error: {error.filename}: {error.strerror}.") from None

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from pipeline.errors import UserError
 from pipeline.mappings import diff_runs
-from pipeline.reporting.runs import read_run
+from pipeline.run import Run
 from pipeline.settings import describe_invalid
 from pipeline.video.prepare import Prepare
 
@@ -34,7 +34,7 @@ def prepare(short_side: int, **options: Any) -> None:
 
 def diff(run_a: Path, run_b: Path) -> None:
     for run in (run_a, run_b):
-        read_run(run)
+        Run(run).read_record()
     if found := diff_runs(run_a, run_b):
         raise SystemExit(f"The runs differ at {found}.")
     log.info("Both runs were given the same data at every step.")

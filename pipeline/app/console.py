@@ -2,13 +2,14 @@
 
 import logging
 import logging.handlers
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
+
+from pipeline import cluster
 
 log = logging.getLogger("pipeline")
 
@@ -27,7 +28,7 @@ def console() -> Iterator[Callable[[Path], None]]:
     before = log.handlers, log.propagate, log.level
     log.handlers, log.propagate = [_Terminal(), held], False
     log.handlers[0].addFilter(lambda record: record.levelno < logging.ERROR)  # `main` prints the error
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.CRITICAL)
+    log.setLevel(logging.INFO if cluster.place().rank == 0 else logging.CRITICAL)
 
     def start_file(path: Path) -> None:
         file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")

@@ -14,9 +14,9 @@ from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import make_catalog, usable_items
 from pipeline.errors import UserError
 from pipeline.files import find_files, home, json_line, read_json_lines, write_json, write_json_lines
-from pipeline.loading import BatchBuilder, CenterCrop
+from pipeline.loading import BatchBuilder
 from pipeline.records import Catalog, Entry
-from pipeline.reporting.runs import FORMAT, read_run
+from pipeline.run import FORMAT, Run
 from pipeline.sampling import Schedule, Views
 from pipeline.seeding import derive
 from pipeline.training import NoModel
@@ -39,7 +39,7 @@ def evaluate(
     output: Path | None,
 ) -> None:
     world, job = World.current(), Job.of(saved_config(run, [*THIS_MACHINE, *overrides]))
-    weights, classes, known = _checkpoint(job, run, checkpoint), read_run(run)["classes"], defaultdict(set)
+    weights, classes, known = _checkpoint(job, run, checkpoint), Run(run).read_record()["classes"], defaultdict(set)
     for each in read_json_lines(run / "items.jsonl"):
         known[each["split"]].add((each["fingerprint"], each["first"]))
     splits = world.in_turn(lambda: job.data.load([split or "val"], classes=classes))
@@ -72,7 +72,7 @@ def predict(run: Path, files: list[Path], views: int, crops: int, checkpoint: st
     if job.clip.short in ("skip", "error"):
         job = job.model_copy(update={"clip": job.clip.model_copy(update={"short": "repeat_last"})})
     weights, reader, root = _checkpoint(job, run, checkpoint), job.data.reader(), Path("/")
-    if not (classes := read_run(run)["classes"]):
+    if not (classes := Run(run).read_record()["classes"]):
         raise UserError(f"{run} has no classes to predict. Use clipline evaluate.")
     found = [[path / name for name in find_files(path, reader.suffixes)] if path.is_dir() else [] for path in files]
     names = {str(path.absolute())[1:]: str(path) for given, inside in zip(files, found) for path in inside or [given]}
@@ -106,9 +106,9 @@ def _checkpoint(job: Job, run: Path, choice: str | None) -> Path:
 def _score(job: Job, catalog: Catalog, weights: Path, views: int, crops: int, world: World) -> Evaluation:
     sampler, collate = job.sampler.validation(), job.collate.validation()
     if isinstance(sampler, Views):  # and not a stream, of which every sample counts
-        crops = crops if isinstance(collate, CenterCrop) else 1
+        several = collate.with_crops(crops)
+        collate, crops = (several, crops) if several else (collate, 1)
         sampler = Views(views=views, repeats=crops)
-        collate = collate.model_copy(update={"crops": crops}) if crops > 1 else collate
     batch_size = -(-job.batch_size // crops) * crops  # a clip's slot decides its crop
     schedule = Schedule(catalog, sampler, job.clip.validation(), batch_size=batch_size, seed=job.seed)
     builder = BatchBuilder(schedule, collate, job.cache, rank=world.rank, world_size=world.size, replace_damaged=False)

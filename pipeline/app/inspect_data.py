@@ -22,8 +22,11 @@ def check(overrides: list[str]) -> None:
     job = Job.of(resolved(compose(*overrides)))
     splits = job.data.load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
-    for split in splits.catalogs:
-        schedule = job.builder(splits, split, World()).schedule
+    builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
+    for split, builder in builders.items():
+        schedule = builder.schedule
+        for note in builder.notes:
+            log.warning(note)
         short = [schedule.catalog.path(item) for item in schedule.short_items[:3]]
         log.info(
             f"{split}: {schedule.pass_size:,} clips a pass, {schedule.steps_per_epoch:,} steps an epoch, "
@@ -33,6 +36,8 @@ def check(overrides: list[str]) -> None:
     if excluded := [each for each in splits.excluded if each[0].split != "test" or not splits.catalogs]:
         usable = sum(len(catalog) for split, catalog in splits.catalogs.items() if split != "test")
         log.warning(job.data.judge(excluded, usable + len(excluded)))
+    if in_a_run := [builder for split, builder in builders.items() if split != "test"]:
+        log.info(job.loader.memory(in_a_run))
 
 
 def fill_cache(overrides: list[str]) -> None:

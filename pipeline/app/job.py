@@ -1,12 +1,12 @@
 """The root of the config, as checked, plain objects."""
 
 import pkgutil
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
-from pydantic import NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from pipeline.catalog import Source, Splits
 from pipeline.errors import UserError
@@ -19,7 +19,7 @@ from pipeline.training.world import World
 
 
 class Job(Settings):
-    seed: int
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)]
     epochs: NonNegativeInt
     steps_per_epoch: PositiveInt | None = None
     val_steps_per_epoch: PositiveInt | None = None
@@ -27,6 +27,7 @@ class Job(Settings):
     drop_last: bool = False
     accumulate: PositiveInt = 1
     resume: str | None = None
+    allow_log_gaps: bool = False
     checkpoint_every: PositiveInt | None = None
     device: Literal["cpu", "cuda"] | None = None
     autocast: bool | None = None
@@ -45,9 +46,12 @@ class Job(Settings):
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Job":
         try:
-            return cls(**{key: _build(key, value) for key, value in values.items()})
+            job = cls(**{key: _build(key, value) for key, value in values.items()})
         except ValidationError as error:
             raise UserError(describe_invalid(error)) from None
+        if job.device == "cpu":  # pinning would wake a GPU that the job was told to leave alone
+            job = job.model_copy(update={"loader": job.loader.model_copy(update={"pin_memory": False})})
+        return job
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
         """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""

@@ -12,7 +12,8 @@ import torch
 from pipeline.app.console import console
 from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
-from pipeline.app.run_folder import RunFolder
+from pipeline.app.run_folder import RunStart
+from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder, Crop
 from pipeline.processes import keep_freed_memory
@@ -20,8 +21,10 @@ from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress, tensorboard_writer
 from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
+from pipeline.run import Run
 from pipeline.training import NoModel
-from pipeline.training.checkpoints import load_checkpoint
+from pipeline.training.checkpoints import latest_checkpoint, load_checkpoint
+from pipeline.training.history import recorded_position, require_history
 from pipeline.training.learner import Learner, build_network
 from pipeline.training.loop import Loop
 from pipeline.training.stopping import StopRequest
@@ -34,66 +37,101 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
     """Runs the job that the resolved config describes, and returns its summary."""
     keep_freed_memory()
     world = World.current()
-    run = world.first(run.absolute)  # each rank resolves ${now:} for itself
+    files = Run(world.first(run.absolute))  # each rank resolves ${now:} for itself
     with ExitStack() as stack:
         start_log_file = stack.enter_context(console())
         job = Job.of(values)
         writer = tensorboard_writer() if job.tensorboard else None
-        loop = _set_up(job, values, overrides, RunFolder(run, job.resume), world, stack)
-        world.first(lambda: start_log_file(run / "train.log"))
+        loop = _set_up(job, values, overrides, RunStart(files, job.resume), world, stack)
+        world.first(lambda: start_log_file(files.log))
 
         schedule = loop.builders["train"].schedule
         sizes = " and ".join(f"{len(builder.catalog):,} {split}" for split, builder in loop.builders.items())
-        log.info(f"{run}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
-        progress = Progress(run, loop.step, job.epochs * schedule.steps_per_epoch, writer, shown=world.rank == 0)
+        log.info(f"{files}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
+        progress = Progress(
+            files.folder, loop.step, job.epochs * schedule.steps_per_epoch, writer, shown=world.rank == 0
+        )
         with StopRequest() as stop, progress:
             try:
                 loop.fit(stop, progress.show)
             except torch.OutOfMemoryError:
                 raise UserError("The GPU is out of memory. Raise accumulate, which keeps the batch as it is.") from None
-            stop.number = max(world.gather(stop.number))
+            stop.agree(world)
         if loop.epoch < job.epochs:
-            log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(run))}")
-            stop.pass_on()
+            log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(files))}")
+            stop.pass_on(world)
         summary = world.first(lambda: _finish(job, loop))
         if stop.number:  # too late for this job, but a sweep must not start its next
-            stop.pass_on()
+            stop.pass_on(world)
         return summary
 
 
 def _set_up(
-    job: Job, values: dict[str, Any], overrides: Sequence[str], folder: RunFolder, world: World, stack: ExitStack
+    job: Job, values: dict[str, Any], overrides: Sequence[str], start: RunStart, world: World, stack: ExitStack
 ) -> Loop:
     device = world.device(job.device)
-    world.first(lambda: folder.take(stack))
+    world.first(lambda: start.take(stack))
     splits = world.in_turn(job.data.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
-    for split, builder in builders.items():
-        job.loader.check(builder)
-        if short := len(builder.schedule.short_items):
-            log.warning(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
+    ranks_here = 1 + max(world.gather(world.local_rank))
+    memory = world.first(lambda: job.loader.memory(builders.values(), ranks_here))
+    notes = _check_loading(job, builders)
     world.in_turn(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
+    fixed = fixed_settings(job, values)
+    resuming = world.first(lambda: _check_resume(job, start, fixed, splits, builders))
     network = None
     if not isinstance(job.model, NoModel):
-        fresh = not (job.resume and any((folder.other or folder.path).glob("checkpoints/*.pt")))
-        network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=fresh))
+        network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming))
 
-    facts = {
-        **{f"{split}_items": len(splits.catalogs.get(split, ())) for split in ("train", "val")},
-        "excluded_items": len(splits.excluded),
-        "short_items": sum(len(builder.schedule.short_items) for builder in builders.values()),
-        "ranks": world.size,
-        "device": device.type,
-    }
-    fixed = fixed_settings(job, values)
-    checkpoint = world.first(lambda: folder.begin(values, overrides, fixed, splits, facts))
+    facts = {**dataset_facts(splits, builders), "ranks": world.size, "device": device.type}
+    world.first(lambda: start.record(values, overrides, facts | {"notes": notes, "fixed": fixed}, splits))
+    name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
+    log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
-    loop = Loop(folder.path, world, job.loader, builders, learner, job.epochs, job.checkpoint_every)
-    if checkpoint:
+    loop = Loop(start.run, world, job.loader, builders, learner, job.epochs, job.checkpoint_every)
+    if checkpoint := world.first(lambda: latest_checkpoint(start.run, tidy=True)):
         loop.restore(load_checkpoint(checkpoint))
     return loop
+
+
+def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
+    """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
+    notes = []
+    for split, builder in builders.items():
+        job.loader.check(builder)
+        notes += [note for note in builder.notes if note not in notes]
+        if short := len(builder.schedule.short_items):
+            notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
+    for note in notes:
+        log.warning(note)
+    return notes
+
+
+def _check_resume(
+    job: Job, start: RunStart, fixed: dict[str, Any], splits: Splits, builders: dict[str, BatchBuilder]
+) -> bool:
+    """Whether there is a checkpoint to go on from. Raises if it is another run's, or its logs are not whole."""
+    start.refuse_another_run(fixed, splits)
+    source = start.run if start.run.has_checkpoint() else start.other
+    if not source or not (path := latest_checkpoint(source)):
+        return False
+    if job.allow_log_gaps:
+        recorded_position(source)  # a damaged line would still cost the run its summary
+    else:
+        checkpoint, schedules = load_checkpoint(path), {split: each.schedule for split, each in builders.items()}
+        require_history(source, schedules, checkpoint["step"], checkpoint["epoch"])
+    return True
+
+
+def dataset_facts(splits: Splits, builders: dict[str, BatchBuilder]) -> dict[str, int]:
+    return {
+        "train_items": len(splits.catalogs.get("train", ())),
+        "val_items": len(splits.catalogs.get("val", ())),
+        "excluded_items": len(splits.excluded),
+        "short_items": sum(len(builder.schedule.short_items) for builder in builders.values()),
+    }
 
 
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:
@@ -102,6 +140,6 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     if isinstance(job.collate, Crop) and loop.step:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
             whole = BatchBuilder(builder.schedule, builder.collate, builder.cache)
-            draw_contact_sheet(whole, loop.step - 1, clips=4).save(loop.run / "batch.jpg", quality=90)
-    log.info(f"{describe_summary(summary)}\nReport: {write_report(loop.run)}")
+            draw_contact_sheet(whole, loop.step - 1, clips=4).save(loop.run.contact_sheet, quality=90)
+    log.info(f"{describe_summary(summary)}\nReport: {write_report(loop.run.folder)}")
     return summary

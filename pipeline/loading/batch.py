@@ -1,49 +1,103 @@
 """What the training loop gets."""
 
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 
-from pipeline.records import Receipt
+from pipeline.plans import Receipt
+
+Data = np.ndarray | dict[str, np.ndarray]  # what a builder makes: the inputs alone, or every field by its name
+PLURALS = {"input": "inputs", "target": "targets"}  # a reader may name the parts of its rows either way
+
+
+def named(data: Data) -> dict[str, np.ndarray]:
+    return data if isinstance(data, dict) else {"inputs": data}
 
 
 @dataclass(eq=False)
 class Batch:
-    """One rank's share of a step. It can be empty, when a short last batch has fewer clips than there are ranks."""
+    """One rank's share of a step. It can be empty, when a short last batch has fewer clips than there are ranks.
+
+    `batch[name]` is a field: a tensor with a row for each clip, or a list of texts.
+    """
 
     inputs: torch.Tensor  # video: uint8 [B, T, 3, H, W]; arrays: [B, T, ...]
-    labels: torch.Tensor  # [B] class numbers, -1 where there is none
-    targets: torch.Tensor | None  # [B, T, ...], if the reader's rows have an "input" and a "target" field
+    labels: torch.Tensor  # [B] class numbers, -1 where there is none, unless a field of this name takes their place
+    targets: torch.Tensor | None
     receipt: Receipt
+    others: dict[str, Any] = field(default_factory=dict)  # the fields with any other name
 
     @classmethod
-    def of(cls, data: np.ndarray, receipt: Receipt) -> "Batch":
-        labels = torch.from_numpy(receipt.labels.copy())
-        if data.dtype.names:
-            return cls(torch.from_numpy(data["input"].copy()), labels, torch.from_numpy(data["target"].copy()), receipt)
-        return cls(torch.from_numpy(data), labels, None, receipt)
+    def of(cls, data: Data, receipt: Receipt) -> "Batch":
+        fields: dict[str, Any] = {"labels": torch.from_numpy(receipt.labels.copy())}
+        for name, array in named(data).items():
+            if array.dtype.names:  # rows with named parts, each of which becomes a field
+                fields |= {PLURALS.get(part, part): torch.from_numpy(array[part].copy()) for part in array.dtype.names}
+            else:
+                fields[name] = array.tolist() if array.dtype == object else torch.from_numpy(array)
+        return cls.from_fields(fields, receipt)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], receipt: Receipt) -> "Batch":
+        others = {name: value for name, value in fields.items() if name not in ("inputs", "labels", "targets")}
+        return cls(fields["inputs"], fields["labels"], fields.get("targets"), receipt, others)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        targets = {} if self.targets is None else {"targets": self.targets}
+        return {"inputs": self.inputs, "labels": self.labels, **targets, **self.others}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.fields:
+            raise KeyError(f"The batch has no field {name!r}, only {', '.join(self.fields)}.")
+        return self.fields[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def to(self, device: torch.device | str) -> "Batch":
-        return self._map(lambda tensor: tensor.to(device, non_blocking=True))
+        return self._map_tensors(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pin_memory(self) -> "Batch":
-        return self._map(torch.Tensor.pin_memory)
+        return self._map_tensors(torch.Tensor.pin_memory)
 
     def split(self, parts: int) -> list["Batch"]:
-        """Up to `parts` batches of about one size, none of them empty. Each keeps the whole batch's receipt."""
+        """Up to `parts` successive stretches of about one size, none of them empty, each with its own receipt."""
         parts = min(parts, len(self))
-        return [self._map(operator.itemgetter(slice(i, None, parts))) for i in range(parts)]
+        if parts < 2:
+            return [self] * parts
+        batches = []
+        for begin, end in pairwise(self._cuts(parts)):
+            fields = {name: value[begin:end] for name, value in self.fields.items()}
+            batches.append(self.from_fields(fields, self.receipt and self.receipt.part(begin, end)))
+        return batches
+
+    def _cuts(self, parts: int) -> list[int]:
+        """Each cut may move by under half a part, to keep an item's clips together: 4 x 4 clips in 3 give 4, 8, 4."""
+        size = len(self) / parts
+        item_starts = np.flatnonzero(np.diff(self.receipt.items)) + 1 if self.receipt else []
+        cuts = [0]
+        for even in size * np.arange(1, parts):
+            nearest = min(item_starts, key=lambda start: abs(start - even), default=0)
+            cuts.append(int(nearest if abs(nearest - even) < size / 2 else even + 0.5))
+        return sorted({*cuts, len(self)})
 
     def blank(self) -> "Batch":
         """One clip of zeros."""
-        return self._map(lambda tensor: tensor.new_zeros(1, *tensor.shape[1:]))
+        fields = {
+            name: [""] if isinstance(value, list) else value.new_zeros(1, *value.shape[1:])
+            for name, value in self.fields.items()
+        }
+        receipt = self.receipt and self.receipt.map(lambda array: np.zeros((1, *array.shape[1:]), array.dtype))
+        return self.from_fields(fields, receipt)
 
-    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
-        targets = None if self.targets is None else change(self.targets)
-        return Batch(change(self.inputs), change(self.labels), targets, self.receipt)
+    def _map_tensors(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        fields = {name: value if isinstance(value, list) else change(value) for name, value in self.fields.items()}
+        return self.from_fields(fields, self.receipt)

@@ -38,8 +38,16 @@ class BatchBuilder:
         self.schedule, self.catalog, self.collate = schedule, schedule.catalog, collate
         self.cache = cache if cache and cache.enabled else None
         self.rank, self.world_size, self.replace_damaged = rank, world_size, replace_damaged
+        self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
+        self.notes = schedule.notes
         self.layout = collate.layout(self.catalog.layout(0))
         self.flipped_labels = np.array([*collate.flipped_labels(self.catalog.classes), NO_LABEL])
+
+    @property
+    def batch_bytes(self) -> int:
+        """The most that this rank's share of a batch can take."""
+        clips = -(-self.schedule.batch_length(0) // self.world_size)
+        return clips * self.schedule.clip.longest * self.layout.itemsize
 
     def __getitem__(self, step: int) -> Batch:
         """A step's batch, built here and now."""
@@ -131,7 +139,13 @@ class BatchBuilder:
         if not same:
             raise UserError(f"{path} has changed or gone since the run began. Put it back, or start a new run.")
         if self.cache and untouched:
-            found = self.cache.read(self.catalog, item, frames, lambda: reading(str(path)))
+            found = self.cache.read(self.catalog, item, frames, lambda: self._still_filling(str(path), reading))
         else:
             found = self.catalog.reader.read(path, stored.index, frames)
         return self.catalog.reader.finish(path, found)
+
+    def _still_filling(self, path: str, reading: Callable[[str], None]) -> None:
+        """A long video can take minutes to cache. A job that must stop reads only its clip."""
+        reading(path)
+        if self.stopping is not None and self.stopping.value:
+            raise InterruptedError

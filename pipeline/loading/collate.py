@@ -53,6 +53,10 @@ class Collate(Settings):
         """The class that each class becomes when its clip is flipped."""
         return list(range(len(classes)))
 
+    def with_crops(self, crops: int) -> "Collate | None":
+        """A copy that gives successive slots this many different crops of a clip, or None if it has only one."""
+        return None
+
     def validation(self) -> "Collate":
         return self
 

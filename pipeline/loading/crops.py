@@ -1,4 +1,4 @@
-"""The collate functions for video: one box for all frames of a clip, resized to `size` x `size`."""
+"""The collate functions for video: one box for all frames of a clip, resized to `size`."""
 
 import math
 import random
@@ -15,6 +15,7 @@ from pipeline.loading.collate import Collate, Draw, Drawn
 
 RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Side = Annotated[int, Field(ge=1, le=8192)]
 Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
 
 
@@ -28,11 +29,19 @@ class Box(NamedTuple):
 class Crop(Collate):
     """A subclass chooses the box. Then come the resize, the flip and the transforms, in that order."""
 
-    size: Annotated[int, Field(ge=1, le=8192)] = 64
+    size: Side | tuple[Side, Side] = 64  # one side of a square, or the height and the width
     center_fraction: Fraction = 0.875  # of the short side, in a centre crop: 224 of 256
     flip: bool = False
     flip_swaps: list[tuple[str, str]] = [("left", "right")]  # words of class names that a flip exchanges
-    transforms: list[Callable[[Any], Any]] = []  # torchvision v2, on uint8 [T, 3, size, size]
+    transforms: list[Callable[[Any], Any]] = []  # torchvision v2, on uint8 [T, 3, height, width]
+
+    crops: PositiveInt = 1  # centre crops: with 3, successive slots take the start, middle and end of the long side
+    centered: bool = False  # takes the centre in place of `box`
+    validating: bool = False  # for a subclass that augments in `copy_clip`
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         raise NotImplementedError
@@ -40,14 +49,32 @@ class Crop(Collate):
     def flips(self, draw: Draw) -> bool:
         return draw.for_clip("flip").random() < 0.5
 
+    def center_box(self, height: int, width: int, draw: Draw) -> Box:
+        """`center_fraction` of the largest box that has the shape of the output."""
+        aspect = self.shape[1] / self.shape[0]
+        tallest = min(height, width / aspect)
+        rows, columns = (max(1, round(side * self.center_fraction)) for side in (tallest, tallest * aspect))
+        along = 0.5 if self.crops == 1 else draw.slot % self.crops / (self.crops - 1)
+        down, across = (along, 0.5) if height > tallest else (0.5, along)
+        return Box(int((height - rows) * down), int((width - columns) * across), rows, columns)
+
     def layout(self, frame: np.dtype) -> np.dtype:
         if frame.base != np.uint8 or frame.shape[2:] != (3,):
             raise UserError("These items are not video, so they cannot be cropped. Use collate=stack.")
-        return np.dtype((np.uint8, (3, self.size, self.size)))
+        return np.dtype((np.uint8, (3, *self.shape)))
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
-        top, left, height, width = box = self.box(frames[0].shape[0], frames[0].shape[1], draw)
+        height, width, _ = frames[0].shape
+        box = self.center_box(height, width, draw) if self.centered else self.box(height, width, draw)
         flip = self.flip and self.flips(draw)
+        self.resize(frames, box, flip, out)
+        if self.transforms:
+            out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))
+        return Drawn(box, flip)
+
+    def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
+        """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
+        top, left, height, width = box
         # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
         step = max(1, RESIZE_BYTES // (height * width * 3))
         for begin in range(0, len(frames), step):
@@ -55,11 +82,8 @@ class Crop(Collate):
                 [frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]]
             )
             source = torch.from_numpy(packed).permute(0, 3, 1, 2)
-            resized = torch.nn.functional.interpolate(source, (self.size, self.size), mode="bilinear", antialias=True)
+            resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
             out[begin : begin + step] = resized.numpy()[..., :: -1 if flip else 1]
-        if self.transforms:
-            out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))
-        return Drawn(box, flip)
 
     def _transform(self, clip: torch.Tensor, seed: int) -> np.ndarray:
         from torchvision import tv_tensors  # takes a second to import
@@ -91,35 +115,45 @@ class Crop(Collate):
         swapped = [pattern.sub(lambda match: swaps[match[0]], name) for name in names]
         return [names.index(new) if new != names[i] and new in names else i for i, new in enumerate(swapped)]
 
+    def box_is_random(self) -> bool:
+        draws = [Draw(seed, 0, (720, 1280, 3)) for seed in range(32)]
+        return len({tuple(self.box(720, 1280, draw)) for draw in draws}) > 1
+
     def validation(self) -> Collate:
-        return CenterCrop(size=self.size, center_fraction=self.center_fraction)
+        """The same class without augmentation. A random box gives way to the centre, and a fixed one stays."""
+        plain = {"flip": False, "transforms": [], "crops": 1, "validating": True}
+        return self.model_copy(update=plain | {"centered": self.box_is_random()})
+
+    def with_crops(self, crops: int) -> Collate | None:
+        return self.model_copy(update={"crops": crops}) if self.centered else None
 
 
 class CenterCrop(Crop):
-    """A square from the middle. With `crops=3`, successive slots take the start, middle and end of the long side."""
-
-    crops: PositiveInt = 1
+    """A box from the middle."""
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
-        side = max(1, round(min(height, width) * self.center_fraction))
-        along = 0.5 if self.crops == 1 else draw.slot % self.crops / (self.crops - 1)
-        down, across = (along, 0.5) if height > width else (0.5, along)
-        return Box(int((height - side) * down), int((width - side) * across), side, side)
+        return self.center_box(height, width, draw)
+
+    def with_crops(self, crops: int) -> Collate | None:
+        return self.model_copy(update={"crops": crops})
 
 
 class ClipCrop(Crop):
     """A random resized crop for each clip."""
 
     scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # of the frame's area
-    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)  # width over height
+    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)  # 1 is the output's own shape
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         return self._random_box(height, width, draw.for_clip("crop"))
 
+    def box_is_random(self) -> bool:
+        return True
+
     def _random_box(self, height: int, width: int, rng: random.Random) -> Box:
         for _ in range(10):
             area = height * width * rng.uniform(*self.scale)
-            ratio = math.exp(rng.uniform(*map(math.log, self.ratio)))
+            ratio = math.exp(rng.uniform(*map(math.log, self.ratio))) * (self.shape[1] / self.shape[0])
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
                 break

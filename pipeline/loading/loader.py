@@ -8,17 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import repeat
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.handover import SMALL, Buffers
+from pipeline.loading.limits import batch_memory, require_open_files
 from pipeline.loading.receipts import check_receipt
 from pipeline.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
 from pipeline.records import BatchPlan
@@ -33,17 +33,22 @@ class Worker(Dataset):
     def __init__(self, builder: BatchBuilder, timeout: float, count: int) -> None:
         self.builder, self.timeout, self.count = builder, timeout, max(count, 1)
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
-        batch_bytes = clips * builder.schedule.clip.longest * builder.layout.itemsize
+        batch_bytes = builder.batch_bytes
         self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
         # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
         self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
 
     def tasks(self, steps: range) -> Iterator[range]:
         """The steps, dealt out in DataLoader's order, so that step s always goes to worker s mod W."""
-        yield from repeat(range(0), steps.start % self.count)
-        for begin in steps[:: self.count * self.steps_per_task]:
-            end = min(begin + self.count * self.steps_per_task, steps.stop)
-            yield from (range(first, end, self.count) for first in range(begin, end)[: self.count])
+        # DataLoader gives its first task to worker 0. To begin with step 5 on 3 workers, two get nothing first.
+        for _ in range(steps.start % self.count):
+            yield range(0)
+        # In a round, each worker gets one task. With 2 workers and 8 steps a task: 0, 2 ... 14, then 1, 3 ... 15.
+        round_size = self.count * self.steps_per_task
+        for begin in range(steps.start, steps.stop, round_size):
+            end = min(begin + round_size, steps.stop)
+            for first in range(begin, min(begin + self.count, end)):
+                yield range(first, end, self.count)
 
     def __getitem__(self, plans: list[BatchPlan]) -> list[Any]:
         watchdog, info = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value), get_worker_info()
@@ -74,7 +79,7 @@ class Loader(Settings):
     num_workers: NonNegativeInt = 2
     prefetch_factor: PositiveInt | None = 2
     pin_memory: bool = True  # where there is a GPU
-    timeout: NonNegativeFloat = 300  # seconds for one file; 0 is no limit
+    timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # seconds for one file; 0 is no limit
     multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
 
     def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:
@@ -83,6 +88,12 @@ class Loader(Settings):
 
     def check(self, builder: BatchBuilder) -> None:
         """Refuses a schedule that this loader cannot serve."""
+
+    def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1) -> str:
+        """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
+        # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
+        held = self.num_workers * ((self.prefetch_factor or 2) + 1) + 2
+        return batch_memory([builder.batch_bytes for builder in builders], held * ranks_here)
 
     def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
         options: dict[str, Any] = {
@@ -107,14 +118,15 @@ class Loader(Settings):
     def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
+        require_open_files(self.num_workers)
         worker = Worker(builder, self.timeout, self.num_workers)
         running: list[Any] = []
 
         def close() -> None:
             worker.closed.value = True
-            for iterator in running if self.num_workers else ():
-                iterator._shutdown_workers()  # there is no public way, short of garbage collection
-                for process in iterator._workers:
+            if self.num_workers and running:
+                running[0]._shutdown_workers()  # there is no public way, short of garbage collection
+                for process in running[0]._workers:
                     process.kill()
 
         def received() -> Iterator[Any]:
@@ -130,6 +142,8 @@ class Loader(Settings):
         def checked() -> Iterator[Batch]:
             arrivals, waiting = received(), defaultdict[int, list[Any]](list)
             for step in steps:
+                if worker.closed.value:
+                    raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")
                 if not (own := waiting[step % worker.count]):
                     own += next(arrivals, [MappingError(f"The loader ended before step {step}.")])
                 batch = own.pop(0)

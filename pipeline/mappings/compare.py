@@ -1,9 +1,10 @@
 """Finds the first step, clip and field where two accounts of the data differ. Ranks and workers do not count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
+from pipeline.errors import UserError
 from pipeline.mappings.log import Step, read_steps
 from pipeline.records import Receipt
 
@@ -30,10 +31,20 @@ def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[
 
 def diff_runs(a: Path, b: Path) -> str | None:
     """None if both runs were given the same data, in training and in validation."""
+    for run in (a, b):
+        if not any(next(read_steps(run, split), None) for split in ("train", "val")):
+            raise UserError(f"{run} has no mapping log, so there is nothing to compare.")
     for split in ("train", "val"):
-        if found := first_difference(read_steps(a, split), read_steps(b, split), (str(a), str(b))):
+        if found := first_difference(_unbroken(a, split), _unbroken(b, split), (str(a), str(b))):
             return f"{split} {found}"
     return None
+
+
+def _unbroken(run: Path, split: str) -> Iterator[Step]:
+    for number, step in enumerate(read_steps(run, split)):
+        if step.step != number:
+            raise UserError(f"The {split} log of {run} lacks step {number}, so the runs cannot be compared.")
+        yield step
 
 
 def replay_difference(logged: Iterable[Step], rebuilt: Iterable[Receipt]) -> str | None:

@@ -2,15 +2,17 @@
 
 import base64
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from pipeline.errors import UserError
 from pipeline.files import cut_lines, json_line, read_json_lines, require_format
 from pipeline.records import NO_LABEL, Receipt
+from pipeline.run import Run
 
 FORMAT = 1
 
@@ -26,7 +28,7 @@ class Step(NamedTuple):
 
 class MappingLog:
     def __init__(self, run: Path, split: str, rank: int) -> None:
-        self.path = run / "mappings" / split / f"rank{rank}.jsonl"
+        self.path = Run(run).mapping_log(split, rank)
 
     def __enter__(self) -> Self:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,20 +72,42 @@ def _clips(line: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def _lines_by_step(run: Path, split: str) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+    logs = [_checked_lines(path) for path in Run(run).mapping_logs(split)]
+    merged = heapq.merge(*logs, key=lambda line: (line["step"], line["rank"]))
+    for step, lines in groupby(merged, lambda line: line["step"]):
+        yield step, list(lines)
+
+
+def _checked_lines(path: Path) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(read_json_lines(path), 1):
+        if not isinstance(line, dict) or not {"step", "epoch", "rank", "format"} <= line.keys():
+            raise UserError(f"{path}, line {number}: this is not a batch's line, so the file is damaged.")
+        require_format(line["format"], FORMAT, path)
+        yield line
+
+
 def read_steps(run: Path, split: str = "train", start: int = 0) -> Iterator[Step]:
     """The logged steps from `start` on, however many ranks wrote each."""
-    folder = Path(run, "mappings", split)
-    logs = [read_json_lines(path) for path in folder.glob("*.jsonl")]
-    merged = heapq.merge(*logs, key=lambda line: (line["step"], line["rank"]))
-    for step, group in groupby(merged, lambda line: line["step"]):
+    for step, lines in _lines_by_step(run, split):
         if step >= start:
-            lines = list(group)
-            require_format(max(line["format"] for line in lines), FORMAT, folder)
             clips = [clip for line in lines for clip in _clips(line)]
             yield Step(step, lines[0]["epoch"], clips, [clip for line in lines for clip in line.get("dropped", [])])
 
 
+def first_gap(run: Path, split: str, steps: int, batch_length: Callable[[int], int]) -> int | None:
+    """The first of the steps from 0 to `steps - 1` whose clips the log does not hold exactly once."""
+    logged = _lines_by_step(run, split)
+    for step in range(steps):
+        found, lines = next(logged, (None, []))
+        clips = sum(len(line["rows"]["frames"] if "rows" in line else line.get("clips", ())) for line in lines)
+        dropped = sum(len(line.get("dropped", ())) for line in lines)
+        if found != step or clips + dropped != batch_length(step):
+            return step
+    return None
+
+
 def rewind(run: Path, split: str, step: int) -> None:
     """Removes what any rank logged from `step` on."""
-    for path in (run / "mappings" / split).glob("*.jsonl"):
+    for path in Run(run).mapping_logs(split):
         cut_lines(path, lambda line: line["step"] < step)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.mappings import read_steps
-from pipeline.reporting.runs import read_lines
+from pipeline.run import Run, read_lines
 
 ITEMS = 20
 MOST_CLIPS = 300_000
@@ -23,7 +23,7 @@ class Timeline:
 def read_timelines(run: Path) -> tuple[list[Timeline], int]:
     """The first items to be drawn, and the number of steps read."""
     spans = defaultdict(list)
-    for item in read_lines(run, "items.jsonl"):
+    for item in read_lines(Run(run).items):
         if item["split"] == "train":
             spans[item["path"]].append((item["first"], item["length"]))
     timelines: dict[tuple[str, int], Timeline] = {}

@@ -14,30 +14,31 @@ from pipeline.errors import UserError
 from pipeline.files import write_bytes
 from pipeline.reporting import charts
 from pipeline.reporting.coverage import read_timelines
-from pipeline.reporting.runs import read_lines, read_run
 from pipeline.reporting.summary import summarize
-from pipeline.reporting.sweep import find_jobs, sweep_rows
+from pipeline.reporting.sweep import sweep_rows
+from pipeline.run import Run, read_lines
 
 Series = dict[str, list[tuple[int, float]]]
 CURVES = {"Loss": ("loss", "val_loss"), "Accuracy": ("clip_top1", "val_top1"), "Clips a second": ("clips/s",)}
 
 
 def write_report(folder: Path) -> Path:
-    if not (jobs := find_jobs(folder)):
+    if not (jobs := Run.all_under(folder)):
         raise UserError(f"{folder} is neither a run nor a sweep: there is no run.json in it.")
+    run = Run(folder)
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True)
     pages.filters["data_url"] = charts.data_url
     with matplotlib.rc_context(charts.STYLE):
-        name, values = ("run", _run(folder)) if folder in jobs else ("sweep", _sweep(folder, jobs))
+        name, values = ("run", _run(run)) if run.exists() else ("sweep", _sweep(folder, jobs))
         page = pages.get_template(f"{name}.html").render(name=folder.resolve().name, **values)
-    write_bytes(folder / "report.html", page.encode(errors="replace"))
-    return folder / "report.html"
+    write_bytes(run.report, page.encode(errors="replace"))
+    return run.report
 
 
-def _run(run: Path) -> dict[str, Any]:
-    summary, series, (timelines, steps_read) = summarize(run), _series(run), read_timelines(run)
-    config = (run / ".hydra" / "config.yaml").read_text("utf-8")
-    pairs = [(each["label"], each["prediction"]) for each in read_lines(run, "predictions.jsonl") if each["label"]]
+def _run(run: Run) -> dict[str, Any]:
+    summary, series, (timelines, steps_read) = summarize(run), _series(run), read_timelines(run.folder)
+    config = run.config.read_text("utf-8")
+    pairs = [(each["label"], each["prediction"]) for each in read_lines(run.predictions) if each["label"]]
     seconds = [
         ("starting the workers", summary["first_batch_seconds"]),
         ("waiting for data", summary["data_wait_seconds"] - summary["first_batch_seconds"]),
@@ -45,10 +46,10 @@ def _run(run: Path) -> dict[str, Any]:
         ("validating", summary["val_seconds"]),
     ]
     chosen = {title: {name: series[name] for name in names if name in series} for title, names in CURVES.items()}
-    sheet = run / "batch.jpg"
+    sheet = run.contact_sheet
     return {
         "summary": summary,
-        "overrides": read_run(run)["starts"][-1]["overrides"],
+        "overrides": run.read_record()["starts"][-1]["overrides"],
         "config": config,
         "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
         "mapping": timelines and charts.mapping(timelines),
@@ -58,11 +59,11 @@ def _run(run: Path) -> dict[str, Any]:
         "confusion": pairs and charts.confusion(pairs),
         "time": charts.bars("seconds", seconds),
         "levers": _levers(summary, yaml.safe_load(config), has_video=sheet.exists()),
-        "excluded": list(islice(read_lines(run, "excluded.jsonl"), 20)),
+        "excluded": list(islice(read_lines(run.excluded), 20)),
     }
 
 
-def _sweep(sweep: Path, jobs: list[Path]) -> dict[str, Any]:
+def _sweep(sweep: Path, jobs: list[Run]) -> dict[str, Any]:
     summaries = [summarize(job) for job in jobs]
     rows = sweep_rows(sweep, jobs, summaries)
     names = [f"{row['job']} {row['overrides']}" for row in rows]
@@ -77,10 +78,10 @@ def _sweep(sweep: Path, jobs: list[Path]) -> dict[str, Any]:
     }
 
 
-def _series(run: Path) -> Series:
+def _series(run: Run) -> Series:
     series: Series = defaultdict(list)
     clips, seconds = 0, 0.0
-    for line in read_lines(run, "metrics.jsonl"):
+    for line in read_lines(run.metrics):
         step = line["step"] + 1 if line["split"] == "train" else line["steps"]
         for name in ("loss", "val_loss", "clip_top1", "val_top1"):
             if line.get(name) is not None:

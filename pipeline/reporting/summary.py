@@ -1,25 +1,24 @@
 """`summary.json` is added up from `metrics.jsonl`, so a resumed run's covers all of it."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from pipeline.files import write_json
-from pipeline.reporting.runs import FORMAT, read_lines, read_run
+from pipeline.run import FORMAT, Run, read_lines
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
 COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")
 
 
-def summarize(run: Path) -> dict[str, Any]:
-    record, digest, counts = read_run(run), xxhash.xxh3_64(), Counter(dict.fromkeys(COUNTS, 0))
+def summarize(run: Run) -> dict[str, Any]:
+    record, digest, counts = run.read_record(), xxhash.xxh3_64(), Counter(dict.fromkeys(COUNTS, 0))
     total: Counter[str] = Counter()
     last: dict[str, Any] = {}
     validated: dict[str, Any] = {"val_top1": None, "val_loss": None}
     stalls, memory = [], 0
-    for line in read_lines(run, "metrics.jsonl"):
+    for line in read_lines(run.metrics):
         counts.update(line["counts"])
         if line["split"] == "val":
             total["val_seconds"] += line["seconds"]
@@ -53,8 +52,8 @@ def summarize(run: Path) -> dict[str, Any]:
     }
 
 
-def write_summary(run: Path) -> dict[str, Any]:
-    write_json(run / "summary.json", summary := summarize(run))
+def write_summary(run: Run) -> dict[str, Any]:
+    write_json(run.summary, summary := summarize(run))
     return summary
 
 

@@ -5,18 +5,13 @@ from typing import Any
 
 from tabulate import tabulate
 
-from pipeline.reporting.runs import read_run
 from pipeline.reporting.summary import summarize
+from pipeline.run import Run
 
 
-def find_jobs(sweep: Path) -> list[Path]:
-    jobs = [path.parent for path in sweep.rglob("run.json")]
-    return sorted(jobs, key=lambda job: (str(job.parent), len(job.name), job.name))
-
-
-def sweep_rows(sweep: Path, jobs: list[Path], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:
-    overrides = [read_run(job)["starts"][-1]["overrides"] for job in jobs]
-    names, digests = [str(job.relative_to(sweep)) for job in jobs], [each["data_digest"] for each in summaries]
+def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:
+    overrides = [job.read_record()["starts"][-1]["overrides"] for job in jobs]
+    names, digests = [str(job.folder.relative_to(sweep)) for job in jobs], [each["data_digest"] for each in summaries]
     rows = []
     for job, name, own, summary in zip(jobs, names, overrides, summaries):
         equals = [other for other, digest in zip(names, digests) if digest == summary["data_digest"] and other != name]
@@ -32,13 +27,13 @@ def sweep_rows(sweep: Path, jobs: list[Path], summaries: list[dict[str, Any]]) -
                 "peak memory": f"{summary['peak_memory_mb']:,} MB",
                 "val_loss": "-" if loss is None else f"{loss:.4g}",
                 "val_top1": "-" if top1 is None else f"{top1:.3f}",
-                "batches": batches if (job / "summary.json").exists() else f"unfinished at step {summary['steps']}",
+                "batches": batches if job.summary.exists() else f"unfinished at step {summary['steps']}",
             }
         )
     return rows
 
 
-def sweep_table(sweep: Path, jobs: list[Path]) -> str:
+def sweep_table(sweep: Path, jobs: list[Run]) -> str:
     alignment = ["left", "left", *["right"] * 6, "left"]
     rows = sweep_rows(sweep, jobs, [summarize(job) for job in jobs])
     return tabulate(rows, "keys", disable_numparse=True, colalign=alignment)

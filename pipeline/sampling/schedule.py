@@ -27,7 +27,12 @@ class Schedule:
     ) -> None:
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
-        if not catalog.rates.any() and (catalog.lengths == 1).all():  # whole samples, which have no time axis
+        self.notes: list[str] = []  # where the schedule departs from the settings
+        whole_samples = not catalog.rates.any() and (catalog.lengths == 1).all()  # which have no time axis
+        if whole_samples and clip.longest > 1 and clip.short not in ("error", "skip"):
+            self.notes.append(f"Every item is a single row, so a clip has 1 and not {clip.longest}. clip=row says so.")
+            clip = Dense(frames=1)
+        elif whole_samples and clip.longest == 1:
             clip = Dense(frames=1)
         self.catalog, self.sampler, self.clip, self.batch_size, self.seed = catalog, sampler, clip, batch_size, seed
 

@@ -62,6 +62,8 @@ class Learner:
     def __init__(self, runner: Runner, recipe: Optimizer, world: World, *, compile: bool = False) -> None:
         self.runner, self.network, self.recipe, self.world = runner, runner.network, recipe, world
         self.optimizer = recipe.build(recipe.groups(self.network))
+        # A recipe may give a group a rate of its own. The warm-up and the decay then scale that one.
+        self.rate_factors = [group["lr"] / recipe.lr if recipe.lr else 1 for group in self.optimizer.param_groups]
         self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
         module = self.parallel or self.network
         self.module: Any = torch.compile(module) if compile else module
@@ -83,8 +85,8 @@ class Learner:
             sums.update({name: value.detach().sum() for name, value in values.items() if name != "scores"})
         if self.recipe.max_grad_norm:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.max_grad_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
+        for group, factor in zip(self.optimizer.param_groups, self.rate_factors):
+            group["lr"] = lr * factor
         self.optimizer.step()
         return {name: float(value) for name, value in sums.items()} if len(batch) else {}
 

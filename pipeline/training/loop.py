@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.files import cut_lines, json_line, write_json_lines
 from pipeline.loading import Batch, BatchBuilder, Loader
 from pipeline.mappings import MappingLog, rewind
+from pipeline.run import Run
 from pipeline.seeding import derive
 from pipeline.training.checkpoints import save_checkpoint
 from pipeline.training.evaluation import Evaluation
@@ -29,7 +29,7 @@ from pipeline.training.world import World
 
 @dataclass
 class Loop:
-    run: Path
+    run: Run
     world: World
     loader: Loader
     builders: Mapping[str, BatchBuilder]  # "train", and "val" if there is validation
@@ -52,11 +52,12 @@ class Loop:
         self.world.first(lambda: self._rewind(starts))
         self.meter, self.stop, self.show, self.stopping = Meter(self.world), stop, show, 0
         with ExitStack() as stack:
-            self.metrics = stack.enter_context(open(self.run / "metrics.jsonl", "ab"))
+            self.metrics = stack.enter_context(open(self.run.metrics, "ab"))
             self.logs, batches = {}, {}
             for split, builder in self.builders.items():
                 steps = range(starts[split], self.epochs * per_epoch[split])
-                self.logs[split] = stack.enter_context(MappingLog(self.run, split, self.world.rank))
+                builder.stopping = stop.shared
+                self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
                 batches[split] = stack.enter_context(self.loader.open(builder, steps))
 
             while self.epoch < self.epochs and not self.stopping:
@@ -98,7 +99,7 @@ class Loop:
             batch = next(batches)
             self.logs["val"].write(batch.receipt)
             evaluation.add(batch.receipt, self.learner.runner.measure(batch) if self.learner else {})
-            if stopping := max(self.world.gather(self.stop.number)):
+            if stopping := self.stop.agree(self.world):
                 self.stopping = stopping
                 return
         evaluation.merge(self.world)
@@ -107,7 +108,7 @@ class Loop:
         self._record(record | {f"val_{name}": value for name, value in metrics.items()} | {"counts": evaluation.counts})
         self.epoch += 1
         if evaluation.scores and self.world.rank == 0:
-            write_json_lines(self.run / "predictions.jsonl", evaluation.predictions())
+            write_json_lines(self.run.predictions, evaluation.predictions())
         if self.learner and math.isfinite(metrics.get("loss", math.nan)):
             merit = self.learner.runner.task.merit(metrics)
             if self.best is None or merit > self.best:
@@ -130,8 +131,8 @@ class Loop:
 
     def _rewind(self, starts: Mapping[str, int]) -> None:
         for split, step in starts.items():
-            rewind(self.run, split, step)
+            rewind(self.run.folder, split, step)
         cut_lines(
-            self.run / "metrics.jsonl",
+            self.run.metrics,
             lambda line: line["step"] < self.step if line["split"] == "train" else line["epoch"] < self.epoch,
         )

@@ -10,6 +10,7 @@ import xxhash
 
 from pipeline.loading import Batch
 from pipeline.records import Receipt
+from pipeline.training.stopping import strongest
 from pipeline.training.world import World, added
 
 
@@ -39,7 +40,7 @@ class Meter:
             "digest": xxhash.xxh3_64_hexdigest(b"".join(digests)),
             "counts": added(all_counts),
         }
-        return record, max(stops)
+        return record, strongest(stops)
 
     def _memory_mb(self) -> int:
         """Of this process and its workers, with shared pages counted once. Measuring gets at most 1% of the time."""

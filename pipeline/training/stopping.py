@@ -1,17 +1,29 @@
 """Turns a stop signal into a request, which the loop honours between two steps."""
 
+import multiprocessing
+import os
 import signal
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NoReturn, Self
 
+from pipeline.errors import UserError
 from pipeline.processes import STOP_SIGNALS
+from pipeline.training.world import World
+
+
+def strongest(numbers: Iterable[int]) -> int:
+    """Slurm follows SIGUSR2 with SIGTERM, and it is the first that asks for a requeue. 0 is no signal."""
+    return max(numbers, key=[0, *STOP_SIGNALS].index)
 
 
 class StopRequest:
     """`number` is the signal that came, or 0. A second Ctrl-C interrupts at once."""
 
     def __enter__(self) -> Self:
-        self.number = 0
+        self.shared = multiprocessing.RawValue("i", 0)  # workers watch it, and give up work that can wait
+        self.launcher = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
         numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
         self.handlers: dict[int, Any] = {number: signal.signal(number, self._note) for number in numbers}
         return self
@@ -20,13 +32,27 @@ class StopRequest:
         for number, handler in self.handlers.items():
             signal.signal(number, handler)
 
-    def _note(self, number: int, frame: object) -> None:
-        if number == self.number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.number = number
+    @property
+    def number(self) -> int:
+        # torchrun does not pass SIGUSR1 and SIGUSR2 on. It dies of them, and leaves its ranks behind.
+        orphaned = self.launcher not in (None, os.getppid())
+        return self.shared.value or (int(signal.SIGTERM) if orphaned else 0)
 
-    def pass_on(self) -> NoReturn:
+    def agree(self, world: World) -> int:
+        """Gives every rank the signal that any of them has had."""
+        number = strongest(world.gather(self.number))
+        self.shared.value = strongest([self.shared.value, number])
+        return number
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == self.shared.value == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.shared.value = strongest([self.shared.value, number])
+
+    def pass_on(self, world: World) -> NoReturn:
         """Ends the process as the signal asked. Any earlier handler gets its turn: submitit's requeues the job."""
         if callable(handler := self.handlers.get(self.number)):
             handler(self.number, None)
+            with suppress(UserError):  # Slurm may end all tasks with the first that exits, so wait for rank 0
+                world.gather(None)
         raise SystemExit(128 + self.number)

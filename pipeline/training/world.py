@@ -1,21 +1,27 @@
-"""The ranks that torchrun started, or the one process that runs alone. The same code serves both."""
+"""The ranks that a launcher started, or the one process that runs alone. The same code serves both."""
 
 import atexit
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
+from pipeline import cluster
 from pipeline.errors import UserError
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 PATIENCE = timedelta(hours=12)  # the others wait while rank 0 indexes the dataset
+MEETING = timedelta(minutes=10)  # for all of a job's tasks to start
+MOMENT = timedelta(seconds=15)  # for ranks that would be here about now, if they were coming at all
 
 
 @dataclass(frozen=True)
@@ -23,26 +29,49 @@ class World:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
+    side_group: Any = None  # still works when the ranks are out of step in the main one
 
     @staticmethod
     @cache
     def current() -> "World":
         """Joins the other ranks, once for the process: the jobs of a sweep share the group."""
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        place = cluster.place()
+        if place.size == 1:
             return World()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
+        store = None  # torchrun has its own
+        if place.launcher != "torchrun" and (store := _meet(place)) is None:
+            return World()
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=PATIENCE)
         if not torch.cuda.is_available():  # with NCCL, a failing rank could wait here for ranks that wait for it
             atexit.register(dist.destroy_process_group)
-        return World(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", 0)))
+        dist.all_reduce(torch.zeros(1))  # so that all ranks come to the next line within a moment
+        side_group = dist.new_group(backend="gloo", timeout=MOMENT)
+        return World(place.rank, place.size, place.local_rank, side_group)
 
     def device(self, kind: str | None) -> torch.device:
+        if kind is None and not torch.cuda.is_available() and _has_gpu():
+            log.warning(
+                f"This machine has an NVIDIA GPU that torch {torch.__version__} cannot use, so the CPU is used. "
+                "Install a torch that fits the driver (see docs/runs.md), or set device=cpu."
+            )
         if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
             return torch.device("cpu")
-        if self.local_rank >= torch.cuda.device_count():
-            found = torch.cuda.device_count()
-            raise UserError(f"Rank {self.rank} needs GPU {self.local_rank}, and there are {found}. Try device=cpu.")
-        torch.cuda.set_device(self.local_rank)
-        return torch.device("cuda", self.local_rank)
+        number = 0 if cluster.sees_only_its_own_gpu() else self.local_rank
+        found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if number >= found:
+            raise UserError(f"Rank {self.rank} needs GPU {number}, and there are {found}. Try device=cpu.")
+        torch.cuda.set_device(number)
+        return torch.device("cuda", number)
+
+    def all_have_failed(self) -> bool:
+        """For a rank whose job has failed. Only if the others have failed too can they start another together."""
+        try:
+            if self.size > 1:
+                dist.all_reduce(torch.zeros(1), group=self.side_group)
+        except RuntimeError:
+            return False
+        return True
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -61,7 +90,10 @@ class World:
     def in_turn(self, function: Callable[[], T]) -> T:
         """Runs on rank 0, then once on each other node, then on the rest: what it stores is made once."""
         turn = 0 if self.rank == 0 else 1 if self.local_rank == 0 else 2
-        return [self._if(turn == each, function) for each in range(3)][turn]
+        results = []
+        for each in range(3):
+            results.append(self._if(turn == each, function))
+        return results[turn]
 
     def _if(self, chosen: bool, function: Callable[[], Any]) -> Any:
         result, failure = None, None
@@ -69,9 +101,30 @@ class World:
             result = function() if chosen else None
         except (UserError, OSError) as error:
             failure = error
-        if error_anywhere := next(filter(None, self.gather(failure)), None):
-            raise error_anywhere
+        for each in self.gather(failure):
+            if each:
+                raise each
         return result
+
+
+def _meet(place: cluster.Place) -> dist.Store | None:
+    """Finds the job's other tasks. None if there turn out to be none."""
+    host, port = cluster.meeting_point()
+    patience = MOMENT if cluster.may_be_alone() else MEETING
+    try:
+        return dist.TCPStore(host, port, place.size, is_master=place.rank == 0, timeout=patience)
+    except RuntimeError:
+        if not cluster.may_be_alone():
+            raise UserError(
+                f"The job's {place.size} tasks did not meet at {host}:{port}. Set MASTER_ADDR and MASTER_PORT."
+            ) from None
+    log.warning(f"Slurm gave this job {place.size} tasks, but only this one runs. Start it with srun to use them all.")
+    return None
+
+
+def _has_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and (torch.cuda.device_count() > 0 or any(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def added(parts: Iterable[Mapping[Any, Any]]) -> Any:

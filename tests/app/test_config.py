@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 import pipeline
@@ -70,6 +71,9 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
         ("data.fold=5", "0 to 4"),
         ("data.fold=1 data.val_fraction=0", "0 to 4"),
         ("resume=nowhere", "not a run's folder"),
+        (f"seed={2**64}", "seed=18446744073709551616: input should be less than"),
+        ("loader.timeout=1e10", "loader.timeout=10000000000.0: input should be less than"),
+        ("collate.size=8192 clip.frames=64 batch_size=300", "Lower batch_size"),
         ("device=cuda", "needs GPU 0"),
     ],
 )
@@ -94,3 +98,21 @@ def test_a_flat_folder_needs_model_none(videos):
 
 def test_a_root_one_level_too_high_is_noticed(own_videos):
     assert 'The only class is "videos"' in refusal("train", "data=folder", "data.root=.")
+
+
+def test_single_rows_are_not_passed_off_as_longer_clips(tmp_path, capsys):
+    for number in range(6):
+        (tmp_path / f"rows/{number % 2}").mkdir(parents=True, exist_ok=True)
+        np.save(f"rows/{number % 2}/{number}.npy", np.ones(3))
+    options = ["experiment=descriptors", "data.root=rows", "clip.frames=4", "epochs=0"]
+    assert "shorter than the clip" in refusal("train", *options, "clip.short=error")
+    assert "a clip has 1 and not 4" in (train("run", *options) / "run.json").read_text()
+    assert "a clip has 1 and not 4" in capsys.readouterr().err
+
+
+def test_check_gives_the_memory_of_the_batches_and_refuses_too_much(small, capsys, monkeypatch):
+    options = [*small, "collate.size=1000", "clip.frames=10"]
+    clipline("check", *options)
+    assert "A batch takes 150.0 MB, and all that are held at once take up to 2.2 GB" in capsys.readouterr().out
+    monkeypatch.setattr("pipeline.loading.limits.memory_limit", lambda: 2 * 10**9)
+    assert "but there is 2.0 GB" in refusal("check", *options)

@@ -7,7 +7,7 @@ from torchvision.transforms import v2
 
 from pipeline import UserError
 from pipeline.catalog import Videos
-from pipeline.loading import BatchBuilder, BatchCrop, CenterCrop, ClipCrop, Draw
+from pipeline.loading import BatchBuilder, BatchCrop, Box, CenterCrop, ClipCrop, Crop, Draw
 from pipeline.sampling import Dense, PerVideo, Schedule
 from pipeline.video import VideoReader
 from tests.helpers import plain_decode
@@ -81,3 +81,22 @@ def test_clips_of_one_video_are_read_in_one_pass(videos, monkeypatch):
     monkeypatch.setattr(VideoReader, "read", lambda *arguments: reads.append(1) or read(*arguments))
     assert len(builder_of(videos, ClipCrop(), clips_together=4)[0].inputs) == 8
     assert len(reads) == 2
+
+
+def test_a_subclass_validates_as_itself_and_gives_up_only_a_random_box():
+    class Region(Crop):
+        def box(self, height, width, draw):
+            return Box(1, 2, 4, 4)
+
+    class Negative(ClipCrop):
+        def copy_clip(self, frames, out, draw):
+            return super().copy_clip([255 - frame for frame in frames], out, draw)
+
+    frame, out = np.arange(8 * 12 * 3).astype(np.uint8).reshape(8, 12, 3), np.zeros((1, 3, 4, 4), np.uint8)
+    assert Region(size=4, flip=True).validation().copy_clip([frame], out, Draw(0, 0, frame.shape)) == (
+        (1, 2, 4, 4),
+        False,
+    )
+    assert np.array_equal(out[0].transpose(1, 2, 0), frame[1:5, 2:6])
+    Negative(size=4, center_fraction=0.5).validation().copy_clip([frame], out, Draw(0, 0, frame.shape))
+    assert np.array_equal(out[0].transpose(1, 2, 0), 255 - frame[2:6, 4:8])

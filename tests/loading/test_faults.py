@@ -110,3 +110,10 @@ def test_nothing_outlives_a_killed_main_process(small, tmp_path):
     assert len(workers) == 4
     wait_for(lambda: not any(map(alive, workers)), 20)
     assert exit_code(job) == -9
+
+
+def test_a_closed_loader_says_so(small):
+    with pipeline.open_batches(pipeline.compose(*small)) as batches:
+        next(batches)
+    with pytest.raises(pipeline.UserError, match="is closed"):
+        next(batches)

@@ -5,9 +5,12 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+import pipeline
 from pipeline.loading import Batch
-from pipeline.training import AdamW, Classification, Regression
-from tests.helpers import clipline, lines, losses, refusal, train
+from pipeline.training import SGD, AdamW, Classification, Regression, Tiny
+from pipeline.training.learner import Learner, Runner
+from pipeline.training.world import World
+from tests.helpers import clipline, lines, losses, refusal, summary, train
 
 
 class Spy(torch.nn.Module):
@@ -80,3 +83,38 @@ def test_a_non_finite_loss_stops_the_run_with_a_replay_command_that_works(small,
     assert f"at step {len(lines(tmp_path / 'my run/metrics.jsonl'))}." in message
     clipline(*shlex.split(message.splitlines()[-1])[1:])
     assert (tmp_path / "batch.pt").exists()
+
+
+@pytest.mark.parametrize("parts", [2, 3])
+def test_scores_go_to_their_own_items_in_any_number_of_parts(parts, tmp_path):
+    run = train("run", "experiment=descriptors", "epochs=1", f"accumulate={parts}")
+    assert summary(run)["val_top1"] == 1
+    for count in (1, parts):
+        clipline("evaluate", run, f"accumulate={count}", "--output", count)
+    for one, other in zip(lines("1/predictions.jsonl"), lines(f"{parts}/predictions.jsonl"), strict=True):
+        assert other == one | {"scores": pytest.approx(one["scores"], abs=1e-5)}
+
+
+@pytest.mark.parametrize(("parts", "sizes"), [(2, [8, 8]), (3, [4, 8, 4]), (4, [4] * 4), (8, [2] * 8), (99, [1] * 16)])
+def test_parts_keep_clips_together_and_have_their_own_receipts(small, parts, sizes):
+    config = pipeline.compose(*small, "batch_size=16", "sampler.clips_per_video=4", "sampler.clips_together=4")
+    with pipeline.open_batches(config) as batches:
+        batch = next(batches)
+    pieces = batch.split(parts)
+    assert [len(piece) for piece in pieces] == sizes
+    assert [clip for piece in pieces for clip in piece.receipt.clips] == batch.receipt.clips
+    assert torch.equal(torch.cat([piece.inputs for piece in pieces]), batch.inputs)
+
+
+def test_a_group_keeps_its_own_rate_through_the_schedule():
+    class TwoRates(SGD):
+        def groups(self, network):
+            return [
+                {"params": network.backbone.parameters(), "lr": self.lr / 10},
+                {"params": network.head.parameters()},
+            ]
+
+    runner = Runner(Tiny().build((2, 3, 8, 8), 2), Classification(), torch.device("cpu"))
+    learner = Learner(runner, TwoRates(lr=0.5), World())
+    learner.learn(Batch(torch.zeros(1, 2, 3, 8, 8), torch.tensor([0]), None, None), global_clips=1, lr=0.2, seed=0)
+    assert [group["lr"] for group in learner.optimizer.param_groups] == pytest.approx([0.02, 0.2])

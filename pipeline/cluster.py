@@ -1,0 +1,64 @@
+"""What a launcher's environment variables say about this process: torchrun's, Slurm's or submitit's."""
+
+import os
+import re
+from typing import NamedTuple
+
+from pipeline.seeding import derive
+
+# The variables for the rank, the number of ranks and the rank within the node. The first launcher found counts,
+# because torchrun may itself run inside a Slurm task.
+LAUNCHERS = {
+    "torchrun": ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+    "submitit": ("SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_NTASKS", "SUBMITIT_LOCAL_LOCALID"),
+    "slurm": ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
+}
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    launcher: str | None = None
+
+
+def place() -> Place:
+    if os.environ.get("WORLD_SIZE") == "1":  # also the way to keep Slurm's tasks apart
+        return Place()
+    for launcher, (rank, size, local_rank) in LAUNCHERS.items():
+        if rank in os.environ and size in os.environ:
+            return Place(int(os.environ[rank]), int(os.environ[size]), int(os.environ.get(local_rank, 0)), launcher)
+    return Place()
+
+
+def may_be_alone() -> bool:
+    """A batch script and `srun --pty bash` look like task 0 of many, though nobody has started the others."""
+    started_by_srun = "SLURM_STEP_ID" in os.environ and "SLURM_PTY_PORT" not in os.environ
+    return place().launcher == "slurm" and place().rank == 0 and not started_by_srun
+
+
+def meeting_point() -> tuple[str, int]:
+    """The host and port at which tasks find rank 0: the job's first node, and a port that follows from the job."""
+    nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_JOB_NODELIST") or ""
+    first_node = re.sub(r"\[(\d+)[^]]*\]", r"\1", nodes).split(",")[0]  # gpu[07-09,12],cpu1 gives gpu07
+    on_one_node = first_node == nodes or place().launcher != "slurm"
+    port = 20_000 + derive(job_id() or "", os.environ.get("SLURM_STEP_ID", "")) % 10_000
+    host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if on_one_node else first_node)
+    return host, int(os.environ.get("MASTER_PORT", port))
+
+
+def sees_only_its_own_gpu() -> bool:
+    bound = "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
+    return bound and place().launcher == "slurm"
+
+
+def job_id() -> str | None:
+    """The scheduler's name for this job, which a requeue keeps."""
+    return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")
+
+
+def is_requeued(earlier_job: str | None = None) -> bool:
+    """Whether the scheduler has started this job again. `earlier_job` is the one that last wrote to its folder."""
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        return True
+    return "SUBMITIT_EXECUTOR" in os.environ and earlier_job is not None and earlier_job == job_id()

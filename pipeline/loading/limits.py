@@ -1,0 +1,46 @@
+"""What loading will take of this machine's memory and open files, known before the first batch is read."""
+
+import resource
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from pipeline.errors import UserError
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def require_open_files(workers: int) -> None:
+    """A DataLoader that runs out of file descriptors can hang without a word."""
+    needed, (limit, _) = psutil.Process().num_fds() + 32 + 4 * workers, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= limit < needed:
+        raise UserError(f"Loading needs {needed} open files, and the limit is {limit}. Raise it: ulimit -n 4096.")
+
+
+def batch_memory(sizes: Sequence[int], copies: int) -> str:
+    """Says what so many copies of each of these batches will take. Raises if they cannot fit."""
+    needed, limit = sum(sizes) * copies, memory_limit()
+    text = f"A batch takes {_size(max(sizes))}, and all that are held at once take up to {_size(needed)}"
+    if needed > limit:
+        raise UserError(
+            f"{text}, but there is {_size(limit)} of memory. Lower batch_size, loader.num_workers or "
+            "loader.prefetch_factor, or make the clips smaller."
+        )
+    return f"{text}."
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less where a container or a scheduler sets a limit."""
+    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for part in [group, *group.parents]:
+            for file in (CGROUPS / part / "memory.max", CGROUPS / "memory" / part / "memory.limit_in_bytes"):
+                if file.exists() and (text := file.read_text().strip()).isdecimal():
+                    limits.append(int(text))
+    return min(limits)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"

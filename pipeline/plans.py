@@ -1,0 +1,129 @@
+"""A plan says what a batch must hold, and a receipt what it really held."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.seeding import Ints
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True, eq=False)
+class BatchPlan:
+    """What the global batch of one step must hold. A clip's position in it is its slot."""
+
+    step: int
+    epoch: int
+    seed: int
+    items: Ints  # [B]
+    frames: Ints  # [B, T], counted from the start of the file
+    padded: np.ndarray  # [B], whether the item was shorter than the clip
+    starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # [B], as the sampler drew them
+
+    def slots(self, rank: int, world_size: int) -> range:
+        """A rank's share. 5 clips on 3 ranks are shared 2, 2, 1, so rank 0 is never empty."""
+        share, extra = divmod(len(self.items), world_size)
+        return range(rank * share + min(rank, extra), (rank + 1) * share + min(rank + 1, extra))
+
+
+class FieldReceipt(NamedTuple):
+    """What one field held, with a row for each clip."""
+
+    digests: np.ndarray
+    frames: Ints  # [B, 0] for a field that reads none
+    crops: Ints | None = None  # top, left, height, width
+    flips: np.ndarray | None = None
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "FieldReceipt":
+        return FieldReceipt(*(None if array is None else change(array) for array in self))  # type: ignore[arg-type]
+
+    def clip(self, row: int) -> dict[str, Any]:
+        digest = {"digest": f"{self.digests[row]:016x}"}
+        if not self.frames.shape[1]:
+            return digest
+        return {
+            "frames": self.frames[row].tolist(),
+            "crop": None if self.crops is None else self.crops[row].tolist(),
+            "flip": self.flips is not None and bool(self.flips[row]),
+            **digest,
+        }
+
+
+@dataclass(eq=False)
+class Receipt:
+    """What one worker really read for one rank's share of a step. The arrays have a row for each clip.
+
+    `frames`, `digests`, `crops` and `flips` are those of the inputs. `fields` has the same for any other field.
+    """
+
+    step: int
+    epoch: int
+    rank: int
+    worker: int | None  # None in the main process
+    paths: dict[int, str]  # of each item in `items`
+    items: Ints
+    labels: Ints
+    frames: Ints
+    padded: np.ndarray
+    digests: np.ndarray
+    crops: Ints | None = None  # top, left, height, width
+    flips: np.ndarray | None = None
+    # The planned clips that were damaged, each with its slot, path, frames and reason. Training replaces them
+    # (`replaced`, by row of this receipt), and validation goes without them (`dropped`).
+    replaced: dict[int, dict[str, Any]] = field(default_factory=dict)
+    dropped: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    fields: dict[str, FieldReceipt] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> FieldReceipt:
+        return FieldReceipt(self.digests, self.frames, self.crops, self.flips)
+
+    @property
+    def whole_digests(self) -> np.ndarray:
+        """One digest for each clip, over all its fields."""
+        digests = self.digests
+        for name in sorted(self.fields):
+            digests = digests * np.uint64(3) + self.fields[name].digests
+        return digests
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Receipt":
+        """A receipt with `change` applied to every array, and nothing else to count."""
+        arrays = {name: change(getattr(self, name)) for name in ("items", "labels", "padded")}
+        fields = {name: each.map(change) for name, each in self.fields.items()}
+        return replace(
+            self, **arrays, **self.inputs.map(change)._asdict(), fields=fields, replaced={}, dropped=[], counts={}
+        )
+
+    def part(self, begin: int, end: int) -> "Receipt":
+        """The receipt of these rows. What belongs to no row stays with the first part."""
+        part = self.map(lambda array: array[begin:end])
+        part.replaced = {row - begin: clip for row, clip in self.replaced.items() if begin <= row < end}
+        if begin == 0:
+            part.dropped, part.counts = self.dropped, self.counts
+        return part
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """Everything that a run's summary counts, without the zeros."""
+        clips = {"padded": int(self.padded.sum()), "replaced": len(self.replaced), "dropped": len(self.dropped)}
+        return {**self.counts, **{f"{name}_clips": count for name, count in clips.items() if count}}
+
+    @property
+    def clips(self) -> list[dict[str, Any]]:
+        """Each clip as the mapping log shows it."""
+        clips, inputs = [], self.inputs
+        for row, item in enumerate(self.items.tolist()):
+            label = None if self.labels[row] == NO_LABEL else int(self.labels[row])
+            clip: dict[str, Any] = {"path": self.paths[item], "label": label, **inputs.clip(row)}
+            if self.fields:
+                clip["fields"] = {name: each.clip(row) for name, each in self.fields.items()}
+            if self.padded[row]:
+                clip["padded"] = True
+            if row in self.replaced:
+                clip["replaces"] = self.replaced[row]
+            clips.append(clip)
+        return clips
