@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     start: float | None = None  # seconds
     end: float | None = None
     values: Mapping[str, Any] = {}  # what else a table says of it, by the name of the field that will carry it
+    in_frames: bool = False  # whether `start` and `end` are frame numbers, and not seconds
 
 
 class FileIndex(NamedTuple):

@@ -2,6 +2,17 @@
 root: ???
 annotations: null
 encoding: utf-8
+columns: # each one's name in the table's header; null: guess it; none: do without
+  path: null
+  label: null
+  split: null
+  group: null
+  start: null
+  end: null
+keep: [] # other columns to carry into the batch
+time_unit: seconds # or milliseconds, or frames
+classes: null # a file of class names, one a line
+target: null # the column (in NetCDF, the variable) that task=regression predicts
 val_fraction: 0.2 # where the data has no validation split of its own; 0: no validation at all
 split_seed: 0
 fold: null # cross-validation: with val_fraction 0.2, one of 0 to 4

@@ -58,9 +58,14 @@ class FileFinder:
         return stem if suffix in self.suffixes else name
 
     @cached_property
+    def paths(self) -> list[str]:
+        """Every file under the root that has one of the suffixes."""
+        return find_files(self.root, self.suffixes)
+
+    @cached_property
     def _files(self) -> dict[str, list[str]]:
         files = defaultdict(list)
-        for path in find_files(self.root, self.suffixes):
+        for path in self.paths:
             whole = _fold(path)
             stem = self._without_suffix(whole)
             for key in {whole, stem, stem.rpartition("/")[2]}:

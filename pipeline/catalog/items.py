@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.catalog.indexes import Verdict
 from pipeline.clock import segment_frames
 from pipeline.errors import UserError
-from pipeline.records import NO_LABEL, Catalog, Entry, Packed, Reader, StoredIndex, describe_layout
+from pipeline.records import NO_LABEL, Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
 
 
 class Item(NamedTuple):
@@ -20,23 +20,41 @@ class Item(NamedTuple):
     first: int
     length: int
 
+    def unknown_class(self, label: str | None, classes: list[str]) -> UserError:
+        return UserError(f'{self.entry.path} has the label "{label}", which is none of the {len(classes)} classes.')
+
+
+def frames_of(entry: Entry, index: FileIndex) -> range:
+    """The frames of the entry's segment, in whichever unit it came."""
+    if not entry.in_frames:
+        return segment_frames(entry, index)
+    return range(index.length)[int(entry.start or 0) : None if entry.end is None else int(entry.end)]
+
+
+def lacks_label(entry: Entry) -> str | None:
+    return "no label (it is outside the class folders, or its cell is empty)" if entry.label is None else None
+
 
 def usable_items(
-    entries: Sequence[Entry], verdicts: dict[str, Verdict], reader: Reader
+    entries: Sequence[Entry],
+    verdicts: dict[str, Verdict],
+    reader: Reader,
+    lacks: Callable[[Entry], str | None] = lacks_label,
 ) -> tuple[list[Item], list[tuple[Entry, str]]]:
     """The items, and the other entries with the reason for each."""
     items, excluded = [], []
-    labelled = any(entry.label is not None for entry in entries)
+    labelled = not all(map(lacks, entries))
     for entry in entries:
         verdict = verdicts[entry.path]
         if isinstance(verdict, str):
             excluded.append((entry, verdict))
-        elif labelled and entry.label is None and entry.split != "test":
-            excluded.append((entry, "no label (it is outside the class folders, or its cell is empty)"))
-        elif frames := segment_frames(entry, verdict.index):
+        elif labelled and entry.split != "test" and (lack := lacks(entry)):
+            excluded.append((entry, lack))
+        elif frames := frames_of(entry, verdict.index):
             items.append(Item(entry, verdict, frames.start, len(frames)))
         else:
-            excluded.append((entry, f"no frame in its segment from {entry.start or 0:g} s"))
+            start = f"frame {entry.start or 0:.0f}" if entry.in_frames else f"{entry.start or 0:g} s"
+            excluded.append((entry, f"no frame in its segment from {start}"))
     if reader.same_layout and items:
         layouts = [reader.layout(item.stored.index) for item in items]
         usual = Counter(layouts).most_common(1)[0][0]
@@ -48,10 +66,12 @@ def usable_items(
     return items, excluded
 
 
-def make_catalog(root: Path, reader: Reader, classes: list[str], items: Sequence[Item]) -> Catalog:
+def make_catalog(
+    root: Path, reader: Reader, classes: list[str], items: Sequence[Item], columns: Mapping[str, Column] | None = None
+) -> Catalog:
     numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
-    if unknown := next((item.entry for item in items if item.entry.label not in numbers), None):
-        raise UserError(f'{unknown.path} has the label "{unknown.label}", which is none of the {len(classes)} classes.')
+    if unknown := next((item for item in items if item.entry.label not in numbers), None):
+        raise unknown.unknown_class(unknown.entry.label, classes)
     return Catalog(
         root=root,
         reader=reader,
@@ -63,4 +83,5 @@ def make_catalog(root: Path, reader: Reader, classes: list[str], items: Sequence
         lengths=np.array([item.length for item in items], np.int64),
         rates=np.array([item.stored.index.rate for item in items], np.float64),
         irregular=np.array([item.stored.index.times is not None for item in items], bool),
+        columns=columns or {},
     )

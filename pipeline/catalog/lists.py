@@ -1,108 +1,126 @@
-"""`data=list`: a table with a header, or lines of `path label`."""
+"""`data=list`: from the cells of annotation files to entries. The kind of labels has the last word."""
 
 import os
 import posixpath
 import re
-import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit, kept_values
 from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.headerless import read_headerless
+from pipeline.catalog.labels import Annotations, Labels, ListedRow, Listing, OneClass
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables import Row, annotation_files, read_lines, read_table
+from pipeline.catalog.tables import Row, Table, annotation_files, read_table
 from pipeline.errors import UserError
 from pipeline.records import Entry
 
-TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
-COLUMNS = {
-    "path": ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip", "videoid"],
-    "label": ["label", "labels", "class", "classname", "category", "action", "target", "classid"],
-    "split": ["split", "subset", "set", "partition"],
-    "group": ["group", "groupid"],
-    "start": [*(form.format("start") for form in TIME_NAMES), "begin", "begintime", "from", "onset"],
-    "end": [*(form.format(word) for word in ("end", "stop") for form in TIME_NAMES), "to"],
-    "duration": ["duration", "durations", "durationsec", "durationseconds"],
-}
-GAP = r"[\s,;|]+"
+TIMES = ("start", "end", "duration")
 
 
 def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encoding: str) -> list[Entry]:
-    """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
-    files = {path: split_in_name(path.stem) for path in annotation_files(annotations, (".csv", ".tsv", ".txt"))}
-    if annotations.is_dir() and len(files) != 1:
-        files = {path: split for path, split in files.items() if split}
-        if not files or len(set(files.values())) < len(files):
-            raise UserError(f"{annotations} must hold one list a split, such as train.csv and val.csv. Or name a file.")
-    finder, entries = FileFinder(root, suffixes), []
-    labels: dict[tuple[str, float | None, float | None], str] = {}
-    spellings: dict[str, tuple[str, str]] = {}
-    for path, file_split in files.items():
-        rows = _rows(path, suffixes, encoding)
-        has_splits = any(cells.get("split") for _, cells in rows)
-        times = [cells.get(name, "") for _, cells in rows for name in ("start", "end", "duration")]
-        # 1,250 may be 1.25 or 1250, until some other time in the file, such as 0,5, shows a decimal comma.
-        decimal_comma = any(re.search(r",(\d{1,2}|\d{4,})$|^0,|[:.]\d+,", time) for time in times)
-        for where, cells in rows:
-            label = _label(cells.get("label", ""))
-            first_where, first = spellings.setdefault(label.casefold(), (where, label))
-            if first != label:
-                raise UserError(f'{where}: the label "{label}" is "{first}" in {first_where}. Spell it one way.')
-            split = file_split if len(files) > 1 else None
-            if has_splits and not (split := SPLITS.get(cells["split"].lower())):
-                raise UserError(f'{where}: the split is "{cells["split"]}". Write train, val or test.')
-            start, end = (parse_seconds(cells.get(name, ""), where, decimal_comma) for name in ("start", "end"))
-            if start is not None and end is None and (text := cells.get("duration")):
-                end = start + (parse_seconds(text, where, decimal_comma) or 0)
-            if end is not None and end <= (start or 0):
-                raise UserError(f"{where}: the end ({end:g} s) must come after the start ({start or 0:g} s).")
-            name = finder.find(_relative(cells["path"], root, where))
-            if labels.setdefault((name, start, end), label) != label:
-                raise UserError(f"{where}: {name} has another label above. Keep one, or add start and end columns.")
-            entries.append(
-                Entry(name, label or None, split, _label(cells.get("group", "")).casefold() or None, start, end)
+    """The entries, with every setting at its default."""
+    return ListReader(FileFinder(root, suffixes), encoding).read(annotations)[0]
+
+
+@dataclass(frozen=True)
+class ListReader:
+    finder: FileFinder
+    encoding: str
+    labels: Labels = field(default_factory=OneClass)
+    columns: ColumnNames = field(default_factory=ColumnNames)
+    keep: Sequence[str] = ()
+    time_unit: TimeUnit = "seconds"
+    class_file: ClassFile | None = None
+
+    def read(self, annotations: Path) -> Listing:
+        """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
+        rows: list[Row] = []
+        entries: list[Entry] = []
+        label_column = unclaimed = None
+        for path, split in _files(annotations).items():
+            table = self._table(path, split)
+            rows += table.rows
+            entries += self._entries(table.rows, split)
+            if table.header and "label" in table.columns:
+                label_column = table.header[table.columns["label"]]
+            elif table.others and split != "test" and self.columns.label != NO_COLUMN:
+                unclaimed = f'{path} has no "label" column, only {", ".join(table.header)}.'
+        kept = {
+            name: kept_values([(row.where, row.cells.get(f"keep {name}", "")) for row in rows]) for name in self.keep
+        }
+        listed = []
+        for at, (row, entry) in enumerate(zip(rows, entries)):
+            if kept:
+                entry = entry._replace(values={name: values[at] for name, values in kept.items()})
+            label = "" if self.columns.label == NO_COLUMN else row.cells.get("label", "")
+            listed.append(ListedRow(row.where, entry, label, row.others))
+        return self.labels.entries(Annotations(listed, label_column, unclaimed, self.finder, self.class_file))
+
+    def _table(self, path: Path, split: str | None) -> Table:
+        """The file's rows of cells, with every column that the settings name."""
+        needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
+        if split == "test":  # whose answers may be secret
+            needed = {role: name for role, name in self.columns.named().items() if role != "label"}
+        table = read_table(path, self.encoding, self.columns.accepted(self.time_unit, self.keep))
+        if table is None and needed:
+            raise UserError(
+                f'{path} has no header with a "{self.columns.path or "path"}" column. '
+                "Add a header, or name the column of files with data.columns.path."
             )
-    return entries
+        if table is None:
+            several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
+            return Table([], {}, read_headerless(path, self.encoding, self.finder.suffixes, several=several))
+        for role, name in needed.items():
+            if role not in table.columns:
+                keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
+                keys = "data.keep" if role.startswith("keep") else keys
+                raise UserError(f'{path} has no column "{name}", only {", ".join(table.header)}. Mend {keys}.')
+        self.columns.check_times(table, path)
+        return table
+
+    def _entries(self, rows: list[Row], file_split: str | None) -> list[Entry]:
+        has_splits = any(row.cells.get("split") for row in rows)
+        decimal_comma = has_decimal_comma(row.cells.get(name, "") for row in rows for name in TIMES)
+        entries = []
+        for row in rows:
+            split = SPLITS.get(row.cells["split"].lower()) if has_splits else file_split
+            if has_splits and not split:
+                raise UserError(f'{row.where}: the split is "{row.cells["split"]}". Write train, val or test.')
+            start, end = (self._time(row, name, decimal_comma) for name in ("start", "end"))
+            if start is not None and end is None and row.cells.get("duration"):
+                end = start + (self._time(row, "duration", decimal_comma) or 0)
+            path = self.finder.find(_relative(row.cells["path"], self.finder.root, row.where))
+            group = clean_name(row.cells.get("group", "")).casefold() or None
+            entries.append(Entry(path, None, split, group, start, end, in_frames=self.time_unit == "frames"))
+        return entries
+
+    def _time(self, row: Row, name: str, decimal_comma: bool) -> float | None:
+        """Seconds, or else a frame's number: only the file's index can turn that into a time."""
+        text = row.cells.get(name, "")
+        if not text or self.time_unit == "seconds":
+            return parse_seconds(text, row.where, decimal_comma) if text else None
+        digits = re.sub(r"\s*ms$", "", text) if self.time_unit == "milliseconds" else text
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", digits) and not decimal_comma:  # these units come in thousands
+            digits = digits.replace(",", "")
+        number = parse_seconds(digits, row.where, decimal_comma) or 0.0
+        if re.search("[:s]", digits) or (self.time_unit == "frames" and not number.is_integer()):
+            raise UserError(f'{row.where}: "{text}" is not a count of {self.time_unit}. Mend it, or data.time_unit.')
+        return number if self.time_unit == "frames" else number / 1000
 
 
-def _rows(path: Path, suffixes: Collection[str], encoding: str) -> list[Row]:
-    if table := read_table(path, encoding, COLUMNS):
-        others = [name for at, name in enumerate(table.header) if name and at not in table.columns.values()]
-        if "label" not in table.columns and others:
-            raise UserError(f'{path} has no "label" column, only {", ".join(table.header)}. Rename the right one.')
-        timing = [name for name in others if re.search(r"start|stop|begin|(?<![a-z])end|offset", name, re.IGNORECASE)]
-        timing += [name for name in others if "start" in table.columns and re.search("length|dur", name, re.IGNORECASE)]
-        if timing and not ("start" in table.columns and {"end", "duration"} & table.columns.keys()):
-            raise UserError(f'{path}: is "{timing[0]}" a time? Call it start, end or duration if so, or drop it.')
-        return table.rows
-
-    # A path may hold any separator, so its suffix shows where it ends. Without suffixes, the label's digits do.
-    lines = read_lines(path, encoding)
-    pattern = re.compile(rf'"?(.+?(?:{"|".join(map(re.escape, suffixes))}))"?(?:{GAP}(.*?))?[\s,;|]*', re.IGNORECASE)
-    if not any(pattern.fullmatch(line) for _, line in lines):
-        pattern = re.compile(rf'"?(.+?)"?{GAP}(\d+(?:{GAP}\d+)*)[\s,;|]*')
-    rows: list[Row] = []
-    for where, line in lines:
-        if match := pattern.fullmatch(line):
-            label, spaced = match[2] or "", line[match.end(1) : match.start(2)].strip('"').strip(" ") == ""
-            if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', label):
-                label = quoted[1].replace('""', '"')
-            elif re.search(r"[,;|\t]", label) or (spaced and " " in label):
-                raise UserError(
-                    f'{where}: "{label}" after the path could be several things, such as a frame count or a second '
-                    "label. Add a header that names every column (path, label, ...), or keep only those two."
-                )
-            rows.append(Row(where, {"path": match[1], "label": label}))
-        elif (rows or re.fullmatch(rf".+\.\w+{GAP}\d+", line)) and line[0] != "#":  # or else it is a title
-            raise UserError(f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header.')
-    return rows
-
-
-def _label(text: str) -> str:
-    """Spreadsheets write the class 3 as 3.0, NumPy as 3.00e+00, and macOS writes é as two characters."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    if re.fullmatch(r"\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    return str(int(match[1])) if (match := re.fullmatch(r"(\d{1,18})([.,]0{1,2})?", text)) else text
+def _files(annotations: Path) -> dict[Path, str | None]:
+    """Each file with its split. The name of a file that is alone means nothing."""
+    paths = annotation_files(annotations, (".csv", ".tsv", ".txt"))
+    if len(paths) == 1:
+        return {paths[0]: None}
+    files = {path: split_in_name(path.stem) for path in paths if split_in_name(path.stem)}
+    if not files or len(set(files.values())) < len(files):
+        raise UserError(f"{annotations} must hold one list a split, such as train.csv and val.csv. Or name a file.")
+    return files if len(files) > 1 else dict.fromkeys(files)
 
 
 def _relative(text: str, root: Path, where: str) -> str:
@@ -115,16 +133,3 @@ def _relative(text: str, root: Path, where: str) -> str:
     if re.match(r"\.\./|[A-Za-z]:/", path):
         raise UserError(f'{where}: "{text}" is not under {root}. Paths are relative to data.root.')
     return path
-
-
-def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float | None:
-    """62.5 from "62.5", "62,5", "62.5 s", "1:02.5" or "00:01:02,500". None from an empty cell."""
-    if not (value := re.sub(r"(?<=\d)([\s'](?=\d{3}\b)|\s*s$)|^'", "", text)):
-        return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value) and not decimal_comma:
-        raise UserError(f'{where}: "{text}" could have a decimal comma or a thousands comma. Write it with a point.')
-    if "," in value and "." in value:  # 1,234.5 or 1.234,5
-        value = value.replace(min(",.", key=value.index), "")
-    if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,12}([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?", value):
-        raise UserError(f'{where}: "{text}" is not a time. Write seconds (62.5) or HH:MM:SS (00:01:02.5).')
-    return sum(float(part) * 60**place for place, part in enumerate(value.replace(",", ".").split(":")[::-1]))

@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 from pydantic import PositiveInt
 
+from pipeline.catalog.cells import parse_seconds
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.lists import parse_seconds
 from pipeline.catalog.source import Listing
 from pipeline.catalog.sources import Videos
 from pipeline.catalog.splitting import SPLITS, split_in_name
@@ -23,6 +23,10 @@ GAP = r'"?[\s,;]+"?'
 
 class PublicDataset(Videos):
     annotations: UserPath
+
+    def folder(self) -> Path:
+        self.refuse_table_keys("Use data=list, or leave the key out.")
+        return super().folder()
 
     def _files(self, pattern: str, example: str, *, beside: bool = False) -> list[Path]:
         """The files called like `pattern` in the folder, or the one file named. `beside` looks next to that one."""
@@ -93,7 +97,7 @@ class Kinetics(PublicDataset):
             table = read_table(path, self.encoding, columns | {"split": ["split"]})
             if not table or not {"start", "end"} <= table.columns.keys():
                 raise UserError(f"{path} has no header with youtube_id, time_start and time_end. Try data=list.")
-            for where, cells in table.rows:
+            for where, cells, _ in table.rows:
                 video, label = cells["id"], " ".join(cells.get("label", "").lower().split())
                 if not video:
                     raise UserError(f"{where}: the youtube_id is empty. Fill it in, or delete the row.")

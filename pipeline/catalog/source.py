@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
-from pipeline.catalog.folders import read_folders
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.columns import BATCH_NAMES, ColumnNames, TimeUnit, kept_column
+from pipeline.catalog.folders import FileFinder, read_folders
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
-from pipeline.catalog.lists import read_lists
+from pipeline.catalog.labels import Labels, Listing, OneClass
+from pipeline.catalog.lists import ListReader
 from pipeline.catalog.splitting import held_out
 from pipeline.errors import UserError
 from pipeline.files import home
-from pipeline.records import Catalog, Entry, Reader
+from pipeline.records import Catalog, Column, Entry, Reader
 from pipeline.settings import Settings, Share, UserPath
 
 log = logging.getLogger(__name__)
-Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
-MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,47 @@ class Source(Settings):
     index_dir: UserPath | None = None
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
+    columns: ColumnNames = ColumnNames()
+    keep: tuple[str, ...] = ()
+    time_unit: TimeUnit = "seconds"
+    classes: UserPath | None = None
+    target: str | None = None
+    labels: Labels = OneClass()  # in no YAML file: the task chooses it
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _check_keep(cls, names: object) -> object:
+        if not isinstance(names, list | tuple):
+            names = [] if names is None else [names]
+        if clash := next((name for name in names if name in BATCH_NAMES), None):
+            raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
+        return names
 
     def reader(self) -> Reader:
         raise NotImplementedError
 
     def listing(self, root: Path) -> Listing:
         """By default the annotation lists, or else the class folders."""
-        suffixes = self.reader().suffixes
         if self.annotations:
-            return read_lists(self.annotations, root, suffixes, self.encoding), None
-        return read_folders(root, suffixes), None
+            return self.read_annotations(self.annotations, root)
+        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
+        return read_folders(root, self.reader().suffixes), None
+
+    def read_annotations(self, annotations: Path, root: Path) -> Listing:
+        label = self.labels.label_column(self.columns.label, self.target)
+        columns = self.columns.model_copy(update={"label": label})
+        finder = FileFinder(root, self.reader().suffixes)
+        lists = ListReader(finder, self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
+        return lists.read(annotations)
+
+    def refuse_table_keys(self, fix: str) -> None:
+        """For a source that reads no table of the user's, on which these keys would have no effect."""
+        given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
+        if key := next((key for key, value in given.items() if value), None):
+            raise UserError(f"data.{key} is for the columns of your own table, and this data has none. {fix}")
+
+    def _class_file(self) -> ClassFile | None:
+        return ClassFile.read(self.classes, self.encoding) if self.classes else None
 
     def generate(self, folder: Path) -> None:
         """Writes the data to use when there is no `root`."""
@@ -89,11 +121,11 @@ class Source(Settings):
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
         root, reader = self.folder(), self.reader()
-        entries, own_classes = self.listing(root)
+        entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
         if not entries:
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
             raise UserError(f"{what} ending in {' '.join(reader.suffixes)}.")
-        classes = classes or own_classes or _classes({entry.label for entry in entries if entry.label is not None})
+        classes = classes or own_classes
         has_val = any(entry.split == "val" for entry in entries)
         if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
             raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
@@ -106,7 +138,7 @@ class Source(Settings):
 
         store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
         verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
-        items, excluded = usable_items(entries, verdicts, reader)
+        items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
         if strict and excluded:
             log.warning(self.judge(excluded, len(entries)))
 
@@ -114,7 +146,7 @@ class Source(Settings):
         catalogs = {}
         for split in splits:
             if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
-                catalogs[split] = make_catalog(root, reader, classes, members)
+                catalogs[split] = make_catalog(root, reader, classes, members, self._columns(members, classes))
         return Splits(catalogs, classes, excluded, has_val)
 
     def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
@@ -127,20 +159,18 @@ class Source(Settings):
             raise UserError(f"{summary}\n{fix} (now {self.max_bad_fraction:g}).")
         return f"{summary} They are left out."
 
+    def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
+        kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
+        return kept | self.labels.columns(items, classes)
+
     def _sides(self, items: list[Item], has_val: bool) -> list[str]:
         sides = [item.entry.split or "train" for item in items]
         if self.val_fraction and not has_val:
             rows = [row for row, side in enumerate(sides) if side == "train"]
-            chosen = held_out([items[row].entry for row in rows], self.val_fraction, self.split_seed, self.fold)
+            entries = [items[row].entry for row in rows]
+            chosen = held_out(entries, self.val_fraction, self.split_seed, self.fold, self.labels.strata(entries))
             for row, is_val in zip(rows, chosen):
                 sides[row] = "val" if is_val else "train"
             if rows and not any(chosen):
                 log.warning("There are too few items or groups to set any aside, so there is no validation.")
         return sides
-
-
-def _classes(labels: set[str]) -> list[str]:
-    """Labels 0, 1 and 341 are class numbers already. Any others are numbered in sorted order."""
-    if all(label.isdecimal() and str(int(label)) == label and int(label) < MAX_CLASS_NUMBER for label in labels):
-        return [str(number) for number in range(max(map(int, labels), default=-1) + 1)]
-    return sorted(labels)

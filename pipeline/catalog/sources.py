@@ -1,5 +1,6 @@
 """Each kind of file as a source."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
@@ -7,7 +8,8 @@ from pydantic import PositiveFloat, PositiveInt
 from pipeline.arrays import DescriptorReader, NetCDFReader
 from pipeline.arrays.netcdf import Missing
 from pipeline.arrays.synthetic import write_descriptors, write_netcdf
-from pipeline.catalog.source import Listing, Source
+from pipeline.catalog.labels import Number, OneClass
+from pipeline.catalog.source import Listing, Source, Splits
 from pipeline.errors import UserError
 from pipeline.records import Entry, Reader
 from pipeline.settings import Share
@@ -39,10 +41,9 @@ class Descriptors(Source):
 
 
 class NetCDF(Source):
-    """`root` is a folder, or one file. Folders give splits, but no classes."""
+    """`root` is a folder, or one file. Folders give splits, but no classes. `target` is a variable."""
 
     variable: str | None = None
-    target: str | None = None
     dimension: str | None = None
     missing: Missing = "nan"
     buffer_mb: PositiveFloat = 512
@@ -60,9 +61,20 @@ class NetCDF(Source):
 
     def listing(self, root: Path) -> Listing:
         if self.root and self.root.is_file():
+            self.refuse_table_keys("Leave the key out.")
             return [Entry(self.root.name)], None
-        entries, _ = super().listing(root)
-        return entries if self.annotations else [entry._replace(label=None) for entry in entries], None
+        entries, classes = super().listing(root)
+        return entries if self.annotations else [entry._replace(label=None) for entry in entries], classes
+
+    def read_annotations(self, annotations: Path, root: Path) -> Listing:
+        return Source.read_annotations(self.model_copy(update={"target": None}), annotations, root)
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        # The numbers to predict lie in the files, so a table's labels only stratify the split.
+        source = self.model_copy(update={"labels": OneClass()}) if isinstance(self.labels, Number) else self
+        return Source.load(source, splits, classes=classes, strict=strict)
 
     def generate(self, folder: Path) -> None:
         write_netcdf(folder)

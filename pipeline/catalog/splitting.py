@@ -20,8 +20,10 @@ def split_in_name(name: str) -> str | None:
     return next((SPLITS[word] for word in words if word in SPLITS), None)
 
 
-def held_out(entries: Sequence[Entry], fraction: float, seed: int, fold: int | None) -> list[bool]:
-    """Whether each entry goes to validation.
+def held_out(
+    entries: Sequence[Entry], fraction: float, seed: int, fold: int | None, strata: Sequence[str | None] | None = None
+) -> list[bool]:
+    """Whether each entry goes to validation. `strata` stand in for the entries' labels.
 
     Each class lines its groups up in a seeded order. With a fraction of 0.2, validation takes those whose
     middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth. Classes too small for that
@@ -29,8 +31,9 @@ def held_out(entries: Sequence[Entry], fraction: float, seed: int, fold: int | N
     """
     groups = [entry.path if entry.group is None else entry.group for entry in entries]
     sizes = Counter(groups)
-    labels = dict(zip(groups, (entry.label for entry in entries)))
-    mixed = {group for group, entry in zip(groups, entries) if entry.label != labels[group]}
+    strata = strata or [entry.label for entry in entries]
+    labels = dict(zip(groups, strata))
+    mixed = {group for group, label in zip(groups, strata) if label != labels[group]}
     by_class, group_counts = defaultdict(list), Counter(labels.values())
     for group, label in labels.items():
         pooled = group_counts[label] * fraction < 1 and (fold is not None or group in mixed)

@@ -1,10 +1,11 @@
-"""Annotation files as people save them: any separator, a title above the header, blank rows, quotes."""
+"""From a file to rows of cells, as people save it: any separator, a title above the header, blank rows, quotes."""
 
 import csv
 import re
-from collections.abc import Collection, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline.errors import UserError
 from pipeline.files import find_files
@@ -16,13 +17,18 @@ Columns = Mapping[str, Sequence[str]]  # each column's accepted names, best firs
 
 class Row(NamedTuple):
     where: str  # "labels.csv, line 14"
-    cells: dict[str, str]
+    cells: dict[str, str]  # by role, such as "path"
+    others: Mapping[str, str] = {}  # the columns that have no role, by their names in the header
 
 
 class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]
     rows: list[Row]
+
+    @property
+    def others(self) -> list[str]:
+        return [name for at, name in enumerate(self.header) if name and at not in self.columns.values()]
 
 
 def annotation_files(annotations: Path, suffixes: Collection[str]) -> list[Path]:
@@ -57,52 +63,85 @@ def read_table(path: Path, encoding: str, columns: Columns) -> Table | None:
     lines = read_text(path, encoding).split("\n")
     if not (found := _find_header(lines, columns)):
         return None
-    top, separator, header, places = found
-    names = list(map(_plain, header))
+    top, separator = found
+    records = _records(path, lines, top, separator)
+    where, header = next(records)
+    return make_table(where, _trimmed(header), records, columns)
+
+
+def make_table(where: str, header: list[str], records: Iterable[tuple[str, list[str]]], columns: Columns) -> Table:
+    """Gives the columns their roles, whatever the kind of file. Each record is a place and its cells."""
+    places, names = _places(header, columns), list(map(plain_name, header))
     if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
-        raise UserError(f'{path}, line {top + 1}: two columns are called "{twice}". Rename one.')
+        raise UserError(f'{where}: two columns are called "{twice}". Rename one.')
+    others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
     rows = []
-    body = [line.strip() if separator == " " else line for line in lines[top + 1 :]]
-    reader = csv.reader((line + "\n" for line in body), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            where, cells = f"{path}, line {top + 1 + reader.line_num}", [cell.strip() for cell in cells]
-            row = {name: cells[at] if at < len(cells) else "" for name, at in places.items()}
-            if any("\n" in value for value in row.values()):
-                raise UserError(f"{where}: a value runs over several lines. Look for an unclosed quote above.")
-            if not any(cells) or cells[: len(header)] == header or (cells[0].startswith("# ") and len(header) > 1):
-                continue
-            if any(cells[len(header) :]):
-                raise UserError(
-                    f"{where}: {len(cells)} values under a header of {len(header)}. "
-                    f"Put quotes around any value with {separator!r} in it."
-                )
-            rows.append(Row(where, row))
-    except csv.Error as error:
-        raise UserError(f"{path}, line {top + 1 + reader.line_num}: {error}. Look for an unclosed quote.") from None
+    for where, cells in records:
+        if not any(cells) or cells[: len(header)] == header or (cells[0].startswith("# ") and len(header) > 1):
+            continue
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{where}: {len(cells)} values under a header of {len(header)}. "
+                "Put quotes around any value with the separator in it."
+            )
+        cells = cells + [""] * (len(header) - len(cells))
+        by_role = {role: cells[at] for role, at in places.items()}
+        if "\n" in by_role[next(iter(columns))]:
+            raise UserError(f"{where}: a file's name runs over several lines. Look for an unclosed quote.")
+        rows.append(Row(where, by_role, {name: cells[at] for name, at in others.items()}))
     return Table(header, places, rows)
 
 
-def _find_header(lines: list[str], columns: Columns) -> tuple[int, str, list[str], dict[str, int]] | None:
+def _records(path: Path, lines: list[str], top: int, separator: str) -> Iterator[tuple[str, list[str]]]:
+    reader, begin = _reader(lines[top:], separator), top
+    try:
+        for cells in reader:
+            end = top + reader.line_num
+            if any("\n" in cell for cell in cells):  # a stray quote would swallow the rows below it without a word
+                closed = [re.sub(r'" +(?=[,;|\t]|$)', '"', line) for line in lines[begin:end]]
+                list(_reader(closed, separator, strict=True))
+            yield f"{path}, line {begin + 1}", [cell.strip() for cell in cells]
+            begin = end
+    except csv.Error as error:
+        raise UserError(f"{path}, line {begin + 1}: {error}. Look for an unclosed quote.") from None
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    ended = ((line.strip() if separator == " " else line) + "\n" for line in lines)
+    return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
     """The line and separator that name most columns. A title can name some too, but comes earlier."""
     best, best_score = None, (0, False)
-    for number, line in enumerate(lines[:HEADER_WITHIN]):
+    starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
+    for number in range(min(HEADER_WITHIN, len(lines))):
         for separator in SEPARATORS[::-1]:
-            text = line[:10_000].strip() if separator == " " else line[:10_000]
-            header = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
-            while header and not header[-1]:
-                header.pop()
-            names = list(map(_plain, header))
-            places = {}
-            for column, accepted in columns.items():
-                if name := next((name for name in accepted if name in names), None):
-                    places[column] = names.index(name)
+            records = _reader(starts[number : number + 5], separator)
+            header, below = next(records, []), next(records, [])
+            places = _places(header, columns)
             score = (len(places), separator != " ")
-            if next(iter(columns)) in places and score >= best_score and score != (1, False):
-                best, best_score = (number, separator, header, places), score
+            is_title = score == (1, False) and not len(header) == len(below) > 2  # such as "Video list"
+            if next(iter(columns)) in places and score >= best_score and not is_title:
+                best, best_score = (number, separator), score
     return best
 
 
-def _plain(name: str) -> str:
+def _trimmed(header: list[str]) -> list[str]:
+    while header and not header[-1]:
+        header = header[:-1]
+    return header
+
+
+def _places(header: list[str], columns: Columns) -> dict[str, int]:
+    names, places = list(map(plain_name, header)), {}
+    for role, accepted in columns.items():
+        if name := next((name for name in accepted if name in names), None):
+            places[role] = names.index(name)
+    return places
+
+
+def plain_name(name: str) -> str:
     """ "Start time (s)" is "starttime"."""
-    return re.sub(r"\((s|sec|secs|seconds|hh:mm:ss)\)|[\s_#.:*-]", "", name.casefold())
+    name = unicodedata.normalize("NFC", name).casefold()
+    return re.sub(r"\((s|sec|secs|seconds|hh:mm:ss)\)|[\s_#.:*-]", "", name)

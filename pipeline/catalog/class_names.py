@@ -1,0 +1,123 @@
+"""The names of classes: from `data.classes`, from the labels themselves, and labels that are no classes at all."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number
+from pipeline.catalog.tables import read_lines
+from pipeline.errors import UserError
+
+MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
+LIST = re.compile(r"""[\[({]\s*(['"].*['"],?|[\d.\s,]*)\s*[\])}]|\[[^\[\]]*,[^\[\]]*\]""", re.DOTALL)
+
+
+class ClassFile(NamedTuple):
+    """`data.classes`. Its lines count from 0, unless they all carry their own number, as in "1 Archery"."""
+
+    path: Path
+    names: dict[str, str]  # by number
+
+    @classmethod
+    def read(cls, path: Path, encoding: str) -> "ClassFile":
+        if not path.is_file():
+            raise UserError(f"data.classes: {path} is not a file. It should hold the class names, one a line.")
+        lines = [line.rstrip(",;\t") for _, line in read_lines(path, encoding)]
+        matches = [re.fullmatch(r"(\d{1,9})(?:[,;:]\s*(?=\D)|\s+)(.+)", line) for line in lines]
+        if lines and not matches[0] and re.fullmatch(r"(class.?)?(id|index|number)\W+\w+", lines[0], re.IGNORECASE):
+            lines, matches = lines[1:], matches[1:]  # a header
+        numbered = sorted((int(match[1]), match[2]) for match in matches if match)
+        numbers = [number for number, _ in numbered]
+        if numbers not in (list(range(len(lines))), list(range(1, len(lines) + 1))):
+            numbered = list(enumerate(lines))
+        names = {str(number): clean_name(re.sub(r'^"(.*)"$', r"\1", name)) for number, name in numbered}
+        if not names:
+            raise UserError(f"data.classes: {path} is empty. It should hold the class names, one a line.")
+        name, count = Counter(name.casefold() for name in names.values()).most_common(1)[0]
+        if count > 1:
+            raise UserError(f'data.classes: {path} has "{name}" {count} times. Give each class a name of its own.')
+        return cls(path, names)
+
+    def rename(self, labels: Collection[str]) -> dict[str, str]:
+        """The class of each label. Labels are names in any letter case, or else numbers."""
+        by_name = {name.casefold(): name for name in self.names.values()}
+        known = by_name if all(label.casefold() in by_name for label in labels) else by_name | self.names
+        renamed = {}
+        for label in sorted(labels):
+            if (name := known.get(clean_name(label).casefold())) is None:
+                first, *_ = numbers = list(self.names)
+                raise UserError(
+                    f'The label "{label}" is not in {self.path}, whose classes have the numbers {first} to '
+                    f'{numbers[-1]}. Add it there. If labels count from 1, number the lines: "1 {self.names[first]}".'
+                )
+            renamed[label] = name
+        return renamed
+
+
+def numbered_classes(labels: Collection[str]) -> list[str]:
+    """Labels 0, 1 and 341 are class numbers already. Any others are numbered in sorted order."""
+    if all(label.isdecimal() and str(int(label)) == label and int(label) < MAX_CLASS_NUMBER for label in labels):
+        return [str(number) for number in range(max(map(int, labels), default=-1) + 1)]
+    return sorted(labels)
+
+
+def check_spelling(labels: Sequence[tuple[str, str]]) -> None:
+    """Takes each label after its place. "Wave" beside "wave" would be two classes."""
+    spellings: dict[str, tuple[str, str]] = {}
+    for where, label in labels:
+        first_where, first = spellings.setdefault(label.casefold(), (where, label))
+        if first != label:
+            raise UserError(f'{where}: the label "{label}" is "{first}" in {first_where}. Spell it one way.')
+
+
+def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
+    """Refuses labels that another task, or `data.keep`, is made for."""
+    places = {label: where for where, label in reversed(labels) if label}
+    distinct = list(dict.fromkeys(label for _, label in labels if label))
+    if label := _decimal(distinct):
+        problem = f"a number. To predict it, add task=regression data.target={column}"
+    elif label := next((label for label in distinct if re.fullmatch(r"\[?\s*\{.*:.*\}\s*\]?", label)), None):
+        problem = f"JSON. To carry it as text, add data.keep=[{column}]. For a list of tags, add task=multilabel"
+    elif label := _list(distinct):
+        problem = "several labels. To predict them all, add task=multilabel"
+    elif label := _caption(distinct, len(labels)):
+        problem = f"a caption. To carry it into the batch as text, add data.keep=[{column}]"
+    else:
+        return
+    raise UserError(
+        f'{places[label]}: "{label[:80]}" looks like {problem}. '
+        "If it really is one class, list the classes in a file, one a line, and add data.classes=FILE."
+    )
+
+
+def _decimal(labels: list[str]) -> str | None:
+    filled = [label for label in labels if label.lower() not in NO_NUMBER]
+    numbers = [label for label in filled if is_number(label)]
+    if len(numbers) <= 0.8 * len(filled):
+        return None
+    return next((label for label in numbers if re.search(r"[.,]\d*[1-9]|[eE]-", label)), None)
+
+
+def _list(labels: list[str]) -> str | None:
+    """Class names hold commas too ("tench, Tinca tinca"), but their parts do not turn up in other labels."""
+    parts = {label: {part.strip() for part in re.split("[,;|]", label)} - {""} for label in labels}
+    uses = Counter(part for each in parts.values() for part in each)
+    for label, each in parts.items():
+        if LIST.fullmatch(label) or re.fullmatch(r"\d+([ ,;|]+\d+)+", label):
+            return label
+        if len(each) > 1 and all(len(part.split()) <= 3 for part in each):
+            recur = all(uses[part] > 1 for part in each) or any(part in parts for part in each)
+            if recur or re.fullmatch(r"[^\d,]+[;|][^\d,]+", label):
+                return label
+    return None
+
+
+def _caption(labels: list[str], row_count: int) -> str | None:
+    """Sentences, or long labels that hardly repeat. A template, as in "Moving something up", is a class."""
+    long = [label for label in labels if len(label.split()) >= 4 and "something" not in label.lower()]
+    sentences = [label for label in long if re.search(r"^(an?|the) |[.!]$", label, re.IGNORECASE)]
+    if len(sentences) > len(labels) / 2 or len(long) > max(2, 0.7 * row_count):
+        return long[0]
+    return None

@@ -1,0 +1,55 @@
+"""Lists without a header: a path on each line, and perhaps a label after it."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pipeline.catalog.tables import Row, read_lines
+from pipeline.errors import UserError
+
+GAP, END = r"[\s,;|]+", r"[\s,;|]*"
+
+
+def read_headerless(path: Path, encoding: str, suffixes: Collection[str], *, several: bool) -> list[Row]:
+    """`several` allows more than one thing after the path."""
+    lines = read_lines(path, encoding)
+    pattern = _pattern([line for _, line in lines], suffixes)
+    rows: list[Row] = []
+    for where, line in lines:
+        if match := pattern.fullmatch(line):
+            rows.append(Row(where, {"path": match[1], "label": _label(match, where, several)}))
+        elif (rows or re.fullmatch(rf".+\.\w+{GAP}\d+", line)) and line[0] != "#":  # or else it is a title
+            raise UserError(f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header.')
+    return rows
+
+
+def _pattern(lines: list[str], suffixes: Collection[str]) -> re.Pattern[str]:
+    """A path may hold any separator, so something else must show where it ends."""
+    suffix = "|".join(map(re.escape, suffixes))
+    forms = [
+        rf'"?(.+?(?:{suffix}))"?(?:{GAP}(.*?))?{END}',  # my clips/a.mp4 wave
+        rf'"?(.+?)"?{GAP}(\d+(?:{GAP}\d+)*){END}',  # my clips/a 3
+        rf'"?(\d+)"?\s*[,;|\t]\s*(.+?){END}',  # 34870;Drumming Fingers
+        rf'"?([^\s,;|"]+)"?(){END}',  # clips/a
+    ]
+    patterns = [re.compile(form, re.IGNORECASE) for form in forms]
+    return next((pattern for pattern in patterns if any(map(pattern.fullmatch, lines))), patterns[0])
+
+
+def _label(match: re.Match[str], where: str, several: bool) -> str:
+    label = match[2] or ""
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', label):
+        return quoted[1].replace('""', '"')
+    gap = match.string[match.end(1) : match.start(2)].strip('" ')
+    if re.fullmatch(r"-?\d+,\d+", label) and gap in (";", "\t") and not several:  # a decimal comma
+        return label
+    if several:
+        cells = re.sub(r'"\s*[,;|\t ]\s*"', ";", label).strip('"') if label.startswith('"') else label
+        return cells if gap or re.search(r"[,;|\[]", cells) else cells.replace(" ", ";")
+    if re.search(r"[,;|\t]", label) or (not gap and " " in label):
+        raise UserError(
+            f'{where}: "{label}" after the path could be several things, such as a frame count or a second label. '
+            "Add a header that names every column (path, label, ...), or keep only those two. "
+            "If they are all labels, add task=multilabel."
+        )
+    return label

@@ -1,0 +1,227 @@
+"""How label cells become classes and columns. A task chooses one kind, and a new kind is a subclass of `Labels`.
+
+A source calls the methods in the order in which `Labels` has them.
+"""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number, parse_numbers
+from pipeline.catalog.class_names import ClassFile, check_are_classes, check_spelling, numbered_classes
+from pipeline.catalog.columns import NO_COLUMN
+from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.items import Item, lacks_label
+from pipeline.catalog.tags import TagColumn, tags_in_cells, tags_in_flags
+from pipeline.errors import UserError
+from pipeline.records import Column, Entry
+from pipeline.settings import Settings
+
+log = logging.getLogger(__name__)
+NAME_IT = f"Name the right one with data.columns.label, or set data.columns.label={NO_COLUMN}."
+Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
+
+
+class ListedRow(NamedTuple):
+    """A row of an annotation file, of which all but the label has been understood."""
+
+    where: str  # "labels.csv, line 14"
+    entry: Entry  # with no label yet, and with a start and an end that may be in any order
+    label: str  # the cell, as typed
+    others: Mapping[str, str]  # the cells of the columns that have no role
+
+
+class Annotations(NamedTuple):
+    rows: list[ListedRow]
+    label_column: str | None  # its name in the header; None if there is none, or no header
+    unclaimed: str | None  # a sentence that says so, if a table has other columns but none for the label
+    finder: FileFinder  # `finder.paths` is every file under the root
+    class_file: ClassFile | None
+
+    def cells(self) -> list[tuple[str, str]]:
+        return [(row.where, row.label) for row in self.rows]
+
+
+class Labels(Settings):
+    """The base class has no labels at all."""
+
+    several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
+
+    def label_column(self, named: str | None, target: str | None) -> str | None:
+        """The column to read, given `data.columns.label` and `data.target`. None guesses it."""
+        if target is not None:
+            raise UserError(
+                f"data.target={target} names a number to predict, which needs task=regression. "
+                f"For a column of classes, write data.columns.label={target}."
+            )
+        return named
+
+    def entries(self, annotations: Annotations) -> Listing:
+        """From the rows of annotation files to entries. Rows may be merged, and files may be added."""
+        return [segment(row) for row in annotations.rows], None
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        """The final entries and classes of any source. Folders and public datasets come with an `Entry.label`."""
+        return [entry._replace(label=None) for entry in listing[0]], []
+
+    def lacks(self, entry: Entry) -> str | None:
+        """Why the entry cannot be trained on. It is then left out, unless it is for testing or all are like it."""
+        return None
+
+    def strata(self, entries: Sequence[Entry]) -> list[str | None]:
+        """A made-up validation split takes its share of each of these."""
+        return [entry.label for entry in entries]
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        """From one split's indexed items to the columns of its catalog."""
+        return {}
+
+
+class NoLabels(Labels):
+    def label_column(self, named: str | None, target: str | None) -> str | None:
+        return NO_COLUMN
+
+
+class OneClass(Labels):
+    """The class is `Entry.label`, and its number is in `Catalog.labels`."""
+
+    several_in_a_list = False
+
+    def entries(self, annotations: Annotations) -> Listing:
+        if annotations.unclaimed:
+            raise UserError(f"{annotations.unclaimed} {NAME_IT}")
+        labels = [(where, clean_name(text)) for where, text in annotations.cells()]
+        if not annotations.class_file:
+            check_are_classes(labels, annotations.label_column or "label")
+            check_spelling(labels)
+        _check_repeats(annotations.rows, [label.casefold() for _, label in labels], ", or add task=multilabel")
+        return [segment(row)._replace(label=label or None) for row, (_, label) in zip(annotations.rows, labels)], None
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        entries, own_classes = listing
+        labels = {entry.label for entry in entries if entry.label is not None}
+        if not class_file:
+            return entries, own_classes or numbered_classes(labels)
+        names = class_file.rename(labels)
+        entries = [entry._replace(label=entry.label and names[entry.label]) for entry in entries]
+        return entries, list(class_file.names.values())
+
+    def lacks(self, entry: Entry) -> str | None:
+        return lacks_label(entry)
+
+
+class ManyClasses(Labels):
+    """Any number of classes for each item, as the column "labels"."""
+
+    def entries(self, annotations: Annotations) -> Listing:
+        rows, class_file, classes = annotations.rows, annotations.class_file, None
+        if annotations.unclaimed:
+            tags, classes = tags_in_flags([(row.where, row.others) for row in rows])
+            if not classes:
+                raise UserError(f"{annotations.unclaimed} {NAME_IT}")
+            log.info(f"The classes are the {len(classes)} columns of 0 and 1: {', '.join(classes)[:200]}.")
+        else:
+            tags = tags_in_cells(annotations.cells(), class_file.names.values() if class_file else ())
+        if not class_file:
+            check_spelling([(row.where, tag) for row, each in zip(rows, tags) for tag in each])
+        merged: dict[tuple, tuple[ListedRow, set[str]]] = {}
+        for row, each in zip(rows, tags):
+            first, found = merged.setdefault(_identity(row), (row, set()))
+            if repr(first.entry) != repr(row.entry):  # and not the entries themselves, in which NaN differs from NaN
+                raise UserError(
+                    f"{row.where}: {row.entry.path} has another split, group or kept value in {first.where}. "
+                    "The rows of one item may differ only in their labels."
+                )
+            found.update(each)
+        return [_with(segment(row), labels=sorted(found)) for row, found in merged.values()], classes
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        entries, own_classes = listing
+        entries = [entry if entry.label is None else _with(entry, labels=[entry.label]) for entry in entries]
+        labels = {tag for entry in entries for tag in _tags(entry)}
+        if not class_file:
+            return entries, own_classes or numbered_classes(labels)
+        names = class_file.rename(labels)
+        entries = [_with(each, labels=[names[tag] for tag in _tags(each)]) if _tags(each) else each for each in entries]
+        return entries, list(class_file.names.values())
+
+    def lacks(self, entry: Entry) -> str | None:
+        return None if "labels" in entry.values else "no label (it is outside the class folders)"
+
+    def strata(self, entries: Sequence[Entry]) -> list[str | None]:
+        """Each entry's rarest class, so that rare classes reach validation too."""
+        counts = Counter(tag for entry in entries for tag in _tags(entry))
+        return [min(_tags(entry), key=lambda tag: (counts[tag], tag), default=None) for entry in entries]
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        numbers = {name: number for number, name in enumerate(classes)}
+        for item in items:
+            if unknown := next((tag for tag in _tags(item.entry) if tag not in numbers), None):
+                raise item.unknown_class(unknown, classes)
+        rows = [[numbers[tag] for tag in _tags(item.entry)] for item in items]
+        return {"labels": TagColumn(rows, len(classes))} if classes else {}
+
+
+class Number(Labels):
+    """One number for each item, as the column "targets"."""
+
+    several_in_a_list = False
+
+    def label_column(self, named: str | None, target: str | None) -> str | None:
+        return target or named
+
+    def entries(self, annotations: Annotations) -> Listing:
+        fix = "Name the column of numbers with data.target."
+        if annotations.unclaimed:
+            raise UserError(f"{annotations.unclaimed} {fix}")
+        filled = [(where, text) for where, text in annotations.cells() if text.lower() not in NO_NUMBER]
+        if not filled and not annotations.label_column:
+            return super().entries(annotations)
+        if not any(is_number(text) for _, text in filled) and any(
+            row.entry.split != "test" for row in annotations.rows
+        ):
+            where, text = (filled or annotations.cells())[0]
+            raise UserError(f'{where}: "{text[:80]}" is not a number, and nor is any other cell of its column. {fix}')
+        numbers = parse_numbers(annotations.cells())
+        _check_repeats(annotations.rows, list(map(repr, numbers)), "")
+        return [_with(segment(row), targets=number) for row, number in zip(annotations.rows, numbers)], None
+
+    def lacks(self, entry: Entry) -> str | None:
+        return "no number (its cell is empty)" if math.isnan(entry.values.get("targets", math.nan)) else None
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        if "targets" not in items[0].entry.values:
+            return {}
+        return {"targets": np.array([item.entry.values["targets"] for item in items], np.float64)}
+
+
+def segment(row: ListedRow) -> Entry:
+    """The row's entry, for the kinds of labels that make an item of each row."""
+    start, end, unit = row.entry.start or 0, row.entry.end, "frames" if row.entry.in_frames else "s"
+    if end is not None and end <= start:
+        raise UserError(f"{row.where}: the end ({end:g} {unit}) must come after the start ({start:g} {unit}).")
+    return row.entry
+
+
+def _identity(row: ListedRow) -> tuple[str, float | None, float | None]:
+    return row.entry.path, row.entry.start, row.entry.end
+
+
+def _check_repeats(rows: Sequence[ListedRow], labels: Sequence[str], other_fix: str) -> None:
+    seen: dict[tuple, str] = {}
+    for row, label in zip(rows, labels):
+        if seen.setdefault(_identity(row), label) != label:
+            fix = f"Keep one, or add start and end columns{other_fix}."
+            raise UserError(f"{row.where}: {row.entry.path} has another label above. {fix}")
+
+
+def _tags(entry: Entry) -> list[str]:
+    return list(entry.values.get("labels", ()))
+
+
+def _with(entry: Entry, **values: Any) -> Entry:
+    return entry._replace(label=None, values={**entry.values, **values})

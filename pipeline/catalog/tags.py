@@ -1,0 +1,94 @@
+"""Several classes for one item: the ways in which tables write them, and a column that stores them sparsely."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import orjson
+
+from pipeline.catalog.cells import clean_name
+from pipeline.errors import UserError
+from pipeline.seeding import Ints
+
+YES, NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+QUOTED = r"""'([^']*)'|"([^"]*)\""""
+
+
+def tags_in_cells(cells: Sequence[tuple[str, str]], whole: Collection[str]) -> list[list[str]]:
+    """The tags in each cell. The names in `whole` are never split."""
+    whole = {name.casefold() for name in whole}
+    lists = [_bracketed(where, text) if text.casefold() not in whole else None for where, text in cells]
+    parts = [[part.strip() for part in re.split(r"[;|\n\t]", text)] for _, text in cells]
+    # Beside "run;jump", a comma may belong to a name. It still separates tags that the table has elsewhere.
+    commas_separate = all(len(each) == 1 for each in parts)
+    known = {part for each in parts for part in each}
+
+    def split(part: str) -> list[str]:
+        if part.casefold() in whole:
+            return [part]
+        if re.fullmatch(r"\d+([\s,]+\d+)+", part):
+            return re.split(r"[\s,]+", part)
+        pieces = [piece.strip() for piece in part.split(",")]
+        return pieces if commas_separate or known.issuperset(pieces) else [part]
+
+    rows = []
+    for listed, each in zip(lists, parts):
+        tags = listed if listed is not None else [tag for part in each for tag in split(part)]
+        rows.append([clean_name(tag) for tag in tags if tag.strip()])
+    filled = [tags for tags in rows if tags]
+    only_flags = len(set(map(len, filled))) == 1 and all(set(tags) <= {"0", "1"} for tags in filled)
+    if only_flags and any(len(set(tags)) < len(tags) for tags in filled):  # [0, 1, 1] means the classes 1 and 2
+        return [[str(number) for number, flag in enumerate(tags) if flag == "1"] for tags in rows]
+    return rows
+
+
+def _bracketed(where: str, text: str) -> list[str] | None:
+    """A list as JSON, Python or NumPy prints it. None if the cell is not one."""
+    if not (match := re.fullmatch(r"""\[([^\]]*|\s*['"{\[].*)\]|[({](\s*|\s*['"\d].*)[)}]""", text, re.DOTALL)):
+        return None
+    with suppress(orjson.JSONDecodeError):
+        values = orjson.loads(text)
+        if isinstance(values, list) and all(type(value) in (str, int, float) for value in values):
+            return list(map(str, values))
+    inside = (match[1] or match[2] or "").strip()
+    if re.fullmatch(r"[\s,]*", re.sub(QUOTED, "", inside)):
+        return [single or double for single, double in re.findall(QUOTED, inside)]
+    if re.search(r"""[\[{:"]|^'""", inside):
+        raise UserError(f'{where}: "{text[:80]}" is not a plain list. Write tags as run;jump or ["run", "jump"].')
+    return re.split(r"[\s,]+" if re.fullmatch(r"[\d\s,]+", inside) else "[,;|]", inside)
+
+
+def tags_in_flags(rows: Sequence[tuple[str, Mapping[str, str]]]) -> tuple[list[list[str]], list[str]]:
+    """The tags of each row, and the classes, from the columns that hold only 0 and 1 (or yes and no)."""
+    tags: list[list[str]] = [[] for _ in rows]
+    classes = []
+    for name in dict.fromkeys(name for _, cells in rows for name in cells):
+        texts = [cells.get(name, "") for _, cells in rows]
+        meanings = {text: clean_name(text).lower() for text in set(texts)}
+        flags = [meanings[text] for text in texts]
+        odd = [row for row, flag in enumerate(flags) if flag not in YES and flag not in NO]
+        if len(odd) >= sum(map(bool, flags)) / 4:  # some other column, or an empty one
+            continue
+        if odd:
+            raise UserError(f'{rows[odd[0]][0]}: "{texts[odd[0]]}" in the column "{name}" should be 0 or 1.')
+        classes.append(clean_name(name))
+        for row, flag in enumerate(flags):
+            if flag in YES:
+                tags[row].append(classes[-1])
+    return tags, classes
+
+
+class TagColumn:
+    """Gives 0 or 1 for each item and class, and stores only the numbers of each item's classes."""
+
+    def __init__(self, numbers: Sequence[Sequence[int]], class_count: int) -> None:
+        self.numbers = np.array([number for each in numbers for number in each], np.int32)
+        self.bounds = np.cumsum([0, *map(len, numbers)])
+        self.class_count = class_count
+
+    def __getitem__(self, items: Ints, /) -> np.ndarray:
+        flags = np.zeros((len(items), self.class_count), np.float32)
+        for row, item in enumerate(items):
+            flags[row, self.numbers[self.bounds[item] : self.bounds[item + 1]]] = 1
+        return flags
