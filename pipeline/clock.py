@@ -1,6 +1,8 @@
 """From times on a player's clock to frame numbers."""
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,16 +12,54 @@ from pipeline.records import Entry, FileIndex
 TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rounded
 
 
+def frame_times(index: FileIndex) -> np.ndarray:
+    """When a player shows each frame, in seconds."""
+    return index.start + (np.arange(index.length) / index.rate if index.times is None else np.array(index.times))
+
+
+def end_time(index: FileIndex) -> float:
+    """When the last frame leaves a player's screen. A reader gives `last_frame_seconds` if it stays unusually long."""
+    if index.times is None:
+        return index.start + index.length / index.rate
+    last = index.details.get("last_frame_seconds") or final_spacing(index.times, index.rate)
+    return float(index.start + index.times[-1] + last)
+
+
+def final_spacing(times: Sequence[float] | np.ndarray, rate: float) -> float:
+    """The usual seconds between the last few frames. The mean rate would count a still screen in."""
+    steps = sorted(np.diff(times[-9:]).tolist()) or [0]
+    return steps[(len(steps) - 1) // 2] or 1 / rate
+
+
+def overrun(entry: Entry, index: FileIndex) -> float:
+    """The seconds by which the entry ends past its file, or 0 if that is no more than annotators are often off."""
+    if entry.end is None or not index.rate:
+        return 0.0
+    end = end_time(index)
+    slack = min(max(end / 10, 1), 5)
+    return entry.end - end if entry.end > end + slack else 0.0
+
+
 def segment_frames(entry: Entry, index: FileIndex) -> range:
-    """The frames shown from `start` up to, but not at, `end`."""
+    """The frames shown from `start` up to, but not at, `end`.
+
+    Evenly timed frames count from the first that appears at or after `start`, which is less than a frame away.
+    Uneven ones count from the one on screen at `start`, because the next may be minutes away.
+    """
     if entry.start is None and entry.end is None:
         return range(index.length)
     if not index.rate:
         raise UserError(f"{entry.path} has no timestamps, so it cannot have a start or an end. Drop those columns.")
 
     def frames_before(seconds: float) -> int:
-        if index.times:
-            return int(np.searchsorted(index.times, seconds - TOLERANCE))
-        return min(max(math.ceil((seconds - TOLERANCE) * index.rate), 0), index.length)
+        seconds = seconds - index.start - TOLERANCE
+        if index.times is not None:
+            return bisect_left(index.times, seconds)
+        return math.ceil(min(max(seconds * index.rate, 0), index.length))
 
-    return range(frames_before(entry.start or 0), index.length if entry.end is None else frames_before(entry.end))
+    start, end = entry.start or 0, math.inf if entry.end is None else entry.end
+    first = frames_before(start)
+    if index.times is not None and start < min(end, end_time(index) - TOLERANCE):
+        on_screen = bisect_right(index.times, start - index.start + TOLERANCE) - 1
+        first = min(first, max(on_screen, 0))
+    return range(first, frames_before(end))

@@ -10,12 +10,14 @@ from tqdm import tqdm
 
 from pipeline.app.job import Job
 from pipeline.app.run_folder import saved_config
-from pipeline.app.used_items import items_difference
+from pipeline.app.used_items import corrections_since, describe_corrections, items_difference
+from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import atomic
 from pipeline.loading import Batch, Crop
 from pipeline.mappings import read_steps, replay_difference
 from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.reporting.runs import read_run
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -50,11 +52,20 @@ def replay(
             if picture:
                 draw_contact_sheet(builder, step, clips=32).save(picture)
         if found:
-            cause = f"Since the run, {changed}." if changed else "Compare your libraries with those in run.json."
-            raise UserError(f"The replay differs at {name} {found}.\n{cause}")
+            raise UserError(f"The replay differs at {name} {found}.\n{_cause(run, splits, changed)}")
         log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
     if changed:
         log.warning(f"Since the run, {changed}.")
+
+
+def _cause(run: Path, splits: Splits, changed: str | None) -> str:
+    if causes := [each for each in (changed, corrections_since(run, splits)) if each]:
+        return f"Since the run, {', and '.join(causes)}."
+    advice = "Compare your libraries with those in run.json."
+    # A resume records the corrections, though the steps before it may have been made without them.
+    if len(read_run(run)["starts"]) > 1 and (corrected := describe_corrections(run, splits)):
+        return f"If an earlier release began this run, {corrected}. {advice}"
+    return advice
 
 
 def _save(batch: Batch, path: Path) -> None:

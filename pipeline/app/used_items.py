@@ -1,42 +1,149 @@
 """The record of the items that a run used, and how the dataset has come to differ from it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pipeline import corrections
 from pipeline.catalog import Splits
+from pipeline.digests import file_fingerprint
+from pipeline.errors import BadFile
 from pipeline.files import read_json_lines
-from pipeline.records import NO_LABEL
+from pipeline.records import NO_LABEL, Catalog
+from pipeline.reporting.runs import read_run
+from pipeline.sampling.clips import on_screen
+
+Items = list[dict[str, Any]]  # lines of items.jsonl
 
 
 def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
     """The lines of `items.jsonl`."""
     for split, catalog in splits.catalogs.items():
         for item, label in enumerate(catalog.labels.tolist()):
+            stored = catalog.stored(item)
             yield {
                 "split": split,
                 "path": catalog.path(item),
                 "label": None if label == NO_LABEL else splits.classes[label],
                 "first": int(catalog.firsts[item]),
                 "length": int(catalog.lengths[item]),
-                "fingerprint": catalog.stored(item).fingerprint,
+                "fingerprint": stored.fingerprint,
+                **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
             }
 
 
 def items_difference(run: Path, splits: Splits) -> str | None:
-    """The first way in which the dataset differs from the one that the run used."""
+    """The first way in which the dataset differs from the one that the run used, or the correction that caused it."""
     before, now = list(read_json_lines(run / "items.jsonl")), list(item_records(splits))
-    paths_before, paths_now = ({item["path"] for item in items} for items in (before, now))
-    if gone := paths_before - paths_now:
-        return f"{min(gone)} is missing or unusable now ({len(gone)} such files)"
-    if new := paths_now - paths_before:
-        return f"{min(new)} is new ({len(new)} such files)"
+    files_before, files_now, known = _by_file(before), _by_file(now), _known_corrections(run, before)
+    if gone := files_before.keys() - files_now.keys():
+        path = min(gone)
+        names = _why_unusable(files_before[path][0], splits) - known
+        return _difference(f"{path} is {'' if names else 'missing or '}unusable now ({len(gone)} such files)", names)
+    if new := files_now.keys() - files_before.keys():
+        path = min(new)
+        names = _why_usable(run, files_now[path][0]) - known
+        return _difference(f"{path} is new ({len(new)} such files)", names)
+    for path, items in files_now.items():
+        old_items = files_before[path]
+        names = corrections.OF_TIMES.intersection(items[0].get("corrections", ())) - known
+        if names and old_items[0]["fingerprint"] == items[0]["fingerprint"] and _spans(old_items) != _spans(items):
+            return _difference(f"{path} gives other frames", names)
     nothing: dict[str, Any] = {}
     for old, item in zip_longest(before, now, fillvalue=nothing):
-        if old != item:
+        if old | {"corrections": None} != item | {"corrections": None}:
             if old.get("path") != item.get("path") or old["split"] != item["split"]:
                 return f"{(old or item)['path']} has another place in the splits"
             what = "contents" if old["fingerprint"] != item["fingerprint"] else "label, start or end"
             return f"the {what} of {old['path']} changed"
     return None
+
+
+def corrections_since(run: Path, splits: Splits) -> str | None:
+    """The corrections that change the clips of the run's items. Ask before a resume writes `items.jsonl` anew."""
+    if not (run / "items.jsonl").exists():
+        return None
+    return describe_corrections(run, splits, _known_corrections(run, list(read_json_lines(run / "items.jsonl"))))
+
+
+def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ()) -> str | None:
+    """The corrections, other than those `known`, that matter with this run's settings."""
+    fixed, paths = read_run(run)["fixed"], defaultdict(set)
+    used = {item["path"] for item in read_json_lines(run / "items.jsonl")}
+    for catalog in splits.catalogs.values():
+        for item in range(len(catalog)):
+            for name in catalog.stored(item).index.corrections:
+                if name not in known and catalog.path(item) in used and _changes_clips(name, catalog, item, fixed):
+                    paths[name].add(catalog.path(item))
+    found = [f"{corrections.WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
+    return f"a correction to Clipline changed its clips: {'; '.join(found)}" if found else None
+
+
+def _by_file(items: Items) -> dict[str, Items]:
+    files = defaultdict(list)
+    for item in items:
+        files[item["path"]].append(item)
+    return files
+
+
+def _spans(items: Items) -> list[tuple[int, int]]:
+    return sorted((item["first"], item["length"]) for item in items)
+
+
+def _difference(what: str, names: set[str]) -> str:
+    words = "; ".join(corrections.WORDS[name] for name in sorted(names))
+    return f"{what}, by a correction to Clipline: {words}" if names else what
+
+
+def _known_corrections(run: Path, items: Items) -> set[str]:
+    """Those that the run was last started with. One that is recorded shows that all were there: they came together."""
+    recorded = any("corrections" in item for item in items)
+    return set(corrections.WORDS if recorded else read_run(run).get("corrections", ()))
+
+
+def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
+    """The corrections that leave out a file which the run used."""
+    reason = next((reason for entry, reason in splits.excluded if entry.path == old["path"]), None)
+    if reason is None or not splits.catalogs:
+        return set()
+    catalog = next(iter(splits.catalogs.values()))
+    try:
+        if file_fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
+            return set()
+        return corrections.OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
+    except (BadFile, OSError):
+        return {corrections.COLOUR_MATRIX} if reason == corrections.NO_CONVERSION else set()
+
+
+def _why_usable(run: Path, item: dict[str, Any]) -> set[str]:
+    """The corrections that bring in a file which the run lacked, judged by the reason that it gave then."""
+    excluded = read_json_lines(run / "excluded.jsonl") if (run / "excluded.jsonl").exists() else ()
+    reason = next((each["reason"] for each in excluded if each["path"] == item["path"]), None)
+    if reason is None or reason.startswith("not a video"):
+        possible = {corrections.PASSED_OVER}
+    elif reason.startswith(("truncated", "cannot be decoded")):
+        possible = {corrections.CUT_OFF}
+    else:
+        possible = corrections.OF_TIMES if reason.startswith("no frame in its segment") else set()
+    return possible.intersection(item.get("corrections", ()))
+
+
+def _changes_clips(name: str, catalog: Catalog, item: int, fixed: dict[str, Any]) -> bool:
+    """Whether a correction can change the clips of an item that has the same frame numbers as before."""
+    fps = fixed.get("clip.fps")
+    if name == corrections.DAMAGE:
+        first, stop = catalog.firsts[item], catalog.firsts[item] + catalog.lengths[item]
+        return any(begin < stop and first < end for begin, end in catalog.stored(item).index.details["damaged"])
+    if name == corrections.UNEVEN and fps:
+        times, rate = catalog.times(item), catalog.rates[item]
+        for wanted in (times + frame / fps for frame in range(1, fixed["clip.frames"])):
+            # The first release took the nearest frame, and ran on at the mean rate.
+            beyond = np.rint(np.maximum(wanted - times[-1], 0) * rate)
+            old, new = np.searchsorted((times[:-1] + times[1:]) / 2, wanted) + beyond, on_screen(times, rate, wanted)
+            if (old != new)[np.minimum(old, new) < len(times)].any():
+                return True
+    return name in corrections.OF_PIXELS or (name in corrections.OF_RATE and bool(fps))

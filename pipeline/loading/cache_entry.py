@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from pipeline.corrections import OF_PIXELS
 from pipeline.digests import row_digests
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints, mix
@@ -27,6 +28,7 @@ class CacheEntry:
         self.first, self.length = int(catalog.firsts[item]), int(catalog.lengths[item])
         self.layout = catalog.reader.layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
+        identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
         name = xxhash.xxh3_128_hexdigest(ascii([*identity, os.path.realpath(self.source)]).encode())
         self.path = folder / (name + SUFFIX)
         self.key, self.size = self.key_of(self.path), self.length * (self.layout.itemsize + 8)

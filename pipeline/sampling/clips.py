@@ -1,14 +1,20 @@
 """The shape of a clip: how many starts an item offers, and which frames follow from a start."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
+from pipeline.clock import TOLERANCE, final_spacing
 from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.seeding import Ints, derive, mix
 from pipeline.settings import Settings
+
+# Far beyond any use, and small enough that no frame number overflows.
+FrameCount = Annotated[int, Field(gt=0, le=1_000_000)]
+Stride = Annotated[int, Field(gt=0, le=1_000_000_000)]
+Rate = Annotated[float, Field(ge=1e-6, le=1_000_000)]
 
 
 class Clip(Settings):
@@ -34,9 +40,9 @@ class Clip(Settings):
 class Dense(Clip):
     """`frames` frames, either `stride` frames or 1 / `fps` seconds apart."""
 
-    frames: PositiveInt = 8
-    stride: PositiveInt = 1
-    fps: PositiveFloat | None = None
+    frames: FrameCount = 8
+    stride: Stride = 1
+    fps: Rate | None = None
 
     @model_validator(mode="after")
     def _one_spacing(self) -> Self:
@@ -58,7 +64,7 @@ class Dense(Clip):
         counts = catalog.lengths - np.rint(seconds * catalog.rates).astype(np.int64)
         for item in np.flatnonzero(catalog.irregular).tolist():
             times = catalog.times(item)
-            counts[item] = (_nearest(times, catalog.rates[item], times + seconds) < len(times)).sum()
+            counts[item] = (on_screen(times, catalog.rates[item], times + seconds) < len(times)).sum()
         return counts
 
     def offsets(self, catalog: Catalog, items: Ints, starts: Ints, seed: int, step: int) -> Ints:
@@ -68,22 +74,24 @@ class Dense(Clip):
         offsets = starts[:, None] + np.rint(seconds * catalog.rates[items, None]).astype(np.int64)
         for row in np.flatnonzero(catalog.irregular[items]):
             times = catalog.times(items[row])
-            offsets[row] = _nearest(times, catalog.rates[items[row]], times[starts[row]] + seconds)
+            offsets[row] = on_screen(times, catalog.rates[items[row]], times[starts[row]] + seconds)
+            offsets[row, 0] = starts[row]  # even if the next frame has the same time
         return offsets
 
 
-def _nearest(times: np.ndarray, rate: float, wanted: np.ndarray) -> Ints:
-    """The frame shown nearest to each time. Past the last frame, the numbers run on at the mean rate."""
-    beyond = np.rint(np.maximum(wanted - times[-1], 0) * rate).astype(np.int64)
-    return np.searchsorted((times[:-1] + times[1:]) / 2, wanted) + beyond
+def on_screen(times: np.ndarray, rate: float, wanted: np.ndarray) -> Ints:
+    """The frame on screen at each time. Past the last frame, the numbers run on as the last few did."""
+    spacing = final_spacing(times, rate)
+    beyond = np.rint(np.maximum(wanted - times[-1], 0) / spacing).astype(np.int64)
+    return np.searchsorted(times, wanted + min(TOLERANCE, spacing / 4), side="right") - 1 + beyond
 
 
 class Variable(Clip):
     """One length for a whole batch, and another for the next."""
 
-    min_frames: PositiveInt = 4
-    max_frames: PositiveInt = 12
-    stride: PositiveInt = 1
+    min_frames: FrameCount = 4
+    max_frames: FrameCount = 12
+    stride: Stride = 1
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -123,7 +131,7 @@ class Variable(Clip):
 class Segments(Clip):
     """One frame from each of `frames` equal parts of the item, at the same place in each part."""
 
-    frames: PositiveInt = 8
+    frames: FrameCount = 8
 
     @property
     def longest(self) -> int:

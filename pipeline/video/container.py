@@ -1,7 +1,9 @@
 """Opens a video that may come from anyone, and turns its frames into upright RGB arrays."""
 
+import errno
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +13,61 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition
 from av.video.reformatter import VideoReformatter
 
-from pipeline.errors import BadFile
+from pipeline.corrections import NO_CONVERSION
+from pipeline.errors import BadFile, PassingTrouble
+from pipeline.video.kinds import FORMATS
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
 
-# Only formats that hold their own data. A playlist or a concat script would make FFmpeg open what it names.
-FORMATS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe"
 SAFE = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
 # Opening normally decodes a frame of each stream to learn what the index knows already: 13 ms at 720p, not 0.4.
 NO_PROBING = {"codec_whitelist": "none", "probesize": "32"}
 # av 18 raises on a tag that is not UTF-8, unless told not to. av 19 has no such argument.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+DECODER_SETTINGS = (
+    *("width", "height", "pix_fmt", "extradata", "codec_tag", "bits_per_coded_sample", "field_order"),
+    *("colorspace", "color_range", "reorder_depth", "thread_count"),
+)
+LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
+# These speak of the machine, not of the file.
+PASSING = {
+    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOBUFS, errno.ENOLCK),
+    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN),
+    *(errno.ECONNRESET, errno.ECONNABORTED, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH),
+}
+
+
+@contextmanager
+def explained(path: Path, fault: str = "cannot be decoded") -> Iterator[None]:
+    """Errors in the block become `PassingTrouble` if they are the machine's, and FFmpeg's others `BadFile`."""
+    try:
+        yield
+    except (av.FFmpegError, OSError, MemoryError) as error:
+        number = errno.ENOMEM if isinstance(error, MemoryError) else error.errno
+        if number in PASSING:
+            raise PassingTrouble(f"{path}: {os.strerror(number)}. Try again when that has passed.") from None
+        if not isinstance(error, av.FFmpegError):
+            raise
+        if number == errno.ENOTSUP:  # the converter's
+            raise BadFile(path, NO_CONVERSION) from None
+        if number in (errno.ENOENT, errno.EACCES, errno.EISDIR):
+            raise BadFile(path, str(error.strerror)) from None
+        raise BadFile(path, f"{fault} ({error.strerror})") from None
 
 
 @contextmanager
 def open_video(
     path: Path, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container and its best (or given) video stream. FFmpeg's errors in the block become `BadFile`."""
-    limits: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
+    """The container and its best (or given) video stream. Errors in the block are `explained`."""
     options = SAFE if probing else SAFE | NO_PROBING
-    try:
+    with explained(path, "not a video, or truncated before its index"):
         # Without "file:", FFmpeg reads the name "cam1:12.mp4" as a URL.
-        container = av.open(f"file:{path.absolute()}", options=limits, container_options=options, **LENIENT_TAGS)
-    except av.FFmpegError as error:
-        if isinstance(error, OSError):
-            raise BadFile(path, str(error.strerror)) from None
-        raise BadFile(path, f"not a video, or truncated before its index ({error.strerror})") from None
-    with container:
+        container = av.open(f"file:{path.absolute()}", options=LIMITS, container_options=options, **LENIENT_TAGS)
+    with explained(path), container:
+        if stream_index is not None and stream_index >= len(container.streams):
+            raise BadFile(path, "its video stream is not in its header")
         stream = _best_stream(path, container) if stream_index is None else container.streams[stream_index]
         assert isinstance(stream, av.VideoStream)
         decoder = stream.codec_context
@@ -48,19 +76,29 @@ def open_video(
         if decoder.width * decoder.height > MAX_PIXELS:
             raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
         decoder.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
-        decoder.options = limits
+        decoder.options = dict(LIMITS)
         for other in container.streams:
             if other.index != stream.index:
                 other.discard = Discard.all
-        try:
-            yield container, stream
-        except av.FFmpegError as error:
-            raise BadFile(path, f"cannot be decoded ({error.strerror})") from None
+        yield container, stream
+
+
+def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
+    """A decoder like the stream's own, which must be unused. Flushing one would leave it its tables and buffers."""
+    own = stream.codec_context
+    decoder: Any = av.CodecContext.create(own.codec)
+    for name in DECODER_SETTINGS:
+        with suppress(ValueError):  # a tag that is not text
+            if (value := getattr(own, name)) is not None:
+                setattr(decoder, name, value)
+    decoder.options = dict(own.options)
+    return decoder
 
 
 def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
     """PyAV's own generator leaks memory if it is dropped half-way without being closed. This one closes it."""
-    with closing(container.demux(stream)) as packets:
+    # If damage made a stream appear half-way, PyAV may raise IndexError, after our stream's last packet.
+    with closing(container.demux(stream)) as packets, suppress(IndexError):
         yield from packets
 
 
@@ -81,12 +119,13 @@ def capped(height: int, width: int, short_side: int | None) -> tuple[int, int]:
 class ToRgb:
     """Converts frames to upright `[height, width, 3]`, whatever size they have: it can change mid-stream."""
 
-    def __init__(self, height: int, width: int, quarter_turns: int) -> None:
+    def __init__(self, height: int, width: int, quarter_turns: int, mirrored: bool = False) -> None:
         self.height, self.width = (width, height) if quarter_turns % 2 else (height, width)
-        self.quarter_turns = quarter_turns
+        self.quarter_turns, self.mirrored = quarter_turns, mirrored
         # The default converter has threads, and a process forked after its first use hangs.
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         pixels = self.reformatter.reformat(frame, self.width, self.height, "rgb24", threads=1).to_ndarray()
+        pixels = pixels[:, ::-1] if self.mirrored else pixels
         return np.rot90(pixels, self.quarter_turns) if self.quarter_turns else pixels

@@ -4,7 +4,7 @@ By timestamp: packets' timestamps name their frames, so seek to a keyframe and s
 By counting: only the order of the decoder's output can be trusted, so count from a verified entry point.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import dropwhile, groupby
@@ -15,13 +15,20 @@ import av
 import numpy as np
 
 from pipeline.errors import BadFile
-from pipeline.video.container import demux, open_video
+from pipeline.video.container import demux, fresh_decoder, open_video
 
 REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again
 
 
+class CutOff(BadFile):
+    """Only the last packet cannot be decoded. All whole frames have been given by then."""
+
+
 def decode(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields each wanted frame (sorted, distinct) with the number that the decode itself gave it."""
+    for first, stop in details.get("damaged", ()):
+        if bisect_left(wanted, first) < bisect_left(wanted, stop):
+            raise BadFile(path, "a frame is damaged")
     return (_by_timestamp if "pts" in details else _by_counting)(path, details, wanted)
 
 
@@ -37,7 +44,10 @@ def _by_timestamp(path: Path, details: dict[str, Any], wanted: list[int]) -> Ite
         for key, group in groupby(pts[wanted].tolist(), lambda time: keys[bisect_right(keys, time) - 1]):
             unsent = set(group)
             missing = set(unsent)
-            decoder.flush_buffers()
+            if details["codec"] == "mjpeg":  # a damaged frame would borrow tables and pixels from the one before
+                decoder = fresh_decoder(stream)
+            else:
+                decoder.flush_buffers()
             for packet in _packets_from(container, stream, key, keys[0]):
                 if details["can_skip"]:
                     decoder.skip_frame = "DEFAULT" if packet.pts in unsent else "NONREF"
@@ -77,21 +87,30 @@ def frames_from(path: Path, stream_index: int, seek: int | None, probing: bool) 
     The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
     """
     with open_video(path, stream_index, probing=probing or seek is None) as (container, stream):
-        packets = demux(container, stream)
-        if seek is not None:
-            container.seek(seek, stream=stream)
-            packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
-        started = False  # a recording may begin mid-GOP, with packets that cannot be decoded
-        for packet in packets:
-            if packet.size == 0 and packet.dts is not None:  # an empty packet would end the decode
+        yield from frames_in(path, container, stream, stream.codec_context, seek)
+
+
+def frames_in(
+    path: Path, container: Any, stream: av.VideoStream, decoder: av.VideoCodecContext, seek: int | None
+) -> Iterator[av.VideoFrame]:
+    # An empty packet ends the decode, so only the one that PyAV adds at the end may pass.
+    packets: Iterator[av.Packet] = (each for each in demux(container, stream) if each.size or each.dts is None)
+    if seek is not None:
+        container.seek(seek, stream=stream)
+        packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
+    started = False  # a recording may begin mid-GOP, with packets that cannot be decoded
+    for packet in packets:
+        try:
+            for frame in decoder.decode(packet):
+                started = True
+                yield frame
+        except av.InvalidDataError:
+            if not started:
                 continue
-            try:
-                for frame in packet.decode():
-                    started = True
-                    yield frame
-            except av.InvalidDataError:
-                if started:
-                    raise
+            if not packet.size or any(later.size for later in packets):
+                raise
+            yield from decoder.decode(None)
+            raise CutOff(path, "its last frame is cut off") from None
 
 
 def _by_counting(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:

@@ -22,13 +22,16 @@ def write_video(
     *,
     size: tuple[int, int] | None = None,
     quarter_turns: int = 0,
+    mirrored: bool = False,
+    end: float | None = None,
     crf: float = 20,
 ) -> None:
     """Writes decoded or RGB frames, shown at `times` (seconds), as MP4, whatever the name's suffix.
 
-    `size` is an even height and width, after the turns. By default it is the first frame's.
+    `size` is an even height and width, after the turns. By default it is the first frame's. `mirrored` swaps left
+    and right before the turns. `end` is when the last frame leaves the screen.
     """
-    reformatter, last = VideoReformatter(), -1
+    reformatter, last, silence = VideoReformatter(), -1, None
     with av.open(f"file:{path.absolute()}", "w", format="mp4") as container:
         options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": FAST_ACCESS}
         stream = container.add_stream("libx264", rate=30, options=options)
@@ -44,20 +47,30 @@ def write_video(
             if last < 0:
                 encoder.colorspace, encoder.color_range = (6, 1) if is_rgb else (given.colorspace, given.color_range)
                 encoder.height, encoder.width = size or (given.height, given.width)
+                if time > 0:  # a player's clock starts with the first stream, so a late picture needs a sound before it
+                    silence = container.add_stream("aac", rate=48_000, layout="mono")
             width, height = (encoder.height, encoder.width) if quarter_turns % 2 else (encoder.width, encoder.height)
             colours.setdefault("dst_color_range", encoder.color_range)
             frame = reformatter.reformat(given, width, height, "yuv420p", threads=1, **colours)
-            frame = _turned(frame, quarter_turns) if quarter_turns else frame
+            frame = _turned(frame, quarter_turns, mirrored) if quarter_turns or mirrored else frame
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
             frame.time_base, frame.pict_type = encoder.time_base, PictureType.NONE  # or the source's would be kept
             container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+        for packet in stream.encode(None):
+            if end is not None and packet.pts == last:
+                packet.duration = max(round(end * TICKS_PER_SECOND) - last, 1)
+            container.mux(packet)
+        if silence:
+            sound = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
+            sound.sample_rate, sound.pts = 48_000, 0
+            container.mux([*silence.encode(sound), *silence.encode(None)])
 
 
-def _turned(frame: av.VideoFrame, quarter_turns: int) -> av.VideoFrame:
+def _turned(frame: av.VideoFrame, quarter_turns: int, mirrored: bool) -> av.VideoFrame:
     """Turns each plane. The way through RGB would blur the colours."""
     planes = []
     for plane in frame.planes:
         rows = np.frombuffer(bytes(plane), np.uint8).reshape(-1, plane.line_size)
-        planes.append(np.rot90(rows[: plane.height, : plane.width], quarter_turns))
+        pixels = rows[: plane.height, : plane.width]
+        planes.append(np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns))
     return av.VideoFrame.from_ndarray(np.concatenate(planes, axis=None).reshape(-1, planes[0].shape[1]), "yuv420p")

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -10,12 +11,14 @@ import av
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from pipeline.clock import end_time
+from pipeline.corrections import LATE_START, OF_PIXELS, OF_RATE
 from pipeline.errors import BadFile, UserError
 from pipeline.files import atomic, file_stamp, find_files, read_json, write_json
 from pipeline.processes import parallel_map
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
-from pipeline.video.container import ToRgb
+from pipeline.video.container import ToRgb, explained
 from pipeline.video.decode import decode
 from pipeline.video.encode import write_video
 from pipeline.video.reader import Video, VideoReader
@@ -53,20 +56,29 @@ class Prepare(Settings):
             if os.path.realpath(target) in sources or (target.exists() and not ours):
                 raise UserError(f"{target} exists, and prepare did not write it. Choose an empty destination.")
         (self.destination / NOTES).mkdir(parents=True, exist_ok=True)
-        return list(parallel_map(self._one, paths, "Preparing", self.workers))
+        endings = Counter(map(_ending, paths))
+        tasks = [(path, endings[_ending(path)] > 1) for path in paths]
+        return list(parallel_map(self._one, tasks, "Preparing", self.workers))
 
-    def _one(self, path: str) -> Prepared:
+    def _one(self, task: tuple[str, bool]) -> Prepared:
+        path, shares_ending = task
         source, target = self.source / path, self.destination / path
         note_path = self.destination / NOTES / f"{derive(path):016x}.json"
         try:
             wanted = [file_stamp(source), self.short_side, self.crf]
             note = read_json(note_path, FORMAT) if note_path.exists() else {}
             reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
+            if reused and not note.get("corrected"):  # the first release made this copy
+                reused = not shares_ending and not _was_misread(source)
+                if reused:
+                    write_json(note_path, note | {"corrected": True})
+                else:
+                    target.unlink()  # it is wrong, so it must not stay if no better one can be made
             if not reused:
-                with atomic(target) as partial:
+                with atomic(target) as partial, explained(source, "cannot be converted"):
                     psnr = self._encode(source, partial)
                 note = {"format": FORMAT, "from": wanted, "bytes": target.stat().st_size, "psnr": psnr}
-                write_json(note_path, note)
+                write_json(note_path, note | {"corrected": True})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, source.stat().st_size, note["bytes"], note["psnr"], reused)
@@ -76,7 +88,8 @@ class Prepare(Settings):
         video = Video(source, short_side=self.short_side)
         # 4:2:0 needs even sides, so 256 x 455 becomes 256 x 456.
         size, turns = (video.height + video.height % 2, video.width + video.width % 2), video.index.details["turns"]
-        to_rgb = ToRgb(*size, turns)
+        mirrored = video.index.details.get("mirrored", False)
+        to_rgb = ToRgb(*size, turns, mirrored)
         samples: dict[int, Any] = dict.fromkeys(np.linspace(0, len(video) - 1, PSNR_FRAMES).astype(int).tolist())
 
         def frames() -> Iterator[av.VideoFrame]:
@@ -85,8 +98,21 @@ class Prepare(Settings):
                     samples[number] = to_rgb(frame)
                 yield frame
 
-        write_video(target, frames(), video.times, size=size, quarter_turns=turns, crf=self.crf)
+        shape = {"size": size, "quarter_turns": turns, "mirrored": mirrored}
+        write_video(target, frames(), video.times, **shape, end=end_time(video.index), crf=self.crf)
         if len(copy := Video(target)) != len(video):
             raise BadFile(source, f"its copy has {len(copy)} frames, not {len(video)}")
         error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
         return 10 * math.log10(255**2 / max(float(error), 1e-5))
+
+
+def _ending(path: str) -> tuple[str, str]:
+    """The first release wrote all names that share this through one temporary file, and could mix them up."""
+    folder, name = os.path.split(path)
+    return folder, name[-100:]
+
+
+def _was_misread(source: Path) -> bool:
+    """Whether a copy by the first release has the wrong pixels or times. It did keep uneven times between frames."""
+    index = VideoReader().index(source)
+    return bool(set(index.corrections) & {*OF_PIXELS, *OF_RATE, LATE_START}) or "last_frame_seconds" in index.details

@@ -9,38 +9,43 @@ import av
 import numpy as np
 from pydantic import PositiveInt
 
+from pipeline.clock import end_time, frame_times
 from pipeline.files import file_stamp
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
-from pipeline.video.container import ToRgb, capped
+from pipeline.video.container import ToRgb, capped, explained
 from pipeline.video.decode import decode
 from pipeline.video.index import index_video
+from pipeline.video.kinds import SUFFIXES
 
-SUFFIXES = ".mp4 .m4v .mov .3gp .mkv .webm .avi .mpg .mpeg .vob .ts .mts .m2ts .flv .wmv .ogv .mxf .dv"
+# Renews the indexes, but not the cache: there, `FileIndex.corrections` renews just the entries that need it.
+INDEX_REVISION = " index 2"
 
 
 class VideoReader(Reader):
-    suffixes = tuple(SUFFIXES.split())
+    suffixes = SUFFIXES
     same_layout = False
 
     short_side: PositiveInt | None = None
 
     def index(self, path: Path) -> FileIndex:
-        return index_video(path)
+        with explained(path):
+            return index_video(path)
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
 
     def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
         height, width, _ = self.layout(index).shape
-        to_rgb = ToRgb(height, width, index.details["turns"])
-        decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
+        to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
+        with explained(path):
+            decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         details = index.details
         return {
-            "seconds": index.length / index.rate,
+            "seconds": end_time(index) - index.start,
             "frames": index.length,
             "size": f"{details['width']}x{details['height']}",
             "frame rate": "variable" if index.times else f"{index.rate:.4g}",
@@ -49,14 +54,14 @@ class VideoReader(Reader):
         }
 
     def index_key(self) -> str:
-        return f"video {self.version} av {av.__version__}"  # entry points are verified for one FFmpeg build
+        return f"video {self.version} av {av.__version__}{INDEX_REVISION}"  # entry points hold for one FFmpeg build
 
     def cache_key(self) -> str:
-        return f"{self!r} {self.index_key()}"
+        return f"{self!r} {self.index_key().replace(INDEX_REVISION, '')}"
 
 
 class Video:
-    """Random access to one file. Frame i is the i-th frame of a front-to-back decode, turned upright.
+    """Random access to one file. Frame i is the i-th frame of a front-to-back decode, as a player shows it.
 
     It holds no open file, so it needs no closing and may be sent to other processes.
     """
@@ -78,8 +83,8 @@ class Video:
 
     @property
     def times(self) -> np.ndarray:
-        """When each frame is shown, in seconds from the first."""
-        return np.array(self.index.times) if self.index.times else np.arange(len(self)) / self.fps
+        """When each frame is shown, in seconds on a player's clock."""
+        return frame_times(self.index)
 
     def read(self, frames: Iterable[int]) -> np.ndarray:
         """These frames, in any order and with repeats, as uint8 `[T, H, W, 3]`."""

@@ -1,0 +1,108 @@
+"""Indexes a video by decoding all of it, and keeps only the entry points that reproduce that decode."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import av
+import xxhash
+from av.video.frame import PictureType
+
+from pipeline.errors import BadFile
+from pipeline.video.container import ToRgb, explained, fresh_decoder, open_video
+from pipeline.video.decode import CutOff, frames_from, frames_in
+from pipeline.video.scan import Scan
+
+MIN_ENTRY_GAP = 8  # frames; closer entry points are not worth verifying
+OVERLAP = 4  # frames that must also agree past the next entry point: an open GOP reaches back over it
+# Opening these reads a table of all their frames, so opening one for each entry point would take quadratic time.
+TABLE_FORMATS = {"avi", "mov", "matroska"}
+FEW_OPENINGS, MOST_OPENINGS, SPOT_CHECKS = 32, 256, 8
+Entries = dict[int, int]  # the frame that each verified seek leads to, and that seek
+
+
+class Decoded:
+    """What a front-to-back decode gave."""
+
+    def __init__(self, path: Path, scan: Scan) -> None:
+        self.path, self.scan, self.cut_off = path, scan, False
+        frames = frames_from(path, scan.stream, None, probing=True)
+        if (first := next(frames, None)) is None:
+            raise BadFile(path, "no frame can be decoded")
+        self.first, self.to_rgb = first, ToRgb(first.height, first.width, 0)
+        self.identities: list[tuple[int | None, int]] = []
+        self.damaged: list[int] = []
+        try:
+            self._follow(chain([first], frames))
+        except CutOff:
+            self.cut_off = True
+        copies = Counter(self.identities)
+        self.numbers = {identity: number for number, identity in enumerate(self.identities) if copies[identity] == 1}
+
+    def _follow(self, frames: Iterator[av.VideoFrame]) -> None:
+        """Notes each frame. Damage spreads to the B-frames just before it, and on to the next keyframe."""
+        spreading, after_reference = False, 0
+        for number, frame in enumerate(frames):
+            self.identities.append(self._identify(frame))
+            is_b_frame = frame.pict_type == PictureType.B
+            is_damaged = frame.is_corrupt or frame.pts in self.scan.damaged
+            if is_damaged and (not is_b_frame or self.scan.codec in ("h264", "hevc")):  # others may refer to it
+                self.damaged += range(after_reference, number)
+                spreading = True
+            elif frame.key_frame:
+                spreading = False
+            if is_damaged or spreading:
+                self.damaged.append(number)
+            if not is_b_frame:
+                after_reference = number + 1
+
+    def _identify(self, frame: av.VideoFrame) -> tuple[int | None, int]:
+        return frame.pts, xxhash.xxh3_64_intdigest(self.to_rgb(frame).tobytes())
+
+    def access(self) -> dict[str, Any]:
+        """What decode.py needs."""
+        seeks = self.scan.seeks[1 :: max(1, MIN_ENTRY_GAP * len(self.scan.seeks) // len(self.identities))]
+        probing = self.scan.format != "avi"  # an AVI header says all that a decoder needs, as a rule
+        entries = self._entries(seeks, probing)
+        if not probing and len(entries) + 1 <= len(seeks) / 2:
+            entries = self._entries(seeks, probing := True)
+        return {"entries": [0, *entries], "seeks": [None, *entries.values()], "probing": probing}
+
+    def _entries(self, seeks: list[int], probing: bool) -> Entries:
+        def reopened(seek: int) -> Iterator[av.VideoFrame]:  # exactly what a worker does
+            return frames_from(self.path, self.scan.stream, seek, probing)
+
+        if self.scan.format not in TABLE_FORMATS or len(seeks) <= FEW_OPENINGS:
+            return self._verified(seeks, reopened)
+        with open_video(self.path, self.scan.stream, probing=probing) as (container, stream):
+            entries = self._verified(
+                seeks, lambda seek: frames_in(self.path, container, stream, fresh_decoder(stream), seek)
+            )
+        spots = list(entries.items())[:: -max(1, len(entries) // SPOT_CHECKS)]
+        agrees = all(self._landing(reopened(seek), number + 1) == number for number, seek in spots)
+        if agrees and len(entries) > min(len(seeks) / 2, MOST_OPENINGS):
+            return entries
+        return self._verified(seeks[:: 1 + len(seeks) // MOST_OPENINGS], reopened)
+
+    def _verified(self, seeks: list[int], frames_after: Callable[[int], Iterator[av.VideoFrame]]) -> Entries:
+        """From the back: an entry point holds if it reproduces every frame up to the next one that holds."""
+        entries, stop = {}, len(self.identities)
+        for seek in reversed(seeks):
+            if number := self._landing(frames_after(seek), stop):
+                entries[number], stop = seek, number
+        return dict(reversed(entries.items()))
+
+    def _landing(self, frames: Iterator[av.VideoFrame], stop: int) -> int | None:
+        """The number of the first of these frames, if they are right from there to past `stop`."""
+        trial = map(self._identify, frames)
+        try:
+            with explained(self.path):
+                number = self.numbers.get(next(trial, (None, 0)), 0)
+                following = range(number + 1, min(stop + OVERLAP, len(self.identities)))
+                if 0 < number < stop and all(next(trial, None) == self.identities[each] for each in following):
+                    return number
+        except BadFile:  # the container cannot seek there
+            pass
+        return None

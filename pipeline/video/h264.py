@@ -1,0 +1,90 @@
+"""The few facts of an H.264 stream in MP4 or Matroska that FFmpeg does not give without decoding it."""
+
+from collections.abc import Iterator
+
+SLICE, IDR, SPS = 1, 5, 7  # kinds of unit
+HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
+
+
+def units(data: bytes, header: bytes) -> Iterator[tuple[int, bytes]]:
+    """The kind of each unit in a packet, and its first bytes."""
+    if len(header) > 4 and header[0] == 1:  # each unit has its length in front
+        prefix, at = (header[4] & 3) + 1, 0
+        while at + prefix < len(data):
+            yield data[at + prefix] & 31, data[at + prefix + 1 : at + prefix + 256]
+            at += prefix + int.from_bytes(data[at : at + prefix])
+
+
+def header_sps(header: bytes) -> bytes:
+    """The first sequence parameter set in the container's header, if it has one."""
+    return header[9 : 8 + int.from_bytes(header[6:8])] if len(header) > 9 and header[5] & 31 else b""
+
+
+def field_flag_offset(sps: bytes) -> int | None:
+    """The bits between a slice's first three numbers and its field flag. None if the stream can have no fields.
+
+    This walks through the sequence parameter set (H.264, 7.3.2.1.1).
+    """
+    bits, plane_bits = _Bits(sps), 0
+    profile = bits.fixed(24) >> 16
+    bits.skip(1)
+    if profile in HIGH_PROFILES:
+        full_chroma = bits.number() == 3
+        plane_bits = 2 * bits.fixed(1) if full_chroma else 0
+        bits.skip(2)  # bit depths
+        if bits.fixed(2) & 1:
+            for matrix in range(12 if full_chroma else 8):
+                if bits.fixed(1):
+                    _skip_matrix(bits, 16 if matrix < 6 else 64)
+    frame_number_bits, order_type = bits.number() + 4, bits.number()
+    if order_type == 0:
+        bits.skip(1)
+    elif order_type == 1:
+        bits.fixed(1)
+        bits.skip(2)
+        bits.skip(min(bits.number(), 255))
+    bits.skip(1)  # reference frames
+    bits.fixed(1)
+    bits.skip(2)  # width and height
+    only_frames = bits.fixed(1)
+    return None if only_frames or not sps else plane_bits + min(frame_number_bits, 16)
+
+
+def is_one_field(data: bytes, header: bytes, flag_offset: int) -> bool:
+    """Whether a packet holds half a frame."""
+    fields = 0
+    for kind, start in units(data, header):
+        if kind in (SLICE, IDR) and (bits := _Bits(start[:16])).number() == 0:  # the first slice of a picture
+            bits.skip(2)
+            bits.fixed(flag_offset)
+            fields += bits.fixed(1)
+    return fields == 1
+
+
+class _Bits:
+    """Reads numbers of fixed width and Exp-Golomb numbers. Past the end there are only zeros."""
+
+    def __init__(self, data: bytes) -> None:
+        unescaped = data.replace(b"\0\0\3", b"\0\0")
+        self.text, self.at = bin(int.from_bytes(b"\1" + unescaped))[3:], 0
+
+    def fixed(self, width: int) -> int:
+        self.at += width
+        return int(self.text[self.at - width : self.at] or "0", 2)
+
+    def number(self) -> int:
+        zeros = max(self.text.find("1", self.at) - self.at, 0)
+        return max(self.fixed(2 * zeros + 1) - 1, 0)
+
+    def skip(self, numbers: int) -> None:
+        for _ in range(numbers):
+            self.number()
+
+
+def _skip_matrix(bits: _Bits, size: int) -> None:
+    scale = 8
+    for _ in range(size):
+        code = bits.number()
+        scale = (scale + ((code + 1) // 2 if code % 2 else -code // 2)) % 256
+        if scale == 0:  # the rest repeat the last
+            return

@@ -1,0 +1,152 @@
+"""Goes through a video's packets without decoding them. Headers lie, so this is done for every file."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import av
+
+from pipeline.errors import BadFile
+from pipeline.video import h264
+from pipeline.video.container import demux, open_video
+
+# One packet is one frame in these. VP8, for one, has packets that show nothing.
+SOUND_FORMATS = {"mov", "matroska"}
+SOUND_CODECS = {"h264", "hevc", "vp9", "av1", "mjpeg", "prores"}
+JPEG_PICTURE = b"\xff\xda"  # without this marker, FFmpeg silently returns whatever its buffer held
+
+
+@dataclass
+class Scan:
+    """What the packets say, in the order they are stored."""
+
+    stream: int
+    format: str
+    codec: str
+    time_base: float
+    rate: float  # by the container
+    raw_rate: float | None  # by the stream itself, where there is no container to say
+    sound: bool
+    can_skip: bool
+    starts: dict[int, float | None]  # of each stream of sound or moving pictures, in seconds
+    pts: list[Any] = field(default_factory=list)  # without those that an edit list hides
+    keyframes: list[Any] = field(default_factory=list)
+    seeks: list[int] = field(default_factory=list)
+    damaged: set[Any] = field(default_factory=set)  # timestamps
+    first_dts: int | None = None
+    end: float = 0.0  # seconds
+    goes_back: bool = False  # whether the decoding clock ever does
+    has_lone_fields: bool = False
+    cut_off: bool = False
+
+
+def scan_video(path: Path, max_frames: int) -> Scan:
+    try:
+        with open_video(path, probing=False) as (container, stream):
+            if _format(container) in SOUND_FORMATS and len(container.streams.video) == 1:
+                return _scan(path, container, stream, max_frames)
+    except BadFile:
+        pass  # probing may yet make sense of it
+    with open_video(path) as (container, stream):
+        return _scan(path, container, stream, max_frames)
+
+
+def stream_starts(container: Any) -> dict[int, float | None]:
+    return {
+        stream.index: None if stream.start_time is None else stream.start_time * float(stream.time_base)
+        for stream in (*container.streams.audio, *container.streams.video)
+        if not stream.disposition & av.stream.Disposition.attached_pic
+    }
+
+
+def _format(container: Any) -> str:
+    return container.format.name.split(",")[0]
+
+
+def _scan(path: Path, container: Any, stream: av.VideoStream, max_frames: int) -> Scan:
+    scan, header = _from_header(container, stream), stream.codec_context.extradata or b""
+    known_format = scan.format in SOUND_FORMATS
+    too_long = BadFile(path, f"over the limit of {max_frames:,} frames")
+    if known_format and stream.frames > max_frames:
+        raise too_long
+    field_flag = h264.field_flag_offset(h264.header_sps(header)) if scan.codec == "h264" else None
+    end, last_dts, had_parameters = 0, None, False
+    for count, packet in enumerate(packet for packet in demux(container, stream) if packet.size):
+        if count == max_frames:
+            raise too_long
+        pts, dts = packet.pts, packet.dts
+        time = pts if dts is None else dts
+        end = max(end, (pts or time or 0) + (packet.duration or 0))
+        if dts is not None:
+            if last_dts is None:
+                scan.first_dts = dts
+            elif dts < last_dts:
+                scan.goes_back = True
+            last_dts = dts
+        if not packet.is_discard:
+            scan.pts.append(pts)
+        if packet.is_keyframe:
+            scan.keyframes.append(pts)
+            scan.seeks += [] if time is None else [time]
+            if scan.sound and scan.codec == "h264":
+                # Only an IDR frame is surely an entry point, and not if it relies on an earlier one's parameters.
+                units = dict(h264.units(bytes(packet), header))
+                scan.sound = h264.IDR in units and (h264.SPS in units or not had_parameters)
+                if had_parameters := h264.SPS in units:
+                    field_flag = h264.field_flag_offset(units[h264.SPS])
+            elif scan.codec == "mjpeg" and (packet.is_corrupt or JPEG_PICTURE not in bytes(packet)):
+                scan.damaged.add(pts)
+        elif count == 0:
+            scan.sound = False
+        if field_flag and not packet.is_corrupt and h264.is_one_field(bytes(packet), header, field_flag):
+            scan.has_lone_fields = True
+    if not scan.pts:
+        raise BadFile(path, "no frames")
+
+    declared, found = _declared_seconds(container, stream), end * scan.time_base
+    torn = known_format and packet.is_corrupt
+    if torn or found < 0.9 * declared - 0.2:
+        if _was_finished(container, stream, count + 1) or len(scan.pts) == 1:
+            raise BadFile(path, f"truncated: it ends at {found:.1f} s of {declared:.1f} s")
+        scan.cut_off = True
+        if torn and not packet.is_discard:
+            scan.pts.pop()
+    scan.end = min(found, declared + (scan.starts.get(scan.stream) or 0)) if declared else found
+    return scan
+
+
+def _from_header(container: Any, stream: av.VideoStream) -> Scan:
+    decoder = stream.codec_context
+    codec, header = decoder.codec.canonical_name, decoder.extradata or b""
+    is_raw = container.format.flags & av.format.Flags.no_timestamps.value
+    own_rate = float(decoder.framerate or 0)  # MPEG-4 may give its clock's 30,000 ticks here
+    return Scan(
+        stream=stream.index,
+        format=_format(container),
+        codec=codec,
+        time_base=float(stream.time_base or 0),
+        rate=float(stream.average_rate or stream.guessed_rate or 25),
+        raw_rate=own_rate if is_raw and 0 < own_rate < 10_000 else None,
+        sound=_format(container) in SOUND_FORMATS and codec in SOUND_CODECS,
+        # HEVC's "non-reference" frames can be references for a higher temporal layer, so it must have only one.
+        can_skip=codec == "h264" or (codec == "hevc" and len(header) > 21 and header[21] >> 3 & 7 == 1),
+        starts=stream_starts(container),
+    )
+
+
+def _declared_seconds(container: Any, stream: av.VideoStream) -> float:
+    """The video's length by the header, or 0 if the header does not say."""
+    name, time_base = _format(container), float(stream.time_base or 0)
+    if name == "matroska" and (tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))):
+        return int(tag[1]) * 3600 + int(tag[2]) * 60 + float(tag[3])
+    return {"mov": stream.duration or 0, "avi": stream.frames}.get(name, 0) * time_base
+
+
+def _was_finished(container: Any, stream: av.VideoStream, packets: int) -> bool:
+    """Whether the header was written after the last frame. Then a short file is a broken copy, not a recording."""
+    if _format(container) == "mov":
+        return stream.frames >= packets  # the frames in fragments are not counted in the header
+    if _format(container) == "avi":
+        return stream.frames < 2**30  # what FFmpeg writes until it knows
+    return _declared_seconds(container, stream) > 0
