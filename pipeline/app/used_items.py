@@ -8,8 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import corrections
 from pipeline.catalog import Splits
+from pipeline.corrections import (
+    COLOUR_MATRIX,
+    CUT_OFF,
+    DAMAGE,
+    NO_CONVERSION,
+    OF_PIXELS,
+    OF_RATE,
+    OF_TIMES,
+    PASSED_OVER,
+    UNEVEN,
+    WORDS,
+)
 from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
 from pipeline.files import read_json_lines
@@ -50,7 +61,7 @@ def items_difference(run: Path, splits: Splits) -> str | None:
         return _difference(f"{path} is new ({len(new)} such files)", names)
     for path, items in files_now.items():
         old_items = files_before[path]
-        names = corrections.OF_TIMES.intersection(items[0].get("corrections", ())) - known
+        names = OF_TIMES.intersection(items[0].get("corrections", ())) - known
         if names and old_items[0]["fingerprint"] == items[0]["fingerprint"] and _spans(old_items) != _spans(items):
             return _difference(f"{path} gives other frames", names)
     nothing: dict[str, Any] = {}
@@ -79,7 +90,7 @@ def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ())
             for name in catalog.stored(item).index.corrections:
                 if name not in known and catalog.path(item) in used and _changes_clips(name, catalog, item, fixed):
                     paths[name].add(catalog.path(item))
-    found = [f"{corrections.WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
+    found = [f"{WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
     return f"a correction to Clipline changed its clips: {'; '.join(found)}" if found else None
 
 
@@ -95,14 +106,14 @@ def _spans(items: Items) -> list[tuple[int, int]]:
 
 
 def _difference(what: str, names: set[str]) -> str:
-    words = "; ".join(corrections.WORDS[name] for name in sorted(names))
+    words = "; ".join(WORDS[name] for name in sorted(names))
     return f"{what}, by a correction to Clipline: {words}" if names else what
 
 
 def _known_corrections(run: Path, items: Items) -> set[str]:
     """Those that the run was last started with. One that is recorded shows that all were there: they came together."""
     recorded = any("corrections" in item for item in items)
-    return set(corrections.WORDS if recorded else read_run(run).get("corrections", ()))
+    return set(WORDS if recorded else read_run(run).get("corrections", ()))
 
 
 def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
@@ -114,31 +125,33 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     try:
         if file_fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
             return set()
-        return corrections.OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
+        return OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
     except (BadFile, OSError):
-        return {corrections.COLOUR_MATRIX} if reason == corrections.NO_CONVERSION else set()
+        return {COLOUR_MATRIX} if reason == NO_CONVERSION else set()
 
 
 def _why_usable(run: Path, item: dict[str, Any]) -> set[str]:
     """The corrections that bring in a file which the run lacked, judged by the reason that it gave then."""
     excluded = read_json_lines(run / "excluded.jsonl") if (run / "excluded.jsonl").exists() else ()
     reason = next((each["reason"] for each in excluded if each["path"] == item["path"]), None)
-    if reason is None or reason.startswith("not a video"):
-        possible = {corrections.PASSED_OVER}
+    if reason is None:
+        possible = {PASSED_OVER}
+    elif reason.startswith("not a video"):
+        possible = {PASSED_OVER, CUT_OFF}
     elif reason.startswith(("truncated", "cannot be decoded")):
-        possible = {corrections.CUT_OFF}
+        possible = {CUT_OFF}
     else:
-        possible = corrections.OF_TIMES if reason.startswith("no frame in its segment") else set()
+        possible = OF_TIMES if reason.startswith("no frame in its segment") else set()
     return possible.intersection(item.get("corrections", ()))
 
 
 def _changes_clips(name: str, catalog: Catalog, item: int, fixed: dict[str, Any]) -> bool:
     """Whether a correction can change the clips of an item that has the same frame numbers as before."""
     fps = fixed.get("clip.fps")
-    if name == corrections.DAMAGE:
+    if name == DAMAGE:
         first, stop = catalog.firsts[item], catalog.firsts[item] + catalog.lengths[item]
         return any(begin < stop and first < end for begin, end in catalog.stored(item).index.details["damaged"])
-    if name == corrections.UNEVEN and fps:
+    if name == UNEVEN and fps:
         times, rate = catalog.times(item), catalog.rates[item]
         for wanted in (times + frame / fps for frame in range(1, fixed["clip.frames"])):
             # The first release took the nearest frame, and ran on at the mean rate.
@@ -146,4 +159,4 @@ def _changes_clips(name: str, catalog: Catalog, item: int, fixed: dict[str, Any]
             old, new = np.searchsorted((times[:-1] + times[1:]) / 2, wanted) + beyond, on_screen(times, rate, wanted)
             if (old != new)[np.minimum(old, new) < len(times)].any():
                 return True
-    return name in corrections.OF_PIXELS or (name in corrections.OF_RATE and bool(fps))
+    return name in OF_PIXELS or (name in OF_RATE and bool(fps))

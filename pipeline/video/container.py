@@ -1,7 +1,6 @@
 """Opens a video that may come from anyone, and turns its frames into upright RGB arrays."""
 
 import errno
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -13,8 +12,8 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition
 from av.video.reformatter import VideoReformatter
 
-from pipeline.corrections import NO_CONVERSION
-from pipeline.errors import BadFile, PassingTrouble
+from pipeline.errors import BadFile
+from pipeline.video.faults import explained, has_memory, is_cut_matroska
 from pipeline.video.kinds import FORMATS
 
 MAX_PIXELS = 8192 * 8192
@@ -30,30 +29,6 @@ DECODER_SETTINGS = (
     *("colorspace", "color_range", "reorder_depth", "thread_count"),
 )
 LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
-# These speak of the machine, not of the file.
-PASSING = {
-    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOBUFS, errno.ENOLCK),
-    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN),
-    *(errno.ECONNRESET, errno.ECONNABORTED, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH),
-}
-
-
-@contextmanager
-def explained(path: Path, fault: str = "cannot be decoded") -> Iterator[None]:
-    """Errors in the block become `PassingTrouble` if they are the machine's, and FFmpeg's others `BadFile`."""
-    try:
-        yield
-    except (av.FFmpegError, OSError, MemoryError) as error:
-        number = errno.ENOMEM if isinstance(error, MemoryError) else error.errno
-        if number in PASSING:
-            raise PassingTrouble(f"{path}: {os.strerror(number)}. Try again when that has passed.") from None
-        if not isinstance(error, av.FFmpegError):
-            raise
-        if number == errno.ENOTSUP:  # the converter's
-            raise BadFile(path, NO_CONVERSION) from None
-        if number in (errno.ENOENT, errno.EACCES, errno.EISDIR):
-            raise BadFile(path, str(error.strerror)) from None
-        raise BadFile(path, f"{fault} ({error.strerror})") from None
 
 
 @contextmanager
@@ -61,10 +36,8 @@ def open_video(
     path: Path, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The container and its best (or given) video stream. Errors in the block are `explained`."""
-    options = SAFE if probing else SAFE | NO_PROBING
     with explained(path, "not a video, or truncated before its index"):
-        # Without "file:", FFmpeg reads the name "cam1:12.mp4" as a URL.
-        container = av.open(f"file:{path.absolute()}", options=LIMITS, container_options=options, **LENIENT_TAGS)
+        container = _open(path, SAFE if probing else SAFE | NO_PROBING)
     with explained(path), container:
         if stream_index is not None and stream_index >= len(container.streams):
             raise BadFile(path, "its video stream is not in its header")
@@ -83,6 +56,31 @@ def open_video(
         yield container, stream
 
 
+def _open(path: Path, options: dict[str, str]) -> InputContainer:
+    url = f"file:{path.absolute()}"  # without "file:", FFmpeg reads the name "cam1:12.mp4" as a URL
+    try:
+        return av.open(url, options=LIMITS, container_options=options, **LENIENT_TAGS)
+    except av.FFmpegError as error:
+        if is_cut_matroska(path, error):
+            raise BadFile(path, "truncated in its header") from None
+        if isinstance(error, OSError) or not (end := _torn_fragment(path)):
+            raise
+    options = options | {"protocol_whitelist": "file,subfile"}
+    return av.open(f"subfile,,end,{end},,:{url}", options=LIMITS, container_options=options, **LENIENT_TAGS)
+
+
+def _torn_fragment(path: Path) -> int | None:
+    """Where an MP4's last fragment begins, if the file ends within its header. FFmpeg then refuses all of it."""
+    at, file_size = 0, path.stat().st_size
+    with open(path, "rb") as file:
+        while len(box := file.read(16)) >= 8 and box[4:8].isalpha():  # its size, its kind, and perhaps a longer size
+            size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
+            if size < 8 or at + size > file_size:
+                return at if box[4:8] == b"moof" else None
+            at = file.seek(at + size)
+    return None
+
+
 def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     """A decoder like the stream's own, which must be unused. Flushing one would leave it its tables and buffers."""
     own = stream.codec_context
@@ -99,7 +97,12 @@ def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
     """PyAV's own generator leaks memory if it is dropped half-way without being closed. This one closes it."""
     # If damage made a stream appear half-way, PyAV may raise IndexError, after our stream's last packet.
     with closing(container.demux(stream)) as packets, suppress(IndexError):
-        yield from packets
+        try:
+            yield from packets
+        except av.MemoryError:
+            if has_memory(2**31):  # FFmpeg never asks for more, so a damaged packet claimed an impossible size
+                raise av.InvalidDataError(errno.EINVAL, "a packet has an impossible size") from None
+            raise
 
 
 def _best_stream(path: Path, container: InputContainer) -> av.stream.Stream:

@@ -11,8 +11,9 @@ import xxhash
 from av.video.frame import PictureType
 
 from pipeline.errors import BadFile
-from pipeline.video.container import ToRgb, explained, fresh_decoder, open_video
+from pipeline.video.container import ToRgb, fresh_decoder, open_video
 from pipeline.video.decode import CutOff, frames_from, frames_in
+from pipeline.video.faults import explained
 from pipeline.video.scan import Scan
 
 MIN_ENTRY_GAP = 8  # frames; closer entry points are not worth verifying

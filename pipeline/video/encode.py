@@ -56,10 +56,10 @@ def write_video(
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
             frame.time_base, frame.pict_type = encoder.time_base, PictureType.NONE  # or the source's would be kept
             container.mux(stream.encode(frame))
-        for packet in stream.encode(None):
-            if end is not None and packet.pts == last:
-                packet.duration = max(round(end * TICKS_PER_SECOND) - last, 1)
-            container.mux(packet)
+        packets = stream.encode(None)
+        if end is not None and packets:  # MP4 keeps only the duration of the packet that is stored last
+            packets[-1].duration = max(round(end * TICKS_PER_SECOND) - (packets[-1].pts or 0), 1)
+        container.mux(packets)
         if silence:
             sound = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
             sound.sample_rate, sound.pts = 48_000, 0

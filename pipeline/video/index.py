@@ -12,7 +12,7 @@ from typing import Any
 import av
 import numpy as np
 
-from pipeline import corrections
+from pipeline.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER
 from pipeline.records import FileIndex
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
 from pipeline.video.counting import Decoded
@@ -46,11 +46,11 @@ def index_video(path: Path) -> FileIndex:
     unusual = {"mirrored": mirrored, "damaged": _ranges(damaged), "last_frame_seconds": clock.last_frame_seconds}
     details |= {key: value for key, value in unusual.items() if value}
     applies = {
-        corrections.MIRROR: mirrored,
-        corrections.FIELDS: fields_look_like_frames,
-        corrections.DAMAGE: bool(damaged),
-        corrections.CUT_OFF: cut_off,
-        corrections.PASSED_OVER: is_later_kind(path, scan.format),
+        MIRROR: mirrored,
+        FIELDS: fields_look_like_frames,
+        DAMAGE: bool(damaged),
+        CUT_OFF: cut_off,
+        PASSED_OVER: is_later_kind(path, scan.format),
     }
     names = [name for name in applies if applies[name]] + clock.corrections
     return FileIndex(len(stamps), details, clock.rate, clock.times, clock.start, names)

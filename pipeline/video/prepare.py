@@ -18,9 +18,10 @@ from pipeline.files import atomic, file_stamp, find_files, read_json, write_json
 from pipeline.processes import parallel_map
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
-from pipeline.video.container import ToRgb, explained
+from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode
 from pipeline.video.encode import write_video
+from pipeline.video.faults import explained
 from pipeline.video.reader import Video, VideoReader
 
 FORMAT = 1

@@ -13,8 +13,9 @@ from pipeline.clock import end_time, frame_times
 from pipeline.files import file_stamp
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
-from pipeline.video.container import ToRgb, capped, explained
+from pipeline.video.container import ToRgb, capped
 from pipeline.video.decode import decode
+from pipeline.video.faults import fairly_judged
 from pipeline.video.index import index_video
 from pipeline.video.kinds import SUFFIXES
 
@@ -29,7 +30,7 @@ class VideoReader(Reader):
     short_side: PositiveInt | None = None
 
     def index(self, path: Path) -> FileIndex:
-        with explained(path):
+        with fairly_judged(path, reread=True):
             return index_video(path)
 
     def layout(self, index: FileIndex) -> np.dtype:
@@ -38,7 +39,7 @@ class VideoReader(Reader):
     def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
         height, width, _ = self.layout(index).shape
         to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
-        with explained(path):
+        with fairly_judged(path):
             decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
 

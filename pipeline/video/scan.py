@@ -132,6 +132,7 @@ def _from_header(container: Any, stream: av.VideoStream) -> Scan:
         # HEVC's "non-reference" frames can be references for a higher temporal layer, so it must have only one.
         can_skip=codec == "h264" or (codec == "hevc" and len(header) > 21 and header[21] >> 3 & 7 == 1),
         starts=stream_starts(container),
+        cut_off=container.name.startswith("subfile"),  # only its whole fragments were opened
     )
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline import corrections
 from pipeline.clock import TOLERANCE
+from pipeline.corrections import CLOCK_JUMP, LATE_START, RAW_RATE, UNEVEN
 from pipeline.video.container import open_video
 from pipeline.video.scan import SOUND_FORMATS, Scan, stream_starts
 
@@ -26,10 +26,10 @@ class Timing(NamedTuple):
 def timing(path: Path, scan: Scan, stamps: list[Any]) -> Timing:
     """`stamps` has each frame's timestamp, or None, in the order of the frames."""
     start = _start(path, scan, stamps[0])
-    found = [corrections.LATE_START] if start else []
+    found = [LATE_START] if start else []
     if None in stamps or max(stamps) == min(stamps):
         rate = scan.raw_rate or scan.rate
-        return Timing(rate, None, start, None, found + ([] if rate == scan.rate else [corrections.RAW_RATE]))
+        return Timing(rate, None, start, None, found + ([] if rate == scan.rate else [RAW_RATE]))
 
     # Unless the clock itself goes back, timestamps that do are only on the wrong frames, as with B-frames in AVI.
     steps = np.diff(stamps if scan.goes_back else np.sort(stamps))
@@ -40,15 +40,18 @@ def timing(path: Path, scan: Scan, stamps: list[Any]) -> Timing:
         jumps |= steps > max(LONGEST_GAP / scan.time_base, 2 * usual)
     if jumps.any():
         steps[jumps] = usual
-        found.append(corrections.CLOCK_JUMP)
+        found.append(CLOCK_JUMP)
     times = np.concatenate([[0], steps.cumsum()]) * scan.time_base
     rate = float((len(times) - 1) / times[-1])
+
+    if scan.raw_rate and not np.allclose(steps * scan.time_base, 1 / scan.raw_rate, rtol=0.01):  # FFmpeg's guesses
+        return Timing(scan.raw_rate, None, start, None, [RAW_RATE])
 
     last = scan.end - max(stamps) * scan.time_base
     is_held = last > max(LONG_LAST_FRAME, 2 * usual * scan.time_base) and not (jumps.any() or scan.cut_off)
     if not is_held and np.abs(times * rate - np.arange(len(times))).max() < 0.05:
         return Timing(rate, None, start, None, found)
-    return Timing(rate, times.round(6).tolist(), start, last if is_held else None, [*found, corrections.UNEVEN])
+    return Timing(rate, times.round(6).tolist(), start, last if is_held else None, [*found, UNEVEN])
 
 
 def _start(path: Path, scan: Scan, first_stamp: int | None) -> float:

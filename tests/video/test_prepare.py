@@ -2,9 +2,14 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline import Video
+from pipeline.clock import end_time, segment_frames
+from pipeline.records import Entry
+from pipeline.video.prepare import Prepare
 from tests.helpers import AWKWARD, clipline, plain_decode, refusal, snapshot
+from tests.video.making import CAMERAS, numbered, numbers, write
 
 NAMES = ["rot90.mp4", "vfr.mp4", "h264_bframes.avi", "editlist.mp4", "bt709_full.mp4", "one_frame.mp4", "vp8.webm"]
 
@@ -48,3 +53,34 @@ def test_nothing_of_the_users_is_overwritten(source, tmp_path):
     other = shutil.copytree(source, tmp_path / "other")
     assert "did not write it" in refusal("prepare", source, other)
     assert "--crf=99" in refusal("prepare", source, "copy", "--crf", 99)
+
+
+def test_names_that_end_alike_keep_their_own_videos(tmp_path):
+    (tmp_path / "source").mkdir()
+    names = {f"{length}{'x' * 120}.mp4": length for length in range(100, 106)}
+    for name, length in names.items():
+        write(tmp_path / "source" / name, range(length))
+    clipline("prepare", "source", "copy", "--workers", 2)
+    assert {name: len(Video(tmp_path / "copy" / name)) for name in names} == names
+
+
+def test_copies_of_camera_files_play_as_their_sources_do(tmp_path):
+    results = Prepare(source=CAMERAS, destination=tmp_path / "copy", workers=0).run()
+    failed = [each.path for each in results if each.failure]
+    assert failed == ["flipped_bits.avi", "flipped_bits.mov", "flipped_bits.ts", "ycgco.mp4"]
+    for name in [each.path for each in results if not each.failure]:
+        source, copy = Video(CAMERAS / name), Video(tmp_path / "copy" / name)
+        assert copy.times == pytest.approx(source.times, abs=1e-3)
+        assert end_time(copy.index) == pytest.approx(end_time(source.index), abs=1e-3)
+        assert np.median(np.abs(copy.read([5, 19]).astype(int) - source.read([5, 19]))) < 12  # the GIF is dithered
+
+
+@pytest.mark.parametrize("length", [5, 6, 7, 8])
+def test_a_last_frame_that_stays_on_screen_stays_in_the_copy(length, tmp_path):
+    (tmp_path / "source").mkdir()
+    pictures = [Image.fromarray(numbered(number)) for number in range(length)]
+    pictures[0].save("source/a.gif", save_all=True, append_images=pictures[1:], duration=[100] * (length - 1) + [9000])
+    clipline("prepare", "source", "copy")
+    for video in (Video("source/a.gif"), Video("copy/a.gif")):
+        assert end_time(video.index) == pytest.approx(length / 10 + 8.9)
+        assert numbers(video.read(segment_frames(Entry("", start=4, end=6), video.index))) == [length - 1]

@@ -1,0 +1,78 @@
+"""Tells a file's faults, which are recorded, from the machine's, which pass. FFmpeg mixes them up both ways."""
+
+import errno
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+
+from pipeline.corrections import NO_CONVERSION
+from pipeline.errors import BadFile, PassingTrouble
+
+PASSING = {
+    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOBUFS, errno.ENOLCK),
+    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN),
+    *(errno.ECONNRESET, errno.ECONNABORTED, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH),
+}
+SPARE_MEMORY = 2**28  # bytes; with less, a decoder's "invalid data" may only mean that it got no buffer
+MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its files, and groups of frames, begin
+
+
+@contextmanager
+def explained(path: Path, fault: str = "cannot be decoded") -> Iterator[None]:
+    """Errors in the block become `PassingTrouble` if they are the machine's, and FFmpeg's others `BadFile`."""
+    try:
+        yield
+    except (av.FFmpegError, OSError, MemoryError) as error:
+        number = errno.ENOMEM if isinstance(error, MemoryError) else error.errno
+        if number in PASSING:
+            raise _trouble(path, number) from None
+        if not isinstance(error, av.FFmpegError):
+            raise
+        if number == errno.ENOTSUP:  # the converter's
+            raise BadFile(path, NO_CONVERSION) from None
+        if number in (errno.ENOENT, errno.EACCES, errno.EISDIR):
+            raise BadFile(path, str(error.strerror)) from None
+        raise BadFile(path, f"{fault} ({error.strerror})") from None
+
+
+@contextmanager
+def fairly_judged(path: Path, *, reread: bool = False) -> Iterator[None]:
+    """As `explained`, but the file is blamed only if memory is not short and, with `reread`, its bytes can be read."""
+    try:
+        with explained(path):
+            yield
+    except BadFile:
+        if not has_memory(SPARE_MEMORY):
+            raise _trouble(path, errno.ENOMEM) from None
+        if reread and os.path.isfile(path) and os.access(path, os.R_OK):  # FFmpeg takes a failed read for the end
+            with explained(path), open(path, "rb") as file:
+                while file.read(2**20):
+                    pass
+        raise
+
+
+def has_memory(size: int) -> bool:
+    """Whether this many bytes can be reserved. None of them is touched."""
+    try:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
+
+
+def is_cut_matroska(path: Path, error: av.FFmpegError) -> bool:
+    """FFmpeg reports a Matroska file that ends within its header as an input/output error."""
+    if error.errno != errno.EIO:
+        return False
+    with open(path, "rb") as file:
+        head = file.read(2**20)
+    return head.startswith(MATROSKA) and MATROSKA_FRAMES not in head[:-16]
+
+
+def _trouble(path: Path, number: int) -> PassingTrouble:
+    advice = "Try again when that has passed. If it is only ever this file, remove it."
+    return PassingTrouble(f"{path}: {os.strerror(number)}. {advice}")
