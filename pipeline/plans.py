@@ -23,6 +23,10 @@ class BatchPlan:
     padded: np.ndarray  # [B], whether the item was shorter than the clip
     starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # [B], as the sampler drew them
 
+    def head(self, count: int) -> "BatchPlan":
+        """The plan of the first few clips."""
+        return replace(self, **{name: getattr(self, name)[:count] for name in ("items", "frames", "padded", "starts")})
+
     def slots(self, rank: int, world_size: int) -> range:
         """A rank's share. 5 clips on 3 ranks are shared 2, 2, 1, so rank 0 is never empty."""
         share, extra = divmod(len(self.items), world_size)

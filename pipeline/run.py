@@ -23,6 +23,7 @@ class Run:
         self.mappings = folder / "mappings"
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
+        self.scores = folder / "scores.npy"
         self.checkpoints = folder / "checkpoints"
         self.evaluations = folder / "evaluations"
         self.summary = folder / "summary.json"  # exists only while the run is finished
@@ -48,7 +49,10 @@ class Run:
             inside = max(self.folder.glob(f"*/{self.RECORD}"), default=None)
             hint = f"Name one of those in it, such as {inside.parent}." if inside else "Runs are under outputs/."
             raise UserError(f"{self} is not a run's folder: it has no {self.RECORD}. {hint}")
-        return read_json(self.record, FORMAT)
+        record = read_json(self.record, FORMAT)
+        # The first release did not record what its task shows, having only classes or a loss.
+        shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
+        return {"headline": [], "sections": [], **shown, **record}
 
     def mapping_log(self, split: str, rank: int) -> Path:
         return self.mappings / split / f"rank{rank}.jsonl"
@@ -64,7 +68,7 @@ class Run:
 
     def history(self) -> list[Path]:
         """What training has written so far, apart from the checkpoints."""
-        return [self.predictions, self.metrics, self.mappings]
+        return [self.predictions, self.scores, self.metrics, self.mappings]
 
 
 def read_lines(path: Path) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """The base of everything that a YAML file names as its `_target_`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -11,6 +11,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Settings(BaseModel):
     """Immutable, keyword-only options whose annotations are checked on construction."""
+
+    free_on_resume: ClassVar[tuple[str, ...]] = ()  # keys that may change though their group's others may not
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False

@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--output", type=_path, metavar="FOLDER", help="default: under RUN/evaluations")
     predict = add("predict", "inference:predict", "label new files, or folders of them", "run")
     predict.add_argument("files", nargs="+", type=_path)
-    predict.add_argument("--json", action="store_true", help="one JSON line a file, with the five best classes")
+    predict.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     for command in (evaluate, predict):
         command.add_argument("--views", type=count, default=4, help="clips, spread over each item (default: 4)")
         command.add_argument("--crops", type=count, default=3, help="crops of each clip (default: 3)")

@@ -3,23 +3,34 @@
 from typing import Any
 
 from pipeline.app.job import Job
+from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 
 
 def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:
     """The keys that may not change when a run is resumed, with their values."""
-    fixed, reader = {key: getattr(job, key) for key in ROOT_KEYS}, job.data.reader()
+    fixed = {key: getattr(job, key) for key in ROOT_KEYS}
     for group in ("sampler", "clip", "model", "collate"):
-        unnamed = {key: value for key, value in getattr(job, group) if isinstance(value, int | float | str | None)}
-        keys = unnamed | values[group]  # a YAML file need not name every field
-        fixed |= {f"{group}.{key}": value for key, value in keys.items() if key not in ("weights", "compile")}
-    fixed |= {f"{group}._target_": values[group]["_target_"] for group in ("task", "optimizer")}
+        fixed |= _keys(group, getattr(job, group), values[group])
+    for name, field in job.fields.items():
+        fixed |= _keys(f"fields.{name}", field, values["fields"][name])
+    fixed["fields"] = sorted(job.fields)
+    for group in ("task", "optimizer"):
+        fixed[f"{group}._target_"] = values[group]["_target_"]
+    reader = job.data.reader()
     shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
     return fixed | {f"data.{key}": value for key, value in reader.model_dump(mode="json", include=shown).items()}
 
 
+def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:
+    defaults = {key: value for key, value in settings if isinstance(value, int | float | str | None)}
+    keys = defaults | given  # a YAML file need not name every key
+    return {f"{prefix}.{key}": value for key, value in keys.items() if key not in settings.free_on_resume}
+
+
 def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A key that only one side has belongs to another choice, which its `_target_` shows, or to a later release."""
+    before = {"fields": [], **before}
     changed = [key for key in before if key in now and before[key] != now[key]]
     return [f"{key.removesuffix('._target_')} was {before[key]}, and is now {now[key]}" for key in changed]

@@ -25,7 +25,7 @@ def check(overrides: list[str]) -> None:
     builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
     for split, builder in builders.items():
         schedule = builder.schedule
-        for note in builder.notes:
+        for note in schedule.notes:
             log.warning(note)
         short = [schedule.catalog.path(item) for item in schedule.short_items[:3]]
         log.info(

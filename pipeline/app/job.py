@@ -3,14 +3,16 @@
 import pkgutil
 from typing import Annotated, Any, Literal
 
+import pydantic
 import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
 from pipeline.catalog import Source, Splits
 from pipeline.errors import UserError
-from pipeline.loading import BatchBuilder, Cache, Collate, Loader
+from pipeline.loading import BatchBuilder, Cache, Collate, Field, Loader
+from pipeline.records import Catalog
 from pipeline.sampling import Clip, Sampler, Schedule
 from pipeline.settings import Settings, describe_invalid
 from pipeline.training import Model, Network, Optimizer, Task
@@ -19,7 +21,7 @@ from pipeline.training.world import World
 
 
 class Job(Settings):
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)]
+    seed: Annotated[int, pydantic.Field(ge=-(2**63), lt=2**64)]
     epochs: NonNegativeInt
     steps_per_epoch: PositiveInt | None = None
     val_steps_per_epoch: PositiveInt | None = None
@@ -37,6 +39,7 @@ class Job(Settings):
     sampler: Sampler
     clip: Clip
     collate: Collate
+    fields: dict[str, Field] = {}
     loader: Loader
     cache: Cache
     model: Model
@@ -49,25 +52,40 @@ class Job(Settings):
             job = cls(**{key: _build(key, value) for key, value in values.items()})
         except ValidationError as error:
             raise UserError(describe_invalid(error)) from None
-        if job.device == "cpu":  # pinning would wake a GPU that the job was told to leave alone
-            job = job.model_copy(update={"loader": job.loader.model_copy(update={"pin_memory": False})})
-        return job
+        if clash := {"inputs", "receipt"} & job.fields.keys():
+            raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
+        data = job.data.model_copy(update={"labels": job.task.labels()})
+        # Pinning would wake a GPU that the job was told to leave alone.
+        loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
+        return job.model_copy(update={"data": data, "loader": loader})
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
         """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""
-        training = split == "train"
+        job = self if split == "train" else self.for_validation()
+        return job.build_on(splits[split], world, replace_damaged=split == "train")
+
+    def for_validation(self) -> "Job":
+        parts = {name: getattr(self, name).validation() for name in ("sampler", "clip", "collate")}
+        fields = {name: field.validation() for name, field in self.fields.items()}
+        epoch = {"steps_per_epoch": self.val_steps_per_epoch, "drop_last": False}
+        return self.model_copy(update={**parts, "fields": fields, **epoch})
+
+    def build_on(self, catalog: Catalog, world: World, *, replace_damaged: bool = False) -> BatchBuilder:
+        if clash := self.fields.keys() & set(self.data.keep):
+            raise UserError(f'"{clash.pop()}" is both a field and a column in data.keep. Rename one.')
         schedule = Schedule(
-            splits[split],
-            self.sampler if training else self.sampler.validation(),
-            self.clip if training else self.clip.validation(),
+            catalog,
+            self.sampler,
+            self.clip,
             batch_size=self.batch_size,
             seed=self.seed,
-            steps_per_epoch=self.steps_per_epoch if training else self.val_steps_per_epoch,
-            drop_last=self.drop_last and training,
+            steps_per_epoch=self.steps_per_epoch,
+            drop_last=self.drop_last,
+            reach=[field.reach(self.clip) for field in self.fields.values()],
         )
-        collate = self.collate if training else self.collate.validation()
+        share = {"rank": world.rank, "world_size": world.size}
         return BatchBuilder(
-            schedule, collate, self.cache, rank=world.rank, world_size=world.size, replace_damaged=training
+            schedule, self.collate, self.cache, fields=self.fields, replace_damaged=replace_damaged, **share
         )
 
     def runner(self, network: Network, world: World) -> Runner:

@@ -73,7 +73,7 @@ def _process_has(argv: list[str], environment: dict[str, str]) -> Iterator[None]
 
 
 def run_job(config: DictConfig) -> float | None:
-    """Returns `val_top1`, or else `val_loss`, for sweepers that optimise."""
+    """Returns the task's goal, such as `val_top1`, or else `val_loss`, for sweepers that optimise."""
     from pipeline.app.train import train  # imports torch, which `--help` and a misspelt key need not wait for
     from pipeline.training.world import World
 
@@ -92,7 +92,8 @@ def run_job(config: DictConfig) -> float | None:
     finally:
         with suppress(OSError):
             run.rmdir()  # if it is as empty as Hydra made it
-    return summary["val_loss"] if summary["val_top1"] is None else summary["val_top1"]
+    goal = summary.get(f"val_{Run(run).read_record()['goal']}")
+    return summary["val_loss"] if goal is None else goal
 
 
 def _release_variables(error: BaseException | None) -> None:

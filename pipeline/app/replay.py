@@ -14,10 +14,12 @@ from pipeline.app.used_items import corrections_since, describe_corrections, ite
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import atomic
-from pipeline.loading import Batch, Crop
+from pipeline.loading import Batch
 from pipeline.mappings import read_steps, replay_difference
+from pipeline.mappings.log import first_gap
 from pipeline.reporting.contact_sheet import draw_contact_sheet
-from pipeline.reporting.runs import read_run
+from pipeline.run import Run
+from pipeline.training.history import recorded_position
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -29,10 +31,12 @@ def replay(
     job = Job.of(saved_config(run, ["cache=none", *overrides]))
     if step is None and (save or picture):
         raise UserError("--save and --picture are for one batch. Add --step N.")
-    if picture and (not isinstance(job.collate, Crop) or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
+    if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
     splits = job.data.load(strict=False)
     changed = items_difference(run, splits)
+    if step is None:
+        _require_whole_log(job, Run(run), splits)
     for name in [split or "train"] if split or step is not None else dict.fromkeys(["train", *splits.catalogs]):
         builder, logged = job.builder(splits, name, World()), read_steps(run, name, step or 0)
         first = next(logged, None)
@@ -58,17 +62,26 @@ def replay(
         log.warning(f"Since the run, {changed}.")
 
 
+def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
+    """The metrics show how far the run got. A step is logged before its metrics are."""
+    for split, steps in zip(("train", "val"), recorded_position(run)):
+        if split == "val" and split in splits.catalogs:
+            steps *= job.builder(splits, split, World()).schedule.steps_per_epoch
+        if (gap := first_gap(run.folder, split, steps)) is not None:
+            raise UserError(f"{run.mappings / split} lacks step {gap}. Single steps can be replayed with --step.")
+
+
 def _cause(run: Path, splits: Splits, changed: str | None) -> str:
     if causes := [each for each in (changed, corrections_since(run, splits)) if each]:
         return f"Since the run, {', and '.join(causes)}."
     advice = "Compare your libraries with those in run.json."
     # A resume records the corrections, though the steps before it may have been made without them.
-    if len(read_run(run)["starts"]) > 1 and (corrected := describe_corrections(run, splits)):
+    if len(Run(run).read_record()["starts"]) > 1 and (corrected := describe_corrections(run, splits)):
         return f"If an earlier release began this run, {corrected}. {advice}"
     return advice
 
 
 def _save(batch: Batch, path: Path) -> None:
-    content = {"inputs": batch.inputs, "labels": batch.labels, "targets": batch.targets, "clips": batch.receipt.clips}
+    content = {"targets": None, **batch.fields, "clips": batch.receipt.clips}
     with atomic(path) as partial, open(partial, "wb") as file:
         torch.save({"format": 1, **content}, file)

@@ -15,14 +15,13 @@ from pipeline.app.job import Job
 from pipeline.app.run_folder import RunStart
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
-from pipeline.loading import BatchBuilder, Crop
+from pipeline.loading import BatchBuilder
 from pipeline.processes import keep_freed_memory
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress, tensorboard_writer
 from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
 from pipeline.run import Run
-from pipeline.training import NoModel
 from pipeline.training.checkpoints import latest_checkpoint, load_checkpoint
 from pipeline.training.history import recorded_position, require_history
 from pipeline.training.learner import Learner, build_network
@@ -81,10 +80,11 @@ def _set_up(
     fixed = fixed_settings(job, values)
     resuming = world.first(lambda: _check_resume(job, start, fixed, splits, builders))
     network = None
-    if not isinstance(job.model, NoModel):
+    if job.model.trains:
         network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming))
 
     facts = {**dataset_facts(splits, builders), "ranks": world.size, "device": device.type}
+    facts |= {"headline": job.task.headline, "sections": job.task.sections, "goal": job.task.goal}
     world.first(lambda: start.record(values, overrides, facts | {"notes": notes, "fixed": fixed}, splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
@@ -101,7 +101,7 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
     notes = []
     for split, builder in builders.items():
         job.loader.check(builder)
-        notes += [note for note in builder.notes if note not in notes]
+        notes += [note for note in builder.schedule.notes if note not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
     for note in notes:
@@ -136,10 +136,9 @@ def dataset_facts(splits: Splits, builders: dict[str, BatchBuilder]) -> dict[str
 
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     summary = write_summary(loop.run)
-    builder = loop.builders["train"]
-    if isinstance(job.collate, Crop) and loop.step:
+    if loop.step and job.collate.makes_pictures:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
-            whole = BatchBuilder(builder.schedule, builder.collate, builder.cache)
-            draw_contact_sheet(whole, loop.step - 1, clips=4).save(loop.run.contact_sheet, quality=90)
+            sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
+            sheet.save(loop.run.contact_sheet, quality=90)
     log.info(f"{describe_summary(summary)}\nReport: {write_report(loop.run.folder)}")
     return summary

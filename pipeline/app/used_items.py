@@ -25,7 +25,7 @@ from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
 from pipeline.files import read_json_lines
 from pipeline.records import NO_LABEL, Catalog
-from pipeline.reporting.runs import read_run
+from pipeline.run import Run
 from pipeline.sampling.clips import on_screen
 
 Items = list[dict[str, Any]]  # lines of items.jsonl
@@ -83,7 +83,7 @@ def corrections_since(run: Path, splits: Splits) -> str | None:
 
 def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ()) -> str | None:
     """The corrections, other than those `known`, that matter with this run's settings."""
-    fixed, paths = read_run(run)["fixed"], defaultdict(set)
+    fixed, paths = Run(run).read_record()["fixed"], defaultdict(set)
     used = {item["path"] for item in read_json_lines(run / "items.jsonl")}
     for catalog in splits.catalogs.values():
         for item in range(len(catalog)):
@@ -113,7 +113,7 @@ def _difference(what: str, names: set[str]) -> str:
 def _known_corrections(run: Path, items: Items) -> set[str]:
     """Those that the run was last started with. One that is recorded shows that all were there: they came together."""
     recorded = any("corrections" in item for item in items)
-    return set(WORDS if recorded else read_run(run).get("corrections", ()))
+    return set(WORDS if recorded else Run(run).read_record().get("corrections", ()))
 
 
 def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:

@@ -5,6 +5,7 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache import Cache
 from pipeline.loading.collate import Collate, Draw, Drawn, Stack
 from pipeline.loading.crops import BatchCrop, Box, CenterCrop, ClipCrop, Crop
+from pipeline.loading.fields import Field, Pixels, Request
 from pipeline.loading.loader import Loader, Worker
 from pipeline.loading.persistent_shared import PersistentShared
 from pipeline.loading.respawn import Respawn
@@ -23,8 +24,11 @@ __all__ = [
     "Crop",
     "Draw",
     "Drawn",
+    "Field",
     "Loader",
     "PersistentShared",
+    "Pixels",
+    "Request",
     "Respawn",
     "SamplerDriven",
     "Stack",

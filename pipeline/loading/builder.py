@@ -1,29 +1,38 @@
 """Turns a plan into a batch and its receipt. This is all that a worker does.
 
-The clips of one item are read together, in one forward pass, and collated before the next item is read.
+For each item of the batch: gather the frames that any field wants, read them in one forward pass, and fill the
+fields. Then deal with the clips that turned out to be damaged.
 """
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pipeline.digests import file_fingerprint, row_digests
+from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile, UserError
 from pipeline.files import file_stamp
-from pipeline.loading.batch import Batch
+from pipeline.loading.batch import Batch, Data
 from pipeline.loading.cache import Cache
-from pipeline.loading.collate import Collate, Draw, Drawn
-from pipeline.records import NO_LABEL, BatchPlan, Frames, Receipt
+from pipeline.loading.collate import Collate
+from pipeline.loading.draft import Allocate, Draft, Needs
+from pipeline.loading.fields import Context, Field, FromColumn, Pixels
+from pipeline.plans import NO_LABEL, BatchPlan, Receipt
+from pipeline.records import Frames
 from pipeline.sampling import Schedule
 from pipeline.seeding import Ints
 
 SUBSTITUTE_ATTEMPTS = 50
+Reading = Callable[[str], None]  # is told which file is being read, for the timeout
+Damaged = dict[int, dict[str, Any]]  # by row: the slot, path, frames and reason
 
 
 class BatchBuilder:
-    """Builds one rank's share of each step. A damaged clip is replaced or, unless `replace_damaged`, dropped."""
+    """Builds one rank's share of each step. A damaged clip is replaced or, unless `replace_damaged`, dropped.
+
+    The batch has the field "inputs", a field for each column of the catalog, and any `fields`.
+    """
 
     def __init__(
         self,
@@ -31,6 +40,7 @@ class BatchBuilder:
         collate: Collate,
         cache: Cache | None = None,
         *,
+        fields: Mapping[str, Field] | None = None,
         rank: int = 0,
         world_size: int = 1,
         replace_damaged: bool = True,
@@ -39,95 +49,80 @@ class BatchBuilder:
         self.cache = cache if cache and cache.enabled else None
         self.rank, self.world_size, self.replace_damaged = rank, world_size, replace_damaged
         self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
-        self.notes = schedule.notes
         self.layout = collate.layout(self.catalog.layout(0))
         self.flipped_labels = np.array([*collate.flipped_labels(self.catalog.classes), NO_LABEL])
+        self.context = Context(self.catalog, schedule, collate, self.layout)
+        columns = {name: FromColumn(name=name) for name in self.catalog.columns}
+        self.fields: dict[str, Field] = {"inputs": Pixels(), **columns, **(fields or {})}
 
-    @property
-    def batch_bytes(self) -> int:
-        """The most that this rank's share of a batch can take."""
+    def unshared(self) -> "BatchBuilder":
+        """A builder of the whole global batch."""
+        options: dict[str, Any] = {"fields": self.fields, "replace_damaged": self.replace_damaged}
+        return BatchBuilder(self.schedule, self.collate, self.cache, **options)
+
+    def needs(self, plan: BatchPlan) -> Needs:
+        return Needs(self.fields, plan, self.context)
+
+    @cached_property
+    def field_bytes(self) -> dict[str, int]:
+        """The most that each field can take in this rank's share of a batch."""
         clips = -(-self.schedule.batch_length(0) // self.world_size)
-        return clips * self.schedule.clip.longest * self.layout.itemsize
+        requests = self.needs(self.schedule.longest()).requests
+        return {name: clips * request.layout.itemsize for name, request in requests.items()}
 
     def __getitem__(self, step: int) -> Batch:
         """A step's batch, built here and now."""
         return Batch.of(*self.build(self.schedule[step]))
 
     def build(
-        self,
-        plan: BatchPlan,
-        allocate: Callable[[tuple[int, int], np.dtype], np.ndarray] = np.empty,
-        reading: Callable[[str], None] = lambda path: None,
-    ) -> tuple[np.ndarray, Receipt]:
-        slots = plan.slots(self.rank, self.world_size)
-        items, wanted, padded = (
-            array[slots.start : slots.stop].copy() for array in (plan.items, plan.frames, plan.padded)
-        )
-        out, delivered = allocate(wanted.shape, self.layout), np.full_like(wanted, -1)
-        first = Draw(plan.seed, slots.start, self.catalog.layout(plan.items[0]).shape)
-        drawn: dict[int, Drawn] = {}
-        counts: Counter[str] = Counter()
-
-        def copy(rows: Ints) -> str | None:
-            """Fills these rows, which are of one item, or returns what is wrong with it."""
-            distinct, picks = np.unique(wanted[rows], return_inverse=True)
+        self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = lambda path: None
+    ) -> tuple[Data, Receipt]:
+        draft = Draft(self.fields, plan, self.context, plan.slots(self.rank, self.world_size), allocate)
+        damaged: Damaged = {}
+        for rows in draft.rows_by_item():
             try:
-                frames = self.read(int(items[rows[0]]), distinct, reading)
+                self._fill(draft, rows, reading)
+            except BadFile:
+                damaged |= self._fill_one_by_one(draft, rows, reading)
+
+        if self.replace_damaged:
+            for row, clip in damaged.items():
+                self._substitute(draft, row, clip, reading)
+            arrays, receipt = draft.finish(self.rank, self.flipped_labels)
+            receipt.replaced = damaged
+        else:
+            draft.drop(list(damaged))
+            arrays, receipt = draft.finish(self.rank, self.flipped_labels)
+            receipt.dropped = list(damaged.values())
+        return arrays if len(arrays) > 1 else arrays["inputs"], receipt
+
+    def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
+        """Fills these rows, which are of one item."""
+        wanted, picks = draft.gather(rows)
+        frames = self.read(int(draft.items[rows[0]]), wanted, reading)
+        draft.fill(rows, frames, picks)
+
+    def _fill_one_by_one(self, draft: Draft, rows: Ints, reading: Reading) -> Damaged:
+        """Each clip is judged alone, so that its fate does not depend on how the ranks share the batch."""
+        damaged = {}
+        for row in rows.tolist():
+            try:
+                self._fill(draft, np.array([row]), reading)
             except BadFile as error:
-                return error.reason
-            picks = picks.reshape(len(rows), -1)
-            drawn.update(self.collate.copy_clips(frames.data, picks, out, rows, first))
-            delivered[rows] = frames.numbers[picks]
-            counts.update(frames.counts)
-            return None
+                damaged[row] = draft.describe(row) | {"reason": error.reason}
+        return damaged
 
-        order = np.argsort(items, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(items[order])) + 1) if len(order) else []
-        damaged: dict[int, dict[str, Any]] = {}
-        for row in [int(row) for rows in groups if copy(rows) for row in rows]:
-            # Each clip is judged alone, so that its fate does not depend on how the ranks share the batch.
-            if reason := copy(np.array([row])):
-                path = self.catalog.path(items[row])
-                damaged[row] = {"slot": slots[row], "path": path, "frames": wanted[row].tolist(), "reason": reason}
-        for row in damaged if self.replace_damaged else ():
-            for attempt in range(SUBSTITUTE_ATTEMPTS):
-                other = self.schedule.substitute(plan.step, slots[row], attempt)
-                items[row], wanted[row], padded[row] = other.items[0], other.frames[0], other.padded[0]
-                if not copy(np.array([row])):
-                    break
-            else:
-                raise UserError(
-                    f"{damaged[row]['path']}: {damaged[row]['reason']}, and so it is with every substitute."
-                )
+    def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
+        for attempt in range(SUBSTITUTE_ATTEMPTS):
+            draft.substitute(row, self.schedule.substitute(draft.plan.step, clip["slot"], attempt))
+            try:
+                self._fill(draft, np.array([row]), reading)
+                return
+            except BadFile:
+                continue
+        raise UserError(f"{clip['path']}: {clip['reason']}, and so it is with every substitute.")
 
-        labels, crops, flips = self.catalog.labels[items], None, None
-        if drawn:
-            crops, flips = np.zeros((len(items), 4), np.int64), np.zeros(len(items), bool)
-            for row, each in drawn.items():
-                crops[row], flips[row] = each
-            labels = np.where(flips, self.flipped_labels[labels], labels)
-        dropped = {} if self.replace_damaged else damaged
-        kept = np.delete(np.arange(len(items)), list(dropped)) if dropped else slice(None)
-        out = out[kept] if dropped else out
-        return out, Receipt(
-            step=plan.step,
-            epoch=plan.epoch,
-            rank=self.rank,
-            worker=None,
-            paths={item: self.catalog.path(item) for item in set(items[kept].tolist())},
-            items=items[kept],
-            labels=labels[kept],
-            frames=delivered[kept],
-            padded=padded[kept],
-            digests=row_digests(out),
-            crops=None if crops is None else crops[kept],
-            flips=None if flips is None else flips[kept],
-            replaced={} if dropped else damaged,
-            dropped=list(dropped.values()),
-            counts=dict(counts),
-        )
-
-    def read(self, item: int, frames: Ints, reading: Callable[[str], None] = lambda path: None) -> Frames:
+    def read(self, item: int, frames: Ints, reading: Reading = lambda path: None) -> Frames:
         """Sorted, distinct frames of one item, whose file must still be the one that was indexed."""
         path, stored = self.catalog.root / self.catalog.path(item), self.catalog.stored(item)
         reading(str(path))
@@ -144,7 +139,7 @@ class BatchBuilder:
             found = self.catalog.reader.read(path, stored.index, frames)
         return self.catalog.reader.finish(path, found)
 
-    def _still_filling(self, path: str, reading: Callable[[str], None]) -> None:
+    def _still_filling(self, path: str, reading: Reading) -> None:
         """A long video can take minutes to cache. A job that must stop reads only its clip."""
         reading(path)
         if self.stopping is not None and self.stopping.value:

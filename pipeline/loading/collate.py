@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Drawn(NamedTuple):
 
 
 class Collate(Settings):
+    makes_pictures: ClassVar[bool] = False  # whether it delivers uint8 [3, H, W] and reports a box, for drawing
+
     def layout(self, frame: np.dtype) -> np.dtype:
         """The dtype and shape of a delivered frame, given the reader's."""
         return frame

@@ -29,6 +29,8 @@ class Box(NamedTuple):
 class Crop(Collate):
     """A subclass chooses the box. Then come the resize, the flip and the transforms, in that order."""
 
+    makes_pictures = True
+
     size: Side | tuple[Side, Side] = 64  # one side of a square, or the height and the width
     center_fraction: Fraction = 0.875  # of the short side, in a centre crop: 224 of 256
     flip: bool = False

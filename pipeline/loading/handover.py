@@ -1,31 +1,43 @@
 """Gets a batch from a worker to the main process without copying it.
 
-All processes share one nameless file, cut into buffers, and a worker collates straight into one of them. Fresh
-shared memory costs as much as the resize, so buffers are reused: the first byte says that one is taken, and the
-main process clears it when the last tensor that views it is gone. On Linux the file is not in /dev/shm, so the
-size of that does not matter.
+All processes share one nameless file, cut into buffers, and a worker fills each large field straight into one of
+them. Fresh shared memory costs as much as the resize, so buffers are reused: the first byte says that one is taken,
+and the main process clears it when the last tensor that views it is gone. On Linux the file is not in /dev/shm, so
+the size of that does not matter.
 """
 
+import math
 import mmap
 import os
 import tempfile
 import weakref
 from itertools import count
 from multiprocessing.reduction import DupFd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.loading.batch import Batch
-from pipeline.records import Receipt
+from pipeline.loading.batch import Batch, Data, named
+from pipeline.plans import Receipt
 
 HEADER = 64
 SMALL = 2**18  # bytes; up to here, a pipe is quicker
 _opened: weakref.WeakValueDictionary[int, "Buffers"] = weakref.WeakValueDictionary()
 
 
+class InBuffer(NamedTuple):
+    """Travels in place of an array."""
+
+    number: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 class Buffers:
-    """Worker w of W fills buffers w, w + W, ... The file grows for as long as the consumer holds on to batches."""
+    """Worker w of W fills buffers w, w + W, ... The file grows for as long as the consumer holds on to batches.
+
+    A map costs a file descriptor, so the maps double in size: buffer 0, buffers 1 and 2, buffers 3 to 6, and so on.
+    """
 
     def __init__(self, batch_bytes: int) -> None:
         self.size = -(-(HEADER + batch_bytes) // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
@@ -36,7 +48,7 @@ class Buffers:
             os.unlink(name)
         weakref.finalize(self, os.close, self.descriptor)
         self.key, self.maps = id(self), dict[int, mmap.mmap]()
-        self.latest: tuple[np.ndarray, int] | None = None
+        self.filling: list[tuple[np.ndarray, int]] = []  # this worker's arrays for its present batch
         _opened[self.key] = self
 
     def __getstate__(self) -> dict[str, Any]:  # for a spawned worker
@@ -45,27 +57,33 @@ class Buffers:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, descriptor=state["descriptor"].detach())
 
-    def allocate(self, worker: int, workers: int, shape: tuple[int, int], layout: np.dtype) -> np.ndarray:
-        if shape[0] * shape[1] * layout.itemsize <= SMALL:
+    def allocate(self, worker: int, workers: int, shape: tuple[int, ...], layout: np.dtype) -> np.ndarray:
+        if layout.hasobject or not SMALL < math.prod(shape) * layout.itemsize <= self.size - HEADER:
             return np.empty(shape, layout)
         number = next(i for i in count(worker, workers) if os.pread(self.descriptor, 1, i * self.size) != b"\1")
-        os.pwrite(self.descriptor, b"\0", (number + 1) * self.size - 1)  # grows the file, and never shrinks it
         os.pwrite(self.descriptor, b"\1", number * self.size)
-        self.latest = self.view(number, shape, layout), number
-        return self.latest[0]
+        array = np.ndarray(shape, layout, self.buffer(number), HEADER)
+        self.filling.append((array, number))
+        return array
 
-    def view(self, number: int, shape: tuple[int, ...], layout: np.dtype) -> np.ndarray:
-        if number not in self.maps:
-            self.maps[number] = mmap.mmap(self.descriptor, self.size, offset=number * self.size)
-        return np.ndarray(shape, layout, self.maps[number], HEADER)
+    def buffer(self, number: int) -> memoryview:
+        level = (number + 1).bit_length() - 1
+        first, length = 2**level - 1, 2**level
+        if level not in self.maps:
+            # Grows the file by writing a byte that no buffer uses: the one after the next buffer's first.
+            os.pwrite(self.descriptor, b"\0", (first + length) * self.size + 1)
+            self.maps[level] = mmap.mmap(self.descriptor, length * self.size, offset=first * self.size)
+        return memoryview(self.maps[level])[(number - first) * self.size :][: self.size]
 
-    def parcel(self, data: np.ndarray, receipt: Receipt) -> "Parcel":
-        latest, self.latest = self.latest, None
-        if latest and latest[0] is data:
-            return Parcel(_receive, (self.key, latest[1], data.shape, data.dtype, receipt))
-        if latest:  # clips were dropped, and the rest is a copy
-            self.maps[latest[1]][0] = 0
-        return Parcel(Batch.of, (data, receipt))
+    def parcel(self, data: Data, receipt: Receipt) -> "Parcel":
+        fields: dict[str, Any] = dict(named(data))
+        for array, number in self.filling:
+            if name := next((name for name, value in fields.items() if value is array), None):
+                fields[name] = InBuffer(number, array.shape, array.dtype)
+            else:  # clips were dropped, and the rest is a copy
+                self.buffer(number)[0] = 0
+        self.filling = []
+        return Parcel(_receive, (self.key, fields, receipt))
 
 
 class Parcel:
@@ -78,12 +96,15 @@ class Parcel:
         return self.recipe
 
 
-def _receive(key: int, number: int, shape: tuple[int, ...], dtype: np.dtype, receipt: Receipt) -> Batch:
-    data = _opened[key].view(number, shape, dtype)
-    weakref.finalize(data, _release, _opened[key].maps[number], os.getpid())
-    return Batch.of(data, receipt)
+def _receive(key: int, fields: dict[str, Any], receipt: Receipt) -> Batch:
+    for name, value in fields.items():
+        if isinstance(value, InBuffer):
+            memory = _opened[key].buffer(value.number)
+            fields[name] = np.ndarray(value.shape, value.dtype, memory, HEADER)
+            weakref.finalize(fields[name], _release, memory, os.getpid())
+    return Batch.of(fields, receipt)
 
 
-def _release(memory: mmap.mmap, owner: int) -> None:
+def _release(memory: memoryview, owner: int) -> None:
     if os.getpid() == owner:  # and not a worker that was forked while this batch was alive
         memory[0] = 0

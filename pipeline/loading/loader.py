@@ -20,8 +20,8 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.handover import SMALL, Buffers
 from pipeline.loading.limits import batch_memory, require_open_files
 from pipeline.loading.receipts import check_receipt
+from pipeline.plans import BatchPlan
 from pipeline.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
-from pipeline.records import BatchPlan
 from pipeline.settings import Settings
 
 START_SECONDS = 60  # allowed for workers to start, on top of the timeout
@@ -33,7 +33,7 @@ class Worker(Dataset):
     def __init__(self, builder: BatchBuilder, timeout: float, count: int) -> None:
         self.builder, self.timeout, self.count = builder, timeout, max(count, 1)
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
-        batch_bytes = builder.batch_bytes
+        batch_bytes = max(builder.field_bytes.values())
         self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
         # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
         self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
@@ -93,7 +93,7 @@ class Loader(Settings):
         """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
         # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
         held = self.num_workers * ((self.prefetch_factor or 2) + 1) + 2
-        return batch_memory([builder.batch_bytes for builder in builders], held * ranks_here)
+        return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here)
 
     def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
         options: dict[str, Any] = {

@@ -4,27 +4,33 @@ import numpy as np
 
 from pipeline.errors import MappingError
 from pipeline.loading.builder import BatchBuilder
-from pipeline.records import Receipt
+from pipeline.plans import BatchPlan, Receipt
+from pipeline.seeding import Ints
 
 
 def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:
     plan = builder.schedule[step]
+    if found := _difference(receipt, builder, plan):
+        raise MappingError(
+            f"Step {step} (epoch {plan.epoch}): worker {receipt.worker} delivered {found}. "
+            "The loader is using a stale mapping, or the reader gave other frames than it was asked for."
+        )
+
+
+def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str | None:
+    if receipt.step != plan.step:
+        return f"the batch of step {receipt.step}"
     slots = plan.slots(builder.rank, builder.world_size)
     dropped = [clip["slot"] for clip in receipt.dropped]
     planned = np.setdiff1d(slots, dropped) if dropped else slice(slots.start, slots.stop)
-    items, frames = plan.items[planned], plan.frames[planned]
-    if receipt.step != step:
-        found = f"the batch of step {receipt.step}"
-    elif receipt.frames.shape != frames.shape:
-        found = "{} clips of {} frames, not {} of {}".format(*receipt.frames.shape, *frames.shape)
-    else:
-        wrong = np.flatnonzero((receipt.items != items) | (receipt.frames != frames).any(axis=1)).tolist()
-        row = next((row for row in wrong if receipt.replaced.get(row, {}).get("frames") != frames[row].tolist()), None)
-        if row is None:
-            return
-        found = f"{receipt.paths[receipt.items[row]]} {receipt.frames[row].tolist()}"
-        found += f", not {builder.catalog.path(items[row])} {frames[row].tolist()}"
-    raise MappingError(
-        f"Step {step} (epoch {plan.epoch}): worker {receipt.worker} delivered {found}. "
-        "The loader is using a stale mapping, or the reader gave other frames than it was asked for."
-    )
+    items = plan.items[planned]
+    wanted: Ints = (builder.needs(plan).frames if receipt.fields else plan.frames)[planned]
+    delivered = np.hstack([receipt.frames, *(field.frames for field in receipt.fields.values())])
+    if delivered.shape != wanted.shape:
+        return "{} clips of {} frames, not {} of {}".format(*delivered.shape, *wanted.shape)
+    for row in np.flatnonzero((receipt.items != items) | (delivered != wanted).any(axis=1)).tolist():
+        substituted = receipt.replaced.get(row, {}).get("frames") == plan.frames[planned][row].tolist()
+        if not substituted:
+            found = f"{receipt.paths[receipt.items[row]]} {delivered[row].tolist()}"
+            return f"{found}, not {builder.catalog.path(items[row])} {wanted[row].tolist()}"
+    return None

@@ -18,7 +18,7 @@ def row_layout(schedule: Schedule) -> np.dtype:
     clips = schedule.batch_length(0)
     head = [(name, np.int64, ()) for name in ("step", "epoch", "seed", "clips", "length")]
     body = [("items", np.int64, (clips,)), ("frames", np.int64, (clips, schedule.clip.longest))]
-    return np.dtype([*head, *body, ("padded", bool, (clips,))])
+    return np.dtype([*head, *body, ("padded", bool, (clips,)), ("starts", np.int64, (clips,))])
 
 
 def table_bytes(schedule: Schedule) -> int:
@@ -42,14 +42,17 @@ class MappingTable(Dataset):
             row["step"], row["epoch"], row["seed"] = plan.step, plan.epoch, plan.seed
             row["clips"], row["length"] = clips, length = plan.frames.shape
             row["items"][:clips], row["padded"][:clips] = plan.items, plan.padded
+            row["starts"][:clips] = plan.starts
             row["frames"][:clips, :length] = plan.frames
 
     def __getitem__(self, steps: range) -> list[Any]:
         return self.worker[[self._plan(step) for step in steps]]
 
     def _plan(self, step: int) -> BatchPlan:
-        planned_step, epoch, seed, clips, length, items, frames, padded = self._row(step).item()
-        return BatchPlan(planned_step, epoch, seed, items[:clips], frames[:clips, :length], padded[:clips])
+        planned_step, epoch, seed, clips, length, items, frames, padded, starts = self._row(step).item()
+        return BatchPlan(
+            planned_step, epoch, seed, items[:clips], frames[:clips, :length], padded[:clips], starts[:clips]
+        )
 
 
 class TableLoader(Loader):

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.mappings.log import Step, read_steps
-from pipeline.records import Receipt
+from pipeline.plans import Receipt
 
 FIELDS = ("path", "frames", "label", "crop", "flip", "digest")
 
@@ -17,15 +18,27 @@ def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[
             step, name = min((each.step, name) for each, name in zip((a, b), names) if each)
             return f"step {step}: only {name} has it"
         for slot, (one, other) in enumerate(zip(a.clips, b.clips)):
-            for field in FIELDS:
-                x, y = one[field], other[field]
-                # A compact line keeps the first half of a digest.
-                if x != y and not (field == "digest" and (x.startswith(y) or y.startswith(x))):
-                    return (
-                        f"step {a.step}, clip {slot} ({one['path']}): {field} is {x} in {names[0]}, {y} in {names[1]}"
-                    )
+            if found := _clip_difference(one, other):
+                what, x, y = found
+                return f"step {a.step}, clip {slot} ({one['path']}): {what} is {x} in {names[0]}, {y} in {names[1]}"
         if len(a.clips) != len(b.clips):
             return f"step {a.step}: {len(a.clips)} clips in {names[0]}, {len(b.clips)} in {names[1]}"
+    return None
+
+
+def _clip_difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, Any, Any] | None:
+    """What differs first, and its value on each side."""
+    for key in FIELDS:
+        x, y = one.get(key, ""), other.get(key, "")
+        # A compact line keeps the first half of a digest.
+        if x != y and not (key == "digest" and x and y and x[:8] == y[:8] and len(x) != len(y)):
+            return key, x, y
+    ours, theirs = one.get("fields", {}), other.get("fields", {})
+    if ours.keys() != theirs.keys():
+        return "the list of other fields", list(ours), list(theirs)
+    for name in ours:
+        if found := _clip_difference(ours[name], theirs[name]):
+            return f'{found[0]} of the field "{name}"', *found[1:]
     return None
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.files import cut_lines, json_line, read_json_lines, require_format
-from pipeline.records import NO_LABEL, Receipt
+from pipeline.plans import NO_LABEL, Receipt
 from pipeline.run import Run
 
-FORMAT = 1
+ONE_FIELD, SEVERAL_FIELDS = 1, 2  # the formats of a line. The second adds "fields" to each clip.
 
 
 class Step(NamedTuple):
@@ -40,7 +40,7 @@ class MappingLog:
 
     def write(self, receipt: Receipt) -> None:
         line: dict[str, Any] = {"step": receipt.step, "epoch": receipt.epoch, "rank": receipt.rank}
-        line |= {"worker": receipt.worker, "format": FORMAT}
+        line |= {"worker": receipt.worker, "format": SEVERAL_FIELDS if receipt.fields else ONE_FIELD}
         line |= {"rows": _rows(receipt)} if _is_rows(receipt) else {"clips": receipt.clips}
         self.file.write(json_line(line | ({"dropped": receipt.dropped} if receipt.dropped else {})))
         self.file.flush()
@@ -48,7 +48,7 @@ class MappingLog:
 
 def _is_rows(receipt: Receipt) -> bool:
     """Whether these are many single rows of a few files, with nothing else to say of them."""
-    plain = receipt.crops is None and not receipt.replaced and (receipt.labels == NO_LABEL).all()
+    plain = receipt.crops is None and not receipt.replaced and not receipt.fields and (receipt.labels == NO_LABEL).all()
     return bool(plain) and receipt.frames.shape[1] == 1 and len(receipt.paths) < len(receipt.items)
 
 
@@ -83,7 +83,8 @@ def _checked_lines(path: Path) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(read_json_lines(path), 1):
         if not isinstance(line, dict) or not {"step", "epoch", "rank", "format"} <= line.keys():
             raise UserError(f"{path}, line {number}: this is not a batch's line, so the file is damaged.")
-        require_format(line["format"], FORMAT, path)
+        if line["format"] != ONE_FIELD:
+            require_format(line["format"], SEVERAL_FIELDS, path)
         yield line
 
 
@@ -95,14 +96,14 @@ def read_steps(run: Path, split: str = "train", start: int = 0) -> Iterator[Step
             yield Step(step, lines[0]["epoch"], clips, [clip for line in lines for clip in line.get("dropped", [])])
 
 
-def first_gap(run: Path, split: str, steps: int, batch_length: Callable[[int], int]) -> int | None:
-    """The first of the steps from 0 to `steps - 1` whose clips the log does not hold exactly once."""
+def first_gap(run: Path, split: str, steps: int, batch_length: Callable[[int], int] | None = None) -> int | None:
+    """The first of the steps from 0 to `steps - 1` that the log lacks, or has with another number of clips."""
     logged = _lines_by_step(run, split)
     for step in range(steps):
         found, lines = next(logged, (None, []))
         clips = sum(len(line["rows"]["frames"] if "rows" in line else line.get("clips", ())) for line in lines)
         dropped = sum(len(line.get("dropped", ())) for line in lines)
-        if found != step or clips + dropped != batch_length(step):
+        if found != step or (batch_length and clips + dropped != batch_length(step)):
             return step
     return None
 

@@ -39,7 +39,7 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]]) -> Fig
     axes = figure.subplots()
     for name, points in series.items():
         means = np.array([part.mean(0) for part in np.array_split(np.array(points, float), min(len(points), POINTS))])
-        axes.plot(*means.T, label=_short(name, 40), marker="o" if len(means) <= 30 else "", markersize=3, linewidth=1.2)
+        axes.plot(*means.T, label=short(name, 40), marker="o" if len(means) <= 30 else "", markersize=3, linewidth=1.2)
     axes.set(title=title, xlabel="step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(frameon=False, fontsize=8)
@@ -63,7 +63,7 @@ def mapping(timelines: Sequence[Timeline]) -> Figure:
         drawn = axes.imshow(
             band, colours, vmin=-0.5, vmax=max(epochs, 2) - 0.5, extent=extent, aspect="auto", interpolation="none"
         )
-    names = [f"{_short(each.path, 28)} {len(each.seen) / each.length:4.0%}" for each in timelines]
+    names = [f"{short(each.path, 28)} {len(each.seen) / each.length:4.0%}" for each in timelines]
     axes.set_yticks(range(len(timelines)), names, fontsize=9)
     axes.set(xlabel="position in the item (%)", ylim=(len(timelines) - 0.5, -0.5))
     figure.colorbar(drawn, label="epoch", ticks=MaxNLocator(integer=True), fraction=0.03, pad=0.02)
@@ -83,7 +83,7 @@ def confusion(pairs: Sequence[tuple[str, str]]) -> Figure:
         if count:
             colour = "white" if count > matrix.max() / 2 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=8)
-    labels = [_short(name, 24) for name in names]
+    labels = [short(name, 24) for name in names]
     axes.set_xticks(range(len(names)), labels, rotation=45, ha="right")
     axes.set_yticks(range(len(names)), labels)
     title = f"The {len(names)} most confused of {len(mistakes)} classes" if len(mistakes) > CLASSES else ""
@@ -96,12 +96,12 @@ def bars(unit: str, values: Sequence[tuple[str, float]]) -> Figure:
     axes = figure.subplots()
     drawn = axes.barh(range(len(values)), [value for _, value in values])
     axes.bar_label(drawn, fmt="{:,.1f}", padding=3)
-    axes.set_yticks(range(len(values)), [_short(name, 36) for name, _ in values])
+    axes.set_yticks(range(len(values)), [short(name, 36) for name, _ in values])
     axes.set(xlabel=unit, xmargin=0.15)
     axes.invert_yaxis()
     return figure
 
 
-def _short(text: str, most: int) -> str:
+def short(text: str, most: int) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"

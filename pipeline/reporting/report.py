@@ -14,12 +14,12 @@ from pipeline.errors import UserError
 from pipeline.files import write_bytes
 from pipeline.reporting import charts
 from pipeline.reporting.coverage import read_timelines
-from pipeline.reporting.summary import summarize
-from pipeline.reporting.sweep import sweep_rows
+from pipeline.reporting.sections import task_sections
+from pipeline.reporting.summary import summarize, validation_figures
+from pipeline.reporting.sweep import sweep_metrics, sweep_rows
 from pipeline.run import Run, read_lines
 
 Series = dict[str, list[tuple[int, float]]]
-CURVES = {"Loss": ("loss", "val_loss"), "Accuracy": ("clip_top1", "val_top1"), "Clips a second": ("clips/s",)}
 
 
 def write_report(folder: Path) -> Path:
@@ -38,25 +38,30 @@ def write_report(folder: Path) -> Path:
 def _run(run: Run) -> dict[str, Any]:
     summary, series, (timelines, steps_read) = summarize(run), _series(run), read_timelines(run.folder)
     config = run.config.read_text("utf-8")
-    pairs = [(each["label"], each["prediction"]) for each in read_lines(run.predictions) if each["label"]]
+    record = run.read_record()
     seconds = [
         ("starting the workers", summary["first_batch_seconds"]),
         ("waiting for data", summary["data_wait_seconds"] - summary["first_batch_seconds"]),
         ("learning and logging", summary["train_seconds"] - summary["data_wait_seconds"]),
         ("validating", summary["val_seconds"]),
     ]
-    chosen = {title: {name: series[name] for name in names if name in series} for title, names in CURVES.items()}
+    # A metric's counterpart in training, if it has one, has the same name or is by clip.
+    curves = {name: (name, f"clip_{name}", f"val_{name}") for name in ("loss", *record["headline"])}
+    curves["clips a second"] = ("clips/s",)
+    chosen = {title: {name: series[name] for name in names if name in series} for title, names in curves.items()}
     sheet = run.contact_sheet
     return {
         "summary": summary,
-        "overrides": run.read_record()["starts"][-1]["overrides"],
+        "overrides": record["starts"][-1]["overrides"],
+        "figures": validation_figures(summary),
+        "notes": record.get("notes", []),
         "config": config,
         "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
         "mapping": timelines and charts.mapping(timelines),
         "timelines": len(timelines),
         "steps_read": steps_read,
         "sheet": sheet.exists() and base64.b64encode(sheet.read_bytes()).decode(),
-        "confusion": pairs and charts.confusion(pairs),
+        "sections": task_sections(run, record["sections"]),
         "time": charts.bars("seconds", seconds),
         "levers": _levers(summary, yaml.safe_load(config), has_video=sheet.exists()),
         "excluded": list(islice(read_lines(run.excluded), 20)),
@@ -68,7 +73,8 @@ def _sweep(sweep: Path, jobs: list[Run]) -> dict[str, Any]:
     rows = sweep_rows(sweep, jobs, summaries)
     names = [f"{row['job']} {row['overrides']}" for row in rows]
     series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
-    chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in ("loss", "val_top1")}
+    keys = ["loss", *sweep_metrics(jobs)]
+    chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in keys}
     return {
         "rows": rows,
         "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
@@ -83,9 +89,9 @@ def _series(run: Run) -> Series:
     clips, seconds = 0, 0.0
     for line in read_lines(run.metrics):
         step = line["step"] + 1 if line["split"] == "train" else line["steps"]
-        for name in ("loss", "val_loss", "clip_top1", "val_top1"):
-            if line.get(name) is not None:
-                series[name].append((step, line[name]))
+        for name, value in line.items():
+            if isinstance(value, float):
+                series[name].append((step, value))
         if line["split"] == "train":
             clips, seconds = clips + line["clips"], seconds + line["seconds"]
             if seconds > 0.25:  # single steps say little: a batch that was waiting takes no time at all

@@ -12,11 +12,22 @@ FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items",
 COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")
 
 
+def headline(record: dict[str, Any]) -> list[str]:
+    """The keys of the validation figures that a run's task puts first."""
+    return [f"val_{name}" for name in (*record["headline"], "loss")]
+
+
+def validation_figures(summary: dict[str, Any]) -> dict[str, float]:
+    """The task's metrics from the last validation, with its headline first."""
+    own = {name: value for name, value in summary.items() if name.startswith("val_") and name != "val_seconds"}
+    return {name: value for name, value in own.items() if isinstance(value, float) and "_clip_" not in name}
+
+
 def summarize(run: Run) -> dict[str, Any]:
     record, digest, counts = run.read_record(), xxhash.xxh3_64(), Counter(dict.fromkeys(COUNTS, 0))
     total: Counter[str] = Counter()
     last: dict[str, Any] = {}
-    validated: dict[str, Any] = {"val_top1": None, "val_loss": None}
+    validated: dict[str, Any] = dict.fromkeys(headline(record))
     stalls, memory = [], 0
     for line in read_lines(run.metrics):
         counts.update(line["counts"])
@@ -60,7 +71,7 @@ def write_summary(run: Run) -> dict[str, Any]:
 def describe_summary(summary: dict[str, Any]) -> str:
     parts = [f"{summary['steps']:,} steps", f"{summary['clips_per_second']:,.1f} clips/s"]
     parts.append(f"{summary['data_wait_fraction']:.0%} of the time waiting for data")
-    parts += [f"{name} {summary[name]:.4g}" for name in ("val_loss", "val_top1") if summary[name] is not None]
+    parts += [f"{name} {summary[name]:.4g}" for name in validation_figures(summary)]
     parts += [
         f"{summary[name]:,} {name.replace('_', ' ')}" for name in (*COUNTS, "missing_values") if summary.get(name)
     ]

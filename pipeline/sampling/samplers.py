@@ -63,6 +63,10 @@ class Sampler(Settings):
     def validation(self) -> "Sampler":
         return Views(views=self.val_clips_per_video)
 
+    def with_views(self, views: int, repeats: int) -> "Sampler | None":
+        """For `clipline evaluate`: so many clips of each item, each so many times. None if it has its own way."""
+        return None
+
 
 class PerVideo(Sampler):
     """`clips_per_video` new clips of every item in every pass. A pass is several rounds over all items."""
@@ -125,3 +129,6 @@ class Views(Sampler):
         items = shuffled(turns, len(pool), derive("views"))
         last = pool.start_counts[items] - 1
         return items, last // 2 if self.views == 1 else last * views // (self.views - 1)
+
+    def with_views(self, views: int, repeats: int) -> Sampler | None:
+        return Views(views=views, repeats=repeats)

@@ -1,9 +1,13 @@
 """`schedule[step]` is the plan of that step's global batch: a pure function of the settings and the step."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.records import BatchPlan, Catalog
+from pipeline.plans import BatchPlan
+from pipeline.records import Catalog
 from pipeline.sampling.clips import Clip, Dense
 from pipeline.sampling.samplers import Pool, Sampler
 from pipeline.seeding import Ints, derive
@@ -24,7 +28,9 @@ class Schedule:
         seed: int = 0,
         steps_per_epoch: int | None = None,
         drop_last: bool = False,
+        reach: Sequence[Clip] = (),
     ) -> None:
+        """Only those starts are drawn that leave room for each clip in `reach` as well."""
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
         self.notes: list[str] = []  # where the schedule departs from the settings
@@ -36,7 +42,9 @@ class Schedule:
             clip = Dense(frames=1)
         self.catalog, self.sampler, self.clip, self.batch_size, self.seed = catalog, sampler, clip, batch_size, seed
 
-        counts = clip.start_counts(catalog)
+        self.start_counts = counts = clip.start_counts(catalog)
+        for longer in reach:
+            counts = np.minimum(counts, longer.start_counts(catalog))
         self.short_items = np.flatnonzero(counts < 1)
         self.items = np.flatnonzero(counts > 0) if clip.short == "skip" else np.arange(len(catalog))
         if len(self.short_items) and (clip.short == "error" or not len(self.items)):
@@ -64,22 +72,27 @@ class Schedule:
         """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
         return min(self.batch_size, self.pass_size - step % self.steps_per_pass * self.batch_size)
 
+    def longest(self) -> BatchPlan:
+        """A plan of one clip that is as long as any, for working out sizes."""
+        plan = self[0].head(1)
+        return replace(plan, frames=np.resize(plan.frames, (1, self.clip.longest)))
+
     def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
         """A plan of one clip, to stand in for a damaged one. It is the same on every run."""
         item = derive(self.seed, "substitute", step, slot, attempt) % len(self.pool)
         start = derive(self.seed, "substitute start", step, slot, attempt) % self.pool.start_counts[item]
         return self._plan(step, np.array([item]), np.array([start]))
 
+    def frames(self, clip: Clip, items: Ints, starts: Ints, step: int) -> tuple[Ints, np.ndarray]:
+        """The frames of this kind of clip from these starts, and whether each item was too short for it."""
+        offsets = clip.offsets(self.catalog, items, starts, self.seed, step)
+        lengths = self.catalog.lengths[items, None]
+        inside = offsets % lengths if clip.short == "loop" else np.minimum(offsets, lengths - 1)
+        return self.catalog.firsts[items, None] + inside, offsets.max(axis=1) >= lengths[:, 0]
+
     def _plan(self, step: int, drawn: Ints, starts: Ints) -> BatchPlan:
         items = self.items[drawn]
-        offsets = self.clip.offsets(self.catalog, items, starts, self.seed, step)
-        lengths = self.catalog.lengths[items, None]
-        inside = offsets % lengths if self.clip.short == "loop" else np.minimum(offsets, lengths - 1)
+        frames, padded = self.frames(self.clip, items, starts, step)
         return BatchPlan(
-            step=step,
-            epoch=step // self.steps_per_epoch,
-            seed=derive(self.seed, "batch", step),
-            items=items,
-            frames=self.catalog.firsts[items, None] + inside,
-            padded=offsets.max(axis=1) >= lengths[:, 0],
+            step, step // self.steps_per_epoch, derive(self.seed, "batch", step), items, frames, padded, starts
         )

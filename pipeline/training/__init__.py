@@ -1,5 +1,6 @@
 """Models, tasks and the loop. Plain PyTorch, with no knowledge of the config."""
 
+from pipeline.training.evaluation import Results
 from pipeline.training.models import MLP, Expects, Model, Network, NoModel, Tiny
 from pipeline.training.optimizers import SGD, AdamW, Optimizer
 from pipeline.training.pretrained import TemporalShift, Torchvision
@@ -16,6 +17,7 @@ __all__ = [
     "NoModel",
     "Optimizer",
     "Regression",
+    "Results",
     "Task",
     "TemporalShift",
     "Tiny",

@@ -2,13 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from pipeline.records import NO_LABEL, Catalog, Receipt
+from pipeline.files import atomic, write_json_lines
+from pipeline.plans import Receipt
+from pipeline.records import Catalog
+from pipeline.run import Run
+from pipeline.seeding import Ints
 from pipeline.training.world import World, added
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """A whole validation, from which a task works out its metrics and predictions."""
+
+    catalog: Catalog
+    means: dict[str, float]  # of each of the task's values, over all clips
+    items: Ints  # [N], those that have scores, in order
+    scores: np.ndarray  # [N, ...], each the mean over its item's clips
 
 
 class Evaluation:
@@ -23,42 +39,38 @@ class Evaluation:
         self.counts.update(receipt.tally)
         self.clips.update(receipt.items.tolist())
         self.sums.update({name: float(value.sum()) for name, value in values.items() if name != "scores"})
-        for item, scores in zip(receipt.items.tolist(), values.get("scores", ())):
-            self.scores[item] = self.scores.get(item, 0) + scores.numpy()
+        if "scores" in values:
+            self.add_scores(receipt, values["scores"].numpy())
+
+    def add_scores(self, receipt: Receipt, scores: np.ndarray) -> None:
+        for item, row in zip(receipt.items.tolist(), scores):
+            self.scores[item] = self.scores.get(item, 0) + row
 
     def merge(self, world: World) -> None:
         """Adds up all ranks' clips, in one order, so that every rank gets the very same numbers."""
         totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))
         self.sums, self.counts, self.clips, self.scores = totals
 
-    def metrics(self) -> dict[str, float]:
-        """Means over the clips and, as `top1` and `top5`, over the items."""
-        metrics: dict[str, float] = {"clips": self.clips.total(), "scored_items": len(self.clips)}
-        labels = self.catalog.labels
-        if self.scores and (labels == NO_LABEL).any():  # a test set without answers
-            return metrics
-        metrics |= {name: value / self.clips.total() for name, value in self.sums.items()}
-        for k in (1, 5) if self.scores else ():
-            metrics[f"top{k}"] = float(np.mean([labels[item] in self._best(item, k) for item in self.scores]))
-        return metrics
+    def tally(self) -> dict[str, int]:
+        return {"clips": self.clips.total(), "scored_items": len(self.clips)}
 
-    def predictions(self, top: int = 5) -> Iterator[dict[str, Any]]:
-        classes = self.catalog.classes
-        for item in sorted(self.scores):
-            label, best, first = self.catalog.labels[item], self._best(item, top), int(self.catalog.firsts[item])
-            yield {
-                "path": self.catalog.path(item),
-                "first_frame": first,
-                "label": None if label == NO_LABEL else classes[label],
-                "prediction": classes[best[0]],
-                "scores": {classes[i]: round(float(self.scores[item][i]) / self.clips[item], 6) for i in best},
-            }
+    def results(self) -> Results:
+        items = sorted(self.scores)
+        scores = np.empty((len(items), *np.shape(self.scores[items[0]] if items else 0)), np.float32)
+        for row, item in enumerate(items):
+            scores[row] = self.scores[item] / self.clips[item]
+        means = {name: value / self.clips.total() for name, value in self.sums.items()}
+        return Results(self.catalog, means, np.array(items, np.int64), scores)
 
-    def per_class(self) -> dict[str, dict[str, float]]:
-        labelled = [each for each in self.predictions(top=1) if each["label"] is not None]
-        items = Counter(each["label"] for each in labelled)
-        right = Counter(each["label"] for each in labelled if each["label"] == each["prediction"])
-        return {name: {"items": items[name], "top1": right[name] / items[name]} for name in sorted(items)}
 
-    def _best(self, item: int, count: int) -> np.ndarray:
-        return np.argsort(-self.scores[item], kind="stable")[:count]
+def located(results: Results, predictions: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each prediction, after its item's path and first frame."""
+    for item, prediction in zip(results.items.tolist(), predictions):
+        yield {"path": results.catalog.path(item), "first_frame": int(results.catalog.firsts[item]), **prediction}
+
+
+def write_predictions(folder: Path, results: Results, predictions: Iterator[dict[str, Any]]) -> None:
+    files = Run(folder)
+    write_json_lines(files.predictions, located(results, predictions))
+    with atomic(files.scores) as partial, open(partial, "wb") as file:
+        np.save(file, results.scores)

@@ -27,19 +27,14 @@ def recorded_position(run: Run) -> tuple[int, int]:
     return steps, validations
 
 
-def mapping_gap(run: Run, schedules: Mapping[str, Schedule], step: int, epoch: int) -> str | None:
-    """What the mapping log lacks, for a run that has done this many steps and epochs."""
-    for split, schedule in schedules.items():
-        steps = step if split == "train" else epoch * schedule.steps_per_epoch
-        if (gap := first_gap(run.folder, split, steps, schedule.batch_length)) is not None:
-            return f"{run.mappings / split} lacks step {gap}, or a part of it"
-    return None
-
-
 def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoch: int) -> None:
     """Raises unless the logs hold everything up to a checkpoint at this position."""
     steps, validations = recorded_position(run)
-    gap = mapping_gap(run, schedules, step, epoch)
+    gap = None
+    for split, schedule in schedules.items():
+        logged = step if split == "train" else epoch * schedule.steps_per_epoch
+        if (first := first_gap(run.folder, split, logged, schedule.batch_length)) is not None:
+            gap = f"{run.mappings / split} lacks step {first}, or a part of it"
     if steps < step:
         gap = f"{run.metrics} lacks step {steps}"
     elif "val" in schedules and validations < epoch:

@@ -11,22 +11,41 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import UserError
 from pipeline.loading import Batch, BatchBuilder
+from pipeline.loading.batch import PLURALS
 from pipeline.seeding import derive
 from pipeline.training.models import Model, Network
 from pipeline.training.optimizers import Optimizer
-from pipeline.training.tasks import Task
+from pipeline.training.task import Task
 from pipeline.training.world import World
 
 
 def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
     """The network for this builder's batches. Unless it is `fresh`, its weights are left to a checkpoint."""
-    schedule, layout = builder.schedule, builder.layout
-    shape = (schedule.clip.longest, *(layout["input"] if layout.names else layout).shape)
-    torch.manual_seed(derive(schedule.seed, "weights"))
-    network = model.build(shape, task.output_size(builder.catalog), fresh=fresh)
+    torch.manual_seed(derive(builder.schedule.seed, "weights"))
+    network = model.build(input_shape(builder), task.output_size(builder.catalog), fresh=fresh)
+    task.attach(network, builder, fresh=fresh)
     if fresh and model.standardize:
-        network.standardize(BatchBuilder(schedule, builder.collate, builder.cache)[0].inputs)
+        network.standardize(builder.unshared()[0].inputs)
     return network
+
+
+def input_shape(builder: BatchBuilder) -> tuple[int, ...]:
+    """Of the longest clip in `batch.inputs`."""
+    frame = builder.layout
+    if frame.names:  # rows with named parts
+        frame = next(frame[part] for part in frame.names if PLURALS.get(part, part) == "inputs")
+    return (builder.schedule.clip.longest, *frame.shape)
+
+
+class Objective(nn.Module):
+    """A task's whole step as one module, so that DDP lets the task use the network's parts, as often as it likes."""
+
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.network, self.task = network, task
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return self.task.step(self.network, batch)
 
 
 class Runner:
@@ -46,15 +65,15 @@ class Runner:
         except RuntimeError as error:
             raise UserError(f"The checkpoint does not fit: {str(error).splitlines()[1].strip()[:200]}") from None
 
-    def step(self, module: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast):
-            return self.task.step(module, batch)
+    def precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast)
 
     @torch.no_grad()
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         """The task's values for each clip."""
         self.network.eval()
-        parts = [self.step(self.network, part) for part in batch.to(self.device).split(self.accumulate)]
+        with self.precision():
+            parts = [self.task.step(self.network, part) for part in batch.to(self.device).split(self.accumulate)]
         return {name: torch.cat([part[name] for part in parts]).double().cpu() for name in (parts or [{}])[0]}
 
 
@@ -64,9 +83,10 @@ class Learner:
         self.optimizer = recipe.build(recipe.groups(self.network))
         # A recipe may give a group a rate of its own. The warm-up and the decay then scale that one.
         self.rate_factors = [group["lr"] / recipe.lr if recipe.lr else 1 for group in self.optimizer.param_groups]
-        self.parallel = DistributedDataParallel(self.network) if world.size > 1 else None
-        module = self.parallel or self.network
-        self.module: Any = torch.compile(module) if compile else module
+        network: Any = torch.compile(self.network) if compile else self.network
+        objective = Objective(network, runner.task)
+        self.parallel = DistributedDataParallel(objective) if world.size > 1 else None
+        self.module = self.parallel or objective
 
     def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int) -> dict[str, float]:
         """One optimizer step. Returns the sums of the task's values over this rank's clips."""
@@ -80,7 +100,8 @@ class Learner:
         sums: Counter[str] = Counter()
         for part in parts:
             with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
-                values = self.runner.step(self.module, part)
+                with self.runner.precision():
+                    values = self.module(part)
                 (values["loss"].sum() * weight).backward()
             sums.update({name: value.detach().sum() for name, value in values.items() if name != "scores"})
         if self.recipe.max_grad_norm:
@@ -88,6 +109,7 @@ class Learner:
         for group, factor in zip(self.optimizer.param_groups, self.rate_factors):
             group["lr"] = lr * factor
         self.optimizer.step()
+        self.runner.task.after_step(self.network)
         return {name: float(value) for name, value in sums.items()} if len(batch) else {}
 
     def share_buffers(self) -> None:

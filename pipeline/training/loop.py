@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.errors import UserError
-from pipeline.files import cut_lines, json_line, write_json_lines
+from pipeline.files import cut_lines, json_line
 from pipeline.loading import Batch, BatchBuilder, Loader
 from pipeline.mappings import MappingLog, rewind
 from pipeline.run import Run
 from pipeline.seeding import derive
 from pipeline.training.checkpoints import save_checkpoint
-from pipeline.training.evaluation import Evaluation
+from pipeline.training.evaluation import Evaluation, write_predictions
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Meter
 from pipeline.training.stopping import StopRequest
@@ -92,7 +92,8 @@ class Loop:
         if batches is None:
             self.epoch += 1
             return
-        began, evaluation = time.perf_counter(), Evaluation(self.builders["val"].catalog)
+        began, catalog = time.perf_counter(), self.builders["val"].catalog
+        evaluation = self.learner.runner.task.evaluation(catalog) if self.learner else Evaluation(catalog)
         if self.learner:
             self.learner.share_buffers()
         for _ in range(steps):
@@ -103,17 +104,24 @@ class Loop:
                 self.stopping = stopping
                 return
         evaluation.merge(self.world)
-        metrics = evaluation.metrics()
+        metrics = evaluation.tally() | self._judge(evaluation)
         record = {"split": "val", "steps": self.step, "epoch": self.epoch, "seconds": time.perf_counter() - began}
         self._record(record | {f"val_{name}": value for name, value in metrics.items()} | {"counts": evaluation.counts})
         self.epoch += 1
-        if evaluation.scores and self.world.rank == 0:
-            write_json_lines(self.run.predictions, evaluation.predictions())
         if self.learner and math.isfinite(metrics.get("loss", math.nan)):
             merit = self.learner.runner.task.merit(metrics)
             if self.best is None or merit > self.best:
                 self.best = merit
                 self._save("best")
+
+    def _judge(self, evaluation: Evaluation) -> dict[str, float]:
+        """Writes the task's predictions, and returns its metrics."""
+        if not self.learner or not evaluation.clips:
+            return {}
+        task, results = self.learner.runner.task, evaluation.results()
+        if len(results.items) and self.world.rank == 0:
+            write_predictions(self.run.folder, results, task.predictions(results))
+        return task.metrics(results)
 
     def _record(self, record: dict[str, Any]) -> None:
         if self.world.rank == 0:

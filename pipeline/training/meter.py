@@ -9,7 +9,7 @@ import psutil
 import xxhash
 
 from pipeline.loading import Batch
-from pipeline.records import Receipt
+from pipeline.plans import Receipt
 from pipeline.training.stopping import strongest
 from pipeline.training.world import World, added
 
@@ -28,7 +28,7 @@ class Meter:
 
     def finish(self, receipt: Receipt, sums: Mapping[str, float], stop: int) -> tuple[dict[str, Any], int]:
         """The step's record, and any stop signal that any rank has had. This is the ranks' one exchange a step."""
-        mine = (sums, receipt.tally, receipt.digests.tobytes(), self.wait, self._memory_mb(), stop)
+        mine = (sums, receipt.tally, receipt.whole_digests.tobytes(), self.wait, self._memory_mb(), stop)
         all_sums, all_counts, digests, waits, memories, stops = zip(*self.world.gather(mine))
         clips = sum(map(len, digests)) // 8
         record = {

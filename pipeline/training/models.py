@@ -32,8 +32,9 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: nn.Module, head: nn.Module, mean: Tensor, std: Tensor) -> None:
+    def __init__(self, backbone: nn.Module, head: nn.Module, mean: Tensor, std: Tensor, features: int = 0) -> None:
         super().__init__()
+        self.features = features  # the width of the backbone's output
         self.backbone, self.head = backbone, head
         self.register_buffer("mean", mean)
         self.register_buffer("std", std)
@@ -64,6 +65,8 @@ class Network(nn.Module):
 
 class Model(Settings):
     takes_video: ClassVar[bool] = True
+    trains: ClassVar[bool] = True
+    free_on_resume = ("weights", "compile")
 
     expects: Expects = Expects()
     dropout: Share = 0  # before the head
@@ -94,11 +97,14 @@ class Model(Settings):
         mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
         if is_video and not self.standardize:
             mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
-        return Network(backbone, nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs)), mean, std)
+        head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
+        return Network(backbone, head, mean, std, features)
 
 
 class NoModel(Model):
     """Only loads the data, and times it."""
+
+    trains = False
 
 
 def channels_first(backbone: nn.Module) -> nn.Module:

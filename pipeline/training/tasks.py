@@ -1,36 +1,28 @@
-"""What `task=` selects: the size of the head, the loss, and the metrics."""
+"""The two basic tasks: one class for each item, or a number."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from pipeline.catalog import Labels, Number
 from pipeline.errors import UserError
-from pipeline.loading import Batch
+from pipeline.loading import Batch, BatchBuilder
 from pipeline.records import Catalog
-from pipeline.settings import Settings, Share
-
-
-class Task(Settings):
-    def output_size(self, catalog: Catalog) -> int:
-        raise NotImplementedError
-
-    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        """Values for each clip, `[B]`, whose means are logged. "loss" is the one that is trained on.
-
-        "scores", `[B, classes]`, are averaged over each item's clips in validation, for item-level accuracy.
-        """
-        raise NotImplementedError
-
-    def merit(self, metrics: Mapping[str, float]) -> list[float]:
-        """Orders validation results. The highest is kept as the best checkpoint."""
-        return [metrics.get("top1", 0), -metrics["loss"]]
+from pipeline.settings import Share
+from pipeline.training.evaluation import Results
+from pipeline.training.models import Network
+from pipeline.training.task import Task as Task
 
 
 class Classification(Task):
+    headline = ("top1", "macro_f1")
+
     label_smoothing: Share = 0
     mixup_alpha: NonNegativeFloat = 0
     cutmix_alpha: NonNegativeFloat = 0  # with both set, each batch gets one of the two
@@ -70,23 +62,91 @@ class Classification(Task):
 
 
 class Regression(Task):
-    """Predicts the target of each clip's last row, by mean squared error.
+    """Predicts an item's number, or the target of a clip's last row, by mean squared error.
 
     A missing target counts as no error. Divide by `present`, the share that is not missing, for the mean of the rest.
     """
 
-    def output_size(self, catalog: Catalog) -> int:
-        if not catalog.layout(0).names:
-            raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
-        return math.prod(catalog.layout(0)["target"].shape)
+    headline = ("mae",)
+    goal = None
+    sections = ("scatter",)
 
-    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        assert batch.targets is not None
+    def labels(self) -> Labels:
+        return Number()
+
+    def output_size(self, catalog: Catalog) -> int:
+        row = catalog.layout(0)
+        return math.prod(row["target"].shape) if row.names else 1
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        if builder.catalog.layout(0).names:
+            return
+        network.head.add_module("units", units := Units())
+        if fresh:
+            if "targets" not in builder.catalog.columns:
+                raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
+            units.fit(_numbers(builder.catalog, np.arange(len(builder.catalog))))
+
+    def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         outputs = network(batch.inputs).float()
-        targets = batch.targets[:, -1].reshape(outputs.shape).float()
+        if batch.targets is None:  # new files
+            return {"scores": outputs}
+        of_items = batch.targets.ndim == 1
+        targets = (batch.targets if of_items else batch.targets[:, -1]).reshape(outputs.shape).float()
         errors = (outputs - targets).masked_fill(targets.isnan(), 0)
-        return {
-            "loss": errors.square().mean(1),
-            "mae": errors.abs().mean(1),
-            "present": 1 - targets.isnan().float().mean(1),
-        }
+        if of_items:
+            loss = (errors / network.head.units.deviation).square().mean(1)
+            return {"loss": loss, "clip_mae": errors.abs().mean(1), "scores": outputs}
+        present = 1 - targets.isnan().float().mean(1)
+        return {"loss": errors.square().mean(1), "mae": errors.abs().mean(1), "present": present}
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        from scipy.stats import spearmanr
+        from sklearn.metrics import mean_absolute_error
+
+        if not len(results.items):  # rows, whose file says nothing as a whole
+            return results.means
+        truth, predicted = _numbers(results.catalog, results.items), results.scores[:, 0]
+        if np.isnan(truth).any():  # a test set without answers
+            return {}
+        if not np.isfinite(predicted).all():
+            return results.means
+        figures = {"mae": float(mean_absolute_error(truth, predicted))}
+        if np.ptp(truth) and np.ptp(predicted):  # a constant has no ranks
+            figures["spearman"] = float(spearmanr(truth, predicted).statistic)
+        return results.means | figures
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        return {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        for truth, scores in zip(_numbers(results.catalog, results.items).tolist(), results.scores.tolist()):
+            yield {"label": None if math.isnan(truth) else truth, "prediction": scores[0]}
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        return f"{prediction['prediction']:.7g}"
+
+
+class Units(nn.Module):
+    """Ends the head, so that the layers before it work near 0 and 1, whatever the scale of the user's numbers."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("deviation", torch.ones(()))
+
+    def fit(self, numbers: np.ndarray) -> None:
+        self.mean.fill_(numbers.mean())
+        self.deviation.fill_(numbers.std() or abs(numbers.mean()) or 1)
+
+    def forward(self, standard: Tensor) -> Tensor:
+        return self.mean + self.deviation * standard
+
+
+def _numbers(catalog: Catalog, items: np.ndarray) -> np.ndarray:
+    return (
+        np.asarray(catalog.columns["targets"][items]) if "targets" in catalog.columns else np.full(len(items), np.nan)
+    )

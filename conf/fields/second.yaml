@@ -1,0 +1,2 @@
+second:
+  _target_: pipeline.loading.second_clip.SecondClip

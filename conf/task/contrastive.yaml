@@ -1,0 +1,3 @@
+_target_: pipeline.training.contrastive.Contrastive
+width: 64
+temperature: 0.1

@@ -1,0 +1,2 @@
+_target_: pipeline.training.multilabel.Multilabel
+threshold: 0.5

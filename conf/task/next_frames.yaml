@@ -1,0 +1,1 @@
+_target_: pipeline.training.next_frames.NextFrames

@@ -1,0 +1,127 @@
+"""A run's trained model, ready to score other items."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from pipeline.app.job import Job
+from pipeline.app.run_folder import saved_config
+from pipeline.catalog.indexes import index_files
+from pipeline.catalog.items import make_catalog, usable_items
+from pipeline.errors import UserError
+from pipeline.files import find_files, home
+from pipeline.loading import BatchBuilder
+from pipeline.records import Catalog, Entry
+from pipeline.run import Run
+from pipeline.training.checkpoints import load_checkpoint
+from pipeline.training.evaluation import Evaluation
+from pipeline.training.learner import Runner, build_network
+from pipeline.training.world import World
+
+THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
+ROOT = Path("/")  # new files may lie anywhere
+
+
+class Trained:
+    def __init__(self, folder: Path, checkpoint: str | None = None, overrides: Iterable[str] = ()) -> None:
+        self.run = Run(folder)
+        self.job = Job.of(saved_config(folder, [*THIS_MACHINE, *overrides]))
+        self.classes: list[str] = self.run.read_record()["classes"]
+        if not self.job.model.trains:
+            raise UserError(f"{folder} was run with model=none, so it has no model.")
+        self.checkpoint = self._find_checkpoint(checkpoint)
+
+    def _find_checkpoint(self, choice: str | None) -> Path:
+        if choice:
+            candidates = [self.run.checkpoint(choice), Path(choice)]
+        else:
+            candidates = [self.run.checkpoint(name) for name in ("best", "last", "previous")]
+        for path in candidates:
+            if path.is_file():
+                return path
+        raise UserError(f"{self.run} has no checkpoint {choice or 'yet'}. --checkpoint takes best, last or a file.")
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        state = load_checkpoint(self.checkpoint)
+        if state["classes"] != self.classes or "model" not in state:
+            raise UserError(f"{self.checkpoint} is from a run with other classes, or with no model.")
+        return state
+
+    def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
+        """One pass over several views of each item, where the run's sampler and collate function have any."""
+        job = self.job.for_validation()
+        collate = job.collate.with_crops(crops)
+        repeats = crops if collate else 1
+        changes: dict[str, Any] = {"steps_per_epoch": None}
+        if sampler := job.sampler.with_views(views, repeats):
+            batch_size = -(-job.batch_size // repeats) * repeats  # a clip's slot decides its crop
+            changes |= {"sampler": sampler, "collate": collate or job.collate, "batch_size": batch_size}
+        return job.model_copy(update=changes).build_on(catalog, world)
+
+    def runner(self, builder: BatchBuilder, world: World) -> Runner:
+        runner = self.job.runner(build_network(self.job.model, self.job.task, builder, fresh=False), world)
+        runner.restore(self.state)
+        return runner
+
+    def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Evaluation:
+        builder = self.builder(catalog, views, crops, world)
+        runner, evaluation = self.runner(builder, world), self.job.task.evaluation(catalog)
+        steps = builder.schedule.steps_per_pass
+        with self.job.loader.open(builder, range(steps)) as batches:
+            for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):
+                evaluation.add(batch.receipt, runner.measure(batch))
+        evaluation.merge(world)
+        return evaluation
+
+
+class NewFiles:
+    """Files, and those in folders, as a catalog without labels. `failures` has the reason for each unusable one."""
+
+    def __init__(self, trained: Trained, given: Iterable[str | os.PathLike[str]]) -> None:
+        data, reader = trained.job.data, trained.job.data.reader()
+        self.names: dict[str, str] = {}  # from the catalog's paths to the user's own spelling
+        for path in map(Path, given):
+            inside = [path / name for name in find_files(path, reader.suffixes)] if path.is_dir() else []
+            for file in inside or [path]:
+                self.names[str(file.absolute().relative_to(ROOT))] = str(file)
+        verdicts = index_files(ROOT, self.names, reader, home() / "indexes", workers=None, timeout=data.timeout)
+        items, excluded = usable_items([Entry(path) for path in self.names], verdicts, reader)
+        self.catalog = make_catalog(ROOT, reader, trained.classes, items)
+        self.failures = {self.names[entry.path]: reason for entry, reason in excluded}
+
+    def name(self, item: int) -> str:
+        return self.names[self.catalog.path(item)]
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            raise UserError("\n".join(f"{name}: {reason}." for name, reason in self.failures.items()))
+
+
+def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> Iterator[dict[str, Any]]:
+    """A record for each usable file, with its "path" and its "prediction"."""
+    if not len(files.catalog):
+        return
+    evaluation = trained.score(files.catalog, views, crops, World())
+    if evaluation.clips and not evaluation.scores:
+        raise UserError(f"The task of {trained.run} makes no prediction for a file as a whole. Use clipline evaluate.")
+    files.failures |= {
+        files.name(item): "damaged" for item in range(len(files.catalog)) if item not in evaluation.clips
+    }
+    if evaluation.scores:
+        results = evaluation.results()
+        for item, record in zip(results.items.tolist(), trained.job.task.predictions(results)):
+            yield {"path": files.name(item), **{key: value for key, value in record.items() if key != "label"}}
+
+
+def for_new_files(folder: Path, checkpoint: str | None) -> Trained:
+    """Without the cache, and padding a short file where the run would have left it out."""
+    trained = Trained(folder, checkpoint, ["cache=none"])
+    job = trained.job
+    if job.clip.short in ("skip", "error"):
+        trained.job = job.model_copy(update={"clip": job.clip.model_copy(update={"short": "repeat_last"})})
+    return trained

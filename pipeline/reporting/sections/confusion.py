@@ -1,0 +1,12 @@
+from pipeline.reporting import charts
+from pipeline.reporting.sections import Section
+from pipeline.run import Run, read_lines
+
+
+def section(run: Run) -> Section | None:
+    pairs = [(each["label"], each["prediction"]) for each in read_lines(run.predictions) if each.get("label")]
+    if not pairs or not isinstance(pairs[0][1], str):
+        return None
+    classes = run.read_record()["classes"]
+    listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "")
+    return Section("Confusion", f"Items of the last validation. Classes: {listed}", [charts.confusion(pairs)])

@@ -1,0 +1,73 @@
+"""What `task=` selects. A task owns its targets, its head, its loss, its metrics and the form of its predictions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from pipeline.catalog import Labels, OneClass
+from pipeline.loading import Batch, BatchBuilder
+from pipeline.records import Catalog
+from pipeline.settings import Settings
+from pipeline.training import class_scores
+from pipeline.training.evaluation import Evaluation, Results
+from pipeline.training.models import Network
+
+
+class Task(Settings):
+    """A subclass needs `output_size` and `step`. Unless it says otherwise, its scores are those of the classes."""
+
+    headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
+    goal: ClassVar[str | None] = "top1"  # the metric whose highest value picks best.pt; without it, the lowest loss
+    sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
+
+    def labels(self) -> Labels:
+        """How the data's labels are to be read."""
+        return OneClass()
+
+    def output_size(self, catalog: Catalog) -> int:
+        """The width of the network's linear head."""
+        raise NotImplementedError
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        """May replace `network.head`, and add modules or buffers, which are then trained and saved with the rest.
+
+        Unless the network is `fresh`, a checkpoint is about to fill it, and the data may have no labels.
+        """
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """Values for each clip, `[B]`, whose means are logged. "loss" is the one that is trained on.
+
+        "scores", `[B, ...]`, are not logged. Validation averages them over each item's clips, for `metrics`.
+        """
+        raise NotImplementedError
+
+    def after_step(self, network: Network) -> None:
+        """Follows each optimizer step, for state that no gradient moves."""
+
+    def evaluation(self, catalog: Catalog) -> Evaluation:
+        return Evaluation(catalog)
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        """The figures of a whole validation."""
+        return class_scores.metrics(results) if class_scores.are_in(results) else results.means
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        """A table of figures, with a row for each class, for `clipline evaluate`."""
+        return class_scores.per_class(results) if class_scores.are_in(results) else {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        """A record for each of `results.items`: its "prediction", and its true "label" where that is known."""
+        if class_scores.are_in(results):
+            return class_scores.predictions(results)
+        return ({"prediction": scores.tolist()} for scores in results.scores)
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        """What `clipline predict` prints after a file's path."""
+        if isinstance(best := prediction["prediction"], str) and "scores" in prediction:
+            return f"{best}\t{prediction['scores'][best]:.3f}"
+        return str(best)
+
+    def merit(self, metrics: Mapping[str, float]) -> list[float]:
+        """Orders validation results. The highest is kept as the best checkpoint."""
+        return [metrics.get(self.goal or "", 0), -metrics["loss"]]
