@@ -1,7 +1,9 @@
 """Finding users' files, and writing ours so that a kill at any moment leaves nothing half-done."""
 
+import errno
 import mmap
 import os
+import re
 import stat
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,10 +13,17 @@ from typing import Any
 
 import orjson
 import platformdirs
+import xxhash
 
-from pipeline.errors import BadFile, UserError
+from pipeline.errors import BadFile, PassingTrouble, UserError
 
-LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
+PASSING = {
+    errno.ENOMEM: "Free some memory, or lower batch_size or the number of workers",
+    **dict.fromkeys([errno.EMFILE, errno.ENFILE], "Raise `ulimit -n`, or lower the number of workers"),
+    errno.EAGAIN: "Wait until the program that has locked it is done",
+    **dict.fromkeys([errno.EIO, errno.ESTALE, errno.ETIMEDOUT], "Check its storage"),
+}
 
 
 def home() -> Path:
@@ -22,21 +31,61 @@ def home() -> Path:
     return Path(os.environ.get("CLIPLINE_HOME") or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
 
 
-def find_files(root: Path, suffixes: Collection[str]) -> list[str]:
-    """Sorted relative paths with these suffixes, in any case. Follows links, and skips hidden files and litter."""
+def all_files(root: Path) -> list[str]:
+    """Relative paths, in no order. Follows links, and skips hidden files and litter."""
+    paths = []
 
-    def walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    def walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> None:
         if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
             return
         for entry in list(os.scandir(folder)):
-            if entry.name.startswith(".") or entry.name in LITTER_FOLDERS or entry.name == "lost+found":
+            if entry.name.startswith(".") or entry.name in LITTER:
                 continue
-            if entry.is_dir():
-                yield from walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-            elif entry.name[entry.name.rfind(".") :].lower() in suffixes:
-                yield prefix + entry.name
+            # For a link that points at itself, `entry.is_dir` raises and `isdir` does not.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+            else:
+                paths.append(prefix + entry.name)
 
-    return sorted(walk(str(root), "", ()))
+    walk(str(root), "", ())
+    return paths
+
+
+def suffix_of(path: str) -> str:
+    return path[path.rfind(".") :].lower()
+
+
+def find_files(root: Path, suffixes: Collection[str]) -> list[str]:
+    """Sorted relative paths with these suffixes, in any letter case."""
+    return sorted(path for path in all_files(root) if suffix_of(path) in suffixes)
+
+
+def printable(path: str) -> str:
+    """Shows the bytes of a name that are not UTF-8 as \\xe9."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def raise_if_passing(path: Path | str, error: BaseException) -> None:
+    """Call it before you blame a file for an error. Libraries in C often give the cause only in words."""
+    if isinstance(error, MemoryError) or re.search(r"(can't|cannot) allocate memory|bad_alloc", str(error), re.I):
+        number: int | None = errno.ENOMEM
+    else:
+        in_words = (number for number in PASSING if os.strerror(number) in str(error))
+        number = error.errno if isinstance(error, OSError) else next(in_words, None)
+    if number in PASSING:
+        raise PassingTrouble(
+            f"{path} cannot be read just now ({os.strerror(number)}). {PASSING[number]}, and run again."
+        ) from None
+
+
+@contextmanager
+def passing_trouble(path: Path | str) -> Iterator[None]:
+    """Words a shortage within the block, and lets any other error through."""
+    try:
+        yield
+    except (OSError, MemoryError) as error:
+        raise_if_passing(path, error)
+        raise
 
 
 def file_stamp(path: Path | str) -> str:
@@ -44,6 +93,7 @@ def file_stamp(path: Path | str) -> str:
     try:
         status = os.stat(path)
     except OSError as error:
+        raise_if_passing(path, error)
         raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
     if not stat.S_ISREG(status.st_mode):
         raise BadFile(path, "not a regular file")
@@ -59,7 +109,9 @@ def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
     The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[-100:]}.{uuid.uuid4().hex if shared else 'part'}")
+    encoded = os.fsencode(path.name)
+    name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
+    partial = path.with_name(f".{name}.{uuid.uuid4().hex if shared else 'part'}")
     try:
         yield partial
         with open(partial, "rb") as file:

@@ -4,6 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import platform
+import resource
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
+import psutil
 from tqdm import tqdm
 
 from pipeline.errors import UserError
@@ -107,6 +109,8 @@ def _call(tasks: Sequence[Any]) -> list[Any]:
 def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None) -> Iterator[T]:
     """`map` over processes (None: one for each core), in order, with a progress bar."""
     workers = min(core_count() if workers is None else workers, len(tasks))
+    if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+        workers = min(workers, (limit - psutil.Process().num_fds() - 24) // 2)  # each takes two of our descriptors
     bar: dict[str, Any] = {"desc": label, "total": len(tasks), "unit": "file", "leave": False, "disable": None}
     if workers <= 1 or multiprocessing.current_process().daemon:
         yield from tqdm(map(function, tasks), delay=0.5, **bar)
@@ -115,14 +119,14 @@ def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str,
     with ProcessPoolExecutor(workers, initializer=_start, initargs=(function,)) as pool:
         # Not `pool.map`: it cancels its futures on an error, which then makes killing the children raise.
         size = min(16, 1 + len(tasks) // (workers * 32))
-        chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]
-        results = (result for chunk in chunks for result in chunk.result())
-        children = set(multiprocessing.active_children()) - others
+        children: set[multiprocessing.process.BaseProcess] = set()
         try:
-            yield from tqdm(results, delay=0.5, **bar)
+            chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]
+            children = set(multiprocessing.active_children()) - others
+            yield from tqdm((result for chunk in chunks for result in chunk.result()), delay=0.5, **bar)
         except BrokenProcessPool:
             raise UserError(f"{label}: a process was killed, often for lack of memory. Run again to go on.") from None
         except BaseException:
-            for child in children:
+            for child in children or set(multiprocessing.active_children()) - others:  # if not all could start
                 child.kill()
             raise

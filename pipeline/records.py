@@ -93,13 +93,19 @@ def describe_layout(layout: np.dtype) -> str:
 class Packed:
     """Many byte strings in two arrays. Forked workers would end up copying a list, by counting references."""
 
-    def __init__(self, values: Iterable[bytes]) -> None:
+    def __init__(self, values: Iterable[bytes], places: Sequence[int] | None = None) -> None:
+        """With `places`, element i is `values[places[i]]`, so that a value that repeats is stored once."""
         values = list(values)
         self.data = np.frombuffer(b"".join(values), np.uint8)
         self.bounds = np.cumsum([0, *map(len, values)])
+        self.places = None if places is None else np.array(places, np.int64)
+
+    def place(self, i: int) -> int:
+        return int(i if self.places is None else self.places[i])
 
     def __getitem__(self, i: int) -> bytes:
-        return self.data[self.bounds[i] : self.bounds[i + 1]].tobytes()
+        place = self.place(i)
+        return self.data[self.bounds[place] : self.bounds[place + 1]].tobytes()
 
 
 class Column(Protocol):
@@ -139,6 +145,9 @@ class Catalog:
     rates: np.ndarray
     irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
     columns: Mapping[str, Column] = field(default_factory=dict)  # each becomes a field of the batch
+    _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
+
+    RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -147,14 +156,29 @@ class Catalog:
         return os.fsdecode(self.paths[item])
 
     def stored(self, item: int) -> StoredIndex:
-        return StoredIndex.unpack(self.indexes[item])
+        return self._unpacked(item)[0]
 
     def layout(self, item: int) -> np.dtype:
         return self.reader.layout(self.stored(item).index)
 
     def times(self, item: int) -> np.ndarray:
         """The time of each of an irregular item's frames."""
-        return np.array(self.stored(item).index.times)[self.firsts[item] :][: self.lengths[item]]
+        return self._unpacked(item)[1][self.firsts[item] :][: self.lengths[item]]
+
+    def _unpacked(self, item: int) -> tuple[StoredIndex, np.ndarray, int]:
+        """The file's index, its times and its packed size. A long file's index is slow to unpack, so it is kept."""
+        place = self.indexes.place(item)
+        if found := self._recent.get(place):
+            return found
+        stored = StoredIndex.unpack(packed := self.indexes[item])
+        times = np.array(stored.index.times or (), np.float64)
+        times.flags.writeable = False
+        found = stored, times, len(packed)
+        if len(packed) > 2**12:
+            if sum(size for *_, size in list(self._recent.values())) > self.RECENT_BYTES:
+                self._recent.clear()
+            self._recent[place] = found
+        return found
 
 
 @dataclass(frozen=True, eq=False)

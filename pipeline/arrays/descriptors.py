@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import BadFile
+from pipeline.files import passing_trouble, raise_if_passing
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 
@@ -23,7 +24,8 @@ class DescriptorReader(Reader):
         return np.dtype((index.details["dtype"], tuple(index.details["shape"])))
 
     def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
-        return Frames(np.asarray(self._rows(path, values=True)[frames], index.details["dtype"]), frames)
+        with passing_trouble(path):
+            return Frames(np.asarray(self._rows(path, values=True)[frames], index.details["dtype"]), frames)
 
     def _rows(self, path: Path, *, values: bool) -> np.ndarray:
         try:
@@ -36,6 +38,7 @@ class DescriptorReader(Reader):
         except pickle.UnpicklingError:
             raise BadFile(path, "not a plain tensor. Save it with torch.save(tensor, path)") from None
         except Exception as error:  # both libraries raise many kinds on a damaged file
+            raise_if_passing(path, error)
             raise BadFile(path, f"not one readable array ({str(error).partition('. ')[0][:120]})") from None
         if array.dtype.kind not in "biuf" or array.itemsize > 8 or array.size == 0:
             raise BadFile(path, f"holds {array.dtype} of shape {array.shape}, and not an array of real numbers")

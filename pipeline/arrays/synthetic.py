@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays.netcdf import import_netcdf4
+from pipeline.arrays.netcdf_files import import_netcdf4
 
 
 def write_descriptors(root: Path) -> None:

@@ -2,24 +2,28 @@
 
 Every job appends to a file of its own and reads everyone's. So nothing is locked, and an interruption loses
 nothing. A line holds for as long as its file's stamp is unchanged.
+
+After a header, a line is `[path, stamp, fingerprint, the index or why the file is unusable, checksum]`.
 """
 
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import orjson
+import xxhash
 
 from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
-from pipeline.files import file_stamp, json_line
+from pipeline.files import file_stamp, json_line, passing_trouble
 from pipeline.processes import Watchdog, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
 
 FORMAT = 1
+CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')
+NUMPY = orjson.OPT_SERIALIZE_NUMPY
 Verdict = StoredIndex | str  # the index, or why the file is unusable
 
 
@@ -43,9 +47,8 @@ def index_files(
                 verdicts[path] = "its name is not UTF-8 text"
 
     watchdog.run(stamp_all)
-    for path, stamp, fingerprint, found in _stored_lines(folder):
-        if stamps.get(path) == stamp:
-            verdicts[path] = found if isinstance(found, str) else StoredIndex(stamp, fingerprint, FileIndex(*found))
+    with passing_trouble(folder):
+        verdicts |= _stored_verdicts(folder, stamps)
 
     if unknown := [path for path in stamps if path not in verdicts]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -56,27 +59,49 @@ def index_files(
                 verdicts[path] = found if isinstance(found, str) else StoredIndex(stamps[path], fingerprint, found)
                 if fingerprint:  # a file that could not even be read may do better next time
                     kept = found if isinstance(found, str) else tuple(found)
-                    file.write(json_line([path, stamps[path], fingerprint, kept]))
+                    file.write(_sealed(orjson.dumps([path, stamps[path], fingerprint, kept], option=NUMPY)[:-1]))
     return verdicts
 
 
-def _stored_lines(folder: Path) -> Iterator[list]:
+def _sealed(start: bytes) -> bytes:
+    """Ends an open JSON list with the checksum of all that comes before."""
+    return b'%b,"%016x"]\n' % (start, xxhash.xxh3_64_intdigest(start))
+
+
+def _stored_verdicts(folder: Path, stamps: dict[str, str]) -> dict[str, Verdict]:
+    """A torn or damaged line only means indexing that file again."""
+    verdicts: dict[str, Verdict] = {}
+    for line in _lines(folder):
+        try:
+            path, stamp, fingerprint, found, *checksum = orjson.loads(line)
+            if checksum:
+                trusted = line == _sealed(line[:-CHECKSUM_BYTES])
+            else:  # from a release that also stored a lock or a shortage as "unusable"
+                trusted = isinstance(found, list) and path not in verdicts
+            if trusted and stamps.get(path) == stamp:
+                verdicts[path] = found if isinstance(found, str) else StoredIndex(stamp, fingerprint, FileIndex(*found))
+        except (ValueError, TypeError):
+            continue
+    return verdicts
+
+
+def _lines(folder: Path) -> Iterator[bytes]:
     for part in sorted(folder.glob("*.jsonl")):
         with open(part, "rb") as file:
-            for line in file:
-                with suppress(orjson.JSONDecodeError):  # a torn line only means indexing that file again
-                    if isinstance(record := orjson.loads(line), list) and len(record) == 4:
-                        yield record
+            file.readline()  # the header
+            yield from file
 
 
 def _index_one(root: Path, reader: Reader, timeout: float, path: str) -> tuple[str, FileIndex | str]:
     def index() -> tuple[str, FileIndex | str]:
         try:
-            fingerprint = file_fingerprint(root / path)
+            with passing_trouble(root / path):
+                fingerprint = file_fingerprint(root / path)
         except OSError as error:
             return "", str(error.strerror)
         try:
-            return fingerprint, reader.index(root / path)
+            with passing_trouble(root / path):
+                return fingerprint, reader.index(root / path)
         except BadFile as error:
             return fingerprint, error.reason
 

@@ -16,7 +16,7 @@ from pipeline.records import NO_LABEL, Catalog, Column, Entry, FileIndex, Packed
 
 class Item(NamedTuple):
     entry: Entry
-    stored: StoredIndex
+    stored: StoredIndex  # one object for all the segments of a file
     first: int
     length: int
 
@@ -72,12 +72,14 @@ def make_catalog(
     numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
     if unknown := next((item for item in items if item.entry.label not in numbers), None):
         raise unknown.unknown_class(unknown.entry.label, classes)
+    files = {item.entry.path: item.stored for item in items}
+    places = {path: place for place, path in enumerate(files)}
     return Catalog(
         root=root,
         reader=reader,
         classes=classes,
         paths=Packed(os.fsencode(item.entry.path) for item in items),
-        indexes=Packed(item.stored.pack() for item in items),
+        indexes=Packed((stored.pack() for stored in files.values()), [places[item.entry.path] for item in items]),
         labels=np.array([numbers[item.entry.label] for item in items], np.int64),
         firsts=np.array([item.first for item in items], np.int64),
         lengths=np.array([item.length for item in items], np.int64),

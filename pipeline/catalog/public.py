@@ -88,7 +88,10 @@ class HMDB51(PublicDataset):
 
 
 class Kinetics(PublicDataset):
-    """The files are trimmed already, so the times only serve to find them."""
+    """The files are trimmed already, so the times only serve to find them.
+
+    CVDF ships sound copies of its corrupt files in replacement/, and links to all files in videos/.
+    """
 
     def listing(self, root: Path) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
@@ -104,7 +107,8 @@ class Kinetics(PublicDataset):
                 start, end = (int(parse_seconds(cells[name], where) or 0) for name in ("start", "end"))
                 split = SPLITS.get(cells.get("split", "").lower()) or split_in_name(path.stem)
                 names = [f"{video}_{start:06}_{end:06}.mp4", f"{video}.mp4"]
-                entries.append(Entry(finder.find(*names), label or None, split, video))
+                found = finder.find(*names, prefer=["replacement", split or "train"])
+                entries.append(Entry(found, label or None, split, video))
         return entries, None
 
 
@@ -118,16 +122,27 @@ class SomethingSomething(PublicDataset):
         except (AttributeError, TypeError, ValueError):
             raise UserError(f'{index} should map each class to its number: {{"Holding something": "16"}}.') from None
         finder, entries = FileFinder(root, VideoReader.suffixes), []
+        answers = self._answers(index.parent)
         for path in self._files(r"(?!.*labels).*(train|val|test).*", "train.json"):
             videos = self._json(path)
             if not isinstance(videos, list) or not all(isinstance(video, dict) and "id" in video for video in videos):
                 raise UserError(f'{path} should be a list of videos, each with an "id" and a "template".')
             for video in videos:
-                label = re.sub(r"[\[\]]", "", str(video.get("template") or "")).strip() or None
+                template = video.get("template") or answers.get(str(video["id"]), "")
+                label = re.sub(r"[\[\]]", "", str(template)).strip() or None
                 if label and label not in numbers:
                     raise UserError(f'{path}: the template of video {video["id"]}, "{label}", is not in {index}.')
                 entries.append(Entry(finder.find(f"{video['id']}.webm"), label, split_in_name(path.stem)))
         return entries, sorted(numbers, key=numbers.__getitem__)
+
+    def _answers(self, folder: Path) -> dict[str, str]:
+        """The test videos' templates, which come in a file of their own, by id."""
+        answers: dict[str, str] = {}
+        for path in sorted(folder.iterdir()):
+            if re.fullmatch(r"[^.].*answers.*\.csv", path.name, re.IGNORECASE):
+                matches = self._matches(path, rf"(\d+){GAP}(.+?)", "1420;Throwing something")
+                answers |= {match[1]: match[2] for _, match in matches}
+        return answers
 
     def _json(self, path: Path) -> Any:
         try:

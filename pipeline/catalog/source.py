@@ -17,9 +17,10 @@ from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
+from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, announce
 from pipeline.catalog.splitting import held_out
 from pipeline.errors import UserError
-from pipeline.files import home
+from pipeline.files import all_files, home, printable, suffix_of
 from pipeline.records import Catalog, Column, Entry, Reader
 from pipeline.settings import Settings, Share, UserPath
 
@@ -34,10 +35,14 @@ class Splits:
     classes: list[str]
     excluded: list[tuple[Entry, str]]
     has_own_val: bool  # or else any "val" is made up
+    passed_over: int = 0  # files that a listing of folders left alone, for their suffix
+    overruns: int = 0  # entries that end far past the end of their file
+    remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
+    listed: Sequence[str] = ()  # the splits that the data has, loaded or not
 
     def __getitem__(self, split: str) -> Catalog:
         if split not in self.catalogs:
-            found = ", ".join(self.catalogs) or "none"
+            found = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
             raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
         return self.catalogs[split]
 
@@ -95,6 +100,15 @@ class Source(Settings):
     def _class_file(self) -> ClassFile | None:
         return ClassFile.read(self.classes, self.encoding) if self.classes else None
 
+    def passed_over(self, root: Path) -> list[str]:
+        """The files that `listing` leaves alone for their suffix. Annotations name their files, so there are none."""
+        suffixes = self.reader().suffixes
+        return [] if self.annotations else sorted(path for path in all_files(root) if suffix_of(path) not in suffixes)
+
+    def remarks(self, root: Path, items: Sequence[Item]) -> list[Remark]:
+        """What else a user should know about the usable items before a run."""
+        return []
+
     def generate(self, folder: Path) -> None:
         """Writes the data to use when there is no `root`."""
         raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
@@ -122,41 +136,59 @@ class Source(Settings):
         """
         root, reader = self.folder(), self.reader()
         entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
+        passed_over = self.passed_over(root)
+        remarks = about_passed_over(passed_over, entries)
         if not entries:
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
-            raise UserError(f"{what} ending in {' '.join(reader.suffixes)}.")
+            raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *(r.text for r in remarks)]))
         classes = classes or own_classes
-        has_val = any(entry.split == "val" for entry in entries)
-        if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
-            raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
-        if "val" in splits and self.val_fraction and not has_val and any(entry.split == "test" for entry in entries):
-            log.info("Validation is taken out of the training items. The test split is left to clipline evaluate.")
-        if "all" not in splits:
-            needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
-            needed -= {"val"} if self.val_fraction == 0 else set()
-            entries = [entry for entry in entries if (entry.split or "train") in needed]
+        own_splits = {entry.split or "train" for entry in entries}
+        entries = self._needed(entries, splits, own_splits)
 
         store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
         verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
-        if strict and excluded:
-            log.warning(self.judge(excluded, len(entries)))
+        overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
+        remarks += about_them + self.remarks(root, items)
+        if strict:
+            announce(remarks)
+            if excluded:
+                log.warning(self.judge(excluded, len(entries)))
 
+        has_val = "val" in own_splits
         sides = self._sides(items, has_val)
         catalogs = {}
         for split in splits:
             if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
                 catalogs[split] = make_catalog(root, reader, classes, members, self._columns(members, classes))
-        return Splits(catalogs, classes, excluded, has_val)
+        made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
+        listed = [name for name in ("train", "val", "test") if name in own_splits | made_up]
+        return Splits(catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks, listed)
+
+    def _needed(self, entries: list[Entry], splits: Collection[str], own_splits: set[str]) -> list[Entry]:
+        """The entries to index for these splits. A made-up validation split needs all the training entries."""
+        has_val = "val" in own_splits
+        if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
+            raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
+        if "val" in splits and self.val_fraction and not has_val and "test" in own_splits:
+            log.info("Validation is taken out of the training items. The test split is left to clipline evaluate.")
+        if "all" in splits:
+            return entries
+        needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
+        needed -= {"val"} if self.val_fraction == 0 else set()
+        return [entry for entry in entries if (entry.split or "train") in needed]
 
     def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
         """Sums up the bad files, and raises if they are too many."""
         (entry, reason), share = excluded[0], len(excluded) / total
-        summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {entry.path}: {reason}."
+        example = f"{printable(entry.path)}: {reason}"
+        summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {example}."
         if share > self.max_bad_fraction or share == 1:
             fix = "Paths are relative to data.root. " if reason == "missing" else ""
-            fix += "`clipline check` lists them. To go on without them, raise data.max_bad_fraction"
-            raise UserError(f"{summary}\n{fix} (now {self.max_bad_fraction:g}).")
+            fix += "`clipline check` lists them."
+            if share < 1:
+                fix += f" To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
+            raise UserError(f"{summary}\n{fix}")
         return f"{summary} They are left out."
 
     def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:

@@ -1,6 +1,7 @@
 """Each kind of file as a source."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
@@ -8,7 +9,9 @@ from pydantic import PositiveFloat, PositiveInt
 from pipeline.arrays import DescriptorReader, NetCDFReader
 from pipeline.arrays.netcdf import Missing
 from pipeline.arrays.synthetic import write_descriptors, write_netcdf
+from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Number, OneClass
+from pipeline.catalog.remarks import Remark
 from pipeline.catalog.source import Listing, Source, Splits
 from pipeline.errors import UserError
 from pipeline.records import Entry, Reader
@@ -48,7 +51,7 @@ class NetCDF(Source):
     missing: Missing = "nan"
     buffer_mb: PositiveFloat = 512
 
-    def reader(self) -> Reader:
+    def reader(self) -> NetCDFReader:
         options = self.model_dump(include={"variable", "target", "dimension", "missing", "buffer_mb"})
         if self.variable is None:
             if self.root:
@@ -65,6 +68,24 @@ class NetCDF(Source):
             return [Entry(self.root.name)], None
         entries, classes = super().listing(root)
         return entries if self.annotations else [entry._replace(label=None) for entry in entries], classes
+
+    def passed_over(self, root: Path) -> list[str]:
+        return [] if self.root and self.root.is_file() else super().passed_over(root)
+
+    def remarks(self, root: Path, items: Sequence[Item]) -> list[Remark]:
+        if not items:
+            return []
+        reader = self.reader()
+        dimension, spatial = reader.dimensions(root / items[0].entry.path)
+        variable = f"{reader.variable}({', '.join(spatial)})"
+        if self.dimension is None and spatial[dimension] and sum(spatial.values()) > 1:
+            text = (
+                f'{items[0].entry.path}: {variable} is a map, and samples along "{dimension}" would be strips of it. '
+                "Name the dimension that counts samples with data.dimension, or give the variable a time dimension. "
+                f"If you do want strips, set data.dimension={dimension}."
+            )
+            return [Remark(logging.ERROR, text)]
+        return [Remark(logging.INFO, f'A sample is one step along the dimension "{dimension}" of {variable}.')]
 
     def read_annotations(self, annotations: Path, root: Path) -> Listing:
         return Source.read_annotations(self.model_copy(update={"target": None}), annotations, root)

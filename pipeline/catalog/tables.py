@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,7 +119,7 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
     for number in range(min(HEADER_WITHIN, len(lines))):
         for separator in SEPARATORS[::-1]:
             records = _reader(starts[number : number + 5], separator)
-            header, below = next(records, []), next(records, [])
+            header, below, *_ = [*islice(records, 2), [], []]
             places = _places(header, columns)
             score = (len(places), separator != " ")
             is_title = score == (1, False) and not len(header) == len(below) > 2  # such as "Video list"

@@ -23,6 +23,9 @@ class Tagged(Videos):
     def listing(self, root: Path) -> Listing:
         return self.read_annotations(self.annotations or root / "labels.csv", root)
 
+    def passed_over(self, root: Path) -> list[str]:
+        return []
+
     def generate(self, folder: Path) -> None:
         random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
         folder.mkdir(parents=True)

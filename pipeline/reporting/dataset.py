@@ -7,38 +7,63 @@ import numpy as np
 from tabulate import tabulate
 
 from pipeline.catalog import Splits
-from pipeline.records import NO_LABEL
+from pipeline.records import NO_LABEL, Catalog
 
 
 def describe_dataset(splits: Splits) -> str:
     parts = [_counts(splits), _facts(splits), _leaks(splits)] if splits.catalogs else []
+    parts.append("\n".join(remark.text for remark in splits.remarks))
     bad = [f"  {entry.path!r}: {reason}" for entry, reason in splits.excluded]
     return "\n\n".join([*filter(None, parts), "\n".join([f"Unusable: {len(bad):,}", *bad])]) + "\n"
 
 
 def _counts(splits: Splits) -> str:
-    counts = [Counter(catalog.labels.tolist()) for catalog in splits.catalogs.values()]
-    names = dict(enumerate(splits.classes)) | (
-        {NO_LABEL: "(no label)"} if any(NO_LABEL in each for each in counts) else {}
-    )
+    counts = [_class_counts(catalog) for catalog in splits.catalogs.values()]
+    names = dict(enumerate(splits.classes))
+    if names and any(each[NO_LABEL] for each in counts):
+        names[NO_LABEL] = "(no label)"
     rows = [[name, *(each[label] for each in counts)] for label, name in names.items()]
-    rows.append([f"all ({len(splits.classes)} classes)", *(each.total() for each in counts)])
+    rows.append([f"all ({len(splits.classes)} classes)", *map(len, splits.catalogs.values())])
     return tabulate(rows, ["items", *splits.catalogs], disable_numparse=[0])
+
+
+def _class_counts(catalog: Catalog) -> Counter[int]:
+    """An item with several classes counts for each."""
+    if "labels" not in catalog.columns:
+        return Counter(catalog.labels.tolist())
+    counts: Counter[int] = Counter()
+    for items in np.array_split(np.arange(len(catalog)), len(catalog) // 1024 + 1):
+        flags = np.asarray(catalog.columns["labels"][items])
+        counts.update(np.nonzero(flags)[1].tolist())
+        counts[NO_LABEL] += int((~flags.any(axis=1)).sum())
+    return counts
 
 
 def _facts(splits: Splits) -> str:
     facts: dict[str, list[Any]] = defaultdict(list)
-    files, cache_bytes = set(), 0
+    frame_bytes: dict[str, int] = {}  # by file
+    cache_bytes = 0
     for split, catalog in splits.catalogs.items():
         for item in range(len(catalog)):
-            index = catalog.stored(item).index
-            cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * catalog.reader.layout(index).itemsize
-            for name, value in catalog.reader.facts(index).items() if catalog.path(item) not in files else ():
-                facts[name].append(value)
-            files.add(catalog.path(item))
-    rows = [["files", f"{len(files):,}"], *([name, _spread(values)] for name, values in facts.items())]
-    rows.append(["a full cache", f"{cache_bytes / 1e9:,.3f} GB"])
+            if (path := catalog.path(item)) not in frame_bytes:
+                frame_bytes[path] = catalog.layout(item).itemsize
+                for name, value in catalog.reader.facts(catalog.stored(item).index).items():
+                    facts[name].append(value)
+            cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * frame_bytes[path]
+    rows = [["files", f"{len(frame_bytes):,}"], *([name, _spread(values)] for name, values in facts.items())]
+    rows += [*_numbers(splits), ["a full cache", f"{cache_bytes / 1e9:,.3f} GB"]]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
+
+
+def _numbers(splits: Splits) -> list[list[str]]:
+    """A row for each column of plain numbers."""
+    columns = defaultdict(list)
+    for catalog in splits.catalogs.values():
+        for name, column in catalog.columns.items():
+            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "f":
+                columns[name].extend(column[~np.isnan(column)].tolist())
+    spread = "least {:.6g}, median {:.6g}, most {:.6g}"
+    return [[name, spread.format(*np.percentile(values, [0, 50, 100]))] for name, values in columns.items() if values]
 
 
 def _spread(values: list[Any]) -> str:

@@ -1,12 +1,16 @@
+import errno
 import shutil
 import time
+from unittest.mock import patch
 
 import pytest
 
 from pipeline import UserError
 from pipeline.catalog import Videos
+from pipeline.errors import PassingTrouble
+from pipeline.files import write_json_lines
 from pipeline.video import VideoReader
-from tests.helpers import AWKWARD, exit_code, forked, snapshot
+from tests.helpers import AWKWARD, exit_code, forked, lines, snapshot
 
 
 @pytest.fixture
@@ -44,3 +48,33 @@ def test_a_stuck_file_times_out_and_is_named(own_videos, monkeypatch):
     monkeypatch.setattr(VideoReader, "index", lambda self, path: time.sleep(600))
     with pytest.raises(UserError, match=r"down/000\.mp4: reading took over 0\.2 s.*data\.timeout"):
         Videos(root=own_videos, timeout=0.2, index_workers=2).load()
+
+
+def test_a_line_with_a_changed_digit_is_not_believed(own_videos, tmp_path, indexed):
+    source = Videos(root=own_videos, index_workers=0, index_dir=tmp_path / "store")
+    lengths = source.load(["all"])["all"].lengths.tolist()
+    (part,) = tmp_path.glob("store/*/*.jsonl")
+    part.write_bytes(part.read_bytes().replace(b'",[%d,' % lengths[0], b'",[%d,' % (lengths[0] - 1), 1))
+    assert source.load(["all"])["all"].lengths.tolist() == lengths
+    assert indexed[12:] == [own_videos / "down/000.mp4"]
+
+
+def test_lines_without_a_checksum_open_and_only_their_verdicts_are_examined_again(own_videos, tmp_path, indexed):
+    source = Videos(root=own_videos, index_workers=0, index_dir=tmp_path / "store")
+    lengths = source.load(["all"])["all"].lengths.tolist()
+    (part,) = tmp_path.glob("store/*/*.jsonl")
+    header, *records = lines(part)
+    records = [[*record[:3], record[3][:4]] for record in records]
+    records[0][3] = "not readable"
+    write_json_lines(part, [header, *records])
+    assert source.load(["all"])["all"].lengths.tolist() == lengths
+    assert indexed[12:] == [own_videos / "down/000.mp4"]
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
+@pytest.mark.parametrize("place", ["pipeline.video.VideoReader.index", "pipeline.catalog.indexes.file_fingerprint"])
+def test_a_shortage_is_no_verdict(own_videos, error, place):
+    source = Videos(root=own_videos, index_workers=0)
+    with patch(place, side_effect=error), pytest.raises(PassingTrouble, match=r"000\.mp4 cannot be read just now"):
+        source.load()
+    assert source.load().excluded == []

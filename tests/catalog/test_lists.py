@@ -114,7 +114,7 @@ def test_times_mean_the_same_in_every_spelling(hundredths, point):
         ("path,label,start,length\na.mp4,x,5,9\n", "length"),
         ("path,label,start\na.mp4,x,1'30\n", "line 2.*not a time"),
         ("path,label\na.mp4,x\na.mp4,y\n", "line 3.*another label"),
-        ("b.gif 1\na.mp4 0\n", "line 1.*b.gif"),
+        ("b.pdf 1\na.mp4 0\n", "line 1.*b.pdf"),
         ("path,label\na.mp4,x,y\n", "line 2.*quotes"),
         ("path,verb\na.mp4,x\n", 'no "label" column'),
         ("path,label\né.mp4,x\n".encode("cp1252"), "data.encoding"),

@@ -6,6 +6,7 @@ import pytest
 
 from pipeline import UserError
 from pipeline.catalog import HMDB51, UCF101, Kinetics, SomethingSomething
+from tests.catalog.test_folders import folder
 from tests.helpers import AWKWARD
 
 
@@ -99,3 +100,23 @@ def test_a_kinetics_row_without_a_video_is_named(tmp_path):
     (tmp_path / "val.csv").write_text("label,youtube_id,time_start,time_end\na,id,0,10\nTotal,,0,10\n")
     with pytest.raises(UserError, match="line 3: the youtube_id is empty"):
         Kinetics(root=tmp_path, annotations=tmp_path).load()
+
+
+def test_kinetics_opens_as_cvdf_ships_it(tmp_path):
+    spare = "replacement/replacement_for_corrupted_k400/b_000000_000010.mp4"
+    real = ["train/a_000000_000010.mp4", spare, "val/c_000000_000010.mp4"]
+    folder(tmp_path, *real, "train/b_000000_000010.mp4")
+    (tmp_path / "videos/train/x").mkdir(parents=True)
+    for path in real:
+        (tmp_path / "videos/train/x" / path.rpartition("/")[2]).symlink_to(tmp_path / path)
+    rows = "x,a,0,10,train\nx,b,0,10,train\nx,c,0,10,val\n"
+    (tmp_path / "train.csv").write_text(f"label,youtube_id,time_start,time_end,split\n{rows}")
+    assert [entry.path for entry in Kinetics(annotations=tmp_path).listing(tmp_path)[0]] == real
+
+
+def test_something_somethings_test_answers_label_its_test_videos(tmp_path):
+    (tmp_path / "labels.json").write_text('{"Lifting something, then dropping it": "0", "Holding something": "1"}')
+    (tmp_path / "test.json").write_text('[{"id": "7"}, {"id": "8"}, {"id": "9"}]')
+    (tmp_path / "test-answers.csv").write_text("8;Holding something\r\n7;Lifting something, then dropping it\r\n")
+    entries, classes = SomethingSomething(annotations=tmp_path).listing(tmp_path)
+    assert [entry.label for entry in entries] == [*classes, None]

@@ -1,0 +1,56 @@
+"""Opening a NetCDF file, and telling a damaged one from a lock or a shortage. HDF5 gives one error for them all."""
+
+import fcntl
+import mmap
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.errors import BadFile, PassingTrouble, missing_extra
+from pipeline.files import passing_trouble, raise_if_passing
+
+T = TypeVar("T")
+LOCK_WAITS = (0.1, 0.4, 1.5)  # seconds
+SPARE_FILES, SPARE_BYTES = 4, 2**28  # with less than this to spare, a failure says nothing about the file
+
+
+def import_netcdf4() -> Any:
+    try:
+        import netCDF4
+    except ImportError:
+        raise missing_extra("netcdf", "netCDF4") from None
+    return netCDF4
+
+
+def with_file(path: Path, use: Callable[[Any], T]) -> T:
+    """Calls `use` with the open file. Only a second failure with no lock in sight counts as damage."""
+    waits, failed_unlocked = list(LOCK_WAITS), False
+    while True:
+        try:
+            with import_netcdf4().Dataset(path.absolute()) as file:  # a relative name could be taken for a URL
+                return use(file)
+        except (OSError, RuntimeError, MemoryError) as error:
+            raise_if_passing(path, MemoryError() if "(malloc) failure" in str(error) else error)
+            reason = getattr(error, "strerror", error)
+        if _locked(path):
+            if not waits:
+                raise PassingTrouble(f"{path} is locked by a program that has it open. Close it there, and run again.")
+            time.sleep(waits.pop(0))
+        elif failed_unlocked:
+            raise BadFile(path, f"not readable as NetCDF ({reason})")
+        else:
+            failed_unlocked = True  # a lock may have gone just now
+
+
+def _locked(path: Path) -> bool:
+    """Tries what the library needs: descriptors, memory and a shared lock. A shortage raises `PassingTrouble`."""
+    with suppress(OSError), passing_trouble(path), ExitStack() as stack:
+        files = [stack.enter_context(open(path, "rb")) for _ in range(SPARE_FILES)]
+        mmap.mmap(-1, SPARE_BYTES).close()
+        try:
+            fcntl.flock(files[0], fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
