@@ -42,7 +42,7 @@ def _recording(root: Path, count: int) -> Videos:
     bounds = times[::FRAMES_EACH]
     rows = [f"long.mp4,{number % 4},{bounds[number]:.4f},{bounds[number + 1]:.4f}\n" for number in range(count)]
     (root / "labels.csv").write_text("".join(["path,label,start,end\n", *rows]))
-    return Videos(root=root, annotations=root / "labels.csv")
+    return Videos(root=root, annotations=root / "labels.csv", val_fraction=0)
 
 
 def _use(source: Videos) -> None:

@@ -1,6 +1,7 @@
 """Work in other processes and threads that can neither hang the run nor outlive it."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import platform
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psutil
@@ -42,6 +44,17 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@contextmanager
+def garbage_collector(*, on: bool) -> Iterator[None]:
+    """Turn it off while building many lasting objects, which Python would search for cycles again and again."""
+    was_on = gc.isenabled()
+    (gc.enable if on else gc.disable)()
+    try:
+        yield
+    finally:
+        (gc.enable if was_on else gc.disable)()
 
 
 class Watchdog:

@@ -68,6 +68,8 @@ def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float |
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value) and not decimal_comma:
         raise UserError(f'{where}: "{text}" could have a decimal comma or a thousands comma. Write it with a point.')
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value) and decimal_comma:
+        raise UserError(f'{where}: beside decimal commas, "{text}" could have a thousands point. Write it without.')
     if "," in value and "." in value:  # 1,234.5 or 1.234,5
         value = value.replace(min(",.", key=value.index), "")
     if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,12}([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?", value):

@@ -1,6 +1,8 @@
 """The names of classes: from `data.classes`, from the labels themselves, and labels that are no classes at all."""
 
+import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -10,6 +12,7 @@ from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number
 from pipeline.catalog.tables import read_lines
 from pipeline.errors import UserError
 
+log = logging.getLogger(__name__)
 MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
 LIST = re.compile(r"""[\[({]\s*(['"].*['"],?|[\d.\s,]*)\s*[\])}]|\[[^\[\]]*,[^\[\]]*\]""", re.DOTALL)
 
@@ -67,7 +70,7 @@ def check_spelling(labels: Sequence[tuple[str, str]]) -> None:
     """Takes each label after its place. "Wave" beside "wave" would be two classes."""
     spellings: dict[str, tuple[str, str]] = {}
     for where, label in labels:
-        first_where, first = spellings.setdefault(label.casefold(), (where, label))
+        first_where, first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), (where, label))
         if first != label:
             raise UserError(f'{where}: the label "{label}" is "{first}" in {first_where}. Spell it one way.')
 
@@ -85,6 +88,11 @@ def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
     elif label := _caption(distinct, len(labels)):
         problem = f"a caption. To carry it into the batch as text, add data.keep=[{column}]"
     else:
+        if len(distinct) > max(20, len(labels) / 2) and all(map(is_number, distinct)):  # they may be class numbers
+            log.warning(
+                f"The {len(labels):,} labels are {len(distinct):,} different whole numbers, each taken for a class. "
+                f"If they are amounts, add task=regression data.target={column}."
+            )
         return
     raise UserError(
         f'{places[label]}: "{label[:80]}" looks like {problem}. '

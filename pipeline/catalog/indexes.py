@@ -17,7 +17,7 @@ import xxhash
 from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
 from pipeline.files import file_stamp, json_line, passing_trouble
-from pipeline.processes import Watchdog, parallel_map
+from pipeline.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
 
@@ -52,7 +52,7 @@ def index_files(
 
     if unknown := [path for path in stamps if path not in verdicts]:
         folder.mkdir(parents=True, exist_ok=True)
-        with open(folder / f"{uuid.uuid4().hex}.jsonl", "wb", buffering=0) as file:
+        with open(folder / f"{uuid.uuid4().hex}.jsonl", "wb", buffering=0) as file, garbage_collector(on=True):
             file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": reader.index_key()}))
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers)
             for (fingerprint, found), path in zip(results, unknown):

@@ -124,6 +124,7 @@ class ManyClasses(Labels):
             if not classes:
                 raise UserError(f"{annotations.unclaimed} {NAME_IT}")
             log.info(f"The classes are the {len(classes)} columns of 0 and 1: {', '.join(classes)[:200]}.")
+            classes = numbered_classes(classes)
         else:
             tags = tags_in_cells(annotations.cells(), class_file.names.values() if class_file else ())
         if not class_file:

@@ -79,6 +79,8 @@ class ListReader:
                 keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
                 keys = "data.keep" if role.startswith("keep") else keys
                 raise UserError(f'{path} has no column "{name}", only {", ".join(table.header)}. Mend {keys}.')
+        if table.rows and re.fullmatch(r"(grand )?totals?:?", table.rows[-1].cells["path"], re.IGNORECASE):
+            table.rows.pop()  # a spreadsheet's last row
         self.columns.check_times(table, path)
         return table
 

@@ -21,6 +21,7 @@ from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, 
 from pipeline.catalog.splitting import held_out
 from pipeline.errors import UserError
 from pipeline.files import all_files, home, printable, suffix_of
+from pipeline.processes import garbage_collector
 from pipeline.records import Catalog, Column, Entry, Reader
 from pipeline.settings import Settings, Share, UserPath
 
@@ -134,7 +135,12 @@ class Source(Settings):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
-        root, reader = self.folder(), self.reader()
+        root = self.folder()
+        with garbage_collector(on=False):  # a third of the time to reopen a large dataset
+            return self._load(root, splits, classes, strict)
+
+    def _load(self, root: Path, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+        reader = self.reader()
         entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
         passed_over = self.passed_over(root)
         remarks = about_passed_over(passed_over, entries)

@@ -4,7 +4,6 @@ import csv
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,7 +77,7 @@ def make_table(where: str, header: list[str], records: Iterable[tuple[str, list[
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
     rows = []
     for where, cells in records:
-        if not any(cells) or cells[: len(header)] == header or (cells[0].startswith("# ") and len(header) > 1):
+        if not any(cells) or cells[: len(header)] == header or (cells[0].startswith(("# ", "```")) and len(header) > 1):
             continue
         if any(cells[len(header) :]):
             raise UserError(
@@ -119,10 +118,10 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
     for number in range(min(HEADER_WITHIN, len(lines))):
         for separator in SEPARATORS[::-1]:
             records = _reader(starts[number : number + 5], separator)
-            header, below, *_ = [*islice(records, 2), [], []]
+            header: list[str] = next(records, [])
             places = _places(header, columns)
             score = (len(places), separator != " ")
-            is_title = score == (1, False) and not len(header) == len(below) > 2  # such as "Video list"
+            is_title = score == (1, False) and not len(header) == len(next(records, [])) > 2  # such as "Video list"
             if next(iter(columns)) in places and score >= best_score and not is_title:
                 best, best_score = (number, separator), score
     return best

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import orjson
 
-from pipeline.catalog.cells import clean_name
+from pipeline.catalog.cells import clean_name, is_number
 from pipeline.errors import UserError
 from pipeline.seeding import Ints
 
-YES, NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+WORDS = dict.fromkeys(["true", "yes", "y", "x"], True) | dict.fromkeys(["false", "no", "n", ""], False)
 QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
 
@@ -65,18 +65,28 @@ def tags_in_flags(rows: Sequence[tuple[str, Mapping[str, str]]]) -> tuple[list[l
     classes = []
     for name in dict.fromkeys(name for _, cells in rows for name in cells):
         texts = [cells.get(name, "") for _, cells in rows]
-        meanings = {text: clean_name(text).lower() for text in set(texts)}
-        flags = [meanings[text] for text in texts]
-        odd = [row for row, flag in enumerate(flags) if flag not in YES and flag not in NO]
-        if len(odd) >= sum(map(bool, flags)) / 4:  # some other column, or an empty one
+        flags = {text: _flag(text) for text in set(texts)}
+        odd = [row for row, text in enumerate(texts) if flags[text] is None]
+        # Counts and ids hold many a 0 and 1 too, so other numbers mark another kind of column sooner than words do.
+        share = 0.25 if any(is_number(texts[row]) for row in odd) else 0.5
+        if len(odd) >= share * sum(map(bool, texts)):  # as in an empty column
             continue
         if odd:
-            raise UserError(f'{rows[odd[0]][0]}: "{texts[odd[0]]}" in the column "{name}" should be 0 or 1.')
+            raise UserError(
+                f'{rows[odd[0]][0]}: "{texts[odd[0]]}" in the column "{name}" should be 0 or 1. '
+                f"If that column is not a class, add data.keep=[{name}]."
+            )
         classes.append(clean_name(name))
-        for row, flag in enumerate(flags):
-            if flag in YES:
+        for row, text in enumerate(texts):
+            if flags[text]:
                 tags[row].append(classes[-1])
     return tags, classes
+
+
+def _flag(text: str) -> bool | None:
+    if number := re.fullmatch(r"'?([01])([.,]0*)?([eE][+-]?0+)?", text):
+        return number[1] == "1"
+    return WORDS.get(text.lower())
 
 
 class TagColumn:

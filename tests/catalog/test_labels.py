@@ -66,6 +66,7 @@ def tags(catalog):
         "path,label\na.mp4,run\nb.mp4,run\na.mp4,high jump\nc.mp4,\n",
         *saved_forms("path,high jump,run,note\na.mp4,1,1,fine\nb.mp4,0,1,\nc.mp4,0,0,dark\n")[:12],
         "path;high jump;run\na.mp4;TRUE;x\nb.mp4;FALSE;1,0\nc.mp4;;\n",
+        "path,run,high jump\na.mp4,1E+00,1e0\nb.mp4,1.00E+00,0e0\nc.mp4,0,0\nTotal,2,1\n",
         "a.mp4,run,high jump\nb.mp4,run\nc.mp4\n",
     ],
 )
@@ -208,6 +209,13 @@ def test_labels_that_are_not_classes_get_the_key_that_handles_them(tmp_path, lab
     assert [entry.label for entry in entries] == labels
 
 
+def test_whole_numbers_that_hardly_repeat_get_a_warning(tmp_path, caplog):
+    listed(tmp_path, table_of([str(number % 30) for number in range(90)]), columns={"label": "verb"})
+    assert not caplog.text
+    listed(tmp_path, table_of([str(number * 37) for number in range(90)]), columns={"label": "verb"})
+    assert "task=regression data.target=verb" in caplog.text
+
+
 def test_odd_class_names_are_still_classes(tmp_path):
     labels = ["1.5 m jump", "2.5 m jump", "tench, Tinca tinca", "[noise]", "[Something] hits [something]", "(none)"]
     assert [entry.label for entry in listed(tmp_path, table_of(labels), columns={"label": "verb"})] == labels
@@ -240,6 +248,8 @@ def test_real_class_names_are_classes(real_data, tmp_path):
         ("path,label\na.mp4,2\n", {"classes": "zip\nape\n"}, '"2" is not in.*0 to 1'),
         ("path,label,split\na.mp4,x,train\na.mp4,y,val\n", {"labels": ManyClasses()}, "line 3.*another split"),
         ("path,label\na.mp4,run;Jump\nb.mp4,jump\n", {"labels": ManyClasses()}, "line 3.*Spell it one way"),
+        ("path,run\na,1\nb,0\nc,n/a\n", {"labels": ManyClasses()}, "line 4.*0 or 1"),
+        ("path;label;start;end\na;x;0,5;1.300\n", {}, "line 2.*thousands point"),
         ("path,run\na,1\nb,0\nc,1\nd,0\ne,2\n", {"labels": ManyClasses()}, "line 6.*0 or 1"),
     ],
 )
