@@ -1,9 +1,11 @@
 """Work in other processes and threads that can neither hang the run nor outlive it."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import platform
+import resource
 import signal
 import sys
 import threading
@@ -11,8 +13,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import psutil
 from tqdm import tqdm
 
 from pipeline.errors import UserError
@@ -40,6 +44,17 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@contextmanager
+def garbage_collector(*, on: bool) -> Iterator[None]:
+    """Turn it off while building many lasting objects, which Python would search for cycles again and again."""
+    was_on = gc.isenabled()
+    (gc.enable if on else gc.disable)()
+    try:
+        yield
+    finally:
+        (gc.enable if was_on else gc.disable)()
 
 
 class Watchdog:
@@ -107,6 +122,8 @@ def _call(tasks: Sequence[Any]) -> list[Any]:
 def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None) -> Iterator[T]:
     """`map` over processes (None: one for each core), in order, with a progress bar."""
     workers = min(core_count() if workers is None else workers, len(tasks))
+    if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+        workers = min(workers, (limit - psutil.Process().num_fds() - 24) // 2)  # each takes two of our descriptors
     bar: dict[str, Any] = {"desc": label, "total": len(tasks), "unit": "file", "leave": False, "disable": None}
     if workers <= 1 or multiprocessing.current_process().daemon:
         yield from tqdm(map(function, tasks), delay=0.5, **bar)
@@ -115,14 +132,14 @@ def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str,
     with ProcessPoolExecutor(workers, initializer=_start, initargs=(function,)) as pool:
         # Not `pool.map`: it cancels its futures on an error, which then makes killing the children raise.
         size = min(16, 1 + len(tasks) // (workers * 32))
-        chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]
-        results = (result for chunk in chunks for result in chunk.result())
-        children = set(multiprocessing.active_children()) - others
+        children: set[multiprocessing.process.BaseProcess] = set()
         try:
-            yield from tqdm(results, delay=0.5, **bar)
+            chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]
+            children = set(multiprocessing.active_children()) - others
+            yield from tqdm((result for chunk in chunks for result in chunk.result()), delay=0.5, **bar)
         except BrokenProcessPool:
             raise UserError(f"{label}: a process was killed, often for lack of memory. Run again to go on.") from None
         except BaseException:
-            for child in children:
+            for child in children or set(multiprocessing.active_children()) - others:  # if not all could start
                 child.kill()
             raise
