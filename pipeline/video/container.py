@@ -87,7 +87,7 @@ def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     decoder: Any = av.CodecContext.create(own.codec)
     for name in DECODER_SETTINGS:
         with suppress(ValueError):  # a tag that is not text
-            if (value := getattr(own, name)) is not None:
+            if (value := getattr(own, name, None)) is not None:  # av 18.0 has no field_order
                 setattr(decoder, name, value)
     decoder.options = dict(own.options)
     return decoder

@@ -1,6 +1,7 @@
 """The few facts of an H.264 stream in MP4 or Matroska that FFmpeg does not give without decoding it."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 SLICE, IDR, SPS = 1, 5, 7  # kinds of unit
 HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
@@ -20,6 +21,7 @@ def header_sps(header: bytes) -> bytes:
     return header[9 : 8 + int.from_bytes(header[6:8])] if len(header) > 9 and header[5] & 31 else b""
 
 
+@lru_cache(maxsize=256)  # the files of a dataset share a few
 def field_flag_offset(sps: bytes) -> int | None:
     """The bits between a slice's first three numbers and its field flag. None if the stream can have no fields.
 

@@ -15,7 +15,7 @@ SUFFIXES = (*FIRST_SUFFIXES.split(), *LATER_SUFFIXES.split())
 
 # Only formats that hold their own data. A playlist or a concat script would make FFmpeg open what it names.
 FIRST_FORMATS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe"
-LATER_FORMATS = "wtv,rm,nut,gxf,dhav,apng,live_flv,obu,av1,mjpeg,mpjpeg,h261,h263,vvc,vc1"
+LATER_FORMATS = "wtv,rm,nut,gxf,dhav,apng,live_flv,obu,av1,mjpeg,mpjpeg,jpeg_pipe,h261,h263,vvc,vc1"
 FORMATS = f"{FIRST_FORMATS},{LATER_FORMATS}"
 
 

@@ -103,6 +103,8 @@ def _scan(path: Path, container: Any, stream: av.VideoStream, max_frames: int) -
             scan.has_lone_fields = True
     if not scan.pts:
         raise BadFile(path, "no frames")
+    if scan.format == "jpeg_pipe" and len(scan.pts) == 1:
+        raise BadFile(path, "not a video, but one JPEG picture")
 
     declared, found = _declared_seconds(container, stream), end * scan.time_base
     torn = known_format and packet.is_corrupt

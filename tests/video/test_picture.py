@@ -3,6 +3,7 @@ import shutil
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline import BadFile, Video
 from pipeline.catalog import Videos
@@ -95,6 +96,16 @@ def test_other_kinds_of_file_are_found_and_read(name, codec, settings, tmp_path)
     video = Video(write(name, range(30), codec, **settings))
     assert numbers(video.read([3, 17, 29])) == [3, 17, 29]
     assert Videos(root=tmp_path).load(["all"])["all"].lengths.tolist() == [30]
+
+
+def test_jpeg_pictures_end_to_end_are_a_video_and_one_alone_is_not(tmp_path):
+    with open("a.mjpeg", "wb") as file:
+        for number in range(20):
+            Image.fromarray(numbered(number, 480, 640)).save(file, "JPEG")
+    assert numbers(Video("a.mjpeg").read([3, 19])) == [3, 19]
+    Image.fromarray(numbered(0)).save("a.mp4", "JPEG")
+    with pytest.raises(BadFile, match="not a video"):
+        Video("a.mp4")
 
 
 def test_no_class_vanishes_for_its_kind_of_file(tmp_path):
