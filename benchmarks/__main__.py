@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks import datasets, indexing, planning, rows, throughput, workers
+from benchmarks import datasets, indexing, long_files, planning, rows, segments, throughput, validation, workers
 from pipeline.files import find_files, write_json
 from pipeline.processes import core_count
 from pipeline.video import VideoReader
@@ -21,6 +21,9 @@ BENCHMARKS = {
     "index": indexing.run,
     "planning": planning.run,
     "rows": rows.run,
+    "long_files": long_files.run,
+    "segments": segments.run,
+    "validation": validation.run,
 }
 
 

@@ -17,16 +17,16 @@ from pipeline.sampling import Dense, PerVideo, Sampler, Schedule, Stream
 def run(options: Namespace) -> Table:
     table = []
     for videos in (100_000, 1_000_000):
-        catalog = _made_up(np.full(videos, 32))
+        catalog = made_up(np.full(videos, 32))
         rows = [_plan(f"{videos:,} videos", catalog, PerVideo(), Dense(), 64, step) for step in (0, 10**7)]
         rows[0]["worker's private MB"] = _worker_mb(catalog)
         table += rows
-    catalog = _made_up(np.random.RandomState(0).randint(50_000, 150_001, 100_000))
+    catalog = made_up(np.random.RandomState(0).randint(50_000, 150_001, 100_000))
     name = f"{catalog.lengths.sum() / 1e9:.0f} billion rows in {len(catalog):,} files"
     return table + [_plan(name, catalog, Stream(), Dense(frames=1), 1024, step) for step in (0, 5 * 10**6, 10**9)]
 
 
-def _made_up(lengths: np.ndarray) -> Catalog:
+def made_up(lengths: np.ndarray) -> Catalog:
     """Every item names one small video, so that workers can really read them."""
     one, count = Synthetic().load(["all"])["all"], len(lengths)
     paths, indexes = Packed([one.paths[0]] * count), Packed([one.indexes[0]] * count)

@@ -96,7 +96,7 @@ class Receipt:
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Receipt":
         """A receipt with `change` applied to every array, and nothing else to count."""
-        arrays = {name: change(getattr(self, name)) for name in ("items", "labels", "padded")}
+        arrays: dict[str, Any] = {name: change(getattr(self, name)) for name in ("items", "labels", "padded")}
         fields = {name: each.map(change) for name, each in self.fields.items()}
         return replace(
             self, **arrays, **self.inputs.map(change)._asdict(), fields=fields, replaced={}, dropped=[], counts={}

@@ -6,8 +6,9 @@ import io
 import pkgutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from pipeline.app import extra_commands
+from pipeline.app.arguments import Commands, count, user_path
 from pipeline.app.console import console
 from pipeline.errors import UserError
 
@@ -46,18 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("clipline", description="A training pipeline for video. Overrides are key=value.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = Commands(parser)
+    add = commands.add
 
-    def add(name: str, function: str, summary: str, *paths: str, overrides: bool = False) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(function=function)
-        for path in paths:
-            command.add_argument(path, type=_path)
-        if overrides:
-            command.add_argument("overrides", nargs="*", default=[])
-        return command
-
-    commands.add_parser("train", help="train, or sweep with -m; see clipline train --help")
+    commands.parsers.add_parser("train", help="train, or sweep with -m; see clipline train --help")
     add("check", "inspect_data:check", "index and describe a dataset, without training", overrides=True)
     add("cache", "inspect_data:fill_cache", "fill the shared cache ahead of training", overrides=True)
 
@@ -69,15 +62,15 @@ def _parser() -> argparse.ArgumentParser:
     replay = add("replay", "replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)
     replay.add_argument("--step", type=int, help="default: every step")
     replay.add_argument("--split", choices=["train", "val"], help="default: train for one step, else both")
-    replay.add_argument("--save", type=_path, metavar="FILE.pt", help="save the step's tensors")
-    replay.add_argument("--picture", type=_path, metavar="FILE.png", help="draw the step's clips and crops")
+    replay.add_argument("--save", type=user_path, metavar="FILE.pt", help="save the step's tensors")
+    replay.add_argument("--picture", type=user_path, metavar="FILE.png", help="draw the step's clips and crops")
     add("diff", "commands:diff", "name the first step where two runs' data differ", "run_a", "run_b")
 
     evaluate = add("evaluate", "inference:evaluate", "evaluate a checkpoint on several views", "run", overrides=True)
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: val, or all of new data")
-    evaluate.add_argument("--output", type=_path, metavar="FOLDER", help="default: under RUN/evaluations")
+    evaluate.add_argument("--output", type=user_path, metavar="FOLDER", help="default: under RUN/evaluations")
     predict = add("predict", "inference:predict", "label new files, or folders of them", "run")
-    predict.add_argument("files", nargs="+", type=_path)
+    predict.add_argument("files", nargs="+", type=user_path)
     predict.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     for command in (evaluate, predict):
         command.add_argument("--views", type=count, default=4, help="clips, spread over each item (default: 4)")
@@ -85,14 +78,6 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--checkpoint", help="best, last or a file (default: best, if there is one)")
 
     add("report", "commands:report", "write report.html for a run or a sweep", "folder")
+    for module in pkgutil.iter_modules(extra_commands.__path__):
+        pkgutil.resolve_name(f"{extra_commands.__name__}.{module.name}:add_to")(commands)
     return parser
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
-def count(text: str) -> int:
-    if not 1 <= int(text) <= 1000:
-        raise argparse.ArgumentTypeError("must be from 1 to 1000")
-    return int(text)

@@ -16,12 +16,13 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from pipeline.app.keys import make_paths_absolute, text_keys
 from pipeline.errors import UserError
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
-PATH_KEYS = ("data.root", "data.annotations", "data.index_dir", "cache.dir", "model.weights")
-TEXT_KEYS = (*PATH_KEYS, "resume", "data.variable", "data.target", "data.dimension", "hydra.run.dir", "hydra.sweep.dir")
+ROOT_TEXT_KEYS = ("resume", "hydra.run.dir", "hydra.sweep.dir")
+PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNORECASE)  # Hydra takes it as it is
 
 
 def compose(*overrides: str) -> DictConfig:
@@ -33,13 +34,22 @@ def compose(*overrides: str) -> DictConfig:
 def literal(override: str, *, sweep: bool = False) -> str:
     """Quotes a path or a name for Hydra, which would refuse `clips (old)` and read `2024_01` as 202401."""
     key, _, value = override.partition("=")
-    if key.lstrip("+") not in TEXT_KEYS or value in ("", "null") or value[0] in "'\"" or "${" in value:
+    if value in ("", "null") or value[0] in "'\"" or "${" in value or not _is_text(key.lstrip("+"), value):
         return override
     values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]
     values = [os.path.expanduser(each) for each in values]
     return f"{key}=" + ",".join(
         each if each == "null" else QuotedString(each, Quote.single).with_quotes() for each in values
     )
+
+
+def _is_text(key: str, value: str) -> bool:
+    if key in ROOT_TEXT_KEYS:
+        return True
+    if "." not in key or PLAIN_WORD.fullmatch(value):  # which saves importing the group's classes
+        return False
+    takes_lists = text_keys(CONF, key.partition(".")[0]).get(key)
+    return takes_lists is not None and not (takes_lists and value.startswith("["))
 
 
 def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
@@ -67,10 +77,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     """Plain values with absolute paths, which mean the same wherever they are read."""
     with explained([]):
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    for key in PATH_KEYS:
-        group, name = key.split(".")
-        if isinstance(values.get(group), dict) and isinstance(values[group].get(name), str):
-            values[group][name] = str(Path(values[group][name]).expanduser().absolute())
+    make_paths_absolute(values)
     return values
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
+from pipeline.catalog.remarks import announce
 from pipeline.errors import BadFile, UserError
 from pipeline.loading import Cache
 from pipeline.processes import parallel_map
@@ -22,6 +23,10 @@ def check(overrides: list[str]) -> None:
     job = Job.of(resolved(compose(*overrides)))
     splits = job.data.load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
+    if about_labels := job.data.labels.describe(splits.catalogs):
+        log.info(about_labels)
+    if any(remark.level >= logging.ERROR for remark in splits.remarks):
+        announce([remark for remark in splits.remarks if remark.level >= logging.ERROR])
     builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
     for split, builder in builders.items():
         schedule = builder.schedule

@@ -33,7 +33,7 @@ def replay(
         raise UserError("--save and --picture are for one batch. Add --step N.")
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
-    splits = job.data.load(strict=False)
+    splits = job.data.load(classes=Run(run).read_record()["classes"], strict=False)
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)

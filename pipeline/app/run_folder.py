@@ -2,6 +2,7 @@
 
 import fcntl
 import importlib.metadata
+import logging
 import platform
 import shutil
 import subprocess
@@ -16,12 +17,14 @@ from omegaconf import DictConfig, OmegaConf
 from pipeline import cluster
 from pipeline.app.config import PACKAGE, explained, overridden, resolved
 from pipeline.app.identity import settings_differences
-from pipeline.app.used_items import item_records, items_difference
+from pipeline.app.used_items import corrections_since, item_records, items_difference
 from pipeline.catalog import Splits
+from pipeline.corrections import WORDS
 from pipeline.errors import UserError
-from pipeline.files import write_bytes, write_json, write_json_lines
+from pipeline.files import printable, write_bytes, write_json, write_json_lines
 from pipeline.run import FORMAT, Run
 
+log = logging.getLogger(__name__)
 LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm")
 
 
@@ -83,6 +86,8 @@ class RunStart:
             raise UserError(
                 f"This is not the run in {earlier}: {'; '.join(differences)}.\nUndo that, or start a new run."
             )
+        if corrected := corrections_since(earlier.folder, splits):
+            log.warning(f"Since the run began, {corrected}.")
 
     def record(self, values: dict[str, Any], overrides: Sequence[str], facts: dict[str, Any], splits: Splits) -> None:
         """Writes down what the run is, and brings along the history of the run that it starts from."""
@@ -90,12 +95,12 @@ class RunStart:
         before = self.earlier.read_record() if self.earlier else {"starts": []}
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
         start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **_environment()}
-        record = {"format": FORMAT, "classes": splits.classes, **facts}
+        record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
         write_bytes(run.config, OmegaConf.to_yaml(values).encode())
         write_bytes(run.overrides, OmegaConf.to_yaml(list(overrides)).encode())
         write_json_lines(run.items, item_records(splits))
-        excluded = ({"path": _printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
+        excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         write_json_lines(run.excluded, excluded)
         run.summary.unlink(missing_ok=True)
         if self.other and not run.checkpoints.exists():
@@ -124,10 +129,6 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
         config = OmegaConf.load(run.config)
     assert isinstance(config, DictConfig)
     return resolved(overridden(config, overrides))
-
-
-def _printable(path: str) -> str:
-    return path.encode(errors="backslashreplace").decode()
 
 
 def _environment() -> dict[str, Any]:

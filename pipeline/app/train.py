@@ -130,6 +130,8 @@ def dataset_facts(splits: Splits, builders: dict[str, BatchBuilder]) -> dict[str
         "train_items": len(splits.catalogs.get("train", ())),
         "val_items": len(splits.catalogs.get("val", ())),
         "excluded_items": len(splits.excluded),
+        "passed_over_files": splits.passed_over,
+        "overrunning_items": splits.overruns,
         "short_items": sum(len(builder.schedule.short_items) for builder in builders.values()),
     }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from pipeline.catalog import Splits
 from pipeline.corrections import (
@@ -25,7 +26,7 @@ from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
 from pipeline.files import read_json_lines
 from pipeline.records import NO_LABEL, Catalog
-from pipeline.run import Run
+from pipeline.run import Run, read_lines
 from pipeline.sampling.clips import on_screen
 
 Items = list[dict[str, Any]]  # lines of items.jsonl
@@ -44,12 +45,22 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
                 "length": int(catalog.lengths[item]),
                 "fingerprint": stored.fingerprint,
                 **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
+                **({"values": _values_digest(catalog, item)} if catalog.columns else {}),
             }
+
+
+def _values_digest(catalog: Catalog, item: int) -> str:
+    """Stands for the item's tags, numbers and texts, which may be long."""
+    digest = xxhash.xxh3_64()
+    for name, column in sorted(catalog.columns.items()):
+        value = column[np.array([item])][0]
+        digest.update(name.encode() + (value.encode() if isinstance(value, str) else value.tobytes()))
+    return digest.hexdigest()
 
 
 def items_difference(run: Path, splits: Splits) -> str | None:
     """The first way in which the dataset differs from the one that the run used, or the correction that caused it."""
-    before, now = list(read_json_lines(run / "items.jsonl")), list(item_records(splits))
+    before, now = list(read_json_lines(Run(run).items)), list(item_records(splits))
     files_before, files_now, known = _by_file(before), _by_file(now), _known_corrections(run, before)
     if gone := files_before.keys() - files_now.keys():
         path = min(gone)
@@ -70,21 +81,23 @@ def items_difference(run: Path, splits: Splits) -> str | None:
             if old.get("path") != item.get("path") or old["split"] != item["split"]:
                 return f"{(old or item)['path']} has another place in the splits"
             what = "contents" if old["fingerprint"] != item["fingerprint"] else "label, start or end"
+            if old.get("values") != item.get("values"):
+                what = "tags, target or kept columns"
             return f"the {what} of {old['path']} changed"
     return None
 
 
 def corrections_since(run: Path, splits: Splits) -> str | None:
     """The corrections that change the clips of the run's items. Ask before a resume writes `items.jsonl` anew."""
-    if not (run / "items.jsonl").exists():
+    if not Run(run).items.exists():
         return None
-    return describe_corrections(run, splits, _known_corrections(run, list(read_json_lines(run / "items.jsonl"))))
+    return describe_corrections(run, splits, _known_corrections(run, list(read_json_lines(Run(run).items))))
 
 
 def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ()) -> str | None:
     """The corrections, other than those `known`, that matter with this run's settings."""
     fixed, paths = Run(run).read_record()["fixed"], defaultdict(set)
-    used = {item["path"] for item in read_json_lines(run / "items.jsonl")}
+    used = {item["path"] for item in read_json_lines(Run(run).items)}
     for catalog in splits.catalogs.values():
         for item in range(len(catalog)):
             for name in catalog.stored(item).index.corrections:
@@ -132,7 +145,7 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
 
 def _why_usable(run: Path, item: dict[str, Any]) -> set[str]:
     """The corrections that bring in a file which the run lacked, judged by the reason that it gave then."""
-    excluded = read_json_lines(run / "excluded.jsonl") if (run / "excluded.jsonl").exists() else ()
+    excluded = read_lines(Run(run).excluded)
     reason = next((each["reason"] for each in excluded if each["path"] == item["path"]), None)
     if reason is None:
         possible = {PASSED_OVER}

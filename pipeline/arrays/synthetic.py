@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays.netcdf_files import import_netcdf4
-
 
 def write_descriptors(root: Path) -> None:
     """Four class folders of noisy `[time, 32]` sequences, each class around its own mean."""
@@ -19,6 +17,8 @@ def write_descriptors(root: Path) -> None:
 
 def write_netcdf(root: Path) -> None:
     """Ten files of unequal lengths, with 16 features `x` and a target `y` that follows from them."""
+    from pipeline.arrays.netcdf_files import import_netcdf4
+
     random = np.random.RandomState(0)
     weights = random.randn(16) / 4
     root.mkdir(parents=True)

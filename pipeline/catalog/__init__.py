@@ -1,9 +1,13 @@
 """Which files there are, with their labels and splits: a source lists entries, and `load` makes catalogs of them."""
 
 from pipeline.catalog.labels import Labels, ManyClasses, NoLabels, Number, OneClass
-from pipeline.catalog.public import HMDB51, UCF101, Kinetics, SomethingSomething
 from pipeline.catalog.source import Source, Splits
-from pipeline.catalog.sources import Descriptors, NetCDF, Synthetic, Videos
+from pipeline.catalog.sources import Synthetic, Videos
+from pipeline.exports import lazy
+
+__getattr__ = lazy(
+    __name__, descriptors="Descriptors", netcdf="NetCDF", public="HMDB51 UCF101 Kinetics SomethingSomething"
+)
 
 __all__ = [
     "HMDB51",

@@ -18,7 +18,7 @@ from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.items import Item, lacks_label
 from pipeline.catalog.tags import TagColumn, tags_in_cells, tags_in_flags
 from pipeline.errors import UserError
-from pipeline.records import Column, Entry
+from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,8 @@ class Labels(Settings):
 
     several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
 
+    trained: bool = False  # a run has these classes already, however unlike classes they look
+
     def label_column(self, named: str | None, target: str | None) -> str | None:
         """The column to read, given `data.columns.label` and `data.target`. None guesses it."""
         if target is not None:
@@ -72,6 +74,10 @@ class Labels(Settings):
         """Why the entry cannot be trained on. It is then left out, unless it is for testing or all are like it."""
         return None
 
+    def cut(self, items: list[Item]) -> list[Item]:
+        """The final items, now that their files' lengths are known, and before any split is made up."""
+        return items
+
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
         """A made-up validation split takes its share of each of these."""
         return [entry.label for entry in entries]
@@ -79,6 +85,10 @@ class Labels(Settings):
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
         """From one split's indexed items to the columns of its catalog."""
         return {}
+
+    def describe(self, catalogs: Mapping[str, Catalog]) -> str:
+        """What `clipline check` should say of these splits' labels, besides the counts."""
+        return ""
 
 
 class NoLabels(Labels):
@@ -96,7 +106,8 @@ class OneClass(Labels):
             raise UserError(f"{annotations.unclaimed} {NAME_IT}")
         labels = [(where, clean_name(text)) for where, text in annotations.cells()]
         if not annotations.class_file:
-            check_are_classes(labels, annotations.label_column or "label")
+            if not self.trained:
+                check_are_classes(labels, annotations.label_column or "label")
             check_spelling(labels)
         _check_repeats(annotations.rows, [label.casefold() for _, label in labels], ", or add task=multilabel")
         return [segment(row)._replace(label=label or None) for row, (_, label) in zip(annotations.rows, labels)], None

@@ -8,22 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from pipeline.catalog.class_names import ClassFile
-from pipeline.catalog.columns import BATCH_NAMES, ColumnNames, TimeUnit, kept_column
-from pipeline.catalog.folders import FileFinder, read_folders
+from pipeline.catalog.columns import kept_column
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
-from pipeline.catalog.labels import Labels, Listing, OneClass
-from pipeline.catalog.lists import ListReader
+from pipeline.catalog.labels import Listing as Listing
+from pipeline.catalog.listing import Lister
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, announce
 from pipeline.catalog.splitting import held_out
 from pipeline.errors import UserError
-from pipeline.files import all_files, home, printable, suffix_of
+from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
-from pipeline.records import Catalog, Column, Entry, Reader
-from pipeline.settings import Settings, Share, UserPath
+from pipeline.records import Catalog, Column, Entry
+from pipeline.settings import Share, UserPath
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +46,8 @@ class Splits:
         return self.catalogs[split]
 
 
-class Source(Settings):
+class Source(Lister):
     root: UserPath | None = None
-    annotations: UserPath | None = None
-    encoding: str = "utf-8"
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split_seed: int = 0
     fold: NonNegativeInt | None = None
@@ -59,52 +55,6 @@ class Source(Settings):
     index_dir: UserPath | None = None
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
-    columns: ColumnNames = ColumnNames()
-    keep: tuple[str, ...] = ()
-    time_unit: TimeUnit = "seconds"
-    classes: UserPath | None = None
-    target: str | None = None
-    labels: Labels = OneClass()  # in no YAML file: the task chooses it
-
-    @field_validator("keep", mode="before")
-    @classmethod
-    def _check_keep(cls, names: object) -> object:
-        if not isinstance(names, list | tuple):
-            names = [] if names is None else [names]
-        if clash := next((name for name in names if name in BATCH_NAMES), None):
-            raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
-        return names
-
-    def reader(self) -> Reader:
-        raise NotImplementedError
-
-    def listing(self, root: Path) -> Listing:
-        """By default the annotation lists, or else the class folders."""
-        if self.annotations:
-            return self.read_annotations(self.annotations, root)
-        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
-        return read_folders(root, self.reader().suffixes), None
-
-    def read_annotations(self, annotations: Path, root: Path) -> Listing:
-        label = self.labels.label_column(self.columns.label, self.target)
-        columns = self.columns.model_copy(update={"label": label})
-        finder = FileFinder(root, self.reader().suffixes)
-        lists = ListReader(finder, self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
-        return lists.read(annotations)
-
-    def refuse_table_keys(self, fix: str) -> None:
-        """For a source that reads no table of the user's, on which these keys would have no effect."""
-        given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
-        if key := next((key for key, value in given.items() if value), None):
-            raise UserError(f"data.{key} is for the columns of your own table, and this data has none. {fix}")
-
-    def _class_file(self) -> ClassFile | None:
-        return ClassFile.read(self.classes, self.encoding) if self.classes else None
-
-    def passed_over(self, root: Path) -> list[str]:
-        """The files that `listing` leaves alone for their suffix. Annotations name their files, so there are none."""
-        suffixes = self.reader().suffixes
-        return [] if self.annotations else sorted(path for path in all_files(root) if suffix_of(path) not in suffixes)
 
     def remarks(self, root: Path, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
@@ -137,7 +87,8 @@ class Source(Settings):
         """
         root = self.folder()
         with garbage_collector(on=False):  # a third of the time to reopen a large dataset
-            return self._load(root, splits, classes, strict)
+            labels = self.labels.model_copy(update={"trained": bool(classes)})
+            return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
 
     def _load(self, root: Path, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         reader = self.reader()
@@ -154,6 +105,7 @@ class Source(Settings):
         store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
         verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
+        items = self.labels.cut(items)
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
         remarks += about_them + self.remarks(root, items)
         if strict:

@@ -82,7 +82,7 @@ class Batch:
     def _cuts(self, parts: int) -> list[int]:
         """Each cut may move by under half a part, to keep an item's clips together: 4 x 4 clips in 3 give 4, 8, 4."""
         size = len(self) / parts
-        item_starts = np.flatnonzero(np.diff(self.receipt.items)) + 1 if self.receipt else []
+        item_starts = (np.flatnonzero(np.diff(self.receipt.items)) + 1).tolist() if self.receipt else []
         cuts = [0]
         for even in size * np.arange(1, parts):
             nearest = min(item_starts, key=lambda start: abs(start - even), default=0)

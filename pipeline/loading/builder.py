@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile, UserError
-from pipeline.files import file_stamp
+from pipeline.files import file_stamp, raise_if_passing
 from pipeline.loading.batch import Batch, Data
 from pipeline.loading.cache import Cache
 from pipeline.loading.collate import Collate
@@ -129,7 +129,8 @@ class BatchBuilder:
         try:
             untouched = file_stamp(path) == stored.stamp
             same = untouched or file_fingerprint(path) == stored.fingerprint
-        except (BadFile, OSError):
+        except (BadFile, OSError) as error:
+            raise_if_passing(path, error)
             same = False
         if not same:
             raise UserError(f"{path} has changed or gone since the run began. Put it back, or start a new run.")

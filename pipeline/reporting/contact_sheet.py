@@ -26,7 +26,7 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
                 )
                 source = np.asarray(builder.read(item, field.frames[row, :1]).data[0])
                 strips.append(_frames(source, field, row, arrays[name][row]))
-    return Image.fromarray(np.concatenate(strips))
+    return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
 def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, classes: list[str]) -> str:

@@ -46,7 +46,9 @@ def _run(run: Run) -> dict[str, Any]:
         ("validating", summary["val_seconds"]),
     ]
     # A metric's counterpart in training, if it has one, has the same name or is by clip.
-    curves = {name: (name, f"clip_{name}", f"val_{name}") for name in ("loss", *record["headline"])}
+    curves: dict[str, tuple[str, ...]] = {
+        name: (name, f"clip_{name}", f"val_{name}") for name in ("loss", *record["headline"])
+    }
     curves["clips a second"] = ("clips/s",)
     chosen = {title: {name: series[name] for name in names if name in series} for title, names in curves.items()}
     sheet = run.contact_sheet

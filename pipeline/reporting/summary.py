@@ -46,6 +46,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "steps": total["steps"],
         "epochs": last.get("epoch", -1) + 1,
         **{name: record[name] for name in FACTS},
+        **{name: record.get(name, 0) for name in ("passed_over_files", "overrunning_items")},
         "clips": total["clips"],
         "clips_per_second": total["clips"] / (total["seconds"] or 1),
         "train_seconds": total["seconds"],

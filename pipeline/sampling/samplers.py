@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipeline.errors import UserError
-from pipeline.records import NO_LABEL
+from pipeline.records import NO_LABEL, Catalog
+from pipeline.sampling.clips import Clip
 from pipeline.seeding import Ints, derive, mix, shuffled
 from pipeline.settings import Settings
 
@@ -26,6 +27,9 @@ class Pool:
     labels: Ints
     batch_size: int
     seed: int
+    catalog: Catalog | None = None  # for a sampler that needs to know more
+    items: Ints | None = None  # each item's number in the catalog
+    clip: Clip | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -53,7 +53,9 @@ class Schedule:
                 f"{len(self.short_items)} of {len(catalog)} items are shorter than the clip, such as "
                 f"{catalog.path(first)} ({catalog.lengths[first]} frames). Shorten it, or set clip.short=repeat_last."
             )
-        self.pool = Pool(np.maximum(counts[self.items], 1), catalog.labels[self.items], batch_size, seed)
+        self.pool = Pool(
+            np.maximum(counts[self.items], 1), catalog.labels[self.items], batch_size, seed, catalog, self.items, clip
+        )
         self.pass_size = sampler.size(self.pool)
         self.steps_per_pass = self.pass_size // batch_size if drop_last else -(-self.pass_size // batch_size)
         if self.steps_per_pass == 0:

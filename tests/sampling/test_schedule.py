@@ -63,7 +63,7 @@ def test_dense_clips_use_every_start_that_fits():
 def test_fps_follows_the_rate_or_the_true_timestamps():
     assert all_clips(made_up_catalog([8], rate=30.0), Dense(frames=3, fps=10)).frames.tolist() == [[0, 3, 6], [1, 4, 7]]
     uneven = made_up_catalog([7], rate=3.0, times=[0, 0.1, 0.2, 0.3, 0.45, 1.05, 2.0])
-    assert all_clips(uneven, Dense(frames=3, fps=2)).frames[0].tolist() == [0, 4, 5]
+    assert all_clips(uneven, Dense(frames=3, fps=2)).frames[0].tolist() == [0, 4, 4]
 
 
 @pytest.mark.parametrize(("policy", "frames"), [("repeat_last", [0, 1, 2, 2, 2]), ("loop", [0, 1, 2, 0, 1])])

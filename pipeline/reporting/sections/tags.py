@@ -12,8 +12,8 @@ def section(run: Run) -> Section | None:
     counts: dict[str, Counter[str]] = {"found": Counter(), "missed": Counter(), "wrongly given": Counter()}
     for each in read_lines(run.predictions):
         true, predicted = set(each["label"] or ()), set(each["prediction"])
-        for counter, names in zip(counts.values(), (true & predicted, true - predicted, predicted - true)):
-            counter.update(names)
+        for counter, tags in zip(counts.values(), (true & predicted, true - predicted, predicted - true)):
+            counter.update(tags)
     mistakes = counts["missed"] + counts["wrongly given"]
     names = sorted({*counts["found"], *mistakes}, key=lambda name: (-mistakes[name], name))[:CLASSES]
     if not names:
