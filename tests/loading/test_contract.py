@@ -1,6 +1,9 @@
 """Promise 1: nothing about the transport changes one byte of a global batch."""
 
 import multiprocessing
+from functools import reduce
+from operator import add
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,9 +20,25 @@ from tests.helpers import LOADERS
 
 
 @pytest.fixture(scope="module")
-def options(small):
-    """Batches large enough to travel in shared memory, except each epoch's last."""
-    return [*small, "epochs=2", "clip=variable", "collate=clip_crop", "collate.size=80", "collate.flip=true"]
+def table(videos, tmp_path_factory):
+    rows = [
+        f'{path.relative_to(videos)},{path.parent.name},"{caption(path)}",{path.stem}.5'
+        for path in sorted(videos.glob("*/*"))
+    ]
+    path = tmp_path_factory.mktemp("table") / "labels.csv"
+    path.write_text("\n".join(["path,label,caption,score", *rows]), "utf-8")
+    return path
+
+
+def caption(path):
+    return f"Dots,\ndrifting {path.parent.name} é {path.stem}"
+
+
+@pytest.fixture(scope="module")
+def options(small, table):
+    """Two fields of pixels, a text and a number. They travel in shared memory, except in each epoch's last batch."""
+    pixels = ["clip=variable", "collate=clip_crop", "collate.size=[64,100]", "collate.flip=true", "fields=[second]"]
+    return [*small, "epochs=2", *pixels, f"data.annotations={table}", "data.keep=[caption,score]"]
 
 
 def delivered(*overrides, **where):
@@ -28,7 +47,10 @@ def delivered(*overrides, **where):
 
 
 def contents(batches):
-    return [(batch.inputs.numpy().tobytes(), batch.labels.tolist(), batch.receipt.clips) for batch in batches]
+    def plain(value):
+        return value if isinstance(value, list) else value.numpy().tobytes()
+
+    return [(*map(plain, batch.fields.values()), batch.receipt.clips) for batch in batches]
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +67,13 @@ def test_every_loader_yields_the_same_batches(options, expected, loader, workers
     assert contents(batches) == expected
     assert [batch.receipt.worker for batch in batches] == [step % workers if workers else None for step in range(8)]
     for batch in batches:
-        for pixels, clip in zip(batch.inputs.numpy(), batch.receipt.clips):
-            assert [frame_number(frame) for frame in pixels] == clip["frames"]
-            assert xxhash.xxh3_64_hexdigest(pixels.tobytes()) == clip["digest"]
+        assert list(batch.fields) == ["inputs", "labels", "caption", "score", "second"]
+        for row, clip in enumerate(batch.receipt.clips):
+            for name, logged in {"inputs": clip, "second": clip["fields"]["second"]}.items():
+                assert [frame_number(frame) for frame in batch[name][row]] == logged["frames"]
+                assert xxhash.xxh3_64_hexdigest(batch[name][row].numpy().tobytes()) == logged["digest"]
+            path = Path(clip["path"])
+            assert (batch["caption"][row], batch["score"][row]) == (caption(path), int(path.stem) + 0.5)
     for worker in multiprocessing.active_children():
         worker.join(5)
     assert not multiprocessing.active_children()
@@ -67,7 +93,7 @@ def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, lo
             held.append(batch)
             if len(held) > 3:
                 assert_whole(held.pop(step % 3))  # released out of order, after the workers have gone on
-    assert len(places) < 16 < step  # so buffers were used again
+    assert len(places) < step  # so buffers were used again
 
 
 @pytest.mark.parametrize("loader", LOADERS)
@@ -75,9 +101,14 @@ def test_starting_anywhere_gives_the_same_batches(options, expected, loader):
     assert contents(delivered(*options, f"loader={loader}", start_step=3)) == expected[3:]
 
 
-def test_ranks_and_the_cache_change_nothing(options, expected):
-    shares = [contents(delivered(*options, "cache=shared", rank=rank, world_size=3)) for rank in range(3)]
-    assert [tuple(a + b + c for a, b, c in zip(*step)) for step in zip(*shares)] == expected
+def joined(*overrides, ranks):
+    shares = [contents(delivered(*overrides, rank=rank, world_size=ranks)) for rank in range(ranks)]
+    return [tuple(reduce(add, parts) for parts in zip(*step)) for step in zip(*shares)]
+
+
+@pytest.mark.parametrize(("loader", "ranks"), [*((loader, 2) for loader in LOADERS), ("sampler_driven", 3)])
+def test_ranks_and_the_cache_change_nothing(options, expected, loader, ranks):
+    assert joined(*options, f"loader={loader}", "cache=shared", ranks=ranks) == expected
 
 
 def test_transforms_are_seeded_by_clip_and_leave_the_global_generator_alone(options):
