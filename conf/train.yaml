@@ -11,6 +11,7 @@ defaults:
   - model: tiny
   - task: classification
   - optimizer: adamw
+  - callbacks: []
   - experiment: null
   - override hydra/job_logging: none
 
@@ -24,9 +25,11 @@ accumulate: 1
 resume: null # auto, or another run's folder
 allow_log_gaps: false
 checkpoint_every: null # steps
+best_metric: null # picks best.pt; null: the task chooses
+best_mode: null # min or max
 device: null # null: CUDA if there is one
 autocast: null # bfloat16; null: on GPUs that have it
-tensorboard: false
+tensorboard: false # the same as callbacks=[tensorboard]
 
 hydra:
   run:

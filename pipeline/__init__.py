@@ -3,30 +3,37 @@
 Names load on first use, so that `pipeline.Video` costs neither torch nor Hydra.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pipeline.exports import lazy
 
 if TYPE_CHECKING:
-    from pipeline.app.api import open_batches
+    from pipeline.app.api import open_batches, train
     from pipeline.app.config import compose
+    from pipeline.app.data_loader import DataLoader
     from pipeline.errors import BadFile, MappingError, UserError
     from pipeline.loading import Batch
-    from pipeline.records import Receipt
+    from pipeline.plans import Receipt
     from pipeline.video import Video
 
-__all__ = ["BadFile", "Batch", "MappingError", "Receipt", "UserError", "Video", "compose", "open_batches"]
+__all__ = [
+    "BadFile",
+    "Batch",
+    "DataLoader",
+    "MappingError",
+    "Receipt",
+    "UserError",
+    "Video",
+    "compose",
+    "open_batches",
+    "train",
+]
 
-_MODULES = {
-    **dict.fromkeys(["BadFile", "MappingError", "UserError"], "errors"),
-    "Batch": "loading",
-    "Receipt": "records",
-    "Video": "video",
-    "compose": "app.config",
-    "open_batches": "app.api",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)
+__getattr__ = lazy(
+    __name__,
+    errors="BadFile MappingError UserError",
+    loading="Batch",
+    plans="Receipt",
+    video="Video",
+    **{"app.api": "open_batches train", "app.config": "compose", "app.data_loader": "DataLoader"},
+)

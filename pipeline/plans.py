@@ -81,6 +81,7 @@ class Receipt:
     dropped: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     fields: dict[str, FieldReceipt] = field(default_factory=dict)
+    weight: float = 1.0  # set by `pipeline.DataLoader`: a rank's mean loss times this averages to the global mean
 
     @property
     def inputs(self) -> FieldReceipt:

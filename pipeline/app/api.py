@@ -1,7 +1,10 @@
-"""Clipline's batches in a loop of your own."""
+"""Clipline from Python: a whole run, or its batches in a loop of your own."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -24,3 +27,10 @@ def open_batches(
     job.cache.recount()
     with job.loader.open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
         yield batches
+
+
+def train(config: DictConfig, folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `clipline train` does, into this folder. Returns the run's summary."""
+    from pipeline.app.train import train  # imports the reports
+
+    return train(resolved(config), Path(folder).expanduser())

@@ -15,9 +15,11 @@ from pipeline.loading import BatchBuilder, Cache, Collate, Field, Loader
 from pipeline.records import Catalog
 from pipeline.sampling import Clip, Sampler, Schedule
 from pipeline.settings import Settings, describe_invalid
-from pipeline.training import Model, Network, Optimizer, Task
+from pipeline.training import Callback, Model, Network, Optimizer, Task
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
+
+TENSORBOARD = {"_target_": "pipeline.callbacks.tensorboard.TensorBoard"}  # which has a key of its own
 
 
 class Job(Settings):
@@ -31,6 +33,8 @@ class Job(Settings):
     resume: str | None = None
     allow_log_gaps: bool = False
     checkpoint_every: PositiveInt | None = None
+    best_metric: str | None = None
+    best_mode: Literal["min", "max"] | None = None
     device: Literal["cpu", "cuda"] | None = None
     autocast: bool | None = None
     tensorboard: bool = False
@@ -45,9 +49,12 @@ class Job(Settings):
     model: Model
     task: Task
     optimizer: Optimizer
+    callbacks: dict[str, Callback] = {}
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Job":
+        if values.get("tensorboard") is True:
+            values = values | {"callbacks": {"tensorboard": TENSORBOARD, **values.get("callbacks", {})}}
         try:
             job = cls(**{key: _build(key, value) for key, value in values.items()})
         except ValidationError as error:

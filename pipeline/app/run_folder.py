@@ -7,7 +7,7 @@ import platform
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from pipeline.catalog import Splits
 from pipeline.corrections import WORDS
 from pipeline.errors import UserError
 from pipeline.files import printable, write_bytes, write_json, write_json_lines
+from pipeline.loading import BatchBuilder
 from pipeline.run import FORMAT, Run
 
 log = logging.getLogger(__name__)
@@ -120,6 +121,17 @@ class RunStart:
     def _remove_if_unused(self) -> None:
         if not self.run.exists():
             self.run.lock.unlink(missing_ok=True)
+
+
+def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str, int]:
+    return {
+        "train_items": len(splits.catalogs.get("train", ())),
+        "val_items": len(splits.catalogs.get("val", ())),
+        "excluded_items": len(splits.excluded),
+        "passed_over_files": splits.passed_over,
+        "overrunning_items": splits.overruns,
+        "short_items": sum(len(builder.schedule.short_items) for builder in builders),
+    }
 
 
 def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:

@@ -12,13 +12,13 @@ import torch
 from pipeline.app.console import console
 from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
-from pipeline.app.run_folder import RunStart
+from pipeline.app.run_folder import RunStart, dataset_facts
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder
 from pipeline.processes import keep_freed_memory
 from pipeline.reporting.contact_sheet import draw_contact_sheet
-from pipeline.reporting.progress import Progress, tensorboard_writer
+from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
 from pipeline.run import Run
@@ -26,6 +26,7 @@ from pipeline.training.checkpoints import latest_checkpoint, load_checkpoint
 from pipeline.training.history import recorded_position, require_history
 from pipeline.training.learner import Learner, build_network
 from pipeline.training.loop import Loop
+from pipeline.training.monitor import Monitor
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
 
@@ -40,23 +41,20 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
     with ExitStack() as stack:
         start_log_file = stack.enter_context(console())
         job = Job.of(values)
-        writer = tensorboard_writer() if job.tensorboard else None
         loop = _set_up(job, values, overrides, RunStart(files, job.resume), world, stack)
         world.first(lambda: start_log_file(files.log))
 
         schedule = loop.builders["train"].schedule
         sizes = " and ".join(f"{len(builder.catalog):,} {split}" for split, builder in loop.builders.items())
         log.info(f"{files}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
-        progress = Progress(
-            files.folder, loop.step, job.epochs * schedule.steps_per_epoch, writer, shown=world.rank == 0
-        )
+        progress = Progress(loop.step, job.epochs * schedule.steps_per_epoch, shown=world.rank == 0)
         with StopRequest() as stop, progress:
             try:
                 loop.fit(stop, progress.show)
             except torch.OutOfMemoryError:
                 raise UserError("The GPU is out of memory. Raise accumulate, which keeps the batch as it is.") from None
             stop.agree(world)
-        if loop.epoch < job.epochs:
+        if not loop.finished:
             log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(files))}")
             stop.pass_on(world)
         summary = world.first(lambda: _finish(job, loop))
@@ -83,14 +81,29 @@ def _set_up(
     if job.model.trains:
         network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming))
 
-    facts = {**dataset_facts(splits, builders), "ranks": world.size, "device": device.type}
+    learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
+    monitor = Monitor(metric=job.best_metric, mode=job.best_mode)
+    loop = Loop(
+        start.run,
+        world,
+        job.loader,
+        builders,
+        learner,
+        job.epochs,
+        job.checkpoint_every,
+        job.callbacks,
+        monitor,
+        values,
+    )
+    for callback in job.callbacks.values():
+        callback.check(loop)
+
+    facts = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     facts |= {"headline": job.task.headline, "sections": job.task.sections, "goal": job.task.goal}
     world.first(lambda: start.record(values, overrides, facts | {"notes": notes, "fixed": fixed}, splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
-    learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
-    loop = Loop(start.run, world, job.loader, builders, learner, job.epochs, job.checkpoint_every)
     if checkpoint := world.first(lambda: latest_checkpoint(start.run, tidy=True)):
         loop.restore(load_checkpoint(checkpoint))
     return loop
@@ -123,17 +136,6 @@ def _check_resume(
         checkpoint, schedules = load_checkpoint(path), {split: each.schedule for split, each in builders.items()}
         require_history(source, schedules, checkpoint["step"], checkpoint["epoch"])
     return True
-
-
-def dataset_facts(splits: Splits, builders: dict[str, BatchBuilder]) -> dict[str, int]:
-    return {
-        "train_items": len(splits.catalogs.get("train", ())),
-        "val_items": len(splits.catalogs.get("val", ())),
-        "excluded_items": len(splits.excluded),
-        "passed_over_files": splits.passed_over,
-        "overrunning_items": splits.overruns,
-        "short_items": sum(len(builder.schedule.short_items) for builder in builders.values()),
-    }
 
 
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:

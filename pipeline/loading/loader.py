@@ -1,6 +1,5 @@
 """What the four loaders share: DataLoader's options, the worker's side, the receipt check and a clean end."""
 
-import atexit
 import gc
 import multiprocessing
 import signal
@@ -8,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from multiprocessing.util import Finalize
 from typing import Annotated, Any, Literal
 
 import torch
@@ -153,8 +153,8 @@ class Loader(Settings):
                 yield batch
 
         with ExitStack() as stack:
-            stack.callback(atexit.unregister, atexit.register(close))
-            stack.callback(close)
+            # Also runs when the process ends with the block open. `atexit` would not, in a rank that was spawned.
+            stack.callback(Finalize(None, close, exitpriority=10))
             try:
                 yield checked()
             except (RuntimeError, ConnectionError, EOFError) as error:

@@ -38,11 +38,11 @@ class MappingLog:
     def __exit__(self, *error: object) -> None:
         self.file.close()
 
-    def write(self, receipt: Receipt) -> None:
+    def write(self, receipt: Receipt, **notes: Any) -> None:
         line: dict[str, Any] = {"step": receipt.step, "epoch": receipt.epoch, "rank": receipt.rank}
         line |= {"worker": receipt.worker, "format": SEVERAL_FIELDS if receipt.fields else ONE_FIELD}
         line |= {"rows": _rows(receipt)} if _is_rows(receipt) else {"clips": receipt.clips}
-        self.file.write(json_line(line | ({"dropped": receipt.dropped} if receipt.dropped else {})))
+        self.file.write(json_line(line | notes | ({"dropped": receipt.dropped} if receipt.dropped else {})))
         self.file.flush()
 
 

@@ -1,6 +1,7 @@
 """Models, tasks and the loop. Plain PyTorch, with no knowledge of the config."""
 
 from pipeline.exports import lazy
+from pipeline.training.callback import Callback
 from pipeline.training.evaluation import Results
 from pipeline.training.models import MLP, Expects, Model, Network, NoModel, Tiny
 from pipeline.training.optimizers import SGD, AdamW, Optimizer
@@ -12,6 +13,7 @@ __all__ = [
     "MLP",
     "SGD",
     "AdamW",
+    "Callback",
     "Classification",
     "Expects",
     "Model",

@@ -98,12 +98,15 @@ class Learner:
         weight = self.world.size / global_clips if len(batch) else 0
         parts = batch.split(self.runner.accumulate) or [batch.blank()]
         sums: Counter[str] = Counter()
+        losses = []
         for part in parts:
             with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
                 with self.runner.precision():
                     values = self.module(part)
                 (values["loss"].sum() * weight).backward()
+            losses.append(values["loss"].detach())
             sums.update({name: value.detach().sum() for name, value in values.items() if name != "scores"})
+        self.clip_losses = torch.hstack(losses)[: len(batch)]  # for callbacks
         if self.recipe.max_grad_norm:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.max_grad_norm)
         for group, factor in zip(self.optimizer.param_groups, self.rate_factors):
@@ -114,13 +117,16 @@ class Learner:
 
     def share_buffers(self) -> None:
         """Gives every rank rank 0's batch-norm statistics, which are the ones that a checkpoint holds."""
-        for buffer in self.network.buffers() if self.parallel else ():
-            torch.distributed.broadcast(buffer, 0)
+        if self.parallel:
+            for buffer in nn.ModuleList([self.network, self.runner.network]).buffers():
+                torch.distributed.broadcast(buffer, 0)
 
     def state(self) -> dict[str, Any]:
-        return {"model": self.network.state_dict(), "optimizer": self.optimizer.state_dict()["state"]}
+        """ "model" is the network that is validated. A callback may have made that another than the trained one."""
+        state = {"model": self.runner.network.state_dict(), "optimizer": self.optimizer.state_dict()["state"]}
+        return state if self.runner.network is self.network else state | {"trained": self.network.state_dict()}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Restores the weights and the moments. The optimizer's settings, such as its rate, stay this job's."""
-        self.runner.restore(checkpoint)
+        self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})

@@ -10,19 +10,22 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.files import cut_lines, json_line
 from pipeline.loading import Batch, BatchBuilder, Loader
 from pipeline.mappings import MappingLog, rewind
+from pipeline.plans import Receipt
 from pipeline.run import Run
 from pipeline.seeding import derive
+from pipeline.training.callback import Callback
 from pipeline.training.checkpoints import save_checkpoint
 from pipeline.training.evaluation import Evaluation, write_predictions
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Meter
+from pipeline.training.monitor import Monitor
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
 
@@ -36,39 +39,61 @@ class Loop:
     learner: Learner | None  # None only loads
     epochs: int
     checkpoint_every: int | None = None
+    callbacks: Mapping[str, Callback] = field(default_factory=dict)
+    monitor: Monitor = field(default_factory=Monitor)  # picks best.pt
+    config: dict[str, Any] = field(default_factory=dict)  # for loggers
+
     step: int = 0  # steps done
     epoch: int = 0  # epochs done, with their validation
     best: list[float] | None = None  # the merit of best.pt
+    receipt: Receipt | None = None  # of the latest training batch
+    ended_early: bool = False  # a callback may set this, after a validation
+
+    @property
+    def finished(self) -> bool:
+        return self.epoch >= self.epochs or self.ended_early
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
-        self.step, self.epoch, self.best = checkpoint["step"], checkpoint["epoch"], checkpoint["best"]
+        self.step, self.epoch = checkpoint["step"], checkpoint["epoch"]
+        self.best = checkpoint["best"] if checkpoint.get("best_by") == self.monitor.key else None
         if self.learner:
             self.learner.restore(checkpoint)
+        for name, callback in self.callbacks.items():
+            callback.state.update(checkpoint.get("callbacks", {}).get(name, {}))
 
     def fit(self, stop: StopRequest, show: Callable[[dict[str, Any]], None]) -> None:
-        """Trains to the last epoch, or until a stop is requested. `show` gets each line of `metrics.jsonl`."""
-        per_epoch = {split: builder.schedule.steps_per_epoch for split, builder in self.builders.items()}
-        starts = {"train": self.step, "val": self.epoch * per_epoch.get("val", 0)}
-        self.world.first(lambda: self._rewind(starts))
+        """Trains until it is finished, or a stop is requested. `show` gets each line of `metrics.jsonl`."""
         self.meter, self.stop, self.show, self.stopping = Meter(self.world), stop, show, 0
         with ExitStack() as stack:
-            self.metrics = stack.enter_context(open(self.run.metrics, "ab"))
-            self.logs, batches = {}, {}
-            for split, builder in self.builders.items():
-                steps = range(starts[split], self.epochs * per_epoch[split])
-                builder.stopping = stop.shared
-                self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
-                batches[split] = stack.enter_context(self.loader.open(builder, steps))
+            batches = self._open(stack)
+            for callback in self.callbacks.values():
+                callback.start(self)
+                stack.push(lambda kind, *_, callback=callback: callback.end(self, failed=kind is not None))
 
-            while self.epoch < self.epochs and not self.stopping:
-                end = (self.epoch + 1) * per_epoch["train"]
+            while not self.finished and not self.stopping:
+                end = (self.epoch + 1) * self.builders["train"].schedule.steps_per_epoch
                 while self.step < end and not self.stopping:
                     self._train_step(batches["train"])
                     if self.checkpoint_every and self.step % self.checkpoint_every == 0 and self.step < end:
                         self._save("last")
                 if not self.stopping:
-                    self._end_epoch(batches.get("val"), per_epoch.get("val", 0))
+                    self._end_epoch(batches.get("val"))
                 self._save("last")
+
+    def _open(self, stack: ExitStack) -> dict[str, Iterator[Batch]]:
+        """Cuts the logs back to the present position, and opens them and each split's batches from there."""
+        steps = {}
+        for split, builder in self.builders.items():
+            per_epoch = builder.schedule.steps_per_epoch
+            steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, self.epochs * per_epoch)
+        self.world.first(lambda: self._rewind(steps))
+        self.metrics = stack.enter_context(self.run.metrics.open("ab"))
+        self.logs, batches = {}, {}
+        for split, builder in self.builders.items():
+            builder.stopping = self.stop.shared
+            self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
+            batches[split] = stack.enter_context(self.loader.open(builder, steps[split]))
+        return batches
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
         schedule, sums, rate = self.builders["train"].schedule, {}, {}
@@ -84,44 +109,57 @@ class Loop:
                 f"The loss is {record['loss']} at step {self.step}. Lower optimizer.lr, or look at that batch:\n"
                 f"clipline replay {shlex.quote(str(self.run))} --step {self.step} --save batch.pt"
             )
-        self._record({"split": "train", "step": self.step, "epoch": self.epoch, **rate, **record})
-        self.step += 1
+        record = {"split": "train", "step": self.step, "epoch": self.epoch, **rate, **record}
+        self._record(record)
+        self.step, self.receipt = self.step + 1, batch.receipt
+        for callback in self.callbacks.values():
+            callback.after_step(self, record)
 
-    def _end_epoch(self, batches: Iterator[Batch] | None, steps: int) -> None:
+    def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
         """Validates, and counts the epoch as done. A stop on the way leaves all of that to the resumed run."""
-        if batches is None:
-            self.epoch += 1
+        record = self._validate(batches) if batches else {}
+        if self.stopping:
             return
-        began, catalog = time.perf_counter(), self.builders["val"].catalog
-        evaluation = self.learner.runner.task.evaluation(catalog) if self.learner else Evaluation(catalog)
+        try:
+            merit = self.merit(record, self.monitor)
+            for callback in self.callbacks.values():
+                callback.after_validation(self, record)
+        except UserError:  # such as a misspelt metric, which must not cost the epoch
+            self._save("last")
+            raise
+        self.epoch += 1
+        if merit is not None and (self.best is None or merit > self.best):
+            self.best = merit
+            self._save("best")
+
+    def merit(self, record: Mapping[str, Any], monitor: Monitor) -> list[float] | None:
+        metrics = {name.removeprefix("val_"): value for name, value in record.items() if name.startswith("val_")}
+        return monitor.merit(self.learner.runner.task, metrics) if self.learner else None
+
+    def _validate(self, batches: Iterator[Batch]) -> dict[str, Any]:
+        began, builder = time.perf_counter(), self.builders["val"]
+        runner = self.learner.runner if self.learner else None
+        evaluation = runner.task.evaluation(builder.catalog) if runner else Evaluation(builder.catalog)
         if self.learner:
             self.learner.share_buffers()
-        for _ in range(steps):
+        for _ in range(builder.schedule.steps_per_epoch):
             batch = next(batches)
             self.logs["val"].write(batch.receipt)
-            evaluation.add(batch.receipt, self.learner.runner.measure(batch) if self.learner else {})
-            if stopping := self.stop.agree(self.world):
-                self.stopping = stopping
-                return
+            evaluation.add(batch.receipt, runner.measure(batch) if runner else {})
+            self.stopping = self.stop.agree(self.world)
+            if self.stopping:
+                return {}
         evaluation.merge(self.world)
-        metrics = evaluation.tally() | self._judge(evaluation)
+        metrics: dict[str, float] = {**evaluation.tally()}
+        if runner and evaluation.clips:
+            results = evaluation.results()
+            metrics |= runner.task.metrics(results)
+            if len(results.items) and self.world.rank == 0:
+                write_predictions(self.run.folder, results, runner.task.predictions(results))
         record = {"split": "val", "steps": self.step, "epoch": self.epoch, "seconds": time.perf_counter() - began}
-        self._record(record | {f"val_{name}": value for name, value in metrics.items()} | {"counts": evaluation.counts})
-        self.epoch += 1
-        if self.learner and math.isfinite(metrics.get("loss", math.nan)):
-            merit = self.learner.runner.task.merit(metrics)
-            if self.best is None or merit > self.best:
-                self.best = merit
-                self._save("best")
-
-    def _judge(self, evaluation: Evaluation) -> dict[str, float]:
-        """Writes the task's predictions, and returns its metrics."""
-        if not self.learner or not evaluation.clips:
-            return {}
-        task, results = self.learner.runner.task, evaluation.results()
-        if len(results.items) and self.world.rank == 0:
-            write_predictions(self.run.folder, results, task.predictions(results))
-        return task.metrics(results)
+        record |= {f"val_{name}": value for name, value in metrics.items()} | {"counts": evaluation.counts}
+        self._record(record)
+        return record
 
     def _record(self, record: dict[str, Any]) -> None:
         if self.world.rank == 0:
@@ -132,14 +170,21 @@ class Loop:
     def _save(self, name: str) -> None:
         for file in [self.metrics, *(log.file for log in self.logs.values())]:
             os.fsync(file.fileno())
-        state: dict[str, Any] = {"step": self.step, "epoch": self.epoch, "best": self.best}
-        state |= {"classes": self.builders["train"].catalog.classes, **(self.learner.state() if self.learner else {})}
+        state: dict[str, Any] = {
+            "step": self.step,
+            "epoch": self.epoch,
+            "best": self.best,
+            "best_by": self.monitor.key,
+            "classes": self.builders["train"].catalog.classes,
+            "callbacks": {name: callback.state for name, callback in self.callbacks.items()},
+            **(self.learner.state() if self.learner else {}),
+        }
         self.world.gather(None)  # every rank's log is on disk
         self.world.first(lambda: save_checkpoint(self.run, name, state))
 
-    def _rewind(self, starts: Mapping[str, int]) -> None:
-        for split, step in starts.items():
-            rewind(self.run.folder, split, step)
+    def _rewind(self, steps: Mapping[str, range]) -> None:
+        for split, remaining in steps.items():
+            rewind(self.run.folder, split, remaining.start)
         cut_lines(
             self.run.metrics,
             lambda line: line["step"] < self.step if line["split"] == "train" else line["epoch"] < self.epoch,

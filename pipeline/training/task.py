@@ -19,6 +19,7 @@ class Task(Settings):
 
     headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
     goal: ClassVar[str | None] = "top1"  # the metric whose highest value picks best.pt; without it, the lowest loss
+    errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")  # metrics that end so are better when lower
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
 
     def labels(self) -> Labels:

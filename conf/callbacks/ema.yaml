@@ -1,0 +1,3 @@
+ema:
+  _target_: pipeline.callbacks.ema.EMA
+  decay: 0.999

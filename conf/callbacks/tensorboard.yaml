@@ -1,0 +1,2 @@
+tensorboard:
+  _target_: pipeline.callbacks.tensorboard.TensorBoard

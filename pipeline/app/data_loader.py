@@ -1,0 +1,189 @@
+"""`pipeline.DataLoader`: Clipline's batches under anyone's trainer.
+
+It is no subclass of torch's DataLoader on purpose. Lightning and Accelerate would shard such a one a second time.
+"""
+
+import os
+import sys
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+import torch.distributed as dist
+from omegaconf import DictConfig, OmegaConf
+
+from pipeline.app.config import explained
+from pipeline.app.identity import ROOT_KEYS
+from pipeline.app.job import Job
+from pipeline.app.keys import make_paths_absolute
+from pipeline.app.loader_log import LoaderLog
+from pipeline.errors import UserError
+from pipeline.loading import Batch, BatchBuilder, Loader
+from pipeline.training.world import World
+
+# What is taken from the config. Any other key, such as a model or an optimizer, is the user's own business.
+KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "fields", "loader", "cache", "task")
+DEFAULTS = {
+    "seed": 0,
+    "epochs": 0,
+    "loader": {"_target_": "pipeline.loading.SamplerDriven"},
+    "cache": {"_target_": "pipeline.loading.Cache", "enabled": False},
+    "task": {"_target_": "pipeline.training.Classification"},
+    "model": {"_target_": "pipeline.training.NoModel"},
+    "optimizer": {"_target_": "pipeline.training.AdamW"},
+}
+
+
+class DataLoader:
+    """Each loop over it gives the rest of the present epoch, as dicts of "inputs", "labels", ... and "receipt".
+
+    The rank and the number of ranks come from torch.distributed, at the first batch, unless they are given.
+    With a `folder`, it writes the mapping log there, for `clipline replay` and `clipline diff`.
+    """
+
+    def __init__(
+        self,
+        config: DictConfig | Mapping[str, Any],
+        split: str = "train",
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
+            raise UserError("Give both rank and world_size, with a rank from 0 to world_size - 1, or neither.")
+        values = _loading_values(config)
+        self.job, self.split = Job.of(values), split
+        self.world = World(rank or 0, world_size) if world_size else None
+        splits = self.job.data.load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
+        self.builder = self.job.builder(splits, split, World())  # of the global batch
+        self.job.loader.check(self.builder)
+        self.job.cache.recount()
+        self.log = LoaderLog(Path(folder), split, self.job, values, splits) if folder else None
+        self.step = 0  # batches handed out
+        self._move_to(0)
+        self._stream: Generator[Batch, None, None] | None = None
+        self._stream_at = (0, 0)  # the process that opened it, and the step that it will give next
+
+    @property
+    def classes(self) -> list[str]:
+        return self.builder.catalog.classes
+
+    @property
+    def items(self) -> Sequence[str]:
+        """The path of each item. A receipt's `items` are places in this list."""
+        return [self.builder.catalog.path(item) for item in range(len(self.builder.catalog))]
+
+    def __len__(self) -> int:
+        return self.builder.schedule.steps_per_epoch
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._move_to(self.step)  # in case this is a new process
+        if self.split != "train":
+            self._begin_validation()
+        end = (self.step // len(self) + 1) * len(self)
+        while self.step < end:
+            batch = self._next()
+            yield {**batch.fields, "receipt": batch.receipt}
+
+    def _begin_validation(self) -> None:
+        if not self.job.val_steps_per_epoch:
+            self.step -= self.step % len(self)
+        epoch = self.log.begin_validation(len(self)) if self.log else None
+        if epoch is not None and epoch != self.step // len(self):
+            self.step = epoch * len(self)
+
+    def _next(self) -> Batch:
+        if self._stream is None or self._stream_at != (os.getpid(), self.step):
+            self._open()
+        assert self._stream
+        self._stream_at = (os.getpid(), -1)  # an error or a Ctrl-C ends the stream, and the next loop opens another
+        batch = next(self._stream)
+        self._move_to(self.step + 1)
+        self._stream_at = (os.getpid(), self.step)
+        return batch
+
+    def _open(self) -> None:
+        self.close()
+        world = self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
+        builder = _shared(self.builder, world.rank, world.size)
+        self.job.loader.memory([builder])
+        self._stream_at = (os.getpid(), self.step)
+        self._stream = _stream(self.job.loader, builder, self.step, self.log)
+
+    def _move_to(self, step: int) -> None:
+        self.step = step
+        if self.log and self.split == "train":
+            self.log.note_trained(step // len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state.get("step"), int) or state["step"] < 0:
+            raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
+        self._move_to(state["step"])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Skips to this epoch, if it lies ahead. The Hugging Face Trainer says so when it resumes."""
+        if self.split == "train":
+            self._move_to(max(self.step, epoch * len(self)))
+
+    def close(self) -> None:
+        """Ends the workers. Another loop would start new ones, and go on."""
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:  # for a trainer that spawns its ranks
+        return vars(self) | {"_stream": None}
+
+
+def _stream(loader: Loader, builder: BatchBuilder, start: int, log: LoaderLog | None) -> Generator[Batch, None, None]:
+    """Batches without end. It does not refer to its DataLoader, so it closes as soon as that is gone."""
+    writing = closing(log.open(start, builder.rank, builder.world_size)) if log else nullcontext()
+    with writing, loader.open(builder, range(start, sys.maxsize)) as batches:
+        for batch in batches:
+            receipt = batch.receipt
+            receipt.weight = len(batch) * builder.world_size / builder.schedule.batch_length(receipt.step)
+            if log:
+                log.write(receipt, filled=not len(batch))
+            yield batch if len(batch) else _filler(builder, receipt.step)
+
+
+def _shared(builder: BatchBuilder, rank: int, world_size: int) -> BatchBuilder:
+    share = builder.unshared()
+    share.rank, share.world_size = rank, world_size
+    return share
+
+
+def _filler(builder: BatchBuilder, step: int) -> Batch:
+    """For a rank that a short batch leaves without a clip: the batch's first clip again, at no weight."""
+    whole = builder.unshared()
+    whole.replace_damaged = True
+    batch = Batch.of(*whole.build(whole.schedule[step].head(1)))
+    batch.receipt.rank, batch.receipt.weight = builder.rank, 0.0
+    return batch
+
+
+def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(config, DictConfig | Mapping):
+        raise UserError('The first argument is a config, such as pipeline.compose("data=folder", "data.root=clips").')
+    source = config if isinstance(config, DictConfig) else OmegaConf.create(dict(config))
+    values = dict(DEFAULTS)
+    with explained([]):
+        for key in KEYS:
+            if key in source:
+                node = source[key]
+                values[key] = node
+                if OmegaConf.is_config(node):
+                    values[key] = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    make_paths_absolute(values)
+    return values

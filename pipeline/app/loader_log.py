@@ -1,0 +1,74 @@
+"""The folder of a `pipeline.DataLoader`: a run that holds only its settings, its items and its mapping log."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline.app.identity import fixed_settings
+from pipeline.app.job import Job
+from pipeline.app.run_folder import RunStart, dataset_facts
+from pipeline.catalog import Splits
+from pipeline.errors import UserError
+from pipeline.files import cut_lines
+from pipeline.mappings import MappingLog
+from pipeline.plans import Receipt
+from pipeline.run import Run, read_lines
+
+# The epochs that each folder's training loader has finished. Trainers neither restore their validation loader nor
+# tell it of a trial run, so this is how it knows which validation it is giving.
+_trained: dict[Path, int] = {}
+
+
+class LoaderLog:
+    def __init__(self, folder: Path, split: str, job: Job, values: dict[str, Any], splits: Splits) -> None:
+        self.run, self.split, self.values = Run(folder.expanduser().absolute()), split, values
+        self.splits = replace(
+            splits, catalogs={name: each for name, each in splits.catalogs.items() if name in ("train", "val")}
+        )
+        self.fixed = fixed_settings(job, values)
+        if self.run.metrics.exists():
+            raise UserError(f"{self.run} holds a run of Clipline's own loop. Give the loader another folder.")
+        RunStart(self.run, "auto").refuse_another_run(self.fixed, self.splits)
+        self.log: MappingLog | None = None
+        self.recorded = self.trial = False
+        self.steps = 0  # in the log, as far as this process knows
+
+    def note_trained(self, epochs: int) -> None:
+        _trained[self.run.folder] = epochs
+
+    def begin_validation(self, steps_per_epoch: int) -> int | None:
+        """The number of the validation that begins now, if a training loader shares the folder.
+
+        There is at most one for each finished epoch, and any before the first is a trial, which is not logged.
+        """
+        if (trained := _trained.get(self.run.folder)) is None:
+            return None
+        if not self.recorded:
+            self.steps = max((line["step"] + 1 for line in read_lines(self.run.mapping_log(self.split, 0))), default=0)
+        self.trial = trained == 0
+        return min(self.steps // steps_per_epoch, max(trained - 1, 0))
+
+    def open(self, step: int, rank: int, world_size: int) -> Self:
+        """Cuts the log back to this step. Each file is cut by one rank, even if an earlier job had more ranks."""
+        if rank == 0 and not self.recorded:
+            facts = dataset_facts(self.splits, ()) | {"ranks": world_size, "device": "cpu", "fixed": self.fixed}
+            RunStart(self.run, "auto").record(self.values, [], facts, self.splits)
+        self.recorded = True
+        for path in self.run.mapping_logs(self.split):
+            if int(path.stem.removeprefix("rank")) % world_size == rank:
+                cut_lines(path, lambda line: line["step"] < step)
+        self.log, self.steps = MappingLog(self.run.folder, self.split, rank).__enter__(), step
+        return self
+
+    def write(self, receipt: Receipt, *, filled: bool) -> None:
+        if self.log and not self.trial:
+            self.log.write(receipt, **({"filler": True} if filled else {}))
+            self.steps = receipt.step + 1
+
+    def close(self) -> None:
+        if self.log:
+            self.log.file.close()
+        self.log = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"log": None}

@@ -1,0 +1,50 @@
+"""Ends a run, as a normal end, when its validation has not improved for some epochs."""
+
+import logging
+from typing import Any
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from pipeline.errors import UserError
+from pipeline.training.callback import Callback
+from pipeline.training.loop import Loop
+from pipeline.training.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+
+class EarlyStopping(Callback, Monitor):
+    """Without a `metric`, it watches what picks best.pt."""
+
+    patience: PositiveInt = 3  # epochs
+    min_delta: NonNegativeFloat = 0  # a smaller gain is no improvement
+
+    def check(self, loop: Loop) -> None:
+        if "val" not in loop.builders or not loop.learner:
+            raise UserError("callbacks=[early_stopping] needs a model and a validation split. See data.val_fraction.")
+
+    def start(self, loop: Loop) -> None:
+        if self.state.get("by", "") != self._monitor(loop).key:
+            self.state.update(by=self._monitor(loop).key, best=None, waited=0)
+        self._judge(loop)  # a run that ended early stays ended, unless the patience has grown
+
+    def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
+        merit, best = loop.merit(record, self._monitor(loop)), self.state["best"]
+        if merit is not None and (best is None or self._beats(merit, best)):
+            self.state.update(best=merit, waited=0)
+        else:
+            self.state["waited"] += 1
+        self._judge(loop)
+
+    def _monitor(self, loop: Loop) -> Monitor:
+        return self if self.metric else loop.monitor
+
+    def _beats(self, merit: list[float], best: list[float]) -> bool:
+        """A merit is a metric and then the loss, as a tie-break. A task that goes by the loss alone has 0 first."""
+        place = 1 if merit[0] == best[0] == 0 and len(merit) > 1 else 0
+        return merit[place] > best[place] + self.min_delta
+
+    def _judge(self, loop: Loop) -> None:
+        if self.state["waited"] >= self.patience:
+            loop.ended_early = True
+            log.info(f"Ending early: the validation has not improved for {self.state['waited']} epochs.")

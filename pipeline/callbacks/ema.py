@@ -1,0 +1,39 @@
+"""Keeps an exponential moving average of the weights. That is what is validated, evaluated and exported."""
+
+import copy
+from typing import Any
+
+import torch
+from pydantic import Field
+
+from pipeline.errors import UserError
+from pipeline.training.callback import Callback
+from pipeline.training.loop import Loop
+
+
+class EMA(Callback):
+    decay: float = Field(0.999, ge=0, lt=1)
+
+    def check(self, loop: Loop) -> None:
+        if not loop.learner:
+            raise UserError("callbacks=[ema] averages a model's weights, and model=none has none.")
+
+    def start(self, loop: Loop) -> None:
+        assert loop.learner
+        average = copy.deepcopy(loop.learner.network)
+        if "weights" in self.state:
+            average.load_state_dict(self.state["weights"])
+        self.state.update(weights=average.state_dict(), steps=self.state.get("steps", 0))  # the live tensors
+        loop.learner.runner.network = average
+
+    @torch.no_grad()
+    def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
+        assert loop.learner
+        # The decay starts low, or the first, random weights would outweigh a short run's training.
+        decay = min(self.decay, (1 + self.state["steps"]) / (10 + self.state["steps"]))
+        for name, value in loop.learner.network.state_dict().items():
+            if value.is_floating_point():
+                self.state["weights"][name].lerp_(value, 1 - decay)
+            else:
+                self.state["weights"][name].copy_(value)
+        self.state["steps"] += 1

@@ -1,0 +1,41 @@
+"""What the loggers share: they work on rank 0 alone, and send each step's and each validation's figures."""
+
+from importlib.util import find_spec
+from typing import Any, ClassVar
+
+from pipeline.errors import missing_extra
+from pipeline.training.callback import Callback
+from pipeline.training.loop import Loop
+
+
+class Logger(Callback):
+    package: ClassVar[str]  # and the name of its extra
+
+    def open(self, loop: Loop) -> None:
+        raise NotImplementedError
+
+    def send(self, step: int, figures: dict[str, float]) -> None:
+        """The figures have names such as "train/loss" and "val/top1"."""
+        raise NotImplementedError
+
+    def close(self, loop: Loop, failed: bool) -> None:
+        raise NotImplementedError
+
+    def check(self, loop: Loop) -> None:
+        if not find_spec(self.package):
+            raise missing_extra(self.package, self.package)
+
+    def start(self, loop: Loop) -> None:
+        loop.world.first(lambda: self.open(loop))
+
+    def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
+        if record and loop.world.rank == 0:
+            figures = {name.removeprefix("val_"): value for name, value in record.items() if isinstance(value, float)}
+            self.send(loop.step - 1, {f"{record['split']}/{name}": value for name, value in figures.items()})
+
+    def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
+        self.after_step(loop, record)
+
+    def end(self, loop: Loop, failed: bool) -> None:
+        if loop.world.rank == 0:
+            self.close(loop, failed)

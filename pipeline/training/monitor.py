@@ -1,0 +1,35 @@
+"""Which validation is the better one: by the task's own judgement, or by a metric that the user names."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from pipeline.errors import UserError
+from pipeline.settings import Settings
+from pipeline.training.task import Task
+
+
+class Monitor(Settings):
+    metric: str | None = None  # such as val_macro_f1; None leaves it to the task
+    mode: Literal["min", "max"] | None = None  # None: the lowest loss or error, and the highest of anything else
+
+    @property
+    def key(self) -> str | None:
+        """Merits can be compared only while this stays the same."""
+        return self.metric and f"{self.metric.removeprefix('val_')} {self.mode}"
+
+    def merit(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
+        """The higher the better. None for a validation that has diverged, or has no loss."""
+        if not math.isfinite(metrics.get("loss", math.nan)):
+            return None
+        if self.metric is None:
+            return task.merit(metrics)
+        name = self.metric.removeprefix("val_")
+        if name not in metrics:
+            known = ", ".join(f"val_{each}" for each, value in metrics.items() if isinstance(value, float))
+            raise UserError(
+                f"The validation has no metric {self.metric}, only {known}. Correct it, and add resume=auto."
+            )
+        lowest = self.mode == "min" if self.mode else name.endswith(task.errors)
+        merit = -metrics[name] if lowest else metrics[name]
+        return [merit, -metrics["loss"]] if math.isfinite(merit) else None

@@ -1,0 +1,110 @@
+import gc
+import multiprocessing
+import pickle
+import resource
+from itertools import islice
+
+import psutil
+import pytest
+import xxhash
+from omegaconf import OmegaConf
+
+import pipeline
+from pipeline.mappings import read_steps
+from tests.helpers import LOADERS, clipline, exit_code, forked, lines, wait_for
+
+
+def loader(options, *more, **where):
+    return pipeline.DataLoader(pipeline.compose(*options, *more), **where)
+
+
+def clips(batches):
+    return [batch["receipt"].clips for batch in batches]
+
+
+@pytest.fixture(scope="module")
+def logged(plain_run):
+    return [step.clips for step in read_steps(plain_run)]
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_each_loop_is_one_epoch_and_a_break_loses_nothing(small, logged, kind):
+    with loader(small, f"loader={kind}") as batches:
+        first = list(batches)
+        workers = {child.pid for child in multiprocessing.active_children()}
+        loops = [first, list(islice(batches, 1)), list(batches), list(batches)]
+        assert (len(batches), [len(loop) for loop in loops]) == (4, [4, 1, 3, 4])
+        assert clips(batch for loop in loops for batch in loop) == logged
+        assert kind == "respawn" or workers == {child.pid for child in multiprocessing.active_children()}
+    assert type(first[0]) is dict
+    assert list(first[0]) == ["inputs", "labels", "receipt"]
+
+
+def test_the_state_resumes_on_other_workers_and_ranks(small, logged):
+    before = loader(small, folder="log")
+    list(islice(before, 3))
+    state = before.state_dict()
+    list(before)  # and then it is killed
+    before.close()
+    shares = []
+    for rank in range(3):
+        after = pickle.loads(pickle.dumps(loader(small, "loader.num_workers=0", folder="log", rank=rank, world_size=3)))
+        after.load_state_dict(state)
+        shares.append([*after, *after])
+    assert [sum(batch["receipt"].weight for batch in step) for step in zip(*shares)] == pytest.approx([3] * 5)
+    real = [
+        [clip for batch in step if batch["receipt"].weight for clip in batch["receipt"].clips] for step in zip(*shares)
+    ]
+    assert real == logged[3:8] == [step.clips for step in read_steps("log", start=3)]
+    assert all(len(batch["inputs"]) for share in shares for batch in share)  # though a last batch has one clip
+    assert [line["step"] for line in lines("log/mappings/train/rank2.jsonl") if line.get("filler")] == [3, 7]
+    clipline("replay", "log")
+
+
+def test_validation_starts_from_the_top_unless_its_epochs_continue(small):
+    val = loader(small, "batch_size=1", split="val")
+    trial = clips(islice(val, 2))
+    whole = clips(val)
+    assert (whole[:2], clips(val), len(whole)) == (trial, whole, 4)
+    continuing = loader(small, "batch_size=1", "val_steps_per_epoch=3", split="val")
+    assert clips([*continuing, *continuing]) == whole + whole[:2]
+
+
+def test_it_needs_no_model_and_leaves_the_users_own_keys_alone(small, logged):
+    config = OmegaConf.to_container(pipeline.compose(*small), resolve=True)
+    own = {key: config[key] for key in ("batch_size", "data", "sampler", "clip", "collate")}
+    assert clips(pipeline.DataLoader(own | {"model": {"_target_": "my.Net", "depth": "???"}, "lr": 1})) == logged[:4]
+
+
+def test_a_folder_of_other_settings_or_of_a_whole_run_is_refused(small, plain_run):
+    next(iter(loader(small, folder="log")))
+    with pytest.raises(pipeline.UserError, match="seed was 0"):
+        loader(small, "seed=1", folder="log")
+    with pytest.raises(pipeline.UserError, match="own loop"):
+        loader(small, folder=plain_run)
+
+
+def test_the_workers_end_with_the_object(small):
+    gc.collect()
+    others = set(psutil.Process().children())
+    batches = loader(small)
+    next(iter(batches))
+    assert len(set(psutil.Process().children()) - others) == 2
+    del batches
+    wait_for(lambda: not multiprocessing.active_children(), 10)
+
+
+def test_a_consumer_may_keep_more_batches_than_it_may_open_files(small):
+    def keep():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 80,) * 2)
+        kept = list(loader(small, "batch_size=1", "collate.size=220", "clip.frames=2", "steps_per_epoch=200"))
+        digests = [xxhash.xxh3_64_hexdigest(batch["inputs"].numpy().tobytes()) for batch in kept]
+        assert digests == [clip["digest"] for (clip,) in clips(kept)]
+
+    assert exit_code(forked(keep)) == 0
+
+
+def test_a_run_from_python_equals_one_from_the_command_line(small, plain_run):
+    summary = pipeline.train(pipeline.compose(*small), "run")
+    clipline("diff", "run", plain_run)
+    assert (summary["steps"], summary["last_loss"]) == (12, lines(plain_run / "metrics.jsonl")[-2]["loss"])
