@@ -24,6 +24,7 @@ class Run:
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
         self.scores = folder / "scores.npy"
+        self.weights = folder / "weights"  # of the items, where training changes them
         self.checkpoints = folder / "checkpoints"
         self.evaluations = folder / "evaluations"
         self.summary = folder / "summary.json"  # exists only while the run is finished
@@ -68,7 +69,7 @@ class Run:
 
     def history(self) -> list[Path]:
         """What training has written so far, apart from the checkpoints."""
-        return [self.predictions, self.scores, self.metrics, self.mappings]
+        return [self.predictions, self.scores, self.metrics, self.mappings, self.weights]
 
 
 def read_lines(path: Path) -> Iterator[Any]:

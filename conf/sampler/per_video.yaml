@@ -2,3 +2,4 @@ _target_: pipeline.sampling.PerVideo
 clips_per_video: 4
 clips_together: 1
 val_clips_per_video: 1
+block: null # items that give all their clips of a pass before the next ones give any

@@ -61,6 +61,9 @@ class DataLoader:
         self.job.loader.check(self.builder)
         self.job.cache.recount()
         self.log = LoaderLog(Path(folder), split, self.job, values, splits) if folder else None
+        if self.log:
+            self.builder.schedule.order.keep_in(self.log.run.weights)
+        self._fresh = True  # neither used nor restored yet
         self.step = 0  # batches handed out
         self._move_to(0)
         self._stream: Generator[Batch, None, None] | None = None
@@ -106,6 +109,8 @@ class DataLoader:
 
     def _open(self) -> None:
         self.close()
+        if self._fresh:
+            self._restore_weights({})
         world = self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
         builder = _shared(self.builder, world.rank, world.size)
         self.job.loader.memory([builder])
@@ -118,12 +123,32 @@ class DataLoader:
             self.log.note_trained(step // len(self))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step}
+        """The number of batches handed out and, with sampler=weighted, the weights."""
+        return {"step": self.step, **self.builder.schedule.order.state(self.step)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state.get("step"), int) or state["step"] < 0:
             raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
         self._move_to(state["step"])
+        if self.builder.schedule.order.adjustable:
+            self.close()
+            self._restore_weights(dict(state))
+
+    def set_weights(self, weights: Any) -> None:
+        """With sampler=weighted: one for each of `items`, from the next epoch on. Call it on every rank."""
+        if self._fresh:
+            self._restore_weights({})
+        if dist.is_initialized() and not self.world:
+            shared = [weights.tolist() if hasattr(weights, "tolist") else weights]
+            dist.broadcast_object_list(shared)  # rank 0's count, so that all plan alike
+            weights = shared[0]
+        self.builder.schedule.set_weights(weights, after=self.step)
+
+    def _restore_weights(self, state: dict[str, Any]) -> None:
+        """The folder may hold weights that a killed job set after this state."""
+        self.builder.schedule.order.restore(state)
+        self.builder.schedule.forget()
+        self._fresh = False
 
     def set_epoch(self, epoch: int) -> None:
         """Skips to this epoch, if it lies ahead. The Hugging Face Trainer says so when it resumes."""

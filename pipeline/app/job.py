@@ -61,7 +61,8 @@ class Job(Settings):
             raise UserError(describe_invalid(error)) from None
         if clash := {"inputs", "receipt"} & job.fields.keys():
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
-        data = job.data.model_copy(update={"labels": job.task.labels()})
+        keep = tuple(dict.fromkeys([*job.data.keep, *job.sampler.columns()]))
+        data = job.data.model_copy(update={"labels": job.task.labels(), "keep": keep})
         # Pinning would wake a GPU that the job was told to leave alone.
         loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
         return job.model_copy(update={"data": data, "loader": loader})
@@ -72,7 +73,8 @@ class Job(Settings):
         return job.build_on(splits[split], world, replace_damaged=split == "train")
 
     def for_validation(self) -> "Job":
-        parts = {name: getattr(self, name).validation() for name in ("sampler", "clip", "collate")}
+        parts = {name: getattr(self, name).validation() for name in ("sampler", "collate")}
+        parts["clip"] = self.sampler.validation_clip(self.clip)
         fields = {name: field.validation() for name, field in self.fields.items()}
         epoch = {"steps_per_epoch": self.val_steps_per_epoch, "drop_last": False}
         return self.model_copy(update={**parts, "fields": fields, **epoch})

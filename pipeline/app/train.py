@@ -99,7 +99,11 @@ def _set_up(
         callback.check(loop)
 
     facts = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
-    facts |= {"headline": job.task.headline, "sections": job.task.sections, "goal": job.task.goal}
+    facts |= {
+        "headline": job.task.headline,
+        "sections": job.task.sections + job.sampler.sections,
+        "goal": job.task.goal,
+    }
     world.first(lambda: start.record(values, overrides, facts | {"notes": notes, "fixed": fixed}, splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")

@@ -55,6 +55,10 @@ class Collate(Settings):
         """The class that each class becomes when its clip is flipped."""
         return list(range(len(classes)))
 
+    def with_size(self, size: tuple[int, int]) -> "Collate":
+        """A copy that delivers this height and width, for a bucket."""
+        raise UserError("This collate function cannot change its size, as buckets need. Set sampler.area_of=null.")
+
     def with_crops(self, crops: int) -> "Collate | None":
         """A copy that gives successive slots this many different crops of a clip, or None if it has only one."""
         return None

@@ -126,6 +126,9 @@ class Crop(Collate):
         plain = {"flip": False, "transforms": [], "crops": 1, "validating": True}
         return self.model_copy(update=plain | {"centered": self.box_is_random()})
 
+    def with_size(self, size: tuple[int, int]) -> Collate:
+        return self.model_copy(update={"size": size})
+
     def with_crops(self, crops: int) -> Collate | None:
         return self.model_copy(update={"crops": crops}) if self.centered else None
 

@@ -19,7 +19,8 @@ class Needs:
     """What all fields ask of a plan. Their frames stand side by side in `frames`, and `spans` says whose is which."""
 
     def __init__(self, fields: Mapping[str, Field], plan: BatchPlan, context: Context) -> None:
-        self.requests: dict[str, Request] = {name: field.plan(plan, context) for name, field in fields.items()}
+        self.context = context.at(plan.step)
+        self.requests: dict[str, Request] = {name: field.plan(plan, self.context) for name, field in fields.items()}
         self.spans: dict[str, slice] = {}
         self.frames, self.padded = np.zeros((len(plan.items), 0), np.int64), plan.padded
         for name, request in self.requests.items():
@@ -35,9 +36,8 @@ class Draft:
     def __init__(
         self, fields: Mapping[str, Field], plan: BatchPlan, context: Context, slots: range, allocate: Allocate
     ) -> None:
-        self.fields, self.plan, self.context, self.slots = fields, plan, context, slots
         needs, share = Needs(fields, plan, context), slice(slots.start, slots.stop)
-        self.spans = needs.spans
+        self.fields, self.plan, self.context, self.slots, self.spans = fields, plan, needs.context, slots, needs.spans
         self.items, self.wanted, self.padded = plan.items[share].copy(), needs.frames[share], needs.padded[share]
         self.first = Draw(plan.seed, slots.start, context.catalog.layout(plan.items[0]).shape)
 

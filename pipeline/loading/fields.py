@@ -22,6 +22,13 @@ class Context(NamedTuple):
     collate: Collate
     frame: np.dtype  # of one frame, as the collate function delivers it
 
+    def at(self, step: int) -> "Context":
+        """With the height and width that the schedule gives this step, if it gives any."""
+        if not (size := self.schedule.order.shape(step).size):
+            return self
+        collate = self.collate.with_size(size)
+        return self._replace(collate=collate, frame=collate.layout(self.catalog.layout(0)))
+
 
 class Request(NamedTuple):
     """What a field needs for the clips of a plan."""

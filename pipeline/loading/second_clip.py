@@ -18,7 +18,10 @@ class SecondClip(Pixels):
         if self.random:
             draws = mix(derive(plan.seed, "start", str(self.own_box)), np.arange(len(counts)))
             shifts = 1 + draws % np.maximum(counts - 1, 1)  # never 0, where there is another start
-        return schedule.frames(schedule.clip, plan.items, (plan.starts + shifts) % counts, plan.step)
+        starts = (plan.starts + shifts) % counts
+        frames, padded = schedule.frames(schedule.clip_at(plan.step), plan.items, starts, plan.step)
+        # A substitute's plan may have been cut or padded to the length of its batch.
+        return frames[:, np.minimum(np.arange(plan.frames.shape[1]), frames.shape[1] - 1)], padded
 
     def validation(self) -> Field:
         return self.model_copy(update={"random": False})

@@ -1,5 +1,6 @@
 """No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
 
+import multiprocessing
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -11,14 +12,18 @@ from pipeline.loading.loader import Loader, Worker
 
 class Streaming(Loader):
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
-        yield self.dataloader(StepStream(worker, steps), persistent=True)
+        stream = StepStream(worker)
+        dataloader = self.dataloader(stream, persistent=True)
+        for stretch in worker.builder.schedule.stretches(steps):
+            stream.bounds[:] = [stretch.start, stretch.stop]
+            yield dataloader
 
 
 class StepStream(IterableDataset):
-    def __init__(self, worker: Worker, steps: range) -> None:
-        self.worker, self.steps = worker, steps
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.bounds = worker, multiprocessing.RawArray("q", 2)
 
     def __iter__(self) -> Iterator[Any]:
         first, stride = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
-        for task in islice(self.worker.tasks(self.steps), first, None, stride):
+        for task in islice(self.worker.tasks(range(*self.bounds)), first, None, stride):
             yield self.worker[[self.worker.builder.schedule[step] for step in task]]

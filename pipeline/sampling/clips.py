@@ -1,5 +1,6 @@
 """The shape of a clip: how many starts an item offers, and which frames follow from a start."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -35,6 +36,14 @@ class Clip(Settings):
 
     def validation(self) -> "Clip":
         return self
+
+    def fitted(self, catalog: Catalog) -> "Clip":
+        """For a clip whose `longest` depends on the items."""
+        return self
+
+    def options(self, catalog: Catalog) -> tuple[list["Clip"], Ints]:
+        """For buckets: the kinds of clip that items may be sorted into, and each item's kind."""
+        return [self], np.zeros(len(catalog), np.int64)
 
 
 class Dense(Clip):
@@ -92,6 +101,7 @@ class Variable(Clip):
     min_frames: FrameCount = 4
     max_frames: FrameCount = 12
     stride: Stride = 1
+    lengths: Annotated[list[FrameCount], Field(min_length=1)] | None = None  # only these, in place of the range
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -101,7 +111,17 @@ class Variable(Clip):
 
     @property
     def longest(self) -> int:
-        return self.max_frames
+        return self._choices[-1]
+
+    @property
+    def _choices(self) -> Sequence[int]:
+        return sorted(set(self.lengths)) if self.lengths else range(self.min_frames, self.max_frames + 1)
+
+    def options(self, catalog: Catalog) -> tuple[list[Clip], Ints]:
+        """Each item gets the longest clip that it has room for."""
+        spans = (np.array(self._choices) - 1) * self.stride + 1
+        used, choices = np.unique(np.searchsorted(spans[1:], catalog.lengths, side="right"), return_inverse=True)
+        return [Dense(frames=self._choices[each], stride=self.stride, short=self.short) for each in used], choices
 
     def start_counts(self, catalog: Catalog) -> Ints:
         return self.validation().start_counts(catalog)
@@ -111,12 +131,12 @@ class Variable(Clip):
         # An item too short for the longest clip has one start to the sampler, but may have room for this clip.
         room = np.maximum(catalog.lengths[items] - steps[-1], 1)
         anywhere = mix(derive(seed, "start", step), np.arange(len(items))) % room
-        fits_longest = catalog.lengths[items] > (self.max_frames - 1) * self.stride
+        fits_longest = catalog.lengths[items] > (self.longest - 1) * self.stride
         return np.where(fits_longest, starts, anywhere)[:, None] + steps
 
     def _length(self, seed: int, step: int) -> int:
         """Even steps draw freely and odd steps avoid their neighbours, so no step needs the history."""
-        lengths = list(range(self.min_frames, self.max_frames + 1))
+        lengths = list(self._choices)
         if len(lengths) < 3:
             return lengths[step % len(lengths)]
         if step % 2:
@@ -125,7 +145,7 @@ class Variable(Clip):
         return lengths[derive(seed, "length", step) % len(lengths)]
 
     def validation(self) -> Clip:
-        return Dense(frames=self.max_frames, stride=self.stride, short=self.short)
+        return Dense(frames=self.longest, stride=self.stride, short=self.short)
 
 
 class Segments(Clip):

@@ -4,8 +4,9 @@ A sampler has no state. It answers "which item and start lie at these positions 
 for any n, so a worker, a resumed run and a replay all get the same answer.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
@@ -13,6 +14,7 @@ from pydantic import PositiveInt
 from pipeline.errors import UserError
 from pipeline.records import NO_LABEL, Catalog
 from pipeline.sampling.clips import Clip
+from pipeline.sampling.order import Order
 from pipeline.seeding import Ints, derive, mix, shuffled
 from pipeline.settings import Settings
 
@@ -30,9 +32,20 @@ class Pool:
     catalog: Catalog | None = None  # for a sampler that needs to know more
     items: Ints | None = None  # each item's number in the catalog
     clip: Clip | None = None
+    drop_last: bool = False
+    steps_per_epoch: int | None = None  # None is a pass
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def steps_for(self, clips: int, batch_size: int) -> int:
+        return clips // batch_size if self.drop_last else -(-clips // batch_size)
+
+    def part(self, members: Ints, name: str, batch_size: int) -> "Pool":
+        """Some of the items, with a seed of their own."""
+        arrays = {"start_counts": self.start_counts[members], "labels": self.labels[members]}
+        items = None if self.items is None else self.items[members]
+        return replace(self, **arrays, items=items, batch_size=batch_size, seed=derive(self.seed, name))  # type: ignore[arg-type]
 
     @cached_property
     def by_class(self) -> tuple[Ints, Ints, Ints]:
@@ -54,6 +67,10 @@ class Pool:
 
 
 class Sampler(Settings):
+    """A subclass has `size` and `draw`. One whose batches differ in size or shape has an `order` instead."""
+
+    sections: ClassVar[tuple[str, ...]] = ()  # of the report, as for a task
+
     val_clips_per_video: PositiveInt = 1
 
     def size(self, pool: Pool) -> int:
@@ -64,8 +81,21 @@ class Sampler(Settings):
         """The item and the start at each of these positions of a pass, which are those of one batch."""
         raise NotImplementedError
 
+    def order(self, pool: Pool) -> Order:
+        return Order(self, pool)
+
+    def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
+        return clip.start_counts(catalog)
+
+    def columns(self) -> list[str]:
+        """The table's columns that it needs in the catalog."""
+        return []
+
     def validation(self) -> "Sampler":
         return Views(views=self.val_clips_per_video)
+
+    def validation_clip(self, clip: Clip) -> Clip:
+        return clip.validation()
 
     def with_views(self, views: int, repeats: int) -> "Sampler | None":
         """For `clipline evaluate`: so many clips of each item, each so many times. None if it has its own way."""
@@ -77,6 +107,14 @@ class PerVideo(Sampler):
 
     clips_per_video: PositiveInt = 4
     clips_together: PositiveInt = 1
+    block: PositiveInt | None = None  # items that give all their clips of a pass before the next ones give any
+
+    def order(self, pool: Pool) -> Order:
+        if not self.block:
+            return super().order(pool)
+        from pipeline.sampling.blocks import Blocks
+
+        return Blocks(self, pool)
 
     def size(self, pool: Pool) -> int:
         for name, value in {"sampler.clips_per_video": self.clips_per_video, "batch_size": pool.batch_size}.items():
@@ -99,6 +137,8 @@ class PerVideo(Sampler):
 
 class Balanced(PerVideo):
     """Equal classes, in a pass about as long as `PerVideo`'s. A class uses all its items before any comes again."""
+
+    block: None = None
 
     def size(self, pool: Pool) -> int:
         order, _, sizes = pool.by_class

@@ -1,7 +1,9 @@
 """`schedule[step]` is the plan of that step's global batch: a pure function of the settings and the step."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,10 @@ RECENT = 128  # plans are kept this long, because the receipt check asks for eac
 
 
 class Schedule:
-    """Passes follow one another without end. An epoch is one pass, or any `steps_per_epoch` steps."""
+    """Passes follow one another without end. An epoch is one pass, or any `steps_per_epoch` steps.
+
+    The sampler's order gives a step's items and starts, and the clip turns those into frames.
+    """
 
     def __init__(
         self,
@@ -33,16 +38,11 @@ class Schedule:
         """Only those starts are drawn that leave room for each clip in `reach` as well."""
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
+        self.catalog, self.sampler, self.batch_size, self.seed = catalog, sampler, batch_size, seed
         self.notes: list[str] = []  # where the schedule departs from the settings
-        whole_samples = not catalog.rates.any() and (catalog.lengths == 1).all()  # which have no time axis
-        if whole_samples and clip.longest > 1 and clip.short not in ("error", "skip"):
-            self.notes.append(f"Every item is a single row, so a clip has 1 and not {clip.longest}. clip=row says so.")
-            clip = Dense(frames=1)
-        elif whole_samples and clip.longest == 1:
-            clip = Dense(frames=1)
-        self.catalog, self.sampler, self.clip, self.batch_size, self.seed = catalog, sampler, clip, batch_size, seed
+        self.clip = self._fitted(clip)
 
-        self.start_counts = counts = clip.start_counts(catalog)
+        self.start_counts = counts = sampler.start_counts(catalog, self.clip)
         for longer in reach:
             counts = np.minimum(counts, longer.start_counts(catalog))
         self.short_items = np.flatnonzero(counts < 1)
@@ -53,37 +53,68 @@ class Schedule:
                 f"{len(self.short_items)} of {len(catalog)} items are shorter than the clip, such as "
                 f"{catalog.path(first)} ({catalog.lengths[first]} frames). Shorten it, or set clip.short=repeat_last."
             )
-        self.pool = Pool(
-            np.maximum(counts[self.items], 1), catalog.labels[self.items], batch_size, seed, catalog, self.items, clip
-        )
-        self.pass_size = sampler.size(self.pool)
-        self.steps_per_pass = self.pass_size // batch_size if drop_last else -(-self.pass_size // batch_size)
+
+        starts, labels = np.maximum(counts[self.items], 1), catalog.labels[self.items]
+        self.pool = Pool(starts, labels, batch_size, seed, catalog, self.items, self.clip, drop_last, steps_per_epoch)
+        self.order = sampler.order(self.pool)
+        self.pass_size, self.steps_per_pass = self.order.pass_size, self.order.steps_per_pass
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
         self.steps_per_epoch = steps_per_epoch or self.steps_per_pass
         self._recent: dict[int, BatchPlan] = {}
 
+    def _fitted(self, clip: Clip) -> Clip:
+        clip = clip.fitted(self.catalog)
+        whole_samples = not self.catalog.rates.any() and (self.catalog.lengths == 1).all()  # with no time axis
+        if not whole_samples or (clip.longest > 1 and clip.short in ("error", "skip")):
+            return clip
+        if clip.longest > 1:
+            self.notes.append(f"Every item is a single row, so a clip has 1 and not {clip.longest}. clip=row says so.")
+        return Dense(frames=1)
+
     def __getitem__(self, step: int) -> BatchPlan:
         if not (plan := self._recent.get(step % RECENT)) or plan.step != step:
-            pass_number, batch = divmod(step, self.steps_per_pass)
-            positions = batch * self.batch_size + np.arange(self.batch_length(step))
-            plan = self._recent[step % RECENT] = self._plan(step, *self.sampler.draw(self.pool, pass_number, positions))
+            plan = self._recent[step % RECENT] = self._plan(step, *self.order.draw(step))
         return plan
 
     def batch_length(self, step: int) -> int:
         """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
-        return min(self.batch_size, self.pass_size - step % self.steps_per_pass * self.batch_size)
+        return self.order.batch_length(step)
 
-    def longest(self) -> BatchPlan:
-        """A plan of one clip that is as long as any, for working out sizes."""
-        plan = self[0].head(1)
-        return replace(plan, frames=np.resize(plan.frames, (1, self.clip.longest)))
+    def clip_at(self, step: int) -> Clip:
+        return self.order.shape(step).clip or self.clip
+
+    def longest(self, step: int = 0) -> BatchPlan:
+        """A plan of one clip that is as long as any in a batch of this step's shape, for working out sizes."""
+        plan = self._plan(step, np.array([self.order.stand_in(step, 0)]), np.zeros(1, np.int64))
+        return _with_length(plan, self.clip_at(step).longest)
 
     def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
         """A plan of one clip, to stand in for a damaged one. It is the same on every run."""
-        item = derive(self.seed, "substitute", step, slot, attempt) % len(self.pool)
+        item = self.order.stand_in(step, derive(self.seed, "substitute", step, slot, attempt))
         start = derive(self.seed, "substitute start", step, slot, attempt) % self.pool.start_counts[item]
-        return self._plan(step, np.array([item]), np.array([start]))
+        return _with_length(self._plan(step, np.array([item]), np.array([start])), self[step].frames.shape[1])
+
+    def horizon(self, step: int) -> int:
+        """The first step that cannot be planned yet while this one is being built."""
+        return (step // self.steps_per_epoch + 1) * self.steps_per_epoch if self.order.adjustable else sys.maxsize
+
+    def stretches(self, steps: range) -> Iterator[range]:
+        """`steps`, cut wherever a loader must wait for the loop before it plans any further."""
+        while steps:
+            end = min(self.horizon(steps.start), steps.stop)
+            yield range(steps.start, end)
+            steps = range(end, steps.stop)
+
+    def set_weights(self, weights: Any, *, after: int) -> None:
+        """They hold from the first epoch that has not begun, when `after` steps have been handed out."""
+        self.order.set_weights(-(-after // self.steps_per_epoch), weights)
+        self.forget()
+
+    def forget(self) -> None:
+        """Plans afresh, after an adjustable order has been changed."""
+        self._recent.clear()
+        self.order.forget()
 
     def frames(self, clip: Clip, items: Ints, starts: Ints, step: int) -> tuple[Ints, np.ndarray]:
         """The frames of this kind of clip from these starts, and whether each item was too short for it."""
@@ -93,8 +124,14 @@ class Schedule:
         return self.catalog.firsts[items, None] + inside, offsets.max(axis=1) >= lengths[:, 0]
 
     def _plan(self, step: int, drawn: Ints, starts: Ints) -> BatchPlan:
-        items = self.items[drawn]
-        frames, padded = self.frames(self.clip, items, starts, step)
-        return BatchPlan(
-            step, step // self.steps_per_epoch, derive(self.seed, "batch", step), items, frames, padded, starts
-        )
+        items, epoch, seed = self.items[drawn], step // self.steps_per_epoch, derive(self.seed, "batch", step)
+        frames, padded = self.frames(self.clip_at(step), items, starts, step)
+        return BatchPlan(step, epoch, seed, items, frames, padded, starts)
+
+
+def _with_length(plan: BatchPlan, length: int) -> BatchPlan:
+    """Cuts the clips off, or repeats their last frame."""
+    last = plan.frames.shape[1] - 1
+    return replace(
+        plan, frames=plan.frames[:, np.minimum(np.arange(length), last)], padded=plan.padded | (length > last + 1)
+    )

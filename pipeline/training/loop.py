@@ -19,6 +19,7 @@ from pipeline.loading import Batch, BatchBuilder, Loader
 from pipeline.mappings import MappingLog, rewind
 from pipeline.plans import Receipt
 from pipeline.run import Run
+from pipeline.sampling import Schedule
 from pipeline.seeding import derive
 from pipeline.training.callback import Callback
 from pipeline.training.checkpoints import save_checkpoint
@@ -47,15 +48,26 @@ class Loop:
     epoch: int = 0  # epochs done, with their validation
     best: list[float] | None = None  # the merit of best.pt
     receipt: Receipt | None = None  # of the latest training batch
+    schedule_state: dict[str, Any] = field(default_factory=dict)  # as restored
     ended_early: bool = False  # a callback may set this, after a validation
 
     @property
     def finished(self) -> bool:
         return self.epoch >= self.epochs or self.ended_early
 
+    @property
+    def schedule(self) -> Schedule:
+        return self.builders["train"].schedule
+
+    def set_weights(self, weights: Any) -> None:
+        """For callbacks, on every rank: a weight for each training item, from the next epoch on."""
+        self.world.first(lambda: self.schedule.set_weights(weights, after=self.step))
+        self.schedule.forget()
+
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         self.step, self.epoch = checkpoint["step"], checkpoint["epoch"]
         self.best = checkpoint["best"] if checkpoint.get("best_by") == self.monitor.key else None
+        self.schedule_state = checkpoint.get("schedule", {})
         if self.learner:
             self.learner.restore(checkpoint)
         for name, callback in self.callbacks.items():
@@ -71,7 +83,7 @@ class Loop:
                 stack.push(lambda kind, *_, callback=callback: callback.end(self, failed=kind is not None))
 
             while not self.finished and not self.stopping:
-                end = (self.epoch + 1) * self.builders["train"].schedule.steps_per_epoch
+                end = (self.epoch + 1) * self.schedule.steps_per_epoch
                 while self.step < end and not self.stopping:
                     self._train_step(batches["train"])
                     if self.checkpoint_every and self.step % self.checkpoint_every == 0 and self.step < end:
@@ -86,7 +98,9 @@ class Loop:
         for split, builder in self.builders.items():
             per_epoch = builder.schedule.steps_per_epoch
             steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, self.epochs * per_epoch)
+        self.schedule.order.keep_in(self.run.weights)
         self.world.first(lambda: self._rewind(steps))
+        self.schedule.forget()
         self.metrics = stack.enter_context(self.run.metrics.open("ab"))
         self.logs, batches = {}, {}
         for split, builder in self.builders.items():
@@ -96,7 +110,7 @@ class Loop:
         return batches
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
-        schedule, sums, rate = self.builders["train"].schedule, {}, {}
+        schedule, sums, rate = self.schedule, {}, {}
         batch = self.meter.fetch(batches)
         self.logs["train"].write(batch.receipt)
         if self.learner:
@@ -176,6 +190,7 @@ class Loop:
             "best": self.best,
             "best_by": self.monitor.key,
             "classes": self.builders["train"].catalog.classes,
+            "schedule": self.schedule.order.state(self.step),
             "callbacks": {name: callback.state for name, callback in self.callbacks.items()},
             **(self.learner.state() if self.learner else {}),
         }
@@ -183,6 +198,7 @@ class Loop:
         self.world.first(lambda: save_checkpoint(self.run, name, state))
 
     def _rewind(self, steps: Mapping[str, range]) -> None:
+        self.schedule.order.restore(self.schedule_state)
         for split, remaining in steps.items():
             rewind(self.run.folder, split, remaining.start)
         cut_lines(

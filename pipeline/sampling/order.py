@@ -1,0 +1,78 @@
+"""An order says which items, how many and in what shape each step has. A sampler makes one for a schedule's pool.
+
+`Order` itself cuts the sampler's passes into equal batches. Buckets, blocks, weights and mixes are subclasses.
+"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.sampling.clips import Clip
+from pipeline.seeding import Ints
+
+if TYPE_CHECKING:
+    from pipeline.sampling.samplers import Pool, Sampler
+
+
+class Shape(NamedTuple):
+    """Where a step departs from the config."""
+
+    clip: Clip | None = None
+    size: tuple[int, int] | None = None  # height and width
+
+
+class Order:
+    adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
+
+    def __init__(self, sampler: "Sampler", pool: "Pool") -> None:
+        self.sampler, self.pool = sampler, pool
+        self.pass_size = sampler.size(pool)
+        self.steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)
+
+    def batch_length(self, step: int) -> int:
+        """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
+        return min(self.pool.batch_size, self.pass_size - step % self.steps_per_pass * self.pool.batch_size)
+
+    def draw(self, step: int) -> tuple[Ints, Ints]:
+        """The items, by their place in the pool, and their starts."""
+        pass_number, batch = divmod(step, self.steps_per_pass)
+        positions = batch * self.pool.batch_size + np.arange(self.batch_length(step))
+        return self.sampler.draw(self.pool, pass_number, positions)
+
+    def shape(self, step: int) -> Shape:
+        return Shape()
+
+    def largest_steps(self) -> list[int]:
+        """A step with the most clips for each shape, for working out sizes."""
+        return [0]
+
+    def stand_in(self, step: int, number: int) -> int:
+        """An item that could take a damaged one's place in this step, chosen by a random number."""
+        return number % len(self.pool)
+
+    def reuse_until(self, step: int) -> int:
+        """The step up to which it pays to keep what was read for this one."""
+        return sys.maxsize
+
+    def describe(self) -> str:
+        """What `clipline check` should say of it."""
+        return ""
+
+    def set_weights(self, epoch: int, weights: Any) -> None:
+        raise UserError("Only sampler=weighted takes weights.")
+
+    def keep_in(self, folder: Path) -> None:
+        """An adjustable order records its changes in this folder, and finds earlier ones there."""
+
+    def state(self, step: int) -> dict[str, Any]:
+        """What it takes to go on from this step, besides the step."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Undoes any change that was made after this state."""
+
+    def forget(self) -> None:
+        """Is called when another process may have changed what is in the folder."""
