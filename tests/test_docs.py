@@ -6,10 +6,12 @@ import wave
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 from pipeline.app.config import CONF
-from tests.helpers import REPOSITORY, clipline, losses, train
+from pipeline.catalog import Synthetic
+from tests.helpers import REPOSITORY, clipline, losses, plain_decode, summary, train
 
 FORKING = (REPOSITORY / "docs/forking.md").read_text()
 SECTIONS = dict(section.split("\n", 1) for section in FORKING.split("\n## ")[1:])
@@ -19,7 +21,7 @@ def blocks(section):
     return re.findall(r"```\w+\n(.*?)```", SECTIONS[section], re.DOTALL)
 
 
-@pytest.mark.parametrize("recipe", ["A model", "A sampler", "A collate function", "A reader", "A task"])
+@pytest.mark.parametrize("recipe", ["A model", "A sampler", "A collate function", "A field", "A reader", "A task", "A callback"])
 def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     python, config, command = blocks(recipe)
     paths = [tmp_path / text.partition("\n")[0].removeprefix("# ") for text in (python, config)]
@@ -39,17 +41,32 @@ def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     assert len(losses(run)) == 2
     assert f"{package.__name__}.{paths[0].stem}." in (run / ".hydra/config.yaml").read_text()
     clipline("replay", run)
+    if recipe == "A field":
+        clipline("replay", run, "--step", 0, "--save", "batch.pt")
+        saved = torch.load("batch.pt")
+        frames = plain_decode(Synthetic().folder() / saved["clips"][0]["path"])[saved["clips"][0]["frames"]]
+        assert saved["brightness"][0].tolist() == pytest.approx(frames.mean((1, 2, 3)))
+    if recipe == "A task":
+        clipline("report", run)
+        assert 0 <= summary(run)["val_worst_class"] <= summary(run)["val_top1"]
+        assert "val_worst_class" in (run / "report.html").read_text()
 
 
-@pytest.mark.parametrize("code", blocks("Your own loop"), ids=["with Hydra", "without"])
+def examples():
+    pages = [SECTIONS["The parts alone"], *((REPOSITORY / page).read_text() for page in ("docs/loops.md", "README.md"))]
+    return [code for page in pages for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL)]
+
+
+@pytest.mark.parametrize("code", examples(), ids=lambda code: code.splitlines()[-1][:30])
 def test_the_python_examples_run_as_printed(code, videos, capsys):
     shutil.copytree(videos, "clips")
     exec(code, {})
-    assert "torch.Size([" in capsys.readouterr().out
+    assert re.search(r"torch\.Size|'prediction'|loss", capsys.readouterr().out)
 
 
-def test_the_config_reference_names_every_choice_and_key():
-    words = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/config.md").read_text()))
+def test_the_manual_names_every_choice_and_key():
+    quoted = re.findall(r"`[^`\n]+`", "".join(page.read_text() for page in REPOSITORY.glob("docs/*.md")))
+    words = set(re.findall(r"\w+", " ".join(quoted)))
     choices = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "shared"]
     keys = {key for path in [CONF / "train.yaml", *CONF.glob("*/*.yaml")] for key in yaml.safe_load(path.read_text())}
     groups = {path.name for path in CONF.iterdir()}
