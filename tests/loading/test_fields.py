@@ -43,7 +43,7 @@ def test_a_second_clip_has_its_own_start_and_box_and_costs_no_second_read(small,
     reads, read = [], VideoReader.read
     monkeypatch.setattr(VideoReader, "read", lambda self, path, *rest: reads.append(path) or read(self, path, *rest))
     found = batches(*small, "experiment=contrastive", "batch_size=8")
-    assert len(reads) == 8 * len(found)
+    assert len(reads) == sum(len(batch.receipt.paths) for batch in found)
     for clip in (clip for batch in found for clip in batch.receipt.clips):
         assert clip["fields"]["second"]["frames"] != clip["frames"]
         assert clip["fields"]["second"]["crop"] != clip["crop"]
