@@ -21,9 +21,11 @@ NO_COLUMN = "none"  # as in data.columns.group=none
 BATCH_NAMES = ("inputs", "labels", "targets", "receipt")
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
+PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]
+LABEL_NAMES = ["label", "labels", "class", "classname", "category", "action", "target", "classid"]
 GUESSES = {
-    "path": ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip", "videoid"],
-    "label": ["label", "labels", "class", "classname", "category", "action", "target", "classid", "tags"],
+    "path": [*PATH_NAMES, "videoid", "mediafile", "mediafilename"],
+    "label": [*LABEL_NAMES, "tags", "behavior", "behaviour"],
     "split": ["split", "subset", "set", "partition"],
     "group": ["group", "groupid"],
     "start": [*(form.format("start") for form in TIME_NAMES), "begin", "begintime", "from", "onset"],

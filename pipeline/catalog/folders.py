@@ -2,15 +2,19 @@
 
 import logging
 import os
+import posixpath
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
 from pipeline.catalog.splitting import SPLITS
-from pipeline.files import find_files, printable
+from pipeline.errors import UserError
+from pipeline.files import find_files, printable, suffix_of
 from pipeline.records import Entry
+from pipeline.video.kinds import SUFFIXES as VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +45,33 @@ def _class_name(folder: str) -> str:
 
 
 class FileFinder:
-    """Finds a listed file whose name on disk has another letter case, Unicode form or suffix."""
+    """Finds a listed item whose real name has another letter case, Unicode form or suffix, and never leaves the root.
 
-    def __init__(self, root: Path, suffixes: Collection[str]) -> None:
-        self.root, self.suffixes = root, suffixes
+    `candidates` lists the items under a root, where they are not simply the files with these suffixes.
+    """
+
+    def __init__(
+        self, root: Path, suffixes: Collection[str], candidates: Callable[[Path], list[str]] | None = None
+    ) -> None:
+        self.root, self.suffixes, self.candidates = root, suffixes, candidates
+        self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES}  # a table of videos serves their features and frames too
+        self._is_local = isinstance(root, Path)
+
+    def relative(self, text: str, where: str, folder: str = "") -> str:
+        """A cell's path, relative to the root. The cell itself is absolute, or relative to `folder` of the root."""
+        if not text:
+            raise UserError(f"{where}: the path is empty. Fill it in, or delete the row.")
+        path = text.replace("\\", "/")
+        if not self._is_local and path.startswith(f"{self.root}/"):
+            path, folder = path.removeprefix(f"{self.root}/"), ""
+        is_elsewhere = re.match(r"[A-Za-z]:/|\w+://", path)
+        path = posixpath.normpath(posixpath.join(folder, os.path.expanduser(path)))
+        if posixpath.isabs(path) and self._is_local:
+            ways = [os.path.relpath(path, self.root), os.path.relpath(os.path.realpath(path), self.root.resolve())]
+            path = next((way for way in ways if not _leaves(way)), ways[0])
+        if is_elsewhere or _leaves(path):
+            raise UserError(f'{where}: "{text}" is not under {self.root}. Paths are relative to data.root.')
+        return path
 
     def find(self, *names: str, prefer: Sequence[str] = ()) -> str:
         """The first of these that names exactly one file. One without a folder may be in any folder.
@@ -53,7 +80,9 @@ class FileFinder:
         reported as missing.
         """
         for name in names:
-            if os.path.isfile(f"{self.root}/{name}"):
+            if _leaves(name):
+                raise UserError(f'The annotations name "{name}", which is not under {self.root}.')
+            if self._exists(name):
                 return name
             key = _fold(name)
             found = self._files.get(key) or self._files.get(self._without_suffix(key), [])
@@ -63,25 +92,33 @@ class FileFinder:
                 return found[0]
         return names[0]
 
+    def _exists(self, name: str) -> bool:
+        """On a disk, a look at the one file saves listing the root. In a store, the listing saves the requests."""
+        if self._is_local and suffix_of(name) in self.suffixes:
+            return os.path.isfile(f"{self.root}/{name}")
+        return name in self._files.get(_fold(name), ())
+
     def _narrowed(self, paths: list[str], prefer: Sequence[str]) -> list[str]:
         """A link is not a second copy, and a broken one is none at all."""
-        by_target: dict[str, str] = {}
-        for path in sorted(paths, key=lambda path: os.path.islink(f"{self.root}/{path}")):
-            if os.path.exists(f"{self.root}/{path}"):
-                by_target.setdefault(os.path.realpath(f"{self.root}/{path}"), path)
-        copies = list(by_target.values())
+        copies = paths
+        if self._is_local:
+            by_target: dict[str, str] = {}
+            for path in sorted(paths, key=lambda path: os.path.islink(f"{self.root}/{path}")):
+                if os.path.exists(f"{self.root}/{path}"):
+                    by_target.setdefault(os.path.realpath(f"{self.root}/{path}"), path)
+            copies = list(by_target.values())
         for folder in prefer:
             copies = [path for path in copies if f"/{folder}" in "/" + os.path.dirname(path).lower()] or copies
         return copies
 
     def _without_suffix(self, name: str) -> str:
         stem, suffix = os.path.splitext(name)
-        return stem if suffix in self.suffixes else name
+        return stem if suffix in self.listed_suffixes else name
 
     @cached_property
     def paths(self) -> list[str]:
-        """Every file under the root that has one of the suffixes."""
-        return find_files(self.root, self.suffixes)
+        """Every item under the root."""
+        return self.candidates(self.root) if self.candidates else find_files(self.root, self.suffixes)
 
     @cached_property
     def _files(self) -> dict[str, list[str]]:
@@ -92,6 +129,10 @@ class FileFinder:
             for key in {whole, stem, stem.rpartition("/")[2]}:
                 files[key].append(path)
         return files
+
+
+def _leaves(path: str) -> bool:
+    return path.startswith("/") or ".." in path.split("/")
 
 
 def _fold(name: str) -> str:

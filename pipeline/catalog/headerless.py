@@ -8,16 +8,18 @@ from pipeline.catalog.tables import Row, read_lines
 from pipeline.errors import UserError
 
 GAP, END = r"[\s,;|]+", r"[\s,;|]*"
+REST, SEPARATOR = "rest", "separator"  # the cells for what follows the path, and for what stands between the two
 
 
-def read_headerless(path: Path, encoding: str, suffixes: Collection[str], *, several: bool) -> list[Row]:
-    """`several` allows more than one thing after the path."""
+def read_headerless(path: Path, encoding: str, suffixes: Collection[str]) -> list[Row]:
+    """Each line's path, and the rest of it, which `labelled` makes sense of."""
     lines = read_lines(path, encoding)
     pattern = _pattern([line for _, line in lines], suffixes)
     rows: list[Row] = []
     for where, line in lines:
         if match := pattern.fullmatch(line):
-            rows.append(Row(where, {"path": match[1], "label": _label(match, where, several)}))
+            gap = line[match.end(1) : match.start(2)].strip('" ')
+            rows.append(Row(where, {"path": match[1], REST: match[2] or "", SEPARATOR: gap}))
         elif (rows or re.fullmatch(rf".+\.\w+{GAP}\d+", line)) and line[0] != "#":  # or else it is a title
             raise UserError(f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header.')
     return rows
@@ -36,11 +38,17 @@ def _pattern(lines: list[str], suffixes: Collection[str]) -> re.Pattern[str]:
     return next((pattern for pattern in patterns if any(map(pattern.fullmatch, lines))), patterns[0])
 
 
-def _label(match: re.Match[str], where: str, several: bool) -> str:
-    label = match[2] or ""
+def labelled(row: Row, *, several: bool) -> Row:
+    """`several` allows more than one thing after the path."""
+    if REST not in row.cells:
+        return row
+    label = _label(row.cells[REST], row.cells[SEPARATOR], row.where, several)
+    return Row(row.where, {"path": row.cells["path"], "label": label})
+
+
+def _label(label: str, gap: str, where: str, several: bool) -> str:
     if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', label):
         return quoted[1].replace('""', '"')
-    gap = match.string[match.end(1) : match.start(2)].strip('" ')
     if re.fullmatch(r"-?\d+,\d+", label) and gap in (";", "\t") and not several:  # a decimal comma
         return label
     if several:
@@ -50,6 +58,6 @@ def _label(match: re.Match[str], where: str, several: bool) -> str:
         raise UserError(
             f'{where}: "{label}" after the path could be several things, such as a frame count or a second label. '
             "Add a header that names every column (path, label, ...), or keep only those two. "
-            "If they are all labels, add task=multilabel."
+            "If they are all labels, add task=multilabel. If the paths are folders of frames, use data=frames."
         )
     return label

@@ -7,15 +7,18 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number, parse_numbers
 from pipeline.catalog.class_names import ClassFile, check_are_classes, check_spelling, numbered_classes
 from pipeline.catalog.columns import NO_COLUMN
-from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.items import Item, lacks_label
+from pipeline.catalog.listed import Annotations as Annotations
+from pipeline.catalog.listed import ListedRow as ListedRow
+from pipeline.catalog.listed import segment as segment
+from pipeline.catalog.listed import usable_intervals
 from pipeline.catalog.tags import TagColumn, tags_in_cells, tags_in_flags
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
@@ -24,26 +27,6 @@ from pipeline.settings import Settings
 log = logging.getLogger(__name__)
 NAME_IT = f"Name the right one with data.columns.label, or set data.columns.label={NO_COLUMN}."
 Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
-
-
-class ListedRow(NamedTuple):
-    """A row of an annotation file, of which all but the label has been understood."""
-
-    where: str  # "labels.csv, line 14"
-    entry: Entry  # with no label yet, and with a start and an end that may be in any order
-    label: str  # the cell, as typed
-    others: Mapping[str, str]  # the cells of the columns that have no role
-
-
-class Annotations(NamedTuple):
-    rows: list[ListedRow]
-    label_column: str | None  # its name in the header; None if there is none, or no header
-    unclaimed: str | None  # a sentence that says so, if a table has other columns but none for the label
-    finder: FileFinder  # `finder.paths` is every file under the root
-    class_file: ClassFile | None
-
-    def cells(self) -> list[tuple[str, str]]:
-        return [(row.where, row.label) for row in self.rows]
 
 
 class Labels(Settings):
@@ -64,7 +47,7 @@ class Labels(Settings):
 
     def entries(self, annotations: Annotations) -> Listing:
         """From the rows of annotation files to entries. Rows may be merged, and files may be added."""
-        return [segment(row) for row in annotations.rows], None
+        return [segment(row) for row in usable_intervals(annotations).rows], None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
         """The final entries and classes of any source. Folders and public datasets come with an `Entry.label`."""
@@ -104,6 +87,7 @@ class OneClass(Labels):
     def entries(self, annotations: Annotations) -> Listing:
         if annotations.unclaimed:
             raise UserError(f"{annotations.unclaimed} {NAME_IT}")
+        annotations = usable_intervals(annotations, one_label=True)
         labels = [(where, clean_name(text)) for where, text in annotations.cells()]
         if not annotations.class_file:
             if not self.trained:
@@ -129,6 +113,7 @@ class ManyClasses(Labels):
     """Any number of classes for each item, as the column "labels"."""
 
     def entries(self, annotations: Annotations) -> Listing:
+        annotations = usable_intervals(annotations)
         rows, class_file, classes = annotations.rows, annotations.class_file, None
         if annotations.unclaimed:
             tags, classes = tags_in_flags([(row.where, row.others) for row in rows])
@@ -142,7 +127,7 @@ class ManyClasses(Labels):
             check_spelling([(row.where, tag) for row, each in zip(rows, tags) for tag in each])
         merged: dict[tuple, tuple[ListedRow, set[str]]] = {}
         for row, each in zip(rows, tags):
-            first, found = merged.setdefault(_identity(row), (row, set()))
+            first, found = merged.setdefault(row.span, (row, set()))
             if repr(first.entry) != repr(row.entry):  # and not the entries themselves, in which NaN differs from NaN
                 raise UserError(
                     f"{row.where}: {row.entry.path} has another split, group or kept value in {first.where}. "
@@ -198,6 +183,7 @@ class Number(Labels):
         ):
             where, text = (filled or annotations.cells())[0]
             raise UserError(f'{where}: "{text[:80]}" is not a number, and nor is any other cell of its column. {fix}')
+        annotations = usable_intervals(annotations)
         numbers = parse_numbers(annotations.cells())
         _check_repeats(annotations.rows, list(map(repr, numbers)), "")
         return [_with(segment(row), targets=number) for row, number in zip(annotations.rows, numbers)], None
@@ -211,22 +197,10 @@ class Number(Labels):
         return {"targets": np.array([item.entry.values["targets"] for item in items], np.float64)}
 
 
-def segment(row: ListedRow) -> Entry:
-    """The row's entry, for the kinds of labels that make an item of each row."""
-    start, end, unit = row.entry.start or 0, row.entry.end, "frames" if row.entry.in_frames else "s"
-    if end is not None and end <= start:
-        raise UserError(f"{row.where}: the end ({end:g} {unit}) must come after the start ({start:g} {unit}).")
-    return row.entry
-
-
-def _identity(row: ListedRow) -> tuple[str, float | None, float | None]:
-    return row.entry.path, row.entry.start, row.entry.end
-
-
 def _check_repeats(rows: Sequence[ListedRow], labels: Sequence[str], other_fix: str) -> None:
     seen: dict[tuple, str] = {}
     for row, label in zip(rows, labels):
-        if seen.setdefault(_identity(row), label) != label:
+        if seen.setdefault(row.span, label) != label:
             fix = f"Keep one, or add start and end columns{other_fix}."
             raise UserError(f"{row.where}: {row.entry.path} has another label above. {fix}")
 

@@ -1,17 +1,20 @@
-"""The first half of a source: from folders or annotations to entries, without opening any of the files."""
+"""The first half of a source: from folders or annotations to entries."""
 
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
-from pydantic import field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.columns import BATCH_NAMES, ColumnNames, TimeUnit
 from pipeline.catalog.folders import FileFinder, read_folders
+from pipeline.catalog.indexes import index_files
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.errors import UserError
-from pipeline.files import all_files, suffix_of
-from pipeline.records import Reader
+from pipeline.files import all_files, home, suffix_of
+from pipeline.records import FileIndex, Reader
 from pipeline.settings import Settings, UserPath
 
 
@@ -23,6 +26,9 @@ class Lister(Settings):
     time_unit: TimeUnit = "seconds"
     classes: UserPath | None = None
     target: str | None = None
+    index_dir: UserPath | None = None
+    index_workers: NonNegativeInt | None = None
+    timeout: NonNegativeFloat = 600
     labels: Labels = OneClass()  # in no YAML file: the task chooses it
 
     @field_validator("keep", mode="before")
@@ -45,11 +51,20 @@ class Lister(Settings):
         return read_folders(root, self.reader().suffixes), None
 
     def read_annotations(self, annotations: Path, root: Path) -> Listing:
+        return self._lists(root).read(annotations)
+
+    def _lists(self, root: Path) -> ListReader:
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
         finder = FileFinder(root, self.reader().suffixes)
-        lists = ListReader(finder, self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
-        return lists.read(annotations)
+        options = (self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
+        return ListReader(finder, *options, partial(self._indexes, root))
+
+    def _indexes(self, root: Path, paths: Collection[str]) -> dict[str, FileIndex]:
+        """For the few tables that only the files' lengths make sense of. Loading finds these indexes again."""
+        store = self.index_dir or home() / "indexes"
+        verdicts = index_files(root, paths, self.reader(), store, workers=self.index_workers, timeout=self.timeout)
+        return {path: verdict.index for path, verdict in verdicts.items() if not isinstance(verdict, str)}
 
     def refuse_table_keys(self, fix: str) -> None:
         """For a source that reads no table of the user's, on which these keys would have no effect."""

@@ -1,24 +1,31 @@
 """`data=list`: from the cells of annotation files to entries. The kind of labels has the last word."""
 
-import os
-import posixpath
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit, kept_values
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.headerless import read_headerless
+from pipeline.catalog.headerless import labelled, read_headerless
 from pipeline.catalog.labels import Annotations, Labels, ListedRow, Listing, OneClass
+from pipeline.catalog.published import Context, Indexes, adapted
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables import Row, Table, annotation_files, read_table
+from pipeline.catalog.typed_tables import READERS
 from pipeline.errors import UserError
 from pipeline.records import Entry
 
 TIMES = ("start", "end", "duration")
+
+
+class ListFile(NamedTuple):
+    path: Path
+    split: str | None = None  # of the rows that name none
+    folder: str = ""  # that its paths are relative to, within the root, such as "train/"
 
 
 def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encoding: str) -> list[Entry]:
@@ -35,14 +42,18 @@ class ListReader:
     keep: Sequence[str] = ()
     time_unit: TimeUnit = "seconds"
     class_file: ClassFile | None = None
+    indexes: Indexes = field(default=lambda paths: {})
 
     def read(self, annotations: Path) -> Listing:
         """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
+        return self.labels.entries(self.rows(_files(annotations)))
+
+    def rows(self, files: Sequence[ListFile]) -> Annotations:
         rows: list[Row] = []
         entries: list[Entry] = []
         label_column = unclaimed = None
-        for path, split in _files(annotations).items():
-            table = self._table(path, split)
+        for path, split, folder in files:
+            table = self._table(path, split, folder)
             rows += table.rows
             entries += self._entries(table.rows, split)
             if table.header and "label" in table.columns:
@@ -58,22 +69,31 @@ class ListReader:
                 entry = entry._replace(values={name: values[at] for name, values in kept.items()})
             label = "" if self.columns.label == NO_COLUMN else row.cells.get("label", "")
             listed.append(ListedRow(row.where, entry, label, row.others))
-        return self.labels.entries(Annotations(listed, label_column, unclaimed, self.finder, self.class_file))
+        return Annotations(listed, label_column, unclaimed, self.finder, self.class_file)
 
-    def _table(self, path: Path, split: str | None) -> Table:
+    def _table(self, path: Path, split: str | None, folder: str) -> Table:
+        """The file's plain rows, with paths that are relative to the root."""
+        table = self._cells(path, split)
+        for row in table.rows:
+            row.cells["path"] = self.finder.relative(row.cells["path"], row.where, folder)
+        table = adapted(table, Context(self.finder, self.indexes, self.time_unit))
+        several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
+        return table._replace(rows=[labelled(row, several=several) for row in table.rows])
+
+    def _cells(self, path: Path, split: str | None) -> Table:
         """The file's rows of cells, with every column that the settings name."""
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
         if split == "test":  # whose answers may be secret
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
-        table = read_table(path, self.encoding, self.columns.accepted(self.time_unit, self.keep))
+        read = READERS.get(path.suffix.lower(), read_table)
+        table = read(path, self.encoding, self.columns.accepted(self.time_unit, self.keep))
         if table is None and needed:
             raise UserError(
                 f'{path} has no header with a "{self.columns.path or "path"}" column. '
                 "Add a header, or name the column of files with data.columns.path."
             )
         if table is None:
-            several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
-            return Table([], {}, read_headerless(path, self.encoding, self.finder.suffixes, several=several))
+            return Table([], {}, read_headerless(path, self.encoding, self.finder.listed_suffixes))
         for role, name in needed.items():
             if role not in table.columns:
                 keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
@@ -95,7 +115,7 @@ class ListReader:
             start, end = (self._time(row, name, decimal_comma) for name in ("start", "end"))
             if start is not None and end is None and row.cells.get("duration"):
                 end = start + (self._time(row, "duration", decimal_comma) or 0)
-            path = self.finder.find(_relative(row.cells["path"], self.finder.root, row.where))
+            path = self.finder.find(row.cells["path"])
             group = clean_name(row.cells.get("group", "")).casefold() or None
             entries.append(Entry(path, None, split, group, start, end, in_frames=self.time_unit == "frames"))
         return entries
@@ -114,24 +134,15 @@ class ListReader:
         return number if self.time_unit == "frames" else number / 1000
 
 
-def _files(annotations: Path) -> dict[Path, str | None]:
+def _files(annotations: Path) -> list[ListFile]:
     """Each file with its split. The name of a file that is alone means nothing."""
-    paths = annotation_files(annotations, (".csv", ".tsv", ".txt"))
+    found = annotation_files(annotations, (".csv", ".tsv", ".txt", *READERS))
+    texts = [path for path in found if path.suffix.lower() not in READERS]
+    # Text lists come first, because a folder of them often holds other JSON or a workbook too.
+    paths = texts if len(texts) == 1 or any(split_in_name(path.stem) for path in texts) else found
     if len(paths) == 1:
-        return {paths[0]: None}
-    files = {path: split_in_name(path.stem) for path in paths if split_in_name(path.stem)}
-    if not files or len(set(files.values())) < len(files):
+        return [ListFile(paths[0])]
+    files = [ListFile(path, split) for path in paths if (split := split_in_name(path.stem))]
+    if not files or len({file.split for file in files}) < len(files):
         raise UserError(f"{annotations} must hold one list a split, such as train.csv and val.csv. Or name a file.")
-    return files if len(files) > 1 else dict.fromkeys(files)
-
-
-def _relative(text: str, root: Path, where: str) -> str:
-    if not text:
-        raise UserError(f"{where}: the path is empty. Fill it in, or delete the row.")
-    path = posixpath.normpath(os.path.expanduser(text.replace("\\", "/")))
-    if posixpath.isabs(path):
-        ways = [os.path.relpath(path, root), os.path.relpath(os.path.realpath(path), root.resolve())]
-        path = next((way for way in ways if not way.startswith("../")), ways[0])
-    if re.match(r"\.\./|[A-Za-z]:/", path):
-        raise UserError(f'{where}: "{text}" is not under {root}. Paths are relative to data.root.')
-    return path
+    return files if len(files) > 1 else [ListFile(files[0].path)]

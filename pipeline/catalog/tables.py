@@ -1,6 +1,7 @@
 """From a file to rows of cells, as people save it: any separator, a title above the header, blank rows, quotes."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,9 @@ class Row(NamedTuple):
     cells: dict[str, str]  # by role, such as "path"
     others: Mapping[str, str] = {}  # the columns that have no role, by their names in the header
 
+    def with_cells(self, **cells: str) -> "Row":
+        return self._replace(cells=self.cells | cells)
+
 
 class Table(NamedTuple):
     header: list[str]
@@ -29,6 +33,11 @@ class Table(NamedTuple):
     @property
     def others(self) -> list[str]:
         return [name for at, name in enumerate(self.header) if name and at not in self.columns.values()]
+
+    def cell(self, row: Row, at: int) -> str:
+        """By its place in the header, whether or not that column has a role."""
+        role = next((role for role, place in self.columns.items() if place == at), None)
+        return row.cells[role] if role else row.others[self.header[at]]
 
 
 def annotation_files(annotations: Path, suffixes: Collection[str]) -> list[Path]:
@@ -42,7 +51,7 @@ def read_text(path: Path, encoding: str) -> str:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(f"{path} is a workbook. Save the sheet as CSV, and name that file.")
     try:
-        text = path.read_text(encoding).lstrip("\ufeff")
+        text = io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding).read().lstrip("\ufeff")
     except UnicodeError:
         text = "\0"
     except LookupError:
@@ -71,7 +80,7 @@ def read_table(path: Path, encoding: str, columns: Columns) -> Table | None:
 
 def make_table(where: str, header: list[str], records: Iterable[tuple[str, list[str]]], columns: Columns) -> Table:
     """Gives the columns their roles, whatever the kind of file. Each record is a place and its cells."""
-    places, names = _places(header, columns), list(map(plain_name, header))
+    places, names = places_of(header, columns), list(map(plain_name, header))
     if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
         raise UserError(f'{where}: two columns are called "{twice}". Rename one.')
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
@@ -119,7 +128,7 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
         for separator in SEPARATORS[::-1]:
             records = _reader(starts[number : number + 5], separator)
             header: list[str] = next(records, [])
-            places = _places(header, columns)
+            places = places_of(header, columns)
             score = (len(places), separator != " ")
             is_title = score == (1, False) and not len(header) == len(next(records, [])) > 2  # such as "Video list"
             if next(iter(columns)) in places and score >= best_score and not is_title:
@@ -133,7 +142,7 @@ def _trimmed(header: list[str]) -> list[str]:
     return header
 
 
-def _places(header: list[str], columns: Columns) -> dict[str, int]:
+def places_of(header: list[str], columns: Columns) -> dict[str, int]:
     names, places = list(map(plain_name, header)), {}
     for role, accepted in columns.items():
         if name := next((name for name in accepted if name in names), None):

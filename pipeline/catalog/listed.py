@@ -1,0 +1,82 @@
+"""The rows of annotation files as a kind of labels gets them, and the rows that cannot be an item of their own."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pipeline.catalog.cells import clean_name
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.folders import FileFinder
+from pipeline.errors import UserError
+from pipeline.records import Entry
+
+log = logging.getLogger(__name__)
+NAMED = 10  # of the rows that are left out for one reason
+
+
+class ListedRow(NamedTuple):
+    """A row of an annotation file, of which all but the label has been understood."""
+
+    where: str  # "labels.csv, line 14"
+    entry: Entry  # with no label yet, and with a start and an end that may be in any order
+    label: str  # the cell, as typed
+    others: Mapping[str, str]  # the cells of the columns that have no role
+
+    @property
+    def span(self) -> tuple[str, float | None, float | None]:
+        return self.entry.path, self.entry.start, self.entry.end
+
+
+class Annotations(NamedTuple):
+    rows: list[ListedRow]
+    label_column: str | None  # its name in the header; None if there is none, or no header
+    unclaimed: str | None  # a sentence that says so, if a table has other columns but none for the label
+    finder: FileFinder  # `finder.paths` is every file under the root
+    class_file: ClassFile | None
+
+    def cells(self) -> list[tuple[str, str]]:
+        return [(row.where, row.label) for row in self.rows]
+
+
+def segment(row: ListedRow) -> Entry:
+    """The row's entry, for the kinds of labels that make an item of each row."""
+    start, end, unit = row.entry.start or 0, row.entry.end, "frames" if row.entry.in_frames else "s"
+    if end is not None and end <= start:
+        raise UserError(f"{row.where}: the end ({end:g} {unit}) must come after the start ({start:g} {unit}).")
+    return row.entry
+
+
+def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> Annotations:
+    """Without the rows of a table of intervals that cannot be an item. A warning counts and names them."""
+    rows = annotations.rows
+    if all(row.entry.end is None for row in rows):
+        return annotations
+    labels = defaultdict(set)
+    for row in rows if one_label else ():
+        labels[row.span].add(clean_name(row.label).casefold())
+    usable, left_out = [], defaultdict(list)
+    for row in rows:
+        _, start, end = row.span
+        if end is not None and end <= (start or 0):
+            left_out["are point events" if end == (start or 0) else "end before they start"].append(row)
+        elif end is not None and len(labels.get(row.span, ())) > 1:
+            left_out["share their span with another label (task=multilabel keeps them)"].append(row)
+        elif one_label and (start, end, row.label) == (None, None, "") and row.entry.split != "test":
+            left_out["name a video without an interval"].append(row)
+        else:
+            usable.append(row)
+    if not usable:  # then the table is at fault, and the check of its first row says how
+        return annotations
+    for reason, dropped in left_out.items():
+        log.warning(f"{len(dropped):,} of {len(rows):,} rows are left out, because they {reason}: {_places(dropped)}.")
+    if left_out and (gone := {row.label for row in rows} - {row.label for row in usable} - {""}):
+        log.warning(f"That leaves no item with the label {', '.join(sorted(gone))[:200]}.")
+    return annotations._replace(rows=usable)
+
+
+def _places(rows: Sequence[ListedRow]) -> str:
+    """ "labels.csv, line 5, line 9 and 2 more"."""
+    file = rows[0].where.rpartition(", ")[0]
+    places = ", ".join(row.where.removeprefix(f"{file}, ") for row in rows[:NAMED])
+    return f"{file}, {places}" + (f" and {len(rows) - NAMED:,} more" if len(rows) > NAMED else "")
