@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from pipeline.stores import AnyPath
 
 SAMPLE_BYTES = 64 * 1024
 
@@ -24,10 +25,10 @@ def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, buffers), np.uint64, len(array))
 
 
-def file_fingerprint(path: Path | str) -> str:
+def file_fingerprint(path: AnyPath | str) -> str:
     """Tells files apart wherever they are stored, by their size and their first and last 64 KB."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+    with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
         head = file.read(SAMPLE_BYTES)
+        size = file.seek(0, os.SEEK_END)
         file.seek(max(size - SAMPLE_BYTES, len(head)))
         return xxhash.xxh3_64_hexdigest(head + file.read(), seed=size)

@@ -16,6 +16,7 @@ import platformdirs
 import xxhash
 
 from pipeline.errors import BadFile, PassingTrouble, UserError
+from pipeline.stores import AnyPath, StoredPath
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
 PASSING = {
@@ -31,31 +32,46 @@ def home() -> Path:
     return Path(os.environ.get("CLIPLINE_HOME") or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
 
 
-def all_files(root: Path) -> list[str]:
+def all_files(root: AnyPath) -> list[str]:
     """Relative paths, in no order. Follows links, and skips hidden files and litter."""
-    paths = []
+    return list(each_file(root))
 
-    def walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> None:
-        if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
-            return
-        for entry in list(os.scandir(folder)):
+
+def each_file(root: AnyPath) -> Iterator[str]:
+    """As `all_files`, for a caller that may stop early."""
+    if isinstance(root, StoredPath):
+        begin = len(root.key) + 1 if root.key else 0
+        return (key[begin:] for key in root.store.keys(root.key) if not is_litter(key[begin:]))
+    return _walk(str(root), "", ())
+
+
+def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
+        return
+    folders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
             if entry.name.startswith(".") or entry.name in LITTER:
                 continue
             # For a link that points at itself, `entry.is_dir` raises and `isdir` does not.
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+                folders.append(entry)
             else:
-                paths.append(prefix + entry.name)
+                yield prefix + entry.name
+    for entry in folders:
+        yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
 
-    walk(str(root), "", ())
-    return paths
+
+def is_litter(path: str) -> bool:
+    """Whether a relative path is hidden or litter, or lies in a folder that is."""
+    return path.startswith(".") or "/." in path or not LITTER.isdisjoint(path.split("/"))
 
 
 def suffix_of(path: str) -> str:
     return path[path.rfind(".") :].lower()
 
 
-def find_files(root: Path, suffixes: Collection[str]) -> list[str]:
+def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
     """Sorted relative paths with these suffixes, in any letter case."""
     return sorted(path for path in all_files(root) if suffix_of(path) in suffixes)
 
@@ -65,7 +81,7 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def raise_if_passing(path: Path | str, error: BaseException) -> None:
+def raise_if_passing(path: AnyPath | str, error: BaseException) -> None:
     """Call it before you blame a file for an error. Libraries in C often give the cause only in words."""
     if isinstance(error, MemoryError) or re.search(r"(can't|cannot) allocate memory|bad_alloc", str(error), re.I):
         number: int | None = errno.ENOMEM
@@ -79,7 +95,7 @@ def raise_if_passing(path: Path | str, error: BaseException) -> None:
 
 
 @contextmanager
-def passing_trouble(path: Path | str) -> Iterator[None]:
+def passing_trouble(path: AnyPath | str) -> Iterator[None]:
     """Words a shortage within the block, and lets any other error through."""
     try:
         yield
@@ -88,18 +104,27 @@ def passing_trouble(path: Path | str) -> Iterator[None]:
         raise
 
 
-def file_stamp(path: Path | str) -> str:
+def file_stamp(path: AnyPath | str) -> str:
     """Changes whenever the file does. Includes ctime, because `cp -p` can preserve size and mtime."""
     try:
-        status = os.stat(path)
+        size, version = path.stat() if isinstance(path, StoredPath) else _stat_on_disk(path)
     except OSError as error:
         raise_if_passing(path, error)
         raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
+    if size == 0:
+        raise BadFile(path, "empty")
+    return f"{size}:{version}"
+
+
+def _stat_on_disk(path: Path | str) -> tuple[int, str]:
+    status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise BadFile(path, "not a regular file")
-    if status.st_size == 0:
-        raise BadFile(path, "empty")
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def file_size(path: AnyPath) -> int:
+    return path.stat().size if isinstance(path, StoredPath) else path.stat().st_size
 
 
 @contextmanager

@@ -3,17 +3,19 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import orjson
 
+from pipeline.digests import file_fingerprint
+from pipeline.files import file_stamp, find_files
 from pipeline.plans import NO_LABEL as NO_LABEL
 from pipeline.plans import BatchPlan as BatchPlan
 from pipeline.plans import Receipt as Receipt
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
+from pipeline.stores import AnyPath, StoredPath, Want
 
 
 class Entry(NamedTuple):
@@ -52,24 +54,47 @@ class Reader(Settings):
     """One kind of file. Its fields are the decode settings, which are part of every cache key.
 
     A method that meets a file it cannot use raises `BadFile`. No file may stay open across a fork.
+
+    A `path` is a `Path`. With `reads_stores`, it may also be a `StoredPath`, in an archive or a bucket.
     """
 
     suffixes: ClassVar[tuple[str, ...]]
     version: ClassVar[int] = 1  # raise it when `index` or `read` would give something else than before
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
+    reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
 
-    def index(self, path: Path) -> FileIndex:
+    def find(self, root: AnyPath) -> list[str]:
+        """The sorted, relative paths of everything below `root` that could be an item."""
+        return find_files(root, self.suffixes)
+
+    def stamp(self, path: AnyPath | str) -> str:
+        """Changes whenever the item does."""
+        return file_stamp(path)
+
+    def untouched(self, path: AnyPath, stamp: str) -> bool:
+        """Is asked before every read, so it must be quick."""
+        return self.stamp(path) == stamp
+
+    def fingerprint(self, path: AnyPath) -> str:
+        """Tells items apart, wherever they are stored."""
+        return file_fingerprint(path)
+
+    def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
+        """What `read` will need for these frames, so that a remote store can fetch it ahead."""
+        return [(path, (frames / index.length).tolist())]
+
+    def index(self, path: Any) -> FileIndex:
         raise NotImplementedError
 
     def layout(self, index: FileIndex) -> np.dtype:
         """The dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
         raise NotImplementedError
 
-    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+    def read(self, path: Any, index: FileIndex, frames: Ints) -> Frames:
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
 
-    def finish(self, path: Path, frames: Frames) -> Frames:
+    def finish(self, path: Any, frames: Frames) -> Frames:
         """What follows every read, whether the frames came from the file or from the cache."""
         return frames
 
@@ -135,7 +160,7 @@ class StoredIndex(NamedTuple):
 class Catalog:
     """The usable items of one split, in columns. Item i is `lengths[i]` frames of a file, from `firsts[i]` on."""
 
-    root: Path
+    root: AnyPath
     reader: Reader
     classes: list[str]
     paths: Packed

@@ -3,7 +3,7 @@ import ast
 import pipeline
 from tests.helpers import REPOSITORY
 
-LAYERS = ["video", "arrays", "catalog", "sampling", "loading", "mappings", "training", "reporting", "app"]
+LAYERS = ["storage", "video", "arrays", "catalog", "sampling", "loading", "mappings", "training", "reporting", "app"]
 ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
 
 

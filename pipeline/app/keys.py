@@ -11,6 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.settings import Settings
+from pipeline.stores import StoredPath
 
 
 def settings_class(node: Any) -> type[Settings] | None:
@@ -51,7 +52,7 @@ def text_keys(conf: Path, group: str) -> dict[str, bool]:
 def _text_fields(kind: type[Settings], prefix: str) -> Iterator[tuple[str, bool]]:
     for key, field in kind.model_fields.items():
         types = _types(field.annotation) - {NoneType}
-        if types and types - {list, tuple} <= {str, Path} and types & {str, Path}:
+        if types and types - {list, tuple, StoredPath} <= {str, Path} and types & {str, Path}:
             yield f"{prefix}.{key}", bool(types & {list, tuple})
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
             yield from _text_fields(field.annotation, f"{prefix}.{key}")

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from pipeline.catalog.indexes import Verdict
 from pipeline.clock import segment_frames
 from pipeline.errors import UserError
 from pipeline.records import NO_LABEL, Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
+from pipeline.stores import AnyPath
 
 
 class Item(NamedTuple):
@@ -67,7 +67,11 @@ def usable_items(
 
 
 def make_catalog(
-    root: Path, reader: Reader, classes: list[str], items: Sequence[Item], columns: Mapping[str, Column] | None = None
+    root: AnyPath,
+    reader: Reader,
+    classes: list[str],
+    items: Sequence[Item],
+    columns: Mapping[str, Column] | None = None,
 ) -> Catalog:
     numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
     if unknown := next((item for item in items if item.entry.label not in numbers), None):

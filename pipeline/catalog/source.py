@@ -22,6 +22,8 @@ from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Share, UserPath
+from pipeline.storage import Location
+from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Splits:
 
 
 class Source(Lister):
-    root: UserPath | None = None
+    root: Location | None = None
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split_seed: int = 0
     fold: NonNegativeInt | None = None
@@ -56,7 +58,7 @@ class Source(Lister):
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
 
-    def remarks(self, root: Path, items: Sequence[Item]) -> list[Remark]:
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
         return []
 
@@ -64,7 +66,7 @@ class Source(Lister):
         """Writes the data to use when there is no `root`."""
         raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
 
-    def folder(self) -> Path:
+    def folder(self) -> AnyPath:
         """The folder that paths are relative to."""
         if self.root is not None:
             if not self.root.is_dir():
@@ -90,7 +92,7 @@ class Source(Lister):
             labels = self.labels.model_copy(update={"trained": bool(classes)})
             return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
 
-    def _load(self, root: Path, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+    def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         reader = self.reader()
         entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
         passed_over = self.passed_over(root)

@@ -1,0 +1,141 @@
+"""Files that are not on a disk. A `Store` holds them, and a `StoredPath` names one, much as a `Path` would.
+
+Files on a disk stay plain `Path`s. The stores themselves are in `pipeline/storage/`.
+"""
+
+import errno
+import io
+import os
+import posixpath
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+
+class Stat(NamedTuple):
+    size: int
+    version: str  # changes whenever the file does
+
+
+class Store:
+    """Files by key, such as "cats/1.mp4". Trouble with the store itself is a `UserError`, and never a `BadFile`.
+
+    A store travels to the workers, by fork or by pickle, so it holds no open file or connection.
+    """
+
+    address: str  # for messages
+    remote = False  # whether a read is slow enough to fetch ahead
+
+    def keys(self, folder: str) -> list[str]:
+        """Every key below a folder, at any depth. The folder "" is the whole store."""
+        raise NotImplementedError
+
+    def stat(self, key: str) -> Stat | None:
+        """None if there is no such file."""
+        raise NotImplementedError
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        """Exactly these bytes, which lie within the file that `stat` described."""
+        raise NotImplementedError
+
+    def expect(self, wants: Iterable["Want"]) -> None:
+        """Is told what will be read next, in order. It may stop listening at any point."""
+
+
+@dataclass(frozen=True)
+class StoredPath:
+    store: Store
+    key: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.store.address}/{self.key}" if self.key else self.store.address
+
+    def __truediv__(self, name: str) -> "StoredPath":
+        return StoredPath(self.store, f"{self.key}/{name}" if self.key else name)
+
+    def __lt__(self, other: "StoredPath") -> bool:
+        return str(self) < str(other)
+
+    @property
+    def parent(self) -> "StoredPath":
+        return StoredPath(self.store, posixpath.dirname(self.key))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(str(self))
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    def resolve(self) -> "StoredPath":
+        return self
+
+    def stat(self) -> Stat:
+        if ".." in self.key.split("/") or not (found := self.store.stat(self.key)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+        return found
+
+    def is_file(self) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.stat())
+        return False
+
+    def is_dir(self) -> bool:
+        return not self.is_file() and bool(self.store.keys(self.key))
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def read_bytes(self) -> bytes:
+        size = self.stat().size
+        return self.store.read(self.key, 0, size) if size else b""
+
+    def open(self, mode: str = "rb") -> BinaryIO:
+        if mode != "rb":
+            raise ValueError(f'{self} can only be opened with "rb"')
+        return io.BufferedReader(StoredFile(self))
+
+
+AnyPath = Path | StoredPath
+Want = tuple[StoredPath, Sequence[float]]  # a file, and roughly where it will be read: 0.5 is half-way through
+
+
+class StoredFile(io.RawIOBase):
+    def __init__(self, path: StoredPath) -> None:
+        self.path, self.name, self.size, self.position = path, path.name, path.stat().size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.size}[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self.position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self.size if size < 0 else min(self.position + size, self.size)
+        if stop <= self.position:
+            return b""
+        content = self.path.store.read(self.path.key, self.position, stop)
+        self.position = stop
+        return content
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
