@@ -16,7 +16,7 @@ import platformdirs
 import xxhash
 
 from pipeline.errors import BadFile, PassingTrouble, UserError
-from pipeline.stores import AnyPath, StoredPath
+from pipeline.stores import AnyPath, Stat, StoredPath
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
 PASSING = {
@@ -107,7 +107,7 @@ def passing_trouble(path: AnyPath | str) -> Iterator[None]:
 def file_stamp(path: AnyPath | str) -> str:
     """Changes whenever the file does. Includes ctime, because `cp -p` can preserve size and mtime."""
     try:
-        size, version = path.stat() if isinstance(path, StoredPath) else _stat_on_disk(path)
+        size, version = file_stat(path)
     except OSError as error:
         raise_if_passing(path, error)
         raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
@@ -116,15 +116,13 @@ def file_stamp(path: AnyPath | str) -> str:
     return f"{size}:{version}"
 
 
-def _stat_on_disk(path: Path | str) -> tuple[int, str]:
+def file_stat(path: AnyPath | str) -> Stat:
+    if isinstance(path, StoredPath):
+        return path.stat()
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise BadFile(path, "not a regular file")
-    return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def file_size(path: AnyPath) -> int:
-    return path.stat().size if isinstance(path, StoredPath) else path.stat().st_size
+    return Stat(status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
 @contextmanager

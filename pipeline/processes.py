@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -22,6 +23,7 @@ from tqdm import tqdm
 from pipeline.errors import UserError
 
 T = TypeVar("T")
+CHUNK = 16  # the most tasks that a process takes at a time
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)  # the last is submitit's
 
 
@@ -65,9 +67,10 @@ class Watchdog:
 
     def __init__(self, seconds: float, setting: str, cancelled: Callable[[], bool] = bool) -> None:
         self.seconds, self.setting, self.cancelled = seconds, setting, cancelled
-        self.path, self.since = "", 0.0
+        self.path: object = ""
+        self.since = 0.0
 
-    def reading(self, path: str) -> None:
+    def reading(self, path: object) -> None:
         if self.cancelled():
             raise UserError("The loader was closed.")
         self.path, self.since = path, time.monotonic()
@@ -103,12 +106,13 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_function: Callable[[Any], Any]  # sent to each process of a pool once, and not with every task
+Ahead = Callable[[Sequence[Any]], None]
+_work: Callable[[Sequence[Any]], Iterator[Any]]  # sent to each process of a pool once, and not with every task
 
 
-def _start(function: Callable[[Any], Any]) -> None:
-    global _function
-    _function = function
+def _start(work: Callable[[Sequence[Any]], Iterator[Any]]) -> None:
+    global _work
+    _work = work
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     follow_parent([signal.SIGINT])
     if torch := sys.modules.get("torch"):
@@ -116,22 +120,35 @@ def _start(function: Callable[[Any], Any]) -> None:
 
 
 def _call(tasks: Sequence[Any]) -> list[Any]:
-    return list(map(_function, tasks))
+    return list(_work(tasks))
 
 
-def parallel_map(function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None) -> Iterator[T]:
-    """`map` over processes (None: one for each core), in order, with a progress bar."""
+def _each(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any]) -> Iterator[T]:
+    for at, task in enumerate(tasks):
+        if ahead:
+            ahead(tasks[at : at + CHUNK])
+        yield function(task)
+
+
+def parallel_map(
+    function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None, ahead: Ahead | None = None
+) -> Iterator[T]:
+    """`map` over processes (None: one for each core), in order, with a progress bar.
+
+    Before each task, `ahead` is given it and the next few that the same process will get.
+    """
+    work = partial(_each, function, ahead)
     workers = min(core_count() if workers is None else workers, len(tasks))
     if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
         workers = min(workers, (limit - psutil.Process().num_fds() - 24) // 2)  # each takes two of our descriptors
     bar: dict[str, Any] = {"desc": label, "total": len(tasks), "unit": "file", "leave": False, "disable": None}
     if workers <= 1 or multiprocessing.current_process().daemon:
-        yield from tqdm(map(function, tasks), delay=0.5, **bar)
+        yield from tqdm(work(tasks), delay=0.5, **bar)
         return
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, initializer=_start, initargs=(function,)) as pool:
+    with ProcessPoolExecutor(workers, initializer=_start, initargs=(work,)) as pool:
         # Not `pool.map`: it cancels its futures on an error, which then makes killing the children raise.
-        size = min(16, 1 + len(tasks) // (workers * 32))
+        size = min(CHUNK, 1 + len(tasks) // (workers * (2 if ahead else 32)))
         children: set[multiprocessing.process.BaseProcess] = set()
         try:
             chunks = [pool.submit(_call, tasks[at : at + size]) for at in range(0, len(tasks), size)]

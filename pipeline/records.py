@@ -62,6 +62,7 @@ class Reader(Settings):
     version: ClassVar[int] = 1  # raise it when `index` or `read` would give something else than before
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
     reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
+    by_clip: ClassVar[bool] = False  # whether a frame depends on its clip, which is then read alone and never cached
 
     def find(self, root: AnyPath) -> list[str]:
         """The sorted, relative paths of everything below `root` that could be an item."""

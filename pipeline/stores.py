@@ -7,11 +7,14 @@ import errno
 import io
 import os
 import posixpath
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
+
+from pipeline.errors import UserError
 
 
 class Stat(NamedTuple):
@@ -20,13 +23,14 @@ class Stat(NamedTuple):
 
 
 class Store:
-    """Files by key, such as "cats/1.mp4". Trouble with the store itself is a `UserError`, and never a `BadFile`.
+    """Files by key, such as "cats/1.mp4". Trouble with the store itself is a `UserError`, and no file is blamed.
 
     A store travels to the workers, by fork or by pickle, so it holds no open file or connection.
     """
 
     address: str  # for messages
     remote = False  # whether a read is slow enough to fetch ahead
+    keep_bytes = 256_000_000  # the most that a process keeps of what it has fetched
 
     def keys(self, folder: str) -> list[str]:
         """Every key below a folder, at any depth. The folder "" is the whole store."""
@@ -40,8 +44,34 @@ class Store:
         """Exactly these bytes, which lie within the file that `stat` described."""
         raise NotImplementedError
 
+    def fetch(self, key: str, start: int, stop: int) -> bytes:
+        """As `read`, but without getting or keeping any other bytes."""
+        return self.read(key, start, stop)
+
     def expect(self, wants: Iterable["Want"]) -> None:
         """Is told what will be read next, in order. It may stop listening at any point."""
+
+    def afresh(self) -> Self:
+        """The same store, but one that remembers nothing of its files."""
+        return self
+
+    def url(self, key: str) -> str:
+        return f"{self.address}/{key}" if key else self.address
+
+    def known(self, key: str) -> Stat:
+        """As `stat`, for a file that must be there. No key leads out of a folder."""
+        if ".." in key.split("/") or not (found := self.stat(key)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key))
+        return found
+
+
+def keys_below(keys: list[str], folder: str) -> list[str]:
+    """Of sorted keys. "0" is the character after "/"."""
+    return keys[bisect_left(keys, f"{folder}/") : bisect_left(keys, f"{folder}0")] if folder else keys
+
+
+def changed(path: object) -> UserError:
+    return UserError(f"{path} has changed or gone since the run began. Put it back, or start a new run.")
 
 
 @dataclass(frozen=True)
@@ -50,7 +80,7 @@ class StoredPath:
     key: str = ""
 
     def __str__(self) -> str:
-        return f"{self.store.address}/{self.key}" if self.key else self.store.address
+        return self.store.url(self.key)
 
     def __truediv__(self, name: str) -> "StoredPath":
         return StoredPath(self.store, f"{self.key}/{name}" if self.key else name)
@@ -64,7 +94,7 @@ class StoredPath:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(str(self))
+        return posixpath.basename(self.key or self.store.address)
 
     @property
     def stem(self) -> str:
@@ -78,9 +108,7 @@ class StoredPath:
         return self
 
     def stat(self) -> Stat:
-        if ".." in self.key.split("/") or not (found := self.store.stat(self.key)):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
-        return found
+        return self.store.known(self.key)
 
     def is_file(self) -> bool:
         with suppress(FileNotFoundError):

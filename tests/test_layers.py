@@ -3,8 +3,21 @@ import ast
 import pipeline
 from tests.helpers import REPOSITORY
 
-LAYERS = ["storage", "video", "arrays", "catalog", "sampling", "loading", "mappings", "training", "reporting", "app"]
+LAYERS = [
+    "storage",
+    "video",
+    "images",
+    "arrays",
+    "catalog",
+    "sampling",
+    "loading",
+    "mappings",
+    "training",
+    "reporting",
+    "app",
+]
 ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
+ONLY_IN |= {"simplejpeg": "images", "requests": "storage", "boto3": "storage", "google": "storage"}
 
 
 def imports():

@@ -15,9 +15,16 @@ from pipeline.video.prepare import Prepare
 log = logging.getLogger(__name__)
 
 
-def prepare(short_side: int, **options: Any) -> None:
+def prepare(short_side: int, fps: float | None = None, pattern: str | None = None, **options: Any) -> None:
+    """Copies videos. Given a frame rate or a pattern, or a source with no videos, it copies folders of frames."""
+    for_frames = {key: value for key, value in {"fps": fps, "pattern": pattern}.items() if value is not None}
     try:
-        results = Prepare(short_side=short_side or None, **options).run()
+        job = Prepare(short_side=short_side or None, **options)
+        if for_frames or (job.source.is_dir() and not job.reader().find(job.source)):
+            from pipeline.images.prepare import PrepareFrames
+
+            job = PrepareFrames(**dict(job) | for_frames)
+        results = job.run()
     except ValidationError as error:
         raise UserError(describe_invalid(error, "--").replace("_", "-")) from None
     if done := [each for each in results if not each.failure]:

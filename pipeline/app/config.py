@@ -18,6 +18,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.app.keys import make_paths_absolute, text_keys
 from pipeline.errors import UserError
+from pipeline.storage.locations import refuse_secrets
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
@@ -34,6 +35,8 @@ def compose(*overrides: str) -> DictConfig:
 def literal(override: str, *, sweep: bool = False) -> str:
     """Quotes a path or a name for Hydra, which would refuse `clips (old)` and read `2024_01` as 202401."""
     key, _, value = override.partition("=")
+    if key.lstrip("+").startswith("data."):
+        refuse_secrets(value)  # before Hydra writes a sweep's overrides down, or quotes one in an error
     if value in ("", "null") or value[0] in "'\"" or "${" in value or not _is_text(key.lstrip("+"), value):
         return override
     values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]

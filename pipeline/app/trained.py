@@ -13,7 +13,7 @@ from pipeline.app.run_folder import saved_config
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import make_catalog, usable_items
 from pipeline.errors import UserError
-from pipeline.files import find_files, home
+from pipeline.files import home
 from pipeline.loading import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.run import Run
@@ -86,7 +86,7 @@ class NewFiles:
         data, reader = trained.job.data, trained.job.data.reader()
         self.names: dict[str, str] = {}  # from the catalog's paths to the user's own spelling
         for path in map(Path, given):
-            inside = [path / name for name in find_files(path, reader.suffixes)] if path.is_dir() else []
+            inside = [path / name for name in reader.find(path)] if path.is_dir() else []
             for file in inside or [path]:
                 self.names[str(file.absolute().relative_to(ROOT))] = str(file)
         verdicts = index_files(ROOT, self.names, reader, home() / "indexes", workers=None, timeout=data.timeout)

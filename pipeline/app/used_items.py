@@ -22,7 +22,6 @@ from pipeline.corrections import (
     UNEVEN,
     WORDS,
 )
-from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
 from pipeline.files import read_json_lines
 from pipeline.records import NO_LABEL, Catalog
@@ -136,7 +135,7 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
         return set()
     catalog = next(iter(splits.catalogs.values()))
     try:
-        if file_fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
+        if catalog.reader.fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
             return set()
         return OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
     except (BadFile, OSError):

@@ -14,12 +14,12 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
-from pipeline.files import file_stamp, json_line, passing_trouble
+from pipeline.files import json_line, passing_trouble
 from pipeline.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
+from pipeline.stores import AnyPath, StoredPath
 
 FORMAT = 1
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')
@@ -28,7 +28,7 @@ Verdict = StoredIndex | str  # the index, or why the file is unusable
 
 
 def index_files(
-    root: Path, paths: Iterable[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
+    root: AnyPath, paths: Iterable[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
 ) -> dict[str, Verdict]:
     folder = store / f"{derive(FORMAT, str(root.resolve()), reader.index_key()):016x}"
     verdicts: dict[str, Verdict] = {}
@@ -37,10 +37,11 @@ def index_files(
 
     def stamp_all() -> None:
         for path in dict.fromkeys(paths):
-            watchdog.reading(location := f"{root}/{path}")
+            location = root / path if isinstance(root, StoredPath) else f"{root}/{path}"  # a `Path` is slow to make
+            watchdog.reading(location)
             try:
                 path.encode()
-                stamps[path] = file_stamp(location)
+                stamps[path] = reader.stamp(location)
             except BadFile as error:
                 verdicts[path] = error.reason
             except ValueError:
@@ -54,7 +55,8 @@ def index_files(
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / f"{uuid.uuid4().hex}.jsonl", "wb", buffering=0) as file, garbage_collector(on=True):
             file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": reader.index_key()}))
-            results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers)
+            ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
+            results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)
             for (fingerprint, found), path in zip(results, unknown):
                 verdicts[path] = found if isinstance(found, str) else StoredIndex(stamps[path], fingerprint, found)
                 if fingerprint:  # a file that could not even be read may do better next time
@@ -92,13 +94,19 @@ def _lines(folder: Path) -> Iterator[bytes]:
             yield from file
 
 
-def _index_one(root: Path, reader: Reader, timeout: float, path: str) -> tuple[str, FileIndex | str]:
+def _expect(root: StoredPath, paths: Iterable[str]) -> None:
+    root.store.expect((root / path, ()) for path in paths)
+
+
+def _index_one(root: AnyPath, reader: Reader, timeout: float, path: str) -> tuple[str, FileIndex | str]:
     def index() -> tuple[str, FileIndex | str]:
         try:
             with passing_trouble(root / path):
-                fingerprint = file_fingerprint(root / path)
+                fingerprint = reader.fingerprint(root / path)
         except OSError as error:
             return "", str(error.strerror)
+        except BadFile as error:
+            return "", error.reason
         try:
             with passing_trouble(root / path):
                 return fingerprint, reader.index(root / path)

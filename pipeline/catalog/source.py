@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from pipeline.catalog.columns import kept_column
-from pipeline.catalog.indexes import index_files
+from pipeline.catalog.archived import as_folder, find_archives, label_of
+from pipeline.catalog.columns import NO_COLUMN, kept_column
+from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.labels import Annotations, ListedRow
 from pipeline.catalog.labels import Listing as Listing
 from pipeline.catalog.listing import Lister
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, announce
@@ -23,7 +26,9 @@ from pipeline.processes import garbage_collector
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Share, UserPath
 from pipeline.storage import Location
-from pipeline.stores import AnyPath
+from pipeline.storage.archives import Archives
+from pipeline.storage.members import contents_of
+from pipeline.stores import AnyPath, StoredPath
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +62,7 @@ class Source(Lister):
     index_dir: UserPath | None = None
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
+    fetch_mb: PositiveFloat = 256
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
@@ -69,9 +75,7 @@ class Source(Lister):
     def folder(self) -> AnyPath:
         """The folder that paths are relative to."""
         if self.root is not None:
-            if not self.root.is_dir():
-                raise UserError(f"data.root: {self.root} is not a folder.")
-            return self.root
+            return self._opened(self.root)
         if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
@@ -79,6 +83,52 @@ class Source(Lister):
                 with suppress(OSError):  # another job was quicker
                     Path(partial, "data").rename(folder)
         return folder
+
+    def _opened(self, root: AnyPath) -> AnyPath:
+        """The root as it is now. Archives become the folder that they hold."""
+        reader = self.reader()
+        if isinstance(root, StoredPath):
+            root = StoredPath(root.store.afresh(), root.key)
+        if archives := find_archives(root, reader.suffixes):
+            kept = (self.index_dir or home() / "indexes") / "archives"
+            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers)
+            root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
+        if isinstance(root, Path):
+            if not root.is_dir():
+                raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
+            return root
+        if not reader.reads_stores:
+            raise UserError(
+                f"{type(reader).__name__} reads only plain files on a disk, so unpack or download {root}. "
+                'A reader that opens its files with path.open("rb") can set reads_stores = True.'
+            )
+        if not (archives or self.annotations or root.store.keys(root.key)):
+            raise UserError(f"data.root: {root} lists no files. Check the address, or name them in data.annotations.")
+        root.store.keep_bytes = int(self.fetch_mb * 1e6)
+        return root
+
+    def _label_key(self) -> str | None:
+        return None if self.annotations else self.target or self.columns.label
+
+    def listing(self, root: AnyPath) -> Listing:
+        """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
+        labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
+        if self.annotations or not labels:
+            return super().listing(root)
+        column = self.labels.label_column(self.columns.label, self.target)
+        unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
+        entries, classes = Lister.listing(unnamed, root)
+        cells = [label_of(entry.path, labels) for entry in entries]
+        if column == NO_COLUMN or not any(cells):
+            return entries, classes
+        rows = [ListedRow(each.path, each._replace(label=None), cell, {}) for each, cell in zip(entries, cells)]
+        finder = FileFinder(root, self.reader().suffixes)
+        return self.labels.entries(Annotations(rows, column or "label", None, finder, self._class_file()))
+
+    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+        """Each file's index, or why it is unusable."""
+        kept = self.index_dir or home() / "indexes"
+        return index_files(root, paths, self.reader(), kept, workers=self.index_workers, timeout=self.timeout)
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -104,8 +154,7 @@ class Source(Lister):
         own_splits = {entry.split or "train" for entry in entries}
         entries = self._needed(entries, splits, own_splits)
 
-        store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
-        verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
+        verdicts = self.verdicts(root, [entry.path for entry in entries])
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
         items = self.labels.cut(items)
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile, UserError
-from pipeline.files import file_stamp, raise_if_passing
+from pipeline.files import raise_if_passing
+from pipeline.loading.ahead import wants
 from pipeline.loading.batch import Batch, Data
 from pipeline.loading.cache import Cache
 from pipeline.loading.collate import Collate
@@ -22,6 +22,7 @@ from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import Frames
 from pipeline.sampling import Schedule
 from pipeline.seeding import Ints
+from pipeline.stores import StoredPath, changed
 
 SUBSTITUTE_ATTEMPTS = 50
 Reading = Callable[[str], None]  # is told which file is being read, for the timeout
@@ -46,7 +47,7 @@ class BatchBuilder:
         replace_damaged: bool = True,
     ) -> None:
         self.schedule, self.catalog, self.collate = schedule, schedule.catalog, collate
-        self.cache = cache if cache and cache.enabled else None
+        self.cache = cache if cache and cache.enabled and not self.catalog.reader.by_clip else None
         self.rank, self.world_size, self.replace_damaged = rank, world_size, replace_damaged
         self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
         self.layout = collate.layout(self.catalog.layout(0))
@@ -74,12 +75,19 @@ class BatchBuilder:
         """A step's batch, built here and now."""
         return Batch.of(*self.build(self.schedule[step]))
 
+    def expect(self, steps: range) -> None:
+        """Is told which steps it will build next, so that a remote store can fetch their files meanwhile."""
+        root = self.catalog.root
+        if isinstance(root, StoredPath) and root.store.remote:
+            root.store.expect(wants(self, root, steps))
+
     def build(
         self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = lambda path: None
     ) -> tuple[Data, Receipt]:
         draft = Draft(self.fields, plan, self.context, plan.slots(self.rank, self.world_size), allocate)
         damaged: Damaged = {}
-        for rows in draft.rows_by_item():
+        groups = np.arange(len(draft.items))[:, None] if self.catalog.reader.by_clip else draft.rows_by_item()
+        for rows in groups:
             try:
                 self._fill(draft, rows, reading)
             except BadFile:
@@ -127,13 +135,13 @@ class BatchBuilder:
         path, stored = self.catalog.root / self.catalog.path(item), self.catalog.stored(item)
         reading(str(path))
         try:
-            untouched = file_stamp(path) == stored.stamp
-            same = untouched or file_fingerprint(path) == stored.fingerprint
+            untouched = self.catalog.reader.untouched(path, stored.stamp)
+            same = untouched or self.catalog.reader.fingerprint(path) == stored.fingerprint
         except (BadFile, OSError) as error:
             raise_if_passing(path, error)
             same = False
         if not same:
-            raise UserError(f"{path} has changed or gone since the run began. Put it back, or start a new run.")
+            raise changed(path)
         if self.cache and untouched:
             found = self.cache.read(self.catalog, item, frames, lambda: self._still_filling(str(path), reading))
         else:

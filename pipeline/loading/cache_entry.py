@@ -1,7 +1,6 @@
 """One item in the cache: its frames as the reader gave them, then a checksum for each."""
 
 import mmap
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -29,7 +28,7 @@ class CacheEntry:
         self.layout = catalog.reader.layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
-        name = xxhash.xxh3_128_hexdigest(ascii([*identity, os.path.realpath(self.source)]).encode())
+        name = xxhash.xxh3_128_hexdigest(ascii([*identity, str(self.source.resolve())]).encode())
         self.path = folder / (name + SUFFIX)
         self.key, self.size = self.key_of(self.path), self.length * (self.layout.itemsize + 8)
 

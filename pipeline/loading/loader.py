@@ -30,8 +30,8 @@ START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 class Worker(Dataset):
     """`worker[plans]` is a list of those plans' batches. Every worker process has a copy."""
 
-    def __init__(self, builder: BatchBuilder, timeout: float, count: int) -> None:
-        self.builder, self.timeout, self.count = builder, timeout, max(count, 1)
+    def __init__(self, builder: BatchBuilder, timeout: float, count: int, stop: int = 0) -> None:
+        self.builder, self.timeout, self.count, self.stop = builder, timeout, max(count, 1), stop
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
         batch_bytes = max(builder.field_bytes.values())
         self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
@@ -56,6 +56,7 @@ class Worker(Dataset):
 
         def work() -> None:
             for plan in plans:
+                self.builder.expect(range(plan.step, self.stop, self.count))
                 if info:
                     allocate = partial(self.buffers.allocate, info.id, self.count)
                     data, receipt = self.builder.build(plan, allocate, watchdog.reading)
@@ -119,7 +120,7 @@ class Loader(Settings):
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
         require_open_files(self.num_workers)
-        worker = Worker(builder, self.timeout, self.num_workers)
+        worker = Worker(builder, self.timeout, self.num_workers, steps.stop)
         running: list[Any] = []
 
         def close() -> None:

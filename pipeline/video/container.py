@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ from av.stream import Discard, Disposition
 from av.video.reformatter import VideoReformatter
 
 from pipeline.errors import BadFile
+from pipeline.files import file_stat
+from pipeline.stores import AnyPath, StoredPath
 from pipeline.video.faults import explained, has_memory, is_cut_matroska
 from pipeline.video.kinds import FORMATS
+from pipeline.video.stored import Feed
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
@@ -33,46 +36,52 @@ LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 
 @contextmanager
 def open_video(
-    path: Path, stream_index: int | None = None, *, probing: bool = True
+    path: AnyPath, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The container and its best (or given) video stream. Errors in the block are `explained`."""
-    with explained(path, "not a video, or truncated before its index"):
-        container = _open(path, SAFE if probing else SAFE | NO_PROBING)
-    with explained(path), container:
-        if stream_index is not None and stream_index >= len(container.streams):
-            raise BadFile(path, "its video stream is not in its header")
-        stream = _best_stream(path, container) if stream_index is None else container.streams[stream_index]
-        assert isinstance(stream, av.VideoStream)
-        decoder = stream.codec_context
-        if decoder is None:
-            raise BadFile(path, "no decoder for its video codec")
-        if decoder.width * decoder.height > MAX_PIXELS:
-            raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
-        decoder.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
-        decoder.options = dict(LIMITS)
-        for other in container.streams:
-            if other.index != stream.index:
-                other.discard = Discard.all
-        yield container, stream
+    with Feed(path) if isinstance(path, StoredPath) else nullcontext() as feed:
+        with explained(path, "not a video, or truncated before its index"):
+            container = _open(path, feed, SAFE if probing else SAFE | NO_PROBING)
+        with explained(path), container:
+            if stream_index is not None and stream_index >= len(container.streams):
+                raise BadFile(path, "its video stream is not in its header")
+            stream = _best_stream(path, container) if stream_index is None else container.streams[stream_index]
+            assert isinstance(stream, av.VideoStream)
+            decoder = stream.codec_context
+            if decoder is None:
+                raise BadFile(path, "no decoder for its video codec")
+            if decoder.width * decoder.height > MAX_PIXELS:
+                raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
+            decoder.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
+            decoder.options = dict(LIMITS)
+            for other in container.streams:
+                if other.index != stream.index:
+                    other.discard = Discard.all
+            yield container, stream
 
 
-def _open(path: Path, options: dict[str, str]) -> InputContainer:
-    url = f"file:{path.absolute()}"  # without "file:", FFmpeg reads the name "cam1:12.mp4" as a URL
+def _open(path: AnyPath, feed: Feed | None, options: dict[str, str]) -> InputContainer:
+    url = f"file:{path.absolute()}" if isinstance(path, Path) else ""  # or FFmpeg reads "cam1:12.mp4" as a URL
+    if feed:
+        options = options | {"protocol_whitelist": "none"}
     try:
-        return av.open(url, options=LIMITS, container_options=options, **LENIENT_TAGS)
+        return av.open(feed or url, "r", options=LIMITS, container_options=options, **LENIENT_TAGS)
     except av.FFmpegError as error:
         if is_cut_matroska(path, error):
             raise BadFile(path, "truncated in its header") from None
         if isinstance(error, OSError) or not (end := _torn_fragment(path)):
             raise
-    options = options | {"protocol_whitelist": "file,subfile"}
-    return av.open(f"subfile,,end,{end},,:{url}", options=LIMITS, container_options=options, **LENIENT_TAGS)
+    if feed:
+        feed.position, feed.size = 0, end
+    else:
+        url, options = f"subfile,,end,{end},,:{url}", options | {"protocol_whitelist": "file,subfile"}
+    return av.open(feed or url, "r", options=LIMITS, container_options=options, **LENIENT_TAGS)
 
 
-def _torn_fragment(path: Path) -> int | None:
+def _torn_fragment(path: AnyPath) -> int | None:
     """Where an MP4's last fragment begins, if the file ends within its header. FFmpeg then refuses all of it."""
-    at, file_size = 0, path.stat().st_size
-    with open(path, "rb") as file:
+    at, file_size = 0, file_stat(path).size
+    with path.open("rb") as file:
         while len(box := file.read(16)) >= 8 and box[4:8].isalpha():  # its size, its kind, and perhaps a longer size
             size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
             if size < 8 or at + size > file_size:
@@ -105,7 +114,7 @@ def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
             raise
 
 
-def _best_stream(path: Path, container: InputContainer) -> av.stream.Stream:
+def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
     moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not moving:
         raise BadFile(path, "no video stream" + (", only cover art" if container.streams.video else ""))

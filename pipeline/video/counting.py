@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import av
@@ -11,6 +10,7 @@ import xxhash
 from av.video.frame import PictureType
 
 from pipeline.errors import BadFile
+from pipeline.stores import AnyPath
 from pipeline.video.container import ToRgb, fresh_decoder, open_video
 from pipeline.video.decode import CutOff, frames_from, frames_in
 from pipeline.video.faults import explained
@@ -27,7 +27,7 @@ Entries = dict[int, int]  # the frame that each verified seek leads to, and that
 class Decoded:
     """What a front-to-back decode gave."""
 
-    def __init__(self, path: Path, scan: Scan) -> None:
+    def __init__(self, path: AnyPath, scan: Scan) -> None:
         self.path, self.scan, self.cut_off = path, scan, False
         frames = frames_from(path, scan.stream, None, probing=True)
         if (first := next(frames, None)) is None:

@@ -8,13 +8,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import dropwhile, groupby
-from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 
 from pipeline.errors import BadFile
+from pipeline.stores import AnyPath
 from pipeline.video.container import demux, fresh_decoder, open_video
 
 REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again
@@ -24,7 +24,7 @@ class CutOff(BadFile):
     """Only the last packet cannot be decoded. All whole frames have been given by then."""
 
 
-def decode(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def decode(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yields each wanted frame (sorted, distinct) with the number that the decode itself gave it."""
     for first, stop in details.get("damaged", ()):
         if bisect_left(wanted, first) < bisect_left(wanted, stop):
@@ -32,7 +32,7 @@ def decode(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[t
     return (_by_timestamp if "pts" in details else _by_counting)(path, details, wanted)
 
 
-def _by_timestamp(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     steps, repeats = details["pts"]
     pts = np.repeat(steps, repeats).cumsum()
     keys = details["keyframes"]  # timestamps
@@ -81,7 +81,9 @@ def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: i
             return
 
 
-def frames_from(path: Path, stream_index: int, seek: int | None, probing: bool) -> Generator[av.VideoFrame, None, None]:
+def frames_from(
+    path: AnyPath, stream_index: int, seek: int | None, probing: bool
+) -> Generator[av.VideoFrame, None, None]:
     """Frames from the start, or from wherever a seek lands.
 
     The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
@@ -91,7 +93,7 @@ def frames_from(path: Path, stream_index: int, seek: int | None, probing: bool) 
 
 
 def frames_in(
-    path: Path, container: Any, stream: av.VideoStream, decoder: av.VideoCodecContext, seek: int | None
+    path: AnyPath, container: Any, stream: av.VideoStream, decoder: av.VideoCodecContext, seek: int | None
 ) -> Iterator[av.VideoFrame]:
     # An empty packet ends the decode, so only the one that PyAV adds at the end may pass.
     packets: Iterator[av.Packet] = (each for each in demux(container, stream) if each.size or each.dts is None)
@@ -113,7 +115,7 @@ def frames_in(
             raise CutOff(path, "its last frame is cut off") from None
 
 
-def _by_counting(path: Path, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def _by_counting(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     entries, seeks = details["entries"], details["seeks"]
     pending = wanted[::-1]
     while pending:

@@ -11,6 +11,7 @@ import av
 
 from pipeline.corrections import NO_CONVERSION
 from pipeline.errors import BadFile, PassingTrouble
+from pipeline.stores import AnyPath
 
 PASSING = {
     *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOBUFS, errno.ENOLCK),
@@ -22,7 +23,7 @@ MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its 
 
 
 @contextmanager
-def explained(path: Path, fault: str = "cannot be decoded") -> Iterator[None]:
+def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]:
     """Errors in the block become `PassingTrouble` if they are the machine's, and FFmpeg's others `BadFile`."""
     try:
         yield
@@ -40,7 +41,7 @@ def explained(path: Path, fault: str = "cannot be decoded") -> Iterator[None]:
 
 
 @contextmanager
-def fairly_judged(path: Path, *, reread: bool = False) -> Iterator[None]:
+def fairly_judged(path: AnyPath, *, reread: bool = False) -> Iterator[None]:
     """As `explained`, but the file is blamed only if memory is not short and, with `reread`, its bytes can be read."""
     try:
         with explained(path):
@@ -48,7 +49,8 @@ def fairly_judged(path: Path, *, reread: bool = False) -> Iterator[None]:
     except BadFile:
         if not has_memory(SPARE_MEMORY):
             raise _trouble(path, errno.ENOMEM) from None
-        if reread and os.path.isfile(path) and os.access(path, os.R_OK):  # FFmpeg takes a failed read for the end
+        # FFmpeg takes a failed read for the end. A store raises its own errors.
+        if reread and isinstance(path, Path) and os.path.isfile(path) and os.access(path, os.R_OK):
             with explained(path), open(path, "rb") as file:
                 while file.read(2**20):
                     pass
@@ -64,15 +66,15 @@ def has_memory(size: int) -> bool:
     return True
 
 
-def is_cut_matroska(path: Path, error: av.FFmpegError) -> bool:
+def is_cut_matroska(path: AnyPath, error: av.FFmpegError) -> bool:
     """FFmpeg reports a Matroska file that ends within its header as an input/output error."""
     if error.errno != errno.EIO:
         return False
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         head = file.read(2**20)
     return head.startswith(MATROSKA) and MATROSKA_FRAMES not in head[:-16]
 
 
-def _trouble(path: Path, number: int) -> PassingTrouble:
+def _trouble(path: AnyPath, number: int) -> PassingTrouble:
     advice = "Try again when that has passed. If it is only ever this file, remove it."
     return PassingTrouble(f"{path}: {os.strerror(number)}. {advice}")

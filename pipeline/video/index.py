@@ -6,7 +6,6 @@ Any other file is decoded from front to back (counting.py).
 
 from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import av
@@ -14,6 +13,7 @@ import numpy as np
 
 from pipeline.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER
 from pipeline.records import FileIndex
+from pipeline.stores import AnyPath
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
 from pipeline.video.counting import Decoded
 from pipeline.video.kinds import is_later_kind
@@ -24,7 +24,7 @@ USUAL_MATRICES = {1, 2, 5, 6}  # BT.709, unspecified, and BT.601 by its two name
 Found = tuple[av.VideoFrame, list[Any], dict[str, Any]]  # the first frame, all timestamps, what decode.py needs
 
 
-def index_video(path: Path) -> FileIndex:
+def index_video(path: AnyPath) -> FileIndex:
     scan = scan_video(path, MAX_FRAMES)
     found = _index_by_timestamp(path, scan) if scan.sound else None
     fields_look_like_frames = bool(found) and scan.has_lone_fields
@@ -75,7 +75,7 @@ def _ranges(numbers: Iterable[int]) -> list[list[int]]:
     return ranges
 
 
-def _index_by_timestamp(path: Path, scan: Scan) -> Found | None:
+def _index_by_timestamp(path: AnyPath, scan: Scan) -> Found | None:
     """None if the timestamps turn out not to name the frames."""
     if None in scan.pts or None in scan.keyframes or len(set(scan.pts)) < len(scan.pts):
         return None

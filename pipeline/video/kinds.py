@@ -3,7 +3,7 @@
 The first release knew only the first of each pair, and a run that it stored has no files of the later kinds.
 """
 
-from pathlib import Path
+from pipeline.stores import AnyPath
 
 FIRST_SUFFIXES = ".mp4 .m4v .mov .3gp .mkv .webm .avi .mpg .mpeg .vob .ts .mts .m2ts .flv .wmv .ogv .mxf .dv"
 LATER_SUFFIXES = (
@@ -19,5 +19,5 @@ LATER_FORMATS = "wtv,rm,nut,gxf,dhav,apng,live_flv,obu,av1,mjpeg,mpjpeg,jpeg_pip
 FORMATS = f"{FIRST_FORMATS},{LATER_FORMATS}"
 
 
-def is_later_kind(path: Path, format_name: str) -> bool:
+def is_later_kind(path: AnyPath, format_name: str) -> bool:
     return path.suffix.lower() in LATER_SUFFIXES.split() or format_name in LATER_FORMATS.split(",")

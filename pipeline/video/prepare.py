@@ -14,8 +14,9 @@ from pydantic import Field, NonNegativeInt
 from pipeline.clock import end_time
 from pipeline.corrections import LATE_START, OF_PIXELS, OF_RATE
 from pipeline.errors import BadFile, UserError
-from pipeline.files import atomic, file_stamp, find_files, read_json, write_json
+from pipeline.files import atomic, read_json, write_json
 from pipeline.processes import parallel_map
+from pipeline.records import Reader
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
 from pipeline.video.container import ToRgb
@@ -45,15 +46,28 @@ class Prepare(Settings):
     crf: Annotated[float, Field(ge=1, le=51)] = 20
     workers: NonNegativeInt | None = None
 
+    def reader(self) -> Reader:
+        return VideoReader()
+
+    def target(self, path: str) -> Path:
+        return self.destination / path
+
+    def recipe(self, source: Path) -> list[object]:
+        """A copy is made again when any of this changes."""
+        return [self.reader().stamp(source), self.short_side, self.crf]
+
+    def source_bytes(self, source: Path) -> int:
+        return source.stat().st_size
+
     def run(self) -> list[Prepared]:
-        if not self.source.is_dir() or not (paths := find_files(self.source, VideoReader.suffixes)):
+        if not self.source.is_dir() or not (paths := self.reader().find(self.source)):
             raise UserError(f"{self.source} is not a folder with videos in it.")
         if self.destination.resolve().is_relative_to(self.source.resolve()):
             raise UserError(f"{self.destination} is inside {self.source}. Choose a destination outside the source.")
         sources = {os.path.realpath(self.source / path) for path in paths}
         ours = (self.destination / NOTES).is_dir()
         for path in paths:
-            target = self.destination / path
+            target = self.target(path)
             if os.path.realpath(target) in sources or (target.exists() and not ours):
                 raise UserError(f"{target} exists, and prepare did not write it. Choose an empty destination.")
         (self.destination / NOTES).mkdir(parents=True, exist_ok=True)
@@ -63,10 +77,10 @@ class Prepare(Settings):
 
     def _one(self, task: tuple[str, bool]) -> Prepared:
         path, shares_ending = task
-        source, target = self.source / path, self.destination / path
+        source, target = self.source / path, self.target(path)
         note_path = self.destination / NOTES / f"{derive(path):016x}.json"
         try:
-            wanted = [file_stamp(source), self.short_side, self.crf]
+            wanted = self.recipe(source)
             note = read_json(note_path, FORMAT) if note_path.exists() else {}
             reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
             if reused and not note.get("corrected"):  # the first release made this copy
@@ -82,7 +96,7 @@ class Prepare(Settings):
                 write_json(note_path, note | {"corrected": True})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
-        return Prepared(path, source.stat().st_size, note["bytes"], note["psnr"], reused)
+        return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)
 
     def _encode(self, source: Path, target: Path) -> float:
         """Writes the copy, reads it back, and returns its PSNR against the resized source."""
@@ -91,7 +105,7 @@ class Prepare(Settings):
         size, turns = (video.height + video.height % 2, video.width + video.width % 2), video.index.details["turns"]
         mirrored = video.index.details.get("mirrored", False)
         to_rgb = ToRgb(*size, turns, mirrored)
-        samples: dict[int, Any] = dict.fromkeys(np.linspace(0, len(video) - 1, PSNR_FRAMES).astype(int).tolist())
+        samples: dict[int, Any] = dict.fromkeys(sample_numbers(len(video)))
 
         def frames() -> Iterator[av.VideoFrame]:
             for number, frame in decode(video.path, video.index.details, list(range(len(video)))):
@@ -101,10 +115,19 @@ class Prepare(Settings):
 
         shape = {"size": size, "quarter_turns": turns, "mirrored": mirrored}
         write_video(target, frames(), video.times, **shape, end=end_time(video.index), crf=self.crf)
-        if len(copy := Video(target)) != len(video):
-            raise BadFile(source, f"its copy has {len(copy)} frames, not {len(video)}")
-        error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
-        return 10 * math.log10(255**2 / max(float(error), 1e-5))
+        return quality(source, target, len(video), samples)
+
+
+def sample_numbers(length: int) -> list[int]:
+    return np.linspace(0, length - 1, PSNR_FRAMES).astype(int).tolist()
+
+
+def quality(source: Path, target: Path, length: int, samples: dict[int, np.ndarray]) -> float:
+    """Reads a copy back, and returns its PSNR against some of the frames that went into it."""
+    if len(copy := Video(target)) != length:
+        raise BadFile(source, f"its copy has {len(copy)} frames, not {length}")
+    error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
+    return 10 * math.log10(255**2 / max(float(error), 1e-5))
 
 
 def _ending(path: str) -> tuple[str, str]:

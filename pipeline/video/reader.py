@@ -13,6 +13,7 @@ from pipeline.clock import end_time, frame_times
 from pipeline.files import file_stamp
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
+from pipeline.stores import AnyPath
 from pipeline.video.container import ToRgb, capped
 from pipeline.video.decode import decode
 from pipeline.video.faults import fairly_judged
@@ -26,17 +27,18 @@ INDEX_REVISION = " index 2"
 class VideoReader(Reader):
     suffixes = SUFFIXES
     same_layout = False
+    reads_stores = True
 
     short_side: PositiveInt | None = None
 
-    def index(self, path: Path) -> FileIndex:
+    def index(self, path: AnyPath) -> FileIndex:
         with fairly_judged(path, reread=True):
             return index_video(path)
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
 
-    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         height, width, _ = self.layout(index).shape
         to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
         with fairly_judged(path):

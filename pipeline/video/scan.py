@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import av
 
 from pipeline.errors import BadFile
+from pipeline.stores import AnyPath
 from pipeline.video import h264
 from pipeline.video.container import demux, open_video
 
@@ -41,7 +41,7 @@ class Scan:
     cut_off: bool = False
 
 
-def scan_video(path: Path, max_frames: int) -> Scan:
+def scan_video(path: AnyPath, max_frames: int) -> Scan:
     try:
         with open_video(path, probing=False) as (container, stream):
             if _format(container) in SOUND_FORMATS and len(container.streams.video) == 1:
@@ -64,7 +64,7 @@ def _format(container: Any) -> str:
     return container.format.name.split(",")[0]
 
 
-def _scan(path: Path, container: Any, stream: av.VideoStream, max_frames: int) -> Scan:
+def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int) -> Scan:
     scan, header = _from_header(container, stream), stream.codec_context.extradata or b""
     known_format = scan.format in SOUND_FORMATS
     too_long = BadFile(path, f"over the limit of {max_frames:,} frames")

@@ -1,12 +1,12 @@
 """From a video's timestamps to the times at which a player shows its frames."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.clock import TOLERANCE
 from pipeline.corrections import CLOCK_JUMP, LATE_START, RAW_RATE, UNEVEN
+from pipeline.stores import AnyPath
 from pipeline.video.container import open_video
 from pipeline.video.scan import SOUND_FORMATS, Scan, stream_starts
 
@@ -23,7 +23,7 @@ class Timing(NamedTuple):
     corrections: list[str]
 
 
-def timing(path: Path, scan: Scan, stamps: list[Any]) -> Timing:
+def timing(path: AnyPath, scan: Scan, stamps: list[Any]) -> Timing:
     """`stamps` has each frame's timestamp, or None, in the order of the frames."""
     start = _start(path, scan, stamps[0])
     found = [LATE_START] if start else []
@@ -54,7 +54,7 @@ def timing(path: Path, scan: Scan, stamps: list[Any]) -> Timing:
     return Timing(rate, times.round(6).tolist(), start, last if is_held else None, [*found, UNEVEN])
 
 
-def _start(path: Path, scan: Scan, first_stamp: int | None) -> float:
+def _start(path: AnyPath, scan: Scan, first_stamp: int | None) -> float:
     """When the first frame is shown. A player's clock starts with whichever stream comes first."""
     if scan.format == "avi":  # it has no times of showing, and those that FFmpeg makes up include the decoder's delay
         first_stamp = scan.first_dts

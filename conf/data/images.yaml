@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - /shared/data
+  - _self_
+
+data:
+  _target_: pipeline.catalog.images.Images
+  root: null # null: generated on first use
+  short_side: null
+
+model:
+  expects:
+    frames: 1 # which clip.frames follows

@@ -1,0 +1,93 @@
+"""When `data.root` means archives, which folder their members make, and the labels of WebDataset shards.
+
+Members lie where they would if each archive were unpacked in place, with three changes that a person would make:
+
+- `birds.zip` holds `birds/gull/1.mp4`: the folder around everything is left out.
+- `train-007.tar` lies beside `val-000.tar`: an archive's split becomes a folder.
+- `cats.tar` and `dogs.tar` both hold a `1.mp4`: the archive's name becomes a folder, as in `cats/1.mp4`.
+"""
+
+import posixpath
+from collections.abc import Collection, Iterator, Sequence
+
+from pipeline.catalog.splitting import SPLITS, split_in_name
+from pipeline.errors import UserError
+from pipeline.files import each_file, suffix_of
+from pipeline.storage.archives import Archives
+from pipeline.storage.members import Contents, Member, is_archive
+from pipeline.stores import AnyPath, StoredPath
+
+
+def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath]:
+    """The archives, by their paths below the root. There are none if any file with these suffixes lies loose."""
+    if is_archive(root.name) and root.is_file():
+        return {root.name: root}
+    names = []
+    for name in each_file(root) if isinstance(root, StoredPath) or root.is_dir() else ():
+        if suffix_of(name) in suffixes:
+            return {}
+        if is_archive(name):
+            names.append(name)
+    return {name: root / name for name in sorted(names)}
+
+
+def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents], suffixes: Collection[str]) -> Archives:
+    data = [[path for path in each.members if suffix_of(path) in suffixes] for each in contents]
+    wrapper = _wrapper([path for paths in data for path in paths])
+    homes = _homes(names, data, wrapper)
+    keys = [home + path.removeprefix(wrapper) for home, paths in zip(homes, data) for path in paths]
+    clash = len(set(keys)) < len(keys)
+    store = Archives(str(root), contents)
+
+    def key_of(path: str, number: int) -> str:
+        if not clash:
+            return homes[number] + path.removeprefix(wrapper)
+        folder, name = posixpath.split(path.removeprefix(wrapper))
+        return homes[number] + posixpath.join(folder, posixpath.splitext(contents[number].archive.name)[0], name)
+
+    def named() -> Iterator[tuple[str, str, int, Member]]:
+        for number, each in enumerate(contents):
+            unpacked = _folder_of(names[number])  # a list may name the members as the archive does
+            for path, member in each.members.items():
+                key = key_of(path, number)
+                yield key, key if clash else unpacked + path, number, member
+
+    store.name_members(named())
+    if clash and len({key_of(path, number) for number, paths in enumerate(data) for path in paths}) < len(keys):
+        raise UserError(f"{root} has a tar and a zip of one name, with the same files in them. Move one away.")
+    for number, each in enumerate(contents):
+        store.labels |= {key_of(stem, number): label for stem, label in each.labels.items()}
+    return store
+
+
+def label_of(path: str, labels: dict[str, str]) -> str:
+    """A sample's files share their name up to its last dot or, as in WebDataset, up to its first."""
+    folder, slash, name = path.rpartition("/")
+    return labels.get(posixpath.splitext(path)[0]) or labels.get(folder + slash + name.partition(".")[0], "")
+
+
+def _wrapper(paths: Sequence[str]) -> str:
+    """The folders that all paths begin with. A split stays, and so does a last folder, which may be a class."""
+    if not paths:
+        return ""
+    shared, wrapper = posixpath.commonprefix([min(paths), max(paths)]), ""
+    for folder in shared.split("/")[:-1][: max(path.count("/") for path in paths) - 1]:
+        if folder.lower() in SPLITS:
+            break
+        wrapper += f"{folder}/"
+    return wrapper
+
+
+def _homes(names: Sequence[str], data: Sequence[Sequence[str]], wrapper: str) -> list[str]:
+    """The folder that each archive's members go into."""
+    splits = [split_in_name(posixpath.basename(name)) for name in names]
+    homes = []
+    for name, split, paths in zip(names, splits, data):
+        home = _folder_of(name)
+        has_own = any((home + path.removeprefix(wrapper)).partition("/")[0].lower() in SPLITS for path in paths)
+        homes.append(f"{split}/{home}" if split and len(set(splits) - {None}) > 1 and not has_own else home)
+    return homes
+
+
+def _folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]

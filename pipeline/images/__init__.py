@@ -1,0 +1,1 @@
+"""Image files as items of one frame, and folders of them as videos."""

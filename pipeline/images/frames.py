@@ -1,0 +1,140 @@
+"""A folder of numbered images as one video."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import xxhash
+from pydantic import PositiveFloat
+
+from pipeline.digests import file_fingerprint
+from pipeline.errors import BadFile
+from pipeline.files import each_file, file_stat, passing_trouble, raise_if_passing, suffix_of
+from pipeline.images.pictures import ImageReader, decode
+from pipeline.records import FileIndex, Frames
+from pipeline.seeding import Ints
+from pipeline.stores import AnyPath, Stat, StoredPath, Want, changed
+
+LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+FLOW = re.compile(r"(.*flow.*|[xyuv]_?)#.*")
+PLACEHOLDER = re.compile(r"\{[^}]*\}|%\d*d")  # MMAction2 writes img_{:05}.jpg, and FFmpeg img_%05d.jpg
+
+
+class FrameReader(ImageReader):
+    pattern: str | None = None  # of the frames' names; None: the folder's one series of numbered images
+    fps: PositiveFloat = 30
+
+    def find(self, root: AnyPath) -> list[str]:
+        parts = (path.rpartition("/") for path in each_file(root))
+        return sorted({folder for folder, _, name in parts if folder and self._may_be_frame(name)})
+
+    def stamp(self, path: AnyPath | str) -> str:
+        path = Path(path) if isinstance(path, str) else path
+        return f"{_folder_stamp(path)}|{xxhash.xxh3_64_hexdigest(ascii(self._frames(path)).encode())}"
+
+    def untouched(self, path: AnyPath, stamp: str) -> bool:
+        """Looks only at the folder. `read` then checks the size of each frame that it reads."""
+        return stamp.startswith(f"{_folder_stamp(path)}|")
+
+    def fingerprint(self, path: AnyPath) -> str:
+        frames = self._frames(path)
+        ends = [file_fingerprint(path / name) for name in (next(iter(frames)), next(reversed(frames)))]
+        return xxhash.xxh3_64_hexdigest(ascii([ends, [stat.size for stat in frames.values()]]).encode())
+
+    def index(self, path: AnyPath) -> FileIndex:
+        frames = self._frames(path)
+        names = list(frames)
+        try:
+            details = super().index(path / names[0]).details
+        except BadFile as error:
+            raise BadFile(path, f"{names[0]}: {error.reason}") from None
+        return FileIndex(len(names), details | _packed(names) | {"sizes": [s.size for s in frames.values()]}, self.fps)
+
+    def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
+        return [(path / _name(index, frame), ()) for frame in frames.tolist()]
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        """A frame of another size than the first is resized to it, as in a video."""
+        shape, data = self.layout(index).shape, []
+        for frame in frames.tolist():
+            file = path / _name(index, frame)
+            try:
+                with passing_trouble(file):
+                    content = file.read_bytes()
+            except OSError:
+                raise changed(file) from None
+            if len(content) != index.details["sizes"][frame]:
+                raise changed(file)
+            data.append(decode(file, content, shape))
+        return Frames(data, frames)
+
+    def facts(self, index: FileIndex) -> dict[str, str | float]:
+        return {"seconds": index.length / index.rate, "frames": index.length, **super().facts(index)}
+
+    def _may_be_frame(self, name: str) -> bool:
+        if suffix_of(name) not in self.suffixes:
+            return False
+        if self.pattern:
+            return fnmatchcase(name.lower(), PLACEHOLDER.sub("[0-9]*", self.pattern).lower())
+        return bool(re.search(r"\d", name))
+
+    def _frames(self, path: AnyPath) -> dict[str, Stat]:
+        """In the order of their numbers: 9.jpg comes before 10.jpg."""
+        try:
+            names = [name for name in each_file(path) if "/" not in name and self._may_be_frame(name)]
+            if not names:
+                wanted = f"images called like {self.pattern}" if self.pattern else "numbered images"
+                raise BadFile(path, f"no {wanted} in it" if path.exists() else "missing")
+            names = names if self.pattern else _one_series(path, names)
+            return {name: file_stat(path / name) for name in sorted(names, key=_numeric_order)}
+        except OSError as error:
+            raise_if_passing(path, error)
+            raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
+
+
+def _folder_stamp(path: AnyPath) -> str:
+    """Changes when a frame is added or removed. A store notices a change by itself, as it reads."""
+    if isinstance(path, StoredPath):
+        return ""
+    try:
+        return str(os.stat(path).st_ctime_ns)
+    except OSError as error:
+        raise_if_passing(path, error)
+        raise BadFile(path, "missing") from None
+
+
+def _one_series(path: AnyPath, names: list[str]) -> list[str]:
+    """Optical flow may lie beside the frames. Between any other two series, only the user can choose."""
+    series = defaultdict(list)
+    for name in names:
+        series[LAST_NUMBER.sub("#", name.lower())].append(name)  # IMG_0012.jpg is of the series img_#.jpg
+    kinds = [kind for kind in series if not FLOW.fullmatch(kind)] or list(series)
+    if len(kinds) > 1:
+        one, other = sorted(min(series[kind]) for kind in kinds)[:2]
+        raise BadFile(path, f"{one} and {other} are of two series. Choose with data.pattern, such as 'img_*' or '*'")
+    return series[kinds[0]]
+
+
+def _numeric_order(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
+def _packed(names: list[str]) -> dict[str, object]:
+    """A large dataset has millions of frames, so names that simply count up are stored as their rule."""
+    if number := LAST_NUMBER.search(names[0]):
+        before, after, digits = names[0][: number.start()], names[0][number.end() :], len(number[0])
+        first = int(number[0])
+        if first < 2**53 and all(name == f"{before}{first + at:0{digits}}{after}" for at, name in enumerate(names)):
+            return {"rule": [before, first, digits, after]}
+    return {"names": names}
+
+
+def _name(index: FileIndex, frame: int) -> str:
+    if "names" in index.details:
+        return index.details["names"][frame]
+    before, first, digits, after = index.details["rule"]
+    return f"{before}{first + frame:0{digits}}{after}"

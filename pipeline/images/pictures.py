@@ -1,0 +1,95 @@
+"""JPEG, PNG and WebP files, as upright RGB."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+from pydantic import PositiveInt
+
+from pipeline.errors import BadFile, UserError
+from pipeline.files import passing_trouble, raise_if_passing
+from pipeline.records import FileIndex, Frames, Reader
+from pipeline.seeding import Ints
+from pipeline.stores import AnyPath
+from pipeline.video.container import capped
+
+FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
+# For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
+UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+class ImageReader(Reader):
+    suffixes = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
+    same_layout = False
+    reads_stores = True
+
+    short_side: PositiveInt | None = None
+
+    def index(self, path: AnyPath) -> FileIndex:
+        """Reads only the header."""
+        with _explained(path), path.open("rb") as file, _opened(file) as (image, _, turns):
+            width, height = image.size[::-1] if turns % 2 else image.size
+            return FileIndex(1, {"height": height, "width": width, "format": image.format})
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        with passing_trouble(path):
+            return Frames([decode(path, path.read_bytes(), self.layout(index).shape)], np.zeros(1, np.int64))
+
+    def facts(self, index: FileIndex) -> dict[str, str | float]:
+        return {"size": f"{index.details['width']}x{index.details['height']}", "format": index.details["format"]}
+
+
+def decode(path: AnyPath, content: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    """Upright pixels of this shape, which is `[height, width, 3]`."""
+    with _explained(path), _opened(io.BytesIO(content)) as (image, mirrored, turns):
+        size = (shape[0], shape[1]) if turns % 2 else (shape[1], shape[0])
+        pixels = _quick_jpeg(content) if image.format == "JPEG" and (image.mode, image.size) == ("RGB", size) else None
+        if pixels is None:
+            pixels = _any_image(image, size)
+    pixels = pixels[:, ::-1] if mirrored else pixels
+    return np.rot90(pixels, turns) if turns else pixels
+
+
+def _quick_jpeg(content: bytes) -> np.ndarray | None:
+    """The same pixels as Pillow gives, in little over half the time. None for an odd but sound file."""
+    try:
+        return simplejpeg.decode_jpeg(content)
+    except ValueError as error:
+        if "Corrupt JPEG data" in str(error) and "extraneous" not in str(error):  # Pillow would paint over it
+            raise
+        return None
+
+
+def _any_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    image.draft(None, size)  # a JPEG decodes at a half, a quarter or an eighth of its size much more quickly
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would cut off at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)  # which `convert` warns about dropping
+    return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, bool, int]]:
+    with Image.open(file, formats=FORMATS) as image:
+        tags = Image.Image.getexif(image)  # a PNG's own method would decode it, to look behind the pixels
+        yield image, *UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1), (False, 0))
+
+
+@contextmanager
+def _explained(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Image.UnidentifiedImageError:
+        raise BadFile(path, "not a JPEG, PNG or WebP image") from None
+    except Exception as error:  # Pillow raises many kinds on a damaged file
+        raise_if_passing(path, error)
+        raise BadFile(path, f"cannot be decoded ({str(error)[:120]})") from None

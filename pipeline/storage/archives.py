@@ -1,0 +1,93 @@
+"""The members of tar and zip archives as a store. They are read in place, by offset, and never unpacked to a disk."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+
+from pipeline.errors import BadFile
+from pipeline.files import file_stamp, passing_trouble
+from pipeline.storage.fetching import Fetching
+from pipeline.storage.members import Contents, Member
+from pipeline.stores import Stat, StoredPath, changed, keys_below
+
+ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field that follow it
+
+
+class Archives(Fetching):
+    def __init__(self, address: str, contents: Sequence[Contents]) -> None:
+        self.address = address
+        self.archives = [(each.archive, each.stamp) for each in contents]
+        self.remote = any(isinstance(each.archive, StoredPath) for each in contents)
+        self.members: dict[str, tuple[int, Member]] = {}  # each with the number of its archive
+        self.listed: list[str] = []
+        self.labels: dict[str, str] = {}  # from .cls and .json members, by their keys without the suffix
+        self._zip_starts: dict[str, int] = {}
+
+    def name_members(self, named: Iterable[tuple[str, str, int, Member]]) -> None:
+        """Takes each member's key, a second key that it also answers to, its archive's number, and its place."""
+        others = {}
+        for key, other_key, number, member in named:
+            self.members[key] = others[other_key] = number, member
+        self.listed = sorted(self.members)
+        self.members = others | self.members
+
+    def keys(self, folder: str) -> list[str]:
+        return keys_below(self.listed, folder)
+
+    def stat(self, key: str) -> Stat | None:
+        if key not in self.members:
+            return None
+        number, member = self.members[key]
+        return Stat(member.size, f"{self.archives[number][1]}:{member.offset}")
+
+    def piece_size(self, key: str, size: int) -> int:
+        return size if self.members[key][1].deflated else super().piece_size(key, size)
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        if self.remote or self.members[key][1].deflated:
+            return super().read(key, start, stop)
+        return self.fetch(key, start, stop)  # the system's own cache serves better than the keep
+
+    def fetch(self, key: str, start: int, stop: int) -> bytes:
+        number, member = self.members[key]
+        if not member.end:  # in a tar
+            return self._bytes(number, member.offset + start, member.offset + stop)
+        if member.deflated or stop - start == member.size:
+            return self._unzipped(key, number, member)[start:stop]
+        if key not in self._zip_starts:
+            header = self._bytes(number, member.offset, member.offset + ZIP_HEADER.size)
+            self._zip_starts[key] = member.offset + _header_size(header)
+        return self._bytes(number, self._zip_starts[key] + start, self._zip_starts[key] + stop)
+
+    def _unzipped(self, key: str, number: int, member: Member) -> bytes:
+        """The header comes along in the one read."""
+        record = self._bytes(number, member.offset, member.end)
+        packed = memoryview(record)[_header_size(record) :]
+        if not member.deflated:
+            return bytes(packed[: member.size])
+        try:
+            content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size)
+        except zlib.error:
+            content = b""
+        if len(content) != member.size or zlib.crc32(content) != member.crc:
+            raise BadFile(f"{self.address}/{key}", "damaged in its archive")
+        return content
+
+    def _bytes(self, number: int, start: int, stop: int) -> bytes:
+        archive, stamp = self.archives[number]
+        if isinstance(archive, StoredPath):
+            return archive.store.fetch(archive.key, start, stop)
+        try:
+            with passing_trouble(archive), open(archive, "rb") as file:
+                file.seek(start)
+                content = file.read(stop - start)
+            same = file_stamp(archive) == stamp
+        except (BadFile, OSError):
+            same = False
+        if not same:
+            raise changed(archive)
+        return content
+
+
+def _header_size(record: bytes) -> int:
+    return ZIP_HEADER.size + sum(ZIP_HEADER.unpack_from(record))

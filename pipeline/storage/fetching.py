@@ -1,0 +1,124 @@
+"""For stores whose reads are slow: fetching pieces of files ahead in threads, and keeping the most recent ones.
+
+Each process has one `Keep`, and threads of its own. Nothing is ever taken from a parent's, whose threads are gone.
+"""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from pipeline.stores import Store, Want
+
+T = TypeVar("T")
+WHOLE = 8 * 2**20  # bytes; a file up to this size is one piece
+BLOCK = 2 * 2**20  # the pieces of a larger file
+THREADS = 16
+
+
+class Fetching(Store):
+    """A subclass gives `fetch`. Reads are then served from whole pieces."""
+
+    def piece_size(self, key: str, size: int) -> int:
+        return size if size <= WHOLE else BLOCK
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        step = self.piece_size(key, self.known(key).size)
+        parts = []
+        for begin in range(start - start % step, stop, step):
+            piece = self._piece(key, begin, step, ahead=False).result()
+            parts.append(piece[max(start - begin, 0) : stop - begin])
+        return b"".join(parts)
+
+    def expect(self, wants: Iterable[Want]) -> None:
+        """Takes up to half of the keep, so that what lies ahead never pushes out what is being read."""
+        room = self.keep_bytes // 2
+        for path, places in wants:
+            if not path.is_file() or not (size := path.stat().size):
+                continue
+            step = self.piece_size(path.key, size)
+            numbers = {0, (size - 1) // step}  # headers and tables lie at either end
+            for place in places if step < size else ():
+                at = int(place * size)
+                numbers |= {max(at - step // 2, 0) // step, at // step}  # decoding starts at an earlier keyframe
+            for number in sorted(numbers):
+                if (room := room - step) < 0:
+                    return
+                self._piece(path.key, number * step, step, ahead=True)
+
+    def _piece(self, key: str, begin: int, step: int, *, ahead: bool) -> Future[bytes]:
+        size, version = self.known(key)
+        end = min(begin + step, size)
+        piece, is_new = _keep(os.getpid()).claim((self.address, key, version, begin), end - begin, self.keep_bytes)
+        if is_new:
+            job = partial(_settle, piece, partial(self.fetch, key, begin, end))
+            if ahead:
+                _jobs(os.getpid()).put(job)
+            else:
+                job()
+        return piece
+
+
+class Keep:
+    """Pieces that have arrived or are on their way. The one that was asked for longest ago goes first."""
+
+    def __init__(self) -> None:
+        self.pieces: OrderedDict[tuple, tuple[Future[bytes], int]] = OrderedDict()
+        self.size, self.lock = 0, threading.Lock()
+
+    def claim(self, name: tuple, size: int, limit: int) -> tuple[Future[bytes], bool]:
+        """The piece, and whether it is up to the caller to fetch it. One that failed is fetched anew."""
+        with self.lock:
+            piece, old_size = self.pieces.pop(name, (None, 0))
+            is_new = piece is None or (piece.done() and piece.exception() is not None)
+            if piece is None or is_new:
+                piece = Future()
+            self.size += size - old_size
+            while self.size > limit and self.pieces:
+                _, (_, dropped) = self.pieces.popitem(last=False)
+                self.size -= dropped
+            self.pieces[name] = piece, size
+            return piece, is_new
+
+
+def in_threads(function: Callable[[Any], T], values: Iterable[Any]) -> list[T]:
+    """`map` for requests. The function must not call this in turn."""
+    tasks: list[tuple[Future[T], Any]] = [(Future(), value) for value in values]
+    for result, value in tasks:
+        _jobs(os.getpid()).put(partial(_settle, result, partial(function, value)))
+    try:
+        return [result.result() for result, _ in tasks]
+    finally:
+        for result, _ in tasks:
+            result.cancel()
+
+
+def _settle(result: Future[T], function: Callable[[], T]) -> None:
+    if result.set_running_or_notify_cancel():
+        try:
+            result.set_result(function())
+        except BaseException as error:  # it is raised where the result is asked for
+            result.set_exception(error)
+
+
+@cache
+def _keep(process: int) -> Keep:
+    return Keep()
+
+
+@cache
+def _jobs(process: int) -> SimpleQueue[Callable[[], None]]:
+    """Not a ThreadPoolExecutor, which would hold up the process's exit until every request had ended."""
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def work() -> None:
+        while True:
+            jobs.get()()
+
+    for _ in range(THREADS):
+        threading.Thread(target=work, daemon=True).start()
+    return jobs

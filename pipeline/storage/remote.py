@@ -1,0 +1,119 @@
+"""What buckets and web servers share: one listing that is remembered, retries, and noticing a changed file."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from functools import cache
+from http.client import responses
+from typing import Any, NamedTuple, Self, TypeVar
+
+from pipeline.errors import PassingTrouble, UserError
+from pipeline.storage.fetching import Fetching
+from pipeline.stores import Stat, changed, keys_below
+
+T = TypeVar("T")
+PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)  # seconds between attempts
+TIMEOUT = 30  # seconds of silence that end an attempt
+NO_ANSWER = 0  # in place of a status, when the connection failed
+
+
+class Answer(NamedTuple):
+    content: bytes
+    version: str  # empty if the server gives none
+
+
+class Remote(Fetching):
+    """A subclass connects, makes one attempt at each kind of request, and says what its library's errors mean."""
+
+    remote = True
+    lists_everything = True  # whether a file that a listing lacks is known to be missing
+    credentials: str  # where they come from, for messages
+
+    def __init__(self, scheme: str, host: str) -> None:
+        self.scheme, self.host, self.address = scheme, host, f"{scheme}://{host}"
+        self.stats: dict[str, Stat | None] = {}
+        self.listings: dict[str, list[str]] = {}  # sorted keys, by the prefix that they share
+
+    @property
+    def client(self) -> Any:
+        """One for each process: a connection that a parent and its child shared would mix up their answers."""
+        lock, clients = _clients(os.getpid())
+        with lock:
+            if self not in clients:
+                clients[self] = self.connect()
+            return clients[self]
+
+    def connect(self) -> Any:
+        raise NotImplementedError
+
+    def request_list(self, prefix: str) -> dict[str, Stat]:
+        raise NotImplementedError
+
+    def request_stat(self, key: str) -> Stat | None:
+        raise NotImplementedError
+
+    def request_bytes(self, key: str, start: int, stop: int) -> Answer:
+        raise NotImplementedError
+
+    def status(self, error: Exception) -> int | None:
+        """The HTTP status behind an error, `NO_ANSWER`, or None if no request caused it."""
+        raise NotImplementedError
+
+    def afresh(self) -> Self:
+        return type(self)(self.scheme, self.host)
+
+    def keys(self, folder: str) -> list[str]:
+        prefix = f"{folder}/" if folder else ""
+        if (listing := self._listing_of(prefix)) is None:
+            found = self.retried(folder, lambda: self.request_list(prefix)) or {}
+            self.stats |= found
+            listing = self.listings[prefix] = sorted(key for key in found if not key.endswith("/"))
+        return keys_below(listing, folder)
+
+    def stat(self, key: str) -> Stat | None:
+        if key and key not in self.stats and not (self.lists_everything and self._listing_of(key) is not None):
+            self.stats[key] = self.retried(key, lambda: self.request_stat(key))
+        return self.stats.get(key)
+
+    def fetch(self, key: str, start: int, stop: int) -> bytes:
+        def request() -> bytes | None:
+            content, version = self.request_bytes(key, start, stop)
+            if version and version != self.known(key).version:
+                return None
+            if len(content) != stop - start:
+                raise ConnectionError("cut short")
+            return content
+
+        if (content := self.retried(key, request)) is None:
+            raise changed(self.url(key))
+        return content
+
+    def retried(self, key: str, request: Callable[[], T]) -> T | None:
+        """None if there is no such thing. No message quotes the library's, which may hold a signed URL."""
+        for pause in (*PAUSES, 0):
+            try:
+                return request()
+            except Exception as error:
+                status = NO_ANSWER if isinstance(error, ConnectionError | TimeoutError) else self.status(error)
+                if status is None:
+                    raise
+                cause = f"{status} {responses.get(status, 'Error')}" if status else type(error).__name__
+            if status in (404, 410, 412, 416):  # the last two: another version, or a shorter one
+                return None
+            if status not in (NO_ANSWER, 408, 429) and status < 500:
+                raise UserError(f"{self.url(key)} is refused ({cause}). Check the address and {self.credentials}.")
+            time.sleep(pause)
+        raise PassingTrouble(
+            f"{self.url(key)} cannot be read just now ({cause}, {len(PAUSES) + 1} attempts). "
+            "Check the address and the connection, and run again."
+        )
+
+    def _listing_of(self, key: str) -> list[str] | None:
+        return next((keys for prefix, keys in self.listings.items() if key.startswith(prefix)), None)
+
+
+@cache
+def _clients(process: int) -> tuple[threading.Lock, weakref.WeakKeyDictionary[Remote, Any]]:
+    return threading.Lock(), weakref.WeakKeyDictionary()
