@@ -4,72 +4,91 @@ Rows are served from blocks: whole slices that follow the file's chunks, of whic
 A file is open only while one block is read, so no handle ever crosses a fork.
 """
 
-import re
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from pipeline.arrays.netcdf_files import import_netcdf4, with_file
+from pipeline.arrays.netcdf_files import with_file
+from pipeline.arrays.netcdf_variables import checked_variable, data_variables, is_scene, is_spatial
 from pipeline.errors import BadFile, UserError
-from pipeline.files import passing_trouble
+from pipeline.files import file_stat, passing_trouble
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
+from pipeline.stores import AnyPath
 
 BLOCK_BYTES = 2**21
 MAX_BLOCK_BYTES = 2**26  # a taller chunk is read in parts
-MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
-SPATIAL_NAME = r"(nav_|grid_|[rn])?(lat|lon)(itude|gitude)?(_?\d)?|n?[xy]|south_north|west_east|(north|east)ing"
+WHOLE = "none"  # data.dimension=none makes each file one row
+CONTENT = -1  # where a stored file's own bytes are kept among its blocks
 # What a fill value, or one out of the valid range, becomes. On the command line, Hydra reads nan as a float.
 Missing = Annotated[Literal["nan", "error"] | float, BeforeValidator(lambda value: "nan" if value != value else value)]
+Variables = str | tuple[str, ...]
+Found = tuple[Any, int | None]  # a variable, and the axis that counts its samples, if it has more than one
+T = TypeVar("T")
 
 
 class NetCDFReader(Reader):
     suffixes = (".nc", ".nc4", ".cdf", ".netcdf")
+    reads_stores = True
+    maps_are_rows: ClassVar[bool] = False  # whether a variable that is just a map is one row, without being told
 
-    variable: str
+    variable: Variables | None = None  # several are channels, on a row's first axis; None: the file's only one
     target: str | None = None
     dimension: str | None = None  # the one that counts samples; None: the variable's first
     missing: Missing = "nan"
     buffer_mb: PositiveFloat = Field(512, repr=False)
 
-    def index(self, path: Path) -> FileIndex:
-        return with_file(path, partial(self._index, path))
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.variable,) if isinstance(self.variable, str) else self.variable or ()
 
-    def dimensions(self, path: Path) -> tuple[str, dict[str, bool]]:
+    @property
+    def has_channels(self) -> bool:
+        return isinstance(self.variable, tuple) and bool(self.variable)
+
+    def index(self, path: AnyPath) -> FileIndex:
+        return self._open(path, partial(self._index, path), keep=False)
+
+    def dimensions(self, path: AnyPath) -> tuple[str, dict[str, bool]]:
         """The dimension that counts samples, and whether each of the input's dimensions is an axis of a map."""
 
         def look(file: Any) -> tuple[str, dict[str, bool]]:
-            variable, axis = self._variables(path, file)["input"]
-            return variable.dimensions[axis], {name: _is_spatial(variable, name) for name in variable.dimensions}
+            variable, axis = self._variables(path, file)["input"][0]
+            spatial = {name: is_spatial(variable, name) for name in variable.dimensions}
+            return WHOLE if axis is None else variable.dimensions[axis], spatial
 
-        return with_file(path, look)
+        return self._open(path, look, keep=False)
 
-    def _index(self, path: Path, file: Any) -> FileIndex:
+    def _index(self, path: AnyPath, file: Any) -> FileIndex:
         variables = self._variables(path, file)
-        source, axis = variables["input"]
-        if (length := source.shape[axis]) == 0:
+        source, axis = variables["input"][0]
+        if (length := 1 if axis is None else source.shape[axis]) == 0:
             raise BadFile(path, "no rows")
         # The last row shows the unpacked dtype, and whether the file has its end.
-        rows = {name: _slice(*found, length - 1, length) for name, found in variables.items()}
+        rows = {field: self._rows(field, found, length - 1, length) for field, found in variables.items()}
         if file.data_model.startswith("NETCDF3"):  # whose library reads zeros past the end of a file
             declared = sum(each.size * each.dtype.itemsize for each in file.variables.values())
-            if path.stat().st_size < declared:
+            if file_stat(path).size < declared:
                 raise BadFile(path, "truncated")
         chunks = source.chunking()
         row_bytes = max(1, sum(row.nbytes for row in rows.values()))
-        chunk = min(chunks[axis] if isinstance(chunks, list) else 1, max(1, MAX_BLOCK_BYTES // row_bytes))
+        chunk = min(
+            chunks[axis] if isinstance(chunks, list) and axis is not None else 1, max(1, MAX_BLOCK_BYTES // row_bytes)
+        )
         fields = [(name, row.dtype.name, row.shape[1:]) for name, row in rows.items()]
-        return FileIndex(length, {"fields": fields, "block": chunk * max(1, BLOCK_BYTES // (chunk * row_bytes))})
+        details = {"fields": fields, "block": chunk * max(1, BLOCK_BYTES // (chunk * row_bytes))}
+        return FileIndex(length, details if self.inputs else details | {"inputs": [source.name]})
 
     def layout(self, index: FileIndex) -> np.dtype:
         record = np.dtype([(name, dtype, tuple(shape)) for name, dtype, shape in index.details["fields"]])
         return record if self.target else record["input"]
 
-    def read(self, path: Path, index: FileIndex, frames: Ints) -> Frames:
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         size = index.details["block"]
         numbers = frames // size
         bounds = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(frames)]
@@ -80,7 +99,7 @@ class NetCDFReader(Reader):
             ]
             return Frames(parts[0] if len(parts) == 1 else np.concatenate(parts), frames)
 
-    def finish(self, path: Path, frames: Frames) -> Frames:
+    def finish(self, path: AnyPath, frames: Frames) -> Frames:
         data, missing = np.asarray(frames.data), 0
         for values in [data["input"], data["target"]] if self.target else [data]:
             if (gaps := np.isnan(values)).any():
@@ -92,64 +111,75 @@ class NetCDFReader(Reader):
         return Frames(data, frames.numbers, {**frames.counts, "missing_values": missing} if missing else frames.counts)
 
     @cached_property
-    def _blocks(self) -> dict[tuple[Path, int], np.ndarray]:
+    def _blocks(self) -> dict[tuple[AnyPath, int], np.ndarray]:
         return {}
 
-    def _block(self, path: Path, index: FileIndex, begin: int) -> np.ndarray:
+    def _block(self, path: AnyPath, index: FileIndex, begin: int) -> np.ndarray:
         block = self._blocks.pop((path, begin), None)
         if block is None:
             end = min(begin + index.details["block"], index.length)
-            block = with_file(path, partial(self._read_block, path, self.layout(index), begin, end))
-            room = self.buffer_mb * 1e6 - block.nbytes - sum(kept.nbytes for kept in self._blocks.values())
-            while room < 0 and self._blocks:
-                room += self._blocks.pop(next(iter(self._blocks))).nbytes
+            block = self._open(path, partial(self._read_block, path, self.layout(index), begin, end))
+            self._make_room(block.nbytes)
         self._blocks[path, begin] = block  # the dict is in order of last use
         return block
 
-    def _read_block(self, path: Path, layout: np.dtype, begin: int, end: int, file: Any) -> np.ndarray:
+    def _make_room(self, size: int) -> None:
+        room = self.buffer_mb * 1e6 - size - sum(kept.nbytes for kept in self._blocks.values())
+        while room < 0 and self._blocks:
+            room += self._blocks.pop(next(iter(self._blocks))).nbytes
+
+    def _open(self, path: AnyPath, use: Callable[[Any], T], *, keep: bool = True) -> T:
+        """A file in a store is fetched whole, and with `keep` it stays among the blocks."""
+        if isinstance(path, Path):
+            return with_file(path, use)
+        content = self._blocks.pop((path, CONTENT), None)
+        if content is None:
+            if (size := file_stat(path).size) > self.buffer_mb * 1e6 / 2:
+                raise UserError(
+                    f"{path} has {size / 1e6:,.0f} MB, and from an archive or a bucket it is read whole. Raise "
+                    "data.buffer_mb to twice that (with data.join, for each variable), or copy the files to a disk."
+                )
+            content = np.frombuffer(path.read_bytes(), np.uint8)
+            self._make_room(size)
+        if keep:
+            self._blocks[path, CONTENT] = content
+        return with_file(path, use, content)
+
+    def _read_block(self, path: AnyPath, layout: np.dtype, begin: int, end: int, file: Any) -> np.ndarray:
         block = np.empty(end - begin, layout)
-        for name, found in self._variables(path, file).items():
-            (block[name] if self.target else block)[...] = _slice(*found, begin, end)
+        for field, found in self._variables(path, file).items():
+            (block[field] if self.target else block)[...] = self._rows(field, found, begin, end)
         return block
 
-    def _variables(self, path: Path, file: Any) -> dict[str, tuple[Any, int]]:
-        """The input and the target, each with its sample axis."""
-        found, dimension = {}, self.dimension
-        for field, name in {"input": self.variable, "target": self.target}.items():
-            if name is None:
-                continue
-            try:
-                variable = file[name]
-            except (IndexError, KeyError):
-                raise BadFile(
-                    path, f'no variable "{name}". It has: {", ".join([*file.variables, *file.groups])}'
-                ) from None
-            if isinstance(variable, import_netcdf4().Dataset):
-                inside = ", ".join(f"{name}/{each}" for each in [*variable.variables, *variable.groups])
-                raise BadFile(path, f'"{name}" is a group, and not a variable. It has: {inside or "nothing"}')
-            if np.dtype(variable.dtype).kind not in "iuf" or not variable.dimensions:
-                raise BadFile(path, f'"{name}" is not an array of numbers')
-            if isinstance(variable.datatype, import_netcdf4().VLType):
-                raise BadFile(path, f'"{name}" is a variable-length array. Pad its rows to one length')
-            if variable.dtype.itemsize == 1 and not MASKING & set(variable.ncattrs()):
-                variable.set_auto_mask(False)  # some versions of netCDF4 take a plain byte of 255 for a gap
-            dimension = dimension or variable.dimensions[0]
+    def _rows(self, field: str, found: list[Found], begin: int, end: int) -> np.ndarray:
+        rows = [_slice(*each, begin, end) for each in found]
+        return np.stack(rows, 1) if field == "input" and self.has_channels else rows[0]
+
+    def _variables(self, path: AnyPath, file: Any) -> dict[str, list[Found]]:
+        """The input's channels, and the target."""
+        names = self.inputs or [name for name in data_variables(file) if name != self.target]
+        if not self.inputs and len(names) != 1:
+            has = ", ".join([*data_variables(file), *file.groups]) or "none"
+            raise BadFile(path, f"it does not have just one variable, so set data.variable. It has: {has}")
+        inputs = [checked_variable(path, file, name) for name in names]
+        for name, variable in zip(names, inputs):
+            if variable.dimensions != inputs[0].dimensions:
+                raise BadFile(path, f'"{names[0]}" and "{name}" have different dimensions, so they cannot be channels')
+        fields = {"input": inputs} | ({"target": [checked_variable(path, file, self.target)]} if self.target else {})
+        if self.dimension == WHOLE or (self.maps_are_rows and not self.dimension and is_scene(inputs[0])):
+            return {field: [(variable, None) for variable in each] for field, each in fields.items()}
+        dimension = self.dimension or next(iter(inputs[0].dimensions), None)
+        for variable, *_ in fields.values():
+            if not variable.dimensions:
+                raise BadFile(path, f'"{variable.name}" is not an array of numbers')
             if dimension not in variable.dimensions:
-                raise BadFile(path, f'"{name}" has no dimension "{dimension}", only {", ".join(variable.dimensions)}')
-            found[field] = variable, variable.dimensions.index(dimension)
-        return found
+                has = ", ".join(variable.dimensions)
+                raise BadFile(path, f'"{variable.name}" has no dimension "{dimension}", only {has}')
+        return {field: [(one, one.dimensions.index(dimension)) for one in each] for field, each in fields.items()}
 
 
-def _is_spatial(variable: Any, dimension: str) -> bool:
-    """By its name, or by what the CF conventions say of its coordinates."""
-    coordinates = variable.group().variables.get(dimension)
-    axis, units = (str(getattr(coordinates, name, "")) for name in ("axis", "units"))
-    return bool(
-        re.fullmatch(SPATIAL_NAME, dimension, re.I) or axis in ("X", "Y") or re.match(r"degrees?_[NEne]", units)
-    )
-
-
-def _slice(variable: Any, axis: int, begin: int, end: int) -> np.ndarray:
+def _slice(variable: Any, axis: int | None, begin: int, end: int) -> np.ndarray:
     """Unpacked rows as floats, with NaN for what is missing."""
-    values: Any = np.ma.asarray(variable[(slice(None),) * axis + (slice(begin, end),)])
-    return np.moveaxis(values.astype(np.result_type(values.dtype, np.float32), copy=False).filled(np.nan), axis, 0)
+    values: Any = np.ma.asarray(variable[... if axis is None else (slice(None),) * axis + (slice(begin, end),)])
+    values = values.astype(np.result_type(values.dtype, np.float32), copy=False).filled(np.nan)
+    return values[None] if axis is None else np.moveaxis(values, axis, 0)

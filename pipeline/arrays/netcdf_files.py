@@ -8,8 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from pipeline.errors import BadFile, PassingTrouble, missing_extra
 from pipeline.files import passing_trouble, raise_if_passing
+from pipeline.stores import AnyPath
 
 T = TypeVar("T")
 LOCK_WAITS = (0.1, 0.4, 1.5)  # seconds
@@ -24,17 +27,21 @@ def import_netcdf4() -> Any:
     return netCDF4
 
 
-def with_file(path: Path, use: Callable[[Any], T]) -> T:
-    """Calls `use` with the open file. Only a second failure with no lock in sight counts as damage."""
+def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None = None) -> T:
+    """Calls `use` with the open file. Only a second failure with no lock in sight counts as damage.
+
+    The library cannot read from a store, so a file there is opened from its `content`.
+    """
+    name = path.absolute() if isinstance(path, Path) else "stored.nc"  # any other name could be taken for a URL
     waits, failed_unlocked = list(LOCK_WAITS), False
     while True:
         try:
-            with import_netcdf4().Dataset(path.absolute()) as file:  # a relative name could be taken for a URL
+            with import_netcdf4().Dataset(name, memory=content) as file:
                 return use(file)
         except (OSError, RuntimeError, MemoryError) as error:
             raise_if_passing(path, MemoryError() if "(malloc) failure" in str(error) else error)
             reason = getattr(error, "strerror", error)
-        if _locked(path):
+        if isinstance(path, Path) and _locked(path):
             if not waits:
                 raise PassingTrouble(f"{path} is locked by a program that has it open. Close it there, and run again.")
             time.sleep(waits.pop(0))

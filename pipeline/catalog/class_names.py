@@ -5,12 +5,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number
 from pipeline.catalog.tables import read_lines
 from pipeline.errors import UserError
+from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
 MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
@@ -20,11 +20,11 @@ LIST = re.compile(r"""[\[({]\s*(['"].*['"],?|[\d.\s,]*)\s*[\])}]|\[[^\[\]]*,[^\[
 class ClassFile(NamedTuple):
     """`data.classes`. Its lines count from 0, unless they all carry their own number, as in "1 Archery"."""
 
-    path: Path
+    path: AnyPath
     names: dict[str, str]  # by number
 
     @classmethod
-    def read(cls, path: Path, encoding: str) -> "ClassFile":
+    def read(cls, path: AnyPath, encoding: str) -> "ClassFile":
         if not path.is_file():
             raise UserError(f"data.classes: {path} is not a file. It should hold the class names, one a line.")
         lines = [line.rstrip(",;\t") for _, line in read_lines(path, encoding)]

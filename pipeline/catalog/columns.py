@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from pipeline.errors import UserError
 from pipeline.records import Column, Packed
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
+from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
@@ -63,7 +63,7 @@ class ColumnNames(Settings):
             accepted["duration"] = []
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
 
-    def check_times(self, table: Table, path: Path) -> None:
+    def check_times(self, table: Table, path: AnyPath) -> None:
         """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames."""
 
         def unused(role: str, pattern: str) -> str | None:

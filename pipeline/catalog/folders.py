@@ -14,14 +14,16 @@ from pipeline.catalog.splitting import SPLITS
 from pipeline.errors import UserError
 from pipeline.files import find_files, printable, suffix_of
 from pipeline.records import Entry
+from pipeline.stores import AnyPath
 from pipeline.video.kinds import SUFFIXES as VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
+Candidates = Callable[[AnyPath], list[str]]  # a reader's `find`
 
 
-def read_folders(root: Path, suffixes: Collection[str]) -> list[Entry]:
-    """`[split/][class/]file`. Folders below the class folder mean nothing."""
-    paths = find_files(root, suffixes)
+def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> list[Entry]:
+    """`[split/][class/]item`. Folders below the class folder mean nothing."""
+    paths = FileFinder(root, suffixes, candidates).paths
     tops = {path: SPLITS.get(path.partition("/")[0].lower()) for path in paths}
     in_train = [path for path in paths if tops[path] == "train"]
     # In bus/, car/ and train/, that last one is a class.
@@ -50,23 +52,20 @@ class FileFinder:
     `candidates` lists the items under a root, where they are not simply the files with these suffixes.
     """
 
-    def __init__(
-        self, root: Path, suffixes: Collection[str], candidates: Callable[[Path], list[str]] | None = None
-    ) -> None:
+    def __init__(self, root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> None:
         self.root, self.suffixes, self.candidates = root, suffixes, candidates
         self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES}  # a table of videos serves their features and frames too
-        self._is_local = isinstance(root, Path)
 
     def relative(self, text: str, where: str, folder: str = "") -> str:
         """A cell's path, relative to the root. The cell itself is absolute, or relative to `folder` of the root."""
         if not text:
             raise UserError(f"{where}: the path is empty. Fill it in, or delete the row.")
         path = text.replace("\\", "/")
-        if not self._is_local and path.startswith(f"{self.root}/"):
+        if not isinstance(self.root, Path) and path.startswith(f"{self.root}/"):
             path, folder = path.removeprefix(f"{self.root}/"), ""
         is_elsewhere = re.match(r"[A-Za-z]:/|\w+://", path)
         path = posixpath.normpath(posixpath.join(folder, os.path.expanduser(path)))
-        if posixpath.isabs(path) and self._is_local:
+        if posixpath.isabs(path) and isinstance(self.root, Path):
             ways = [os.path.relpath(path, self.root), os.path.relpath(os.path.realpath(path), self.root.resolve())]
             path = next((way for way in ways if not _leaves(way)), ways[0])
         if is_elsewhere or _leaves(path):
@@ -94,14 +93,14 @@ class FileFinder:
 
     def _exists(self, name: str) -> bool:
         """On a disk, a look at the one file saves listing the root. In a store, the listing saves the requests."""
-        if self._is_local and suffix_of(name) in self.suffixes:
+        if isinstance(self.root, Path) and suffix_of(name) in self.suffixes:
             return os.path.isfile(f"{self.root}/{name}")
         return name in self._files.get(_fold(name), ())
 
     def _narrowed(self, paths: list[str], prefer: Sequence[str]) -> list[str]:
         """A link is not a second copy, and a broken one is none at all."""
         copies = paths
-        if self._is_local:
+        if isinstance(self.root, Path):
             by_target: dict[str, str] = {}
             for path in sorted(paths, key=lambda path: os.path.islink(f"{self.root}/{path}")):
                 if os.path.exists(f"{self.root}/{path}"):

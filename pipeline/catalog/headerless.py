@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 from pipeline.catalog.tables import Row, read_lines
 from pipeline.errors import UserError
+from pipeline.stores import AnyPath
 
 GAP, END = r"[\s,;|]+", r"[\s,;|]*"
 REST, SEPARATOR = "rest", "separator"  # the cells for what follows the path, and for what stands between the two
 
 
-def read_headerless(path: Path, encoding: str, suffixes: Collection[str]) -> list[Row]:
+def read_headerless(path: AnyPath, encoding: str, suffixes: Collection[str]) -> list[Row]:
     """Each line's path, and the rest of it, which `labelled` makes sense of."""
     lines = read_lines(path, encoding)
     pattern = _pattern([line for _, line in lines], suffixes)

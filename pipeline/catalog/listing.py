@@ -1,34 +1,33 @@
 """The first half of a source: from folders or annotations to entries."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
-from pathlib import Path
 
-from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import field_validator
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.columns import BATCH_NAMES, ColumnNames, TimeUnit
 from pipeline.catalog.folders import FileFinder, read_folders
-from pipeline.catalog.indexes import index_files
+from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
+from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
 from pipeline.errors import UserError
-from pipeline.files import all_files, home, suffix_of
+from pipeline.files import all_files, suffix_of
 from pipeline.records import FileIndex, Reader
-from pipeline.settings import Settings, UserPath
+from pipeline.settings import Settings
+from pipeline.storage import Location
+from pipeline.stores import AnyPath
 
 
 class Lister(Settings):
-    annotations: UserPath | None = None
+    annotations: Location | None = None
     encoding: str = "utf-8"
     columns: ColumnNames = ColumnNames()
     keep: tuple[str, ...] = ()
     time_unit: TimeUnit = "seconds"
-    classes: UserPath | None = None
+    classes: Location | None = None
     target: str | None = None
-    index_dir: UserPath | None = None
-    index_workers: NonNegativeInt | None = None
-    timeout: NonNegativeFloat = 600
     labels: Labels = OneClass()  # in no YAML file: the task chooses it
 
     @field_validator("keep", mode="before")
@@ -43,39 +42,50 @@ class Lister(Settings):
     def reader(self) -> Reader:
         raise NotImplementedError
 
-    def listing(self, root: Path) -> Listing:
-        """By default the annotation lists, or else the class folders."""
+    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+        raise NotImplementedError
+
+    def listing(self, root: AnyPath) -> Listing:
+        """By default the annotation lists, or else any metadata tables, or else the class folders."""
         if self.annotations:
             return self.read_annotations(self.annotations, root)
+        entries = read_folders(root, self.reader().suffixes, self.reader().find)
+        if files := metadata_files(root, entries):
+            return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
         self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
-        return read_folders(root, self.reader().suffixes), None
+        return entries, None
 
-    def read_annotations(self, annotations: Path, root: Path) -> Listing:
+    def finder(self, root: AnyPath) -> FileFinder:
+        return FileFinder(root, self.reader().suffixes, self.reader().find)
+
+    def read_annotations(self, annotations: AnyPath, root: AnyPath) -> Listing:
         return self._lists(root).read(annotations)
 
-    def _lists(self, root: Path) -> ListReader:
+    def _lists(self, root: AnyPath) -> ListReader:
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
-        finder = FileFinder(root, self.reader().suffixes)
         options = (self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
-        return ListReader(finder, *options, partial(self._indexes, root))
+        return ListReader(self.finder(root), *options, partial(self._indexes, root))
 
-    def _indexes(self, root: Path, paths: Collection[str]) -> dict[str, FileIndex]:
+    def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
         """For the few tables that only the files' lengths make sense of. Loading finds these indexes again."""
-        store = self.index_dir or home() / "indexes"
-        verdicts = index_files(root, paths, self.reader(), store, workers=self.index_workers, timeout=self.timeout)
+        verdicts = self.verdicts(root, list(paths))
         return {path: verdict.index for path, verdict in verdicts.items() if not isinstance(verdict, str)}
 
     def refuse_table_keys(self, fix: str) -> None:
         """For a source that reads no table of the user's, on which these keys would have no effect."""
-        given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
-        if key := next((key for key, value in given.items() if value), None):
+        if key := self._table_key():
             raise UserError(f"data.{key} is for the columns of your own table, and this data has none. {fix}")
+
+    def _table_key(self) -> str | None:
+        given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
+        return next((key for key, value in given.items() if value), None)
 
     def _class_file(self) -> ClassFile | None:
         return ClassFile.read(self.classes, self.encoding) if self.classes else None
 
-    def passed_over(self, root: Path) -> list[str]:
+    def passed_over(self, root: AnyPath) -> list[str]:
         """The files that `listing` leaves alone for their suffix. Annotations name their files, so there are none."""
         suffixes = self.reader().suffixes
-        return [] if self.annotations else sorted(path for path in all_files(root) if suffix_of(path) not in suffixes)
+        paths = [] if self.annotations else all_files(root)
+        return sorted(path for path in paths if suffix_of(path) not in suffixes and not is_metadata(path))

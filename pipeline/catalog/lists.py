@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
@@ -18,17 +17,18 @@ from pipeline.catalog.tables import Row, Table, annotation_files, read_table
 from pipeline.catalog.typed_tables import READERS
 from pipeline.errors import UserError
 from pipeline.records import Entry
+from pipeline.stores import AnyPath
 
 TIMES = ("start", "end", "duration")
 
 
 class ListFile(NamedTuple):
-    path: Path
+    path: AnyPath
     split: str | None = None  # of the rows that name none
     folder: str = ""  # that its paths are relative to, within the root, such as "train/"
 
 
-def read_lists(annotations: Path, root: Path, suffixes: Collection[str], encoding: str) -> list[Entry]:
+def read_lists(annotations: AnyPath, root: AnyPath, suffixes: Collection[str], encoding: str) -> list[Entry]:
     """The entries, with every setting at its default."""
     return ListReader(FileFinder(root, suffixes), encoding).read(annotations)[0]
 
@@ -44,7 +44,7 @@ class ListReader:
     class_file: ClassFile | None = None
     indexes: Indexes = field(default=lambda paths: {})
 
-    def read(self, annotations: Path) -> Listing:
+    def read(self, annotations: AnyPath) -> Listing:
         """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
         return self.labels.entries(self.rows(_files(annotations)))
 
@@ -71,7 +71,7 @@ class ListReader:
             listed.append(ListedRow(row.where, entry, label, row.others))
         return Annotations(listed, label_column, unclaimed, self.finder, self.class_file)
 
-    def _table(self, path: Path, split: str | None, folder: str) -> Table:
+    def _table(self, path: AnyPath, split: str | None, folder: str) -> Table:
         """The file's plain rows, with paths that are relative to the root."""
         table = self._cells(path, split)
         for row in table.rows:
@@ -80,7 +80,7 @@ class ListReader:
         several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
         return table._replace(rows=[labelled(row, several=several) for row in table.rows])
 
-    def _cells(self, path: Path, split: str | None) -> Table:
+    def _cells(self, path: AnyPath, split: str | None) -> Table:
         """The file's rows of cells, with every column that the settings name."""
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
         if split == "test":  # whose answers may be secret
@@ -134,7 +134,7 @@ class ListReader:
         return number if self.time_unit == "frames" else number / 1000
 
 
-def _files(annotations: Path) -> list[ListFile]:
+def _files(annotations: AnyPath) -> list[ListFile]:
     """Each file with its split. The name of a file that is alone means nothing."""
     found = annotation_files(annotations, (".csv", ".tsv", ".txt", *READERS))
     texts = [path for path in found if path.suffix.lower() not in READERS]

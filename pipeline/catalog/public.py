@@ -8,27 +8,26 @@ import orjson
 from pydantic import PositiveInt
 
 from pipeline.catalog.cells import parse_seconds
-from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.source import Listing
 from pipeline.catalog.sources import Videos
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables import annotation_files, read_lines, read_table, read_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
-from pipeline.settings import UserPath
-from pipeline.video import VideoReader
+from pipeline.storage import Location
+from pipeline.stores import AnyPath
 
 GAP = r'"?[\s,;]+"?'
 
 
 class PublicDataset(Videos):
-    annotations: UserPath
+    annotations: Location
 
-    def folder(self) -> Path:
+    def folder(self) -> AnyPath:
         self.refuse_table_keys("Use data=list, or leave the key out.")
         return super().folder()
 
-    def _files(self, pattern: str, example: str, *, beside: bool = False) -> list[Path]:
+    def _files(self, pattern: str, example: str, *, beside: bool = False) -> list[AnyPath]:
         """The files called like `pattern` in the folder, or the one file named. `beside` looks next to that one."""
         place = self.annotations.parent if beside and self.annotations.is_file() else self.annotations
         files = annotation_files(place, [Path(example).suffix])
@@ -36,7 +35,7 @@ class PublicDataset(Videos):
             raise UserError(f"{place} has no file like {example}. Point data.annotations at the dataset's own.")
         return files
 
-    def _matches(self, path: Path, pattern: str, example: str) -> list[tuple[str, re.Match[str]]]:
+    def _matches(self, path: AnyPath, pattern: str, example: str) -> list[tuple[str, re.Match[str]]]:
         """Every line, from the first that matches: what is above that one is a title."""
         matches = []
         for where, line in read_lines(path, self.encoding):
@@ -54,11 +53,11 @@ class UCF101(PublicDataset):
 
     split_number: PositiveInt = 1
 
-    def listing(self, root: Path) -> Listing:
+    def listing(self, root: AnyPath) -> Listing:
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
         numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d+){GAP}(\w+)", "1 ApplyEyeMakeup")]
         classes = {name.casefold(): name for _, name in sorted(numbered)}
-        finder, entries = FileFinder(root, VideoReader.suffixes), []
+        finder, entries = self.finder(root), []
         for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
             split = "val" if split_in_name(path.stem) == "test" else "train"
             for where, match in self._matches(path, rf"(\w+)/(.+?\.\w+)(?:{GAP}\d+)?", "Archery/v_Archery_g01_c01.avi"):
@@ -75,8 +74,8 @@ class HMDB51(PublicDataset):
 
     split_number: PositiveInt = 1
 
-    def listing(self, root: Path) -> Listing:
-        finder, entries = FileFinder(root, VideoReader.suffixes), []
+    def listing(self, root: AnyPath) -> Listing:
+        finder, entries = self.finder(root), []
         for path in self._files(rf".+_test_split{self.split_number}\.txt", f"wave_test_split{self.split_number}.txt"):
             label = re.sub(r"_test_split\d+$", "", path.stem, flags=re.I)
             for _, match in self._matches(path, rf"(.+?\.\w+){GAP}([012])", "name.avi 1"):
@@ -93,9 +92,9 @@ class Kinetics(PublicDataset):
     CVDF ships sound copies of its corrupt files in replacement/, and links to all files in videos/.
     """
 
-    def listing(self, root: Path) -> Listing:
+    def listing(self, root: AnyPath) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
-        finder, entries = FileFinder(root, VideoReader.suffixes), []
+        finder, entries = self.finder(root), []
         for path in self._files(r".*(train|val|test).*", "train.csv"):
             table = read_table(path, self.encoding, columns | {"split": ["split"]})
             if not table or not {"start", "end"} <= table.columns.keys():
@@ -115,13 +114,13 @@ class Kinetics(PublicDataset):
 class SomethingSomething(PublicDataset):
     """A video's class is its template without the square brackets, numbered as in labels.json."""
 
-    def listing(self, root: Path) -> Listing:
+    def listing(self, root: AnyPath) -> Listing:
         index = self._files(r".*labels.*", "labels.json", beside=True)[0]
         try:
             numbers = {name: int(number) for name, number in self._json(index).items()}
         except (AttributeError, TypeError, ValueError):
             raise UserError(f'{index} should map each class to its number: {{"Holding something": "16"}}.') from None
-        finder, entries = FileFinder(root, VideoReader.suffixes), []
+        finder, entries = self.finder(root), []
         answers = self._answers(index.parent)
         for path in self._files(r"(?!.*labels).*(train|val|test).*", "train.json"):
             videos = self._json(path)
@@ -135,16 +134,16 @@ class SomethingSomething(PublicDataset):
                 entries.append(Entry(finder.find(f"{video['id']}.webm"), label, split_in_name(path.stem)))
         return entries, sorted(numbers, key=numbers.__getitem__)
 
-    def _answers(self, folder: Path) -> dict[str, str]:
+    def _answers(self, folder: AnyPath) -> dict[str, str]:
         """The test videos' templates, which come in a file of their own, by id."""
         answers: dict[str, str] = {}
-        for path in sorted(folder.iterdir()):
+        for path in annotation_files(folder, [".csv"]):
             if re.fullmatch(r"[^.].*answers.*\.csv", path.name, re.IGNORECASE):
                 matches = self._matches(path, rf"(\d+){GAP}(.+?)", "1420;Throwing something")
                 answers |= {match[1]: match[2] for _, match in matches}
         return answers
 
-    def _json(self, path: Path) -> Any:
+    def _json(self, path: AnyPath) -> Any:
         try:
             return orjson.loads(read_text(path, self.encoding))
         except orjson.JSONDecodeError as error:

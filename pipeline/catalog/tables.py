@@ -5,11 +5,11 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import UserError
 from pipeline.files import find_files
+from pipeline.stores import AnyPath
 
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 30  # lines
@@ -40,14 +40,14 @@ class Table(NamedTuple):
         return row.cells[role] if role else row.others[self.header[at]]
 
 
-def annotation_files(annotations: Path, suffixes: Collection[str]) -> list[Path]:
+def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[AnyPath]:
     """The file itself, or the files with these suffixes in the folder."""
     if not annotations.exists():
         raise UserError(f"data.annotations: {annotations} does not exist.")
     return [annotations / name for name in find_files(annotations, suffixes)] if annotations.is_dir() else [annotations]
 
 
-def read_text(path: Path, encoding: str) -> str:
+def read_text(path: AnyPath, encoding: str) -> str:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(f"{path} is a workbook. Save the sheet as CSV, and name that file.")
     try:
@@ -61,13 +61,13 @@ def read_text(path: Path, encoding: str) -> str:
     return text
 
 
-def read_lines(path: Path, encoding: str) -> list[tuple[str, str]]:
+def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
     """The lines that hold something, each after its place for messages."""
     lines = enumerate(read_text(path, encoding).split("\n"), 1)
     return [(f"{path}, line {number}", line.strip()) for number, line in lines if re.search(r'[^\s,;|"]', line)]
 
 
-def read_table(path: Path, encoding: str, columns: Columns) -> Table | None:
+def read_table(path: AnyPath, encoding: str, columns: Columns) -> Table | None:
     """None if the file has no header."""
     lines = read_text(path, encoding).split("\n")
     if not (found := _find_header(lines, columns)):
@@ -101,7 +101,7 @@ def make_table(where: str, header: list[str], records: Iterable[tuple[str, list[
     return Table(header, places, rows)
 
 
-def _records(path: Path, lines: list[str], top: int, separator: str) -> Iterator[tuple[str, list[str]]]:
+def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[tuple[str, list[str]]]:
     reader, begin = _reader(lines[top:], separator), top
     try:
         for cells in reader:

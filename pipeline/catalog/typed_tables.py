@@ -4,18 +4,18 @@ import datetime
 import io
 import json
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables import HEADER_WITHIN, Columns, Table, make_table, places_of, plain_name, read_text
 from pipeline.errors import UserError, missing_extra
+from pipeline.stores import AnyPath
 
 WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "records")
 Records = list[tuple[str, Any]]  # each after its place for messages
 
 
-def read_json(path: Path, encoding: str, columns: Columns) -> Table:
+def read_json(path: AnyPath, encoding: str, columns: Columns) -> Table:
     """Also reads JSON Lines, which some libraries write under the name .json."""
     text = read_text(path, encoding)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -27,7 +27,7 @@ def read_json(path: Path, encoding: str, columns: Columns) -> Table:
     return _of_records(path, records, columns)
 
 
-def _parsed(text: str, path: Path, first_line: int) -> Any:
+def _parsed(text: str, path: AnyPath, first_line: int) -> Any:
     try:
         return json.loads(text)  # unlike orjson, it takes the NaN that Python writes for an empty cell
     except json.JSONDecodeError as error:
@@ -74,7 +74,7 @@ def _path_key(record: Mapping[str, Any], path_names: Collection[str]) -> str | N
     return next((key for key in record if plain_name(key) in path_names), None)
 
 
-def read_parquet(path: Path, encoding: str, columns: Columns) -> Table:
+def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Table:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -89,7 +89,7 @@ def read_parquet(path: Path, encoding: str, columns: Columns) -> Table:
     return _of_records(path, [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)], columns)
 
 
-def _of_records(path: Path, records: Records, columns: Columns) -> Table:
+def _of_records(path: AnyPath, records: Records, columns: Columns) -> Table:
     if odd := next((where for where, record in records if not isinstance(record, dict)), None):
         raise UserError(f'{odd}: expected an object, such as {{"path": "a.mp4", "label": "wave"}}.')
     header = list(dict.fromkeys(name for _, record in records for name in record)) or [columns["path"][0]]
@@ -99,7 +99,7 @@ def _of_records(path: Path, records: Records, columns: Columns) -> Table:
     return make_table(str(path), header, rows, columns)
 
 
-def read_workbook(path: Path, encoding: str, columns: Columns) -> Table:
+def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Table:
     """The one sheet that has a column of files. Its header may lie below a title."""
     try:
         import python_calamine
@@ -127,7 +127,7 @@ def read_workbook(path: Path, encoding: str, columns: Columns) -> Table:
     return tables.popitem()[1]
 
 
-def _no_path(path: Path, header: Iterable[str]) -> UserError:
+def _no_path(path: AnyPath, header: Iterable[str]) -> UserError:
     names = ", ".join(filter(None, header))[:200] or "nothing"
     return UserError(f"{path} has no column of files, only {names}. Name it with data.columns.path.")
 

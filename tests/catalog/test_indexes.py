@@ -72,7 +72,7 @@ def test_lines_without_a_checksum_open_and_only_their_verdicts_are_examined_agai
 
 
 @pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
-@pytest.mark.parametrize("place", ["pipeline.video.VideoReader.index", "pipeline.catalog.indexes.file_fingerprint"])
+@pytest.mark.parametrize("place", ["pipeline.video.VideoReader.index", "pipeline.records.file_fingerprint"])
 def test_a_shortage_is_no_verdict(own_videos, error, place):
     source = Videos(root=own_videos, index_workers=0)
     with patch(place, side_effect=error), pytest.raises(PassingTrouble, match=r"000\.mp4 cannot be read just now"):

@@ -77,7 +77,7 @@ def test_rows_that_cannot_be_an_item_are_counted_and_named(tmp_path, caplog):
 
 def test_charades_and_ucf_crime_give_a_row_for_each_interval_and_each_video_without_one(tmp_path):
     truth = [("a.mp4", "c1", 0.5, 2), ("a.mp4", "c1", 3, 4), ("b.mp4", None, None, None)]
-    for form in saved_forms("id,actions,length\na.mp4,c1 0.50 2.00;c1 3.00 4.00,9\nb.mp4,,9\n"):
+    for form in saved_forms("id,length,actions\na.mp4,9,c1 0.50 2.00;c1 3.00 4.00\nb.mp4,9,\n"):
         assert spans(listed(tmp_path, form, labels=EveryRow(), columns={"path": "id", "label": "actions"})) == truth
     for gap in ("  ", "\t", ","):
         text = "a.mp4 c1 15 60 90 120 \r\nb.mp4 Normal -1 -1 -1 -1 \r\n".replace(" ", gap)

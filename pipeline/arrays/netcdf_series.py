@@ -1,0 +1,211 @@
+"""A folder of NetCDF files as one item, whose rows run on from file to file, and whose variables may lie apart.
+
+The index lists, for each variable, the files that hold it, in order of time. The item's stamp and fingerprint are made
+of all its files', and a read looks again at the files that it touches.
+"""
+
+import os
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from pipeline.arrays.netcdf import NetCDFReader
+from pipeline.arrays.netcdf_variables import Axes, data_variables, has_variable, read_axes
+from pipeline.digests import file_fingerprint
+from pipeline.errors import BadFile
+from pipeline.files import file_stamp, find_files
+from pipeline.records import FileIndex, Frames
+from pipeline.seeding import Ints
+from pipeline.stores import AnyPath, StoredPath, Want, changed
+
+ROOT = "."  # the item that is data.root itself
+
+
+class Part(NamedTuple):
+    """One variable in one file."""
+
+    name: str
+    index: FileIndex  # type: ignore[assignment]  # hides tuple.index
+    axes: Axes
+
+
+class SeriesReader(NetCDFReader):
+    def find(self, root: AnyPath) -> list[str]:
+        """The folders that hold files. One that is named for a variable counts as a part of the folder above."""
+        folders = set()
+        for path in find_files(root, self.suffixes):
+            parts = path.split("/")[:-1]
+            folders.add("/".join(parts[:-1] if parts and parts[-1] in self._named() else parts) or ROOT)
+        return sorted(folders)
+
+    def stamp(self, path: AnyPath | str) -> str:
+        folder = _folder(path)
+        return _digest(f"{name} {file_stamp(folder / name)}" for name in self._files(folder))
+
+    def untouched(self, path: AnyPath, stamp: str) -> bool:
+        return True  # to look at every file for every clip would be slow, so `read` looks at those that it needs
+
+    def fingerprint(self, path: AnyPath) -> str:
+        folder = _folder(path)
+        return _digest(f"{name} {file_fingerprint(folder / name)}" for name in self._files(folder))
+
+    def index(self, path: AnyPath) -> FileIndex:
+        folder = _folder(path)
+        files = {name: (file_stamp(folder / name), file_fingerprint(folder / name)) for name in self._files(folder)}
+        parts = self._parts(folder, files)
+        inputs = list(self.inputs) or [name for name in parts if name != self.target]
+        if not self.inputs and len(inputs) != 1:
+            raise BadFile(path, f"its files have the variables {', '.join(parts)}. Name one with data.variable")
+        used = [*inputs, *filter(None, [self.target])]
+        if lacking := next((name for name in used if name not in parts), None):
+            raise BadFile(path, f'no file in it has the variable "{lacking}"')
+        lines = {name: _in_order(path, name, parts[name]) for name in used}
+        for name in used[1:]:
+            _check_alike(path, (inputs[0], name), lines[inputs[0]], lines[name], same_grid=name in inputs)
+
+        rows = {name: line[0].index.details["fields"][0][1:] for name, line in lines.items()}
+        dtype, shape = np.result_type(*(rows[name][0] for name in inputs)).name, rows[inputs[0]][1]
+        fields: list[Any] = [("input", dtype, (len(inputs), *shape) if self.has_channels else shape)]
+        fields += [("target", *rows[self.target])] if self.target else []
+        details: dict[str, Any] = {"fields": fields, "inputs": inputs, "files": files, "gaps": _gaps(lines[inputs[0]])}
+        details["parts"] = {name: [(part.name, part.index.details) for part in line] for name, line in lines.items()}
+        details["bounds"] = {name: [0, *accumulate(part.index.length for part in line)] for name, line in lines.items()}
+        return FileIndex(details["bounds"][inputs[0]][-1], details)
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        folder, rows = _folder(path), {}
+        for variable in index.details["parts"]:
+            pieces = []
+            for name, its_index, its_frames in _pieces(index, variable, frames):
+                _check_unchanged(folder / name, *index.details["files"][name])
+                pieces.append(self._reader(variable).read(folder / name, its_index, its_frames).data)
+            rows[variable] = np.concatenate(pieces)
+        data, inputs = np.empty(len(frames), self.layout(index)), [rows[name] for name in index.details["inputs"]]
+        (data["input"] if self.target else data)[...] = np.stack(inputs, 1) if self.has_channels else inputs[0]
+        if self.target:
+            data["target"] = rows[self.target]
+        return Frames(data, frames)
+
+    def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
+        for variable in index.details["parts"]:
+            for name, its_index, its_frames in _pieces(index, variable, frames):
+                yield from self._reader(variable).wants(_folder(path) / name, its_index, its_frames)
+
+    def _named(self) -> list[str]:
+        return [*self.inputs, *filter(None, [self.target])]
+
+    def _files(self, folder: AnyPath) -> list[str]:
+        """By name, with 2.nc before 10.nc."""
+        if isinstance(folder, Path) and not folder.is_dir():
+            raise BadFile(folder, "not a folder, as data.join needs" if folder.exists() else "missing")
+        own = {"", *self._named()}
+        names = [name for name in find_files(folder, self.suffixes) if os.path.dirname(name) in own]
+        return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+    def _parts(self, folder: AnyPath, names: Iterable[str]) -> dict[str, list[Part]]:
+        parts = defaultdict(list)
+
+        def look(name: str, file: Any) -> None:
+            for variable in self._named() if self.inputs else data_variables(file):
+                if has_variable(file, variable):
+                    reader = self._reader(variable)
+                    axes = read_axes(*reader._variables(folder / name, file)["input"][0])
+                    parts[variable].append(Part(name, reader._index(folder / name, file), axes))
+
+        for name in names:
+            try:
+                self._open(folder / name, partial(look, name), keep=False)
+            except BadFile as error:  # without one of its files, the series would skip some time
+                raise BadFile(folder, f"{name}: {error.reason}") from None
+        return parts
+
+    @cached_property
+    def _readers(self) -> dict[str, NetCDFReader]:
+        return {}
+
+    def _reader(self, variable: str) -> NetCDFReader:
+        if variable not in self._readers:
+            share = self.buffer_mb / (max(len(self.inputs), 1) + bool(self.target))
+            self._readers[variable] = PartReader(variable=variable, dimension=self.dimension, buffer_mb=share)
+        return self._readers[variable]
+
+
+class PartReader(NetCDFReader):
+    maps_are_rows = True
+
+
+def _folder(path: Any) -> Any:
+    if isinstance(path, StoredPath):
+        return path.parent if path.name == ROOT else path
+    return Path(path)
+
+
+def _digest(lines: Iterable[str]) -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode("\n".join(lines)))
+
+
+def _times(line: list[Part]) -> np.ndarray | None:
+    times = [part.axes.times for part in line if part.axes.times is not None]
+    return np.concatenate(times) if len(times) == len(line) else None
+
+
+def _in_order(path: AnyPath, variable: str, parts: list[Part]) -> list[Part]:
+    """By time if every file gives one, and otherwise by name, as they come."""
+    for part in parts:
+        if part.index.details["fields"] != parts[0].index.details["fields"]:
+            raise BadFile(path, f'"{variable}" has another shape or type in {part.name} than in {parts[0].name}')
+    if _times(parts) is None:
+        return parts
+    timed = sorted(((part.axes.times or [], part) for part in parts), key=lambda pair: pair[0][0])
+    for (times, part), (next_times, next_part) in pairwise(timed):
+        if next_times[0] <= times[-1]:
+            fix = "Give each series a folder of its own"
+            raise BadFile(path, f'{part.name} and {next_part.name} have "{variable}" for the same time. {fix}')
+    return [part for _, part in timed]
+
+
+def _check_alike(path: AnyPath, names: tuple[str, str], one: list[Part], other: list[Part], *, same_grid: bool) -> None:
+    both = '"{}" and "{}"'.format(*names)
+    counts = [sum(part.index.length for part in line) for line in (one, other)]
+    if counts[0] != counts[1]:
+        raise BadFile(path, f"{both} have {counts[0]:,} and {counts[1]:,} rows. Is a file missing?")
+    times, other_times = _times(one), _times(other)
+    if times is not None and other_times is not None and (apart := np.flatnonzero(abs(times - other_times) > 1)).size:
+        raise BadFile(path, f"{both} are for different times, from row {apart[0]} on")
+    if same_grid and not one[0].axes.same_grid(other[0].axes):
+        raise BadFile(path, f"{both} lie on different grids in {one[0].name} and {other[0].name}")
+
+
+def _gaps(line: list[Part]) -> list[str]:
+    """The files that begin much later than the usual step would have it. Months differ by a tenth."""
+    if (times := _times(line)) is None or len(times) < 3:
+        return []
+    steps = np.diff(times)
+    firsts = accumulate(part.index.length for part in line[:-1])
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    return [part.name for part, first in zip(line[1:], firsts) if steps[first - 1] > 1.5 * usual]
+
+
+def _pieces(index: FileIndex, variable: str, frames: Ints) -> Iterator[tuple[str, FileIndex, Ints]]:
+    """The files that hold these rows of the series, each with its index and its own rows."""
+    bounds = index.details["bounds"][variable]
+    places = np.array([bisect_right(bounds, frame) - 1 for frame in frames.tolist()])
+    for place in np.unique(places).tolist():
+        name, details = index.details["parts"][variable][place]
+        yield name, FileIndex(bounds[place + 1] - bounds[place], details), frames[places == place] - bounds[place]
+
+
+def _check_unchanged(path: AnyPath, stamp: str, fingerprint: str) -> None:
+    with suppress(BadFile):
+        if file_stamp(path) == stamp or file_fingerprint(path) == fingerprint:
+            return
+    raise changed(path)

@@ -1,0 +1,97 @@
+"""What the CF conventions say of a file's variables: which hold data, which axes are a map's, and the rows' times."""
+
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.arrays.netcdf_files import import_netcdf4
+from pipeline.errors import BadFile
+from pipeline.stores import AnyPath
+
+MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
+SPATIAL_NAME = r"(nav_|grid_|[rn])?(lat|lon)(itude|gitude)?(_?\d)?|n?[xy]|south_north|west_east|(north|east)ing"
+REFERRING = ("coordinates", "bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures")
+TIME_NAMES = ("time", "valid_time", "t")  # of a scene's own time
+
+
+def data_variables(file: Any) -> list[str]:
+    """Those that are neither coordinates nor there to describe another."""
+    texts = [str(getattr(each, name, "")) for each in [file, *file.variables.values()] for name in REFERRING]
+    others = {*file.dimensions, *" ".join(texts).split(), "time", "lat", "lon", "latitude", "longitude"}
+    return [name for name, each in file.variables.items() if name not in others and _is_numbers(each)]
+
+
+def has_variable(file: Any, name: str) -> bool:
+    with suppress(IndexError, KeyError):
+        return file[name] is not None
+    return False
+
+
+def checked_variable(path: AnyPath, file: Any, name: str) -> Any:
+    if not has_variable(file, name):
+        raise BadFile(path, f'no variable "{name}". It has: {", ".join([*file.variables, *file.groups])}')
+    variable = file[name]
+    if isinstance(variable, import_netcdf4().Dataset):
+        inside = ", ".join(f"{name}/{each}" for each in [*variable.variables, *variable.groups])
+        raise BadFile(path, f'"{name}" is a group, and not a variable. It has: {inside or "nothing"}')
+    if np.dtype(variable.dtype).kind not in "iuf":
+        raise BadFile(path, f'"{name}" is not an array of numbers')
+    if isinstance(variable.datatype, import_netcdf4().VLType):
+        raise BadFile(path, f'"{name}" is a variable-length array. Pad its rows to one length')
+    if variable.dtype.itemsize == 1 and not MASKING & set(variable.ncattrs()):
+        variable.set_auto_mask(False)  # some versions of netCDF4 take a plain byte of 255 for a gap
+    return variable
+
+
+def _is_numbers(variable: Any) -> bool:
+    return np.dtype(variable.dtype).kind in "iuf" and bool(variable.dimensions)
+
+
+def is_spatial(variable: Any, dimension: str) -> bool:
+    """By its name, or by what the CF conventions say of its coordinates."""
+    coordinates = variable.group().variables.get(dimension)
+    axis, units = (str(getattr(coordinates, name, "")) for name in ("axis", "units"))
+    return bool(
+        re.fullmatch(SPATIAL_NAME, dimension, re.I) or axis in ("X", "Y") or re.match(r"degrees?_[NEne]", units)
+    )
+
+
+def is_scene(variable: Any) -> bool:
+    """A map, or one number, with no dimension in front to count samples."""
+    spatial = [is_spatial(variable, name) for name in variable.dimensions]
+    return not spatial or (spatial[0] and sum(spatial) > 1)
+
+
+class Axes(NamedTuple):
+    times: list[float] | None  # of the rows, in seconds since 1970
+    ends: list[tuple[int, float, float]]  # each other dimension's size, and its first and last coordinate or NaN
+
+    def same_grid(self, other: "Axes") -> bool:
+        if len(self.ends) != len(other.ends):
+            return False
+        one, two = np.array(self.ends), np.array(other.ends)
+        return bool((np.isclose(one, two, atol=1e-4) | np.isnan(one - two)).all())
+
+
+def read_axes(variable: Any, axis: int | None) -> Axes:
+    known, ends = variable.group().variables, []
+    for at, (name, size) in enumerate(zip(variable.dimensions, variable.shape)):
+        if at != axis:
+            on_map = name in known and _is_numbers(known[name]) and known[name].ndim == 1 and is_spatial(variable, name)
+            first, last = (float(known[name][0]), float(known[name][-1])) if on_map else (np.nan, np.nan)
+            ends.append((size, first, last))
+    names, rows = (TIME_NAMES, 1) if axis is None else ([variable.dimensions[axis], *TIME_NAMES], variable.shape[axis])
+    clocks = [known[name] for name in names if name in known and known[name].size == rows]
+    return Axes(next(filter(None, map(_seconds, clocks)), None), ends)
+
+
+def _seconds(clock: Any) -> list[float] | None:
+    """Each file may count from a date of its own."""
+    library, calendar = import_netcdf4(), getattr(clock, "calendar", "standard")
+    try:
+        dates = library.num2date(np.ravel(clock[...]), clock.units, calendar)
+        return [float(time) for time in library.date2num(dates, "seconds since 1970-01-01", calendar)]
+    except (AttributeError, ValueError, TypeError, OverflowError):  # no units, or none of time
+        return None

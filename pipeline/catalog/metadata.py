@@ -1,0 +1,76 @@
+"""Folders as Hugging Face lays them out: a table called metadata in the root, or in each split's folder."""
+
+import logging
+import posixpath
+from collections.abc import Sequence
+
+from pipeline.catalog.cells import clean_name
+from pipeline.catalog.labels import Listing, NoLabels, OneClass
+from pipeline.catalog.listed import Annotations
+from pipeline.catalog.lists import ListFile, ListReader
+from pipeline.catalog.splitting import SPLITS
+from pipeline.errors import UserError
+from pipeline.files import printable
+from pipeline.records import Entry
+from pipeline.stores import AnyPath
+
+log = logging.getLogger(__name__)
+NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+COLUMN = b"file_name"  # a table without it is somebody's own notes
+
+
+def metadata_files(root: AnyPath, entries: Sequence[Entry]) -> list[ListFile]:
+    folders: dict[str, str | None] = {"": None}
+    for parts in {tuple(entry.path.split("/", 2)[:-1]) for entry in entries}:
+        for depth, name in enumerate(parts, 1):  # train/ or data/train/
+            if name.lower() in SPLITS:
+                folders["/".join(parts[:depth]) + "/"] = SPLITS[name.lower()]
+    files = []
+    for folder, split in sorted(folders.items()):
+        paths = [root / (folder + name) for name in NAMES]
+        found = [path for path in paths if path.is_file() and COLUMN in path.read_bytes()]
+        files += [ListFile(path, split, folder) for path in found[:1]]
+    return files
+
+
+def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list[Entry], *, asked: bool) -> Listing:
+    """`in_folders` is what the folders alone say. It stands if the table adds nothing, and no key `asked` for it."""
+    by_path = {entry.path: entry for entry in in_folders}
+    has_classes = len({entry.label for entry in in_folders} - {None}) > 1
+    optional = not asked and type(lists.labels) in (OneClass, NoLabels)
+    try:
+        annotations = lists.rows(files)
+    except UserError as error:
+        if not (optional and has_classes):
+            raise
+        log.warning(f"The class folders give the labels, because the metadata cannot be read. {error}")
+        return in_folders, None
+    if optional and (not annotations.label_column or (has_classes and _agree(annotations, by_path))):
+        unused = f"{files[0].path} is not used, and any classes are the folders' names."
+        log.info(f"{unused} To use its columns, name them with data.columns.label or data.keep.")
+        return in_folders, None
+
+    if unlisted := sorted(by_path.keys() - {row.entry.path for row in annotations.rows}):
+        log.warning(f"{len(unlisted):,} files are in no metadata, and are not used, such as {printable(unlisted[0])}.")
+    # Captions and the like are usual here, so one class for each item is not expected of the table.
+    if isinstance(lists.labels, OneClass):
+        annotations = annotations._replace(unclaimed=None)
+    from_folders = has_classes and not annotations.label_column and isinstance(lists.labels, OneClass)
+    rows = []
+    for row in annotations.rows:
+        by_folder = by_path.get(row.entry.path, Entry(""))
+        row = row._replace(entry=row.entry._replace(split=row.entry.split or by_folder.split))
+        rows.append(row._replace(label=by_folder.label or "") if from_folders else row)
+    return lists.labels.entries(annotations._replace(rows=rows))
+
+
+def _agree(annotations: Annotations, by_path: dict[str, Entry]) -> bool:
+    """Whether the labels are the class folders, perhaps under other names."""
+    rows = [row for row in annotations.rows if row.label and row.entry.path in by_path]
+    pairs = {(by_path[row.entry.path].label, clean_name(row.label)) for row in rows}
+    whole = all(row.entry.start is None and row.entry.end is None for row in rows)
+    return whole and len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs})
+
+
+def is_metadata(path: str) -> bool:
+    return posixpath.basename(path) in NAMES
