@@ -125,6 +125,7 @@ def _list(labels: list[str]) -> str | None:
 def _caption(labels: list[str], row_count: int) -> str | None:
     """Sentences, or long labels that hardly repeat. A template, as in "Moving something up", is a class."""
     long = [label for label in labels if len(label.split()) >= 4 and "something" not in label.lower()]
+    long = [label for label in long if not label.istitle()]  # "Sliding Two Fingers Down" is a name
     sentences = [label for label in long if re.search(r"^(an?|the) |[.!]$", label, re.IGNORECASE)]
     if len(sentences) > len(labels) / 2 or len(long) > max(2, 0.7 * row_count):
         return long[0]

@@ -1,5 +1,6 @@
 """Lists without a header: a path on each line, and perhaps a label after it."""
 
+import logging
 import re
 from collections.abc import Collection
 
@@ -7,6 +8,7 @@ from pipeline.catalog.tables import Row, read_lines
 from pipeline.errors import UserError
 from pipeline.stores import AnyPath
 
+log = logging.getLogger(__name__)
 GAP, END = r"[\s,;|]+", r"[\s,;|]*"
 REST, SEPARATOR = "rest", "separator"  # the cells for what follows the path, and for what stands between the two
 
@@ -21,7 +23,12 @@ def read_headerless(path: AnyPath, encoding: str, suffixes: Collection[str]) -> 
             gap = line[match.end(1) : match.start(2)].strip('" ')
             rows.append(Row(where, {"path": match[1], REST: match[2] or "", SEPARATOR: gap}))
         elif (rows or re.fullmatch(rf".+\.\w+{GAP}\d+", line)) and line[0] != "#":  # or else it is a title
-            raise UserError(f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header.')
+            raise UserError(
+                f'{where}: "{line[:80]}" is not a usable file and a label. Mend it, or add a header. '
+                "If there is a header, name its column of files with data.columns.path."
+            )
+        elif line[0] != "#" and re.search(r"[,;|\t].", line):
+            log.warning(f'{where}: "{line[:80]}" is taken for a title, and not for a file and a label.')
     return rows
 
 
@@ -31,7 +38,7 @@ def _pattern(lines: list[str], suffixes: Collection[str]) -> re.Pattern[str]:
     forms = [
         rf'"?(.+?(?:{suffix}))"?(?:{GAP}(.*?))?{END}',  # my clips/a.mp4 wave
         rf'"?(.+?)"?{GAP}(\d+(?:{GAP}\d+)*){END}',  # my clips/a 3
-        rf'"?(\d+)"?\s*[,;|\t]\s*(.+?){END}',  # 34870;Drumming Fingers
+        rf'"?(\d+)(?:\.0+)?"?\s*[,;|\t]\s*(.+?){END}',  # 34870;Drumming Fingers
         rf'"?([^\s,;|"]+)"?(){END}',  # clips/a
     ]
     patterns = [re.compile(form, re.IGNORECASE) for form in forms]

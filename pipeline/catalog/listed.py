@@ -78,5 +78,5 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
 def _places(rows: Sequence[ListedRow]) -> str:
     """ "labels.csv, line 5, line 9 and 2 more"."""
     file = rows[0].where.rpartition(", ")[0]
-    places = ", ".join(row.where.removeprefix(f"{file}, ") for row in rows[:NAMED])
+    places = ", ".join(dict.fromkeys(row.where.removeprefix(f"{file}, ") for row in rows[:NAMED]))
     return f"{file}, {places}" + (f" and {len(rows) - NAMED:,} more" if len(rows) > NAMED else "")

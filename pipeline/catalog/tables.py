@@ -49,7 +49,9 @@ def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[An
 
 def read_text(path: AnyPath, encoding: str) -> str:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(f"{path} is a workbook. Save the sheet as CSV, and name that file.")
+        raise UserError(
+            f"{path} cannot be read here. Save the sheet as CSV (or, for data=list, as .xlsx), and name that file."
+        )
     try:
         text = io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding).read().lstrip("\ufeff")
     except UnicodeError:

@@ -1,6 +1,7 @@
 """Several classes for one item: the ways in which tables write them, and a column that stores them sparsely."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
@@ -84,6 +85,7 @@ def tags_in_flags(rows: Sequence[tuple[str, Mapping[str, str]]]) -> tuple[list[l
 
 
 def _flag(text: str) -> bool | None:
+    text = unicodedata.normalize("NFKC", text)  # East Asian keyboards type wide digits
     if number := re.fullmatch(r"'?([01])([.,]0*)?([eE][+-]?0+)?", text):
         return number[1] == "1"
     return WORDS.get(text.lower())

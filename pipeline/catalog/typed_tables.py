@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -16,11 +17,11 @@ Records = list[tuple[str, Any]]  # each after its place for messages
 
 
 def read_json(path: AnyPath, encoding: str, columns: Columns) -> Table:
-    """Also reads JSON Lines, which some libraries write under the name .json."""
+    """JSON or JSON Lines, because libraries write either under both names."""
     text = read_text(path, encoding)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     by_line = all(line.strip().startswith("{") and line.strip().endswith("}") for _, line in lines[:2])
-    if path.suffix.lower() != ".json" or (by_line and len(lines) > 1):
+    if by_line and (len(lines) > 1 or path.suffix.lower() != ".json"):
         records = [(f"{path}, line {number}", _parsed(line, path, number)) for number, line in lines]
     else:
         records = _records(str(path), _parsed(text, path, 1), columns["path"])
@@ -102,29 +103,39 @@ def _of_records(path: AnyPath, records: Records, columns: Columns) -> Table:
 def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Table:
     """The one sheet that has a column of files. Its header may lie below a title."""
     try:
-        import python_calamine
+        import openpyxl
     except ImportError:
-        raise missing_extra("xlsx", "python-calamine") from None
+        raise missing_extra("xlsx", "openpyxl") from None
+    content, sheets = io.BytesIO(path.read_bytes()), {}
     try:
-        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    except python_calamine.CalamineError as error:
+        for sheet in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+            sheets[sheet.title] = [list(map(_shown, row)) or [""] for row in sheet.iter_rows()]
+    except Exception as error:  # the zip, the XML and the library each have their own kinds
         raise UserError(f"{path} is not readable as a workbook ({str(error)[:120]}).") from None
     tables = {}
     for name, values in sheets.items():
-        rows = [(f"{path}, {name}, row {at}", list(map(cell_text, row))) for at, row in enumerate(values, 1)]
+        rows = [(f"{path}, {name}, row {at}", row) for at, row in enumerate(values, 1)]
         roles = [places_of(cells, columns) for _, cells in rows[:HEADER_WITHIN]]
         if headers := [(len(places), at) for at, places in enumerate(roles) if "path" in places]:
             _, top = max(headers, key=lambda header: header[0])
             tables[name] = make_table(*rows[top], rows[top + 1 :], columns)
     if not tables:
-        raise _no_path(path, next((map(cell_text, row) for rows in sheets.values() for row in rows if any(row)), []))
+        raise _no_path(path, next((row for rows in sheets.values() for row in rows if any(row)), []))
     if len(tables) > 1:
         raise UserError(
             f"{path} has a table on several sheets: {', '.join(tables)}. "
             "Keep one, with a split column if you need one, or save each as a file of its own."
         )
     return tables.popitem()[1]
+
+
+def _shown(cell: Any) -> str:
+    """A sheet takes a typed 1:02 for 62 minutes, but shows it as typed. So it is 62 seconds, as in a CSV."""
+    value = cell.value
+    if isinstance(value, datetime.time) and re.fullmatch(r"hh?:mm(;@)?", cell.number_format, re.IGNORECASE):
+        return f"{value.hour}:{value.minute:02}"
+    return cell_text(value)
 
 
 def _no_path(path: AnyPath, header: Iterable[str]) -> UserError:
@@ -147,5 +158,5 @@ def cell_text(value: Any) -> str:
 READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
     ".parquet": read_parquet,
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_workbook),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
 }

@@ -35,12 +35,13 @@ def read(name, **options):
 
 
 def workbook(name, **sheets):
-    pytest.importorskip("python_calamine")
     book = pytest.importorskip("openpyxl").Workbook()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
+        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.value == datetime.time(1, 2)):
+            cell.number_format = "h:mm"  # as a sheet stores a typed 1:02
     book.save(name)
     return name
 
@@ -69,6 +70,8 @@ def test_every_layout_of_json_gives_the_same_entries(value):
 def test_json_lines_and_json_by_split_or_of_bare_labels():
     for name in ("a.jsonl", "a.JSON"):
         Path(name).write_text(f"{LINES}\r\n\r\n")
+        assert read(name) == ENTRIES
+        Path(name).write_text(json.dumps(ROWS))
         assert read(name) == ENTRIES
     Path("a.json").write_text('{"train": {"a.mp4": ["run", "hop"]}, "Validation": [{"path": "b.mp4", "label": []}]}')
     found = [(each.path, each.split, each.values["labels"]) for each in read("a.json", labels=ManyClasses())]
@@ -104,8 +107,9 @@ def test_a_workbook_may_have_a_title_notes_margins_and_cells_of_time():
     assert read(workbook("a.xlsx", notes=[["Coded in May"]], labels=rows)) == ENTRIES
     with pytest.raises(UserError, match="several sheets: one, two"):
         read(workbook("a.xlsx", one=rows, two=rows))
-    with pytest.raises(UserError, match=r'a\.xlsx, one, row 2: "soon" is not a time'):
-        read(workbook("a.xlsx", one=[HEADER, ["a.mp4", 1, "soon"]]))
+    with pytest.raises(UserError, match=r'a\.xlsx, one, row 2: "#REF!" is not a time'):
+        read(workbook("a.xlsx", one=[HEADER, ["a.mp4", 1, "#REF!"]]))
+    assert read(workbook("a.xlsx", one=[HEADER, ["a.mp4", 1, datetime.time(1, 2)]]))[0].start == 62
     Path("a.xlsx").write_text("path,label\n")
     with pytest.raises(UserError, match="not readable as a workbook"):
         read("a.xlsx")
@@ -221,3 +225,17 @@ def test_three_columns_are_a_frame_count_and_a_label_where_the_folders_agree(tmp
         listing("a_1 2 34\n")
     with pytest.raises(UserError, match="data=frames"):
         listed(tmp_path, "a_1 9 34\n")
+
+
+def test_wide_digits_are_flags_and_long_names_are_classes(tmp_path):
+    found = listed(tmp_path, "path,run,hop\na.mp4,\uff11,0\nb.mp4,\uff10,1\n", labels=ManyClasses())
+    assert [entry.values["labels"] for entry in found] == [["run"], ["hop"]]
+    names = [f"Sliding Two Fingers {way}" for way in ("Up", "Down", "Left")]
+    assert [
+        each.label for each in listed(tmp_path, "".join(f"{at};{name}\n" for at, name in enumerate(names)))
+    ] == names
+
+
+def test_a_first_row_that_is_taken_for_a_title_is_named(tmp_path, caplog):
+    assert listed(tmp_path, "n/a;Thumb Up\n7.0;Thumb Down\n") == [Entry("7", "Thumb Down")]
+    assert 'line 1: "n/a;Thumb Up" is taken for a title' in caplog.text
