@@ -23,7 +23,7 @@ def prepare(short_side: int, fps: float | None = None, pattern: str | None = Non
         if for_frames or (job.source.is_dir() and not job.reader().find(job.source)):
             from pipeline.images.prepare import PrepareFrames
 
-            job = PrepareFrames(**dict(job) | for_frames)
+            job = PrepareFrames.model_validate(dict(job) | for_frames)
         results = job.run()
     except ValidationError as error:
         raise UserError(describe_invalid(error, "--").replace("_", "-")) from None

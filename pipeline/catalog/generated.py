@@ -17,7 +17,7 @@ from pipeline.stores import AnyPath
 
 
 class SampleFunction(Settings):
-    """What `data.function` names. It is a class, because a config may come from anyone and must not name just any code."""
+    """What `data.function` names. A config may come from anyone, so it cannot name just any callable."""
 
     def rows(self, item: int, length: int, random: np.random.RandomState) -> np.ndarray:
         """`[length, ...]`, always of one dtype and row shape. All randomness must come from `random`."""

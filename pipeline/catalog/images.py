@@ -23,7 +23,7 @@ class Images(Source):
         for axis, name in enumerate(["level", "upright"]):
             (folder / name).mkdir(parents=True)
             for number in range(100):
-                places = np.indices(random.randint(64, 112, 2))[axis]
+                places = np.indices(random.randint(64, 112, 2).tolist())[axis]
                 wave = np.sin(places / random.uniform(1.5, 3) + random.uniform(0, 6))[..., None]
                 pixels = 128 + wave * random.uniform(40, 90, 3) + random.uniform(-30, 30, (*places.shape, 3))
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{number:03}.jpg", quality=90)

@@ -14,11 +14,8 @@ from pipeline.files import printable
 from pipeline.records import Entry
 
 log = logging.getLogger(__name__)
-NOT_DATA = {
-    "",
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".cls"),
-    *(".md", ".xml", ".yaml", ".srt", ".log", ".py", ".sh", ".pdf"),
-}
+NOT_DATA = {"", ".csv", ".tsv", ".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".srt", ".log", ".py", ".sh", ".pdf"}
+NOT_DATA |= {".cls"}  # WebDataset's labels
 NEARLY_ALL = 0.8
 
 
