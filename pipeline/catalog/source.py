@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.columns import NO_COLUMN, kept_column
-from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.folders import read_folders
 from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.labels import Annotations, ListedRow
@@ -113,17 +113,18 @@ class Source(Lister):
     def listing(self, root: AnyPath) -> Listing:
         """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
         labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
-        if self.annotations or not labels:
-            return super().listing(root)
-        column = self.labels.label_column(self.columns.label, self.target)
-        unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
-        entries, classes = Lister.listing(unnamed, root)
-        cells = [label_of(entry.path, labels) for entry in entries]
-        if column == NO_COLUMN or not any(cells):
-            return entries, classes
-        rows = [ListedRow(each.path, each._replace(label=None), cell, {}) for each, cell in zip(entries, cells)]
-        finder = FileFinder(root, self.reader().suffixes)
-        return self.labels.entries(Annotations(rows, column or "label", None, finder, self._class_file()))
+        if labels and not self.annotations:
+            entries = read_folders(root, self.reader().suffixes, self.reader().find)
+            rows = [
+                ListedRow(each.path, each._replace(label=None), label_of(each.path, labels), {}) for each in entries
+            ]
+            column = self.labels.label_column(self.columns.label, self.target)
+            if column != NO_COLUMN and any(row.label for row in rows):
+                unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
+                unnamed.refuse_table_keys("Of a sample's .json file, only the label is read. Leave the key out.")
+                annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
+                return self.labels.entries(annotations)
+        return super().listing(root)
 
     def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
         """Each file's index, or why it is unusable."""

@@ -49,7 +49,7 @@ def test_frames_come_in_numeric_order(name, numbers):
 @given(st.sets(st.integers(0, 12), min_size=1), st.integers(0, 3), st.sampled_from(["", "a1_", "{"]))
 def test_names_survive_being_stored_as_a_rule(numbers, digits, before):
     names = [f"{before}{number:0{digits}}.jpg" for number in sorted(numbers)]
-    assert sorted(names[::-1], key=_numeric_order) == names
+    assert sorted(set(names), key=_numeric_order) == names
     assert [_name(FileIndex(len(names), _packed(names)), frame) for frame in range(len(names))] == names
 
 

@@ -84,7 +84,7 @@ def test_any_key_of_a_json_member_serves_any_task():
     assert loaded(target="score", labels=Number()).columns["targets"].tolist() == [0.5, 2]
     tagged = loaded(columns={"label": "tags"}, labels=ManyClasses())
     assert tagged.columns["labels"][tagged.lengths.cumsum() - 1].tolist() == [[1, 1], [0, 1]]
-    with pytest.raises(UserError, match='"knid"'):
+    with pytest.raises(UserError, match="data.columns"):
         loaded(columns={"label": "knid"})
 
 
@@ -146,5 +146,5 @@ def test_a_reader_that_needs_a_real_path_gets_a_message():
         def reader(self):
             return Old()
 
-    with pytest.raises(UserError, match="Old reads only plain files.*reads_stores"):
+    with pytest.raises(UserError, match=r"Old reads only plain files.*reads_stores"):
         Olds(root=lay({"x.tar": "a/1.png"})).load()

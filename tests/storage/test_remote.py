@@ -133,7 +133,7 @@ def test_a_plain_server_needs_a_list_and_small_files(own_videos, expected, monke
     names = sorted(str(path.relative_to(own_videos)) for path in own_videos.rglob("*.mp4"))
     Path("list.csv").write_text("path,label\n" + "".join(f"{name},{Path(name).parent}\n" for name in names))
     with serve(own_videos, Plain) as server:
-        with pytest.raises(UserError, match="lists no files.*data.annotations"):
+        with pytest.raises(UserError, match=r"lists no files.*data.annotations"):
             Videos(root=server.url).load()
         builder = builder_of(Videos(root=server.url, annotations="list.csv"))
         assert one_pass(builder) == expected
