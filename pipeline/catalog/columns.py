@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from pipeline.errors import UserError
 from pipeline.records import Column, Packed
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
+from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
@@ -21,9 +21,11 @@ NO_COLUMN = "none"  # as in data.columns.group=none
 BATCH_NAMES = ("inputs", "labels", "targets", "receipt")
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
+PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]
+LABEL_NAMES = ["label", "labels", "class", "classname", "category", "action", "target", "classid"]
 GUESSES = {
-    "path": ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip", "videoid"],
-    "label": ["label", "labels", "class", "classname", "category", "action", "target", "classid", "tags"],
+    "path": [*PATH_NAMES, "videoid", "mediafile", "mediafilename"],
+    "label": [*LABEL_NAMES, "tags", "behavior", "behaviour"],
     "split": ["split", "subset", "set", "partition"],
     "group": ["group", "groupid"],
     "start": [*(form.format("start") for form in TIME_NAMES), "begin", "begintime", "from", "onset"],
@@ -61,7 +63,7 @@ class ColumnNames(Settings):
             accepted["duration"] = []
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
 
-    def check_times(self, table: Table, path: Path) -> None:
+    def check_times(self, table: Table, path: AnyPath) -> None:
         """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames."""
 
         def unused(role: str, pattern: str) -> str | None:

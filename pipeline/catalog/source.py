@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from pipeline.catalog.columns import kept_column
-from pipeline.catalog.indexes import index_files
+from pipeline.catalog.archived import as_folder, find_archives, label_of
+from pipeline.catalog.columns import NO_COLUMN, kept_column
+from pipeline.catalog.folders import read_folders
+from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.labels import Annotations, ListedRow
 from pipeline.catalog.labels import Listing as Listing
 from pipeline.catalog.listing import Lister
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, announce
@@ -22,6 +25,10 @@ from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Share, UserPath
+from pipeline.storage import Location
+from pipeline.storage.archives import Archives
+from pipeline.storage.members import contents_of
+from pipeline.stores import AnyPath, StoredPath
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +54,7 @@ class Splits:
 
 
 class Source(Lister):
-    root: UserPath | None = None
+    root: Location | None = None
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split_seed: int = 0
     fold: NonNegativeInt | None = None
@@ -55,8 +62,9 @@ class Source(Lister):
     index_dir: UserPath | None = None
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
+    fetch_mb: PositiveFloat = 256
 
-    def remarks(self, root: Path, items: Sequence[Item]) -> list[Remark]:
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
         return []
 
@@ -64,12 +72,10 @@ class Source(Lister):
         """Writes the data to use when there is no `root`."""
         raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
 
-    def folder(self) -> Path:
+    def folder(self) -> AnyPath:
         """The folder that paths are relative to."""
         if self.root is not None:
-            if not self.root.is_dir():
-                raise UserError(f"data.root: {self.root} is not a folder.")
-            return self.root
+            return self._opened(self.root)
         if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
@@ -77,6 +83,53 @@ class Source(Lister):
                 with suppress(OSError):  # another job was quicker
                     Path(partial, "data").rename(folder)
         return folder
+
+    def _opened(self, root: AnyPath) -> AnyPath:
+        """The root as it is now. Archives become the folder that they hold."""
+        reader = self.reader()
+        if isinstance(root, StoredPath):
+            root = StoredPath(root.store.afresh(), root.key)
+        if archives := find_archives(root, reader.suffixes):
+            kept = (self.index_dir or home() / "indexes") / "archives"
+            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers)
+            root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
+        if isinstance(root, Path):
+            if not root.is_dir():
+                raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
+            return root
+        if not reader.reads_stores:
+            raise UserError(
+                f"{type(reader).__name__} reads only plain files on a disk, so unpack or download {root}. "
+                'A reader that opens its files with path.open("rb") can set reads_stores = True.'
+            )
+        if not (archives or self.annotations or root.store.keys(root.key)):
+            raise UserError(f"data.root: {root} lists no files. Check the address, or name them in data.annotations.")
+        root.store.keep_bytes = int(self.fetch_mb * 1e6)
+        return root
+
+    def _label_key(self) -> str | None:
+        return None if self.annotations else self.target or self.columns.label
+
+    def listing(self, root: AnyPath) -> Listing:
+        """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
+        labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
+        if labels and not self.annotations:
+            entries = read_folders(root, self.reader().suffixes, self.reader().find)
+            rows = [
+                ListedRow(each.path, each._replace(label=None), label_of(each.path, labels), {}) for each in entries
+            ]
+            column = self.labels.label_column(self.columns.label, self.target)
+            if column != NO_COLUMN and any(row.label for row in rows):
+                unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
+                unnamed.refuse_table_keys("Of a sample's .json file, only the label is read. Leave the key out.")
+                annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
+                return self.labels.entries(annotations)
+        return super().listing(root)
+
+    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+        """Each file's index, or why it is unusable."""
+        kept = self.index_dir or home() / "indexes"
+        return index_files(root, paths, self.reader(), kept, workers=self.index_workers, timeout=self.timeout)
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -90,7 +143,7 @@ class Source(Lister):
             labels = self.labels.model_copy(update={"trained": bool(classes)})
             return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
 
-    def _load(self, root: Path, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+    def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         reader = self.reader()
         entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
         passed_over = self.passed_over(root)
@@ -102,8 +155,7 @@ class Source(Lister):
         own_splits = {entry.split or "train" for entry in entries}
         entries = self._needed(entries, splits, own_splits)
 
-        store, paths = self.index_dir or home() / "indexes", [entry.path for entry in entries]
-        verdicts = index_files(root, paths, reader, store, workers=self.index_workers, timeout=self.timeout)
+        verdicts = self.verdicts(root, [entry.path for entry in entries])
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
         items = self.labels.cut(items)
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
