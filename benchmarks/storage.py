@@ -24,10 +24,11 @@ from pipeline.catalog.frames import FrameFolders
 from pipeline.catalog.images import Images
 from pipeline.loading import BatchBuilder, SamplerDriven
 from pipeline.loading.collate import Draw
+from pipeline.sampling import PerVideo, Schedule
 from pipeline.video import Video
 
 COPIES = 8  # of each video. A timing is one pass in new workers, so nothing that was fetched is used twice.
-MEMBERS, SHARDS = 100_000, 10
+SAMPLES, SHARDS = 100_000, 10
 
 
 def run(options: Namespace) -> Table:
@@ -54,7 +55,9 @@ def run(options: Namespace) -> Table:
             "tar over HTTP, 50 ms": (f"{server.url}/all.tar", 0.05, 0),
             "HTTP, 50 ms, 5% failing": (f"{server.url}/plain", 0.05, 0.05),
         }
-        builders = {name: video_builder(options, Videos(root=root)) for name, (root, _, _) in setups.items()}
+        builders = {
+            name: _once_each(video_builder(options, Videos(root=root))) for name, (root, _, _) in setups.items()
+        }
         rounds: dict[str, list[dict[str, Any]]] = {name: [] for name in setups}
         for _ in range(options.rounds):
             for name, (_, server.delay.value, server.failing.value) in setups.items():
@@ -63,8 +66,8 @@ def run(options: Namespace) -> Table:
                 requests = (server.requests.value - before) / len(digests)
                 rounds[name].append(timing | {"requests a clip": requests, "digests": digests})
     expected = rounds["folder"][0]["digests"]
-    same = {name: all(each.pop("digests") == expected for each in list(found)) for name, found in rounds.items()}
-    return [row | {"same digests": same[row["row"]]} for row in _medians(rounds, "folder")]
+    same = {name: [each.pop("digests") == expected for each in found] for name, found in rounds.items()}
+    return [row | {"same digests": all(same[row["row"]])} for row in _medians(rounds, "folder")]
 
 
 def frames(options: Namespace) -> Table:
@@ -75,7 +78,7 @@ def frames(options: Namespace) -> Table:
         source = Video(video)
         for number, pixels in enumerate(source.read(range(len(source)))):
             Image.fromarray(pixels).save(root / video.stem / f"img_{number + 1:05}.jpg", quality=90)
-    builder, passes = video_builder(options, FrameFolders(root=root)), 2 * COPIES
+    builder, passes = video_builder(options, FrameFolders(root=root)), COPIES
     plain = PlainFrames(builder, passes * builder.schedule.steps_per_pass)
     difference = (torch.stack([plain[row] for row in range(2)]).short() - builder[0].inputs[:2]).abs().max().item()
     loaders: dict[str, Callable[[], Iterable[Any]]] = {
@@ -120,7 +123,7 @@ def members(options: Namespace) -> Table:
     Image.new("RGB", (16, 16)).save(picture, "JPEG")
     for shard in range(SHARDS):
         with tarfile.open(root / f"{shard:03}.tar", "w") as tar:
-            for number, label in zip(range(shard, MEMBERS, SHARDS), cycle([b"0", b"1", b"2"])):
+            for number, label in zip(range(shard, SAMPLES, SHARDS), cycle([b"0", b"1", b"2"])):
                 for name, content in [(f"{number:07}.jpg", picture.getvalue()), (f"{number:07}.cls", label)]:
                     info = tarfile.TarInfo(name)
                     info.size = len(content)
@@ -131,6 +134,13 @@ def members(options: Namespace) -> Table:
         items = sum(map(len, Images(root=root).load().catalogs.values()))
         seconds.append(time.perf_counter() - began)
     return [{"items": items, "members": 2 * items, "first open, s": seconds[0], "reopen, s": median(seconds[1:])}]
+
+
+def _once_each(builder: BatchBuilder) -> BatchBuilder:
+    """One clip of each video a pass, so that every clip costs a fetch."""
+    old = builder.schedule
+    schedule = Schedule(old.catalog, PerVideo(clips_per_video=1), old.clip, batch_size=old.batch_size)
+    return BatchBuilder(schedule, builder.collate)
 
 
 def _ours(builder: BatchBuilder, options: Namespace, passes: int, digests: list[int]) -> Iterable[Any]:

@@ -6,7 +6,7 @@ from pipeline.catalog.generated import Generated, SampleFunction, Waves
 from pipeline.errors import UserError
 from tests.helpers import LOADERS, clipline, lines, refusal, summary, train
 
-OPTIONS = ["experiment=generated_length", "data.items=10", "batch_size=7", "epochs=2"]
+OPTIONS = ["experiment=generated_length", "data.items=10", "batch_size=6", "epochs=2"]
 
 
 def told(self, item, length, random):

@@ -44,7 +44,8 @@ def pack(archive, files, compression=zipfile.ZIP_STORED):
 
 def builder_of(source, batch_size=4, cache=None):
     catalog = source.load(["all"])["all"]
-    return BatchBuilder(Schedule(catalog, PerVideo(), Dense(frames=4), batch_size=batch_size), ClipCrop(size=16), cache)
+    schedule = Schedule(catalog, PerVideo(clips_per_video=1), Dense(frames=4), batch_size=batch_size)
+    return BatchBuilder(schedule, ClipCrop(size=16), cache)
 
 
 def one_pass(builder):
