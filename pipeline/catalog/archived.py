@@ -15,7 +15,7 @@ from pipeline.errors import UserError
 from pipeline.files import each_file, suffix_of
 from pipeline.storage.archives import Archives
 from pipeline.storage.members import Contents, Member, is_archive
-from pipeline.stores import AnyPath, StoredPath
+from pipeline.stores import AnyPath
 
 
 def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath]:
@@ -23,11 +23,14 @@ def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath
     if is_archive(root.name) and root.is_file():
         return {root.name: root}
     names = []
-    for name in each_file(root) if isinstance(root, StoredPath) or root.is_dir() else ():
-        if suffix_of(name) in suffixes:
-            return {}
-        if is_archive(name):
-            names.append(name)
+    try:
+        for name in each_file(root):
+            if suffix_of(name) in suffixes:
+                return {}
+            if is_archive(name):
+                names.append(name)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # a list may need nothing from a closed folder
+        return {}
     return {name: root / name for name in sorted(names)}
 
 

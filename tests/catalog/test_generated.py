@@ -4,7 +4,7 @@ import pytest
 import pipeline
 from pipeline.catalog.generated import Generated, SampleFunction, Waves
 from pipeline.errors import UserError
-from tests.helpers import LOADERS, clipline, lines, refusal, summary, train
+from tests.helpers import LOADERS, REPOSITORY, clipline, lines, refusal, summary, train
 
 OPTIONS = ["experiment=generated_length", "data.items=10", "batch_size=6", "epochs=2"]
 
@@ -43,6 +43,12 @@ def test_a_run_learns_replays_and_notices_another_function(monkeypatch):
     clipline("replay", run)
     monkeypatch.setattr(Waves, "rows", told)
     assert "dataset differs" in refusal("train", *options, "resume=auto", "hydra.run.dir=run")
+
+
+def test_the_manuals_function_runs_as_printed():
+    exec((REPOSITORY / "docs/storage.md").read_text().split("```python")[1].split("```")[0], names := {})
+    splits = Generated(function=names["Walks"]()).load()
+    assert splits.classes == ["down", "up"] and splits["val"].layout(0) == np.dtype((np.float32, (2,)))
 
 
 def test_a_config_cannot_name_just_any_callable():

@@ -71,6 +71,12 @@ def test_mmaction2_and_jester_lists_work_as_published(root):
         assert found == {"a/0": ("train", labels[0]), "b/1": ("train", labels[1])}
 
 
+def test_a_root_without_frame_folders_is_explained(root):
+    for source in (FrameFolders(root=root / "a/0"), FrameFolders(root=root, pattern="frame_*")):
+        with pytest.raises(UserError, match="no folder in"):
+            source.load()
+
+
 def test_the_frame_rate_places_a_segment(root):
     Path("list.csv").write_text("path,label,start,end\na/0,x,0.5,1\n")
     catalog = FrameFolders(root=root, annotations="list.csv", fps=10).load(["all"])["all"]

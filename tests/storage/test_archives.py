@@ -84,7 +84,7 @@ def test_any_key_of_a_json_member_serves_any_task():
     assert loaded(target="score", labels=Number()).columns["targets"].tolist() == [0.5, 2]
     tagged = loaded(columns={"label": "tags"}, labels=ManyClasses())
     assert tagged.columns["labels"][tagged.lengths.cumsum() - 1].tolist() == [[1, 1], [0, 1]]
-    with pytest.raises(UserError, match="data.columns"):
+    with pytest.raises(UserError, match=r"data\.columns"):
         loaded(columns={"label": "knid"})
 
 
