@@ -81,6 +81,7 @@ class Receipt:
     dropped: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     fields: dict[str, FieldReceipt] = field(default_factory=dict)
+    sources: dict[int, str] = field(default_factory=dict)  # of each item, where the catalog has parts
     weight: float = 1.0  # set by `pipeline.DataLoader`: a rank's mean loss times this averages to the global mean
 
     @property
@@ -124,6 +125,8 @@ class Receipt:
         for row, item in enumerate(self.items.tolist()):
             label = None if self.labels[row] == NO_LABEL else int(self.labels[row])
             clip: dict[str, Any] = {"path": self.paths[item], "label": label, **inputs.clip(row)}
+            if self.sources:
+                clip["source"] = self.sources[item]
             if self.fields:
                 clip["fields"] = {name: each.clip(row) for name, each in self.fields.items()}
             if self.padded[row]:

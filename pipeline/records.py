@@ -42,6 +42,26 @@ class FileIndex(NamedTuple):
     corrections: Sequence[str] = ()  # the ways in which an earlier release misread this file
 
 
+class LazyFrames(Sequence[np.ndarray]):
+    """Frames that a reader can crop and resize more quickly than it can make them whole, which it does on demand."""
+
+    frame_shape: tuple[int, ...]
+
+    def frame(self, number: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def pick(self, numbers: Sequence[int]) -> "LazyFrames":
+        raise NotImplementedError
+
+    def resize(self, box: tuple[int, int, int, int], out: np.ndarray) -> None:
+        """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        chosen = range(len(self))[key]
+        return self.pick(chosen) if isinstance(chosen, range) else self.frame(chosen)
+
+
 class Frames(NamedTuple):
     """What a reader returns."""
 
@@ -98,6 +118,16 @@ class Reader(Settings):
     def finish(self, path: Any, frames: Frames) -> Frames:
         """What follows every read, whether the frames came from the file or from the cache."""
         return frames
+
+    def cached_layout(self, index: FileIndex) -> np.dtype:
+        """One frame as the cache keeps it. A reader with a smaller form than `layout` converts to and from that."""
+        return self.layout(index)
+
+    def to_cache(self, index: FileIndex, data: Any) -> Any:
+        return data
+
+    def from_cache(self, index: FileIndex, rows: Any) -> Any:
+        return rows
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         """What `clipline check` sums up over the files."""
@@ -181,6 +211,14 @@ class Catalog:
 
     def path(self, item: int) -> str:
         return os.fsdecode(self.paths[item])
+
+    def owner(self, item: int) -> tuple["Catalog", int]:
+        """The catalog whose root and reader serve an item, and its number there. One made of others has several."""
+        return self, item
+
+    def parts(self) -> Mapping[str, range]:
+        """The items of each dataset that this one is made of, if there are any."""
+        return {}
 
     def stored(self, item: int) -> StoredIndex:
         return self._unpacked(item)[0]

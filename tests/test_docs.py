@@ -21,7 +21,9 @@ def blocks(section):
     return re.findall(r"```\w+\n(.*?)```", SECTIONS[section], re.DOTALL)
 
 
-@pytest.mark.parametrize("recipe", ["A model", "A sampler", "A collate function", "A field", "A reader", "A task", "A callback"])
+@pytest.mark.parametrize(
+    "recipe", ["A model", "A sampler", "A collate function", "A field", "A reader", "A task", "A callback"]
+)
 def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     python, config, command = blocks(recipe)
     paths = [tmp_path / text.partition("\n")[0].removeprefix("# ") for text in (python, config)]

@@ -2,3 +2,4 @@ defaults: [/shared/data, _self_]
 
 _target_: pipeline.catalog.Videos
 short_side: null
+pixels: rgb # or yuv, which crops and resizes before converting

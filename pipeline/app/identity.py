@@ -6,6 +6,7 @@ from pipeline.app.job import Job
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
+UNRECORDED = {"fields": [], "data.pixels": "rgb", "sampler.block": None, "clip.lengths": None}  # by the first release
 
 
 def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:
@@ -18,9 +19,7 @@ def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:
     fixed["fields"] = sorted(job.fields)
     for group in ("task", "optimizer"):
         fixed[f"{group}._target_"] = values[group]["_target_"]
-    reader = job.data.reader()
-    shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
-    return fixed | {f"data.{key}": value for key, value in reader.model_dump(mode="json", include=shown).items()}
+    return fixed | {f"data.{key}": value for key, value in job.data.fixed().items()}
 
 
 def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:
@@ -31,6 +30,6 @@ def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, A
 
 def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A key that only one side has belongs to another choice, which its `_target_` shows, or to a later release."""
-    before = {"fields": [], **before}
+    before = UNRECORDED | before
     changed = [key for key in before if key in now and before[key] != now[key]]
     return [f"{key.removesuffix('._target_')} was {before[key]}, and is now {now[key]}" for key in changed]

@@ -70,6 +70,10 @@ class Job(Settings):
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
         """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""
         job = self if split == "train" else self.for_validation()
+        if split == "train" and (shares := self.data.shares()):
+            from pipeline.sampling.shares import InShares
+
+            job = job.model_copy(update={"sampler": InShares(within=self.sampler, shares=shares)})
         return job.build_on(splits[split], world, replace_damaged=split == "train")
 
     def for_validation(self) -> "Job":

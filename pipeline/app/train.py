@@ -17,6 +17,7 @@ from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder
 from pipeline.processes import keep_freed_memory
+from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
@@ -104,7 +105,11 @@ def _set_up(
         "sections": job.task.sections + job.sampler.sections,
         "goal": job.task.goal,
     }
-    world.first(lambda: start.record(values, overrides, facts | {"notes": notes, "fixed": fixed}, splits))
+    world.first(
+        lambda: start.record(
+            values, overrides, facts | {"notes": notes, "advice": advise(builders["train"]), "fixed": fixed}, splits
+        )
+    )
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 

@@ -134,6 +134,8 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     if reason is None or not splits.catalogs:
         return set()
     catalog = next(iter(splits.catalogs.values()))
+    if catalog.parts():  # which no earlier release had
+        return set()
     try:
         if catalog.reader.fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
             return set()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -67,6 +67,16 @@ class Source(Lister):
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
         return []
+
+    def fixed(self) -> dict[str, Any]:
+        """The keys that change the batches without showing in the items. A resumed run must have the same."""
+        reader = self.reader()
+        shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
+        return reader.model_dump(mode="json", include=shown)
+
+    def shares(self) -> list[float] | None:
+        """How much of training each of the catalog's `parts` should be, if that is not to go by their sizes."""
+        return None
 
     def generate(self, folder: Path) -> None:
         """Writes the data to use when there is no `root`."""

@@ -12,17 +12,17 @@ import numpy as np
 
 from pipeline.errors import BadFile, UserError
 from pipeline.files import raise_if_passing
-from pipeline.loading.ahead import wants
 from pipeline.loading.batch import Batch, Data
 from pipeline.loading.cache import Cache
 from pipeline.loading.collate import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs
+from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields import Context, Field, FromColumn, Pixels
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import Frames
 from pipeline.sampling import Schedule
 from pipeline.seeding import Ints
-from pipeline.stores import StoredPath, changed
+from pipeline.stores import changed
 
 SUBSTITUTE_ATTEMPTS = 50
 Reading = Callable[[str], None]  # is told which file is being read, for the timeout
@@ -47,6 +47,7 @@ class BatchBuilder:
         replace_damaged: bool = True,
     ) -> None:
         self.schedule, self.catalog, self.collate = schedule, schedule.catalog, collate
+        self.cache_choice = cache
         self.cache = cache if cache and cache.enabled and not self.catalog.reader.by_clip else None
         self.rank, self.world_size, self.replace_damaged = rank, world_size, replace_damaged
         self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
@@ -59,7 +60,7 @@ class BatchBuilder:
     def unshared(self) -> "BatchBuilder":
         """A builder of the whole global batch."""
         options: dict[str, Any] = {"fields": self.fields, "replace_damaged": self.replace_damaged}
-        return BatchBuilder(self.schedule, self.collate, self.cache, **options)
+        return BatchBuilder(self.schedule, self.collate, self.cache_choice, **options)
 
     def needs(self, plan: BatchPlan) -> Needs:
         return Needs(self.fields, plan, self.context)
@@ -67,9 +68,12 @@ class BatchBuilder:
     @cached_property
     def field_bytes(self) -> dict[str, int]:
         """The most that each field can take in this rank's share of a batch."""
-        clips = -(-self.schedule.batch_length(0) // self.world_size)
-        requests = self.needs(self.schedule.longest()).requests
-        return {name: clips * request.layout.itemsize for name, request in requests.items()}
+        most = dict.fromkeys(self.fields, 0)
+        for step in self.schedule.order.largest_steps():
+            clips = -(-self.schedule.batch_length(step) // self.world_size)
+            for name, request in self.needs(self.schedule.longest(step)).requests.items():
+                most[name] = max(most[name], clips * request.layout.itemsize)
+        return most
 
     def __getitem__(self, step: int) -> Batch:
         """A step's batch, built here and now."""
@@ -77,9 +81,7 @@ class BatchBuilder:
 
     def expect(self, steps: range) -> None:
         """Is told which steps it will build next, so that a remote store can fetch their files meanwhile."""
-        root = self.catalog.root
-        if isinstance(root, StoredPath) and root.store.remote:
-            root.store.expect(wants(self, root, steps))
+        fetch_ahead(self, steps)
 
     def build(
         self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = lambda path: None
@@ -132,21 +134,22 @@ class BatchBuilder:
 
     def read(self, item: int, frames: Ints, reading: Reading = lambda path: None) -> Frames:
         """Sorted, distinct frames of one item, whose file must still be the one that was indexed."""
-        path, stored = self.catalog.root / self.catalog.path(item), self.catalog.stored(item)
+        catalog, item = self.catalog.owner(item)
+        path, stored = catalog.root / catalog.path(item), catalog.stored(item)
         reading(str(path))
         try:
-            untouched = self.catalog.reader.untouched(path, stored.stamp)
-            same = untouched or self.catalog.reader.fingerprint(path) == stored.fingerprint
+            untouched = catalog.reader.untouched(path, stored.stamp)
+            same = untouched or catalog.reader.fingerprint(path) == stored.fingerprint
         except (BadFile, OSError) as error:
             raise_if_passing(path, error)
             same = False
         if not same:
             raise changed(path)
         if self.cache and untouched:
-            found = self.cache.read(self.catalog, item, frames, lambda: self._still_filling(str(path), reading))
+            found = self.cache.read(catalog, item, frames, lambda: self._still_filling(str(path), reading))
         else:
-            found = self.catalog.reader.read(path, stored.index, frames)
-        return self.catalog.reader.finish(path, found)
+            found = catalog.reader.read(path, stored.index, frames)
+        return catalog.reader.finish(path, found)
 
     def _still_filling(self, path: str, reading: Reading) -> None:
         """A long video can take minutes to cache. A job that must stop reads only its clip."""

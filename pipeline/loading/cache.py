@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from pydantic import NonNegativeFloat
 
@@ -42,6 +43,10 @@ class Cache(Settings):
     @cached_property
     def _unfillable(self) -> set[int]:
         return set()
+
+    def serve(self, builder: Any, steps: range, workers: int) -> Any:
+        """The `BatchBuilder` for workers to use on these steps. A cache of finished clips gives one of its own."""
+        return builder
 
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
         """These frames of an item: from its entry, which is filled first if there is room, or else from its file."""

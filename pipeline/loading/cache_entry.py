@@ -25,7 +25,7 @@ class CacheEntry:
         stored = catalog.stored(item)
         self.reader, self.index, self.source = catalog.reader, stored.index, catalog.root / catalog.path(item)
         self.first, self.length = int(catalog.firsts[item]), int(catalog.lengths[item])
-        self.layout = catalog.reader.layout(stored.index)
+        self.layout = catalog.reader.cached_layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
         name = xxhash.xxh3_128_hexdigest(ascii([*identity, str(self.source.resolve())]).encode())
@@ -46,7 +46,9 @@ class CacheEntry:
         rows, kept = frames - self.first, np.ndarray(self.length, self.layout, memory)
         checksums = np.ndarray(self.length, np.uint64, memory, self.length * self.layout.itemsize)
         data = [kept[row] for row in rows] if self.layout.itemsize >= LARGE_FRAME else kept.take(rows, axis=0)
-        return Frames(data, frames) if np.array_equal(self._checksums(data, frames), checksums[rows]) else None
+        if not np.array_equal(self._checksums(data, frames), checksums[rows]):
+            return None
+        return Frames(self.reader.from_cache(self.index, data), frames)
 
     def write(self, path: Path, progress: Callable[[], None]) -> None:
         checksums, step = [], max(1, CHUNK_BYTES // self.layout.itemsize)
@@ -55,6 +57,7 @@ class CacheEntry:
                 progress()
                 wanted = self.first + np.arange(begin, min(begin + step, self.length))
                 data, numbers, _ = self.reader.read(self.source, self.index, wanted)
+                data = self.reader.to_cache(self.index, data)
                 for part in [data] if isinstance(data, np.ndarray) else data:
                     file.write(part.tobytes())
                 checksums.append(self._checksums(data, numbers))

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from pipeline.errors import UserError
+from pipeline.records import LazyFrames
 from pipeline.seeding import Ints, derive
 from pipeline.settings import Settings
 
@@ -47,7 +48,8 @@ class Collate(Settings):
         """Copies one item's clips: `out[rows[i]]` gets the frames `data[picks[i]]`. `first` is the draw of row 0."""
         drawn = {}
         for row, numbers in zip(rows.tolist(), picks.tolist()):
-            if result := self.copy_clip([data[i] for i in numbers], out[row], first._replace(slot=first.slot + row)):
+            frames = data.pick(numbers) if isinstance(data, LazyFrames) else [data[i] for i in numbers]
+            if result := self.copy_clip(frames, out[row], first._replace(slot=first.slot + row)):
                 drawn[row] = result
         return drawn
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from pipeline.errors import UserError
 from pipeline.loading.collate import Collate, Draw, Drawn
+from pipeline.records import LazyFrames
 
 RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -66,7 +67,7 @@ class Crop(Collate):
         return np.dtype((np.uint8, (3, *self.shape)))
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
-        height, width, _ = frames[0].shape
+        height, width, _ = frames.frame_shape if isinstance(frames, LazyFrames) else frames[0].shape
         box = self.center_box(height, width, draw) if self.centered else self.box(height, width, draw)
         flip = self.flip and self.flips(draw)
         self.resize(frames, box, flip, out)
@@ -76,6 +77,9 @@ class Crop(Collate):
 
     def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
         """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
+        if isinstance(frames, LazyFrames):
+            frames.resize(box, out[..., ::-1] if flip else out)
+            return
         top, left, height, width = box
         # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
         step = max(1, RESIZE_BYTES // (height * width * 3))

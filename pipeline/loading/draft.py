@@ -84,7 +84,7 @@ class Draft:
 
     def finish(self, rank: int, flipped_labels: Ints) -> tuple[dict[str, np.ndarray], Receipt]:
         """The arrays and their receipt. A flipped clip gets the class `flipped_labels[c]` in place of c."""
-        catalog = self.context.catalog
+        catalog, items = self.context.catalog, set(self.items.tolist())
         labels = catalog.labels[self.items]
         flipped = np.array([row for row, drawn in self.drawn["inputs"].items() if drawn.flip], np.int64)
         labels[flipped] = flipped_labels[labels[flipped]]
@@ -98,13 +98,14 @@ class Draft:
             epoch=self.plan.epoch,
             rank=rank,
             worker=None,
-            paths={item: catalog.path(item) for item in set(self.items.tolist())},
+            paths={item: catalog.path(item) for item in items},
             items=self.items,
             labels=labels,
             padded=self.padded,
             **receipts.pop("inputs")._asdict(),
             counts=dict(self.counts),
             fields=receipts,
+            sources={item: name for name, part in catalog.parts().items() for item in items if item in part},
         )
 
     def _boxes(self, name: str) -> tuple[Ints | None, np.ndarray | None]:

@@ -56,7 +56,9 @@ class Worker(Dataset):
 
         def work() -> None:
             for plan in plans:
-                self.builder.expect(range(plan.step, self.stop, self.count))
+                self.builder.expect(
+                    range(plan.step, min(self.stop, self.builder.schedule.horizon(plan.step)), self.count)
+                )
                 if info:
                     allocate = partial(self.buffers.allocate, info.id, self.count)
                     data, receipt = self.builder.build(plan, allocate, watchdog.reading)
@@ -120,7 +122,10 @@ class Loader(Settings):
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
         require_open_files(self.num_workers)
-        worker = Worker(builder, self.timeout, self.num_workers, steps.stop)
+        served = (
+            builder.cache_choice.serve(builder, steps, max(self.num_workers, 1)) if builder.cache_choice else builder
+        )
+        worker = Worker(served, self.timeout, self.num_workers, steps.stop)
         running: list[Any] = []
 
         def close() -> None:

@@ -65,7 +65,7 @@ def _run(run: Run) -> dict[str, Any]:
         "sheet": sheet.exists() and base64.b64encode(sheet.read_bytes()).decode(),
         "sections": task_sections(run, record["sections"]),
         "time": charts.bars("seconds", seconds),
-        "levers": _levers(summary, yaml.safe_load(config), has_video=sheet.exists()),
+        "levers": _levers(summary, yaml.safe_load(config), record.get("advice", [])),
         "excluded": list(islice(read_lines(run.excluded), 20)),
     }
 
@@ -102,22 +102,13 @@ def _series(run: Run) -> Series:
     return series
 
 
-def _levers(summary: dict[str, Any], config: dict[str, Any], *, has_video: bool) -> list[str]:
+def _levers(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
     """What to try, best first, if the loop spent over a tenth of its time waiting."""
     waiting = summary["data_wait_seconds"] - summary["first_batch_seconds"]
     if waiting <= 0.1 * summary["train_seconds"]:
         return []
     stalling = (summary["epoch_stall_seconds"] or 0) * (summary["epochs"] - 1) > waiting / 4
-    missing = not config["cache"].get("enabled", True) or summary["cache_misses"] > summary["cache_hits"]
-    levers = {
-        "loader=sampler_driven, which reads ahead across epochs": stalling and "max_table_mb" in config["loader"],
-        "more loader.num_workers, if there are idle cores": True,
-        "cache=shared, with a cache.max_gb that holds the data (clipline check gives the size)": missing,
-        "data.short_side=256, which makes resizing cheaper and the cache smaller": has_video
-        and not config["data"].get("short_side"),
-        "clipline prepare, if the data is too large to cache": has_video and missing,
-        "sampler.clips_together=4, at some cost in batch diversity": has_video
-        and missing
-        and config["sampler"].get("clips_together") == 1,
-    }
-    return [lever for lever, applies in levers.items() if applies]
+    levers = [*advice, "Raise loader.num_workers, if there are idle cores."]
+    if stalling and "max_table_mb" in config["loader"]:
+        levers.insert(0, "loader=sampler_driven reads ahead across epochs.")
+    return levers

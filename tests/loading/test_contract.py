@@ -1,6 +1,7 @@
 """Promise 1: nothing about the transport changes one byte of a global batch."""
 
 import multiprocessing
+import shutil
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -16,7 +17,7 @@ from pipeline.app.job import Job
 from pipeline.loading import Loader
 from pipeline.training.world import World
 from pipeline.video.synthetic import frame_number
-from tests.helpers import LOADERS
+from tests.helpers import AWKWARD, LOADERS
 
 
 @pytest.fixture(scope="module")
@@ -160,3 +161,43 @@ def test_a_reader_that_gives_other_frames_is_caught(small, monkeypatch):
 def test_an_epoch_too_large_for_a_table_is_refused(small, loader):
     with pytest.raises(pipeline.UserError, match="steps_per_epoch"):
         delivered(*small, f"loader={loader}", "sampler.clips_per_video=100000000")
+
+
+LEVERS = {
+    "ahead": [],
+    "blocks": ["sampler.block=5"],
+    "planes": ["data.pixels=yuv"],
+    "buckets": ["sampler=buckets", "clip.lengths=[6,40]"],
+    "weights": ["sampler=weighted", "sampler.column=score"],
+}
+
+
+@pytest.fixture(scope="module")
+def damaged(videos, table, tmp_path_factory):
+    """Overrides for the same videos and one that is damaged half-way."""
+    root = shutil.copytree(videos, tmp_path_factory.mktemp("damaged") / "videos")
+    shutil.copy(AWKWARD / "damaged_middle.mp4", root)
+    (root / "labels.csv").write_text(table.read_text("utf-8") + "\ndamaged_middle.mp4,up,Bars,4", "utf-8")
+    return [f"data.root={root}", f"data.annotations={root}/labels.csv", "data.val_fraction=0", "collate.size=[20,28]"]
+
+
+@pytest.mark.parametrize("lever", LEVERS)
+def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damaged, lever):
+    options = [*options, *damaged, *LEVERS[lever]]
+    truth = delivered(*options, "loader.num_workers=0")
+    assert any(batch.receipt.replaced for batch in truth)
+    for loader, workers, cache in zip(LOADERS, (2, 0, 3, 2), ("ahead", "ahead", "ahead", "shared")):
+        transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
+        assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
+    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", ranks=2) == contents(truth)
+
+
+def test_spawned_workers_share_kept_clips_and_follow_new_weights(options):
+    options, found = [*options, "sampler=weighted", "sampler.clips_per_video=4", "loader=streaming"], []
+    for transport in (["loader.num_workers=0"], ["loader.multiprocessing_context=forkserver", "cache=ahead"]):
+        with pipeline.DataLoader(pipeline.compose(*options, *transport)) as loader:
+            first = list(loader)
+            loader.set_weights(range(8))
+            found.append([batch["receipt"] for batch in (*first, *loader)])
+    assert [each.clips for each in found[0]] == [each.clips for each in found[1]]
+    assert sum(each.counts.get("cache_hits", 0) for each in found[1]) > 10

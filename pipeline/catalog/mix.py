@@ -1,0 +1,160 @@
+"""`data=mix`: several sources as one. Each keeps its own root, reader and split, and classes are matched by name."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from pipeline.catalog.class_names import numbered_classes
+from pipeline.catalog.columns import kept_column
+from pipeline.catalog.source import Source, Splits
+from pipeline.catalog.sources import Videos
+from pipeline.errors import UserError
+from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, describe_layout
+from pipeline.seeding import Ints
+from pipeline.storage import Location
+
+
+class Mix(Videos):
+    roots: list[Location] = []  # folders of videos, each of which gets this source's other keys
+    sources: dict[str, Source] = {}  # or any sources, by name
+    weights: list[PositiveFloat] | None = None  # None: by their sizes
+
+    def members(self) -> dict[str, Source]:
+        if bool(self.roots) == bool(self.sources) or self.root or self.annotations:
+            raise UserError("data=mix takes data.roots=[a,b], or a YAML file of sources, and no root or annotations.")
+        names = [root.name for root in self.roots]
+        if len(set(names)) < len(names):
+            names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+        shared = {key: getattr(self, key) for key in Videos.model_fields}
+        members = self.sources or {name: Videos(**shared | {"root": root}) for name, root in zip(names, self.roots)}
+        if self.weights and len(self.weights) != len(members):
+            raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
+        return {
+            name: each.model_copy(update={"labels": self.labels, "keep": tuple(dict.fromkeys(each.keep + self.keep))})
+            for name, each in members.items()
+        }
+
+    def reader(self) -> Reader:
+        """For new files."""
+        return next(iter(self.members().values())).reader()
+
+    def fixed(self) -> dict[str, Any]:
+        own = {
+            f"sources.{name}.{key}": value
+            for name, each in self.members().items()
+            for key, value in each.fixed().items()
+        }
+        return {**own, "weights": self.weights}
+
+    def shares(self) -> list[float] | None:
+        return self.weights
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        members = self.members()
+        classes = classes or _all_classes({name: each.load((), strict=False).classes for name, each in members.items()})
+        loaded = {name: each.load(splits, classes=classes, strict=strict) for name, each in members.items()}
+        catalogs: dict[str, Catalog] = {}
+        for split in splits:
+            parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
+            if split == "train" and strict and (empty := members.keys() - parts.keys()):
+                raise UserError(f'The dataset "{min(empty)}" has no usable training items. Take it out of the mix.')
+            if parts:
+                catalogs[split] = join(parts, classes)
+        each_one = loaded.values()
+        return Splits(
+            catalogs,
+            classes,
+            [
+                (entry._replace(path=f"{name}/{entry.path}"), why)
+                for name in loaded
+                for entry, why in loaded[name].excluded
+            ],
+            has_own_val=all(each.has_own_val for each in each_one),
+            passed_over=sum(each.passed_over for each in each_one),
+            overruns=sum(each.overruns for each in each_one),
+            remarks=[remark for each in each_one for remark in each.remarks],
+            listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
+        )
+
+
+def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
+    first, *others = lists.values()
+    if all(other == first for other in others):
+        return first
+    if unlabelled := [name for name, classes in lists.items() if not classes]:
+        raise UserError(f'The dataset "{unlabelled[0]}" has no labels, and others in the mix have. Give it classes.')
+    spellings: dict[str, str] = {}
+    for source, classes in lists.items():
+        for name in classes:
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise UserError(f'The class "{name}" of "{source}" is "{other}" in another dataset. Spell it one way.')
+    return numbered_classes(set(spellings.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Catalog):
+    """Catalogs end to end. An item's path has its dataset's name in front."""
+
+    members: Mapping[str, Catalog] = field(default_factory=dict)
+    bounds: Sequence[int] = ()  # where each begins, and where the last ends
+
+    def owner(self, item: int) -> tuple[Catalog, int]:
+        number = bisect_right(self.bounds, item) - 1
+        return list(self.members.values())[number], int(item) - self.bounds[number]
+
+    def parts(self) -> Mapping[str, range]:
+        return {name: range(*bounds) for name, bounds in zip(self.members, pairwise(self.bounds))}
+
+    def stored(self, item: int) -> StoredIndex:
+        return Catalog.stored(*self.owner(item))
+
+    def layout(self, item: int) -> np.dtype:
+        return Catalog.layout(*self.owner(item))
+
+    def times(self, item: int) -> np.ndarray:
+        return Catalog.times(*self.owner(item))
+
+
+class JoinedColumn:
+    def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
+        self.columns, self.bounds = columns, bounds
+
+    def __getitem__(self, items: Ints) -> np.ndarray | list[str]:
+        owners = np.searchsorted(self.bounds, items, side="right") - 1
+        rows = [self.columns[owner][np.array([item - self.bounds[owner]])][0] for owner, item in zip(owners, items)]
+        return rows if rows and isinstance(rows[0], str) else np.array(rows)
+
+
+def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
+    (first_name, first), catalogs = next(iter(parts.items())), list(parts.values())
+    for name, each in parts.items():
+        if each.columns.keys() != first.columns.keys() or "source" in each.columns:
+            raise UserError(
+                f'The datasets "{first_name}" and "{name}" must keep the same columns, and none called source.'
+            )
+        if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
+            layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
+            raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
+    bounds = [0, *accumulate(map(len, catalogs))]
+    columns: dict[str, Column] = {
+        key: JoinedColumn([each.columns[key] for each in catalogs], bounds) for key in first.columns
+    }
+    columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
+    paths = Packed(
+        os.fsencode(f"{name}/{each.path(item)}") for name, each in parts.items() for item in range(len(each))
+    )
+    arrays = {
+        key: np.concatenate([getattr(each, key) for each in catalogs])
+        for key in ("labels", "firsts", "lengths", "rates", "irregular")
+    }
+    return Joined(
+        first.root, first.reader, classes, paths, Packed([]), **arrays, columns=columns, members=parts, bounds=bounds
+    )

@@ -1,0 +1,76 @@
+"""Finished clips that wait for their steps, in nameless memory that a rank's workers share.
+
+The memory is cut into equal cells. A table says which step and slot each one is for, and is changed under a lock that
+the system frees when its holder dies. Nothing has a name, so a kill leaves nothing behind.
+"""
+
+import fcntl
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from pipeline.loading.handover import Buffers
+
+FREE, FILLING, READY = range(3)
+CELL = np.dtype([("state", np.int64), ("step", np.int64), ("slot", np.int64)])
+PATIENCE = 60  # seconds for another worker to finish a clip, before reading it too
+
+
+class KeptClips:
+    def __init__(self, cells: int, cell_bytes: int, workers: int) -> None:
+        self.cells, self.memory = cells, Buffers(cell_bytes)
+        self.table = multiprocessing.RawArray("B", cells * CELL.itemsize)
+        self.begun = multiprocessing.RawArray("q", [-1] * workers)  # the step that each worker is at
+
+    @contextmanager
+    def _locked(self) -> Iterator[np.ndarray]:
+        fcntl.lockf(self.memory.descriptor, fcntl.LOCK_EX)
+        try:
+            yield np.frombuffer(self.table, CELL)  # viewed anew: a stored view would reach a spawned worker as a copy
+        finally:
+            fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
+
+    def begin(self, step: int) -> None:
+        """From now on, nobody else starts on a clip of this step. The cells of this worker's earlier steps are free."""
+        workers = len(self.begun)
+        with self._locked() as table:
+            self.begun[step % workers] = step
+            missed = (table["state"] == READY) & (table["step"] < step) & (table["step"] % workers == step % workers)
+            table["state"][missed] = FREE
+
+    def claim(self, clips: Sequence[tuple[int, int]], most: int) -> dict[tuple[int, int], int]:
+        """A cell for each of the first few of these steps and slots that nobody has begun, as far as there is room."""
+        claimed: dict[tuple[int, int], int] = {}
+        with self._locked() as table:
+            free = np.flatnonzero(table["state"] == FREE)[:most].tolist()
+            for step, slot in clips:
+                if free and step > self.begun[step % len(self.begun)] and _find(table, step, slot) is None:
+                    claimed[step, slot] = cell = free.pop(0)
+                    table[cell] = FILLING, step, slot
+        return claimed
+
+    def find(self, step: int, slot: int, waiting: Callable[[], None]) -> int | None:
+        """The cell that holds this clip. If another worker is building it, this waits."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            with self._locked() as table:
+                cell = _find(table, step, slot)
+                if cell is None or table["state"][cell] == READY:
+                    return cell
+            waiting()
+            time.sleep(0.002)
+        return None
+
+    def mark(self, cell: int, state: int) -> None:
+        with self._locked() as table:
+            table["state"][cell] = state
+
+
+def _find(table: np.ndarray, step: int, slot: int) -> int | None:
+    for cell in np.flatnonzero(table["step"] == step).tolist():
+        if table["slot"][cell] == slot and table["state"][cell] != FREE:
+            return cell
+    return None

@@ -1,0 +1,75 @@
+"""Which lever would speed up the loading of this dataset on this machine, with its size and the override to paste."""
+
+import math
+import shutil
+
+import numpy as np
+
+from pipeline.loading import BatchBuilder, Cache
+from pipeline.loading.limits import memory_limit
+from pipeline.sampling import PerVideo
+from pipeline.video.container import capped
+
+SAMPLE = 200  # items that stand for the dataset
+SHORT_SIDE = 256
+CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little more than its own frames
+
+
+def advise(builder: BatchBuilder) -> list[str]:
+    """Best first, without the levers that are in use."""
+    catalog, cache = builder.catalog, builder.cache_choice or Cache(enabled=False)
+    sample = np.unique(np.linspace(0, len(catalog) - 1, SAMPLE).astype(int)).tolist()
+    lengths, scale = catalog.lengths[sample], len(catalog) / len(sample)
+    facts = [catalog.owner(item)[0].reader.facts(catalog.stored(item).index) for item in sample]
+    if not all("keyframe spacing" in each for each in facts) or not builder.collate.makes_pictures:  # not video
+        size = scale * (lengths * [catalog.layout(item).itemsize for item in sample]).sum()
+        return [] if cache.enabled or catalog.reader.by_clip else _whole_cache(size, cache, "")
+
+    short_side = max(SHORT_SIDE, min(builder.layout.shape[-2:]) * 8 // 7)
+    pixels = [math.prod(capped(*catalog.layout(item).shape[:2], short_side)) for item in sample]
+    size = scale * (lengths * pixels).sum() * 1.5
+    advice = [] if cache.enabled else _whole_cache(size, cache, f" data.short_side={short_side} data.pixels=yuv")
+    far_keyframes = np.median([float(each["keyframe spacing"]) for each in facts]) > CLOSE_KEYFRAMES
+    if far_keyframes and type(cache) is Cache and not cache.enabled:
+        advice += _ahead(builder)
+    if not catalog.stored(0).index.details.get("planes"):
+        advice.append("data.pixels=yuv crops and resizes before converting to RGB. It changes the pixels a little.")
+    if not cache.enabled and (far_keyframes or min(catalog.layout(0).shape[:2]) > 1.5 * short_side):
+        advice.append(
+            f"`clipline prepare SRC DST --short-side {short_side}` makes a lossy copy that is several times quicker "
+            f"to read, of roughly {_gb(size / 60)} GB."
+        )
+    return advice
+
+
+def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:
+    disk = next(folder for folder in [cache.folder, *cache.folder.parents] if folder.exists())
+    needed = size * 1.3  # with the validation split
+    if needed > 0.8 * shutil.disk_usage(disk).free:
+        return []
+    where = "memory" if needed < memory_limit() / 2 else "the disk, which should be a fast one"
+    return [
+        f"cache=shared cache.max_gb={_gb(needed)}{more} reads each item once, into about {_gb(size)} GB. That fits in {where}."
+    ]
+
+
+def _ahead(builder: BatchBuilder) -> list[str]:
+    share = -(-builder.schedule.batch_length(0) // builder.world_size)
+    clip_bytes, room = sum(builder.field_bytes.values()) / share + 2**15, memory_limit() / 4
+    for clips in (16, 8, 4):
+        # An item has all of its later clips waiting just after it was opened, and none just before.
+        if (size := len(builder.catalog) * (clips - 1) * clip_bytes * 0.7) <= room:
+            return [
+                f"cache=ahead cache.clips={clips} cache.memory_gb={_gb(size)} builds {clips} clips from each decode, with the same batches."
+            ]
+    items = int(room / (3 * clip_bytes))
+    if type(builder.schedule.sampler) is not PerVideo or items < 8 * builder.schedule.batch_size:
+        return []
+    return [
+        f"cache=ahead cache.memory_gb={_gb(room)} sampler.block={items} sampler.clips_per_video=4 builds 4 clips from each "
+        "decode, by going through the items in blocks."
+    ]
+
+
+def _gb(size: float) -> str:
+    return f"{math.ceil(size / 1e8) / 10:g}"

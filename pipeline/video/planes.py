@@ -1,0 +1,151 @@
+"""`data.pixels=yuv`: frames stay the decoder's planes, and only the cropped, resized result is converted to RGB.
+
+That holds for 4:2:0 video, which is nearly all. Any other file is read as usual, because its colours would blur.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import av
+import numpy as np
+from av.filter import Graph
+from av.video.reformatter import VideoReformatter
+
+from pipeline.errors import BadFile
+from pipeline.records import FileIndex, Frames, LazyFrames
+from pipeline.seeding import Ints
+from pipeline.stores import AnyPath
+from pipeline.video.decode import decode
+from pipeline.video.faults import fairly_judged
+from pipeline.video.reader import VideoReader
+
+FORMATS = ("yuv420p", "yuvj420p")
+TAG_BYTES = 64  # after a cached frame's planes: its format, matrix and range, and room for SIMD to read past the end
+UNSPECIFIED = 2
+
+
+class Planes(LazyFrames):
+    """8-bit 4:2:0 frames as they are stored. `shape` is that of the upright picture, which `details` says how to get."""
+
+    def __init__(self, frames: Sequence[av.VideoFrame], shape: tuple[int, ...], details: dict[str, Any]) -> None:
+        self.frames, self.frame_shape, self.details = frames, shape, details
+        self.turns, self.mirrored = details["turns"], details.get("mirrored", False)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def frame(self, number: int) -> np.ndarray:
+        height, width, _ = self.frame_shape
+        out = np.empty((1, 3, height, width), np.uint8)
+        self.pick([number]).resize((0, 0, height, width), out)
+        return np.ascontiguousarray(out[0].transpose(1, 2, 0))
+
+    def pick(self, numbers: Sequence[int]) -> "Planes":
+        return Planes([self.frames[number] for number in numbers], self.frame_shape, self.details)
+
+    def resize(self, box: tuple[int, int, int, int], out: np.ndarray) -> None:
+        # The box and the output are turned back, to how the frames are stored.
+        (top, left, rows, columns), (height, width, _) = box, self.frame_shape
+        for _ in range(self.turns):
+            top, left, rows, columns, height, width = left, height - top - rows, columns, rows, width, height
+        out = np.rot90(out, -self.turns, axes=(2, 3))
+        if self.mirrored:
+            left, out = width - left - columns, out[..., ::-1]
+        graph, tags = None, None
+        for frame, target in zip(self.frames, out):
+            if graph is None or _tags(frame) != tags:
+                graph, tags = _scaler(frame, (top, left, rows, columns), out.shape[2:]), _tags(frame)
+            graph.push(frame)
+            target[1], target[2], target[0] = _arrays(graph.pull())  # green, blue, red
+
+
+def _scaler(frame: av.VideoFrame, box: tuple[int, int, int, int], size: tuple[int, ...]) -> Graph:
+    top, left, rows, columns = box
+    # A box with an odd edge cuts a colour sample in half. This says where the first one's middle then lies.
+    across, down = (128 + 128 * (length % 2) - 256 * (start % 2) for start, length in ((left, columns), (top, rows)))
+    graph = Graph()
+    graph.threads = 1
+    source = f"{frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+    nodes = [
+        graph.add("buffer", f"video_size={source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"),
+        graph.add("crop", f"{columns}:{rows}:{left}:{top}:exact=1"),
+        graph.add("scale", f"{size[1]}:{size[0]}:flags=bilinear:in_h_chr_pos={across}:in_v_chr_pos={down}"),
+        graph.add("format", "gbrp"),
+        graph.add("buffersink"),
+    ]
+    graph.link_nodes(*nodes).configure()
+    return graph
+
+
+def _tags(frame: av.VideoFrame) -> tuple[int, int, int]:
+    return FORMATS.index(frame.format.name), frame.colorspace, frame.color_range
+
+
+def _arrays(frame: Any) -> list[np.ndarray]:
+    return [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
+
+
+class PlanesReader(VideoReader):
+    def index(self, path: AnyPath) -> FileIndex:
+        index = super().index(path)
+        with fairly_judged(path), suppress(BadFile):  # damage is for a read to find
+            for _, frame in decode(path, index.details, [0]):
+                index.details["planes"] = frame.format.name.startswith(FORMATS)  # of any depth
+        return index
+
+    def index_key(self) -> str:
+        return f"{super().index_key()} planes"
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        if not index.details.get("planes"):
+            return super().read(path, index, frames)
+        (height, width), reformatter, numbers, kept = self._stored_size(index), VideoReformatter(), [], []
+        with fairly_judged(path):
+            for number, frame in decode(path, index.details, frames.tolist()):
+                if frame.format.name not in FORMATS or (frame.height, frame.width) != (height, width):
+                    name = frame.format.name if frame.format.name in FORMATS else FORMATS[0]
+                    frame = reformatter.reformat(
+                        frame, width, height, name, dst_color_range=frame.color_range, threads=1
+                    )
+                frame.color_trc = frame.color_primaries = UNSPECIFIED  # the default converts neither
+                numbers.append(number)
+                kept.append(frame)
+        return Frames(Planes(kept, self.layout(index).shape, index.details), np.array(numbers, np.int64))
+
+    def _stored_size(self, index: FileIndex) -> tuple[int, int]:
+        height, width, _ = self.layout(index).shape
+        return (width, height) if index.details["turns"] % 2 else (height, width)
+
+    def _even_size(self, index: FileIndex) -> tuple[int, int]:
+        height, width = self._stored_size(index)
+        return height + height % 2, width + width % 2
+
+    def cached_layout(self, index: FileIndex) -> np.dtype:
+        if not index.details.get("planes"):
+            return super().cached_layout(index)
+        height, width = self._even_size(index)
+        return np.dtype((np.uint8, height * width * 3 // 2 + TAG_BYTES))
+
+    def to_cache(self, index: FileIndex, data: Any) -> Any:
+        if not isinstance(data, Planes):
+            return data
+        (height, width), rows = self._even_size(index), np.zeros(len(data), self.cached_layout(index))
+        for row, frame in zip(rows, data.frames):
+            luma, blue, red = _arrays(frame)
+            row[: height * width].reshape(height, width)[: frame.height, : frame.width] = luma
+            row[height * width : -TAG_BYTES].reshape(2, *blue.shape)[:] = blue, red
+            row[-TAG_BYTES:][:3] = _tags(frame)
+        return rows
+
+    def from_cache(self, index: FileIndex, rows: Any) -> Any:
+        if not index.details.get("planes"):
+            return rows
+        frames, (_, width) = [], self._even_size(index)
+        for row in rows:
+            kind, matrix, value_range = row[-TAG_BYTES:][:3].tolist()
+            planes = row[:-TAG_BYTES].reshape(-1, width)
+            frame = av.VideoFrame.from_numpy_buffer(planes, FORMATS[kind])
+            frame.colorspace, frame.color_range = matrix, value_range
+            frames.append(frame)
+        return Planes(frames, self.layout(index).shape, index.details)

@@ -1,0 +1,82 @@
+import re
+import shlex
+import signal
+from collections import Counter
+
+import pytest
+
+import pipeline
+from pipeline.video import VideoReader
+from tests.helpers import clipline, summary, train
+from tests.training.test_resume import MID_EPOCH, assert_same_run, interrupted
+
+
+@pytest.fixture
+def reads(monkeypatch, tmp_path):
+    """The files that any process has opened."""
+
+    def noted(self, path, *rest, read=VideoReader.read):
+        with open(tmp_path / "reads", "a") as file:
+            print(path, file=file)
+        return read(self, path, *rest)
+
+    monkeypatch.setattr(VideoReader, "read", noted)
+    return lambda: Counter((tmp_path / "reads").read_text().splitlines())
+
+
+def counts(*overrides, **where):
+    with pipeline.open_batches(pipeline.compose("cache=ahead", "collate.size=16", *overrides), **where) as batches:
+        return [batch.receipt.counts for batch in batches]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
+    found = counts("sampler.clips_per_video=1", "epochs=12", "batch_size=4", f"loader.num_workers={workers}")
+    assert sum(each["cache_hits"] + each["cache_misses"] for each in found) == 80 * 12
+    assert 3 <= min(reads().values()) <= reads().total() / 80 <= 4.3  # one more, for the staggered start
+
+
+def test_the_first_step_builds_nothing_but_its_own_clips(monkeypatch):
+    sizes, read = [], VideoReader.read
+    monkeypatch.setattr(VideoReader, "read", lambda self, *given: sizes.append(len(given[-1])) or read(self, *given))
+    counts("cache.clips=16", "epochs=5", "loader.num_workers=0", "batch_size=4", "clip.frames=1")
+    assert sizes[:4] == [1] * 4
+    assert sum(sizes[:80]) < 0.5 * 16 * 80
+
+
+def test_what_does_not_fit_is_read_as_usual_and_blocks_make_it_fit(reads):
+    small_store = ["cache.memory_gb=0.0008", "epochs=1", "batch_size=4", "loader.num_workers=0"]  # 25 clips
+    hits = sum(each["cache_hits"] for each in counts(*small_store))
+    assert 0 < hits < 100
+    assert sum(each["cache_hits"] for each in counts(*small_store, "sampler.block=8")) == 240
+
+
+def test_in_blocks_each_rank_opens_only_its_own_videos_once(reads):
+    for rank in range(3):
+        counts("epochs=1", "batch_size=7", "sampler.block=20", "loader.num_workers=0", rank=rank, world_size=3)
+    assert list(reads().values()) == [1] * 80
+
+
+@pytest.mark.parametrize("lever", [[], ["sampler.block=5", "data.pixels=yuv"]])
+def test_a_kill_leaves_nothing_and_resuming_needs_nothing(small, tmp_path, monkeypatch, lever):
+    plain = train("plain", *small, *lever)
+    options = [*small, *lever, "cache=ahead", "checkpoint_every=2", "resume=auto"]
+    monkeypatch.setenv("CLIPLINE_HOME", str(tmp_path / "home"))
+    assert interrupted("run", options, MID_EPOCH) == -signal.SIGKILL
+    assert [path.name for path in (tmp_path / "home").iterdir()] == ["indexes"]
+    assert_same_run(run := train("run", *options), plain)
+    assert summary(run)["cache_hits"] > 0
+
+
+@pytest.mark.parametrize(("memory", "lever"), [(10**11, "cache.clips=16"), (2 * 10**7, "sampler.block=")])
+def test_check_advises_a_lever_that_fits_and_can_be_pasted(monkeypatch, capsys, memory, lever):
+    monkeypatch.setattr("pipeline.reporting.advice.memory_limit", lambda: memory)
+    monkeypatch.setattr("pipeline.reporting.advice.CLOSE_KEYFRAMES", 4)
+    options = ["collate.size=16", "batch_size=2", "model=none"]
+    clipline("check", *options)
+    advice = re.findall(r"^- ((?:\S+=\S+ )+)", capsys.readouterr().out, re.MULTILINE)
+    assert [each.split()[0] for each in advice] == ["cache=shared", "cache=ahead", "data.pixels=yuv"]
+    assert lever in advice[1]
+    for number in range(2):
+        run = train(f"run{number}", *options, *shlex.split(advice[number]), "epochs=1", "loader.num_workers=0")
+        assert summary(run)["cache_hits"] > 150

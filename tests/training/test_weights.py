@@ -1,0 +1,122 @@
+import multiprocessing
+import re
+import shutil
+import signal
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+import pipeline
+from pipeline.catalog import Descriptors
+from pipeline.reporting.sections.most_drawn import most_drawn
+from pipeline.run import Run
+from pipeline.training import loop
+from tests.helpers import AWKWARD, LOADERS, clipline, losses, refusal, train, weights
+from tests.training.test_distributed import on_ranks
+from tests.training.test_resume import BEFORE_A_CHECKPOINT, interrupted
+
+
+def items(batches):
+    return [item for batch in batches for item in batch["receipt"].items.tolist()]
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_new_weights_hold_from_the_next_epochs_first_step_with_the_same_workers(small, kind):
+    with pipeline.DataLoader(pipeline.compose(*small, "sampler=weighted", f"loader={kind}"), folder="log") as loader:
+        first = list(islice(loader, 1))
+        workers = set(multiprocessing.active_children())
+        loader.set_weights(torch.tensor([3, 1, 0, 0, 0, 0, 0, 0]))
+        assert Counter(items([*first, *loader])) == dict.fromkeys(range(8), 2)
+        assert Counter(items(loader)) == {0: 12, 1: 4}
+        loader.set_weights([0] * 7 + [1])
+        assert Counter(items(loader)) == {7: 16}
+        assert kind == "respawn" or workers == set(multiprocessing.active_children())
+    clipline("replay", "log")
+
+
+@pytest.mark.parametrize("folder", [None, "log"])
+def test_a_loaders_state_has_its_weights_and_undoes_later_ones(small, folder):
+    def new():
+        return pipeline.DataLoader(pipeline.compose(*small, "sampler=weighted", "loader.num_workers=0"), folder=folder)
+
+    before = new()
+    before.set_weights(range(8))
+    list(islice(before, 2))
+    before.set_weights(range(8, 0, -1))
+    torch.save(before.state_dict(), "state.pt")
+    expected = items([*before, *before, *before])
+    before.set_weights([1] + [0] * 7)
+    after = new()
+    after.load_state_dict(torch.load("state.pt", weights_only=True))
+    assert items([*after, *after, *after]) == expected
+    assert len(set(items(after))) > 1
+
+
+def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small):
+    options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto"]
+    unbroken = train("unbroken", *options)
+    assert interrupted("run", options, BEFORE_A_CHECKPOINT) == -signal.SIGKILL  # the next weights are on disk already
+    assert interrupted("run", [*options, "loader=respawn"], (loop.Learner, "learn", 8)) == -signal.SIGKILL
+    run = train("run", *options, "loader=streaming", "loader.num_workers=3")
+    assert (weights(run), losses(run)) == (weights(unbroken), losses(unbroken))
+    clipline("diff", run, unbroken)
+    clipline("replay", run)
+    clipline("replay", run, "--step", 13)
+    shutil.rmtree(run / "weights")
+    assert "differs at train step 4" in refusal("replay", run)
+
+
+def test_all_ranks_follow_the_same_weights(small):
+    on_ranks(2, train, "run", *small, "callbacks=[hard_examples]", "loader=streaming", "loader.num_workers=1")
+    clipline("replay", "run")
+
+
+def test_wrong_labels_are_among_the_most_drawn(tmp_path):
+    root = Descriptors().folder()
+    paths = sorted(str(path.relative_to(root)) for path in root.glob("*/*.npy"))
+    wrong = set(np.random.RandomState(0).choice(paths, len(paths) // 20, replace=False))
+    rows = [f"{path},{'bcda'['abcd'.index(path[0])] if path in wrong else path[0]}" for path in paths]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    options = [
+        "experiment=descriptors",
+        "data.annotations=labels.csv",
+        "data.val_fraction=0",
+        "callbacks=[hard_examples]",
+    ]
+    run = train("run", *options, report=True)
+    top = [path for (path, _), _ in most_drawn(Run(run)).most_common(len(wrong))]
+    assert len(wrong & set(top)) >= 0.75 * len(wrong)
+    assert f"<td>{top[0]}</td>" in (run / "report.html").read_text()
+
+
+def test_whole_items_come_with_their_lengths():
+    root = Descriptors().folder()
+    for sampler in ("per_video", "buckets"):
+        with pipeline.DataLoader(
+            pipeline.compose("experiment=descriptors", "clip=whole", f"sampler={sampler}")
+        ) as loader:
+            for batch in islice(loader, 5):
+                assert batch["inputs"].shape[1] == batch["lengths"].max()
+                for rows, length, clip in zip(batch["inputs"], batch["lengths"], batch["receipt"].clips):
+                    assert np.array_equal(rows[:length], np.load(root / clip["path"]))
+    run = train("run", "experiment=descriptors", "clip=whole", "sampler=buckets", "loader=respawn", "epochs=1")
+    clipline("evaluate", run)
+    clipline("replay", run)
+
+
+def test_buckets_need_no_other_key_and_check_lists_them(capsys):
+    options = [
+        "data=folder",
+        f"data.root={AWKWARD}",
+        "data.max_bad_fraction=0.5",
+        "data.val_fraction=0",
+        "sampler=buckets",
+    ]
+    clipline("check", *options)
+    assert {"56 x 72", "72 x 56"} <= set(re.findall(r"\d+ x \d+", capsys.readouterr().out))
+    with pipeline.DataLoader(pipeline.compose(*options)) as loader:
+        shapes = {clip["path"]: batch["inputs"].shape[-2:] for batch in loader for clip in batch["receipt"].clips}
+    assert (shapes["rot90.mp4"], shapes["base.mp4"]) == ((72, 56), (56, 72))
