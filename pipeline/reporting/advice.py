@@ -49,7 +49,8 @@ def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:
         return []
     where = "memory" if needed < memory_limit() / 2 else "the disk, which should be a fast one"
     return [
-        f"cache=shared cache.max_gb={_gb(needed)}{more} reads each item once, into about {_gb(size)} GB. That fits in {where}."
+        f"cache=shared cache.max_gb={_gb(needed)}{more} reads each item once, "
+        f"into about {_gb(size)} GB. That fits in {where}."
     ]
 
 
@@ -60,14 +61,15 @@ def _ahead(builder: BatchBuilder) -> list[str]:
         # An item has all of its later clips waiting just after it was opened, and none just before.
         if (size := len(builder.catalog) * (clips - 1) * clip_bytes * 0.7) <= room:
             return [
-                f"cache=ahead cache.clips={clips} cache.memory_gb={_gb(size)} builds {clips} clips from each decode, with the same batches."
+                f"cache=ahead cache.clips={clips} cache.memory_gb={_gb(size)} "
+                f"builds {clips} clips from each decode, with the same batches."
             ]
     items = int(room / (3 * clip_bytes))
     if type(builder.schedule.sampler) is not PerVideo or items < 8 * builder.schedule.batch_size:
         return []
     return [
-        f"cache=ahead cache.memory_gb={_gb(room)} sampler.block={items} sampler.clips_per_video=4 builds 4 clips from each "
-        "decode, by going through the items in blocks."
+        f"cache=ahead cache.memory_gb={_gb(room)} sampler.block={items} sampler.clips_per_video=4 "
+        "builds 4 clips from each decode, by going through the items in blocks."
     ]
 
 

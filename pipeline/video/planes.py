@@ -10,7 +10,6 @@ from typing import Any
 import av
 import numpy as np
 from av.filter import Graph
-from av.video.reformatter import VideoReformatter
 
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Frames, LazyFrames
@@ -26,7 +25,7 @@ UNSPECIFIED = 2
 
 
 class Planes(LazyFrames):
-    """8-bit 4:2:0 frames as they are stored. `shape` is that of the upright picture, which `details` says how to get."""
+    """8-bit 4:2:0 frames as they are stored. `details` says how to turn them into the upright `shape`."""
 
     def __init__(self, frames: Sequence[av.VideoFrame], shape: tuple[int, ...], details: dict[str, Any]) -> None:
         self.frames, self.frame_shape, self.details = frames, shape, details
@@ -64,17 +63,27 @@ def _scaler(frame: av.VideoFrame, box: tuple[int, int, int, int], size: tuple[in
     top, left, rows, columns = box
     # A box with an odd edge cuts a colour sample in half. This says where the first one's middle then lies.
     across, down = (128 + 128 * (length % 2) - 256 * (start % 2) for start, length in ((left, columns), (top, rows)))
+    return _graph(
+        frame,
+        crop=f"{columns}:{rows}:{left}:{top}:exact=1",
+        scale=f"{size[1]}:{size[0]}:flags=bilinear:in_h_chr_pos={across}:in_v_chr_pos={down}",
+        format="gbrp",
+    )
+
+
+def _normaliser(frame: av.VideoFrame, height: int, width: int) -> Graph:
+    """To 8 bits and this size, with each colour sample in the middle of its four pixels."""
+    return _graph(
+        frame, scale=f"{width}:{height}:flags=bilinear:out_h_chr_pos=128:out_v_chr_pos=128", format="|".join(FORMATS)
+    )
+
+
+def _graph(frame: av.VideoFrame, **filters: str) -> Graph:
     graph = Graph()
     graph.threads = 1
-    source = f"{frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
-    nodes = [
-        graph.add("buffer", f"video_size={source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"),
-        graph.add("crop", f"{columns}:{rows}:{left}:{top}:exact=1"),
-        graph.add("scale", f"{size[1]}:{size[0]}:flags=bilinear:in_h_chr_pos={across}:in_v_chr_pos={down}"),
-        graph.add("format", "gbrp"),
-        graph.add("buffersink"),
-    ]
-    graph.link_nodes(*nodes).configure()
+    source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+    chain = {"buffer": f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}", **filters}
+    graph.link_nodes(*(graph.add(*each) for each in chain.items()), graph.add("buffersink")).configure()
     return graph
 
 
@@ -100,15 +109,18 @@ class PlanesReader(VideoReader):
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         if not index.details.get("planes"):
             return super().read(path, index, frames)
-        (height, width), reformatter, numbers, kept = self._stored_size(index), VideoReformatter(), [], []
+        size, numbers, kept = self._stored_size(index), [], []
+        graphs: dict[tuple[Any, ...], Graph] = {}
         with fairly_judged(path):
-            for number, frame in decode(path, index.details, frames.tolist()):
-                if frame.format.name not in FORMATS or (frame.height, frame.width) != (height, width):
-                    name = frame.format.name if frame.format.name in FORMATS else FORMATS[0]
-                    frame = reformatter.reformat(
-                        frame, width, height, name, dst_color_range=frame.color_range, threads=1
-                    )
+            for number, decoded in decode(path, index.details, frames.tolist()):
+                frame: Any = decoded
                 frame.color_trc = frame.color_primaries = UNSPECIFIED  # the default converts neither
+                if frame.format.name not in FORMATS or (frame.height, frame.width) != size:
+                    kind = frame.height, frame.width, frame.format.name, frame.colorspace, frame.color_range
+                    if kind not in graphs:
+                        graphs[kind] = _normaliser(frame, *size)
+                    graphs[kind].push(frame)
+                    frame = graphs[kind].pull()
                 numbers.append(number)
                 kept.append(frame)
         return Frames(Planes(kept, self.layout(index).shape, index.details), np.array(numbers, np.int64))
