@@ -79,7 +79,8 @@ class Source(Lister):
         if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
-                self.generate(Path(partial, "data"))
+                with garbage_collector(on=True):
+                    self.generate(Path(partial, "data"))
                 with suppress(OSError):  # another job was quicker
                     Path(partial, "data").rename(folder)
         return folder
@@ -138,8 +139,8 @@ class Source(Lister):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
-        root = self.folder()
         with garbage_collector(on=False):  # a third of the time to reopen a large dataset
+            root = self.folder()
             labels = self.labels.model_copy(update={"trained": bool(classes)})
             return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.sources import Videos
+from pipeline.stores import AnyPath
 from pipeline.video.encode import write_video
 
 COLOURS = {"blue": (50, 70, 255), "green": (30, 220, 50), "red": (240, 40, 40), "white": (240, 240, 240)}
@@ -20,10 +21,10 @@ TILE, TILES, DOT_SIZE = 24, (3, 4), 7
 
 
 class Tagged(Videos):
-    def listing(self, root: Path) -> Listing:
+    def listing(self, root: AnyPath) -> Listing:
         return self.read_annotations(self.annotations or root / "labels.csv", root)
 
-    def passed_over(self, root: Path) -> list[str]:
+    def passed_over(self, root: AnyPath) -> list[str]:
         return []
 
     def generate(self, folder: Path) -> None:

@@ -1,8 +1,10 @@
 """The members of tar and zip archives as a store. They are read in place, by offset, and never unpacked to a disk."""
 
+import os
 import struct
-import zlib
 from collections.abc import Iterable, Sequence
+
+from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
 from pipeline.errors import BadFile
 from pipeline.files import file_stamp, passing_trouble
@@ -78,14 +80,15 @@ class Archives(Fetching):
         if isinstance(archive, StoredPath):
             return archive.store.fetch(archive.key, start, stop)
         try:
-            with passing_trouble(archive), open(archive, "rb") as file:
-                file.seek(start)
-                content = file.read(stop - start)
+            with passing_trouble(archive), open(archive, "rb", buffering=0) as file:
+                content = os.pread(file.fileno(), stop - start, start)
             same = file_stamp(archive) == stamp
         except (BadFile, OSError):
             same = False
         if not same:
             raise changed(archive)
+        if 0 < len(content) < stop - start:  # the system reads at most 2 GiB at a time
+            return content + self._bytes(number, start + len(content), stop)
         return content
 
 

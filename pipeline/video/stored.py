@@ -4,6 +4,8 @@ import os
 
 from pipeline.stores import StoredFile, StoredPath
 
+WINDOW = 2**18  # bytes. FFmpeg asks for 2**15 at a time, and each read of an archive opens it anew.
+
 
 class Feed(StoredFile):
     """FFmpeg takes a failed read for the file's end, and the video for a damaged one. So the error waits here."""
@@ -11,13 +13,24 @@ class Feed(StoredFile):
     def __init__(self, path: StoredPath) -> None:
         super().__init__(path)
         self.failure: Exception | None = None
+        self.window_start, self.window = 0, b""
 
     def read(self, size: int = -1) -> bytes:
-        try:
-            return b"" if self.failure else super().read(size)
-        except Exception as error:
-            self.failure = error
+        """May give fewer bytes than asked for, as FFmpeg allows."""
+        if self.failure or self.position >= self.size:
             return b""
+        if not 0 <= self.position - self.window_start < len(self.window):
+            start = self.position - self.position % WINDOW
+            try:
+                self.window = self.path.store.read(self.path.key, start, min(start + WINDOW, self.size))
+            except Exception as error:
+                self.failure = error
+                return b""
+            self.window_start = start
+        at = self.position - self.window_start
+        content = self.window[at : at + min(size if size >= 0 else WINDOW, self.size - self.position)]
+        self.position += len(content)
+        return content
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         try:

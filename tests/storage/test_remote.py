@@ -100,6 +100,7 @@ def test_cached_items_are_not_fetched(server, tmp_path):
 def test_large_files_are_read_in_blocks_within_the_bound(server, expected, monkeypatch):
     monkeypatch.setattr(fetching, "WHOLE", 4096)
     monkeypatch.setattr(fetching, "BLOCK", 4096)
+    monkeypatch.setattr("pipeline.video.stored.WINDOW", 1024)
     builder = opened(server, fetch_mb=0.1)
     with SamplerDriven(num_workers=0).open(builder, range(3)) as batches:
         assert [clip for batch in batches for clip in batch.receipt.clips] == expected

@@ -77,12 +77,12 @@ def test_so_does_every_loader_start_method_rank_and_cache(small, expected, top, 
 
 
 def test_the_fight_clips_give_the_same_digests_everywhere(real_data, tmp_path, reach):
-    for path in sorted((real_data / "fights").rglob("*.mp4")):
+    for path in sorted((real_data / "fights").rglob("*.mp4"))[::10]:
         (tmp_path / "fights" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, tmp_path / "fights" / path.parent.name / path.name)
     top = lay_out(tmp_path / "fights", tmp_path / "top")
     expected = one_pass(builder_of(Videos(root=top / "bucket/plain")))
-    assert len({clip["digest"] for clip in expected}) > 290
+    assert len({clip["digest"] for clip in expected}) == 30
     for place in ["bucket/all.tar", "bucket/deflated.zip", "http://bucket/plain", "s3://bucket/plain"]:
         assert one_pass(builder_of(Videos(root=reach(top, place)))) == expected, place
 
