@@ -69,7 +69,7 @@ class Archives(Fetching):
             return bytes(packed[: member.size])
         try:
             content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size)
-        except zlib.error:
+        except zlib.error:  # type: ignore[misc]  # its stub has an instance for the class
             content = b""
         if len(content) != member.size or zlib.crc32(content) != member.crc:
             raise BadFile(f"{self.address}/{key}", "damaged in its archive")
