@@ -27,8 +27,9 @@ def imports():
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
-                    yield path.parent.name, name.split(".")
+                module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for each in node.names:
+                    yield path.relative_to(REPOSITORY / "pipeline").parts[0], f"{module}{each.name}".split(".")
 
 
 def test_imports_point_only_up_the_list():
@@ -40,7 +41,7 @@ def test_imports_point_only_up_the_list():
 
 def test_libraries_stay_in_their_layers():
     assert not [(layer, name) for layer, name in imports() if ONLY_IN.get(name[0], layer) != layer]
-    assert ("sampling", ["torch"]) not in imports()
+    assert ("sampling", "torch") not in [(layer, name[0]) for layer, name in imports()]
 
 
 def test_every_public_name_exists():
