@@ -15,6 +15,8 @@ class Section(NamedTuple):
     text: str
     charts: Sequence[Figure] = ()
     pictures: Sequence[tuple[str, str]] = ()  # a caption, and a JPEG in base64
+    table: Sequence[Sequence[str]] = ()  # its first row is the header
+    wide: bool = False  # whether a narrow screen should scroll the charts, and not shrink them
 
 
 def task_sections(run: Run, names: Sequence[str]) -> list[Section]:

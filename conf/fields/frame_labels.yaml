@@ -1,0 +1,2 @@
+frame_labels:
+  _target_: pipeline.timeline.field.FrameLabels

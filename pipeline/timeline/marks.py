@@ -1,0 +1,96 @@
+"""A mark is one row of the table: a class from one time to another, or at one moment."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.catalog.cells import clean_name
+from pipeline.catalog.class_names import check_spelling
+from pipeline.catalog.items import frames_of
+from pipeline.catalog.labels import NAME_IT, Annotations
+from pipeline.clock import TOLERANCE, end_time
+from pipeline.errors import UserError
+from pipeline.records import Entry, FileIndex
+from pipeline.timeline.runs import frame_edges
+
+log = logging.getLogger(__name__)
+UNNAMED = "event"  # the class in a table that has only times
+BACKWARDS_SHARE = 0.01  # of the rows may end before they start, as a few do in Charades
+
+
+class Mark(NamedTuple):
+    where: str
+    label: str
+    start: float = 0
+    end: float = math.inf
+    in_frames: bool = False
+
+    @property
+    def is_point(self) -> bool:
+        return self.start == self.end
+
+    def frames(self, index: FileIndex, point_seconds: float) -> range:
+        """Empty only if the mark lies past the file's end. One between two frames gets the frame on screen."""
+        if self.start >= (index.length if self.in_frames else end_time(index) + TOLERANCE * self.is_point):
+            return range(0)
+        entry = Entry("", start=self.start, end=None if self.end == math.inf else self.end, in_frames=self.in_frames)
+        if not self.is_point and (frames := frames_of(entry, index)):
+            return frames
+        edges = frame_edges(index)[:-1]
+        moment = edges[int(self.start)] if self.in_frames else self.start
+        around = Entry("", start=moment - point_seconds / 2, end=moment + point_seconds / 2)
+        if self.is_point and (frames := frames_of(around, index)):
+            return frames
+        on_screen = max(int(np.searchsorted(edges, moment + TOLERANCE)) - 1, 0)
+        return range(on_screen, on_screen + 1)
+
+    def is_past_end(self, index: FileIndex) -> bool:
+        """By more than a frame, which is as far as rounding goes."""
+        return (index.length + 1 if self.in_frames else end_time(index) + 1 / index.rate) < self.end < math.inf
+
+
+def read_marks(annotations: Annotations) -> list[Mark | None]:
+    """A mark for each row, or None where the row only names a recording."""
+    if annotations.unclaimed:
+        raise UserError(f"{annotations.unclaimed} {NAME_IT}")
+    rows = annotations.rows
+    # outputs.py puts an apostrophe before a name that a spreadsheet would take for a formula.
+    labels = [clean_name(re.sub(r"^'(?='*[-=+@])", "", row.label)) for row in rows]
+    if not annotations.class_file:
+        check_spelling([(row.where, label) for row, label in zip(rows, labels)])
+    has_labels, has_ends = any(labels), any(row.entry.end is not None for row in rows)
+    marks: list[Mark | None] = []
+    for (where, entry, *_), label in zip(rows, labels):
+        if entry.start is None and entry.end is None:
+            marks.append(Mark(where, label) if label else None)
+        elif has_labels and not label:
+            raise UserError(f"{where}: this interval has no label. Fill it in, or delete the row.")
+        elif entry.end is None and has_ends:
+            raise UserError(f"{where}: this row has a start and no end. Fill it in. For a moment, repeat the start.")
+        else:
+            start = entry.start or 0
+            marks.append(
+                Mark(where, label or UNNAMED, start, start if entry.end is None else entry.end, entry.in_frames)
+            )
+    if backwards := [mark for mark in marks if mark and mark.end < mark.start]:
+        where, _, start, end, _ = backwards[0]
+        fault = f"{where}: the end ({end:g}) comes before the start ({start:g})."
+        if len(backwards) > BACKWARDS_SHARE * len(marks):
+            raise UserError(f"{fault} Mend the {len(backwards):,} such rows.")
+        log.warning(f"{fault} The {len(backwards):,} such rows are left out.")
+    return [mark if mark and mark.start <= mark.end else None for mark in marks]
+
+
+def overlaps(marks: Sequence[Mark]) -> list[tuple[Mark, Mark]]:
+    """The pairs of one recording's marks that give it two classes at once. A point counts without its width."""
+    pairs = []
+    going: list[Mark] = []
+    for mark in sorted(marks, key=lambda mark: (mark.start, mark.end)):
+        going = [each for each in going if each.end > mark.start + TOLERANCE or each[2:4] == mark[2:4]]
+        pairs += [(each, mark) for each in going if each.label != mark.label]
+        going.append(mark)
+    return pairs

@@ -1,0 +1,63 @@
+"""Timelines as tables and subtitles, in which users' names stay plain text."""
+
+import csv
+import html
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from pipeline.files import atomic, printable, write_bytes
+
+Cue = tuple[float, float, str]  # start, end, text
+
+
+@contextmanager
+def table(path: Path, header: Sequence[str]) -> Iterator[Any]:
+    """A CSV writer, whose file appears only once it is whole."""
+    with atomic(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        yield writer
+
+
+def name_cell(name: str) -> str:
+    """A spreadsheet would run =1+1, and shows '=1+1 as text. marks.py takes the apostrophe off again."""
+    return f"'{name}" if re.match(r"\s*'*[-=+@]", name) else name
+
+
+def path_cell(path: str) -> str:
+    return printable(path if name_cell(path) == path else f"./{path}")
+
+
+def clock_text(seconds: float) -> str:
+    """62.5 is 00:01:02.500."""
+    minutes, milliseconds = divmod(round(max(seconds, 0) * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
+    """WebVTT or SubRip, by the suffix."""
+    is_vtt = path.suffix.lower() == ".vtt"
+    blocks = ["WEBVTT\n"] if is_vtt else []
+    for number, (start, end, text) in enumerate(_one_at_a_time(intervals), 1):
+        times, text = f"{clock_text(start)} --> {clock_text(end)}", " ".join(text.split())
+        if is_vtt:
+            text = html.escape(text, quote=False)
+        else:  # SubRip has no escapes, so an invisible character breaks up what would be markup
+            times, text = times.replace(".", ","), re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
+        blocks.append(f"{number}\n{times}\n{text}\n")
+    write_bytes(path, "\n".join(blocks).encode())
+
+
+def _one_at_a_time(intervals: Sequence[Cue]) -> Iterator[Cue]:
+    """Some players show only one subtitle at once, so classes that overlap share one."""
+    waiting = sorted(intervals, reverse=True)
+    going: list[Cue] = []
+    for start, end in pairwise(sorted({time for interval in intervals for time in interval[:2]})):
+        while waiting and waiting[-1][0] <= start:
+            going.append(waiting.pop())
+        if going := [each for each in going if each[1] > start]:
+            yield start, end, ", ".join(name for _, _, name in going)

@@ -1,0 +1,40 @@
+"""Many frames of one file, one at a time, for work on a recording that is too long to hold."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import BadFile
+from pipeline.records import FileIndex
+from pipeline.seeding import Ints
+from pipeline.video.container import ToRgb
+from pipeline.video.decode import decode
+from pipeline.video.faults import fairly_judged
+from pipeline.video.reader import VideoReader
+
+
+def stream_frames(reader: VideoReader, path: Path, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]]:
+    """The numbers and pixels that `reader.read` would give, in one forward pass. Damaged frames are left out."""
+    height, width, _ = reader.layout(index).shape
+    to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
+    for first, stop in index.details.get("damaged", ()):
+        frames = frames[(frames < first) | (frames >= stop)]
+    while len(frames):
+        try:
+            with fairly_judged(path):
+                for number, frame in decode(path, index.details, frames.tolist()):
+                    frames = frames[1:]
+                    yield number, to_rgb(frame)
+        except BadFile:
+            frames = frames[frames >= _next_entry(index, frames[0])] if len(frames) else frames
+
+
+def _next_entry(index: FileIndex, frame: int) -> int:
+    """The first later frame from which decoding can begin afresh."""
+    entries = index.details.get("entries")
+    if "pts" in index.details:
+        entries = np.repeat(*index.details["pts"]).cumsum().searchsorted(index.details["keyframes"]).tolist()
+    entries = [*(entries or ()), index.length]
+    return entries[bisect_right(entries, frame)]
