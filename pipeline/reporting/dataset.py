@@ -19,7 +19,8 @@ def describe_dataset(splits: Splits) -> str:
 
 def _counts(splits: Splits) -> str:
     counts = [_class_counts(catalog) for catalog in splits.catalogs.values()]
-    names = dict(enumerate(splits.classes))
+    has_counts = any(count for each in counts for label, count in each.items() if label != NO_LABEL)
+    names = dict(enumerate(splits.classes)) if has_counts else {}  # classes may belong to frames, and not to items
     if names and any(each[NO_LABEL] for each in counts):
         names[NO_LABEL] = "(no label)"
     rows = [[name, *(each[label] for each in counts)] for label, name in names.items()]

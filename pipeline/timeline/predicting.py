@@ -57,7 +57,8 @@ class Labeller:
                 table(scores, ["path", "start", "end", *map(name_cell, classes)])
             )
             for item, name in enumerate(self.names):
-                edges, damaged = frame_edges(catalog.stored(item).index), []
+                edges = frame_edges(catalog.stored(item).index)
+                damaged: list[tuple[int, int, int]] = []
                 windows = window_frames(self.builder.schedule, item, self.step, self.spread_over[item])
                 scored = self._scored(item, windows, edges, score_rows, damaged)
                 intervals = label_frames(scored, range(catalog.lengths[item]), self.smooth, self.threshold)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pipeline.video.faults import fairly_judged
 from pipeline.video.reader import VideoReader
 
 
-def stream_frames(reader: VideoReader, path: Path, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]]:
+def stream_frames(reader: VideoReader, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]]:
     """The numbers and pixels that `reader.read` would give, in one forward pass. Damaged frames are left out."""
     height, width, _ = reader.layout(index).shape
     to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))

@@ -1,0 +1,59 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.errors import UserError
+from pipeline.sampling import Dense, Schedule, Segments
+from pipeline.timeline.runs import RunColumn, runs_in
+from pipeline.timeline.samplers import ByTime, Sliding
+from tests.helpers import made_up_catalog
+
+
+def recordings(labels):
+    column = RunColumn([runs_in(np.array(each)) for each in labels], background=0)
+    return replace(made_up_catalog(list(map(len, labels))), columns={"frame_labels": column})
+
+
+def clips(schedule, steps):
+    return [(item, frames) for step in steps for item, frames in zip(schedule[step].items, schedule[step].frames)]
+
+
+@pytest.mark.parametrize(("balance", "expected"), [(True, [200, 100, 100]), (False, [356, 4, 40])])
+def test_a_class_that_fills_one_percent_is_seen_often(balance, expected):
+    labels = np.zeros(20_000, int)
+    labels[5000:5200], labels[9000:11_000] = 1, 2
+    schedule = Schedule(recordings([labels]), ByTime(balance=balance), Dense(), batch_size=20)
+    drawn = clips(schedule, range(20))
+    assert np.bincount([labels[frames[4]] for _, frames in drawn]) == pytest.approx(expected, abs=0 if balance else 12)
+    assert len({frames[0] for _, frames in drawn}) == 400
+
+
+runs = st.lists(st.tuples(st.integers(0, 3), st.integers(5, 12)), min_size=1, max_size=4)
+
+
+@given(st.lists(runs, min_size=1, max_size=3), st.integers(1, 2), st.integers(5, 40), st.integers(0, 99))
+def test_a_class_uses_all_its_starts_before_any_comes_again(items, stride, min_clips, seed):
+    labels = [[label for label, length in each for _ in range(length)] for each in items]
+    clip, sampler = Dense(frames=3, stride=stride), ByTime(min_clips=min_clips)
+    schedule = Schedule(recordings(labels), sampler, clip, batch_size=16, seed=seed)
+    sizes = Counter(label for each in labels for label in each[stride:-stride])
+    seen = {label: [] for label in sizes}
+    for item, frames in clips(schedule, range(20)):
+        seen[labels[item][frames[1]]].append((item, frames[0]))
+    for label, starts in seen.items():
+        cycles = [starts[begin : begin + sizes[label]] for begin in range(0, len(starts), sizes[label])]
+        assert cycles and all(len(set(cycle)) == len(cycle) for cycle in cycles)
+
+
+def test_validation_slides_half_a_clip_at_a_time_to_the_very_end():
+    schedule = Schedule(made_up_catalog([23, 3]), Sliding(), Dense(frames=4, stride=2), batch_size=16)
+    assert [(item, frames[0]) for item, frames in clips(schedule, [0])] == [*((0, s) for s in range(0, 17, 4)), (1, 0)]
+
+
+def test_a_clip_that_spreads_over_its_item_is_refused():
+    with pytest.raises(UserError, match="clip=dense"):
+        Schedule(recordings([[0] * 20]), ByTime(), Segments(), batch_size=4)
