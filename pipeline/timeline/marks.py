@@ -6,16 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from pipeline.catalog.cells import clean_name
 from pipeline.catalog.class_names import check_spelling
 from pipeline.catalog.items import frames_of
 from pipeline.catalog.labels import NAME_IT, Annotations
-from pipeline.clock import TOLERANCE, end_time
+from pipeline.clock import TOLERANCE, end_time, frame_times
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex
-from pipeline.timeline.runs import frame_edges
 
 log = logging.getLogger(__name__)
 UNNAMED = "event"  # the class in a table that has only times
@@ -40,12 +37,11 @@ class Mark(NamedTuple):
         entry = Entry("", start=self.start, end=None if self.end == math.inf else self.end, in_frames=self.in_frames)
         if not self.is_point and (frames := frames_of(entry, index)):
             return frames
-        edges = frame_edges(index)[:-1]
-        moment = edges[int(self.start)] if self.in_frames else self.start
+        moment = frame_times(index)[int(self.start)] if self.in_frames else self.start
         around = Entry("", start=moment - point_seconds / 2, end=moment + point_seconds / 2)
         if self.is_point and (frames := frames_of(around, index)):
             return frames
-        on_screen = max(int(np.searchsorted(edges, moment + TOLERANCE)) - 1, 0)
+        on_screen = max(int(frame_times(index).searchsorted(moment + TOLERANCE)) - 1, 0)
         return range(on_screen, on_screen + 1)
 
     def is_past_end(self, index: FileIndex) -> bool:

@@ -1,16 +1,15 @@
 """How well predicted runs match the true ones: frame by frame, and as whole segments."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.seeding import Ints
-from pipeline.timeline.runs import shared_frames
+from pipeline.timeline.runs import stretches
 
 OVERLAPS = (10, 25, 50)  # percent
-Pair = tuple[Ints, Ints]  # the true and the predicted runs of one recording
+Pair = tuple[Ints, Ints]  # the true and the predicted runs of one recording, in order
 
 
 class Mistake(NamedTuple):
@@ -23,19 +22,22 @@ class Mistake(NamedTuple):
 def class_counts(pairs: Sequence[Pair], class_count: int) -> Ints:
     """`[class, kind, 3]`: how many are right, true and predicted. The kinds are frames, then segments by overlap."""
     counts = np.zeros((class_count, 1 + len(OVERLAPS), 3), np.int64)
-    for all_true, all_predicted in pairs:
-        for label in {*all_true[:, 2].tolist(), *all_predicted[:, 2].tolist()}:
-            true, predicted = (runs[runs[:, 2] == label] for runs in (all_true, all_predicted))
-            true_sizes, sizes = true[:, 1] - true[:, 0], predicted[:, 1] - predicted[:, 0]
-            shared = shared_frames(predicted, true)
-            counts[label, 0] += shared.sum(), true_sizes.sum(), sizes.sum()
+    for pair in pairs:
+        for label in np.unique(np.concatenate(pair)[:, 2]):
+            true, predicted = (runs[runs[:, 2] == label, :2] for runs in pair)
+            counts[label, 0, 1:] += np.diff(true).sum(), np.diff(predicted).sum()
             counts[label, 1:, 1:] += len(true), len(predicted)
-            if shared.size:
-                # A predicted segment claims the true one that it fits best, and each can be claimed once.
-                unions = sizes[:, None] + true_sizes - shared
-                rows, best = np.arange(len(predicted)), (shared / unions).argmax(1)
-                for kind, percent in enumerate(OVERLAPS, 1):
-                    counts[label, kind, 0] += len(set(best[100 * shared[rows, best] >= percent * unions[rows, best]]))
+            # Each predicted segment claims the true one that it fits best, which counts only once.
+            claims: dict[int, float] = {}
+            for first, stop in predicted.tolist():
+                near = true[true[:, 1].searchsorted(first, side="right") : true[:, 0].searchsorted(stop)]
+                if len(near):
+                    shared = np.diff(near.clip(first, stop))[:, 0]
+                    fits = 100 * shared / (np.diff(near)[:, 0] + stop - first - shared)
+                    counts[label, 0, 0] += shared.sum()
+                    best = near[fits.argmax(), 0]
+                    claims[best] = max(claims.get(best, 0), fits.max())
+            counts[label, 1:, 0] += [sum(fit >= percent for fit in claims.values()) for percent in OVERLAPS]
     return counts
 
 
@@ -71,8 +73,9 @@ def overall(counts: Ints, background: int | None) -> dict[str, float]:
 def mistakes(true: Ints, predicted: Ints) -> list[Mistake]:
     """Each stretch in which the two differ, and neither changes."""
     found = []
-    for first, stop in pairwise(np.unique(np.concatenate([true[:, :2], predicted[:, :2]])).tolist()):
-        sides = [sorted(runs[(runs[:, 0] <= first) & (first < runs[:, 1]), 2].tolist()) for runs in (true, predicted)]
+    spans = [(*run, side) for side, runs in enumerate((true, predicted)) for run in runs.tolist()]
+    for first, stop, going in stretches(spans):
+        sides = [sorted(label for _, _, label, side in going if side == wanted) for wanted in (0, 1)]
         if sides[0] != sides[1]:
             found.append(Mistake(first, stop, *sides))
     return found

@@ -5,11 +5,11 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from pipeline.files import atomic, printable, write_bytes
+from pipeline.timeline.runs import stretches
 
 Cue = tuple[float, float, str]  # start, end, text
 
@@ -39,10 +39,11 @@ def clock_text(seconds: float) -> str:
 
 
 def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
-    """WebVTT or SubRip, by the suffix."""
+    """WebVTT or SubRip, by the suffix. Some players show one subtitle at a time, so overlapping classes share one."""
     is_vtt = path.suffix.lower() == ".vtt"
     blocks = ["WEBVTT\n"] if is_vtt else []
-    for number, (start, end, text) in enumerate(_one_at_a_time(intervals), 1):
+    for number, (start, end, going) in enumerate(stretches(intervals), 1):
+        text = ", ".join(name for _, _, name in going)
         times, text = f"{clock_text(start)} --> {clock_text(end)}", " ".join(text.split())
         if is_vtt:
             text = html.escape(text, quote=False)
@@ -50,14 +51,3 @@ def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
             times, text = times.replace(".", ","), re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
         blocks.append(f"{number}\n{times}\n{text}\n")
     write_bytes(path, "\n".join(blocks).encode())
-
-
-def _one_at_a_time(intervals: Sequence[Cue]) -> Iterator[Cue]:
-    """Some players show only one subtitle at once, so classes that overlap share one."""
-    waiting = sorted(intervals, reverse=True)
-    going: list[Cue] = []
-    for start, end in pairwise(sorted({time for interval in intervals for time in interval[:2]})):
-        while waiting and waiting[-1][0] <= start:
-            going.append(waiting.pop())
-        if going := [each for each in going if each[1] > start]:
-            yield start, end, ", ".join(name for _, _, name in going)

@@ -1,6 +1,8 @@
 """A run is a row `[first, stop, class]`: the frames of a file from `first` up to `stop` have that class."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -50,9 +52,15 @@ def joined(runs: Ints) -> Ints:
     return as_runs(sorted(rows))
 
 
-def shared_frames(ours: Ints, theirs: Ints) -> Ints:
-    """`[ours, theirs]`: the number of frames that each pair of runs has in common, whatever their classes."""
-    return (np.minimum(ours[:, None, 1], theirs[:, 1]) - np.maximum(ours[:, None, 0], theirs[:, 0])).clip(0)
+def stretches(spans: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, Any, list[Sequence[Any]]]]:
+    """Cuts spans, which begin with their start and end, wherever one starts or ends. Yields each piece's spans."""
+    waiting = sorted(spans, reverse=True)
+    going: list[Sequence[Any]] = []
+    for start, end in pairwise(sorted({edge for span in waiting for edge in span[:2]})):
+        while waiting and waiting[-1][0] <= start:
+            going.append(waiting.pop())
+        if going := [span for span in going if span[1] > start]:
+            yield start, end, list(going)
 
 
 class RunColumn:

@@ -68,7 +68,7 @@ class Timeline(IntervalOptions, Task):
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         logits = network(batch.inputs).float()
         scores, labels = logits.sigmoid() if network.multilabel else logits.softmax(1), batch.fields.get(COLUMN)
-        if labels is None or (labels < 0).any():  # new files
+        if labels is None or (not network.training and (labels < 0).any()):  # new files
             return {"scores": scores}
         if network.multilabel:
             loss = binary_cross_entropy_with_logits(logits, labels.mean(1), reduction="none").mean(1)

@@ -1,6 +1,7 @@
 """From a table to the labels of frames. The frames show their own numbers, which is the truth."""
 
 import csv
+import json
 import shutil
 from collections import defaultdict
 
@@ -141,14 +142,26 @@ def test_check_gives_shares_overlaps_and_intervals_past_the_end(options, capsys)
     assert "Intervals past a file's end: 1" in text and "line 4 ends at 12 s, and b.mp4 has 10" in text
 
 
-def test_a_multilabel_run_replays_reports_and_notices_a_changed_interval(options, tmp_path):
+def test_a_multilabel_run_replays_reports_and_notices_a_changed_interval(options, root, tmp_path, capsys):
     rows = "a.mp4,1,4,<b>x\na.mp4,2,3,y\nb.mp4,1,4,<b>x\nb.mp4,2,3,y"
     run = train(tmp_path / "run", *options(rows), report=True)
     clipline("replay", run)
     page = (run / "report.html").read_text()
     assert "<td>&lt;b&gt;x</td>" in page and "<b>x" not in page and ", taken for " in page
+    clipline("predict", run, root / "a.mp4", "--json")
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["frames"] == [0, 250]
     changed = options(rows.replace("1,4", "1,5"), "resume=auto", "epochs=2")
     assert "changed" in refusal("train", *changed, f"hydra.run.dir={run}")
+
+
+def test_workers_ranks_and_the_cache_change_no_label(options):
+    def labels(*overrides, **where):
+        config = pipeline.compose(*options("a.mp4,1,4,x\nb.mp4,2,7,y", "data.val_fraction=0", *overrides))
+        with pipeline.open_batches(config, **where) as batches:
+            return [list(zip(batch["frame_labels"].tolist(), batch.receipt.clips)) for batch in batches]
+
+    shares = [labels("loader.num_workers=2", "cache=shared", rank=rank, world_size=2) for rank in range(2)]
+    assert [first + second for first, second in zip(*shares)] == labels()
 
 
 def test_thumos14_gives_its_labels_on_stand_in_videos(real_data, tmp_path):

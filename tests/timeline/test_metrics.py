@@ -64,3 +64,13 @@ def test_scores_become_intervals():
     assert labelled([0, 0, 0, 1, 1, 1], 0, threshold=0.25) == [(0, 15, 0), (13, 28, 1)]
     assert labelled([1, 1, np.nan, 1, 1, 1], 1) == [(0, 8, 1), (16, 28, 1)]
     assert label_frames([Window(1.5, np.array([0.25, 0.75]))], range(4), 9, None) == [(0, 4, 1, 0.75)]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=40))
+def test_segment_figures_equal_a_count_over_sets_of_frames(frames):
+    pair = [runs_in(side.astype(int)) for side in np.array(frames).T]
+    true, said = ([set(range(a, b)) for a, b, label in side if label] for side in pair)
+    for counted, percent in zip(class_counts([pair], 2)[1, 1:].tolist(), (10, 25, 50)):
+        fits = [[100 * len(each & other) / len(each | other) for other in true] for each in said]
+        found = {row.index(max(row)) for row in fits if row and max(row) >= percent}
+        assert counted == [len(found), len(true), len(said)]
