@@ -46,7 +46,8 @@ def run(options: Namespace) -> Table:
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _one_cpu) as pool:
+    """A spawned process would inherit this one's peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), _one_cpu) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -9,6 +9,7 @@ import torch
 from pipeline.errors import BadFile
 from pipeline.loading import Batch, BatchBuilder
 from pipeline.loading.collate import Draw
+from pipeline.loading.crops import Crop
 from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog, Frames
 from pipeline.sampling import Dense, Schedule
@@ -32,31 +33,45 @@ def window_frames(schedule: Schedule, item: int, step: float | None, spread_over
 
 def window_scores(runner: Runner, builder: BatchBuilder, item: int, windows: Ints) -> Iterator[np.ndarray]:
     """The scores of each window, or NaN for one with a damaged frame."""
-    catalog, size = builder.catalog, builder.schedule.batch_size
-    clips, draw = _clips(catalog, item, windows), Draw(0, 0, catalog.layout(item).shape)
+    size, clips = builder.schedule.batch_size, _clips(builder, item, windows)
     for begin in range(0, len(windows), size):
         inputs = np.zeros((len(windows[begin : begin + size]), windows.shape[1]), builder.layout)
         damaged = []
-        for row, frames in enumerate(islice(clips, size)):
-            if frames:
-                builder.collate.copy_clips(frames, np.arange(len(frames))[None], inputs, np.array([row]), draw)
-            else:
+        for row, clip in enumerate(islice(clips, size)):
+            if clip is None:
                 damaged.append(row)
+            else:
+                inputs[row] = clip
         fields = {"inputs": torch.from_numpy(inputs), "labels": torch.full([len(inputs)], NO_LABEL)}
         scores = runner.measure(Batch.from_fields(fields, None))["scores"].numpy()  # type: ignore[arg-type]
         scores[damaged] = np.nan
         yield from scores
 
 
-def _clips(catalog: Catalog, item: int, windows: Ints) -> Iterator[list[np.ndarray] | None]:
-    frames, reached = _frames(catalog, item, np.unique(windows)), -1
+def _clips(builder: BatchBuilder, item: int, windows: Ints) -> Iterator[np.ndarray | None]:
+    """Each window through the collate function, or None if it has a damaged frame."""
+    collate, draw = builder.collate, Draw(0, 0, builder.catalog.layout(item).shape)
+
+    def collated(frames: list[np.ndarray]) -> np.ndarray:
+        out = np.empty((1, len(frames)), builder.layout)
+        collate.copy_clips(frames, np.arange(len(frames))[None], out, np.array([0]), draw)
+        return out[0]
+
+    # A plain crop treats each frame alone, so a frame that several windows share is resized only once.
+    by_frame = type(collate).copy_clip is Crop.copy_clip and type(collate).copy_clips is Crop.copy_clips
+    frames, reached = _frames(builder.catalog, item, np.unique(windows)), -1
     held: dict[int, np.ndarray] = {}
     for numbers in map(np.ndarray.tolist, windows):
-        first, last = min(numbers), max(numbers)
-        held = {number: pixels for number, pixels in held.items() if number >= first}
+        first, last, new = min(numbers), max(numbers), {}
         while reached < last and (found := next(frames, None)):
-            reached, held[found[0]] = found
-        yield [held[number] for number in numbers] if held.keys() >= set(numbers) else None
+            reached, new[found[0]] = found
+        held = {number: pixels for number, pixels in held.items() if number >= first}
+        held.update(zip(new, collated(list(new.values()))) if by_frame and new else new)
+        if held.keys() >= set(numbers):
+            clip = [held[number] for number in numbers]
+            yield np.stack(clip) if by_frame else collated(clip)
+        else:
+            yield None
 
 
 def _frames(catalog: Catalog, item: int, wanted: Ints) -> Iterator[tuple[int, np.ndarray]]:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.loading import CenterCrop
 from pipeline.timeline.outputs import name_cell, path_cell, write_subtitles
 from pipeline.timeline.recordings import write_recordings
 from pipeline.timeline.samplers import Sliding
@@ -55,6 +56,13 @@ def test_known_events_are_found_to_within_half_a_clip_as_in_validation(learnt):
     assert frames[0] == frames[1]
 
 
+class Differences(CenterCrop):
+    """Mixes a clip's frames, so that none can be collated alone."""
+
+    def copy_clip(self, frames, out, draw):
+        return super().copy_clip([frame - frames[0] for frame in frames], out, draw)
+
+
 @pytest.fixture
 def seen(monkeypatch):
     """The clips that reach the network."""
@@ -66,6 +74,7 @@ def seen(monkeypatch):
 @pytest.mark.parametrize(
     "overrides",
     [
+        ["collate=center_crop", f"collate._target_={__name__}.Differences"],
         ["clip.stride=3", "data.short_side=40"],
         ["clip.fps=7", "collate=pad", "collate.size=[20,16]", "task=multilabel"],
         ["clip=variable", "collate=clip_crop", "collate.flip=true", "clip.short=loop", "clip.stride=5"],
