@@ -29,7 +29,7 @@ MINUTES = (6, 60)
 
 
 def run(options: Namespace) -> Table:
-    """Each figure comes from a new process, in CPU seconds on one thread. Indexing and loading the run count too."""
+    """Each figure comes from a new process, in CPU seconds on one thread. The timeline's includes indexing the file."""
     folder, table = options.scratch / "timeline run", []
     _apart(main, ["train", "experiment=timeline", "epochs=1", "steps_per_epoch=20", f"hydra.run.dir={folder}"])
     for minutes in MINUTES:
@@ -91,9 +91,11 @@ def _decode(path: Path) -> tuple[float, float]:
 
 
 def _model(folder: Path, path: Path) -> float:
-    """The network alone, on as many clips as the timeline has windows."""
+    """Loading the run, and the network alone on as many clips as the timeline has windows."""
     keep_freed_memory()
+    began = time.process_time()
     trained = for_new_files(folder, None)
+    loading = time.process_time() - began
     builder = trained.builder(NewFiles(trained, [path]).catalog, 1, 1, World())
     network, windows = trained.runner(builder, World()).network.eval(), window_frames(builder.schedule, 0, None, 0)
     clips = torch.randint(256, (trained.job.batch_size, *input_shape(builder)), dtype=torch.uint8)
@@ -101,4 +103,4 @@ def _model(folder: Path, path: Path) -> float:
     with torch.no_grad():
         for begin in range(0, len(windows), len(clips)):
             network(clips[: len(windows) - begin])
-    return time.process_time() - began
+    return loading + time.process_time() - began

@@ -79,7 +79,7 @@ def _pictures(records: list[Record]) -> list[tuple[str, str]]:
     mistakes = [(record["path"], each) for record in records for each in record.get("mistakes", ()) if each["picture"]]
     pictures = []
     for path, each in sorted(mistakes, key=lambda pair: pair[1]["start"] - pair[1]["end"]):
-        true, predicted = (", ".join(each[side]) or "nothing" for side in SIDES)
+        true, predicted = (" and ".join(each[side]) or "nothing" for side in SIDES)
         caption = f"{path}, {_time(each['start'])} to {_time(each['end'])}: {true}, taken for {predicted}."
         pictures.append((caption, each["picture"]))
     return pictures
