@@ -15,9 +15,11 @@ from pipeline.loading import BatchBuilder, Cache, Collate, Field, Loader
 from pipeline.records import Catalog
 from pipeline.sampling import Clip, Sampler, Schedule
 from pipeline.settings import Settings, describe_invalid
-from pipeline.training import Model, Network, Optimizer, Task
+from pipeline.training import Callback, Model, Network, Optimizer, Task
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
+
+TENSORBOARD = {"_target_": "pipeline.callbacks.tensorboard.TensorBoard"}  # which has a key of its own
 
 
 class Job(Settings):
@@ -31,6 +33,8 @@ class Job(Settings):
     resume: str | None = None
     allow_log_gaps: bool = False
     checkpoint_every: PositiveInt | None = None
+    best_metric: str | None = None
+    best_mode: Literal["min", "max"] | None = None
     device: Literal["cpu", "cuda"] | None = None
     autocast: bool | None = None
     tensorboard: bool = False
@@ -45,16 +49,20 @@ class Job(Settings):
     model: Model
     task: Task
     optimizer: Optimizer
+    callbacks: dict[str, Callback] = {}
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Job":
+        if values.get("tensorboard") is True:
+            values = values | {"callbacks": {"tensorboard": TENSORBOARD, **values.get("callbacks", {})}}
         try:
             job = cls(**{key: _build(key, value) for key, value in values.items()})
         except ValidationError as error:
             raise UserError(describe_invalid(error)) from None
         if clash := {"inputs", "receipt"} & job.fields.keys():
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
-        data = job.data.model_copy(update={"labels": job.task.labels()})
+        keep = tuple(dict.fromkeys([*job.data.keep, *job.sampler.columns()]))
+        data = job.data.model_copy(update={"labels": job.task.labels(), "keep": keep})
         # Pinning would wake a GPU that the job was told to leave alone.
         loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
         return job.model_copy(update={"data": data, "loader": loader})
@@ -65,7 +73,8 @@ class Job(Settings):
         return job.build_on(splits[split], world, replace_damaged=split == "train")
 
     def for_validation(self) -> "Job":
-        parts = {name: getattr(self, name).validation() for name in ("sampler", "clip", "collate")}
+        parts = {name: getattr(self, name).validation() for name in ("sampler", "collate")}
+        parts["clip"] = self.sampler.validation_clip(self.clip)
         fields = {name: field.validation() for name, field in self.fields.items()}
         epoch = {"steps_per_epoch": self.val_steps_per_epoch, "drop_last": False}
         return self.model_copy(update={**parts, "fields": fields, **epoch})
