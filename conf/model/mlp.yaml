@@ -2,4 +2,4 @@ defaults: [/shared/model, _self_]
 
 _target_: pipeline.training.MLP
 width: 128
-standardize: true
+standardize: true # differs from the class, whose callers in Python standardize for themselves

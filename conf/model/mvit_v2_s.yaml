@@ -1,7 +1,7 @@
 defaults: [r3d_18, _self_]
 
 name: mvit_v2_s
-expects:
+expects: # differs from the class: these are the weights' own
   frames: 16
   fps: 7.5
   size: 224

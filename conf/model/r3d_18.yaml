@@ -3,8 +3,7 @@ defaults: [/shared/model, _self_]
 _target_: pipeline.training.Torchvision
 name: r3d_18
 pretrained: true
-weights: null # a local file, in place of the download
-expects:
+expects: # differs from the class: these are the weights' own
   frames: 16
   fps: 15
   size: 112

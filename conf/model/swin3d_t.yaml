@@ -1,7 +1,7 @@
 defaults: [r3d_18, _self_]
 
 name: swin3d_t
-expects:
+expects: # differs from the class: these are the weights' own
   frames: 32
   fps: 15
   size: 224

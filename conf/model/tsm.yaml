@@ -3,10 +3,9 @@ defaults: [/shared/model, _self_]
 _target_: pipeline.training.TemporalShift
 name: resnet18.a1_in1k
 pretrained: true
-weights: null # a local file, in place of the download
 shift_share: 0.125
 shift_before: layer\d+\.\d+\.conv1
-expects:
+expects: # differs from the class: these are the weights' own
   frames: 8
   fps: 7.5
   size: 224

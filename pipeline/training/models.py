@@ -1,7 +1,9 @@
 """What `model=` selects. A model supplies a backbone, and `Network` puts normalisation before it and a head after."""
 
+import inspect
 import math
 from itertools import pairwise
+from pathlib import Path
 from typing import ClassVar, Self
 
 import torch
@@ -9,7 +11,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pipeline.errors import UserError
-from pipeline.settings import Settings, Share
+from pipeline.settings import Settings, Share, UserPath
+from pipeline.training.checkpoints import load_checkpoint
+from pipeline.training.earlier_run import checkpoint_of, take_backbone
 
 Shape = tuple[int, ...]  # of one clip: (T, 3, H, W) for video
 
@@ -48,7 +52,8 @@ class Network(nn.Module):
         """A frozen batch norm keeps its statistics too."""
         super().train(mode)
         for module in self.modules():
-            if hasattr(module, "running_mean") and module.affine and not module.get_parameter("weight").requires_grad:
+            is_batch_norm = hasattr(module, "running_mean") and getattr(module, "affine", False)
+            if is_batch_norm and not module.get_parameter("weight").requires_grad:
                 module.eval()
         return self
 
@@ -69,6 +74,7 @@ class Model(Settings):
     free_on_resume = ("weights", "compile")
 
     expects: Expects = Expects()
+    weights: UserPath | None = None  # an earlier run, or one of its checkpoints, whose backbone this one starts from
     dropout: Share = 0  # before the head
     freeze: list[str] = []  # parts of the backbone, such as "layer1"; "*" is all of it
     standardize: bool = False  # measure the mean and deviation on the first batch, in place of `expects`
@@ -87,7 +93,8 @@ class Model(Settings):
             raise UserError(
                 f"This model takes cropped video, and the clips are {list(shape)}. For arrays, use model=mlp."
             )
-        backbone, features = self.backbone(shape, fresh)
+        earlier = self._earlier_checkpoint() if fresh else None
+        backbone, features = self.backbone(shape, fresh and not earlier)
         for part in self.freeze:
             try:
                 backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
@@ -98,7 +105,21 @@ class Model(Settings):
         if is_video and not self.standardize:
             mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
         head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
-        return Network(backbone, head, mean, std, features)
+        network = Network(backbone, head, mean, std, features)
+        if earlier:
+            take_backbone(network, load_checkpoint(earlier), earlier)
+        return network
+
+    def _earlier_checkpoint(self) -> Path | None:
+        """A subclass that declares `weights` again is left to read whatever is not a run."""
+        if isinstance(self.weights, Path) and (found := checkpoint_of(self.weights)):
+            return found
+        declaring = next(each for each in type(self).__mro__ if "weights" in inspect.get_annotations(each))
+        if self.weights is None or declaring is not Model:
+            return None
+        if not self.weights.is_file():
+            raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")
+        return self.weights
 
 
 class NoModel(Model):

@@ -1,12 +1,17 @@
 """What `optimizer=` selects. The learning rate is a pure function of the step, so it has no state to save."""
 
 import math
-from typing import Any, Literal
+import re
+from itertools import groupby
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.settings import Settings, Share
+
+# A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" in one with stages.
+LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 
 
 class Optimizer(Settings):
@@ -15,16 +20,25 @@ class Optimizer(Settings):
     warmup_epochs: NonNegativeFloat = 0
     decay: Literal["constant", "cosine"] = "constant"
     max_grad_norm: PositiveFloat | None = None
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1  # each layer's rate, over that of the layer after it
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         raise NotImplementedError
 
     def groups(self, network: torch.nn.Module) -> list[dict[str, Any]]:
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        return [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0},
-        ]
+        """The weights, and then the biases and norms. A checkpoint knows each parameter by its place in that order."""
+        trained = [(name, parameter) for name, parameter in network.named_parameters() if parameter.requires_grad]
+        weights = [(name, parameter) for name, parameter in trained if parameter.ndim > 1]
+        others = [(name, parameter) for name, parameter in trained if parameter.ndim <= 1]
+        depths, groups = depths_below_the_head(network), []
+        for members, weight_decay in [(weights, self.weight_decay), (others, 0)]:
+            if self.layer_decay == 1:
+                groups.append({"params": [parameter for _, parameter in members], "weight_decay": weight_decay})
+                continue
+            for depth, layer in groupby(members, lambda member: depths[member[0]]):
+                options = {"weight_decay": weight_decay, "lr": self.lr * self.layer_decay**depth}
+                groups.append({"params": [parameter for _, parameter in layer], **options})
+        return groups
 
     def rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
         warmup = round(self.warmup_epochs * steps_per_epoch)
@@ -32,6 +46,26 @@ class Optimizer(Settings):
             return self.lr * (step + 1) / warmup
         progress = (step - warmup) / (epochs * steps_per_epoch - warmup)
         return self.lr * (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else self.lr
+
+
+def depths_below_the_head(network: torch.nn.Module) -> dict[str, int]:
+    """For each parameter: 0 in the head, 1 in the backbone's last layer, and so on down to what precedes its first.
+
+    A part with no number, or with no weights (such as a norm), counts with the layer before it.
+    """
+    layers: dict[str, int] = {}
+    heights = {}
+    for name, _ in network.named_parameters():
+        if name.startswith("backbone."):
+            if (layer := LAYER.match(name)) and layer[0] not in layers and _has_weights(network, layer[0]):
+                layers[layer[0]] = len(layers) + 1
+            heights[name] = len(layers)
+    top = len(layers) + 1
+    return {name: top - heights.get(name, top) for name, _ in network.named_parameters()}
+
+
+def _has_weights(network: torch.nn.Module, prefix: str) -> bool:
+    return any(parameter.ndim > 1 for parameter in network.get_submodule(prefix.rstrip(".")).parameters())
 
 
 class AdamW(Optimizer):

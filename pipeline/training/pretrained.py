@@ -16,7 +16,7 @@ from pipeline.training.models import Model, Shape, channels_first
 class Pretrained(Model):
     name: str
     pretrained: bool = True
-    weights: UserPath | None = None  # a state dict (.pt, .pth or .safetensors), in place of the download
+    weights: UserPath | None = None  # a run, or a state dict (.pt, .pth or .safetensors), in place of the download
 
     def load(self, backbone: nn.Module, download: Callable[[], Mapping[str, Any]]) -> None:
         """Fills the backbone from the file or the download. The old head's weights are left over."""
@@ -25,9 +25,11 @@ class Pretrained(Model):
         try:
             state = self._read() if self.weights else download()
         except Exception as error:  # each hub and file format has errors of its own
-            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
+            reason = brief(error)
             if self.weights:
-                raise UserError(f"model.weights: {self.weights} is not a readable state dict ({reason}).") from None
+                raise UserError(
+                    f"model.weights: {self.weights} is not a readable state dict, nor a run ({reason})."
+                ) from None
             raise UserError(
                 f"The weights of {self.name} could not be downloaded ({reason}).\n"
                 "Fetch them elsewhere and set model.weights=FILE, or set model.pretrained=false."
@@ -44,6 +46,38 @@ class Pretrained(Model):
 
             return load_file(self.weights)
         return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
+
+    def try_out(self, backbone: nn.Module, shape: Shape) -> int:
+        """The width of an image model's features. Freezes the weights that take no part, which DDP would wait for."""
+        try:
+            with torch.enable_grad():
+                features = backbone.eval()(torch.zeros(1, 1, *shape[1:]))
+                features.sum().backward()
+        except (RuntimeError, ValueError, AssertionError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.name} gives no features for a frame of {shape[2]} x {shape[3]} ({brief(error)}). "
+                "Change collate.size, or name an image model."
+            ) from None
+        for parameter in backbone.parameters():
+            parameter.requires_grad_(parameter.grad is not None)
+        backbone.train().zero_grad()
+        return features.shape[1]
+
+
+def brief(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:120]}"
+
+
+def timm_with(name: str) -> Any:
+    """The timm package, if it has this model."""
+    try:
+        import timm
+    except ImportError:
+        raise missing_extra("timm", "timm") from None
+    if not timm.is_model(name):
+        raise UserError(f'model.name: timm has no model "{name}". Try resnet18.a1_in1k.')
+    return timm
 
 
 class Torchvision(Pretrained):
@@ -72,12 +106,7 @@ class TemporalShift(Pretrained):
     shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # the modules whose input is shifted
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        try:
-            import timm
-        except ImportError:
-            raise missing_extra("timm", "timm") from None
-        if not timm.is_model(self.name):
-            raise UserError(f'model.name: timm has no model "{self.name}". Try resnet18.a1_in1k.')
+        timm = timm_with(self.name)
         backbone: Any = timm.create_model(self.name, num_classes=0)
         if fresh:
             self.load(backbone, lambda: timm.create_model(self.name, pretrained=True).state_dict())
@@ -87,22 +116,32 @@ class TemporalShift(Pretrained):
                 f"model.shift_before matches no module of {self.name}. Name each block's first convolution."
             )
         shift = Shift(self.shift_share)
-        backbone.register_forward_pre_hook(shift.fold_time)
-        backbone.register_forward_hook(shift.average_time)
+        shift.attach(backbone)
         for module in shifted:
             module.register_forward_pre_hook(shift.shift)
         return backbone, getattr(backbone, "head_hidden_size", backbone.num_features)
 
 
-class Shift:
+class EachFrame:
     """The hooks that make an image model a video model. Inside it, a batch is `[B * T, C, H, W]`."""
 
-    def __init__(self, share: float) -> None:
-        self.share, self.frames = share, 1
+    frames = 1
+
+    def attach(self, backbone: nn.Module) -> None:
+        backbone.register_forward_pre_hook(self.fold_time)
+        backbone.register_forward_hook(self.average_time)
 
     def fold_time(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         self.frames = inputs[0].shape[1]
         return inputs[0].flatten(0, 1).contiguous(memory_format=torch.channels_last)
+
+    def average_time(self, module: nn.Module, inputs: tuple[Tensor], features: Tensor) -> Tensor:
+        return features.unflatten(0, (-1, self.frames)).mean(1)
+
+
+class Shift(EachFrame):
+    def __init__(self, share: float) -> None:
+        self.share = share
 
     def shift(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self.frames))  # channels stay last in memory
@@ -110,6 +149,3 @@ class Shift:
         later = torch.cat([clips[:, 1:, ..., :count], edge[..., :count]], dim=1)
         earlier = torch.cat([edge[..., :count], clips[:, :-1, ..., count : 2 * count]], dim=1)
         return torch.cat([later, earlier, clips[..., 2 * count :]], dim=-1).flatten(0, 1).movedim(-1, 1)
-
-    def average_time(self, module: nn.Module, inputs: tuple[Tensor], features: Tensor) -> Tensor:
-        return features.unflatten(0, (-1, self.frames)).mean(1)

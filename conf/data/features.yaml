@@ -1,0 +1,4 @@
+defaults: [descriptors, _self_]
+
+_target_: pipeline.catalog.features.Features
+root: ??? # a folder that clipline extract wrote

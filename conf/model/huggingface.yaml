@@ -1,0 +1,14 @@
+defaults: [/shared/model, _self_]
+
+_target_: pipeline.training.huggingface.HuggingFace
+name: facebook/dinov2-small # on huggingface.co, or a folder
+pretrained: true
+architecture: ${published:architecture}
+expects: # differs from the class: these are the weights' own
+  frames: ${published:expects.frames}
+  stride: 1
+  fps: null
+  size: ${published:expects.size}
+  center_fraction: ${published:expects.center_fraction}
+  mean: ${published:expects.mean}
+  std: ${published:expects.std}

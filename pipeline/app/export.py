@@ -1,0 +1,94 @@
+"""`clipline export`: a run's network as a file that needs no Clipline, and a JSON file on how to use it."""
+
+import importlib.util
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.app.export_notes import describe
+from pipeline.app.trained import NewFiles, Trained, for_new_files
+from pipeline.errors import UserError, missing_extra
+from pipeline.files import write_json
+from pipeline.records import Catalog
+from pipeline.training.world import World
+from pipeline.video.encode import write_video
+
+log = logging.getLogger(__name__)
+TOLERANCE = 1e-4  # of the largest output, or of 1
+FREE_BATCH = ({0: torch.export.Dim.DYNAMIC},)
+Exported = Callable[[Tensor], Tensor]
+
+
+def export(run: Path, file: Path, checkpoint: str | None) -> None:
+    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(file.suffix.lower())
+    if not write:
+        raise UserError(f"{file} must end in .onnx (for ONNX) or .pt2 (for torch.export).")
+    if write is _write_onnx and not importlib.util.find_spec("onnxscript"):
+        raise missing_extra("onnx", "onnxscript")
+    trained = for_new_files(run, checkpoint)
+    trained.job = trained.job.model_copy(update={"device": "cpu", "batch_size": 3})
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as name, torch.no_grad():
+        scratch = Path(name)
+        builder = trained.builder(_examples(trained, scratch), views=3, crops=1, world=World())
+        network, batch = trained.runner(builder, World()).network.eval(), builder[0]
+        inputs = batch.inputs[torch.arange(3) % len(batch)]
+        notes = describe(trained, builder.collate, network, batch)
+
+        (scratch / "out").mkdir()
+        try:  # torch would take an example batch of 1 for a constant
+            exported = write(network, inputs[:2], scratch / "out" / file.name)
+        except RuntimeError as error:
+            reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
+        if exported:
+            _compare(exported, network, inputs)
+        for path in (scratch / "out").iterdir():  # ONNX keeps weights above 2 GB in a second file
+            path.replace(file.parent / path.name)
+    write_json(beside := file.with_name(f"{file.name}.json"), notes)
+    log.info(f"Written to {file}. {beside} has the classes and the preprocessing.")
+
+
+def _examples(trained: Trained, scratch: Path) -> Catalog:
+    """A made-up video, so that the run's own need not be here. A run on arrays needs its data, for their layout."""
+    if not trained.job.collate.makes_pictures:
+        return trained.job.data.load(["all"], classes=trained.classes)["all"]
+    blocks = np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3), np.uint8)
+    write_video(scratch / "example.mp4", blocks.repeat(8, 1).repeat(8, 2), np.arange(32) / 25)
+    return NewFiles(trained, [scratch / "example.mp4"]).catalog
+
+
+def _write_program(network: nn.Module, example: Tensor, path: Path) -> Exported | None:
+    program = torch.export.export(network, (example,), dynamic_shapes=FREE_BATCH)
+    torch.export.save(program, path)
+    return program.module()
+
+
+def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> Exported | None:
+    names: dict[str, Any] = {"input_names": ["inputs"], "output_names": ["outputs"]}
+    torch.onnx.export(
+        network, (example,), path, dynamo=True, dynamic_shapes=FREE_BATCH, external_data=False, verbose=False, **names
+    )
+    try:
+        import onnxruntime
+    except ImportError:
+        log.warning("onnxruntime is not installed, so the file's outputs were not compared with the run's.")
+        return None
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
+
+
+def _compare(exported: Exported, network: nn.Module, inputs: Tensor) -> None:
+    """At other batch sizes than the example's."""
+    truth = network(inputs)
+    for size in (1, len(inputs)):
+        difference = float((exported(inputs[:size]) - truth[:size]).abs().max())
+        if not difference <= TOLERANCE * max(float(truth.abs().max()), 1):
+            raise UserError(f"The exported model differs from the run's by {difference:.2g}, so nothing was written.")

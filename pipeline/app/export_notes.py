@@ -1,0 +1,90 @@
+"""What a program without Clipline must know of an exported model: how to make its input, and to read its output."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.app.trained import Trained
+from pipeline.loading import Batch, Collate
+from pipeline.loading.collate import Draw
+from pipeline.loading.crops import Crop
+from pipeline.sampling import Dense, Segments
+from pipeline.settings import Settings
+from pipeline.training import Network
+
+FORMAT = 1
+EXAMPLE = (360, 1000)  # the height and width of a frame, in a shape that no crop is likely to share
+TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda outputs: outputs,
+    "softmax": lambda outputs: outputs.softmax(1),
+    "sigmoid": torch.sigmoid,
+    "l2_normalize": torch.nn.functional.normalize,
+}
+
+
+def describe(trained: Trained, collate: Collate, network: Network, batch: Batch) -> dict[str, Any]:
+    """docs/models.md explains each key."""
+    job, outputs = trained.job, network(batch.inputs)
+    collating = _crop(collate) if isinstance(collate, Crop) else _keys(collate)
+    preprocessing = {"reader": _keys(job.data.reader()), "clip": _clip(trained), "collate": collating}
+    return {
+        "format": FORMAT,
+        "classes": trained.classes,
+        "input": _tensor("inputs", batch.inputs),
+        "preprocessing": preprocessing,
+        "output": _tensor("outputs", outputs),
+        "scores": _to_scores(outputs, job.task.step(network, batch).get("scores")),
+        "task": _keys(job.task),
+        "checkpoint": {"name": trained.checkpoint.name, "step": trained.state.get("step")},
+    }
+
+
+def _tensor(name: str, example: Tensor) -> dict[str, Any]:
+    return {"name": name, "dtype": str(example.dtype).removeprefix("torch."), "shape": ["batch", *example.shape[1:]]}
+
+
+def _keys(settings: Settings) -> dict[str, Any]:
+    return {"kind": type(settings).__name__, **settings.model_dump(mode="json")}
+
+
+def _clip(trained: Trained) -> dict[str, Any]:
+    clip = trained.job.clip.validation()
+    keys = _keys(clip)
+    if type(clip) is Segments:
+        keys["how"] = "Cut the video into `frames` equal parts, and take the frame at the same place in each."
+    elif type(clip) is Dense:
+        keys["how"] = f"Take `frames` frames, {'1 / `fps` seconds' if clip.fps else '`stride` frames'} apart."
+    return keys
+
+
+def _crop(collate: Crop) -> dict[str, Any]:
+    """The steps of `Crop.copy_clip` in validation, where nothing is flipped or transformed. An example shows them."""
+    white, out = np.full((1, *EXAMPLE, 3), 255, np.uint8), np.empty((1, 3, *collate.shape), np.uint8)
+    box = collate.copy_clip(list(white), out, Draw(0, 0, white.shape[1:])).crop
+    keys: dict[str, Any] = {"kind": type(collate).__name__, "size": list(collate.shape)}
+    if collate.with_crops(1):
+        keys["box"] = "The centre: `center_fraction` of each side of the largest box that has the shape of `size`."
+        keys["center_fraction"] = collate.center_fraction
+    else:
+        keys["box"] = "The whole frame." if box == (0, 0, *EXAMPLE) else "That of the run's own collate function."
+    fit = "Stretch the box to `size`" if out.all() else "Fit the box into the middle of `size`, between black bars"
+    return keys | {
+        "example": {"frame": list(EXAMPLE), "box": dict(zip(("top", "left", "height", "width"), box))},
+        "resize": f"{fit}: bilinear, antialiased, on uint8.",
+        "pixels": "RGB from 0 to 255, upright as a player shows them. The model normalises them itself.",
+    }
+
+
+def _to_scores(outputs: Tensor, scores: Tensor | None) -> str | None:
+    """The function that gives what the task itself gives, if one does. Of several clips' scores, the inputs' lead."""
+    if scores is None:  # a task that scores no item as a whole takes the outputs as they are
+        return "identity"
+    if scores.ndim == outputs.ndim + 1:
+        scores = scores[:, 0]
+    for name, function in TO_SCORES.items():
+        if scores.shape == outputs.shape and torch.allclose(function(outputs), scores.float(), atol=1e-5):
+            return name
+    return None

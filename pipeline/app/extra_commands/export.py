@@ -1,0 +1,8 @@
+"""`clipline export`."""
+
+from pipeline.app.arguments import Commands
+
+
+def add_to(commands: Commands) -> None:
+    command = commands.add("export", "export:export", "write a run's model as FILE.onnx or FILE.pt2", "run", "file")
+    command.add_argument("--checkpoint", help="best, last or a file (default: best, if there is one)")

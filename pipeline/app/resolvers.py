@@ -1,0 +1,52 @@
+"""`${published:KEY}` in a model's YAML file: what the makers of `model.name` say of it, such as `expects.size`.
+
+The model's class finds that out, in its `published`. A job that goes on from an earlier run of the same model takes
+that run's values, so it needs neither the hub nor the model's first folder.
+"""
+
+import os
+import pkgutil
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import InterpolationResolutionError
+
+from pipeline.errors import UserError
+from pipeline.run import Run
+
+
+def _published(key: str, *, _root_: DictConfig) -> Any:
+    target, name = _root_.model._target_, str(_root_.model.name)
+    try:
+        values = _of_earlier_run(_root_, target, name) or _ask(target, name, os.getcwd())
+    except UserError as error:
+        raise InterpolationResolutionError(str(error)) from None  # any other kind would be named in the message
+    for part in key.split("."):
+        values = values[part]
+    return values
+
+
+@cache
+def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
+    """A name may be a relative path, so the answer is kept for each working folder."""
+    return pkgutil.resolve_name(target).published(name)
+
+
+def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:
+    job: Any = HydraConfig.get() if HydraConfig.initialized() else OmegaConf.create()
+    own_folder = OmegaConf.select(job, "runtime.output_dir")
+    for given in filter(None, [own_folder, config.get("resume"), config.model.get("weights")]):
+        path = Path(str(given)).expanduser()
+        run = Run(path.parent.parent if path.is_file() else path)  # a file is one of the run's checkpoints
+        if run.config.is_file():
+            saved: Any = OmegaConf.to_container(OmegaConf.load(run.config))
+            model = saved.get("model", {})
+            if (model.get("_target_"), str(model.get("name"))) == (target, name):
+                return model
+    return None
+
+
+OmegaConf.register_new_resolver("published", _published, replace=True)

@@ -1,0 +1,23 @@
+"""`model=linear`: nothing but the head, for features that a larger model has made."""
+
+import math
+
+from torch import Tensor, nn
+
+from pipeline.training.models import Model, Shape
+
+
+class Linear(Model):
+    """The head sees the mean of the clip's rows. Missing values count as 0."""
+
+    takes_video = False
+
+    standardize: bool = True
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        return _MeanRow(), math.prod(shape[1:])
+
+
+class _MeanRow(nn.Module):
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows.masked_fill(rows.isnan(), 0).reshape(*rows.shape[:2], -1).mean(1)
