@@ -51,8 +51,8 @@ def extract(
     items = [items[number] for number in whole.schedule.items]
 
     runner = world.in_turn(lambda: _runner(job, whole, trained, world))
-    world.first(lambda: _claim(folder, _settings(job, runner) | {"--views": views, "--every": every}))
-    waiting = world.first(lambda: _waiting(folder, items, whole.catalog.root))
+    settings = _settings(job, runner) | {"--views": views, "--every": every}
+    waiting = world.first(lambda: _take_folder(folder, settings, items))
     log.info(f"{len(items):,} items, of which {len(items) - len(waiting):,} were done before.")
     share = [items[number] for number in waiting[world.rank :: world.size]]
 
@@ -130,26 +130,28 @@ def _settings(job: Job, runner: Runner) -> dict[str, Any]:
     return settings | {"the digest of the weights and the normalisation": digest.hexdigest()}
 
 
-def _claim(folder: Path, settings: dict[str, Any]) -> None:
-    record = folder / RECORD
-    if not (folder.exists() and find_files(folder, [SUFFIX])):
-        write_json(record, {"format": FORMAT, "settings": settings})
-    elif not record.exists():
+def _take_folder(folder: Path, settings: dict[str, Any], items: list[Item]) -> list[int]:
+    """Records what the folder's features are made from, and returns the items that have none yet."""
+    known = _fingerprints(folder, settings)
+    names = [feature_name(item.entry) for item in items]
+    for name, item in zip(names, items):
+        if known.get(printable(name), item.stored.fingerprint) != item.stored.fingerprint:
+            (folder / name).unlink(missing_ok=True)  # its video has changed
+        known[printable(name)] = item.stored.fingerprint
+    write_json(folder / RECORD, {"format": FORMAT, "settings": settings, "fingerprints": known})
+    return [number for number, name in enumerate(names) if not (folder / name).exists()]
+
+
+def _fingerprints(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
+    """Of the video behind each file in the folder. Raises if those files were made in any other way."""
+    if not folder.exists() or not find_files(folder, [SUFFIX]):
+        return {}
+    if not (folder / RECORD).exists():
         raise UserError(f"{folder} holds {SUFFIX} files that clipline extract did not write. Choose another folder.")
-    elif differences := settings_differences(read_json(record, FORMAT)["settings"], settings):
-        raise UserError(
-            f"{folder} holds other features: {'; '.join(differences)}.\nUndo that, or choose another folder."
-        )
-
-
-def _waiting(folder: Path, items: list[Item], root: Path) -> list[int]:
-    """The items that have no features yet, or whose file is newer than those."""
-    waiting = []
-    for number, item in enumerate(items):
-        path = folder / feature_name(item.entry)
-        if not path.exists() or path.stat().st_mtime < (root / item.entry.path).stat().st_mtime:
-            waiting.append(number)
-    return waiting
+    record = read_json(folder / RECORD, FORMAT)
+    if differences := "; ".join(settings_differences(record["settings"], settings)):
+        raise UserError(f"{folder} holds other features: {differences}.\nUndo that, or choose another folder.")
+    return record["fingerprints"]
 
 
 def _features(job: Job, builder: BatchBuilder, runner: Runner) -> Iterator[tuple[int, np.ndarray]]:
