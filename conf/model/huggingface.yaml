@@ -3,7 +3,7 @@ defaults: [/shared/model, _self_]
 _target_: pipeline.training.huggingface.HuggingFace
 name: facebook/dinov2-small # on huggingface.co, or a folder
 pretrained: true
-architecture: ${published:architecture}
+architecture: ${published:architecture} # differs from the class, which looks it up when it is built
 expects: # differs from the class: these are the weights' own
   frames: ${published:expects.frames}
   stride: 1
