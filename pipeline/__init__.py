@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pipeline.app.api import open_batches, train
     from pipeline.app.config import compose
     from pipeline.app.data_loader import DataLoader
+    from pipeline.app.loaded import load
     from pipeline.errors import BadFile, MappingError, UserError
     from pipeline.loading import Batch
     from pipeline.plans import Receipt
@@ -25,6 +26,7 @@ __all__ = [
     "UserError",
     "Video",
     "compose",
+    "load",
     "open_batches",
     "train",
 ]
@@ -35,5 +37,5 @@ __getattr__ = lazy(
     loading="Batch",
     plans="Receipt",
     video="Video",
-    **{"app.api": "open_batches train", "app.config": "compose", "app.data_loader": "DataLoader"},
+    **{"app.api": "open_batches train", "app.config": "compose", "app.data_loader": "DataLoader", "app.loaded": "load"},
 )

@@ -13,6 +13,7 @@ LAYERS = [
     "loading",
     "mappings",
     "training",
+    "callbacks",
     "reporting",
     "app",
 ]

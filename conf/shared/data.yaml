@@ -20,3 +20,4 @@ max_bad_fraction: 0.1
 index_dir: null
 index_workers: null
 timeout: 600 # seconds to index one file
+fetch_mb: 256 # of a remote store's bytes, in each worker

@@ -57,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     prepare = add("prepare", "commands:prepare", "write a fast-to-decode copy of a folder", "source", "destination")
     prepare.add_argument("--short-side", type=int, default=256, help="a cap in pixels, or 0 for none (default: 256)")
     prepare.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
+    prepare.add_argument("--fps", type=float, help="of folders of frames (default: 30)")
+    prepare.add_argument("--pattern", help="of the names of their images (default: as for data=frames)")
     prepare.add_argument("--workers", type=int, help="default: one for each core")
 
     replay = add("replay", "replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)

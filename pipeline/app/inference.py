@@ -13,7 +13,6 @@ from pipeline.files import json_line, write_json
 from pipeline.records import Catalog
 from pipeline.run import FORMAT, Run, read_lines
 from pipeline.seeding import derive
-from pipeline.training.evaluation import write_predictions
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -34,20 +33,14 @@ def evaluate(
     catalog, trained_on = splits[split], _used(trained.run, "train")
     if seen := sum(identity in trained_on for identity in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
-    evaluation = trained.score(catalog, views, crops, world)
+    validation = trained.score(catalog, views, crops, world)
+    figures = {**validation.finish(world), "excluded_items": len(splits.excluded), **validation.whole.counts}
     if world.rank:
         return
-    if not evaluation.clips:
+    if not validation.results:
         raise UserError(f"Every clip of the {split} split is damaged, so there is nothing to score.")
 
-    task, results = trained.job.task, evaluation.results()
-    figures = {
-        **evaluation.tally(),
-        **task.metrics(results),
-        "excluded_items": len(splits.excluded),
-        **evaluation.counts,
-    }
-    per_class = task.per_class(results)
+    per_class = trained.job.task.per_class(validation.results)
     if not output:
         mark = f"-{derive(*overrides) % 16**6:06x}" if overrides else ""
         output = trained.run.evaluations / f"{trained.checkpoint.stem}-{split}-{views}x{crops}{mark}"
@@ -55,7 +48,7 @@ def evaluate(
     write_json(
         output / "metrics.json", {"format": FORMAT, **asked, "overrides": overrides, **figures, "per_class": per_class}
     )
-    write_predictions(output, results, task.predictions(results))
+    validation.write_predictions(output)
 
     if per_class:
         rows = [{"class": name, **row} for name, row in per_class.items()]

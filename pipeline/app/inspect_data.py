@@ -13,6 +13,7 @@ from pipeline.errors import BadFile, UserError
 from pipeline.loading import Cache
 from pipeline.processes import parallel_map
 from pipeline.records import Catalog
+from pipeline.reporting.advice import advise
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.training.world import World
 
@@ -38,11 +39,15 @@ def check(overrides: list[str]) -> None:
             f"{len(schedule.short_items):,} items too short for the clip"
             + (f" (clip.short={job.clip.short}), such as {', '.join(short)}" if short else "")
         )
+        if split == "train" and (about_order := schedule.order.describe()):
+            log.info(f"\n{about_order}\n")
     if excluded := [each for each in splits.excluded if each[0].split != "test" or not splits.catalogs]:
         usable = sum(len(catalog) for split, catalog in splits.catalogs.items() if split != "test")
         log.warning(job.data.judge(excluded, usable + len(excluded)))
     if in_a_run := [builder for split, builder in builders.items() if split != "test"]:
         log.info(job.loader.memory(in_a_run))
+    if "train" in builders and (levers := advise(builders["train"])):
+        log.info("\n- ".join(["\nIf training waits for data, these fit here:", *levers]))
 
 
 def fill_cache(overrides: list[str]) -> None:
@@ -59,6 +64,7 @@ def fill_cache(overrides: list[str]) -> None:
 
 
 def _fill(cache: Cache, catalog: Catalog, item: int) -> str:
+    catalog, item = catalog.owner(item)
     try:
         counts = cache.read(catalog, item, np.array([catalog.firsts[item]])).counts
     except BadFile:

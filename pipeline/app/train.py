@@ -99,7 +99,7 @@ def _set_up(
     for callback in job.callbacks.values():
         callback.check(loop)
 
-    facts = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
+    facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     facts |= {
         "headline": job.task.headline,
         "sections": job.task.sections + job.sampler.sections,

@@ -17,9 +17,10 @@ from pipeline.files import home
 from pipeline.loading import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.run import Run
+from pipeline.training import Network
 from pipeline.training.checkpoints import load_checkpoint
-from pipeline.training.evaluation import Evaluation
 from pipeline.training.learner import Runner, build_network
+from pipeline.training.validation import Validation
 from pipeline.training.world import World
 
 THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
@@ -34,6 +35,7 @@ class Trained:
         if not self.job.model.trains:
             raise UserError(f"{folder} was run with model=none, so it has no model.")
         self.checkpoint = self._find_checkpoint(checkpoint)
+        self.network: Network | None = None  # if set, it is used in place of a new one from the checkpoint
 
     def _find_checkpoint(self, choice: str | None) -> Path:
         if choice:
@@ -64,19 +66,20 @@ class Trained:
         return job.model_copy(update=changes).build_on(catalog, world)
 
     def runner(self, builder: BatchBuilder, world: World) -> Runner:
+        if self.network:
+            return self.job.runner(self.network, world)
         runner = self.job.runner(build_network(self.job.model, self.job.task, builder, fresh=False), world)
         runner.restore(self.state)
         return runner
 
-    def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Evaluation:
+    def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Validation:
+        """The caller finishes it."""
         builder = self.builder(catalog, views, crops, world)
-        runner, evaluation = self.runner(builder, world), self.job.task.evaluation(catalog)
-        steps = builder.schedule.steps_per_pass
+        validation, steps = Validation(self.runner(builder, world), catalog), builder.schedule.steps_per_pass
         with self.job.loader.open(builder, range(steps)) as batches:
             for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):
-                evaluation.add(batch.receipt, runner.measure(batch))
-        evaluation.merge(world)
-        return evaluation
+                validation.add(batch)
+        return validation
 
 
 class NewFiles:
@@ -106,7 +109,7 @@ def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> It
     """A record for each usable file, with its "path" and its "prediction"."""
     if not len(files.catalog):
         return
-    evaluation = trained.score(files.catalog, views, crops, World())
+    evaluation = trained.score(files.catalog, views, crops, World()).whole
     if evaluation.clips and not evaluation.scores:
         raise UserError(f"The task of {trained.run} makes no prediction for a file as a whole. Use clipline evaluate.")
     files.failures |= {

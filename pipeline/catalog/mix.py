@@ -31,8 +31,8 @@ class Mix(Videos):
         names = [root.name for root in self.roots]
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-        shared = {key: getattr(self, key) for key in Videos.model_fields}
-        members = self.sources or {name: Videos(**shared | {"root": root}) for name, root in zip(names, self.roots)}
+        shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
+        members = self.sources or {name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)}
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
         return {

@@ -26,7 +26,8 @@ def advise(builder: BatchBuilder) -> list[str]:
         return [] if cache.enabled or catalog.reader.by_clip else _whole_cache(size, cache, "")
 
     short_side = max(SHORT_SIDE, min(builder.layout.shape[-2:]) * 8 // 7)
-    pixels = [math.prod(capped(*catalog.layout(item).shape[:2], short_side)) for item in sample]
+    shapes = [catalog.layout(item).shape for item in sample]
+    pixels = [math.prod(capped(height, width, short_side)) for height, width, _ in shapes]
     size = scale * (lengths * pixels).sum() * 1.5
     advice = [] if cache.enabled else _whole_cache(size, cache, f" data.short_side={short_side} data.pixels=yuv")
     far_keyframes = np.median([float(each["keyframe spacing"]) for each in facts]) > CLOSE_KEYFRAMES

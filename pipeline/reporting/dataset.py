@@ -47,8 +47,9 @@ def _facts(splits: Splits) -> str:
     for split, catalog in splits.catalogs.items():
         for item in range(len(catalog)):
             if (path := catalog.path(item)) not in frame_bytes:
-                frame_bytes[path] = catalog.layout(item).itemsize
-                for name, value in catalog.reader.facts(catalog.stored(item).index).items():
+                reader, index = catalog.owner(item)[0].reader, catalog.stored(item).index
+                frame_bytes[path] = reader.cached_layout(index).itemsize
+                for name, value in reader.facts(index).items():
                     facts[name].append(value)
             cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * frame_bytes[path]
     rows = [["files", f"{len(frame_bytes):,}"], *([name, _spread(values)] for name, values in facts.items())]

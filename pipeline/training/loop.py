@@ -23,11 +23,11 @@ from pipeline.sampling import Schedule
 from pipeline.seeding import derive
 from pipeline.training.callback import Callback
 from pipeline.training.checkpoints import save_checkpoint
-from pipeline.training.evaluation import Evaluation, write_predictions
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Meter
 from pipeline.training.monitor import Monitor
 from pipeline.training.stopping import StopRequest
+from pipeline.training.validation import Validation
 from pipeline.training.world import World
 
 
@@ -152,26 +152,21 @@ class Loop:
 
     def _validate(self, batches: Iterator[Batch]) -> dict[str, Any]:
         began, builder = time.perf_counter(), self.builders["val"]
-        runner = self.learner.runner if self.learner else None
-        evaluation = runner.task.evaluation(builder.catalog) if runner else Evaluation(builder.catalog)
+        validation = Validation(self.learner.runner if self.learner else None, builder.catalog)
         if self.learner:
             self.learner.share_buffers()
         for _ in range(builder.schedule.steps_per_epoch):
             batch = next(batches)
             self.logs["val"].write(batch.receipt)
-            evaluation.add(batch.receipt, runner.measure(batch) if runner else {})
+            validation.add(batch)
             self.stopping = self.stop.agree(self.world)
             if self.stopping:
                 return {}
-        evaluation.merge(self.world)
-        metrics: dict[str, float] = {**evaluation.tally()}
-        if runner and evaluation.clips:
-            results = evaluation.results()
-            metrics |= runner.task.metrics(results)
-            if len(results.items) and self.world.rank == 0:
-                write_predictions(self.run.folder, results, runner.task.predictions(results))
+        metrics = validation.finish(self.world)
+        if validation.whole.scores and self.world.rank == 0:
+            validation.write_predictions(self.run.folder)
         record = {"split": "val", "steps": self.step, "epoch": self.epoch, "seconds": time.perf_counter() - began}
-        record |= {f"val_{name}": value for name, value in metrics.items()} | {"counts": evaluation.counts}
+        record |= {f"val_{name}": value for name, value in metrics.items()} | {"counts": validation.whole.counts}
         self._record(record)
         return record
 

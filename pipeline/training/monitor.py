@@ -30,6 +30,6 @@ class Monitor(Settings):
             raise UserError(
                 f"The validation has no metric {self.metric}, only {known}. Correct it, and add resume=auto."
             )
-        lowest = self.mode == "min" if self.mode else name.endswith(task.errors)
+        lowest = self.mode == "min" if self.mode else name.partition("/")[0].endswith(task.errors)
         merit = -metrics[name] if lowest else metrics[name]
         return [merit, -metrics["loss"]] if math.isfinite(merit) else None

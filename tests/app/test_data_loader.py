@@ -1,7 +1,9 @@
 import gc
+import json
 import multiprocessing
 import pickle
 import resource
+import shutil
 from itertools import islice
 
 import psutil
@@ -10,6 +12,7 @@ import xxhash
 from omegaconf import OmegaConf
 
 import pipeline
+from pipeline.catalog import Descriptors
 from pipeline.mappings import read_steps
 from tests.helpers import LOADERS, clipline, exit_code, forked, lines, wait_for
 
@@ -108,3 +111,24 @@ def test_a_run_from_python_equals_one_from_the_command_line(small, plain_run):
     summary = pipeline.train(pipeline.compose(*small), "run")
     clipline("diff", "run", plain_run)
     assert (summary["steps"], summary["last_loss"]) == (12, lines(plain_run / "metrics.jsonl")[-2]["loss"])
+
+
+@pytest.mark.parametrize("kind", ["video", "descriptors"])
+def test_a_loaded_model_needs_no_data_and_gives_the_runs_scores(small, own_videos, kind, monkeypatch, capsys):
+    root = own_videos if kind == "video" else shutil.copytree(Descriptors().folder(), "arrays")
+    options = small if kind == "video" else ["experiment=descriptors", "clip=whole", "sampler=buckets"]
+    config = pipeline.compose(*options, f"data.root={root}", "epochs=1")
+    pipeline.train(config, "run")
+    batch = next(iter(pipeline.DataLoader(config, "val")))
+    path = shutil.move(f"{root}/{batch['receipt'].clips[0]['path']}", ".")
+    shutil.rmtree(root)
+    model = pipeline.load("run")
+    logged = next(each for each in lines("run/predictions.jsonl") if each["path"] == batch["receipt"].clips[0]["path"])
+    assert dict(zip(model.classes, model.network(batch["inputs"]).softmax(1)[0].tolist())) == pytest.approx(
+        logged["scores"], abs=1e-5
+    )
+    capsys.readouterr()
+    clipline("predict", "run", path, "--json")
+    assert model.predict(path) == model.predict([path]) == [json.loads(capsys.readouterr().out)]
+    with pytest.raises(pipeline.UserError, match="missing"):
+        model.predict([path, "gone.mp4"])

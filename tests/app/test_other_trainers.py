@@ -6,6 +6,7 @@ from importlib import import_module
 
 import pytest
 import torch
+import torch._dynamo  # or every forked rank would import it for its optimizer
 
 from examples.small_network import SmallNetwork
 from tests.helpers import clipline, exit_code, forked, lines

@@ -1,0 +1,52 @@
+"""`pipeline.load`: a run's trained model, for Python and notebooks."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.app.trained import NewFiles, Trained, for_new_files, predictions
+from pipeline.catalog.items import Item, make_catalog
+from pipeline.records import Catalog, Entry, FileIndex, Reader, StoredIndex
+from pipeline.training.world import World
+
+Name = str | os.PathLike[str]
+
+
+class LoadedModel:
+    def __init__(self, trained: Trained) -> None:
+        self._trained, self.classes = trained, trained.classes
+        builder = trained.builder(stand_in(trained), views=1, crops=1, world=World())
+        self.network = trained.network = trained.runner(builder, World()).network.eval()
+
+    def predict(self, paths: Name | Iterable[Name], *, views: int = 4, crops: int = 3) -> list[dict[str, Any]]:
+        """A record for each file, or each file in a folder, with its "path", its "prediction" and any "scores"."""
+        files = NewFiles(self._trained, [paths] if isinstance(paths, str | os.PathLike) else paths)
+        records = list(predictions(self._trained, files, views, crops))
+        files.raise_failures()
+        return records
+
+
+def load(run: Name, checkpoint: str | None = None) -> LoadedModel:
+    """`checkpoint` is "best", "last" or a file. By default it is the best, if there is one."""
+    return LoadedModel(for_new_files(Path(run).expanduser(), checkpoint))
+
+
+class _Layout(Reader):
+    frame: np.dtype
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        return self.frame
+
+
+def stand_in(trained: Trained) -> Catalog:
+    """One item like the run's, with no file behind it. That is all it takes to build the network."""
+    example = trained.run.read_record().get("example")
+    if not example and not trained.job.collate.makes_pictures:  # the first release did not record one
+        return trained.job.data.load(["all"], classes=trained.classes)["all"]
+    example = example or {"layout": [["frame", "|u1", [64, 64, 3]]], "length": 1, "rate": 25}
+    reader = _Layout(frame=np.lib.format.descr_to_dtype(example["layout"])["frame"])
+    stored = StoredIndex("", "", FileIndex(example["length"], rate=example["rate"]))
+    return make_catalog(Path("/"), reader, trained.classes, [Item(Entry("example"), stored, 0, example["length"])])

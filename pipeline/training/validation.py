@@ -1,0 +1,48 @@
+"""One pass over a split with a network: the whole of it, and each of its parts if it is a mix of datasets."""
+
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.loading import Batch
+from pipeline.records import Catalog
+from pipeline.training.evaluation import Evaluation, Results, write_predictions
+from pipeline.training.learner import Runner
+from pipeline.training.world import World
+
+
+class Validation:
+    """Without a runner, it only counts the clips."""
+
+    def __init__(self, runner: Runner | None, catalog: Catalog) -> None:
+        self.runner, self.catalog = runner, catalog
+        self.whole = runner.task.evaluation(catalog) if runner else Evaluation(catalog)
+        self.parts = {name: runner.task.evaluation(catalog) for name in catalog.parts()} if runner else {}
+        self.results: Results | None = None  # once it is finished, if anything was scored
+
+    def add(self, batch: Batch) -> None:
+        values, items = self.runner.measure(batch) if self.runner else {}, batch.receipt.items
+        self.whole.add(batch.receipt, values)
+        for name, evaluation in self.parts.items():
+            part = self.catalog.parts()[name]
+            if len(rows := np.flatnonzero((part.start <= items) & (items < part.stop))):
+                receipt = batch.receipt.map(itemgetter(rows))
+                evaluation.add(receipt, {key: value[rows] for key, value in values.items()})
+
+    def finish(self, world: World) -> dict[str, float]:
+        """Adds up the ranks, and returns the metrics. Those of a part have its name after them, as in "top1/wild"."""
+        for evaluation in (self.whole, *self.parts.values()):
+            evaluation.merge(world)
+        metrics: dict[str, float] = {**self.whole.tally()}
+        if self.runner and self.whole.clips:
+            self.results = self.whole.results()
+            metrics |= self.runner.task.metrics(self.results)
+            for name, evaluation in self.parts.items():
+                own = self.runner.task.metrics(evaluation.results()) if evaluation.clips else {}
+                metrics |= {f"{key}/{name}": value for key, value in own.items()}
+        return metrics
+
+    def write_predictions(self, folder: Path) -> None:
+        if self.runner and self.results:
+            write_predictions(folder, self.results, self.runner.task.predictions(self.results))
