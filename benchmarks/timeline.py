@@ -97,7 +97,7 @@ def _model(folder: Path, path: Path) -> float:
     trained = for_new_files(folder, None)
     loading = time.process_time() - began
     builder = trained.builder(NewFiles(trained, [path]).catalog, 1, 1, World())
-    network, windows = trained.runner(builder, World()).network.eval(), window_frames(builder.schedule, 0, None, 0)
+    network, windows = trained.runner(builder, World()).network.eval(), window_frames(builder.schedule, None, 0)
     clips = torch.randint(256, (trained.job.batch_size, *input_shape(builder)), dtype=torch.uint8)
     began = time.process_time()
     with torch.no_grad():

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.catalog import Videos
 from pipeline.catalog.labels import Listing
 from pipeline.errors import UserError
+from pipeline.stores import AnyPath
 from pipeline.video.encode import write_video
 
 DIRECTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0)}
@@ -21,12 +22,12 @@ Event = tuple[float, float, str]  # start, end, class
 
 
 class Recordings(Videos):
-    def listing(self, root: Path) -> Listing:
+    def listing(self, root: AnyPath) -> Listing:
         if self.root and not self.annotations:
             raise UserError("Add data.annotations=FILE: a table with the columns path, start, end and label.")
-        return self.read_annotations(self.annotations or root / TABLE, root)
+        return self.read_annotations(self.annotations or Path(str(root), TABLE), root)
 
-    def passed_over(self, root: Path) -> list[str]:
+    def passed_over(self, root: AnyPath) -> list[str]:
         return []
 
     def generate(self, folder: Path) -> None:

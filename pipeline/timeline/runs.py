@@ -54,7 +54,7 @@ def joined(runs: Ints) -> Ints:
 
 def stretches(spans: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, Any, list[Sequence[Any]]]]:
     """Cuts spans, which begin with their start and end, wherever one starts or ends. Yields each piece's spans."""
-    waiting = sorted(spans, reverse=True)
+    waiting = sorted(map(tuple, spans), reverse=True)
     going: list[Sequence[Any]] = []
     for start, end in pairwise(sorted({edge for span in waiting for edge in span[:2]})):
         while waiting and waiting[-1][0] <= start:

@@ -2,20 +2,22 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
+from pipeline.stores import AnyPath
 from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode
 from pipeline.video.faults import fairly_judged
 from pipeline.video.reader import VideoReader
 
 
-def stream_frames(reader: VideoReader, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]]:
+def stream_frames(
+    reader: VideoReader, path: AnyPath, index: FileIndex, frames: Ints
+) -> Iterator[tuple[int, np.ndarray]]:
     """The numbers and pixels that `reader.read` would give, in one forward pass. Damaged frames are left out."""
     height, width, _ = reader.layout(index).shape
     to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))

@@ -104,6 +104,18 @@ def test_a_run_with_segments_gets_windows_like_its_items(small, seen):
     assert (rows("out.csv")[0]["start"], rows("out.csv")[-1]["end"]) == ("0.000", "4.000")
 
 
+@pytest.mark.parametrize("clip", ["variable", "whole"])
+def test_a_run_with_buckets_gives_each_file_the_shape_of_its_own(small, seen, clip):
+    run = train("run", *small, *QUICK, "sampler=buckets", f"clip={clip}", "collate.size=32")
+    files = [write(Path("wide.mp4"), range(12)), write(Path("tall.mp4"), range(12), width=48, height=96)]
+    seen.clear()
+    clipline("predict", run, *files, "--timeline", "out.csv")
+    ours = {batch.shape: batch for batch in seen}
+    seen.clear()
+    clipline("predict", run, *files, "--views", 1, "--crops", 1)
+    assert len(ours) == len(seen) == 2 and all(torch.equal(batch, ours[batch.shape]) for batch in seen)
+
+
 def test_a_reader_that_cannot_stream_gives_the_same_scores(plain_run, monkeypatch):
     path = write(Path("long.mp4"), range(100))
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "streamed.csv")

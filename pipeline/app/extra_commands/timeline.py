@@ -75,7 +75,7 @@ def _write_timeline(
     from pipeline.processes import keep_freed_memory
     from pipeline.run import read_lines
     from pipeline.sampling import Dense
-    from pipeline.timeline.predicting import Labeller, threshold_of
+    from pipeline.timeline.predicting import Labeller, Recording, alone, threshold_of
     from pipeline.training.world import World
 
     keep_freed_memory()
@@ -84,7 +84,7 @@ def _write_timeline(
     if threshold is not None and own_threshold is None:
         raise UserError("--threshold is for multi-label runs. This one gives each frame its best class.")
     if window and isinstance(job.clip.validation(), Dense):
-        raise UserError("--window is for runs with clip=segments. This run's clip has a length of its own.")
+        raise UserError("--window is for clip=segments or clip=whole. This run's clip has a length of its own.")
     if job.data.annotations and job.data.annotations.resolve() in [
         path.resolve() for path in (timeline, scores) if path
     ]:
@@ -100,18 +100,20 @@ def _write_timeline(
     if len(set(subtitle_files)) < len(subtitle_files):
         raise UserError("Each file needs its own subtitles. Write --subtitles '{name}.vtt', and give no name twice.")
 
-    usual = median(item["length"] for item in read_lines(trained.run.items))
-    spread_over = [max(round(window * rate if window else usual), 1) for rate in new.catalog.rates.tolist()]
-    builder = trained.builder(new.catalog, views=1, crops=1, world=World())
+    usual_frames = median(item["length"] for item in read_lines(trained.run.items))
+
+    def recording(item: int) -> Recording:
+        builder = trained.builder(alone(new.catalog, item), views=1, crops=1, world=World())
+        spread_over = max(round(window * new.catalog.rates[item] if window else usual_frames), 1)
+        return Recording(names[item], builder, spread_over, subtitle_files[item] if subtitles else None)
+
     labeller = Labeller(
-        trained.runner(builder, World()),
-        builder,
-        names,
-        spread_over,
+        trained.runner(recording(0).builder, World()),
+        trained.classes,
         step,
         smooth=getattr(job.task, "smooth", 1) if smooth is None else smooth,
         threshold=own_threshold if threshold is None else threshold,
     )
-    new.failures |= dict.fromkeys(labeller.write(timeline, scores, subtitle_files), "damaged")
+    new.failures |= dict.fromkeys(labeller.write(map(recording, range(len(names))), timeline, scores), "damaged")
     log.info(f"Written to {timeline}")
     new.raise_failures()
