@@ -15,6 +15,7 @@ LAYERS = [
     "training",
     "callbacks",
     "reporting",
+    "timeline",
     "app",
 ]
 ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}

@@ -16,6 +16,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from pipeline.app import resolvers  # noqa: F401  # YAML files use them
 from pipeline.app.keys import make_paths_absolute, text_keys
 from pipeline.errors import UserError
 from pipeline.storage.locations import refuse_secrets

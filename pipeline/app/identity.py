@@ -6,7 +6,12 @@ from pipeline.app.job import Job
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
-UNRECORDED: dict[str, Any] = {"fields": [], "data.pixels": "rgb", "sampler.block": None, "clip.lengths": None}  # by the first release
+UNRECORDED: dict[str, Any] = {
+    "fields": [],
+    "data.pixels": "rgb",
+    "sampler.block": None,
+    "clip.lengths": None,
+}  # by the first release
 
 
 def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:

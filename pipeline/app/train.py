@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.app.console import console
@@ -100,16 +101,8 @@ def _set_up(
         callback.check(loop)
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
-    facts |= {
-        "headline": job.task.headline,
-        "sections": job.task.sections + job.sampler.sections,
-        "goal": job.task.goal,
-    }
-    world.first(
-        lambda: start.record(
-            values, overrides, facts | {"notes": notes, "advice": advise(builders["train"]), "fixed": fixed}, splits
-        )
-    )
+    facts |= {"notes": notes, "fixed": fixed}
+    world.first(lambda: start.record(values, overrides, facts | _for_later(job, builders["train"]), splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
@@ -145,6 +138,19 @@ def _check_resume(
         checkpoint, schedules = load_checkpoint(path), {split: each.schedule for split, each in builders.items()}
         require_history(source, schedules, checkpoint["step"], checkpoint["epoch"])
     return True
+
+
+def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
+    """What reports and `pipeline.load` need to know, when neither the data nor the task's class may be at hand."""
+    catalog = builder.catalog
+    layout = np.dtype([("frame", catalog.layout(0))]).descr
+    return {
+        "headline": job.task.headline,
+        "goal": job.task.goal,
+        "sections": job.task.sections + job.sampler.sections,
+        "advice": advise(builder),
+        "example": {"layout": layout, "length": int(catalog.lengths.max()), "rate": float(catalog.rates[0])},
+    }
 
 
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:

@@ -32,7 +32,9 @@ class Mix(Videos):
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
-        members = self.sources or {name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)}
+        members = self.sources or {
+            name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
+        }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
         return {

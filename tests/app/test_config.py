@@ -36,6 +36,8 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
     options = ["epochs=1", "steps_per_epoch=1", "val_steps_per_epoch=1", "batch_size=2", "loader.num_workers=0"]
     if name in (*PUBLIC, "finetune"):
         options += [f"data.root={videos}", "model.pretrained=false", "collate.size=32"]
+    if name == "motion":
+        options.append(f"data.root={videos}")
     for file, text in PUBLIC.get(name, {}).items():
         (tmp_path / file).write_text(text)
         options.append("data.annotations=.")
