@@ -8,18 +8,39 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks import datasets, indexing, long_files, planning, rows, segments, throughput, validation, workers
+from benchmarks import (
+    datasets,
+    edge,
+    indexing,
+    levers,
+    long_files,
+    planning,
+    rows,
+    segments,
+    storage,
+    throughput,
+    timeline,
+    validation,
+    workers,
+)
 from pipeline.files import find_files, write_json
 from pipeline.processes import core_count
 from pipeline.video import VideoReader
 
 BENCHMARKS = {
     "throughput": throughput.run,
+    "levers": levers.run,
+    "edge": edge.run,
+    "storage": storage.run,
+    "frames": storage.frames,
+    "members": storage.members,
+    "timeline": timeline.run,
     "stall": workers.stall,
     "cache": workers.cache,
     "leaks": workers.leaks,
     "index": indexing.run,
     "planning": planning.run,
+    "orders": planning.orders,
     "rows": rows.run,
     "long_files": long_files.run,
     "segments": segments.run,
@@ -36,7 +57,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="the median counts (default: 3)")
-    parser.add_argument("--only", default="", metavar="REGEX", help="throughput: only the rows that match")
+    parser.add_argument("--only", default="", metavar="REGEX", help="throughput and levers: only the rows that match")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables here")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
