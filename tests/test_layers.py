@@ -14,8 +14,8 @@ LAYERS = [
     "mappings",
     "training",
     "callbacks",
-    "reporting",
     "timeline",
+    "reporting",
     "app",
 ]
 ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}

@@ -5,6 +5,7 @@ By counting: only the order of the decoder's output can be trusted, so count fro
 """
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import dropwhile, groupby
@@ -42,8 +43,8 @@ def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> 
         decoder.reorder_depth = details["reorder_depth"]
         # A frame is reached from the last keyframe shown before it, which also serves an open GOP's leading frames.
         for key, group in groupby(pts[wanted].tolist(), lambda time: keys[bisect_right(keys, time) - 1]):
-            unsent = set(group)
-            missing = set(unsent)
+            due = deque(group)
+            unsent, missing = set(due), set(due)
             if details["codec"] == "mjpeg":  # a damaged frame would borrow tables and pixels from the one before
                 decoder = fresh_decoder(stream)
             else:
@@ -59,7 +60,7 @@ def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> 
                     if frame.is_corrupt:
                         raise BadFile(path, "a frame is damaged")
                     if frame.pts is not None and frame.pts in missing:
-                        if frame.pts != min(missing):
+                        if frame.pts != due.popleft():
                             raise BadFile(path, "frames are missing or out of order")
                         missing.remove(frame.pts)
                         yield int(pts.searchsorted(frame.pts)), frame
