@@ -3,7 +3,6 @@
 import torch
 import transformers as hf
 
-import pipeline.app.resolvers  # noqa: F401
 
 SMALL = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.2}
 VIT = {**SMALL, "image_size": 32, "intermediate_size": 32}

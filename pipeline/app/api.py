@@ -1,5 +1,6 @@
 """Clipline from Python: a whole run, or its batches in a loop of your own."""
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.errors import UserError
 from pipeline.loading import Batch
+from pipeline.run import Run
 from pipeline.training.world import World
 
 
@@ -33,4 +35,8 @@ def train(config: DictConfig, folder: str | os.PathLike[str]) -> dict[str, Any]:
     """What `clipline train` does, into this folder. Returns the run's summary."""
     from pipeline.app.train import train  # imports the reports
 
-    return train(resolved(config), Path(folder).expanduser())
+    path = Path(folder).expanduser()
+    if config.get("resume") == "auto" and Run(path).exists():  # so that a model's settings come from there
+        config = copy.deepcopy(config)
+        config.resume = str(path)
+    return train(resolved(config), path)

@@ -104,7 +104,7 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             raise UserError(_unknown_key(found[1], compose(*groups))) from None
         if "Ambiguous value" in str(error):
             raise UserError(f"{str(error).splitlines()[0]}. To sweep, add -m. For a list, write key=[a,b].") from None
-        raise UserError(" ".join(str(error).split())[:400]) from None
+        raise UserError(" ".join(str(error).partition("\n    full_key")[0].split())[:400]) from None
 
 
 def _unknown_key(key: str, config: DictConfig) -> str:

@@ -18,11 +18,10 @@ from pipeline.app.identity import settings_differences
 from pipeline.app.job import Job
 from pipeline.app.trained import Trained
 from pipeline.catalog import NoLabels, Source
-from pipeline.catalog.features import SUFFIX, feature_name
-from pipeline.catalog.indexes import index_files
+from pipeline.catalog.features import RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.errors import UserError
-from pipeline.files import atomic, find_files, home, printable, read_json, write_json
+from pipeline.files import atomic, find_files, printable, read_json, write_json
 from pipeline.loading import BatchBuilder
 from pipeline.sampling import AllWindows, Segments
 from pipeline.sampling.samplers import Views
@@ -32,7 +31,7 @@ from pipeline.training.learner import Runner, input_shape
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
-RECORD, FORMAT = ".features.json", 1  # hidden, so that a listing of the folder has nothing to pass over
+FORMAT = 1
 
 
 def extract(
@@ -68,7 +67,7 @@ def extract(
     if failures := sorted(printable(path) for part in world.gather(failed) for path in part):
         heading = f"{len(failures):,} items have a damaged clip or features that are not finite, and were left out:"
         raise UserError("\n".join([heading, *failures]))
-    log.info(f"Done. To train on them: experiment=descriptors data=features data.root={shlex.quote(str(folder))}")
+    log.info(f"Done. To train on them: experiment=descriptors data.root={shlex.quote(str(folder))}")
 
 
 def _for_extracting(job: Job, views: int, every: int | None) -> Job:
@@ -88,8 +87,7 @@ def _items(data: Source) -> list[Item]:
     entries = list({feature_name(entry): entry._replace(label=None) for entry in data.listing(root)[0]}.values())
     if not entries:
         raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
-    store, paths = data.index_dir or home() / "indexes", [entry.path for entry in entries]
-    verdicts = index_files(root, paths, reader, store, workers=data.index_workers, timeout=data.timeout)
+    verdicts = data.verdicts(root, [entry.path for entry in entries])
     items, excluded = usable_items(entries, verdicts, reader)
     if excluded:
         log.warning(data.judge(excluded, len(entries)))

@@ -26,7 +26,7 @@ from pipeline.loading import BatchBuilder
 from pipeline.run import FORMAT, Run
 
 log = logging.getLogger(__name__)
-LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm")
+LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm", "transformers")
 
 
 class RunStart:

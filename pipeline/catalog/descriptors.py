@@ -6,6 +6,9 @@ from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.arrays.synthetic import write_descriptors
+from pipeline.catalog.features import as_features, video_finder, were_extracted
+from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
 from pipeline.catalog.source import Source
 from pipeline.files import all_files, suffix_of
@@ -23,6 +26,13 @@ class Descriptors(Source):
 
     def reader(self) -> Reader:
         return DescriptorReader(sequence=self.sequence, time_axis=self.time_axis, variable=self.variable, fps=self.fps)
+
+    def finder(self, root: AnyPath) -> FileFinder:
+        return video_finder(root) if were_extracted(root) else super().finder(root)
+
+    def listing(self, root: AnyPath) -> Listing:
+        entries, classes = super().listing(root)
+        return list(map(as_features, entries)) if were_extracted(root) else entries, classes
 
     def passed_over(self, root: AnyPath) -> list[str]:
         paths = [] if self.annotations else [path for path in all_files(root) if not is_metadata(path)]

@@ -1,36 +1,25 @@
-"""`data=features`: what `clipline extract` wrote, under the annotations of the videos that it came from."""
+"""The names under which `clipline extract` writes features, and how the videos' own annotations then find them."""
 
 import re
-from pathlib import Path
 
-from pipeline.catalog.descriptors import Descriptors
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.labels import Listing
-from pipeline.catalog.lists import ListReader
 from pipeline.files import find_files, suffix_of
 from pipeline.records import Entry
+from pipeline.stores import AnyPath
 
 SUFFIX = ".npy"
+RECORD = ".features.json"  # marks such a folder. It is hidden, so that a listing has nothing to pass over.
 ENDING = re.compile(r"(@[-\d.]+f?)?\.npy$")  # what `feature_name` adds to a path
 
 
-class Features(Descriptors):
-    """An item's group is its video, unless it has another, so a made-up split is the same as that of the videos."""
+def were_extracted(root: AnyPath) -> bool:
+    return (root / RECORD).is_file()
 
-    def listing(self, root: Path) -> Listing:
-        entries, classes = super().listing(root)
-        return [_in_the_group_of_its_video(entry) for entry in entries], classes
 
-    def read_annotations(self, annotations: Path, root: Path) -> Listing:
-        """Reads them as if the videos lay in the folder, and then puts each item's features in its place."""
-        videos = sorted({ENDING.sub("", path) for path in find_files(root, [SUFFIX])})
-        finder = FileFinder(root, {suffix_of(path) for path in videos} or [SUFFIX])
-        finder.paths = videos
-        label = self.labels.label_column(self.columns.label, self.target)
-        columns = self.columns.model_copy(update={"label": label})
-        lists = ListReader(finder, self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
-        entries, classes = lists.read(annotations)
-        return [entry._replace(path=feature_name(entry), start=None, end=None) for entry in entries], classes
+def video_finder(root: AnyPath) -> FileFinder:
+    """Finds names as if the videos lay in the folder."""
+    videos = sorted({ENDING.sub("", path) for path in find_files(root, [SUFFIX])})
+    return FileFinder(root, {suffix_of(path) for path in videos} or [SUFFIX], lambda root: videos)
 
 
 def feature_name(entry: Entry) -> str:
@@ -41,5 +30,8 @@ def feature_name(entry: Entry) -> str:
     return f"{entry.path}@{start}-{end}{'f' if entry.in_frames else ''}{SUFFIX}"
 
 
-def _in_the_group_of_its_video(entry: Entry) -> Entry:
+def as_features(entry: Entry) -> Entry:
+    """Puts an item's features in its place. It stays in its video's group, so a made-up split is the videos' own."""
+    if not entry.path.endswith(SUFFIX):
+        entry = entry._replace(path=feature_name(entry), start=None, end=None)
     return entry if entry.group is not None else entry._replace(group=ENDING.sub("", entry.path))

@@ -56,7 +56,7 @@ def test_a_segment_has_features_of_its_own_frames_alone(whole_frames, videos):
     Path("labels.csv").write_text("path,start,end,label\nup/000.mp4,0,8,a\nup/000.mp4,10,18,b\nleft/001.mp4,,,a\n")
     table = ["data.annotations=labels.csv", "data.time_unit=frames"]
     clipline("extract", "out", *options, *table)
-    data = Job.of(resolved(pipeline.compose("data=features", "data.root=out", *table, *QUICK))).data
+    data = Job.of(resolved(pipeline.compose("data=descriptors", "data.root=out", *table, *QUICK))).data
     catalog, frames = data.load(["all"])["all"], plain_decode(videos / "up/000.mp4")
     assert catalog.labels.tolist() == [0, 1, 0]
     for item, first in enumerate([0, 10]):
@@ -79,7 +79,7 @@ def test_the_same_annotations_give_the_same_labels_and_split(videos, header, row
         rows = [row.format(folder=path.parent.name, stem=path.stem) for path in sorted(videos.glob("*/*"))]
         Path("labels.txt").write_text("\n".join([header, *rows]))
         table.append("data.annotations=labels.txt")
-    of_videos, of_features = ["data=folder", f"data.root={videos}"], ["data=features", "data.root=out"]
+    of_videos, of_features = ["data=folder", f"data.root={videos}"], ["data=descriptors", "data.root=out"]
     clipline("extract", "out", *of_videos, *table, "collate.size=16")
     before, after = (Job.of(resolved(pipeline.compose(*each, *table))).data.load() for each in (of_videos, of_features))
     assert before.classes == after.classes
