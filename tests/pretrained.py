@@ -3,7 +3,6 @@
 import torch
 import transformers as hf
 
-
 SMALL = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.2}
 VIT = {**SMALL, "image_size": 32, "intermediate_size": 32}
 CROP = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}

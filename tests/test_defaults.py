@@ -22,7 +22,7 @@ def own_keys(path):
     shared = [
         yaml.safe_load((CONF / f"{name[1:]}.yaml").read_text())
         for name in node.get("defaults", [])
-        if name[:8] == "/shared/"
+        if str(name).startswith("/shared/")
     ]
     return {key: value for part in [*shared, node] for key, value in part.items()}
 
@@ -38,7 +38,7 @@ def test_a_yaml_file_agrees_with_its_class(path):
         for key, field in (kind.model_fields if (kind := settings_class(part)) else {}).items():
             if (
                 key in part
-                and key != "expects"
+                and key not in ("expects", "function")
                 and not field.is_required()
                 and not re.match(r"\?\?\?|\$\{", str(part[key]))
             ):

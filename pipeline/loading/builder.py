@@ -88,8 +88,7 @@ class BatchBuilder:
     ) -> tuple[Data, Receipt]:
         draft = Draft(self.fields, plan, self.context, plan.slots(self.rank, self.world_size), allocate)
         damaged: Damaged = {}
-        groups = np.arange(len(draft.items))[:, None] if self.catalog.reader.by_clip else draft.rows_by_item()
-        for rows in groups:
+        for rows in self._reads(draft):
             try:
                 self._fill(draft, rows, reading)
             except BadFile:
@@ -105,6 +104,10 @@ class BatchBuilder:
             arrays, receipt = draft.finish(self.rank, self.flipped_labels)
             receipt.dropped = list(damaged.values())
         return arrays if len(arrays) > 1 else arrays["inputs"], receipt
+
+    def _reads(self, draft: Draft) -> list[Ints]:
+        """The rows that each read serves."""
+        return list(np.arange(len(draft.items))[:, None]) if self.catalog.reader.by_clip else draft.rows_by_item()
 
     def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
         """Fills these rows, which are of one item."""

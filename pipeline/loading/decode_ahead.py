@@ -80,6 +80,11 @@ class AheadBuilder(BatchBuilder):
                 clips.append((step, slot))
         self.planned = max(self.planned, end)
 
+    def _reads(self, draft: Draft) -> list[Ints]:
+        """Kept clips come last, so that one that is still being built costs no wait while there is work to do."""
+        kept = self.kept.slots(draft.plan.step)
+        return sorted(super()._reads(draft), key=lambda rows: draft.slots[rows[0]] in kept)
+
     def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
         self.plain._substitute(draft, row, clip, reading)
 

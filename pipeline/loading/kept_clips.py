@@ -22,14 +22,16 @@ PATIENCE = 60  # seconds for another worker to finish a clip, before reading it 
 class KeptClips:
     def __init__(self, cells: int, cell_bytes: int, workers: int) -> None:
         self.cells, self.memory = cells, Buffers(cell_bytes)
-        self.table = multiprocessing.RawArray("B", cells * CELL.itemsize)
+        self.table = Buffers(cells * CELL.itemsize)
         self.begun = multiprocessing.RawArray("q", [-1] * workers)  # the step that each worker is at
 
     @contextmanager
     def _locked(self) -> Iterator[np.ndarray]:
         fcntl.lockf(self.memory.descriptor, fcntl.LOCK_EX)
         try:
-            yield np.frombuffer(self.table, CELL)  # viewed anew: a stored view would reach a spawned worker as a copy
+            yield np.ndarray(
+                self.cells, CELL, self.table.buffer(0)
+            )  # viewed anew: a stored view would reach a spawned worker as a copy
         finally:
             fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
 
@@ -51,6 +53,11 @@ class KeptClips:
                     claimed[step, slot] = cell = free.pop(0)
                     table[cell] = FILLING, step, slot
         return claimed
+
+    def slots(self, step: int) -> set[int]:
+        """Those of a step that have a cell."""
+        with self._locked() as table:
+            return set(table["slot"][(table["step"] == step) & (table["state"] != FREE)].tolist())
 
     def find(self, step: int, slot: int, waiting: Callable[[], None]) -> int | None:
         """The cell that holds this clip. If another worker is building it, this waits."""

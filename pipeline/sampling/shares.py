@@ -63,9 +63,11 @@ class SharesOrder(Order):
                 own_pass, position = divmod(at, order.pass_size)
                 count = min(end - at, order.pass_size - position, batch_size - position % batch_size)
                 items, starts = order.sampler.draw(order.pool, own_pass, position + np.arange(count))
-                drawn.append((members[items], starts))
+                drawn.append((members[items], starts, np.full(count, members[0])))
                 at += count
-        items, starts = map(np.concatenate, zip(*drawn))
-        # Shuffled, or each rank would always get the same part.
-        line = np.argsort(mix(derive(self.pool.seed, "parts", step), np.arange(len(items)) // self.unit), kind="stable")
+        items, starts, owners = map(np.concatenate, zip(*drawn))
+        # The parts' slots are shuffled, or each rank would always get the same part. Each part keeps its own order.
+        keys = mix(derive(self.pool.seed, "parts", step), np.arange(len(items)) // self.unit)
+        slots = np.argsort(owners[np.argsort(keys, kind="stable")], kind="stable")
+        line = np.argsort(slots)
         return items[line], starts[line]

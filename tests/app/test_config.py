@@ -75,7 +75,8 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
         ("resume=nowhere", "not a run's folder"),
         (f"seed={2**64}", "seed=18446744073709551616: input should be less than"),
         ("loader.timeout=1e10", "loader.timeout=10000000000.0: input should be less than"),
-        ("collate.size=8192 clip.frames=64 batch_size=300", "Lower batch_size"),
+        ("collate.size=8192 batch_size=300", "Lower batch_size"),
+        ("collate.size=8192 clip.frames=64", "over the limit of 2"),
         ("device=cuda", "needs GPU 0"),
     ],
 )

@@ -45,7 +45,7 @@ QUICK = ["epochs=1", "steps_per_epoch=2", "batch_size=4", "loader.num_workers=0"
 
 def scores_of(run, paths):
     trained = for_new_files(run, None)
-    return trained.score(NewFiles(trained, paths).catalog, 1, 1, World()).results().scores
+    return trained.score(NewFiles(trained, paths).catalog, 1, 1, World()).whole.results().scores
 
 
 def test_exported_models_give_the_runs_scores_without_clipline(own_videos, videos, tmp_path):

@@ -10,6 +10,7 @@ from pipeline.catalog import Videos
 from pipeline.errors import PassingTrouble, UserError
 from pipeline.loading import Cache, SamplerDriven
 from pipeline.sampling import Schedule
+from pipeline.sampling.weighted import Weighted
 from pipeline.storage import fetching, locate
 from tests.helpers import refusal, wait_for
 from tests.storage.places import builder_of, one_pass
@@ -81,12 +82,13 @@ def test_a_workers_next_steps_are_fetched_and_none_past_the_last(server):
     assert claimed() == paths_of(builder, 0, 1, 2)
 
 
-def test_fetching_ahead_stops_at_a_step_that_cannot_be_planned(server, monkeypatch):
-    builder = opened(server, batch_size=2)
-    plans = {step: builder.schedule[step] for step in (1, 3)}
-    monkeypatch.setattr(Schedule, "__getitem__", lambda self, step: plans[step])
-    builder.expect(range(1, 100, 2))
-    assert claimed() == paths_of(builder, 1, 3)
+def test_fetching_ahead_stops_where_training_may_change_the_schedule(server):
+    plain = opened(server, batch_size=2)
+    schedule = Schedule(plain.catalog, Weighted(), plain.schedule.clip, batch_size=2, steps_per_epoch=2)
+    builder = BatchBuilder(schedule, plain.collate)
+    with SamplerDriven(num_workers=0).open(builder, range(100)) as batches:
+        next(batches)
+    assert claimed() == paths_of(builder, 0, 1)
 
 
 def test_cached_items_are_not_fetched(server, tmp_path):

@@ -1,5 +1,6 @@
 import errno
 import resource
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -86,6 +87,10 @@ def test_a_real_shortage_is_passing_trouble(limit):
     def read():
         room = psutil.Process().memory_info().vms + 2**20 if limit == resource.RLIMIT_AS else 0
         resource.setrlimit(limit, (room, resource.getrlimit(limit)[1]))
+        hoard = []
+        with suppress(MemoryError):
+            while limit == resource.RLIMIT_AS:  # what earlier tests have freed
+                hoard.append(np.empty(2**24, np.uint8))
         with pytest.raises(PassingTrouble):
             video.read([0] * 8)
 
