@@ -93,9 +93,7 @@ class Pixels(Field):
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         frames, padded = self.frames(plan, context.schedule)
         if (size := context.frame.itemsize * frames.shape[1]) >= 2**31:  # NumPy's limit for a layout
-            raise UserError(
-                f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it shorter or smaller."
-            )
+            raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
         return Request(np.dtype((context.frame, frames.shape[1:])), frames, padded)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:

@@ -29,9 +29,7 @@ class KeptClips:
     def _locked(self) -> Iterator[np.ndarray]:
         fcntl.lockf(self.memory.descriptor, fcntl.LOCK_EX)
         try:
-            yield np.ndarray(
-                self.cells, CELL, self.table.buffer(0)
-            )  # viewed anew: a stored view would reach a spawned worker as a copy
+            yield np.ndarray(self.cells, CELL, self.table.buffer(0))
         finally:
             fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
 

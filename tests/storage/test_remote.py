@@ -8,7 +8,7 @@ import pytest
 from benchmarks.server import Handler, serve
 from pipeline.catalog import Videos
 from pipeline.errors import PassingTrouble, UserError
-from pipeline.loading import Cache, SamplerDriven
+from pipeline.loading import BatchBuilder, Cache, SamplerDriven
 from pipeline.sampling import Schedule
 from pipeline.sampling.weighted import Weighted
 from pipeline.storage import fetching, locate
