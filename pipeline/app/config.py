@@ -10,6 +10,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -29,8 +30,13 @@ PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNO
 
 def compose(*overrides: str) -> DictConfig:
     """The config that `python train.py` would use with these overrides."""
-    with explained(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return hydra.compose("train", [literal(override) for override in overrides])
+    callers = GlobalHydra.instance().hydra  # Hydra allows one at a time, and the caller may be a Hydra app too
+    GlobalHydra.instance().clear()
+    try:
+        with explained(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return hydra.compose("train", [literal(override) for override in overrides])
+    finally:
+        GlobalHydra.instance().hydra = callers
 
 
 def literal(override: str, *, sweep: bool = False) -> str:

@@ -4,7 +4,7 @@ For each item of the batch: gather the frames that any field wants, read them in
 fields. Then deal with the clips that turned out to be damaged.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -105,9 +105,9 @@ class BatchBuilder:
             receipt.dropped = list(damaged.values())
         return arrays if len(arrays) > 1 else arrays["inputs"], receipt
 
-    def _reads(self, draft: Draft) -> list[Ints]:
+    def _reads(self, draft: Draft) -> Iterable[Ints]:
         """The rows that each read serves."""
-        return list(np.arange(len(draft.items))[:, None]) if self.catalog.reader.by_clip else draft.rows_by_item()
+        return np.arange(len(draft.items))[:, None] if self.catalog.reader.by_clip else draft.rows_by_item()
 
     def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
         """Fills these rows, which are of one item."""

@@ -7,6 +7,7 @@ that is not there, for whatever reason, is simply read, so the batches never dep
 import os
 import pickle
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import numpy as np
@@ -51,7 +52,9 @@ class AheadBuilder(BatchBuilder):
         cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in layouts)
         ranks_here = min(self.world_size, int(os.environ.get("LOCAL_WORLD_SIZE", self.world_size)))
         cells = int(settings.memory_gb * 1e9 / ranks_here) // (cell_bytes + 2 * 4096)
-        self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers)
+        most_slots = max(map(schedule.batch_length, schedule.order.largest_steps()))
+        self.lag = 4 * workers  # the steps by which another worker may be behind, and glad of a clip
+        self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, most_slots)
 
         self.round = -(-len(schedule.pool) // schedule.batch_size)  # the steps in which each item comes about once
         # Past a few times what the store holds, a clip would only take the room of nearer ones.
@@ -71,19 +74,24 @@ class AheadBuilder(BatchBuilder):
     def _look_ahead(self, now: int) -> None:
         limits = self.schedule.horizon(now), self.schedule.order.reuse_until(now), self.steps.stop
         end = min(now + 1 + self.sight, *limits)
-        for step in range(max(self.planned, now + 1), end):
+        for step in range(self.planned, end):
             plan = self.schedule[step]
             for slot in plan.slots(self.rank, self.world_size):
                 clips = self.upcoming[int(plan.items[slot])]
-                while clips and clips[0][0] <= now:
+                while clips and clips[0][0] < now - self.lag:
                     clips.popleft()
                 clips.append((step, slot))
         self.planned = max(self.planned, end)
 
-    def _reads(self, draft: Draft) -> list[Ints]:
+    def _reads(self, draft: Draft) -> Iterable[Ints]:
         """Kept clips come last, so that one that is still being built costs no wait while there is work to do."""
-        kept = self.kept.slots(draft.plan.step)
-        return sorted(super()._reads(draft), key=lambda rows: draft.slots[rows[0]] in kept)
+        later = []
+        for rows in super()._reads(draft):
+            if draft.slots[rows[0]] in self.kept.slots(draft.plan.step):
+                later.append(rows)
+            else:
+                yield rows
+        yield from later
 
     def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
         self.plain._substitute(draft, row, clip, reading)
@@ -104,10 +112,10 @@ class AheadBuilder(BatchBuilder):
                 self.kept.mark(cell, FREE)
 
     def _next_clips(self, item: int, now: int, due: int) -> tuple[list[tuple[int, int]], int]:
-        """The item's coming clips, and how many of them to build."""
-        clips, most = [clip for clip in self.upcoming.get(item, ()) if clip[0] > now], self.clips - due
+        """The item's clips of other steps, and how many of them to build."""
+        clips, most = [clip for clip in self.upcoming.get(item, ()) if clip[0] != now], self.clips - due
         # At the start, every video is new. If all gave all their clips then, every n-th round would be a slow one.
-        if now - self.steps.start < self.round and len(clips) > most:
+        if now - self.steps.start < self.round and sum(step > now for step, _ in clips) > most:
             most = min(most, derive(item) % self.clips, now - self.steps.start)
         frames_that_fit = MOST_DECODED // self.catalog.layout(item).itemsize
         if self.catalog.lengths[item] > frames_that_fit:

@@ -20,10 +20,11 @@ PATIENCE = 60  # seconds for another worker to finish a clip, before reading it 
 
 
 class KeptClips:
-    def __init__(self, cells: int, cell_bytes: int, workers: int) -> None:
+    def __init__(self, cells: int, cell_bytes: int, workers: int, slots: int) -> None:
         self.cells, self.memory = cells, Buffers(cell_bytes)
         self.table = Buffers(cells * CELL.itemsize)
         self.begun = multiprocessing.RawArray("q", [-1] * workers)  # the step that each worker is at
+        self.reached = [multiprocessing.RawArray("b", slots) for _ in range(workers)]  # which of that step's slots
 
     @contextmanager
     def _locked(self) -> Iterator[np.ndarray]:
@@ -34,10 +35,11 @@ class KeptClips:
             fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
 
     def begin(self, step: int) -> None:
-        """From now on, nobody else starts on a clip of this step. The cells of this worker's earlier steps are free."""
+        """A worker is done with its earlier steps, so any cells that are still theirs are free."""
         workers = len(self.begun)
         with self._locked() as table:
             self.begun[step % workers] = step
+            np.frombuffer(self.reached[step % workers], np.int8)[:] = 0
             missed = (table["state"] == READY) & (table["step"] < step) & (table["step"] % workers == step % workers)
             table["state"][missed] = FREE
 
@@ -47,10 +49,14 @@ class KeptClips:
         with self._locked() as table:
             free = np.flatnonzero(table["state"] == FREE)[:most].tolist()
             for step, slot in clips:
-                if free and step > self.begun[step % len(self.begun)] and _find(table, step, slot) is None:
+                if free and self._lies_ahead(step, slot) and _find(table, step, slot) is None:
                     claimed[step, slot] = cell = free.pop(0)
                     table[cell] = FILLING, step, slot
         return claimed
+
+    def _lies_ahead(self, step: int, slot: int) -> bool:
+        worker = step % len(self.begun)
+        return step > self.begun[worker] or (step == self.begun[worker] and not self.reached[worker][slot])
 
     def slots(self, step: int) -> set[int]:
         """Those of a step that have a cell."""
@@ -62,6 +68,7 @@ class KeptClips:
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             with self._locked() as table:
+                self.reached[step % len(self.begun)][slot] = True  # from now on, nobody else starts on it
                 cell = _find(table, step, slot)
                 if cell is None or table["state"][cell] == READY:
                     return cell

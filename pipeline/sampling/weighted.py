@@ -120,6 +120,7 @@ class WeightedOrder(Order):
         self._write(Phase(epoch, weights, drawn))
 
     def keep_in(self, folder: Path) -> None:
+        self.remove_folder()
         self.folder = folder
 
     def state(self, step: int) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import shutil
 
+import hydra
+import netCDF4
 import numpy as np
 import pytest
 
@@ -119,3 +121,22 @@ def test_check_gives_the_memory_of_the_batches_and_refuses_too_much(small, capsy
     assert "A batch takes 150.0 MB, and all that are held at once take up to 2.2 GB" in capsys.readouterr().out
     monkeypatch.setattr("pipeline.loading.limits.memory_limit", lambda: 2 * 10**9)
     assert "but there is 2.0 GB" in refusal("check", *options)
+
+
+def test_composing_works_inside_another_hydra_app(tmp_path):
+    (tmp_path / "theirs.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert pipeline.compose("epochs=2").epochs == 2
+        assert hydra.compose("theirs").answer == 42
+
+
+def test_the_netcdf_rows_of_a_whole_globe_are_refused_before_any_is_read(tmp_path, monkeypatch):
+    for name in "ab":
+        with netCDF4.Dataset(tmp_path / f"{name}.nc", "w") as file:
+            for dimension, size in {"time": 300, "lat": 721, "lon": 1440}.items():
+                file.createDimension(dimension, size)
+            file.createVariable("t", "f4", ("time", "lat", "lon"), chunksizes=(1, 721, 1440))
+    monkeypatch.setattr("pipeline.loading.limits.memory_limit", lambda: 8 * 10**9)
+    for command in ("check", "train"):
+        message = refusal(command, "experiment=netcdf", "data.root=.", "data.variable=t", "model=none")
+        assert "A batch takes 1.1 GB" in message
