@@ -22,12 +22,15 @@ class Needs:
         self.context = context.at(plan.step)
         self.requests: dict[str, Request] = {name: field.plan(plan, self.context) for name, field in fields.items()}
         self.spans: dict[str, slice] = {}
-        self.frames, self.padded = np.zeros((len(plan.items), 0), np.int64), plan.padded
+        self.padded, blocks, width = plan.padded.copy(), [], 0
         for name, request in self.requests.items():
-            before = self.frames.shape[1]
+            before = width
             if request.frames is not None:
-                self.frames, self.padded = np.hstack([self.frames, request.frames]), self.padded | request.padded
-            self.spans[name] = slice(before, self.frames.shape[1])
+                blocks.append(request.frames)
+                width += request.frames.shape[1]
+                self.padded |= request.padded
+            self.spans[name] = slice(before, width)
+        self.frames: Ints = np.concatenate(blocks, axis=1)
 
 
 class Draft:
@@ -86,11 +89,12 @@ class Draft:
         """The arrays and their receipt. A flipped clip gets the class `flipped_labels[c]` in place of c."""
         catalog, items = self.context.catalog, set(self.items.tolist())
         labels = catalog.labels[self.items]
-        flipped = np.array([row for row, drawn in self.drawn["inputs"].items() if drawn.flip], np.int64)
-        labels[flipped] = flipped_labels[labels[flipped]]
+        if flipped := [row for row, drawn in self.drawn["inputs"].items() if drawn.flip]:
+            labels[flipped] = flipped_labels[labels[flipped]]
+            for name, field in self.fields.items():
+                field.flip(self.arrays[name], np.array(flipped), flipped_labels[:-1])
         receipts = {}
         for name, field in self.fields.items():
-            field.flip(self.arrays[name], flipped, flipped_labels[:-1])
             frames = self.delivered[:, self.spans[name]]
             receipts[name] = FieldReceipt(field.digests(self.arrays[name]), frames, *self._boxes(name))
         return self.arrays, Receipt(

@@ -5,7 +5,6 @@ import numpy as np
 from pipeline.errors import MappingError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import BatchPlan, Receipt
-from pipeline.seeding import Ints
 
 
 def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:
@@ -24,8 +23,10 @@ def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str
     dropped = [clip["slot"] for clip in receipt.dropped]
     planned = np.setdiff1d(slots, dropped) if dropped else slice(slots.start, slots.stop)
     items = plan.items[planned]
-    wanted: Ints = (builder.needs(plan).frames if receipt.fields else plan.frames)[planned]
-    delivered = np.hstack([receipt.frames, *(field.frames for field in receipt.fields.values())])
+    wanted, delivered = plan.frames[planned], receipt.frames
+    if receipt.fields:
+        wanted = builder.needs(plan).frames[planned]
+        delivered = np.hstack([delivered, *(field.frames for field in receipt.fields.values())])
     if delivered.shape != wanted.shape:
         return "{} clips of {} frames, not {} of {}".format(*delivered.shape, *wanted.shape)
     for row in np.flatnonzero((receipt.items != items) | (delivered != wanted).any(axis=1)).tolist():
