@@ -46,7 +46,7 @@ def test_tags_are_learnt(tagged, capsys):
 
 
 def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
-    run = train("run", "data=tagged", "task=regression", "data.target=speed")
+    run = train("run", "data=tagged", "task=regression", "data.target=speed", "model=motion", "epochs=3")
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_mae", "val_spearman", "against true")
     truth, predicted = np.array(
         [(int(tagged[each["path"]]["speed"]), each["prediction"]) for each in lines(run / "predictions.jsonl")]
