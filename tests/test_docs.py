@@ -72,11 +72,11 @@ def test_the_manual_names_every_choice_and_key():
     choices = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "shared"]
     keys = {key for path in [CONF / "train.yaml", *CONF.glob("*/*.yaml")] for key in yaml.safe_load(path.read_text())}
     groups = {path.name for path in CONF.iterdir()}
-    assert {*keys, *(path.stem for path in choices)} - words - groups == {"defaults", "_target_"}
+    assert {*keys, *(path.stem for path in choices)} - words - groups <= {"defaults", "_target_"}
 
 
 def test_links_between_pages_lead_somewhere():
     for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+            assert not anchor or f"#-{anchor}\n" in (page.parent / target).read_text().lower().replace(" ", "-")

@@ -11,7 +11,8 @@ CORE = """
     loading/loader training/loop
 """
 LEAVES = """
-    arrays images timeline callbacks catalog/published storage/s3.py storage/gs.py
+    arrays images timeline callbacks catalog/published/boris.py catalog/published/charades.py
+    storage/s3.py storage/gs.py
     catalog/descriptors.py catalog/netcdf.py catalog/public.py catalog/tagged.py catalog/mix.py catalog/features.py
     catalog/images.py catalog/frames.py catalog/generated.py video/planes.py video/stream.py
     sampling/windows.py sampling/blocks.py sampling/buckets.py sampling/weighted.py sampling/combs.py
