@@ -46,7 +46,9 @@ def test_tags_are_learnt(tagged, capsys):
 
 
 def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
-    run = train("run", "data=tagged", "task=regression", "data.target=speed", "model=motion", "epochs=3")
+    # The default model sees nothing of the speed for some 150 steps, and the default run has only 192.
+    longer = ["epochs=14", "optimizer.decay=cosine", "collate.size=32", "cache=shared"]
+    run = train("run", "data=tagged", "task=regression", "data.target=speed", *longer)
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_mae", "val_spearman", "against true")
     truth, predicted = np.array(
         [(int(tagged[each["path"]]["speed"]), each["prediction"]) for each in lines(run / "predictions.jsonl")]
