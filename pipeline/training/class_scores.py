@@ -25,7 +25,7 @@ def metrics(results: Results) -> dict[str, float]:
     own = scores[np.arange(len(labels)), labels, None]
     ahead = ((scores > own) | (scores == own) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
     ahead[np.isnan(own[:, 0])] = scores.shape[1] + 5
-    _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), zero_division=0)
+    _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), average=None, zero_division=0)
     return results.means | {
         "top1": float(np.mean(ahead < 1)),
         "top5": float(np.mean(ahead < 5)),
