@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.errors import UserError, missing_extra
+from pipeline.errors import missing_extra
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 from pipeline.stores import Stat, StoredPath
 
@@ -44,8 +44,6 @@ class GoogleStorage(Remote):
         return Answer(content, version)
 
     def status(self, error: Exception) -> int | None:
-        if isinstance(error, UserError):
-            return None
         import requests
         import urllib3
         from google.api_core.exceptions import GoogleAPICallError, RetryError

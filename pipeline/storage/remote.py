@@ -95,6 +95,8 @@ class Remote(Fetching):
         for pause in (*PAUSES, 0):
             try:
                 return request()
+            except UserError:  # such as a missing library, which `status` could not import either
+                raise
             except Exception as error:
                 status = NO_ANSWER if isinstance(error, ConnectionError | TimeoutError) else self.status(error)
                 if status is None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.errors import UserError, missing_extra
+from pipeline.errors import missing_extra
 from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 from pipeline.stores import Stat, StoredPath
@@ -47,8 +47,6 @@ class S3(Remote):
         return Answer(found["Body"].read(), _version(found))
 
     def status(self, error: Exception) -> int | None:
-        if isinstance(error, UserError):
-            return None
         from botocore import exceptions as boto
 
         if isinstance(error, boto.ClientError):
