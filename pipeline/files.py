@@ -1,9 +1,7 @@
 """Finding users' files, and writing ours so that a kill at any moment leaves nothing half-done."""
 
-import errno
 import mmap
 import os
-import re
 import stat
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -15,16 +13,11 @@ import orjson
 import platformdirs
 import xxhash
 
-from pipeline.errors import BadFile, PassingTrouble, UserError
+from pipeline.errors import BadFile, UserError
 from pipeline.stores import AnyPath, Stat, StoredPath
+from pipeline.trouble import raise_if_passing
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
-PASSING = {
-    errno.ENOMEM: "Free some memory, or lower batch_size or the number of workers",
-    **dict.fromkeys([errno.EMFILE, errno.ENFILE], "Raise `ulimit -n`, or lower the number of workers"),
-    errno.EAGAIN: "Wait until the program that has locked it is done",
-    **dict.fromkeys([errno.EIO, errno.ESTALE, errno.ETIMEDOUT], "Check its storage"),
-}
 
 
 def home() -> Path:
@@ -79,29 +72,6 @@ def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
 def printable(path: str) -> str:
     """Shows the bytes of a name that are not UTF-8 as \\xe9."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def raise_if_passing(path: AnyPath | str, error: BaseException) -> None:
-    """Call it before you blame a file for an error. Libraries in C often give the cause only in words."""
-    if isinstance(error, MemoryError) or re.search(r"(can't|cannot) allocate memory|bad_alloc", str(error), re.I):
-        number: int | None = errno.ENOMEM
-    else:
-        in_words = (number for number in PASSING if os.strerror(number) in str(error))
-        number = error.errno if isinstance(error, OSError) else next(in_words, None)
-    if number in PASSING:
-        raise PassingTrouble(
-            f"{path} cannot be read just now ({os.strerror(number)}). {PASSING[number]}, and run again."
-        ) from None
-
-
-@contextmanager
-def passing_trouble(path: AnyPath | str) -> Iterator[None]:
-    """Words a shortage within the block, and lets any other error through."""
-    try:
-        yield
-    except (OSError, MemoryError) as error:
-        raise_if_passing(path, error)
-        raise
 
 
 def file_stamp(path: AnyPath | str) -> str:

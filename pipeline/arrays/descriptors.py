@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipeline.errors import BadFile, UserError
-from pipeline.files import passing_trouble, raise_if_passing, suffix_of
+from pipeline.files import suffix_of
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.stores import AnyPath
+from pipeline.trouble import passing_trouble, raise_if_passing
 
 
 class DescriptorReader(Reader):

@@ -1,7 +1,6 @@
 """Opening a NetCDF file, and telling a damaged one from a lock or a shortage. HDF5 gives one error for them all."""
 
 import fcntl
-import mmap
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -11,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pipeline.errors import BadFile, PassingTrouble, missing_extra
-from pipeline.files import passing_trouble, raise_if_passing
 from pipeline.stores import AnyPath
+from pipeline.trouble import has_memory, passing_trouble, raise_if_passing
 
 T = TypeVar("T")
 LOCK_WAITS = (0.1, 0.4, 1.5)  # seconds
-SPARE_FILES, SPARE_BYTES = 4, 2**28  # with less than this to spare, a failure says nothing about the file
+SPARE_FILES = 4  # with fewer descriptors than this to spare, a failure says nothing about the file
 
 
 def import_netcdf4() -> Any:
@@ -55,7 +54,8 @@ def _locked(path: Path) -> bool:
     """Tries what the library needs: descriptors, memory and a shared lock. A shortage raises `PassingTrouble`."""
     with suppress(OSError), passing_trouble(path), ExitStack() as stack:
         files = [stack.enter_context(open(path, "rb")) for _ in range(SPARE_FILES)]
-        mmap.mmap(-1, SPARE_BYTES).close()
+        if not has_memory():
+            raise MemoryError
         try:
             fcntl.flock(files[0], fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -15,11 +15,12 @@ import orjson
 import xxhash
 
 from pipeline.errors import BadFile
-from pipeline.files import json_line, passing_trouble
+from pipeline.files import json_line
 from pipeline.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
 from pipeline.stores import AnyPath, StoredPath
+from pipeline.trouble import passing_trouble
 
 FORMAT = 1
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')

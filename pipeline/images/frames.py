@@ -12,11 +12,12 @@ from pydantic import PositiveFloat
 
 from pipeline.digests import file_fingerprint
 from pipeline.errors import BadFile
-from pipeline.files import each_file, file_stat, passing_trouble, raise_if_passing, suffix_of
+from pipeline.files import each_file, file_stat, suffix_of
 from pipeline.images.pictures import ImageReader, decode
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.stores import AnyPath, Stat, StoredPath, Want, changed
+from pipeline.trouble import passing_trouble, raise_if_passing
 
 LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 FLOW = re.compile(r"(.*flow.*|[xyuv]_?)#.*")

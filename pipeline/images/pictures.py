@@ -11,10 +11,10 @@ from PIL import ExifTags, Image
 from pydantic import PositiveInt
 
 from pipeline.errors import BadFile, UserError
-from pipeline.files import passing_trouble, raise_if_passing
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.stores import AnyPath
+from pipeline.trouble import passing_trouble, raise_if_passing
 from pipeline.video.container import capped
 
 FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
@@ -37,6 +37,9 @@ class ImageReader(Reader):
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
+
+    def aspect(self, index: FileIndex) -> float:
+        return index.details.get("width", 0) / index.details.get("height", 1)
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         with passing_trouble(path):

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
 from pipeline.errors import BadFile
-from pipeline.files import file_stamp, passing_trouble
+from pipeline.files import file_stamp
 from pipeline.storage.fetching import Fetching
 from pipeline.storage.members import Contents, Member
 from pipeline.stores import Stat, StoredPath, changed, keys_below
+from pipeline.trouble import passing_trouble
 
 ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field that follow it
 

@@ -13,10 +13,11 @@ from typing import BinaryIO, NamedTuple
 import orjson
 
 from pipeline.errors import UserError
-from pipeline.files import atomic, file_stamp, is_litter, passing_trouble, suffix_of
+from pipeline.files import atomic, file_stamp, is_litter, suffix_of
 from pipeline.processes import parallel_map
 from pipeline.seeding import derive
 from pipeline.stores import AnyPath
+from pipeline.trouble import passing_trouble
 
 FORMAT = 1
 COMPRESSED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")

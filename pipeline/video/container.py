@@ -15,7 +15,8 @@ from av.video.reformatter import VideoReformatter
 from pipeline.errors import BadFile
 from pipeline.files import file_stat
 from pipeline.stores import AnyPath, StoredPath
-from pipeline.video.faults import explained, has_memory, is_cut_matroska
+from pipeline.trouble import has_memory
+from pipeline.video.faults import explained, is_cut_matroska
 from pipeline.video.kinds import FORMATS
 from pipeline.video.stored import Feed
 

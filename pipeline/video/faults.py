@@ -1,7 +1,6 @@
-"""Tells a file's faults, which are recorded, from the machine's, which pass. FFmpeg mixes them up both ways."""
+"""Whether an error of FFmpeg's is the file's or the machine's. FFmpeg mixes them up both ways."""
 
 import errno
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +9,10 @@ from pathlib import Path
 import av
 
 from pipeline.corrections import NO_CONVERSION
-from pipeline.errors import BadFile, PassingTrouble
+from pipeline.errors import BadFile
 from pipeline.stores import AnyPath
+from pipeline.trouble import ADVICE, has_memory, trouble
 
-PASSING = {
-    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOBUFS, errno.ENOLCK),
-    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN),
-    *(errno.ECONNRESET, errno.ECONNABORTED, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH),
-}
-SPARE_MEMORY = 2**28  # bytes; with less, a decoder's "invalid data" may only mean that it got no buffer
 MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its files, and groups of frames, begin
 
 
@@ -29,8 +23,8 @@ def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]
         yield
     except (av.FFmpegError, OSError, MemoryError) as error:
         number = errno.ENOMEM if isinstance(error, MemoryError) else error.errno
-        if number in PASSING:
-            raise _trouble(path, number) from None
+        if number in ADVICE:
+            raise trouble(path, number) from None
         if not isinstance(error, av.FFmpegError):
             raise
         if number == errno.ENOTSUP:  # the converter's
@@ -47,23 +41,14 @@ def fairly_judged(path: AnyPath, *, reread: bool = False) -> Iterator[None]:
         with explained(path):
             yield
     except BadFile:
-        if not has_memory(SPARE_MEMORY):
-            raise _trouble(path, errno.ENOMEM) from None
+        if not has_memory():
+            raise trouble(path, errno.ENOMEM) from None
         # FFmpeg takes a failed read for the end. A store raises its own errors.
         if reread and isinstance(path, Path) and os.path.isfile(path) and os.access(path, os.R_OK):
             with explained(path), open(path, "rb") as file:
                 while file.read(2**20):
                     pass
         raise
-
-
-def has_memory(size: int) -> bool:
-    """Whether this many bytes can be reserved. None of them is touched."""
-    try:
-        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
-    except OSError:
-        return False
-    return True
 
 
 def is_cut_matroska(path: AnyPath, error: av.FFmpegError) -> bool:
@@ -73,8 +58,3 @@ def is_cut_matroska(path: AnyPath, error: av.FFmpegError) -> bool:
     with path.open("rb") as file:
         head = file.read(2**20)
     return head.startswith(MATROSKA) and MATROSKA_FRAMES not in head[:-16]
-
-
-def _trouble(path: AnyPath, number: int) -> PassingTrouble:
-    advice = "Try again when that has passed. If it is only ever this file, remove it."
-    return PassingTrouble(f"{path}: {os.strerror(number)}. {advice}")
