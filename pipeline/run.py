@@ -64,6 +64,10 @@ class Run:
     def checkpoint(self, name: str) -> Path:
         return self.checkpoints / f"{name}.pt"
 
+    def best_checkpoint(self) -> Path | None:
+        """Or the latest, in a run without validation."""
+        return next(filter(Path.is_file, map(self.checkpoint, ("best", "last", "previous"))), None)
+
     def has_checkpoint(self) -> bool:
         return any(self.checkpoints.glob("*.pt"))
 

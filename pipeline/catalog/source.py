@@ -101,7 +101,7 @@ class Source(Lister):
         if isinstance(root, StoredPath):
             root = StoredPath(root.store.afresh(), root.key)
         if archives := find_archives(root, reader.suffixes):
-            kept = (self.index_dir or home() / "indexes") / "archives"
+            kept = self.index_folder() / "archives"
             contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers)
             root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
         if isinstance(root, Path):
@@ -117,6 +117,9 @@ class Source(Lister):
             raise UserError(f"data.root: {root} lists no files. Check the address, or name them in data.annotations.")
         root.store.keep_bytes = int(self.fetch_mb * 1e6)
         return root
+
+    def index_folder(self) -> Path:
+        return self.index_dir or home() / "indexes"
 
     def _label_key(self) -> str | None:
         return None if self.annotations else self.target or self.columns.label
@@ -139,7 +142,7 @@ class Source(Lister):
 
     def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
         """Each file's index, or why it is unusable."""
-        kept = self.index_dir or home() / "indexes"
+        kept = self.index_folder()
         return index_files(root, paths, self.reader(), kept, workers=self.index_workers, timeout=self.timeout)
 
     def load(

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import BadFile, UserError
-from pipeline.files import raise_if_passing
 from pipeline.loading.batch import Batch, Data
 from pipeline.loading.cache import Cache
 from pipeline.loading.collate import Collate
@@ -23,6 +22,7 @@ from pipeline.records import Frames
 from pipeline.sampling import Schedule
 from pipeline.seeding import Ints
 from pipeline.stores import changed
+from pipeline.trouble import raise_if_passing
 
 SUBSTITUTE_ATTEMPTS = 50
 Reading = Callable[[str], None]  # is told which file is being read, for the timeout
@@ -94,15 +94,12 @@ class BatchBuilder:
             except BadFile:
                 damaged |= self._fill_one_by_one(draft, rows, reading)
 
-        if self.replace_damaged:
-            for row, clip in damaged.items():
-                self._substitute(draft, row, clip, reading)
-            arrays, receipt = draft.finish(self.rank, self.flipped_labels)
-            receipt.replaced = damaged
-        else:
-            draft.drop(list(damaged))
-            arrays, receipt = draft.finish(self.rank, self.flipped_labels)
-            receipt.dropped = list(damaged.values())
+        replaced, dropped = (damaged, {}) if self.replace_damaged else ({}, damaged)
+        for row, clip in replaced.items():
+            self._substitute(draft, row, clip, reading)
+        draft.drop(list(dropped))
+        arrays, receipt = draft.finish(self.rank, self.flipped_labels)
+        receipt.replaced, receipt.dropped = replaced, list(dropped.values())
         return arrays if len(arrays) > 1 else arrays["inputs"], receipt
 
     def _reads(self, draft: Draft) -> Iterable[Ints]:

@@ -18,10 +18,9 @@ def checkpoint_of(weights: Path) -> Path | None:
     run = Run(weights)
     if not run.exists():
         return None
-    for name in ("best", "last", "previous"):
-        if run.checkpoint(name).is_file():
-            return run.checkpoint(name)
-    raise UserError(f"model.weights: {run} has no checkpoint yet.")
+    if not (found := run.best_checkpoint()):
+        raise UserError(f"model.weights: {run} has no checkpoint yet.")
+    return found
 
 
 def take_backbone(network: nn.Module, checkpoint: Mapping[str, Any], path: Path) -> None:

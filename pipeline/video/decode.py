@@ -33,9 +33,14 @@ def decode(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterato
     return (_by_timestamp if "pts" in details else _by_counting)(path, details, wanted)
 
 
-def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+def timestamps(details: dict[str, Any]) -> np.ndarray:
+    """Of every frame. They are stored as the steps from one to the next, and how often each step repeats."""
     steps, repeats = details["pts"]
-    pts = np.repeat(steps, repeats).cumsum()
+    return np.repeat(steps, repeats).cumsum()
+
+
+def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    pts = timestamps(details)
     keys = details["keyframes"]  # timestamps
     with open_video(path, details["stream"], probing=False) as (container, stream):
         decoder = stream.codec_context

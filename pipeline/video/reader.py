@@ -38,9 +38,15 @@ class VideoReader(Reader):
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
 
-    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+    def aspect(self, index: FileIndex) -> float:
+        return index.details.get("width", 0) / index.details.get("height", 1)
+
+    def converter(self, index: FileIndex) -> ToRgb:
         height, width, _ = self.layout(index).shape
-        to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
+        return ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        to_rgb = self.converter(index)
         with fairly_judged(path):
             decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))

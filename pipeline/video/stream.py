@@ -9,8 +9,7 @@ from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
 from pipeline.stores import AnyPath
-from pipeline.video.container import ToRgb
-from pipeline.video.decode import decode
+from pipeline.video.decode import decode, timestamps
 from pipeline.video.faults import fairly_judged
 from pipeline.video.reader import VideoReader
 
@@ -19,8 +18,7 @@ def stream_frames(
     reader: VideoReader, path: AnyPath, index: FileIndex, frames: Ints
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The numbers and pixels that `reader.read` would give, in one forward pass. Damaged frames are left out."""
-    height, width, _ = reader.layout(index).shape
-    to_rgb = ToRgb(height, width, index.details["turns"], index.details.get("mirrored", False))
+    to_rgb = reader.converter(index)
     for first, stop in index.details.get("damaged", ()):
         frames = frames[(frames < first) | (frames >= stop)]
     while len(frames):
@@ -37,6 +35,6 @@ def _next_entry(index: FileIndex, frame: int) -> int:
     """The first later frame from which decoding can begin afresh."""
     entries = index.details.get("entries")
     if "pts" in index.details:
-        entries = np.repeat(*index.details["pts"]).cumsum().searchsorted(index.details["keyframes"]).tolist()
+        entries = timestamps(index.details).searchsorted(index.details["keyframes"]).tolist()
     entries = [*(entries or ()), index.length]
     return entries[bisect_right(entries, frame)]
