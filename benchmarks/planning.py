@@ -5,6 +5,7 @@ import tracemalloc
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import median
 from timeit import timeit
 
@@ -13,14 +14,16 @@ import psutil
 
 from benchmarks.datasets import Table
 from pipeline.catalog import Synthetic
+from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.mix import join
 from pipeline.loading import BatchBuilder, ClipCrop, Streaming
-from pipeline.records import Catalog, Packed
+from pipeline.records import Catalog, Entry, FileIndex, Packed, StoredIndex
 from pipeline.sampling import AllWindows, Balanced, Dense, PerVideo, Sampler, Schedule, Stream, Variable
 from pipeline.sampling.buckets import Buckets
 from pipeline.sampling.shares import InShares
 from pipeline.sampling.weighted import Weighted
 from pipeline.sampling.whole import Whole
+from pipeline.video import VideoReader
 
 
 def run(options: Namespace) -> Table:
@@ -62,29 +65,32 @@ def _worker_mb(catalog: Catalog) -> float:
 
 
 def orders(options: Namespace) -> Table:
-    """The set-up, and then the slowest and the median of 200 steps of 64 clips, for a million items."""
+    """A million items, in steps of 64 clips: the set-up, and 200 steps each from step 0 and from step 10 million."""
     random, table = np.random.RandomState(0), []
-    catalog = made_up(random.randint(10, 500, 1_000_000))
-    halves = made_up(catalog.lengths[:500_000]), made_up(catalog.lengths[500_000:])
-    mixed, weights = join(dict(zip("ab", halves)), catalog.classes), random.pareto(2, len(catalog))
+    halves = _varied(500_000, random), _varied(500_000, random)
+    mixed, catalog = join(dict(zip("ab", halves)), halves[0].classes), _varied(1_000_000, random)
+    weights, lengths = random.pareto(2, len(catalog)), Variable(lengths=[17, 33, 49])
     cases = {
         "per_video": (catalog, PerVideo(), Dense()),
-        "balanced": (replace(catalog, labels=random.randint(0, 400, len(catalog))), Balanced(), Dense()),
+        "balanced": (catalog, Balanced(), Dense()),
         "all_windows": (catalog, AllWindows(), Dense()),
         "stream": (catalog, Stream(), Dense()),
         "blocks": (catalog, PerVideo(block=2000), Dense()),
         "weighted": (replace(catalog, columns={"w": weights}), Weighted(column="w"), Dense()),
-        "buckets": (catalog, Buckets(), Variable(lengths=[17, 33, 49])),
+        "buckets": (catalog, Buckets(), lengths),
         "buckets of whole items": (catalog, Buckets(area_of=None), Whole()),
         "mix": (mixed, InShares(within=PerVideo(), shares=[7, 3]), Dense()),
+        "mix in buckets": (mixed, InShares(within=Buckets(), shares=[7, 3]), lengths),
+        "mix, weighted": (mixed, InShares(within=Weighted(), shares=[7, 3]), Dense()),
     }
     for name, (items, sampler, clip) in cases.items():
         began = time.perf_counter()
-        (schedule := Schedule(items, sampler, clip, batch_size=64))[0]
+        (schedule := Schedule(items, sampler, clip, batch_size=64))[1000]  # with whatever waits for the first plan
         row = {"sampler": name, "set-up, s": time.perf_counter() - began}
-        for first in (1, 10**7):
-            seconds = [timeit(partial(schedule.__getitem__, step), number=1) for step in range(first, first + 200)]
-            row |= {f"median ms at {first:,}": 1000 * median(seconds), f"most at {first:,}": 1000 * max(seconds)}
+        for label, first in {"0": 0, "10 M": 10**7}.items():
+            steps = range(first, first + 200)
+            times = [1000 * timeit(partial(schedule.__getitem__, step), number=1) for step in steps]
+            row |= {f"ms at {label}": times[0], f"median from {label}": median(times), f"most from {label}": max(times)}
         if schedule.order.adjustable:
             began = time.perf_counter()
             schedule.set_weights(weights[::-1], after=10**7)
@@ -92,3 +98,12 @@ def orders(options: Namespace) -> Table:
             row["new weights, s"] = time.perf_counter() - began
         table.append(row)
     return table
+
+
+def _varied(count: int, random: np.random.RandomState) -> Catalog:
+    """As a source would make it, of files that differ in length, shape and class."""
+    sides, classes, items = [(720, 1280), (1280, 720), (480, 640), (512, 512)], list(map(str, range(400))), []
+    for number, (length, side, label) in enumerate(random.randint([10, 0, 0], [500, 4, 400], (count, 3)).tolist()):
+        index = FileIndex(length, dict(zip(("height", "width"), sides[side])), 25.0)
+        items.append(Item(Entry(f"{number}.mp4", classes[label]), StoredIndex("", "", index), 0, length))
+    return make_catalog(Path("/nowhere"), VideoReader(), classes, items)

@@ -111,6 +111,10 @@ class Reader(Settings):
         """The dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
         raise NotImplementedError
 
+    def aspect(self, index: FileIndex) -> float:
+        """A frame's width over its height, if that is quicker to say than its `layout`. Buckets ask every item."""
+        return 0.0
+
     def read(self, path: Any, index: FileIndex, frames: Ints) -> Frames:
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
@@ -202,6 +206,7 @@ class Catalog:
     rates: np.ndarray
     irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
     columns: Mapping[str, Column] = field(default_factory=dict)  # each becomes a field of the batch
+    aspects: np.ndarray | None = None
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
 
     RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22

@@ -110,7 +110,7 @@ class DataLoader:
     def _open(self) -> None:
         self.close()
         if self._fresh:
-            self._restore_weights({})
+            self._restore_weights({"step": self.step})
         world = self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
         builder = _shared(self.builder, world.rank, world.size)
         self.job.loader.memory([builder])
@@ -137,7 +137,7 @@ class DataLoader:
     def set_weights(self, weights: Any) -> None:
         """With sampler=weighted: one for each of `items`, from the next epoch on. Call it on every rank."""
         if self._fresh:
-            self._restore_weights({})
+            self._restore_weights({"step": self.step})
         if dist.is_initialized() and not self.world:
             shared = [weights.tolist() if hasattr(weights, "tolist") else weights]
             dist.broadcast_object_list(shared)  # rank 0's count, so that all plan alike

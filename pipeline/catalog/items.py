@@ -90,4 +90,5 @@ def make_catalog(
         rates=np.array([item.stored.index.rate for item in items], np.float64),
         irregular=np.array([item.stored.index.times is not None for item in items], bool),
         columns=columns or {},
+        aspects=np.array([reader.aspect(item.stored.index) for item in items], np.float64),
     )

@@ -1,5 +1,6 @@
 """`data=mix`: several sources as one. Each keeps its own root, reader and split, and classes are matched by name."""
 
+import logging
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,11 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, describe_layout
 from pipeline.seeding import Ints
 from pipeline.storage import Location
+from pipeline.stores import AnyPath
+
+log = logging.getLogger(__name__)
+
+TO_ALL = ("labels", "keep")  # the keys that every source gets from its mix
 
 
 class Mix(Videos):
@@ -32,6 +38,8 @@ class Mix(Videos):
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
+        if self.sources and (unused := [key for key, value in Videos() if shared[key] != value and key not in TO_ALL]):
+            raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
         members = self.sources or {
             name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
         }
@@ -45,6 +53,9 @@ class Mix(Videos):
     def reader(self) -> Reader:
         """For new files."""
         return next(iter(self.members().values())).reader()
+
+    def folder(self) -> AnyPath:
+        raise UserError("This command takes one dataset. Run it on each of the mix's, without data=mix.")
 
     def fixed(self) -> dict[str, Any]:
         own = {
@@ -93,6 +104,11 @@ def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
         return first
     if unlabelled := [name for name, classes in lists.items() if not classes]:
         raise UserError(f'The dataset "{unlabelled[0]}" has no labels, and others in the mix have. Give it classes.')
+    if numbered := [name for name, classes in lists.items() if all(map(str.isdecimal, classes))]:
+        log.warning(
+            f'The classes of "{numbered[0]}" are only numbers, so its class 0 is any other dataset\'s class 0. '
+            "If they are not meant so, give each dataset the names of its classes, with its own `classes` file."
+        )
     spellings: dict[str, str] = {}
     for source, classes in lists.items():
         for name in classes:
@@ -135,6 +151,15 @@ class JoinedColumn:
         return rows if rows and isinstance(rows[0], str) else np.array(rows)
 
 
+def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Column:
+    """A kind of column that is more than its values joins itself, in a method `joined`."""
+    if len(set(map(type, columns))) > 1:
+        raise UserError(f'The column "{name}" holds numbers in one dataset of the mix, and text in another.')
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    return columns[0].joined(columns) if hasattr(columns[0], "joined") else JoinedColumn(columns, bounds)
+
+
 def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     (first_name, first), catalogs = next(iter(parts.items())), list(parts.values())
     for name, each in parts.items():
@@ -146,17 +171,15 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
             layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
     bounds = [0, *accumulate(map(len, catalogs))]
-    columns: dict[str, Column] = {
-        key: JoinedColumn([each.columns[key] for each in catalogs], bounds) for key in first.columns
-    }
+    columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
     columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
     paths = Packed(
         os.fsencode(f"{name}/{each.path(item)}") for name, each in parts.items() for item in range(len(each))
     )
-    arrays = {
-        key: np.concatenate([getattr(each, key) for each in catalogs])
-        for key in ("labels", "firsts", "lengths", "rates", "irregular")
-    }
+    keys = ("labels", "firsts", "lengths", "rates", "irregular", "aspects")
+    arrays = {key: np.concatenate([getattr(each, key) for each in catalogs]) for key in keys}
+    # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
+    reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
     return Joined(
-        first.root, first.reader, classes, paths, Packed([]), **arrays, columns=columns, members=parts, bounds=bounds
+        first.root, reader, classes, paths, Packed([]), **arrays, columns=columns, members=parts, bounds=bounds
     )

@@ -26,6 +26,7 @@ class Shape(NamedTuple):
 
 class Order:
     adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
+    notes: list[str] = []  # where it departs from the settings
 
     def __init__(self, sampler: "Sampler", pool: "Pool") -> None:
         self.sampler, self.pool = sampler, pool
@@ -35,6 +36,10 @@ class Order:
     def batch_length(self, step: int) -> int:
         """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
         return min(self.pool.batch_size, self.pass_size - step % self.steps_per_pass * self.pool.batch_size)
+
+    def clips_before(self, step: int) -> int:
+        passes, batches = divmod(step, self.steps_per_pass)
+        return passes * min(self.pass_size, self.steps_per_pass * self.pool.batch_size) + batches * self.pool.batch_size
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
         """The items, by their place in the pool, and their starts."""

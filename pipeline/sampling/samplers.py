@@ -4,6 +4,7 @@ A sampler has no state. It answers "which item and start lie at these positions 
 for any n, so a worker, a resumed run and a replay all get the same answer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -34,6 +35,7 @@ class Pool:
     clip: Clip | None = None
     drop_last: bool = False
     steps_per_epoch: int | None = None  # None is a pass
+    shares: Sequence[tuple[Ints, float]] = ()  # in a mix: each dataset's items, and its share of the clips
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,6 +72,7 @@ class Sampler(Settings):
     """A subclass has `size` and `draw`. One whose batches differ in size or shape has an `order` instead."""
 
     sections: ClassVar[tuple[str, ...]] = ()  # of the report, as for a task
+    keeps_shares: ClassVar[bool] = False  # whether it meets `pool.shares`. Otherwise each dataset gets its own order.
 
     val_clips_per_video: PositiveInt = 1
 

@@ -57,6 +57,7 @@ class Schedule:
         starts, labels = np.maximum(counts[self.items], 1), catalog.labels[self.items]
         self.pool = Pool(starts, labels, batch_size, seed, catalog, self.items, self.clip, drop_last, steps_per_epoch)
         self.order = sampler.order(self.pool)
+        self.notes += self.order.notes
         self.pass_size, self.steps_per_pass = self.order.pass_size, self.order.steps_per_pass
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")

@@ -1,69 +1,105 @@
-"""Draws from the parts of a catalog in fixed shares, while each part goes through passes of its own.
+"""Draws from the datasets of a mix in fixed shares, while each goes through passes of its own.
 
-Of the first n clips of the run, the first part has given n times its share, rounded down. The second has given its
-share of the rest, and so on. So every batch has the shares to within a clip or so, and any step is found at once.
+Where the sampler cuts its passes into plain batches, every batch has clips of every dataset. Where it makes up its
+batches itself, as buckets and blocks do, the datasets take turns giving a whole batch.
 """
 
+import sys
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
+from tabulate import tabulate
 
 from pipeline.errors import UserError
+from pipeline.records import Catalog
+from pipeline.sampling.clips import Clip
 from pipeline.sampling.order import Order
 from pipeline.sampling.samplers import Pool, Sampler
+from pipeline.sampling.turns import Part, Turns
 from pipeline.seeding import Ints, derive, mix
 
 
 class InShares(Sampler):
-    within: Sampler  # for each part
+    within: Sampler  # for each dataset
     shares: list[float]
 
     def order(self, pool: Pool) -> Order:
-        return SharesOrder(self, pool)
-
-
-class SharesOrder(Order):
-    """A pass has as many clips as the parts' own passes together."""
-
-    def __init__(self, sampler: InShares, pool: Pool) -> None:
         assert pool.catalog is not None and pool.items is not None
-        self.sampler, self.pool, self.parts = sampler, pool, list[tuple[Ints, Order]]()
+        members = {}
         for name, items in pool.catalog.parts().items():
-            members = np.flatnonzero((items.start <= pool.items) & (pool.items < items.stop))
-            if not len(members):
+            members[name] = np.flatnonzero((items.start <= pool.items) & (pool.items < items.stop))
+            if not len(members[name]):
                 raise UserError(f'Every item of "{name}" is shorter than the clip. Shorten it, or change clip.short.')
-            order = sampler.within.order(pool.part(members, f"part {name}", pool.batch_size))
-            if type(order) is not Order:
-                raise UserError(
-                    "data.weights cannot be combined with buckets, blocks or sampler=weighted. Leave it out."
-                )
-            self.parts.append((members, order))
-        shares = [Fraction(share).limit_denominator(10**9) or Fraction(share) for share in sampler.shares]
-        self.of_the_rest = [share / sum(shares[number:]) for number, share in enumerate(shares)]
+        if self.within.keeps_shares:
+            return self.within.order(replace(pool, shares=list(zip(members.values(), self.shares))))
+        parts = {
+            name: Part(own, self.within.order(pool.part(own, f"part {name}", pool.batch_size)))
+            for name, own in members.items()
+        }
+        is_plain = all(type(part.order) is Order for part in parts.values())
+        return (SharedBatches if is_plain else WholeBatches)(self, pool, parts)
+
+    def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
+        return self.within.start_counts(catalog, clip)
+
+    def columns(self) -> list[str]:
+        return self.within.columns()
+
+    def validation(self) -> Sampler:
+        return self.within.validation()
+
+
+class Dealer:
+    """Deals an endless line of things out in fixed shares, so that any place in the line is found at once.
+
+    Of the first n, the first part has n times its share, rounded down. The second has its share of the rest, and so on.
+    """
+
+    def __init__(self, shares: Sequence[float]) -> None:
+        exact = [Fraction(share).limit_denominator(10**9) or Fraction(share) for share in shares]
+        self.of_the_rest = [share / sum(exact[number:]) for number, share in enumerate(exact)]
+
+    def dealt(self, count: int) -> list[int]:
+        counts = []
+        for share in self.of_the_rest:
+            counts.append(count * share.numerator // share.denominator)
+            count -= counts[-1]
+        return counts
+
+    def owner(self, place: int) -> tuple[int, int]:
+        """Whose this one is, and how many that part has had before."""
+        before, after = self.dealt(place), self.dealt(place + 1)
+        number = next(number for number in range(len(before)) if after[number] > before[number])
+        return number, before[number]
+
+    def place(self, number: int, own_place: int) -> int:
+        """The reverse of `owner`."""
+        return bisect_right(range(sys.maxsize), own_place, key=lambda place: self.dealt(place + 1)[number])
+
+
+class SharedBatches(Order):
+    """Every batch has the shares to within a clip or so. A pass has as many clips as the datasets' own together."""
+
+    def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
+        self.sampler, self.pool, self.parts, self.dealer = sampler, pool, list(parts.values()), Dealer(sampler.shares)
         self.unit = getattr(sampler.within, "clips_together", 1)  # clips that must stay in one batch
         self.pass_size = sum(order.pass_size for _, order in self.parts)
         self.steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)
-
-    def _given(self, clips: int) -> list[int]:
-        """How many of the run's first clips are each part's."""
-        rest, counts = clips // self.unit, []
-        for share in self.of_the_rest:
-            counts.append(int(rest * share))
-            rest -= counts[-1]
-        return [count * self.unit for count in counts]
+        self.description = _describe(parts, sampler.shares)
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        (pass_number, batch), batch_size = divmod(step, self.steps_per_pass), self.pool.batch_size
-        begin = pass_number * min(self.pass_size, self.steps_per_pass * batch_size) + batch * batch_size
-        drawn = []
-        for (members, order), at, end in zip(
-            self.parts, self._given(begin), self._given(begin + self.batch_length(step))
-        ):
+        begins, ends = (self.dealer.dealt(self.clips_before(each) // self.unit) for each in (step, step + 1))
+        drawn, batch_size = [], self.pool.batch_size
+        for number, (members, order) in enumerate(self.parts):
+            at, end = begins[number] * self.unit, ends[number] * self.unit
             while at < end:  # a sampler is asked for one of its own batches at a time, or a part of one
                 own_pass, position = divmod(at, order.pass_size)
                 count = min(end - at, order.pass_size - position, batch_size - position % batch_size)
                 items, starts = order.sampler.draw(order.pool, own_pass, position + np.arange(count))
-                drawn.append((members[items], starts, np.full(count, members[0])))
+                drawn.append((members[items], starts, np.full(count, number)))
                 at += count
         items, starts, owners = map(np.concatenate, zip(*drawn))
         # The parts' slots are shuffled, or each rank would always get the same part. Each part keeps its own order.
@@ -71,3 +107,52 @@ class SharesOrder(Order):
         slots = np.argsort(owners[np.argsort(keys, kind="stable")], kind="stable")
         line = np.argsort(slots)
         return items[line], starts[line]
+
+    def stand_in(self, step: int, number: int) -> int:
+        """By the shares too."""
+        owner, own_number = self.dealer.owner(number)
+        members = self.parts[owner].members
+        return int(members[own_number % len(members)])
+
+    def describe(self) -> str:
+        return self.description
+
+
+class WholeBatches(Turns):
+    """The shares are still those of the clips, so a dataset with smaller batches gets more of the steps."""
+
+    def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
+        self.sampler, self.pool, self.parts, self.notes = sampler, pool, list(parts.values()), []
+        clips, step_shares = 0, []
+        for (name, (_, order)), share in zip(parts.items(), sampler.shares):
+            if not (own_clips := sum(map(order.batch_length, range(order.steps_per_pass)))):
+                raise UserError(f'drop_last leaves "{name}" no batch. Set drop_last=false, or lower batch_size.')
+            clips += own_clips
+            step_shares.append(share / sum(sampler.shares) * order.steps_per_pass / own_clips)
+            self.notes += [f"{name}: {note}" for note in order.notes]
+        self.dealer = Dealer(step_shares)
+        self.pass_size, self.steps_per_pass = clips, max(1, round(clips * sum(step_shares)))
+        self.description = _describe(parts, sampler.shares)
+
+    def turn(self, step: int) -> tuple[int, int]:
+        return self.dealer.owner(step)
+
+    def largest_steps(self) -> list[int]:
+        orders = [order for _, order in self.parts]
+        return [self.dealer.place(number, own) for number, order in enumerate(orders) for own in order.largest_steps()]
+
+    def reuse_until(self, step: int) -> int:
+        number, own_step = self.turn(step)
+        return self.dealer.place(number, self.parts[number].order.reuse_until(own_step))
+
+    def describe(self) -> str:
+        return self.description
+
+
+def _describe(parts: dict[str, Part], shares: Sequence[float]) -> str:
+    clips, rows, own_texts = sum(order.pass_size for _, order in parts.values()), [], []
+    for (name, (members, order)), share in zip(parts.items(), np.divide(shares, sum(shares))):
+        rows.append([name, len(members), f"{share:.1%}", f"{share * clips / order.pass_size:.2f}"])
+        own_texts += [f"{name}:\n{text}"] if (text := order.describe()) else []
+    header = ["dataset", "items", "share", "its own passes in a pass"]
+    return "\n\n".join([tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * 3]), *own_texts])

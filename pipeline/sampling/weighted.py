@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipeline.errors import UserError
-from pipeline.files import atomic, require_format
+from pipeline.files import atomic, file_stamp, require_format
 from pipeline.sampling.combs import Combs
 from pipeline.sampling.order import Order
 from pipeline.sampling.samplers import Pool, Sampler
@@ -25,6 +25,7 @@ FORMAT = 1
 
 class Weighted(Sampler):
     sections = ("most_drawn",)
+    keeps_shares = True
 
     clips_per_video: PositiveInt = 4  # on average
     column: str | None = None  # with each item's first weight
@@ -44,9 +45,6 @@ class Phase(NamedTuple):
     weights: np.ndarray  # of the pool's items
     drawn: Ints  # the clips that each gave before it
 
-    def equals(self, other: "Phase") -> bool:
-        return self.epoch == other.epoch and all(map(np.array_equal, self[1:], other[1:]))
-
 
 class WeightedOrder(Order):
     adjustable = True
@@ -62,6 +60,7 @@ class WeightedOrder(Order):
         self.folder = Path(tempfile.mkdtemp(prefix="clipline-weights-"))  # until there is a run to keep them
         self.remove_folder: Any = Finalize(self, shutil.rmtree, (self.folder, True), exitpriority=0)
         self.current: tuple[Phase, Combs] | None = None
+        self.stamp: object = None  # of its file
         self.looked_up: int | None = None  # the epoch that `current` is for
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,11 +79,14 @@ class WeightedOrder(Order):
             raise UserError(f"{what}: {self.catalog.path(wrong[0])} has {weights[wrong[0]]}. A weight is 0 or more.")
         if not (weights := weights[self.pool.items]).any():
             raise UserError(f"{what}: every weight is 0, so there is nothing to draw.")
+        for members, share in self.pool.shares:  # in a mix, the weights count within each dataset
+            if largest := weights[members].max():
+                weights[members] *= share / largest / (weights[members] / largest).sum()
         return weights
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
         phase, combs = self._in_force(step // self.steps_per_epoch)
-        begin = self._clips_between(phase.epoch * self.steps_per_epoch, step)
+        begin = self._clips_of(phase, step)
         items, earlier = combs.draw(begin, begin + self.batch_length(step))
         return items, self.pool.walk(items, phase.drawn[items] + earlier)
 
@@ -92,22 +94,19 @@ class WeightedOrder(Order):
         """By weight too, so that an item of weight 0 is never used."""
         return self._in_force(step // self.steps_per_epoch)[1].item_at(number)
 
-    def _clips_between(self, first: int, step: int) -> int:
-        batch_size = self.pool.batch_size
-        in_a_pass = min(self.pass_size, self.steps_per_pass * batch_size)
-        (passes_before, batches_before), (passes, batches) = (
-            divmod(each, self.steps_per_pass) for each in (first, step)
-        )
-        return (passes - passes_before) * in_a_pass + (batches - batches_before) * batch_size
+    def _clips_of(self, phase: Phase, step: int) -> int:
+        """Before this step."""
+        return self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)
 
     def _in_force(self, epoch: int) -> tuple[Phase, Combs]:
-        """The folder is looked at once an epoch, and a phase that has not changed is not set up again."""
+        """The folder is looked at once an epoch, and a phase whose file has not changed is not set up again."""
         if epoch != self.looked_up or not self.current:
             first = max((each for each in self._epochs() if each <= epoch), default=None)
-            phase = self.first_phase if first is None else self._read(first)
-            if not self.current or not phase.equals(self.current[0]):
+            stamp = None if first is None else (first, file_stamp(self._path(first)))
+            if not self.current or stamp != self.stamp:
+                phase = self.first_phase if first is None else self._read(first)
                 seed = derive(self.pool.seed, "weights", phase.epoch)
-                self.current = phase, Combs(phase.weights, self.pass_size, seed)
+                self.current, self.stamp = (phase, Combs(phase.weights, self.pass_size, seed)), stamp
             self.looked_up = epoch
         return self.current
 
@@ -115,8 +114,7 @@ class WeightedOrder(Order):
         weights, drawn = self._checked(weights, "The weights"), np.zeros(len(self.pool), np.int64)
         if epoch:
             before, combs = self._in_force(epoch - 1)
-            steps = self.steps_per_epoch
-            drawn = before.drawn + combs.counts(self._clips_between(before.epoch * steps, epoch * steps))
+            drawn = before.drawn + combs.counts(self._clips_of(before, epoch * self.steps_per_epoch))
         self._write(Phase(epoch, weights, drawn))
 
     def keep_in(self, folder: Path) -> None:
@@ -131,12 +129,18 @@ class WeightedOrder(Order):
         return {"phases": [[each.epoch, each.weights.tobytes(), each.drawn.tobytes()] for each in phases]}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Of a trainer that has kept only the step, the folder's own weights up to that step stand."""
         phases = [
             Phase(epoch, np.frombuffer(weights), np.frombuffer(drawn, np.int64))
             for epoch, weights, drawn in state.get("phases", ())
         ]
+        last = -1
+        if phases:
+            last = phases[0].epoch
+        elif "phases" not in state and state.get("step"):
+            last = -(-state["step"] // self.steps_per_epoch)
         for epoch in self._epochs():
-            if not phases or (epoch > phases[0].epoch and epoch != phases[-1].epoch):
+            if epoch > last and epoch not in [phase.epoch for phase in phases]:
                 self._path(epoch).unlink(missing_ok=True)
         for phase in phases:
             self._write(phase)
@@ -151,6 +155,8 @@ class WeightedOrder(Order):
         return sorted(int(path.stem.removeprefix("epoch")) for path in self.folder.glob("epoch*.npz"))
 
     def _write(self, phase: Phase) -> None:
+        if self.current and self.current[0].epoch == phase.epoch:  # a file's times are too coarse to show this
+            self.current = None
         with atomic(self._path(phase.epoch), shared=True) as partial, open(partial, "wb") as file:
             np.savez(file, format=FORMAT, weights=phase.weights, drawn=phase.drawn)
 

@@ -36,6 +36,8 @@ class Whole(Clip):
 
     def options(self, catalog: Catalog) -> tuple[list[Clip], Ints]:
         frames = self._frames(catalog.lengths)
-        _, choices = np.unique((np.log(frames) / np.log(BUCKET_RATIO)).astype(np.int64), return_inverse=True)
-        longest = [int(frames[choices == number].max()) for number in range(choices.max() + 1)]
-        return [self.model_copy(update={"max_frames": each}) for each in longest], choices
+        kinds = (np.log(frames) / np.log(BUCKET_RATIO)).astype(np.int64)
+        longest = np.zeros(kinds.max() + 1, np.int64)
+        np.maximum.at(longest, kinds, frames)
+        used = np.flatnonzero(longest)
+        return [self.model_copy(update={"max_frames": int(longest[kind])}) for kind in used], used.searchsorted(kinds)

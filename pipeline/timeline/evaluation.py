@@ -112,6 +112,7 @@ def _picture(catalog: Catalog, item: int, first: int, stop: int) -> str | None:
     if catalog.layout(item).base != np.uint8 or catalog.layout(item).shape[2:] != (3,):
         return None
     numbers = np.unique(first + (stop - first) * (2 * np.arange(PICTURE_FRAMES) + 1) // (2 * PICTURE_FRAMES))
+    catalog, item = catalog.owner(item)
     with suppress(BadFile):
         path, content = catalog.root / catalog.path(item), io.BytesIO()
         frames = catalog.reader.finish(path, catalog.reader.read(path, catalog.stored(item).index, numbers)).data

@@ -71,6 +71,12 @@ class RunColumn:
         self.background = background
         self.remarks = remarks  # about the rows that the runs came from
 
+    @classmethod
+    def joined(cls, columns: Sequence["RunColumn"]) -> "RunColumn":
+        """For a mix of datasets."""
+        runs = [column.of(item) for column in columns for item in range(len(column.bounds) - 1)]
+        return cls(runs, columns[0].background, [remark for column in columns for remark in column.remarks])
+
     def of(self, item: int) -> Ints:
         return self.runs[self.bounds[item] : self.bounds[item + 1]]
 

@@ -1,7 +1,9 @@
 import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,12 +14,15 @@ import pipeline
 from pipeline.app.config import CONF
 from pipeline.catalog.mix import join
 from pipeline.mappings import read_steps
-from pipeline.sampling import Dense, PerVideo, Schedule, Stream
+from pipeline.sampling import Dense, PerVideo, Schedule, Stream, Variable
+from pipeline.sampling.buckets import Buckets
 from pipeline.sampling.shares import InShares
+from pipeline.sampling.weighted import Weighted
+from pipeline.timeline.recordings import write_recordings
 from pipeline.video import VideoReader
 from pipeline.video.synthetic import frame_number
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
-from tests.sampling.test_orders import assert_no_early_repeat, drawn
+from tests.sampling.test_orders import assert_no_early_repeat, catalog_of, drawn
 
 
 @pytest.fixture
@@ -49,6 +54,67 @@ def test_shares_hold_all_along_and_each_part_has_its_own_passes(parts, batch_siz
             assert Counter(own[begin : begin + each * len(items)]) == dict.fromkeys(items, each)
 
 
+def parts_of(sizes):
+    """Datasets whose items have 3 to 9 frames, and are wide or tall."""
+    catalogs = [catalog_of([(3 + i % 7, 9, 16 if i % 3 else 5) for i in range(size)]) for size in sizes]
+    return join(dict(zip("abcd", catalogs)), [])
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 5)), min_size=1, max_size=3),
+    st.integers(1, 6),
+    st.sampled_from([Buckets(clips_per_video=2), Buckets(clips_per_video=2, pixels=60_000), PerVideo(block=3)]),
+)
+def test_datasets_take_turns_where_the_sampler_makes_up_its_own_batches(parts, batch_size, within):
+    (sizes, shares), clip = zip(*parts), Variable(lengths=[2, 6])
+    catalog = parts_of(sizes)
+    schedule = Schedule(catalog, InShares(within=within, shares=shares), clip, batch_size=batch_size)
+    plans = [schedule[step] for step in range(150)]
+    clips = np.concatenate([plan.items for plan in plans])
+    for share, items in zip(np.divide(shares, sum(shares)), catalog.parts().values()):
+        own, a_pass = [item for item in clips if item in items], within.clips_per_video * len(items)
+        assert abs(len(own) - share * len(clips)) <= schedule.pass_size
+        for begin in range(0, len(own) - a_pass + 1, a_pass):
+            assert Counter(own[begin : begin + a_pass]) == dict.fromkeys(items, within.clips_per_video)
+    most = {}
+    for step in schedule.order.largest_steps():
+        shape = schedule.order.shape(step)
+        most[shape] = max(most.get(shape, 0), schedule.batch_length(step))
+    for plan in plans:
+        shape = schedule.order.shape(plan.step)
+        assert len(plan.items) == schedule.batch_length(plan.step) <= most[shape]
+        assert schedule.order.reuse_until(plan.step) > plan.step
+        if shape.size:
+            assert set(catalog.aspects[plan.items] > 1) == {shape.size[1] > shape.size[0]}
+            assert set(catalog.lengths[plan.items] >= 6) == {plan.frames.shape[1] == 6}
+
+
+def test_the_shares_are_of_clips_though_one_dataset_has_smaller_batches():
+    catalog = join({"short": catalog_of([(2, 9, 9)] * 50), "long": catalog_of([(8, 9, 9)] * 300)}, [])
+    sampler = InShares(within=Buckets(pixels=16 * 64 * 64), shares=[7, 3])
+    schedule = Schedule(catalog, sampler, Variable(lengths=[2, 8]), batch_size=4)
+    clips = [item for item, _ in drawn(schedule, range(10**7, 10**7 + schedule.steps_per_pass))]
+    assert abs(len(clips) - 4 * 350) <= 8
+    assert abs(sum(item < 50 for item in clips) - 0.7 * len(clips)) <= 8
+
+
+def test_weights_count_within_each_dataset():
+    schedule = Schedule(
+        parts_of([2, 3]), InShares(within=Weighted(clips_per_video=8), shares=[1, 3]), Dense(), batch_size=8
+    )
+    assert Counter(item for item, _ in drawn(schedule, range(5))) == {0: 5, 1: 5, 2: 10, 3: 10, 4: 10}
+    schedule.set_weights([400, 100, 0, 1, 2], after=5)
+    assert Counter(item for item, _ in drawn(schedule, range(5, 10))) == {0: 8, 1: 2, 3: 10, 4: 20}
+
+
+@pytest.mark.parametrize("sampler", ["sampler=buckets", "sampler.block=3", "callbacks=[hard_examples]"])
+def test_a_mix_trains_and_replays_with_any_order(mix, sampler, capsys):
+    run = train("run", *mix, sampler, "cache=ahead")
+    sources = [clip["source"] for step in read_steps(run) for clip in step.clips]
+    assert sources.count("wild") / len(sources) == pytest.approx(0.75, abs=0.05)
+    clipline("replay", run)
+
+
 def test_a_mix_matches_classes_by_name_and_names_each_clips_source(mix, tmp_path):
     with pipeline.DataLoader(pipeline.compose(*mix, "cache=shared")) as loader:
         assert loader.classes == ["down", "left", "right", "up"]
@@ -75,19 +141,76 @@ def test_validation_is_reported_for_each_source_and_the_run_replays(mix, tmp_pat
     )
     clipline("replay", run)
     clipline("check", *mix)
+    assert re.search(r"wild +4 +75.0% +1.88", capsys.readouterr().out)
+    assert "one dataset" in refusal("extract", "features", *mix)
     clipline("predict", run, "wild/up/000.mp4")
     clipline("evaluate", run, "--output", "out")
     assert "top1/wild" in json.loads((tmp_path / "out/metrics.json").read_text())
     assert "data.weights was" in refusal("train", *mix, "data.weights=[1,1]", "resume=auto", "hydra.run.dir=run")
 
 
-def test_yaml_can_nest_any_sources(mix, tmp_path, monkeypatch):
-    (tmp_path / "wild.csv").write_text("path,label\nright/000.mp4,up\nup/001.mp4,other\n")
-    monkeypatch.setattr("pipeline.app.launch.CONF", shutil.copytree(CONF, tmp_path / "conf"))
-    (tmp_path / "conf/data/mine.yaml").write_text(
-        "_target_: pipeline.catalog.mix.Mix\nsources:\n  a: {_target_: pipeline.catalog.Videos, root: studio}\n"
-        "  b: {_target_: pipeline.catalog.Videos, root: wild, annotations: wild.csv, short_side: 32, pixels: yuv}\n"
+@pytest.fixture
+def nest(tmp_path, monkeypatch):
+    """Writes `data=mine`, a mix of these sources."""
+    conf = shutil.copytree(CONF, tmp_path / "conf")
+    for module in ("launch", "config"):
+        monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
+
+    def write(**sources):
+        mine = {"_target_": "pipeline.catalog.mix.Mix", "weights": [1, 2], "sources": sources}
+        (conf / "data/mine.yaml").write_text(json.dumps(mine))
+
+    return write
+
+
+def videos_in(root, **keys):
+    return {"_target_": "pipeline.catalog.Videos", "root": root, **keys}
+
+
+def test_recordings_mix_with_their_own_labels(nest):
+    sources = {}
+    for name, kept in {"a": "left", "b": "right"}.items():
+        write_recordings(Path(name), count=3, seconds=16)
+        rows = Path(name, "intervals.csv").read_text().splitlines()
+        Path(name, "intervals.csv").write_text("\n".join([rows[0], *(row for row in rows if kept in row)]))
+        sources[name] = videos_in(name, annotations=f"{name}/intervals.csv")
+    nest(**sources)
+    options = ["experiment=timeline", "data=mine", "collate.size=16", "steps_per_epoch=3", "epochs=1"]
+    with pipeline.DataLoader(pipeline.compose(*options)) as loader:
+        found = {
+            (source, loader.classes[label])
+            for batch in loader
+            for source, labels in zip(batch["source"], batch["frame_labels"])
+            for label in labels
+        }
+    assert found == {("a", "left"), ("a", "background"), ("b", "right"), ("b", "background")}
+    assert {"val_frame_f1/a", "val_frame_f1/b"} <= summary(train("run", *options)).keys()
+
+
+def test_generated_samples_mix_with_files_on_any_ranks(nest):
+    Path("files/0").mkdir(parents=True)
+    np.save("files/0/only.npy", np.ones((20, 8), np.float32))
+    generated = {"_target_": "pipeline.catalog.generated.Generated", "items": 2, "length": 20, "val_fraction": 0}
+    nest(files={"_target_": "pipeline.catalog.Descriptors", "root": "files"}, made=generated)
+    config = pipeline.compose("experiment=descriptors", "data=mine", "batch_size=12", "loader.num_workers=0")
+    whole, *shares = (
+        next(iter(pipeline.DataLoader(config, rank=rank, world_size=ranks)))["inputs"]
+        for rank, ranks in [(0, 1), (0, 2), (1, 2)]
     )
+    assert np.array_equal(whole, np.concatenate(shares))
+
+
+def test_numbered_classes_and_keys_that_reach_no_source_are_not_silent(mix, nest, capsys):
+    Path("wild.csv").write_text("path,label\nright/000.mp4,0\nup/001.mp4,1\n")
+    nest(a=videos_in("studio"), b=videos_in("wild", annotations="wild.csv"))
+    clipline("check", "data=mine")
+    assert 'classes of "b" are only numbers' in capsys.readouterr().err
+    assert "data.sources.NAME.short_side" in refusal("check", "data=mine", "+data.short_side=32")
+
+
+def test_yaml_can_nest_any_sources(mix, nest, monkeypatch):
+    Path("wild.csv").write_text("path,label\nright/000.mp4,up\nup/001.mp4,other\n")
+    nest(a=videos_in("studio"), b=videos_in("wild", annotations="wild.csv", short_side=32, pixels="yuv"))
     run = train("run", "data=mine", "epochs=1", "collate.size=16", "sampler=buckets")
     assert summary(run)["classes"] == ["down", "left", "other", "up"]
     monkeypatch.chdir(run)
@@ -98,7 +221,7 @@ def test_yaml_can_nest_any_sources(mix, tmp_path, monkeypatch):
     ("change", "message"),
     [
         ("data.weights=[1]", "Give one each"),
-        ("sampler=buckets", "Leave it out"),
+        ("data.weights=[1,0]", "greater than 0"),
         ("data.roots=[studio,wild/up]", "has no labels"),
         ("data.roots=[]", "data.roots=[a,b]"),
     ],

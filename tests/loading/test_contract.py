@@ -163,27 +163,33 @@ def test_an_epoch_too_large_for_a_table_is_refused(small, loader):
         delivered(*small, f"loader={loader}", "sampler.clips_per_video=100000000")
 
 
+MIX = ["data=mix", "data.root=null", "data.annotations=null", "data.roots=[{0},{0}]", "data.weights=[1,2]"]
 LEVERS = {
     "ahead": [],
     "blocks": ["sampler.block=5"],
     "planes": ["data.pixels=yuv"],
     "buckets": ["sampler=buckets", "clip.lengths=[6,40]"],
     "weights": ["sampler=weighted", "sampler.column=score"],
+    "whole": ["sampler=buckets", "clip=whole", "clip.stride=6"],
+    "mix": MIX,
+    "mix in buckets": [*MIX, "sampler=buckets", "clip.lengths=[6,40]"],
 }
 
 
 @pytest.fixture(scope="module")
 def damaged(videos, table, tmp_path_factory):
-    """Overrides for the same videos and one that is damaged half-way."""
+    """The same videos and one that is damaged half-way, with their table in the folder."""
     root = shutil.copytree(videos, tmp_path_factory.mktemp("damaged") / "videos")
     shutil.copy(AWKWARD / "damaged_middle.mp4", root)
-    (root / "labels.csv").write_text(table.read_text("utf-8") + "\ndamaged_middle.mp4,up,Bars,4", "utf-8")
-    return [f"data.root={root}", f"data.annotations={root}/labels.csv", "data.val_fraction=0", "collate.size=[20,28]"]
+    rows = table.read_text("utf-8").replace("path", "file_name", 1) + "\ndamaged_middle.mp4,up,Bars,4"
+    (root / "metadata.csv").write_text(rows, "utf-8")
+    return root
 
 
 @pytest.mark.parametrize("lever", LEVERS)
 def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damaged, lever):
-    options = [*options, *damaged, *LEVERS[lever]]
+    data = [f"data.root={damaged}", f"data.annotations={damaged}/metadata.csv", "data.val_fraction=0"]
+    options = [*options, *data, "collate.size=[20,28]", *(each.format(damaged) for each in LEVERS[lever])]
     truth = delivered(*options, "loader.num_workers=0")
     assert any(batch.receipt.replaced for batch in truth)
     for loader, workers, cache in zip(LOADERS, (2, 0, 3, 2), ("ahead", "ahead", "ahead", "shared")):

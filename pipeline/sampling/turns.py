@@ -1,0 +1,41 @@
+"""An order whose every step is the next batch of one of several orders, each of which has some of the items."""
+
+from typing import NamedTuple
+
+from pipeline.sampling.order import Order, Shape
+from pipeline.seeding import Ints
+
+
+class Part(NamedTuple):
+    members: Ints  # places in the whole pool
+    order: Order  # over those alone
+
+
+class Turns(Order):
+    parts: list[Part]
+
+    def turn(self, step: int) -> tuple[int, int]:
+        """Which part gives this step's batch, and how many batches it has given before."""
+        raise NotImplementedError
+
+    def batch_length(self, step: int) -> int:
+        number, own_step = self.turn(step)
+        return self.parts[number].order.batch_length(own_step)
+
+    def draw(self, step: int) -> tuple[Ints, Ints]:
+        number, own_step = self.turn(step)
+        items, starts = self.parts[number].order.draw(own_step)
+        return self.parts[number].members[items], starts
+
+    def shape(self, step: int) -> Shape:
+        number, own_step = self.turn(step)
+        return self.parts[number].order.shape(own_step)
+
+    def stand_in(self, step: int, number: int) -> int:
+        """Seven times in eight it is from the same part. Not always, because all of a small one may be damaged."""
+        number, eighth = divmod(number, 8)
+        if eighth == 0:
+            return super().stand_in(step, number)
+        owner, own_step = self.turn(step)
+        members, order = self.parts[owner]
+        return int(members[order.stand_in(own_step, number)])
