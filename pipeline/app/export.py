@@ -15,13 +15,14 @@ from pipeline.app.export_notes import describe
 from pipeline.app.trained import NewFiles, Trained, for_new_files
 from pipeline.errors import UserError, missing_extra
 from pipeline.files import write_json
+from pipeline.loading import BatchBuilder
 from pipeline.records import Catalog
 from pipeline.training.world import World
 from pipeline.video.encode import write_video
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-4  # of the largest output, or of 1
-FREE_BATCH = ({0: torch.export.Dim.DYNAMIC},)
+DYNAMIC = torch.export.Dim.DYNAMIC
 Exported = Callable[[Tensor], Tensor]
 
 
@@ -40,20 +41,31 @@ def export(run: Path, file: Path, checkpoint: str | None) -> None:
         builder = trained.builder(_examples(trained, scratch), views=3, crops=1, world=World())
         network, batch = trained.runner(builder, World()).network.eval(), builder[0]
         inputs = batch.inputs[torch.arange(3) % len(batch)]
-        notes = describe(trained, builder.collate, network, batch)
+        free = _free_axes(trained, builder)
+        notes = describe(trained, builder.context.at(0).collate, network, batch, free)
 
         (scratch / "out").mkdir()
         try:  # torch would take an example batch of 1 for a constant
-            exported = write(network, inputs[:2], scratch / "out" / file.name)
+            exported = write(network, inputs[:2], dict.fromkeys(free, DYNAMIC), scratch / "out" / file.name)
         except RuntimeError as error:
             reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
             raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
         if exported:
-            _compare(exported, network, inputs)
+            _compare(exported, network, inputs, free)
         for path in (scratch / "out").iterdir():  # ONNX keeps weights above 2 GB in a second file
             path.replace(file.parent / path.name)
     write_json(beside := file.with_name(f"{file.name}.json"), notes)
     log.info(f"Written to {file}. {beside} has the classes and the preprocessing.")
+
+
+def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
+    """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
+    free, clip = {0: "batch"}, trained.job.for_validation().clip
+    if "lengths" in builder.fields or clip != clip.validation():
+        free[1] = "frames"
+    if builder.schedule.order.shape(0).size:
+        free |= {3: "height", 4: "width"}
+    return free
 
 
 def _examples(trained: Trained, scratch: Path) -> Catalog:
@@ -65,16 +77,16 @@ def _examples(trained: Trained, scratch: Path) -> Catalog:
     return NewFiles(trained, [scratch / "example.mp4"]).catalog
 
 
-def _write_program(network: nn.Module, example: Tensor, path: Path) -> Exported | None:
-    program = torch.export.export(network, (example,), dynamic_shapes=FREE_BATCH)
+def _write_program(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
+    program = torch.export.export(network, (example,), dynamic_shapes=(free,))
     torch.export.save(program, path)
     return program.module()
 
 
-def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> Exported | None:
+def _write_onnx(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
     names: dict[str, Any] = {"input_names": ["inputs"], "output_names": ["outputs"]}
     torch.onnx.export(
-        network, (example,), path, dynamo=True, dynamic_shapes=FREE_BATCH, external_data=False, verbose=False, **names
+        network, (example,), path, dynamo=True, dynamic_shapes=(free,), external_data=False, verbose=False, **names
     )
     try:
         import onnxruntime
@@ -85,10 +97,10 @@ def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> Exported | N
     return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
 
 
-def _compare(exported: Exported, network: nn.Module, inputs: Tensor) -> None:
-    """At other batch sizes than the example's."""
-    truth = network(inputs)
-    for size in (1, len(inputs)):
-        difference = float((exported(inputs[:size]) - truth[:size]).abs().max())
+def _compare(exported: Exported, network: nn.Module, inputs: Tensor, free: dict[int, str]) -> None:
+    """At other sizes than the example's, along each free axis."""
+    for trial in [inputs[:1], *(torch.cat([inputs, inputs], axis) for axis in free)]:
+        truth = network(trial)
+        difference = float((exported(trial) - truth).abs().max())
         if not difference <= TOLERANCE * max(float(truth.abs().max()), 1):
             raise UserError(f"The exported model differs from the run's by {difference:.2g}, so nothing was written.")

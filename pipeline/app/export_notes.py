@@ -25,25 +25,31 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def describe(trained: Trained, collate: Collate, network: Network, batch: Batch) -> dict[str, Any]:
+def describe(
+    trained: Trained, collate: Collate, network: Network, batch: Batch, free: dict[int, str]
+) -> dict[str, Any]:
     """docs/models.md explains each key."""
     job, outputs = trained.job, network(batch.inputs)
     collating = _crop(collate) if isinstance(collate, Crop) else _keys(collate)
     preprocessing = {"reader": _keys(job.data.reader()), "clip": _clip(trained), "collate": collating}
+    if "height" in free.values():
+        how = "Give each video the nearest of `ratios`, or of their inverses, at about the area of `area_of`."
+        preprocessing["buckets"] = _keys(job.sampler) | {"how": how}
     return {
         "format": FORMAT,
         "classes": trained.classes,
-        "input": _tensor("inputs", batch.inputs),
+        "input": _tensor("inputs", batch.inputs, free),
         "preprocessing": preprocessing,
-        "output": _tensor("outputs", outputs),
+        "output": _tensor("outputs", outputs, {0: "batch"}),
         "scores": _to_scores(outputs, job.task.step(network, batch).get("scores")),
         "task": _keys(job.task),
         "checkpoint": {"name": trained.checkpoint.name, "step": trained.state.get("step")},
     }
 
 
-def _tensor(name: str, example: Tensor) -> dict[str, Any]:
-    return {"name": name, "dtype": str(example.dtype).removeprefix("torch."), "shape": ["batch", *example.shape[1:]]}
+def _tensor(name: str, example: Tensor, free: dict[int, str]) -> dict[str, Any]:
+    shape = [free.get(axis, size) for axis, size in enumerate(example.shape)]
+    return {"name": name, "dtype": str(example.dtype).removeprefix("torch."), "shape": shape}
 
 
 def _keys(settings: Settings) -> dict[str, Any]:
@@ -51,7 +57,7 @@ def _keys(settings: Settings) -> dict[str, Any]:
 
 
 def _clip(trained: Trained) -> dict[str, Any]:
-    clip = trained.job.clip.validation()
+    clip = trained.job.for_validation().clip
     keys = _keys(clip)
     if type(clip) is Segments:
         keys["how"] = "Cut the video into `frames` equal parts, and take the frame at the same place in each."

@@ -28,6 +28,7 @@ from pipeline.sampling.samplers import Views
 from pipeline.seeding import derive
 from pipeline.training.earlier_run import take_backbone
 from pipeline.training.learner import Runner, input_shape
+from pipeline.training.task import outputs_of
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,9 @@ def _for_extracting(job: Job, views: int, every: int | None) -> Job:
     if every is not None and (every < 1 or isinstance(job.clip, Segments)):
         raise UserError("--every needs 1 frame or more, and clips that move along the item: clip=dense.")
     sampler = AllWindows(start_every=every, shuffle=False) if every else Views(views=views)
-    return job.for_validation().model_copy(update={"sampler": sampler, "fields": {}, "steps_per_epoch": None})
+    fields = {name: field for name, field in job.fields.items() if name == "lengths"}
+    job = job.model_copy(update={"sampler": Views(), "fields": fields}).for_validation()
+    return job.model_copy(update={"sampler": sampler, "steps_per_epoch": None})
 
 
 def _items(data: Source) -> list[Item]:
@@ -173,7 +176,7 @@ def _clip_features(
             for part in batch.to(runner.device).split(runner.accumulate):
                 try:
                     with torch.no_grad(), runner.precision():
-                        features = runner.network(part.inputs)
+                        features = outputs_of(runner.network, part)
                 except torch.OutOfMemoryError:
                     raise UserError("The GPU is out of memory. Lower batch_size, and run this again.") from None
                 if features.ndim != 2:

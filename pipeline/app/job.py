@@ -52,7 +52,8 @@ class Job(Settings):
     callbacks: dict[str, Callback] = {}
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Job":
+    def of(cls, values: dict[str, Any], *, training: bool = True) -> "Job":
+        """Unless it is for `training`, the data need not have the columns that the sampler draws by."""
         if values.get("tensorboard") is True:
             values = values | {"callbacks": {"tensorboard": TENSORBOARD, **values.get("callbacks", {})}}
         try:
@@ -61,7 +62,7 @@ class Job(Settings):
             raise UserError(describe_invalid(error)) from None
         if clash := {"inputs", "receipt"} & job.fields.keys():
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
-        keep = tuple(dict.fromkeys([*job.data.keep, *job.sampler.columns()]))
+        keep = tuple(dict.fromkeys([*job.data.keep, *(job.sampler.columns() if training else ())]))
         data = job.data.model_copy(update={"labels": job.task.labels(), "keep": keep})
         # Pinning would wake a GPU that the job was told to leave alone.
         loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
@@ -94,7 +95,7 @@ class Job(Settings):
             seed=self.seed,
             steps_per_epoch=self.steps_per_epoch,
             drop_last=self.drop_last,
-            reach=[field.reach(self.clip) for field in self.fields.values()],
+            reach=[longer for field in self.fields.values() if (longer := field.reach(self.clip)) != self.clip],
         )
         share = {"rank": world.rank, "world_size": world.size}
         return BatchBuilder(

@@ -30,7 +30,7 @@ ROOT = Path("/")  # new files may lie anywhere
 class Trained:
     def __init__(self, folder: Path, checkpoint: str | None = None, overrides: Iterable[str] = ()) -> None:
         self.run = Run(folder)
-        self.job = Job.of(saved_config(folder, [*THIS_MACHINE, *overrides]))
+        self.job = Job.of(saved_config(folder, [*THIS_MACHINE, *overrides]), training=False)
         self.classes: list[str] = self.run.read_record()["classes"]
         if not self.job.model.trains:
             raise UserError(f"{folder} was run with model=none, so it has no model.")
@@ -38,12 +38,8 @@ class Trained:
         self.network: Network | None = None  # if set, it is used in place of a new one from the checkpoint
 
     def _find_checkpoint(self, choice: str | None) -> Path:
-        if choice:
-            candidates = [self.run.checkpoint(choice), Path(choice)]
-        else:
-            candidates = [self.run.checkpoint(name) for name in ("best", "last", "previous")]
-        for path in candidates:
-            if path.is_file():
+        for path in [self.run.checkpoint(choice), Path(choice)] if choice else [self.run.best_checkpoint()]:
+            if path and path.is_file():
                 return path
         raise UserError(f"{self.run} has no checkpoint {choice or 'yet'}. --checkpoint takes best, last or a file.")
 

@@ -18,7 +18,7 @@ from pipeline.stores import AnyPath
 log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
 NO_COLUMN = "none"  # as in data.columns.group=none
-BATCH_NAMES = ("inputs", "labels", "targets", "receipt")
+BATCH_NAMES = ("inputs", "labels", "targets", "receipt", "lengths")
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
 PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]

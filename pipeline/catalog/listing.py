@@ -75,7 +75,8 @@ class Lister(Settings):
     def refuse_table_keys(self, fix: str) -> None:
         """For a source that reads no table of the user's, on which these keys would have no effect."""
         if key := self._table_key():
-            raise UserError(f"data.{key} is for the columns of your own table, and this data has none. {fix}")
+            keys = "data.keep, like sampler.column," if key == "keep" else f"data.{key}"
+            raise UserError(f"{keys} is for the columns of your own table, and this data has none. {fix}")
 
     def _table_key(self) -> str | None:
         given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}

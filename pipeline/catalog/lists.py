@@ -29,7 +29,7 @@ class ListFile(NamedTuple):
 
 
 def read_lists(annotations: AnyPath, root: AnyPath, suffixes: Collection[str], encoding: str) -> list[Entry]:
-    """The entries, with every setting at its default."""
+    """For callers in Python: the entries, with every setting at its default."""
     return ListReader(FileFinder(root, suffixes), encoding).read(annotations)[0]
 
 
@@ -97,7 +97,7 @@ class ListReader:
         for role, name in needed.items():
             if role not in table.columns:
                 keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
-                keys = "data.keep" if role.startswith("keep") else keys
+                keys = "data.keep or sampler.column" if role.startswith("keep") else keys
                 raise UserError(f'{path} has no column "{name}", only {", ".join(table.header)}. Mend {keys}.')
         if table.rows and re.fullmatch(r"(grand )?totals?:?", table.rows[-1].cells["path"], re.IGNORECASE):
             table.rows.pop()  # a spreadsheet's last row

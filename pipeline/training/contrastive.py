@@ -46,7 +46,8 @@ class Contrastive(Task):
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         count = len(batch)
-        embeddings = normalize(network(torch.cat([batch.inputs, batch["second"]])).float())
+        lengths = [batch["lengths"].repeat(2)] if "lengths" in batch else []
+        embeddings = normalize(network(torch.cat([batch.inputs, batch["second"]]), *lengths).float())
         with torch.autocast(embeddings.device.type, enabled=False):
             logits = embeddings @ embeddings.T / self.temperature
         partners = torch.arange(2 * count, device=logits.device).roll(count)

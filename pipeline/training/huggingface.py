@@ -106,6 +106,8 @@ def _adapt_video(backbone: Any, shape: Shape) -> int:
 
 
 def _video_arguments(module: Any, inputs: tuple[Tensor], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    if not np.array_equal(np.broadcast_to(module.config.image_size, 2), inputs[0].shape[-2:]):
+        raise UserError(f"{module.config.model_type} takes frames of the one size that it was built for.")
     if module.config.model_type == "vjepa2":
         clips = inputs[0]
         if lacking := -clips.shape[1] % module.config.tubelet_size:  # or it would leave the odd frame out

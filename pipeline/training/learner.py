@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pipeline.errors import UserError
 from pipeline.loading import Batch, BatchBuilder
 from pipeline.loading.batch import PLURALS
+from pipeline.sampling import Schedule
 from pipeline.seeding import derive
 from pipeline.training.models import Model, Network
 from pipeline.training.optimizers import Optimizer
@@ -26,7 +27,25 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
     task.attach(network, builder, fresh=fresh)
     if fresh and model.standardize:
         network.standardize(builder.unshared()[0].inputs)
+    if fresh:
+        _try_sizes(network, builder.schedule)
     return network
+
+
+@torch.no_grad()
+def _try_sizes(network: Network, schedule: Schedule) -> None:
+    """Where batches differ in size, a model that takes only one is refused before the run begins."""
+    shapes = [schedule.order.shape(step) for step in schedule.order.largest_steps()]
+    frames_by_size = {size: (clip or schedule.clip).longest for clip, size in shapes if size}
+    for (height, width), frames in frames_by_size.items():
+        try:
+            network.eval()(torch.zeros(1, frames, 3, height, width))
+        except (RuntimeError, ValueError, AssertionError, UserError):
+            raise UserError(
+                f"This model does not take frames of {height} x {width}, which some batches have. "
+                "Choose a convolutional one, or set sampler.area_of=null to keep collate.size."
+            ) from None
+    network.train()
 
 
 def input_shape(builder: BatchBuilder) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from pipeline.training.models import Model, Shape
+from pipeline.training.models import Model, Shape, mean_row
 
 
 class Linear(Model):
@@ -19,5 +19,7 @@ class Linear(Model):
 
 
 class _MeanRow(nn.Module):
-    def forward(self, rows: Tensor) -> Tensor:
-        return rows.masked_fill(rows.isnan(), 0).reshape(*rows.shape[:2], -1).mean(1)
+    takes_lengths = True
+
+    def forward(self, rows: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return mean_row(rows.masked_fill(rows.isnan(), 0).reshape(*rows.shape[:2], -1), lengths)

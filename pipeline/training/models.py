@@ -43,8 +43,15 @@ class Network(nn.Module):
         self.register_buffer("mean", mean)
         self.register_buffer("std", std)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        features = self.backbone((inputs.float() - self.mean) / self.std)
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """With `lengths`, each clip is padding from that frame on."""
+        clips = (inputs.float() - self.mean) / self.std
+        if lengths is not None and getattr(self.backbone, "takes_lengths", False):
+            features = self.backbone(clips, lengths)
+        elif lengths is not None and not self.training:  # in training, a clip alone would skew a batch norm
+            features = torch.cat([self.backbone(clip[None, :length]) for clip, length in zip(clips, lengths.tolist())])
+        else:
+            features = self.backbone(clips)
         with torch.autocast(inputs.device.type, enabled=False):  # bfloat16 has no number between 288 and 290
             return self.head(features.float())
 
@@ -160,6 +167,17 @@ class MLP(Model):
 
 
 class _EachRow(nn.Sequential):
-    def forward(self, inputs: Tensor) -> Tensor:
+    takes_lengths = True
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         rows = super().forward(inputs.masked_fill(inputs.isnan(), 0).reshape(*inputs.shape[:2], -1))
-        return torch.cat([rows.mean(1), rows[:, -1]], dim=1)
+        last = rows[:, -1] if lengths is None else rows[torch.arange(len(rows)), lengths - 1]
+        return torch.cat([mean_row(rows, lengths), last], dim=1)
+
+
+def mean_row(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """Of `[B, T, features]`, without the padding. The blank clip of a rank that has none has a length of 0."""
+    if lengths is None:
+        return rows.mean(1)
+    is_padding = torch.arange(rows.shape[1], device=rows.device) >= lengths[:, None]
+    return rows.masked_fill(is_padding[..., None], 0).sum(1) / lengths[:, None].clamp(min=1)

@@ -14,7 +14,7 @@ from pipeline.records import Catalog
 from pipeline.settings import Share
 from pipeline.training.class_scores import by_name
 from pipeline.training.evaluation import Results
-from pipeline.training.task import Task
+from pipeline.training.task import Task, outputs_of
 
 
 class Multilabel(Task):
@@ -33,7 +33,7 @@ class Multilabel(Task):
         return len(catalog.classes)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        logits = network(batch.inputs).float()
+        logits = outputs_of(network, batch)
         if batch.labels.ndim == 1:  # new files
             return {"scores": logits.sigmoid()}
         loss = binary_cross_entropy_with_logits(logits, batch.labels, reduction="none").mean(1)

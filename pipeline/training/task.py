@@ -14,6 +14,12 @@ from pipeline.training.evaluation import Evaluation, Results
 from pipeline.training.models import Network
 
 
+def outputs_of(network: nn.Module, batch: Batch) -> Tensor:
+    """For the batch's inputs. Where those are padded, the network is told their lengths."""
+    padded = [batch["lengths"]] if "lengths" in batch else []
+    return network(batch.inputs, *padded).float()
+
+
 class Task(Settings):
     """A subclass needs `output_size` and `step`. Unless it says otherwise, its scores are those of the classes."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipeline.settings import Share
 from pipeline.training.evaluation import Results
 from pipeline.training.models import Network
 from pipeline.training.task import Task as Task
+from pipeline.training.task import outputs_of
 
 
 class Classification(Task):
@@ -37,10 +39,11 @@ class Classification(Task):
         return len(catalog.classes)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        inputs, labels, own = batch.inputs, batch.labels, None
+        labels, own = batch.labels, None
         if network.training and (self.mixup_alpha or self.cutmix_alpha):
-            inputs, own = self._mix(inputs)
-        logits = network(inputs).float()
+            inputs, own = self._mix(batch.inputs)
+            batch = replace(batch, inputs=inputs)
+        logits = outputs_of(network, batch)
         smoothing = self.label_smoothing if network.training else 0
         loss = cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing, ignore_index=-1)
         if own is not None:
@@ -88,7 +91,7 @@ class Regression(Task):
             units.fit(_numbers(builder.catalog, np.arange(len(builder.catalog))))
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
-        outputs = network(batch.inputs).float()
+        outputs = outputs_of(network, batch)
         if batch.targets is None:  # new files
             return {"scores": outputs}
         of_items = batch.targets.ndim == 1

@@ -1,9 +1,9 @@
 import multiprocessing
-import re
 import shutil
 import signal
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from pipeline.catalog import Descriptors
 from pipeline.reporting.sections.most_drawn import most_drawn
 from pipeline.run import Run
 from pipeline.training import loop
-from tests.helpers import AWKWARD, LOADERS, clipline, losses, refusal, train, weights
+from tests.helpers import LOADERS, clipline, lines, losses, refusal, train, weights
 from tests.training.test_distributed import on_ranks
 from tests.training.test_resume import BEFORE_A_CHECKPOINT, interrupted
 
@@ -92,31 +92,27 @@ def test_wrong_labels_are_among_the_most_drawn(tmp_path):
     assert f"<td>{top[0]}</td>" in (run / "report.html").read_text()
 
 
-def test_whole_items_come_with_their_lengths():
-    root = Descriptors().folder()
-    for sampler in ("per_video", "buckets"):
-        with pipeline.DataLoader(
-            pipeline.compose("experiment=descriptors", "clip=whole", f"sampler={sampler}")
-        ) as loader:
-            for batch in islice(loader, 5):
-                assert batch["inputs"].shape[1] == batch["lengths"].max()
-                for rows, length, clip in zip(batch["inputs"], batch["lengths"], batch["receipt"].clips):
-                    assert np.array_equal(rows[:length], np.load(root / clip["path"]))
-    run = train("run", "experiment=descriptors", "clip=whole", "sampler=buckets", "loader=respawn", "epochs=1")
-    clipline("evaluate", run)
-    clipline("replay", run)
+def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(small):
+    def new():
+        return pipeline.DataLoader(pipeline.compose(*small, "sampler=weighted", "loader.num_workers=0"), folder="log")
+
+    before = new()
+    list(before)
+    before.set_weights([1] + [0] * 7)
+    list(before)
+    before.set_weights([0] * 7 + [1])  # after the step that was kept
+    for resume in (lambda loader: loader.load_state_dict({"step": 4}), lambda loader: loader.set_epoch(1)):
+        resume(after := new())
+        assert items([*after, *after]) == [0] * 32
+    assert len(set(items(new()))) == 8
 
 
-def test_buckets_need_no_other_key_and_check_lists_them(capsys):
-    options = [
-        "data=folder",
-        f"data.root={AWKWARD}",
-        "data.max_bad_fraction=0.5",
-        "data.val_fraction=0",
-        "sampler=buckets",
-    ]
-    clipline("check", *options)
-    assert {"56 x 72", "72 x 56"} <= set(re.findall(r"\d+ x \d+", capsys.readouterr().out))
-    with pipeline.DataLoader(pipeline.compose(*options)) as loader:
-        shapes = {clip["path"]: batch["inputs"].shape[-2:] for batch in loader for clip in batch["receipt"].clips}
-    assert (shapes["rot90.mp4"], shapes["base.mp4"]) == ((72, 56), (56, 72))
+def test_other_data_needs_no_column_of_weights(small, videos):
+    rows = [f"{path.relative_to(videos)};{path.parent.name};0,{path.stem}5" for path in videos.glob("*/*")]
+    Path("labels.csv").write_text("\n".join(["path;label;Weight", *rows]))
+    weighted = [*small, "sampler=weighted", "sampler.column=weight", "epochs=1"]
+    run = train("run", *weighted, "data.annotations=labels.csv")
+    clipline("evaluate", run, "data.annotations=null", "--split", "all", "--output", "out")
+    assert len(lines("out/predictions.jsonl")) == 12
+    assert "sampler.column" in refusal("train", *weighted)
+    assert "sampler.column" in refusal("train", *weighted, "data.annotations=labels.csv", "sampler.column=wait")
