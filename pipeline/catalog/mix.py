@@ -114,7 +114,9 @@ def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
         for name in classes:
             if (other := spellings.setdefault(name.casefold(), name)) != name:
                 raise UserError(f'The class "{name}" of "{source}" is "{other}" in another dataset. Spell it one way.')
-    return numbered_classes(set(spellings.values()))
+    classes = numbered_classes(set(spellings.values()))
+    # A class that comes first everywhere, such as a timeline's background, stays there.
+    return sorted(classes, key=lambda name: any(own[0] != name for own in lists.values()))
 
 
 @dataclass(frozen=True, eq=False)

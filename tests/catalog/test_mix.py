@@ -172,7 +172,8 @@ def test_recordings_mix_with_their_own_labels(nest):
     for name, kept in {"a": "left", "b": "right"}.items():
         write_recordings(Path(name), count=3, seconds=16)
         rows = Path(name, "intervals.csv").read_text().splitlines()
-        Path(name, "intervals.csv").write_text("\n".join([rows[0], *(row for row in rows if kept in row)]))
+        own = [row.replace("left", "aside") for row in rows if kept in row]
+        Path(name, "intervals.csv").write_text("\n".join([rows[0], *own]))
         sources[name] = videos_in(name, annotations=f"{name}/intervals.csv")
     nest(**sources)
     options = ["experiment=timeline", "data=mine", "collate.size=16", "steps_per_epoch=3", "epochs=1"]
@@ -183,7 +184,8 @@ def test_recordings_mix_with_their_own_labels(nest):
             for source, labels in zip(batch["source"], batch["frame_labels"])
             for label in labels
         }
-    assert found == {("a", "left"), ("a", "background"), ("b", "right"), ("b", "background")}
+    assert found == {("a", "aside"), ("a", "background"), ("b", "right"), ("b", "background")}
+    assert loader.classes == ["background", "aside", "right"]
     assert {"val_frame_f1/a", "val_frame_f1/b"} <= summary(train("run", *options)).keys()
 
 
