@@ -16,7 +16,7 @@ LEAVES = """
     catalog/descriptors.py catalog/netcdf.py catalog/public.py catalog/tagged.py catalog/mix.py catalog/features.py
     catalog/images.py catalog/frames.py catalog/generated.py video/planes.py video/stream.py
     sampling/windows.py sampling/blocks.py sampling/buckets.py sampling/weighted.py sampling/combs.py
-    sampling/shares.py sampling/turns.py sampling/whole.py
+    sampling/shares.py sampling/turns.py sampling/catch_up.py sampling/whole.py
     loading/persistent_shared.py loading/respawn.py loading/streaming.py loading/table.py loading/decode_ahead.py
     loading/kept_clips.py loading/second_clip.py loading/future_frames.py loading/lengths.py loading/whole_frame.py
     training/multilabel.py training/contrastive.py training/next_frames.py training/motion.py training/pretrained.py

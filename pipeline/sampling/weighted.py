@@ -15,6 +15,7 @@ from pydantic import PositiveInt
 
 from pipeline.errors import UserError
 from pipeline.files import atomic, file_stamp, require_format
+from pipeline.sampling.catch_up import CatchUp, fair_counts
 from pipeline.sampling.combs import Combs
 from pipeline.sampling.order import Order
 from pipeline.sampling.samplers import Pool, Sampler
@@ -44,6 +45,7 @@ class Phase(NamedTuple):
     epoch: int  # its first
     weights: np.ndarray  # of the pool's items
     drawn: Ints  # the clips that each gave before it
+    owed: np.ndarray  # how far that falls short of its shares so far
 
 
 class WeightedOrder(Order):
@@ -56,10 +58,10 @@ class WeightedOrder(Order):
         everything = np.arange(len(self.catalog))
         given = self.catalog.columns[sampler.column][everything] if sampler.column else np.ones(len(everything))
         weights = self._checked(given, f'The column "{sampler.column}"')
-        self.first_phase = Phase(0, weights, np.zeros(len(pool), np.int64))
+        self.first_phase = Phase(0, weights, np.zeros(len(pool), np.int64), np.zeros(len(pool)))
         self.folder = Path(tempfile.mkdtemp(prefix="clipline-weights-"))  # until there is a run to keep them
         self.remove_folder: Any = Finalize(self, shutil.rmtree, (self.folder, True), exitpriority=0)
-        self.current: tuple[Phase, Combs] | None = None
+        self.current: tuple[Phase, Combs | CatchUp] | None = None
         self.stamp: object = None  # of its file
         self.looked_up: int | None = None  # the epoch that `current` is for
 
@@ -69,8 +71,8 @@ class WeightedOrder(Order):
     def _checked(self, given: Any, what: str) -> np.ndarray:
         try:
             weights = np.asarray(given.tolist() if hasattr(given, "tolist") else given, np.float64)
-        except (TypeError, ValueError):
-            raise UserError(f"{what} must hold a number for each item.") from None
+        except (TypeError, ValueError, RuntimeError):  # the last is torch's, for tensors with a gradient in a list
+            raise UserError(f"{what} must hold a plain number for each item.") from None
         if weights.shape != (len(self.catalog),):
             raise UserError(
                 f"{what} must hold one number for each of the {len(self.catalog):,} items, not {list(weights.shape)}."
@@ -98,27 +100,37 @@ class WeightedOrder(Order):
         """Before this step."""
         return self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)
 
-    def _in_force(self, epoch: int) -> tuple[Phase, Combs]:
+    def _in_force(self, epoch: int) -> tuple[Phase, Combs | CatchUp]:
         """The folder is looked at once an epoch, and a phase whose file has not changed is not set up again."""
         if epoch != self.looked_up or not self.current:
             first = max((each for each in self._epochs() if each <= epoch), default=None)
             stamp = None if first is None else (first, file_stamp(self._path(first)))
             if not self.current or stamp != self.stamp:
                 phase = self.first_phase if first is None else self._read(first)
-                seed = derive(self.pool.seed, "weights", phase.epoch)
-                self.current, self.stamp = (phase, Combs(phase.weights, self.pass_size, seed)), stamp
+                self.current, self.stamp = (phase, self._sequence(phase)), stamp
             self.looked_up = epoch
         return self.current
 
+    def _sequence(self, phase: Phase) -> Combs | CatchUp:
+        combs = Combs(phase.weights, self.pass_size, derive(self.pool.seed, "weights", phase.epoch))
+        if phase.epoch == 0 or self.steps_per_epoch >= self.steps_per_pass:
+            return combs
+        first_epoch = self._clips_of(phase, (phase.epoch + 1) * self.steps_per_epoch)
+        return CatchUp(combs, phase.weights, phase.owed, first_epoch, self.pool.seed)
+
     def set_weights(self, epoch: int, weights: Any) -> None:
-        weights, drawn = self._checked(weights, "The weights"), np.zeros(len(self.pool), np.int64)
+        phase = self.first_phase._replace(epoch=epoch, weights=self._checked(weights, "The weights"))
         if epoch:
-            before, combs = self._in_force(epoch - 1)
-            drawn = before.drawn + combs.counts(self._clips_of(before, epoch * self.steps_per_epoch))
-        self._write(Phase(epoch, weights, drawn))
+            before, sequence = self._in_force(epoch - 1)
+            clips = self._clips_of(before, epoch * self.steps_per_epoch)
+            counts = sequence.counts(clips)
+            owed = before.owed + fair_counts(before.weights, clips) - counts
+            phase = phase._replace(drawn=before.drawn + counts, owed=owed)
+        self._write(phase)
 
     def keep_in(self, folder: Path) -> None:
-        self.remove_folder()
+        if self.remove_folder:
+            self.remove_folder()
         self.folder = folder
 
     def state(self, step: int) -> dict[str, Any]:
@@ -126,19 +138,17 @@ class WeightedOrder(Order):
         epochs = self._epochs()
         first = max((each for each in epochs if each <= step // self.steps_per_epoch), default=0)
         phases = [self._read(each) for each in epochs if each >= first]
-        return {"phases": [[each.epoch, each.weights.tobytes(), each.drawn.tobytes()] for each in phases]}
+        return {"phases": [[epoch, *(array.tobytes() for array in arrays)] for epoch, *arrays in phases]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Of a trainer that has kept only the step, the folder's own weights up to that step stand."""
+        """With a "step" to go on from, the folder's own weights up to that step's epoch stand, unless replaced."""
         phases = [
-            Phase(epoch, np.frombuffer(weights), np.frombuffer(drawn, np.int64))
-            for epoch, weights, drawn in state.get("phases", ())
+            Phase(epoch, np.frombuffer(weights), np.frombuffer(drawn, np.int64), np.frombuffer(owed))
+            for epoch, weights, drawn, owed in state.get("phases", ())
         ]
-        last = -1
-        if phases:
-            last = phases[0].epoch
-        elif "phases" not in state and state.get("step"):
-            last = -(-state["step"] // self.steps_per_epoch)
+        last = phases[0].epoch if phases else -1
+        if step := state.get("step"):
+            last = step // self.steps_per_epoch if "phases" in state else -(-step // self.steps_per_epoch)
         for epoch in self._epochs():
             if epoch > last and epoch not in [phase.epoch for phase in phases]:
                 self._path(epoch).unlink(missing_ok=True)
@@ -158,13 +168,13 @@ class WeightedOrder(Order):
         if self.current and self.current[0].epoch == phase.epoch:  # a file's times are too coarse to show this
             self.current = None
         with atomic(self._path(phase.epoch), shared=True) as partial, open(partial, "wb") as file:
-            np.savez(file, format=FORMAT, weights=phase.weights, drawn=phase.drawn)
+            np.savez(file, format=FORMAT, weights=phase.weights, drawn=phase.drawn, owed=phase.owed)
 
     def _read(self, epoch: int) -> Phase:
         try:
             with np.load(self._path(epoch), allow_pickle=False) as file:
                 require_format(int(file["format"]), FORMAT, self._path(epoch))
-                phase = Phase(epoch, file["weights"], file["drawn"])
+                phase = Phase(epoch, file["weights"], file["drawn"], file["owed"])
         except (BadZipFile, KeyError, ValueError, EOFError):
             raise UserError(f"{self._path(epoch)} is damaged, so the weights of that epoch are lost.") from None
         if len(phase.weights) != len(self.pool):

@@ -84,6 +84,39 @@ def test_starts_do_not_repeat_early_however_the_weights_change(changes, steps_pe
     assert drawn(worker, range((len(changes) + 1) * size)) == found
 
 
+@given(
+    st.lists(st.lists(weight, min_size=12, max_size=12).filter(any), min_size=1, max_size=3),
+    st.integers(1, 3),
+    st.integers(1, 5),
+    seeds,
+)
+def test_shares_stay_even_though_the_weights_change_many_times_a_pass(sets, steps_per_epoch, batch_size, seed):
+    options = {"batch_size": batch_size, "steps_per_epoch": steps_per_epoch, "seed": seed}
+    schedule = Schedule(made_up_catalog([9] * 12), Weighted(clips_per_video=5), Dense(frames=1), **options)
+    expected, counts = np.zeros(12), np.zeros(12)
+    for epoch in range(20):
+        weights, first = np.array(sets[epoch % len(sets)]), epoch * steps_per_epoch
+        schedule.set_weights(weights, after=first)
+        items = [item for item, _ in drawn(schedule, range(first, first + steps_per_epoch))]
+        assert weights[items].all()
+        expected += len(items) * weights / weights.sum()
+        counts += np.bincount(items, minlength=12)
+        assert np.abs(counts - expected).max() < 3
+
+
+@pytest.mark.parametrize("batch_size", [8, 701])
+def test_setting_the_same_weights_in_short_epochs_still_gives_each_item_its_clips(batch_size):
+    count = 10 * batch_size
+    schedule = Schedule(made_up_catalog([9] * count), Weighted(), Dense(), batch_size=batch_size, steps_per_epoch=2)
+    weights, epochs = np.resize([1, 3], count), []
+    for first in range(0, 40, 2):
+        schedule.set_weights(weights, after=first)
+        epochs.append(np.array([item for item, _ in drawn(schedule, range(first, first + 2))]))
+    assert np.abs(np.bincount(np.concatenate(epochs)) - 2 * weights).max() <= 1
+    for items in epochs:  # items of one weight do not fall due together
+        assert np.mean(weights[items] == 3) == pytest.approx(0.75, abs=0.1 + 1.5 / len(items) ** 0.5)
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
