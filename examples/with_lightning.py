@@ -34,7 +34,7 @@ def main(folder, *overrides):
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # from torchrun
     trainer = lightning.Trainer(max_epochs=config.epochs, devices=ranks, callbacks=[saving], logger=False)
     last = Path(folder, "last.ckpt")
-    # Lightning keeps the training loader's state in its checkpoint by itself.
+    # Lightning brings the training loader back to its place by itself.
     trainer.fit(Classifier(len(train.classes)), train, val, ckpt_path=last if last.exists() else None)
 
 

@@ -3,6 +3,7 @@
 It is no subclass of torch's DataLoader on purpose. Lightning and Accelerate would shard such a one a second time.
 """
 
+import logging
 import os
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ from pipeline.app.loader_log import LoaderLog
 from pipeline.errors import UserError
 from pipeline.loading import Batch, BatchBuilder, Loader
 from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
 
 # What is taken from the config. Any other key, such as a model or an optimizer, is the user's own business.
 KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "fields", "loader", "cache", "task")
@@ -42,6 +45,8 @@ class DataLoader:
     With a `folder`, it writes the mapping log there, for `clipline replay` and `clipline diff`.
     """
 
+    batch_sampler = None  # Lightning expects one of whatever has a `sampler`
+
     def __init__(
         self,
         config: DictConfig | Mapping[str, Any],
@@ -61,9 +66,7 @@ class DataLoader:
         self.job.loader.check(self.builder)
         self.job.cache.recount()
         self.log = LoaderLog(Path(folder), split, self.job, values, splits) if folder else None
-        if self.log:
-            self.builder.schedule.order.keep_in(self.log.run.weights)
-        self._fresh = True  # neither used nor restored yet
+        self._fresh = True  # neither used nor restored yet, so the folder is as an earlier job left it
         self.step = 0  # batches handed out
         self._move_to(0)
         self._stream: Generator[Batch, None, None] | None = None
@@ -93,7 +96,11 @@ class DataLoader:
     def _begin_validation(self) -> None:
         if not self.job.val_steps_per_epoch:
             self.step -= self.step % len(self)
-        epoch = self.log.begin_validation(len(self)) if self.log else None
+        if not self.log:
+            return
+        was_trial, epoch = self.log.trial, self.log.begin_validation(len(self))
+        if self.log.trial != was_trial:
+            self.close()  # a trial's batches come from a stream that has no log
         if epoch is not None and epoch != self.step // len(self):
             self.step = epoch * len(self)
 
@@ -110,7 +117,7 @@ class DataLoader:
     def _open(self) -> None:
         self.close()
         if self._fresh:
-            self._restore_weights({"step": self.step})
+            self._restore_weights(self.builder.schedule.order.state(0))
         world = self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
         builder = _shared(self.builder, world.rank, world.size)
         self.job.loader.memory([builder])
@@ -130,14 +137,17 @@ class DataLoader:
         if not isinstance(state.get("step"), int) or state["step"] < 0:
             raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
         self._move_to(state["step"])
-        if self.builder.schedule.order.adjustable:
-            self.close()
+        if state.keys() != {"step"}:
+            # A new job keeps weights that the killed one set just after this state, since it may not set them again.
+            goes_on_in_folder = self._fresh and self.log
+            self._restore_weights(dict(state) if goes_on_in_folder else {**state, "step": None})
+        elif self.step:
+            if self._fresh and self.builder.schedule.order.adjustable and not self.log:
+                log.warning("Only the loader's step was restored, and not its weights. Give it a folder to keep them.")
             self._restore_weights(dict(state))
 
     def set_weights(self, weights: Any) -> None:
         """With sampler=weighted: one for each of `items`, from the next epoch on. Call it on every rank."""
-        if self._fresh:
-            self._restore_weights({"step": self.step})
         if dist.is_initialized() and not self.world:
             shared = [weights.tolist() if hasattr(weights, "tolist") else weights]
             dist.broadcast_object_list(shared)  # rank 0's count, so that all plan alike
@@ -146,14 +156,23 @@ class DataLoader:
 
     def _restore_weights(self, state: dict[str, Any]) -> None:
         """The folder may hold weights that a killed job set after this state."""
-        self.builder.schedule.order.restore(state)
-        self.builder.schedule.forget()
-        self._fresh = False
+        order, self._fresh = self.builder.schedule.order, False
+        if order.adjustable:
+            self.close()
+            if self.log:
+                order.keep_in(self.log.run.weights)
+            order.restore(state)
+            self.builder.schedule.forget()
 
     def set_epoch(self, epoch: int) -> None:
         """Skips to this epoch, if it lies ahead. The Hugging Face Trainer says so when it resumes."""
-        if self.split == "train":
-            self._move_to(max(self.step, epoch * len(self)))
+        if self.split == "train" and epoch * len(self) > self.step:
+            self.load_state_dict({"step": epoch * len(self)})
+
+    @property
+    def sampler(self) -> Self | None:
+        """From a checkpoint at an epoch's end, Lightning restores no loader. It only calls `sampler.set_epoch`."""
+        return self if self._fresh else None
 
     def close(self) -> None:
         """Ends the workers. Another loop would start new ones, and go on."""

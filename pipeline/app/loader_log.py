@@ -1,5 +1,6 @@
 """The folder of a `pipeline.DataLoader`: a run that holds only its settings, its items and its mapping log."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,8 @@ from pipeline.files import cut_lines
 from pipeline.mappings import MappingLog
 from pipeline.plans import Receipt
 from pipeline.run import Run, read_lines
+
+log = logging.getLogger(__name__)
 
 # The epochs that each folder's training loader has finished. Trainers neither restore their validation loader nor
 # tell it of a trial run, so this is how it knows which validation it is giving.
@@ -51,9 +54,13 @@ class LoaderLog:
     def open(self, step: int, rank: int, world_size: int) -> Self:
         """Cuts the log back to this step. Each file is cut by one rank, even if an earlier job had more ranks."""
         if rank == 0 and not self.recorded:
+            if step == 0 and self.split == "train" and any(read_lines(self.run.mapping_log("train", 0))):
+                log.warning(f"The loader starts at step 0, and replaces the log in {self.run}. No state was loaded.")
             facts = dataset_facts(self.splits, ()) | {"ranks": world_size, "device": "cpu", "fixed": self.fixed}
             RunStart(self.run, "auto").record(self.values, [], facts, self.splits)
         self.recorded = True
+        if self.trial:  # which may come before a resumed trainer has restored its training loader
+            return self
         for path in self.run.mapping_logs(self.split):
             if int(path.stem.removeprefix("rank")) % world_size == rank:
                 cut_lines(path, lambda line: line["step"] < step)
@@ -61,7 +68,7 @@ class LoaderLog:
         return self
 
     def write(self, receipt: Receipt, *, filled: bool) -> None:
-        if self.log and not self.trial:
+        if self.log:
             self.log.write(receipt, **({"filler": True} if filled else {}))
             self.steps = receipt.step + 1
 

@@ -124,9 +124,8 @@ def test_a_loaded_model_needs_no_data_and_gives_the_runs_scores(small, own_video
     shutil.rmtree(root)
     model = pipeline.load("run")
     logged = next(each for each in lines("run/predictions.jsonl") if each["path"] == batch["receipt"].clips[0]["path"])
-    assert dict(zip(model.classes, model.network(batch["inputs"]).softmax(1)[0].tolist())) == pytest.approx(
-        logged["scores"], abs=1e-5
-    )
+    scores = model.network(batch["inputs"], batch.get("lengths")).softmax(1)[0].tolist()
+    assert dict(zip(model.classes, scores)) == pytest.approx(logged["scores"], abs=1e-5)
     capsys.readouterr()
     clipline("predict", "run", path, "--json")
     assert model.predict(path) == model.predict([path]) == [json.loads(capsys.readouterr().out)]

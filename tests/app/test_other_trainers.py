@@ -61,3 +61,11 @@ def test_a_checkpoint_on_an_epochs_last_step_resumes_with_the_next_epoch(small, 
     assert run_example(main, 1, options) == [0]
     assert lines("seen0.jsonl") == [0, 1, 2, 3, 4, *range(4, 12)]
     clipline("replay", "theirs")
+
+
+def test_lightnings_own_checkpoints_at_an_epochs_end_resume_the_data_too(small, plain_run):
+    main, options = import_module("examples.with_lightning").main, [*small, "device=cpu", "loader.num_workers=0"]
+    assert all(run_example(main, 1, options, killed_at=5))
+    assert run_example(main, 1, options) == [0]
+    assert lines("seen0.jsonl") == [0, 1, 2, 3, 4, *range(4, 12)]
+    clipline("diff", "theirs", plain_run)

@@ -57,6 +57,7 @@ def test_a_loaders_state_has_its_weights_and_undoes_later_ones(small, folder):
 
 def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small):
     options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto"]
+    options += ["sampler.clips_per_video=5", "steps_per_epoch=4"]
     unbroken = train("unbroken", *options)
     assert interrupted("run", options, BEFORE_A_CHECKPOINT) == -signal.SIGKILL  # the next weights are on disk already
     assert interrupted("run", [*options, "loader=respawn"], (loop.Learner, "learn", 8)) == -signal.SIGKILL
@@ -92,7 +93,7 @@ def test_wrong_labels_are_among_the_most_drawn(tmp_path):
     assert f"<td>{top[0]}</td>" in (run / "report.html").read_text()
 
 
-def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(small):
+def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(small, caplog):
     def new():
         return pipeline.DataLoader(pipeline.compose(*small, "sampler=weighted", "loader.num_workers=0"), folder="log")
 
@@ -101,10 +102,18 @@ def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(smal
     before.set_weights([1] + [0] * 7)
     list(before)
     before.set_weights([0] * 7 + [1])  # after the step that was kept
-    for resume in (lambda loader: loader.load_state_dict({"step": 4}), lambda loader: loader.set_epoch(1)):
-        resume(after := new())
+    at_the_boundary = {"step": 4, "phases": []}  # as saved just before the first weights were set
+    for state in ({"step": 4}, at_the_boundary, None):
+        after = new()
+        after.set_weights(range(8))  # as a script does before its trainer restores anything
+        if state:
+            after.load_state_dict(state)
+        else:
+            after.sampler.set_epoch(1)  # as Lightning does
         assert items([*after, *after]) == [0] * 32
+        clipline("replay", "log")
     assert len(set(items(new()))) == 8
+    assert "replaces the log" in caplog.text
 
 
 def test_other_data_needs_no_column_of_weights(small, videos):
