@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from pipeline.app.config import CONF
 from pipeline.catalog import Synthetic
 from tests.helpers import REPOSITORY, train
 
@@ -75,3 +77,17 @@ def small(videos):
 def plain_run(small, tmp_path_factory):
     """A run that nothing interrupted. Tests must not change what it holds."""
     return train(tmp_path_factory.mktemp("runs") / "plain", *small)
+
+
+@pytest.fixture
+def nest(tmp_path, monkeypatch):
+    """Writes `data=mine`, a mix of these sources."""
+    conf = shutil.copytree(CONF, tmp_path / "conf")
+    for module in ("launch", "config"):
+        monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
+
+    def write(**sources):
+        mine = {"_target_": "pipeline.catalog.mix.Mix", "weights": [1, 2], "sources": sources}
+        (conf / "data/mine.yaml").write_text(json.dumps(mine))
+
+    return write

@@ -66,7 +66,8 @@ class Job(Settings):
         data = job.data.model_copy(update={"labels": job.task.labels(), "keep": keep})
         # Pinning would wake a GPU that the job was told to leave alone.
         loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
-        return job.model_copy(update={"data": data, "loader": loader})
+        sampler = job.sampler.fitted(getattr(job.collate, "shape", None))
+        return job.model_copy(update={"data": data, "loader": loader, "sampler": sampler})
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
         """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""

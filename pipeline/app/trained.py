@@ -15,7 +15,7 @@ from pipeline.catalog.items import make_catalog, usable_items
 from pipeline.errors import UserError
 from pipeline.files import home
 from pipeline.loading import BatchBuilder
-from pipeline.records import Catalog, Entry
+from pipeline.records import Catalog, Entry, Reader
 from pipeline.run import Run
 from pipeline.training import Network
 from pipeline.training.checkpoints import load_checkpoint
@@ -82,12 +82,12 @@ class NewFiles:
     """Files, and those in folders, as a catalog without labels. `failures` has the reason for each unusable one."""
 
     def __init__(self, trained: Trained, given: Iterable[str | os.PathLike[str]]) -> None:
-        data, reader = trained.job.data, trained.job.data.reader()
-        self.names: dict[str, str] = {}  # from the catalog's paths to the user's own spelling
-        for path in map(Path, given):
-            inside = [path / name for name in reader.find(path)] if path.is_dir() else []
-            for file in inside or [path]:
-                self.names[str(file.absolute().relative_to(ROOT))] = str(file)
+        data, paths = trained.job.data, list(map(Path, given))
+        # Of a mix's readers, the one that knows most of these files. One call takes one kind of file.
+        found = [(reader, _with_folders_opened(paths, reader)) for reader in data.readers()]
+        reader, files = max(found, key=lambda pair: sum(file.suffix.lower() in pair[0].suffixes for file in pair[1]))
+        # From the catalog's paths to the user's own spelling.
+        self.names = {str(file.absolute().relative_to(ROOT)): str(file) for file in files}
         verdicts = index_files(ROOT, self.names, reader, home() / "indexes", workers=None, timeout=data.timeout)
         items, excluded = usable_items([Entry(path) for path in self.names], verdicts, reader)
         self.catalog = make_catalog(ROOT, reader, trained.classes, items)
@@ -99,6 +99,14 @@ class NewFiles:
     def raise_failures(self) -> None:
         if self.failures:
             raise UserError("\n".join(f"{name}: {reason}." for name, reason in self.failures.items()))
+
+
+def _with_folders_opened(paths: list[Path], reader: Reader) -> list[Path]:
+    files = []
+    for path in paths:
+        inside = [path / name for name in reader.find(path)] if path.is_dir() else []
+        files += inside or [path]
+    return files
 
 
 def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> Iterator[dict[str, Any]]:

@@ -19,6 +19,7 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, describe_layout
 from pipeline.seeding import Ints
 from pipeline.storage import Location
+from pipeline.storage.members import is_archive
 from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Mix(Videos):
     def members(self) -> dict[str, Source]:
         if bool(self.roots) == bool(self.sources) or self.root or self.annotations:
             raise UserError("data=mix takes data.roots=[a,b], or a YAML file of sources, and no root or annotations.")
-        names = [root.name for root in self.roots]
+        names = [root.stem if is_archive(root.name) else root.name for root in self.roots]
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
@@ -51,8 +52,10 @@ class Mix(Videos):
         }
 
     def reader(self) -> Reader:
-        """For new files."""
-        return next(iter(self.members().values())).reader()
+        return self.readers()[0]
+
+    def readers(self) -> list[Reader]:
+        return [each.reader() for each in self.members().values()]
 
     def folder(self) -> AnyPath:
         raise UserError("This command takes one dataset. Run it on each of the mix's, without data=mix.")

@@ -23,7 +23,7 @@ from pipeline.catalog.splitting import held_out
 from pipeline.errors import UserError
 from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
-from pipeline.records import Catalog, Column, Entry
+from pipeline.records import Catalog, Column, Entry, Reader
 from pipeline.settings import Share, UserPath
 from pipeline.storage import Location
 from pipeline.storage.archives import Archives
@@ -73,6 +73,10 @@ class Source(Lister):
         reader = self.reader()
         shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
         return reader.model_dump(mode="json", include=shown)
+
+    def readers(self) -> list[Reader]:
+        """Those that could read a new file."""
+        return [self.reader()]
 
     def shares(self) -> list[float] | None:
         """How much of training each of the catalog's `parts` should be, if that is not to go by their sizes."""

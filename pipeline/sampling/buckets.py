@@ -5,11 +5,13 @@ another, and ends each bucket with a short batch where its clips do not fill the
 """
 
 import math
+from typing import Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from tabulate import tabulate
 
+from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.sampling.clips import Clip
 from pipeline.sampling.order import Order, Shape
@@ -20,11 +22,14 @@ from pipeline.seeding import Ints, derive, mix
 
 class Buckets(Sampler):
     clips_per_video: PositiveInt = 4
-    area_of: PositiveInt | tuple[PositiveInt, PositiveInt] | None = 64  # collate.size; None leaves frames as they are
+    area_of: Literal["collate"] | PositiveInt | tuple[PositiveInt, PositiveInt] | None = "collate"  # None: as they are
     ratios: list[PositiveFloat] = Field([1, 1.3333, 1.7778, 2.3333], min_length=1)  # each also on its side
     multiple: PositiveInt = 8  # of every height and width
     pixels: PositiveInt | None = None  # in a global batch, over all its frames; None takes batch_size
     views: Views | None = None  # set for validation
+
+    def fitted(self, size: tuple[int, int] | None) -> Sampler:
+        return self.model_copy(update={"area_of": size}) if self.area_of == "collate" else self
 
     def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
         clips, choices = clip.options(catalog)
@@ -49,7 +54,8 @@ class Buckets(Sampler):
         """The heights and widths on offer, and the one nearest to each item's own shape."""
         if self.area_of is None or len(catalog.layout(0).shape) != 3:
             return [None], np.zeros(len(catalog), np.int64)
-        area = self.area_of**2 if isinstance(self.area_of, int) else math.prod(self.area_of)
+        size = 64 if self.area_of == "collate" else self.area_of  # without a job, the default of a collate function
+        area = size**2 if isinstance(size, int) else math.prod(size)
         ratios = [ratio**power for ratio in self.ratios for power in (1, -1)]
         sizes = {(self._side(area / ratio), self._side(area * ratio)) for ratio in ratios}
         in_order = sorted(sizes, key=lambda size: (size[1] / size[0], size))
@@ -88,6 +94,8 @@ class BucketOrder(Turns):
             self.parts.append(Part(members, within.order(part)))
             self.shapes.append(shape)
         self.pass_size = sum(order.pass_size for _, order in self.parts)
+        if not any(order.steps_per_pass for _, order in self.parts):
+            raise UserError("No bucket fills a batch, so drop_last leaves none. Set it to false, or lower batch_size.")
         if unused := sum(len(members) for members, order in self.parts if not order.steps_per_pass):
             self.notes = [f"{unused:,} items are never used, because drop_last leaves their buckets no batch."]
 

@@ -87,6 +87,10 @@ class Sampler(Settings):
     def order(self, pool: Pool) -> Order:
         return Order(self, pool)
 
+    def fitted(self, size: tuple[int, int] | None) -> "Sampler":
+        """For a sampler that goes by the collate function's height and width, if that has any."""
+        return self
+
     def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
         return clip.start_counts(catalog)
 

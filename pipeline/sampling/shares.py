@@ -35,10 +35,9 @@ class InShares(Sampler):
                 raise UserError(f'Every item of "{name}" is shorter than the clip. Shorten it, or change clip.short.')
         if self.within.keeps_shares:
             return self.within.order(replace(pool, shares=list(zip(members.values(), self.shares))))
-        parts = {
-            name: Part(own, self.within.order(pool.part(own, f"part {name}", pool.batch_size)))
-            for name, own in members.items()
-        }
+        parts = {}
+        for number, (name, own) in enumerate(members.items()):
+            parts[name] = Part(own, self.within.order(pool.part(own, f"part {number}", pool.batch_size)))
         is_plain = all(type(part.order) is Order for part in parts.values())
         return (SharedBatches if is_plain else WholeBatches)(self, pool, parts)
 

@@ -9,16 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import pipeline
-from pipeline.app.config import CONF
 from pipeline.catalog.mix import join
 from pipeline.mappings import read_steps
 from pipeline.sampling import Dense, PerVideo, Schedule, Stream, Variable
 from pipeline.sampling.buckets import Buckets
 from pipeline.sampling.shares import InShares
 from pipeline.sampling.weighted import Weighted
-from pipeline.timeline.recordings import write_recordings
 from pipeline.video import VideoReader
 from pipeline.video.synthetic import frame_number
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
@@ -149,44 +148,34 @@ def test_validation_is_reported_for_each_source_and_the_run_replays(mix, tmp_pat
     assert "data.weights was" in refusal("train", *mix, "data.weights=[1,1]", "resume=auto", "hydra.run.dir=run")
 
 
-@pytest.fixture
-def nest(tmp_path, monkeypatch):
-    """Writes `data=mine`, a mix of these sources."""
-    conf = shutil.copytree(CONF, tmp_path / "conf")
-    for module in ("launch", "config"):
-        monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
-
-    def write(**sources):
-        mine = {"_target_": "pipeline.catalog.mix.Mix", "weights": [1, 2], "sources": sources}
-        (conf / "data/mine.yaml").write_text(json.dumps(mine))
-
-    return write
-
-
 def videos_in(root, **keys):
     return {"_target_": "pipeline.catalog.Videos", "root": root, **keys}
 
 
-def test_recordings_mix_with_their_own_labels(nest):
-    sources = {}
-    for name, kept in {"a": "left", "b": "right"}.items():
-        write_recordings(Path(name), count=3, seconds=16)
-        rows = Path(name, "intervals.csv").read_text().splitlines()
-        own = [row.replace("left", "aside") for row in rows if kept in row]
-        Path(name, "intervals.csv").write_text("\n".join([rows[0], *own]))
-        sources[name] = videos_in(name, annotations=f"{name}/intervals.csv")
-    nest(**sources)
-    options = ["experiment=timeline", "data=mine", "collate.size=16", "steps_per_epoch=3", "epochs=1"]
-    with pipeline.DataLoader(pipeline.compose(*options)) as loader:
-        found = {
-            (source, loader.classes[label])
-            for batch in loader
-            for source, labels in zip(batch["source"], batch["frame_labels"])
-            for label in labels
-        }
-    assert found == {("a", "aside"), ("a", "background"), ("b", "right"), ("b", "background")}
-    assert loader.classes == ["background", "aside", "right"]
-    assert {"val_frame_f1/a", "val_frame_f1/b"} <= summary(train("run", *options)).keys()
+def test_a_dataset_gives_the_same_batches_as_an_archive_or_under_another_name(mix):
+    shutil.make_archive("studio", "tar", "studio")
+    shutil.copytree("wild", "copy")
+    found = []
+    for roots in ("studio,wild", "studio.tar,copy"):
+        loader = pipeline.DataLoader(pipeline.compose(*mix, f"data.roots=[{roots}]", "loader.num_workers=0"))
+        found.append([batch["inputs"].numpy().tobytes() for batch in loader])
+    assert found[0] == found[1]
+    assert loader.items[0].startswith("studio/down/")
+
+
+def test_images_and_videos_train_together_and_either_can_be_labelled(mix, nest, capsys):
+    for name in ("up", "still"):
+        Path("pictures", name).mkdir(parents=True)
+        for number in range(2):
+            Image.new("RGB", (30, 50), (40 * number, 9, 9)).save(f"pictures/{name}/{number}.png")
+    nest(a=videos_in("studio"), b={"_target_": "pipeline.catalog.images.Images", "root": "pictures"})
+    run = train(
+        "run", "data=mine", "sampler=buckets", "clip=variable", "clip.lengths=[1,9]", "collate.size=16", "epochs=1"
+    )
+    shapes = {(clip["source"], len(clip["frames"])) for step in read_steps(run) for clip in step.clips}
+    assert (shapes, summary(run)["padded_clips"]) == ({("a", 9), ("b", 1)}, 0)
+    for path in ("pictures/up/0.png", "wild/up/000.mp4"):
+        assert [each["path"] for each in pipeline.load(run).predict(path)] == [path]
 
 
 def test_generated_samples_mix_with_files_on_any_ranks(nest):

@@ -112,3 +112,10 @@ def test_an_export_takes_whole_items_of_any_length():
     path = Descriptors().folder() / "c/007.npy"
     scores = torch.export.load("model.pt2").module()(torch.from_numpy(np.load(path))[None]).softmax(1)[0]
     assert dict(zip("abcd", scores.tolist())) == pytest.approx(pipeline.load(run).predict(path)[0]["scores"], abs=1e-5)
+
+
+def test_evaluating_at_another_size_changes_the_buckets(small):
+    run = train("run", *small, *QUICK, "sampler=buckets")
+    for name, override in {"a": "collate.size=48", "b": "sampler.area_of=48", "c": "seed=0"}.items():
+        clipline("evaluate", run, override, "--views", 1, "--crops", 1, "--output", name)
+    assert lines("a/predictions.jsonl") == lines("b/predictions.jsonl") != lines("c/predictions.jsonl")
