@@ -1,6 +1,7 @@
 """Composes the YAML groups and the overrides into a config, and words Hydra's errors for users."""
 
 import difflib
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -18,9 +19,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.app import resolvers  # noqa: F401  # YAML files use them
-from pipeline.app.keys import make_paths_absolute, text_keys
+from pipeline.app.keys import make_paths_absolute, settings_class, text_keys
 from pipeline.errors import UserError
 from pipeline.storage.locations import refuse_secrets
+
+log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
@@ -30,13 +33,31 @@ PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNO
 
 def compose(*overrides: str) -> DictConfig:
     """The config that `python train.py` would use with these overrides."""
+    if not all(isinstance(each, str) for each in overrides):
+        raise UserError('Give each override as a text of its own: compose("data=folder", "data.root=clips").')
     callers = GlobalHydra.instance().hydra  # Hydra allows one at a time, and the caller may be a Hydra app too
     GlobalHydra.instance().clear()
     try:
         with explained(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose("train", [literal(override) for override in overrides])
+            config = hydra.compose("train", [literal(override) for override in overrides])
+            drop_inherited(config, overrides)
+            return config
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
+    """An experiment sets the keys of its own choices. Another choice, made on the command line, may lack some."""
+    typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+    if "experiment" not in typed:
+        return
+    for group in typed:
+        if (CONF / group).is_dir() and (kind := settings_class(config.get(group))):
+            for key in list(config[group]):
+                if key not in (*kind.model_fields, "_target_") and f"{group}.{key}" not in typed:
+                    log.warning(f"{group}={typed[group]} has no {key}, so the experiment's {group}.{key} is left out.")
+                    with open_dict(config):
+                        del config[group][key]
 
 
 def literal(override: str, *, sweep: bool = False) -> str:
@@ -96,9 +117,10 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except OverrideParseException as error:
-        raise UserError(
-            f"{error.override}: expected key=value. Quote an unusual value twice: \"key='a (b)'\"."
-        ) from None
+        fix = "Quote an unusual value twice: \"key='a (b)'\"."
+        if "=" not in str(error.override) or "[" in str(error.override):
+            fix = "Write a folder as data.root=FOLDER, and put quotes around any argument that has a space in it."
+        raise UserError(f"{error.override}: expected key=value. {fix}") from None
     except MissingConfigException as error:
         options = f" Choose from: {', '.join(error.options)}." if error.options else ""
         raise UserError(f"There is no {str(error.missing_cfg_file).replace('/', '=')}.{options}") from None

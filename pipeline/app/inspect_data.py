@@ -44,6 +44,11 @@ def check(overrides: list[str]) -> None:
     if excluded := [each for each in splits.excluded if each[0].split != "test" or not splits.catalogs]:
         usable = sum(len(catalog) for split, catalog in splits.catalogs.items() if split != "test")
         log.warning(job.data.judge(excluded, usable + len(excluded)))
+    if "train" in builders and job.model.trains:
+        try:
+            job.task.output_size(splits["train"])
+        except UserError as error:
+            log.warning(f"Training would stop. {error}")
     if in_a_run := [builder for split, builder in builders.items() if split != "test"]:
         log.info(job.loader.memory(in_a_run))
     if "train" in builders and (levers := advise(builders["train"])):

@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
 from pipeline import cluster
-from pipeline.app.config import CONF, explained, literal, resolved
+from pipeline.app.config import CONF, drop_inherited, explained, literal, resolved
 from pipeline.app.console import console
 from pipeline.run import Run
 from pipeline.seeding import derive
@@ -80,6 +80,8 @@ def run_job(config: DictConfig) -> float | None:
     settings = HydraConfig.get()
     run = Path(settings.runtime.output_dir)
     try:
+        with console():
+            drop_inherited(config, settings.overrides.task)
         summary = train(resolved(config), run, list(settings.overrides.task))
     except Exception as error:
         # Hydra would start the next job on this rank alone, while the others wait for it in this one.

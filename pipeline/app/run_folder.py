@@ -4,6 +4,7 @@ import fcntl
 import importlib.metadata
 import logging
 import platform
+import shlex
 import shutil
 import subprocess
 import time
@@ -84,9 +85,9 @@ class RunStart:
         elif before["classes"] != splits.classes:
             differences.append("the dataset differs: its classes")
         if differences:
-            raise UserError(
-                f"This is not the run in {earlier}: {'; '.join(differences)}.\nUndo that, or start a new run."
-            )
+            own = shlex.join(each for each in before["starts"][0]["overrides"] if not each.startswith("resume="))
+            fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
+            raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
         if corrected := corrections_since(earlier.folder, splits):
             log.warning(f"Since the run began, {corrected}.")
 

@@ -107,7 +107,8 @@ class Model(Settings):
                 backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
             except AttributeError:
                 parts = ", ".join(name for name, _ in backbone.named_children())
-                raise UserError(f'model.freeze: the backbone has no part "{part}". It has: {parts}.') from None
+                fix = "To train all of it, set 'model.freeze=[]'."
+                raise UserError(f'model.freeze: the backbone has no part "{part}". It has: {parts}. {fix}') from None
         mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
         if is_video and not self.standardize:
             mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))

@@ -140,3 +140,17 @@ def test_the_netcdf_rows_of_a_whole_globe_are_refused_before_any_is_read(tmp_pat
     for command in ("check", "train"):
         message = refusal(command, "experiment=netcdf", "data.root=.", "data.variable=t", "model=none")
         assert "A batch takes 1.1 GB" in message
+
+
+def test_another_choice_leaves_out_an_experiments_keys_but_not_typed_ones(videos, capsys):
+    options = ["experiment=motion", f"data.root={videos}", "clip=segments", "sampler=stream", "collate.size=16"]
+    run = train("run", *options, "epochs=1", "steps_per_epoch=1", "val_steps_per_epoch=1")
+    assert "the experiment's clip.stride is left out" in capsys.readouterr().err
+    assert "stride" not in (run / ".hydra/config.yaml").read_text().partition("\nclip:")[2].partition("\ncollate:")[0]
+    assert "label_smoothing" not in pipeline.compose("experiment=finetune", "task=multilabel").task
+    assert "no key clip.stride" in refusal("check", *options, "clip.stride=3")
+
+
+def test_check_says_when_training_would_stop(videos, capsys):
+    clipline("check", "data=folder", f"data.root={videos}/up")
+    assert "Training would stop. These items have no labels" in capsys.readouterr().err
