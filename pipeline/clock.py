@@ -49,7 +49,10 @@ def segment_frames(entry: Entry, index: FileIndex) -> range:
     if entry.start is None and entry.end is None:
         return range(index.length)
     if not index.rate:
-        raise UserError(f"{entry.path} has no timestamps, so it cannot have a start or an end. Drop those columns.")
+        raise UserError(
+            f"{entry.path} has no timestamps, so it cannot have a start or an end. "
+            "Drop those columns or, for descriptors, give their rows a second as data.fps."
+        )
 
     def frames_before(seconds: float) -> int:
         seconds = seconds - index.start - TOLERANCE

@@ -85,9 +85,11 @@ def _for_extracting(job: Job, views: int, every: int | None) -> Job:
 
 def _items(data: Source) -> list[Item]:
     """Those of every split, each once, whatever their labels."""
+    plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if data.labels.rows_are_marks else {})}
     data = data.model_copy(update={"labels": NoLabels()})
     root, reader = data.folder(), data.reader()
-    entries = list({feature_name(entry): entry._replace(label=None) for entry in data.listing(root)[0]}.values())
+    listed = [entry._replace(**plain) for entry in data.listing(root)[0]]
+    entries = list({feature_name(entry): entry for entry in listed}.values())
     if not entries:
         raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
     verdicts = data.verdicts(root, [entry.path for entry in entries])

@@ -15,6 +15,7 @@ from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.stores import AnyPath
 from pipeline.trouble import passing_trouble, raise_if_passing
+from pipeline.video.kinds import SUFFIXES as VIDEO_SUFFIXES
 
 
 class DescriptorReader(Reader):
@@ -52,6 +53,8 @@ class DescriptorReader(Reader):
             return Frames(np.asarray(self._rows(path, values=True)[frames], index.details["dtype"], order="C"), frames)
 
     def _rows(self, path: AnyPath, *, values: bool) -> np.ndarray:
+        if path.suffix.lower() in VIDEO_SUFFIXES:
+            raise BadFile(path, "a video, where features are needed. Make them with `clipline extract`")
         try:
             if path.suffix.lower() == ".npz":
                 array = _load_npz(path, self.variable)

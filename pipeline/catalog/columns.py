@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from pipeline.catalog.cells import NO_NUMBER, is_number, parse_numbers
+from pipeline.catalog.cells import NO_NUMBER, is_number, parse_numbers, parse_seconds
 from pipeline.catalog.tables import Table, plain_name
 from pipeline.errors import UserError
 from pipeline.records import Column, Packed
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
 NO_COLUMN = "none"  # as in data.columns.group=none
 BATCH_NAMES = ("inputs", "labels", "targets", "receipt", "lengths")
+SAMPLE_ROWS = 1000
+NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"  # in names of columns of numbers
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
 PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]
@@ -29,7 +32,7 @@ GUESSES = {
     "split": ["split", "subset", "set", "partition"],
     "group": ["group", "groupid"],
     "start": [*(form.format("start") for form in TIME_NAMES), "begin", "begintime", "from", "onset"],
-    "end": [*(form.format(word) for word in ("end", "stop") for form in TIME_NAMES), "to"],
+    "end": [*(form.format(word) for word in ("end", "stop", "finish") for form in TIME_NAMES), "to"],
     "duration": ["duration", "durations", "durationsec", "durationseconds"],
 }
 
@@ -63,8 +66,11 @@ class ColumnNames(Settings):
             accepted["duration"] = []
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
 
-    def check_times(self, table: Table, path: AnyPath) -> None:
-        """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames."""
+    def check_times(self, table: Table, path: AnyPath, *, expected: bool = False) -> None:
+        """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames.
+
+        Where times are `expected`, any column that could hold the missing ones is asked about.
+        """
 
         def unused(role: str, pattern: str) -> str | None:
             if role in table.columns or getattr(self, role) == NO_COLUMN:
@@ -80,13 +86,44 @@ class ColumnNames(Settings):
         end = None if "duration" in table.columns else unused("end", r"stop|(?<![a-z])end(?!o)|offset|length|dur")
         has_start, has_end = "start" in table.columns, bool({"end", "duration"} & table.columns.keys())
         if (start and (end or has_end)) or (end and has_start):
-            role, name = ("start", start) if start else ("end", end)
-            raise UserError(
-                f'{path}: is "{name}" a segment\'s {role}? If so, name it with data.columns.{role} (and see '
-                f"data.time_unit), or call a length duration. If not, set data.columns.{role}={NO_COLUMN}."
-            )
-        if start:
-            log.warning(f'{path}: the column "{start}" is ignored. If segments start there, set data.columns.start.')
+            raise UserError(_question(path, "start", start) if start else _question(path, "end", end))
+        role = "end" if has_start else "start"
+        if (has_start and has_end) or getattr(self, role) == NO_COLUMN:
+            return
+        if name := start or _by_values(table, expected):
+            if expected:
+                raise UserError(_question(path, role, name))
+            log.warning(f'{path}: the column "{name}" is ignored. If segments {role} there, set data.columns.{role}.')
+
+
+def _question(path: AnyPath, role: str, name: str | None) -> str:
+    return (
+        f'{path}: is "{name}" a segment\'s {role}? If so, name it with data.columns.{role} (and see '
+        f"data.time_unit), or call a length duration. If not, set data.columns.{role}={NO_COLUMN}."
+    )
+
+
+def _by_values(table: Table, expected: bool) -> str | None:
+    """An ignored column, under any name or language, whose values could be the missing start or end."""
+    rows, times = table.rows[:SAMPLE_ROWS], {}
+    for name in table.others:
+        if not re.search(NO_TIME, plain_name(name)) and (values := _times(row.others[name] for row in rows)).size:
+            times[name] = values
+    if "start" in table.columns:
+        starts = _times(row.cells["start"] for row in rows)
+        return next((name for name, ends in times.items() if starts.size and not (ends < starts).any()), None)
+    if expected:
+        return next(iter(times), None)
+    return next((first for first, second in pairwise(times) if not (times[first] >= times[second]).any()), None)
+
+
+def _times(cells: Iterable[str]) -> np.ndarray:
+    """NaN for an empty cell. It is empty unless the column has times, and nothing else."""
+    try:
+        values = np.array([parse_seconds(cell, "", "," in cell) for cell in cells], float)
+    except UserError:
+        return np.zeros(0)
+    return np.zeros(0) if np.isnan(values).all() else values
 
 
 def kept_values(cells: Sequence[tuple[str, str]]) -> list[str] | list[float]:

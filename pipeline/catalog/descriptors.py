@@ -32,7 +32,7 @@ class Descriptors(Source):
 
     def listing(self, root: AnyPath) -> Listing:
         entries, classes = super().listing(root)
-        return list(map(as_features, entries)) if were_extracted(root) else entries, classes
+        return [as_features(root, entry) for entry in entries] if were_extracted(root) else entries, classes
 
     def passed_over(self, root: AnyPath) -> list[str]:
         paths = [] if self.annotations else [path for path in all_files(root) if not is_metadata(path)]

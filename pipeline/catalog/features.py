@@ -30,8 +30,12 @@ def feature_name(entry: Entry) -> str:
     return f"{entry.path}@{start}-{end}{'f' if entry.in_frames else ''}{SUFFIX}"
 
 
-def as_features(entry: Entry) -> Entry:
+def as_features(root: AnyPath, entry: Entry) -> Entry:
     """Puts an item's features in its place. It stays in its video's group, so a made-up split is the videos' own."""
     if not entry.path.endswith(SUFFIX):
-        entry = entry._replace(path=feature_name(entry), start=None, end=None)
+        own, whole = feature_name(entry), entry.path + SUFFIX
+        if own != whole and not (root / own).is_file() and (root / whole).is_file():  # the times then cut its rows
+            entry = entry._replace(path=whole)
+        else:
+            entry = entry._replace(path=own, start=None, end=None)
     return entry if entry.group is not None else entry._replace(group=ENDING.sub("", entry.path))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from pipeline.catalog.splitting import SPLITS
+from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.errors import UserError
 from pipeline.files import find_files, printable, suffix_of
 from pipeline.records import Entry
@@ -25,6 +25,9 @@ def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidate
     """`[split/][class/]item`. Folders below the class folder mean nothing."""
     paths = FileFinder(root, suffixes, candidates).paths
     tops = {path: SPLITS.get(path.partition("/")[0].lower()) for path in paths}
+    named = {top: split_in_name(top) for top in {path.partition("/")[0] for path in paths}}
+    if {"train"} < set(named.values()) and all(named.values()) and all(path.count("/") > 1 for path in paths):
+        tops = {path: named[path.partition("/")[0]] for path in paths}  # as in train_set/ and "Test data"/
     in_train = [path for path in paths if tops[path] == "train"]
     # In bus/, car/ and train/, that last one is a class.
     nested, kinds = any(path.count("/") > 1 for path in in_train), set(tops.values())

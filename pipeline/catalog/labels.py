@@ -33,6 +33,7 @@ class Labels(Settings):
     """The base class has no labels at all."""
 
     several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
+    rows_are_marks: ClassVar[bool] = False  # whether items are whole files, in which the rows mark times
 
     trained: bool = False  # a run has these classes already, however unlike classes they look
 

@@ -101,7 +101,7 @@ class ListReader:
                 raise UserError(f'{path} has no column "{name}", only {", ".join(table.header)}. Mend {keys}.')
         if table.rows and re.fullmatch(r"(grand )?totals?:?", table.rows[-1].cells["path"], re.IGNORECASE):
             table.rows.pop()  # a spreadsheet's last row
-        self.columns.check_times(table, path)
+        self.columns.check_times(table, path, expected=self.labels.rows_are_marks)
         return table
 
     def _entries(self, rows: list[Row], file_split: str | None) -> list[Entry]:

@@ -16,6 +16,7 @@ from pipeline.records import Entry
 log = logging.getLogger(__name__)
 NOT_DATA = {"", ".csv", ".tsv", ".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".srt", ".log", ".py", ".sh", ".pdf"}
 NOT_DATA |= {".cls"}  # WebDataset's labels
+OTHER_DATA = "another data=, such as data=images, data=frames or experiment=descriptors"
 NEARLY_ALL = 0.8
 
 
@@ -44,7 +45,7 @@ def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Re
         text += f" That leaves nothing in {len(vanished):,} folders: {', '.join(vanished[:5])}."
     if not (data or vanished):
         return [Remark(logging.DEBUG, printable(text))]
-    return [Remark(logging.WARNING, printable(f"{text} If they are data, convert them, or choose another data=."))]
+    return [Remark(logging.WARNING, printable(f"{text} If they are data, convert them, or choose {OTHER_DATA}."))]
 
 
 def _class_folder(path: str) -> str:

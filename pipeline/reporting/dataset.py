@@ -80,9 +80,14 @@ def _leaks(splits: Splits) -> str:
     """Goes by contents, so it also finds a copy under another name."""
     if not {"train", "val"} <= splits.catalogs.keys():
         return ""
-    train, val = (
-        {catalog.stored(item).fingerprint: catalog.path(item) for item in range(len(catalog))}
-        for catalog in (splits["train"], splits["val"])
-    )
-    shared = [f"  {train[fingerprint]} = {path}" for fingerprint, path in val.items() if fingerprint in train]
+    train, val = splits["train"], splits["val"]
+    trained = defaultdict(list)
+    for item in range(len(train)):
+        trained[train.stored(item).fingerprint].append(item)
+    overlaps: dict[tuple[str, str], bool] = defaultdict(bool)
+    for item, (first, stop) in enumerate(zip(val.firsts, val.firsts + val.lengths)):
+        if same := trained.get(val.stored(item).fingerprint):
+            shares_frames = (train.firsts[same] < stop) & (first < train.firsts[same] + train.lengths[same])
+            overlaps[train.path(same[-1]), val.path(item)] |= shares_frames.any()
+    shared = [f"  {a} = {b}" + ("" if both else ", but in separate stretches") for (a, b), both in overlaps.items()]
     return "\n".join([f"Files in both train and val: {len(shared):,}", *shared])

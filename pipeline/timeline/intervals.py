@@ -34,6 +34,8 @@ class IntervalOptions(Settings):
 class Intervals(IntervalOptions, Labels):
     """The classes begin with the background, unless they are multi-label. So a run's classes tell which it is."""
 
+    rows_are_marks = True
+
     def entries(self, annotations: Annotations) -> Listing:
         files, folder = set(annotations.finder.paths), f"/{annotations.finder.root.name}/"
         recordings: dict[str, tuple[ListedRow, list[Mark]]] = {}

@@ -1,23 +1,39 @@
 """Timelines as tables and subtitles, in which users' names stay plain text."""
 
 import csv
+import filecmp
 import html
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pipeline.files import atomic, printable, write_bytes
+from pipeline.files import atomic, printable
 from pipeline.timeline.runs import stretches
+
+log = logging.getLogger(__name__)
 
 Cue = tuple[float, float, str]  # start, end, text
 
 
 @contextmanager
+def _beside_the_old(path: Path) -> Iterator[Path]:
+    """As `atomic`. People correct these files by hand, so one that is there already is kept under another name."""
+    with atomic(path) as partial:
+        yield partial
+        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
+            kept = next(each for n in count(1) if not (each := path.with_name(f"{path.name}.{n}.bak")).exists())
+            path.rename(kept)
+            log.info(f"The earlier {path} is now {kept.name}.")
+
+
+@contextmanager
 def table(path: Path, header: Sequence[str]) -> Iterator[Any]:
     """A CSV writer, whose file appears only once it is whole."""
-    with atomic(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
+    with _beside_the_old(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header)
         yield writer
@@ -50,4 +66,5 @@ def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
         else:  # SubRip has no escapes, so an invisible character breaks up what would be markup
             times, text = times.replace(".", ","), re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
         blocks.append(f"{number}\n{times}\n{text}\n")
-    write_bytes(path, "\n".join(blocks).encode())
+    with _beside_the_old(path) as partial:
+        partial.write_text("\n".join(blocks), "utf-8")

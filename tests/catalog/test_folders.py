@@ -80,3 +80,10 @@ def test_files_beside_the_split_folders_are_not_trained_on(tmp_path, caplog):
 def test_groups_of_mixed_labels_keep_the_fraction():
     entries = [Entry(f"{video}.mp4", str((video + part) % 10)) for video in range(20) for part in range(5)]
     assert sum(held_out(entries, 0.2, 0, None)) == 20
+
+
+@pytest.mark.parametrize("names", [("train_set", "val_set"), ("Training Data", "validation-2024")])
+def test_split_folders_may_have_longer_names(tmp_path, names):
+    splits = Videos(root=folder(tmp_path, *(f"{split}/{label}/1.mp4" for split in names for label in "ab"))).load()
+    assert splits.classes == ["a", "b"]
+    assert [splits[split].path(0) for split in ("train", "val")] == [f"{name}/a/1.mp4" for name in names]

@@ -292,3 +292,23 @@ def test_the_generated_tags_and_speeds_are_in_the_pixels():
         moves = [(sign * step, axis) for step in range(20) for sign in (1, -1) for axis in (0, 1)]
         shift, _ = min(moves, key=lambda move: abs(np.roll(frames[0], *move) - frames[7]).sum())
         assert abs(shift) == pytest.approx(7 * speed / 2000, abs=0.51)
+
+
+def test_a_finish_is_an_end(root):
+    catalog = loaded(root, "Video,Start,Finish,Label\na.mp4,0.4,1,x\n")
+    assert (catalog.firsts[0], catalog.lengths[0]) == (10, 15)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("path,Anfang,Ende,label\na.mp4,00:01,00:02,x\n", '"Anfang" is ignored'),
+        ('path,start,Bis,label\na.mp4,1,"1,5",x\n', '"Bis" is ignored'),
+        ("path,label\na.mp4,x\nb.mp4,#N/A\n", '"#N/A" is taken for a class'),
+        ("path,height,width,score,label\na.mp4,48,64,99,x\n", None),
+        ("path,start,camera,label\na.mp4,0.5,2,x\nb.mp4,1.5,1,x\n", None),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_gets_a_warning(root, text, warning, caplog):
+    loaded(root, text, val_fraction=0)
+    assert warning in caplog.text if warning else not caplog.text

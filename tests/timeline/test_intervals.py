@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ import pytest
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
+from pipeline.timeline.recordings import write_recordings
 from pipeline.timeline.runs import true_runs
 from pipeline.training.world import World
-from tests.helpers import clipline, refusal, train
+from tests.helpers import clipline, refusal, summary, train
 from tests.video.making import numbers, write
 
 HEADER = "path,start,end,label\n"
@@ -193,3 +195,47 @@ def test_boris_gives_its_labels_on_stand_in_videos(real_data, tmp_path):
     states = [(239, 368), (377, 406), (431, 484), (505, 572), (619, 639), (687, 702)]
     points = [(597, 602), (605, 610), (614, 619), (670, 675), (678, 683)]
     assert second == sorted([*((*each, "s") for each in states), *((*each, "p") for each in points)])
+
+
+def test_recordings_mix_with_their_own_labels(nest):
+    sources = {}
+    for name, kept in {"a": "left", "b": "right"}.items():
+        write_recordings(Path(name), count=3, seconds=16)
+        rows = Path(name, "intervals.csv").read_text().splitlines()
+        own = [row.replace("left", "aside") for row in rows if kept in row]
+        Path(name, "intervals.csv").write_text("\n".join([rows[0], *own]))
+        sources[name] = {"_target_": "pipeline.catalog.Videos", "root": name, "annotations": f"{name}/intervals.csv"}
+    nest(**sources)
+    options = ["experiment=timeline", "data=mine", "collate.size=16", "steps_per_epoch=3", "epochs=1"]
+    with pipeline.DataLoader(pipeline.compose(*options)) as loader:
+        found = {
+            (source, loader.classes[label])
+            for batch in loader
+            for source, labels in zip(batch["source"], batch["frame_labels"])
+            for label in labels
+        }
+    assert found == {("a", "aside"), ("a", "background"), ("b", "right"), ("b", "background")}
+    assert loader.classes == ["background", "aside", "right"]
+    assert {"val_frame_f1/a", "val_frame_f1/b"} <= summary(train("run", *options)).keys()
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "key"),
+    [
+        ("Video,In,Out,Label", "1,3", "start"),
+        ("Video,Zeit,Label", "00:01", "start"),
+        ("Video,Start,Bis,Label", "1,3", "end"),
+    ],
+)
+def test_times_under_unknown_names_are_asked_about(options, header, row, key):
+    assert f"data.columns.{key}" in refusal("check", *options(f"a.mp4,{row},walk\n", header=f"{header}\n"))
+
+
+def test_features_of_whole_recordings_serve_a_table_with_times(options, capsys):
+    timeline = options("a.mp4,2,4,walk\n", "steps_per_epoch=1")
+    clipline("check", *timeline)
+    assert "a.mp4 = a.mp4, but in separate stretches" in capsys.readouterr().out
+    clipline("extract", "features", "--from", train("run", *timeline), "--every", 5)
+    data = ["data.root=features", "data.annotations=table.csv", "data.fps=5", "data.val_fraction=0", "clip=whole"]
+    batch = next(iter(pipeline.DataLoader(pipeline.compose("experiment=descriptors", *data, "loader.num_workers=0"))))
+    assert np.array_equal(batch["inputs"][0], np.load("features/a.mp4.npy")[10:20])

@@ -172,3 +172,13 @@ def test_names_stay_text_in_spreadsheets_and_subtitles():
     )
     write_subtitles(Path("a.srt"), intervals[:1])
     assert Path("a.srt").read_text("utf-8") == "1\n00:00:00,500 --> 01:01:01,250\n<\N{WORD JOINER}i>a&b\n"
+
+
+def test_a_corrected_timeline_is_never_lost(plain_run, videos):
+    command = ["predict", plain_run, videos / "up/000.mp4", "--timeline", "out.csv"]
+    for corrected in ("mine", "mine too", None):
+        clipline(*command)
+        if corrected:
+            Path("out.csv").write_text(corrected)
+    clipline(*command)
+    assert [path.read_text() for path in sorted(Path().glob("*.bak"))] == ["mine", "mine too"]
