@@ -108,13 +108,16 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
 
     declared, found = _declared_seconds(container, stream), end * scan.time_base
     torn = known_format and packet.is_corrupt
+    declared_end = declared + (scan.starts.get(scan.stream) or 0)
+    if scan.format == "mov" and stream.frames == count + 1 and not torn:
+        found = max(found, declared_end)  # after B-frames, av 19 does not say how long the last frame stays
     if torn or found < 0.9 * declared - 0.2:
         if _was_finished(container, stream, count + 1) or len(scan.pts) == 1:
             raise BadFile(path, f"truncated: it ends at {found:.1f} s of {declared:.1f} s")
         scan.cut_off = True
         if torn and not packet.is_discard:
             scan.pts.pop()
-    scan.end = min(found, declared + (scan.starts.get(scan.stream) or 0)) if declared else found
+    scan.end = min(found, declared_end) if declared else found
     return scan
 
 

@@ -48,7 +48,7 @@ def test_frame_figures_equal_those_of_scikit_learn(frames):
     true, said = np.array(frames).T
     table = per_class(class_counts([(runs_in(true), runs_in(said))], 3), CLASSES)
     ours = [[row[name] for row in table.values()] for name in ("precision", "recall", "f1", "frames")]
-    assert np.allclose(ours, precision_recall_fscore_support(true, said, zero_division=0))
+    assert np.allclose(ours, precision_recall_fscore_support(true, said, average=None, zero_division=0))
 
 
 def labelled(second_scores, smooth, threshold=None):

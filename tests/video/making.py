@@ -39,7 +39,7 @@ def write(path, ticks, codec="libx264", *, rate=25, format=None, sound=None, mat
             silence.sample_rate, silence.pts = 48000, 0
             container.mux([*audio.encode(silence), *audio.encode(None)])
         for number, tick in enumerate(ticks):
-            frame = av.VideoFrame.from_ndarray(numbered(number, stream.height, stream.width), "rgb24")
+            frame = av.VideoFrame.from_ndarray(numbered(number, settings["height"], settings["width"]), "rgb24")
             frame = frame.reformat(format=settings["pix_fmt"], threads=1)
             frame.pts, frame.time_base = tick, Fraction(1, rate)
             container.mux(stream.encode(frame))
