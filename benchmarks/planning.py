@@ -77,6 +77,7 @@ def orders(options: Namespace) -> Table:
         "stream": (catalog, Stream(), Dense()),
         "blocks": (catalog, PerVideo(block=2000), Dense()),
         "weighted": (replace(catalog, columns={"w": weights}), Weighted(column="w"), Dense()),
+        "weighted, short epochs": (catalog, Weighted(), Dense()),
         "buckets": (catalog, Buckets(), lengths),
         "buckets of whole items": (catalog, Buckets(area_of=None), Whole()),
         "mix": (mixed, InShares(within=PerVideo(), shares=[7, 3]), Dense()),
@@ -85,7 +86,8 @@ def orders(options: Namespace) -> Table:
     }
     for name, (items, sampler, clip) in cases.items():
         began = time.perf_counter()
-        (schedule := Schedule(items, sampler, clip, batch_size=64))[1000]  # with whatever waits for the first plan
+        schedule = Schedule(items, sampler, clip, batch_size=64, steps_per_epoch=100 if "short" in name else None)
+        schedule[1000]  # with whatever waits for the first plan
         row = {"sampler": name, "set-up, s": time.perf_counter() - began}
         for label, first in {"0": 0, "10 M": 10**7}.items():
             steps = range(first, first + 200)
@@ -96,6 +98,10 @@ def orders(options: Namespace) -> Table:
             schedule.set_weights(weights[::-1], after=10**7)
             schedule[schedule.horizon(10**7)]
             row["new weights, s"] = time.perf_counter() - began
+            steps = range(schedule.horizon(10**7) + 1, schedule.horizon(10**7) + 201)
+            row["most after those"] = max(
+                1000 * timeit(partial(schedule.__getitem__, step), number=1) for step in steps
+            )
         table.append(row)
     return table
 
