@@ -24,10 +24,8 @@ Candidates = Callable[[AnyPath], list[str]]  # a reader's `find`
 def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> list[Entry]:
     """`[split/][class/]item`. Folders below the class folder mean nothing."""
     paths = FileFinder(root, suffixes, candidates).paths
-    tops = {path: SPLITS.get(path.partition("/")[0].lower()) for path in paths}
-    named = {top: split_in_name(top) for top in {path.partition("/")[0] for path in paths}}
-    if {"train"} < set(named.values()) and all(named.values()) and all(path.count("/") > 1 for path in paths):
-        tops = {path: named[path.partition("/")[0]] for path in paths}  # as in train_set/ and "Test data"/
+    split_of = _splits_of({path.partition("/")[0] for path in paths}, all(path.count("/") > 1 for path in paths))
+    tops = {path: split_of[path.partition("/")[0]] for path in paths}
     in_train = [path for path in paths if tops[path] == "train"]
     # In bus/, car/ and train/, that last one is a class.
     nested, kinds = any(path.count("/") > 1 for path in in_train), set(tops.values())
@@ -42,6 +40,13 @@ def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidate
             f"{len(outside):,} files outside train/, val/ and test/ are not used, such as {printable(outside[0])}."
         )
     return entries
+
+
+def _splits_of(tops: set[str], all_hold_folders: bool) -> dict[str, str | None]:
+    """Longer names, such as train_set and "Test data", count only where they would otherwise become the classes."""
+    exact, within = {top: SPLITS.get(top.lower()) for top in tops}, {top: split_in_name(top) for top in tops}
+    all_are_splits = all_hold_folders and all(within.values()) and {"train"} < set(within.values())
+    return within if all_are_splits and "train" not in exact.values() else exact
 
 
 @cache
