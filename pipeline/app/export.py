@@ -26,7 +26,7 @@ DYNAMIC = torch.export.Dim.DYNAMIC
 Exported = Callable[[Tensor], Tensor]
 
 
-def export(run: Path, file: Path, checkpoint: str | None) -> None:
+def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | None = None) -> None:
     write = {".onnx": _write_onnx, ".pt2": _write_program}.get(file.suffix.lower())
     if not write:
         raise UserError(f"{file} must end in .onnx (for ONNX) or .pt2 (for torch.export).")
@@ -40,10 +40,16 @@ def export(run: Path, file: Path, checkpoint: str | None) -> None:
         scratch = Path(name)
         builder = trained.builder(_examples(trained, scratch), views=3, crops=1, world=World())
         network, batch = trained.runner(builder, World()).network.eval(), builder[0]
-        inputs = batch.inputs[torch.arange(3) % len(batch)]
-        free = _free_axes(trained, builder)
-        notes = describe(trained, builder.context.at(0).collate, network, batch, free)
-
+        inputs, free = batch.inputs[torch.arange(3) % len(batch)], _free_axes(trained, builder)
+        if shape:
+            inputs, free = _in_shape(inputs, free, shape), {0: "batch"}
+        elif len(free) > 1:
+            axes = list(free.values())[1:]
+            log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
+        collate = builder.collate
+        if builder.schedule.order.shape(0).size:
+            collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
+        notes = describe(trained, collate, network, batch, inputs, free)
         (scratch / "out").mkdir()
         try:  # torch would take an example batch of 1 for a constant
             exported = write(network, inputs[:2], dict.fromkeys(free, DYNAMIC), scratch / "out" / file.name)
@@ -66,6 +72,16 @@ def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
     if builder.schedule.order.shape(0).size:
         free |= {3: "height", 4: "width"}
     return free
+
+
+def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
+    """The example, repeated or cut to these sizes along the axes that would be free."""
+    axes = {axis: name for axis, name in free.items() if axis}
+    if len(sizes) != len(axes):
+        raise UserError(f"--shape takes a number for each axis that varies in this run: {list(axes.values())}.")
+    for axis, size in zip(axes, sizes):
+        inputs = inputs.index_select(axis, torch.arange(size) % inputs.shape[axis])
+    return inputs
 
 
 def _examples(trained: Trained, scratch: Path) -> Catalog:

@@ -26,7 +26,7 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def describe(
-    trained: Trained, collate: Collate, network: Network, batch: Batch, free: dict[int, str]
+    trained: Trained, collate: Collate, network: Network, batch: Batch, inputs: Tensor, free: dict[int, str]
 ) -> dict[str, Any]:
     """docs/models.md explains each key."""
     job, outputs = trained.job, network(batch.inputs)
@@ -38,7 +38,7 @@ def describe(
     return {
         "format": FORMAT,
         "classes": trained.classes,
-        "input": _tensor("inputs", batch.inputs, free),
+        "input": _tensor("inputs", inputs, free),
         "preprocessing": preprocessing,
         "output": _tensor("outputs", outputs, {0: "batch"}),
         "scores": _to_scores(outputs, job.task.step(network, batch).get("scores")),

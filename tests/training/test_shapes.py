@@ -104,6 +104,11 @@ def test_an_export_takes_every_bucket_and_length(small):
     inputs = torch.randint(256, (3, 5, 3, 16, 40), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     (outputs,) = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": inputs.numpy()})
     np.testing.assert_allclose(outputs, pipeline.load(run).network(inputs).detach(), atol=1e-4)
+    clipline("export", run, "one.pt2", "--shape", 5, 16, 40)
+    notes = json.loads(Path("one.pt2.json").read_text())
+    assert (notes["input"]["shape"], notes["preprocessing"]["collate"]["size"]) == (["batch", 5, 3, 16, 40], [16, 40])
+    np.testing.assert_allclose(torch.export.load("one.pt2").module()(inputs).detach(), outputs, atol=1e-4)
+    assert "frames" in refusal("export", run, "one.pt2", "--shape", 5)
 
 
 def test_an_export_takes_whole_items_of_any_length():
