@@ -90,20 +90,20 @@ def orders(options: Namespace) -> Table:
         schedule[1000]  # with whatever waits for the first plan
         row = {"sampler": name, "set-up, s": time.perf_counter() - began}
         for label, first in {"0": 0, "10 M": 10**7}.items():
-            steps = range(first, first + 200)
-            times = [1000 * timeit(partial(schedule.__getitem__, step), number=1) for step in steps]
+            times = _step_ms(schedule, first)
             row |= {f"ms at {label}": times[0], f"median from {label}": median(times), f"most from {label}": max(times)}
         if schedule.order.adjustable:
             began = time.perf_counter()
             schedule.set_weights(weights[::-1], after=10**7)
             schedule[schedule.horizon(10**7)]
             row["new weights, s"] = time.perf_counter() - began
-            steps = range(schedule.horizon(10**7) + 1, schedule.horizon(10**7) + 201)
-            row["most after those"] = max(
-                1000 * timeit(partial(schedule.__getitem__, step), number=1) for step in steps
-            )
+            row["most after those"] = max(_step_ms(schedule, schedule.horizon(10**7) + 1))
         table.append(row)
     return table
+
+
+def _step_ms(schedule: Schedule, first: int) -> list[float]:
+    return [1000 * timeit(partial(schedule.__getitem__, step), number=1) for step in range(first, first + 200)]
 
 
 def _varied(count: int, random: np.random.RandomState) -> Catalog:

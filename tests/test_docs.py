@@ -72,7 +72,7 @@ def test_the_manual_names_every_choice_and_key():
     choices = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "shared"]
     keys = {key for path in [CONF / "train.yaml", *CONF.glob("*/*.yaml")] for key in yaml.safe_load(path.read_text())}
     groups = {path.name for path in CONF.iterdir()}
-    assert {*keys, *(path.stem for path in choices)} - words - groups <= {"defaults", "_target_"}
+    assert {*keys, *(path.stem for path in choices)} - words - groups == {"defaults"}
 
 
 def test_links_between_pages_lead_somewhere():

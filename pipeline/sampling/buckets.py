@@ -94,13 +94,13 @@ class BucketOrder(Turns):
             self.parts.append(Part(members, within.order(part)))
             self.shapes.append(shape)
         self.pass_size = sum(order.pass_size for _, order in self.parts)
-        if not any(order.steps_per_pass for _, order in self.parts):
+        counts = [order.steps_per_pass for _, order in self.parts]
+        if not any(counts):
             raise UserError("No bucket fills a batch, so drop_last leaves none. Set it to false, or lower batch_size.")
         if unused := sum(len(members) for members, order in self.parts if not order.steps_per_pass):
             self.notes = [f"{unused:,} items are never used, because drop_last leaves their buckets no batch."]
 
         # A bucket with n batches has them at about 1/n, 2/n, ... of the way through a pass.
-        counts = [order.steps_per_pass for _, order in self.parts]
         owners, turns = np.repeat(np.arange(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
         jitter = mix(derive(pool.seed, "buckets"), np.arange(len(turns))) / 2**63
         line = np.argsort((turns + jitter) / np.repeat(counts, counts), kind="stable")

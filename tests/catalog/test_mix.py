@@ -199,10 +199,11 @@ def test_numbered_classes_and_keys_that_reach_no_source_are_not_silent(mix, nest
     assert "data.sources.NAME.short_side" in refusal("check", "data=mine", "+data.short_side=32")
 
 
-def test_yaml_can_nest_any_sources(mix, nest, monkeypatch):
+@pytest.mark.parametrize("shares", ["[1,2]", "null"])
+def test_yaml_can_nest_any_sources(mix, nest, monkeypatch, shares):
     Path("wild.csv").write_text("path,label\nright/000.mp4,up\nup/001.mp4,other\n")
     nest(a=videos_in("studio"), b=videos_in("wild", annotations="wild.csv", short_side=32, pixels="yuv"))
-    run = train("run", "data=mine", "epochs=1", "collate.size=16", "sampler=buckets")
+    run = train("run", "data=mine", f"data.weights={shares}", "epochs=1", "collate.size=16", "sampler=buckets")
     assert summary(run)["classes"] == ["down", "left", "other", "up"]
     monkeypatch.chdir(run)
     clipline("replay", ".")

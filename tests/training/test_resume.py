@@ -59,7 +59,8 @@ def assert_same_run(run, plain):
         assert (run / log).read_bytes() == (plain / log).read_bytes()
 
 
-@pytest.mark.parametrize(("kind", "loader"), [*(("video", each) for each in LOADERS), ("netcdf", "streaming")])
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("kind", ["video", "netcdf"])
 def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain_run, tmp_path, kind, loader):
     options, plain = small, plain_run
     if kind == "netcdf":

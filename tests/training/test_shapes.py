@@ -63,7 +63,9 @@ def test_features_do_not_depend_on_the_batch(small):
     for name, shape in {"whole": ["clip=whole"], "buckets": ["sampler=buckets", "clip=variable"]}.items():
         for size in (1, 5):
             clipline("extract", f"{name}{size}", *small, *shape, *QUICK, f"batch_size={size}")
-        for path in Path(f"{name}1").glob("*/*.npy"):
+        paths = list(Path(f"{name}1").glob("*/*.npy"))
+        assert len(paths) == 12
+        for path in paths:
             np.testing.assert_allclose(np.load(path), np.load(Path(f"{name}5", *path.parts[1:])), atol=1e-5)
 
 

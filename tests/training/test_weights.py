@@ -55,9 +55,9 @@ def test_a_loaders_state_has_its_weights_and_undoes_later_ones(small, folder):
     assert len(set(items(after))) > 1
 
 
-def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small):
-    options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto"]
-    options += ["sampler.clips_per_video=5", "steps_per_epoch=4"]
+@pytest.mark.parametrize("epoch", [[], ["sampler.clips_per_video=5", "steps_per_epoch=4"]], ids=["a pass", "short"])
+def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small, epoch):
+    options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto", *epoch]
     unbroken = train("unbroken", *options)
     assert interrupted("run", options, BEFORE_A_CHECKPOINT) == -signal.SIGKILL  # the next weights are on disk already
     assert interrupted("run", [*options, "loader=respawn"], (loop.Learner, "learn", 8)) == -signal.SIGKILL
