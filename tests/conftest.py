@@ -1,9 +1,12 @@
+import atexit
 import json
 import multiprocessing
 import os
 import shutil
+import site
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,23 @@ from pipeline.app.config import CONF
 from pipeline.catalog import Synthetic
 from tests.helpers import REPOSITORY, train
 
+# Variables that point a library at a cache, an account or a server of the user's.
+USERS_OWN = ("XDG_", "HF_", "HUGGING", "TRANSFORMERS_", "TORCH_HOME", "TIMM_", "MPLCONFIGDIR", "NETRC")
+USERS_OWN += ("AWS_", "GOOGLE_", "CLOUDSDK_", "RCLONE_", "MLFLOW_", "WANDB_")
+
+
+def move_into_an_empty_home():
+    """So that no test passes by what this machine happens to hold, such as a downloaded model."""
+    empty = tempfile.mkdtemp(prefix="clipline-tests-")
+    atexit.register(shutil.rmtree, empty, ignore_errors=True)
+    for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
+        del os.environ[name]
+    os.environ.update(HOME=empty, PYTHONUSERBASE=site.getuserbase())
+    os.environ.update(XDG_CACHE_HOME=f"{empty}/cache", HF_HOME=f"{empty}/huggingface", TORCH_HOME=f"{empty}/torch")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")  # nor may a cloud machine's own account
+
+
+move_into_an_empty_home()
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 # Weights are compared bit for bit between processes, and tests fork, which neither CUDA nor a thread pool survives.

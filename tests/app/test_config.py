@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import hydra
 import netCDF4
@@ -24,7 +25,21 @@ PUBLIC = {
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_yaml_composes_into_a_job(choice):
-    Job.of(resolved(pipeline.compose(choice, "data.root=anywhere", "data.annotations=anything")))
+    overrides = [choice, "data.root=anywhere", "data.annotations=anything"]
+    if choice == "model=huggingface":  # which asks the model for its sizes
+        from tests import pretrained
+
+        overrides += pretrained.save(pretrained.dinov2, Path.cwd() / "model")[0][1:]
+    Job.of(resolved(pipeline.compose(*overrides)))
+
+
+def test_the_suite_has_no_home_or_cache_of_the_users():
+    from huggingface_hub.constants import HF_HUB_CACHE
+    from torch.hub import get_dir
+
+    assert Path.home().name.startswith("clipline-tests-")
+    assert Path(HF_HUB_CACHE).is_relative_to(Path.home())
+    assert Path(get_dir()).is_relative_to(Path.home())
 
 
 def test_the_slurm_launcher_composes(capsys):
