@@ -2,34 +2,57 @@
 
 import json
 import shutil
+from pathlib import Path
 
-import av
+import numpy as np
 import pytest
-import torch
 
 from pipeline.mappings import read_steps
-from tests.golden.make import RUNS
-from tests.helpers import REPOSITORY, clipline, lines, losses, summary, train
+from tests.golden.make import BUILD, EXTRACT, GOLDEN, RUNS, borrow_data, exported_outputs, new_files, timeline_scores
+from tests.helpers import clipline, lines, losses, snapshot, summary, train
 
-GOLDEN = REPOSITORY / "tests/golden/0.1.0"
-BUILD = {"av": av.__version__, "torch": torch.__version__, "cpu": torch.backends.cpu.get_cpu_capability()}
-SAME_BUILD = json.loads((GOLDEN / "build.json").read_text()) == BUILD
-TOLERANCE = 1e-4 if SAME_BUILD else 2e-2
+RELEASES = {name: release for release, runs in RUNS.items() for name in runs}
+OVERRIDES = {name: overrides.split() for runs in RUNS.values() for name, overrides in runs.items()}
 
 
-@pytest.fixture(params=RUNS)
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def same_build(name):
+    return read(GOLDEN / RELEASES[name] / "build.json") == BUILD
+
+
+def about(expected, name):
+    return pytest.approx(expected, abs=1e-4 if same_build(name) else 2e-2)
+
+
+@pytest.fixture(params=RELEASES)
 def name(request, tmp_path, monkeypatch):
-    shutil.copytree(GOLDEN, tmp_path, dirs_exist_ok=True)
-    if request.param == "video" and not SAME_BUILD:  # pixels depend on the libraries' builds
+    shutil.copytree(GOLDEN / RELEASES[request.param], tmp_path, dirs_exist_ok=True)
+    if not Path("data").exists():
+        borrow_data()
+    if request.param not in ("descriptors", "netcdf", "features") and not same_build(request.param):
+        # Pixels depend on the libraries' builds.
         monkeypatch.setattr("pipeline.mappings.compare.FIELDS", ("path", "frames", "label", "crop", "flip"))
     return request.param
 
 
 def test_the_video_run_has_crops_flips_and_a_substitute():
-    clips = [clip for step in read_steps(GOLDEN / "video/half") for clip in step.clips]
+    clips = [clip for step in read_steps(GOLDEN / "0.1.0/video/half") for clip in step.clips]
     assert {clip["flip"] for clip in clips} == {True, False}
     assert len({tuple(clip["crop"]) for clip in clips}) > 10
     assert any("replaces" in clip for clip in clips)
+
+
+def test_the_later_runs_have_what_they_are_named_for():
+    def clips(name):
+        return [clip for step in read_steps(GOLDEN / "0.2.0" / name / "whole") for clip in step.clips]
+
+    assert clips("fields")[0]["fields"].keys() == {"second", "future", "speed", "note"}
+    assert clips("timeline")[0]["fields"].keys() == {"frame_labels"}
+    assert len({len(clip["frames"]) for clip in clips("buckets")}) > 1
+    assert list((GOLDEN / "0.2.0/weights/whole/weights").glob("*.npz"))
 
 
 def test_a_released_run_replays(name, capsys):
@@ -38,27 +61,52 @@ def test_a_released_run_replays(name, capsys):
 
 
 def test_a_released_run_resumes_as_the_release_went_on(name, tmp_path, capsys):
-    options = [*RUNS[name].split(), f"data.root=data/{name}", "epochs=2", "resume=auto"]
-    run, whole = train(f"{name}/half", *options, report=True), tmp_path / name / "whole"
+    options = [*OVERRIDES[name], "epochs=2", "resume=auto"]
+    run, whole = train(f"{name}/half", *options, report=RELEASES[name] == "0.1.0"), tmp_path / name / "whole"
     assert "correct" not in capsys.readouterr().err
     clipline("diff", run, whole)
-    assert dict(losses(run)) == pytest.approx(dict(losses(whole)), abs=TOLERANCE)
-    assert summary(run)["val_loss"] == pytest.approx(summary(whole)["val_loss"], abs=TOLERANCE)
-    if SAME_BUILD:
+    assert dict(losses(run)) == about(dict(losses(whole)), name)
+    assert summary(run)["val_loss"] == about(summary(whole)["val_loss"], name)
+    if same_build(name):
         assert lines(run / "mappings/train/rank0.jsonl") == lines(whole / "mappings/train/rank0.jsonl")
 
 
-def test_a_released_checkpoint_gives_the_released_scores(name, tmp_path, capsys):
+def test_a_released_checkpoint_gives_the_released_scores(name, capsys):
     clipline("report", f"{name}/whole")
     clipline("evaluate", f"{name}/half", "--views", 2, "--output", "again")
-    before, now = (
-        json.loads((tmp_path / each / "metrics.json").read_text()) for each in (f"{name}/evaluation", "again")
-    )
+    before, now = read(f"{name}/evaluation/metrics.json"), read("again/metrics.json")
     figures = {key: value for key, value in before.items() if isinstance(value, int | float)}
-    assert {key: now[key] for key in figures} == pytest.approx(figures, abs=TOLERANCE)
-    if name != "netcdf":
+    assert {key: now[key] for key in figures} == about(figures, name)
+    if new_files(name):
         expected = lines(f"{name}/predicted.jsonl")
         capsys.readouterr()
         clipline("predict", f"{name}/half", *(each["path"] for each in expected), "--json")
         found = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-        assert found == [each | {"scores": pytest.approx(each["scores"], abs=TOLERANCE)} for each in expected]
+        numbers = "scores" if "scores" in expected[0] else "prediction"
+        assert found == [each | {numbers: about(each[numbers], name)} for each in expected]
+
+
+@pytest.mark.parametrize("name", ["timeline"], indirect=True)
+def test_a_released_timeline_run_scores_each_window_as_released(name):
+    assert np.array(timeline_scores()) == about(np.array(read("timeline/scores.json")), name)
+
+
+@pytest.mark.parametrize("name", ["features"], indirect=True)
+def test_released_features_are_kept_and_made_alike(name, capsys):
+    record = read("extracted/.features.json")
+    record["settings"]["data.root"] = str(Path("data/video").resolve())  # where the videos lie now
+    Path("extracted/.features.json").write_text(json.dumps(record))
+    before = np.load("extracted/up/000.mp4.npy")
+    Path("extracted/up/000.mp4.npy").unlink()
+    others = snapshot(Path("extracted/left"))
+    clipline("extract", "extracted", *EXTRACT)
+    assert "8 items, of which 7 were done before" in capsys.readouterr().out
+    assert np.load("extracted/up/000.mp4.npy") == about(before, name)
+    assert snapshot(Path("extracted/left")) == others
+
+
+@pytest.mark.parametrize("name", ["weights"], indirect=True)
+def test_a_released_run_exports_as_the_release_did(name):
+    notes = read("model.pt2.json")
+    assert np.array(exported_outputs()) == pytest.approx(np.array(read("exported.json")), abs=1e-4)
+    assert {key: read("model.pt2.json")[key] for key in notes} == notes

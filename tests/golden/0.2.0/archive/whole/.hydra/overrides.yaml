@@ -1,0 +1,10 @@
+- data=folder
+- data.root=video.tar
+- data.pixels=yuv
+- collate=pad
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=2

@@ -1,0 +1,14 @@
+- data=list
+- data.root=data/video
+- data.annotations=table.csv
+- data.columns.label=tags
+- task=multilabel
+- sampler=buckets
+- clip=whole
+- clip.stride=2
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=2

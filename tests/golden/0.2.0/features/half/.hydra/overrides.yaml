@@ -1,0 +1,6 @@
+- experiment=descriptors
+- data.root=extracted
+- model.width=4
+- batch_size=5
+- loader.num_workers=0
+- epochs=1

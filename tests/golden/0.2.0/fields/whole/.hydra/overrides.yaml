@@ -1,0 +1,13 @@
+- experiment=contrastive
+- data=list
+- data.root=data/video
+- data.annotations=table.csv
+- fields=[second,future]
+- data.keep=[speed,note]
+- collate.flip=true
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=2

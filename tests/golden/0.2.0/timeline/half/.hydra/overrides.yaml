@@ -1,0 +1,11 @@
+- experiment=timeline
+- data.root=data/video
+- data.annotations=marks.csv
+- data.val_fraction=0.3
+- collate.size=16
+- model.width=4
+- batch_size=6
+- steps_per_epoch=3
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=1

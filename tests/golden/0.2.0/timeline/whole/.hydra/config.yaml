@@ -1,0 +1,102 @@
+seed: 0
+epochs: 2
+steps_per_epoch: 3
+val_steps_per_epoch: null
+batch_size: 6
+drop_last: false
+accumulate: 1
+resume: null
+allow_log_gaps: false
+checkpoint_every: null
+best_metric: null
+best_mode: null
+device: null
+autocast: null
+tensorboard: false
+data:
+  root: data/video
+  annotations: marks.csv
+  encoding: utf-8
+  columns:
+    path: null
+    label: null
+    split: null
+    group: null
+    start: null
+    end: null
+  keep: []
+  time_unit: seconds
+  classes: null
+  target: null
+  val_fraction: 0.3
+  split_seed: 0
+  fold: null
+  max_bad_fraction: 0.1
+  index_dir: null
+  index_workers: null
+  timeout: 600
+  fetch_mb: 256
+  _target_: pipeline.timeline.recordings.Recordings
+  short_side: null
+  pixels: rgb
+sampler:
+  _target_: pipeline.timeline.samplers.ByTime
+  balance: true
+  min_clips: 1000
+clip:
+  _target_: pipeline.sampling.Dense
+  frames: 8
+  stride: 1
+  fps: 10
+  short: repeat_last
+collate:
+  size: 16
+  center_fraction: 0.875
+  flip: false
+  flip_swaps:
+  - - left
+    - right
+  transforms: []
+  _target_: pipeline.loading.whole_frame.Resize
+fields:
+  frame_labels:
+    _target_: pipeline.timeline.field.FrameLabels
+loader:
+  num_workers: 0
+  prefetch_factor: 2
+  pin_memory: true
+  timeout: 300
+  multiprocessing_context: null
+  _target_: pipeline.loading.SamplerDriven
+cache:
+  _target_: pipeline.loading.Cache
+  enabled: false
+  dir: null
+  max_gb: 20
+model:
+  weights: null
+  dropout: 0.0
+  freeze: []
+  standardize: false
+  compile: false
+  _target_: pipeline.training.motion.Motion
+  width: 4
+task:
+  _target_: pipeline.timeline.task.Timeline
+  background: background
+  unlisted: skip
+  point_seconds: 1.0
+  multilabel: null
+  smooth: 1
+  threshold: 0.5
+optimizer:
+  warmup_epochs: 0.3
+  decay: constant
+  max_grad_norm: null
+  layer_decay: 1.0
+  _target_: pipeline.training.AdamW
+  lr: 0.002
+  weight_decay: 0.01
+  betas:
+  - 0.9
+  - 0.999

@@ -1,0 +1,12 @@
+- data=list
+- data.root=data/video
+- data.annotations=table.csv
+- sampler=weighted
+- sampler.column=speed
+- callbacks=[hard_examples,ema]
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=2
