@@ -31,6 +31,7 @@ class Store:
     address: str  # for messages
     remote = False  # whether a read is slow enough to fetch ahead
     keep_bytes = 256_000_000  # the most that a process keeps of what it has fetched
+    timeout: float = 600  # seconds for one request to a server, with its retries; 0 is no limit
 
     def keys(self, folder: str) -> list[str]:
         """Every key below a folder, at any depth. The folder "" is the whole store."""
@@ -54,6 +55,18 @@ class Store:
     def afresh(self) -> Self:
         """The same store, but one that remembers nothing of its files."""
         return self
+
+    def verifying(self) -> Self | None:
+        """The same store, but one that tests a whole file's checksum before it gives a part. None if it has none."""
+        return None
+
+    def unreachable(self, folder: str) -> dict[str, str]:
+        """What the listing of a folder named but could not open, with the reasons. A folder's key ends in "/"."""
+        return {}
+
+    def cautions(self) -> list[str]:
+        """What a user should know about the files that have been looked at so far, in whole sentences."""
+        return []
 
     def url(self, key: str) -> str:
         return f"{self.address}/{key}" if key else self.address

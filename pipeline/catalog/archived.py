@@ -8,6 +8,7 @@ Members lie where they would if each archive were unpacked in place, with three 
 """
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from pipeline.catalog.splitting import SPLITS, split_in_name
@@ -15,7 +16,7 @@ from pipeline.errors import UserError
 from pipeline.files import each_file, suffix_of
 from pipeline.storage.archives import Archives
 from pipeline.storage.members import Contents, Member, is_archive
-from pipeline.stores import AnyPath
+from pipeline.stores import AnyPath, StoredPath
 
 
 def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath]:
@@ -41,6 +42,7 @@ def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents],
     keys = [home + path.removeprefix(wrapper) for home, paths in zip(homes, data) for path in paths]
     clash = len(set(keys)) < len(keys)
     store = Archives(str(root), contents)
+    store.origin = root if isinstance(root, StoredPath) else None
 
     def key_of(path: str, number: int) -> str:
         if not clash:
@@ -58,15 +60,62 @@ def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents],
     store.name_members(named())
     if clash and len({key_of(path, number) for number, paths in enumerate(data) for path in paths}) < len(keys):
         raise UserError(f"{root} has a tar and a zip of one name, with the same files in them. Move one away.")
-    for number, each in enumerate(contents):
-        store.labels |= {key_of(stem, number): label for stem, label in each.labels.items()}
+    labels = {key_of(stem, at): label for at, each in enumerate(contents) for stem, label in each.labels.items()}
+    if labels:
+        _label_samples(store, labels, suffixes)
     return store
 
 
 def label_of(path: str, labels: dict[str, str]) -> str:
-    """A sample's files share their name up to its last dot or, as in WebDataset, up to its first."""
+    """The label of the sample with the longest name that this path begins with."""
+    return next((labels[name] for name in _beginnings(path) if name in labels), "")
+
+
+def _label_samples(store: Archives, labels: dict[str, str], suffixes: Collection[str]) -> None:
+    """`labels` are by their files' keys without the suffix, which may say more than the sample's name: "x.meta"."""
+    data = [key for key in store.listed if suffix_of(key) in suffixes]
+    items = {posixpath.splitext(key)[0] for key in data} | {posixpath.dirname(key) for key in data}  # of frames
+    names = {name for item in items for name in _beginnings(item)}
+    store.labels = {stem: label for stem, label in labels.items() if stem in names}
+
+    stems_by_sample = defaultdict(list)
+    for stem in labels:
+        if stem not in names and (sample := _sample_of(stem, names)):
+            stems_by_sample[sample].append(stem)
+    # Beside clip.a.mp4 and clip.a.cls, "clip" is only how names begin, and clip.b.cls has lost its video.
+    shared = {name for sample in [*store.labels, *stems_by_sample] for name in _beginnings(sample)[1:]} - items
+
+    disputed = []
+    for sample, stems in stems_by_sample.items():
+        if sample in store.labels or sample in shared:
+            continue
+        chosen = [stem for stem in stems if f"{stem}.cls" in store.members] or stems
+        agreed = len({labels[stem] for stem in chosen}) == 1
+        store.labels[sample] = labels[chosen[0]] if agreed else ""
+        if not agreed:
+            disputed.append(" and ".join(chosen))
+    if disputed:
+        store.doubts.append(
+            f"The label files of {len(disputed):,} samples in {store.address} disagree, such as {disputed[0]}, "
+            "so they are not used. Give the labels in a list, with data.annotations=FILE."
+        )
+
+
+def _sample_of(stem: str, names: Collection[str]) -> str | None:
+    """The longest of the names that a label file's begins with. A number is never dropped: x.2.cls is not x's."""
+    for name in _beginnings(stem):
+        if name in names:
+            return name
+        if name.rpartition(".")[2].isdecimal():
+            break
+    return None
+
+
+def _beginnings(path: str) -> list[str]:
+    """For "v1.0/x.1.mp4" they are itself, "v1.0/x.1" and "v1.0/x"."""
     folder, slash, name = path.rpartition("/")
-    return labels.get(posixpath.splitext(path)[0]) or labels.get(folder + slash + name.partition(".")[0], "")
+    parts = name.split(".")
+    return [folder + slash + ".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
 def _wrapper(paths: Sequence[str]) -> str:

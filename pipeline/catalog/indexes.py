@@ -31,7 +31,11 @@ Verdict = StoredIndex | str  # the index, or why the file is unusable
 def index_files(
     root: AnyPath, paths: Iterable[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
 ) -> dict[str, Verdict]:
-    folder = store / f"{derive(FORMAT, str(root.resolve()), reader.index_key()):016x}"
+    index_key = reader.index_key()
+    if isinstance(root, StoredPath) and (verifying := root.store.verifying()):
+        root = StoredPath(verifying, root.key)
+        index_key += " verified"  # release 0.2 indexed such files without testing their checksums
+    folder = store / f"{derive(FORMAT, str(root.resolve()), index_key):016x}"
     verdicts: dict[str, Verdict] = {}
     stamps: dict[str, str] = {}
     watchdog = Watchdog(timeout, "data.timeout")
@@ -55,7 +59,7 @@ def index_files(
     if unknown := [path for path in stamps if path not in verdicts]:
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / f"{uuid.uuid4().hex}.jsonl", "wb", buffering=0) as file, garbage_collector(on=True):
-            file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": reader.index_key()}))
+            file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": index_key}))
             ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)
             for (fingerprint, found), path in zip(results, unknown):

@@ -106,7 +106,7 @@ class Source(Lister):
             root = StoredPath(root.store.afresh(), root.key)
         if archives := find_archives(root, reader.suffixes):
             kept = self.index_folder() / "archives"
-            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers)
+            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers, self.timeout)
             root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
         if isinstance(root, Path):
             if not root.is_dir():

@@ -1,15 +1,17 @@
 """The members of tar and zip archives as a store. They are read in place, by offset, and never unpacked to a disk."""
 
+import copy
 import os
 import struct
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
 from pipeline.errors import BadFile
 from pipeline.files import file_stamp
-from pipeline.storage.fetching import Fetching
-from pipeline.storage.members import Contents, Member
+from pipeline.storage.fetching import BLOCK, Fetching
+from pipeline.storage.members import USUAL_END, Contents, Member
 from pipeline.stores import Stat, StoredPath, changed, keys_below
 from pipeline.trouble import passing_trouble
 
@@ -23,8 +25,11 @@ class Archives(Fetching):
         self.remote = any(isinstance(each.archive, StoredPath) for each in contents)
         self.members: dict[str, tuple[int, Member]] = {}  # each with the number of its archive
         self.listed: list[str] = []
-        self.labels: dict[str, str] = {}  # from .cls and .json members, by their keys without the suffix
+        self.labels: dict[str, str] = {}  # from .cls and .json members, by the names of their samples
+        self.origin: StoredPath | None = None  # the archive, or their folder, if that is in another store
+        self.doubts = _about_padding(contents)
         self._zip_starts: dict[str, int] = {}
+        self._unverified: set[str] = set()
 
     def name_members(self, named: Iterable[tuple[str, str, int, Member]]) -> None:
         """Takes each member's key, a second key that it also answers to, its archive's number, and its place."""
@@ -43,10 +48,43 @@ class Archives(Fetching):
         number, member = self.members[key]
         return Stat(member.size, f"{self.archives[number][1]}:{member.offset}")
 
+    def unreachable(self, folder: str) -> dict[str, str]:
+        """Archives that could not be opened, and folders that may hold some, by their paths below the origin."""
+        if self.origin is None:
+            return {}
+        found = self.origin.store.unreachable((self.origin / folder).key if folder else self.origin.key)
+        return {key.removeprefix(f"{self.origin.key}/"): reason for key, reason in found.items()}
+
+    def cautions(self) -> list[str]:
+        return self.doubts + (self.origin.store.cautions() if self.origin else [])
+
+    def verifying(self) -> Self | None:
+        """Only a zip's stored members need it. A deflated one is always read whole, and a tar has no checksums."""
+        store = copy.copy(self)
+        store._unverified = {key for key, (_, member) in self.members.items() if member.end and not member.deflated}
+        return store if store._unverified else None
+
     def piece_size(self, key: str, size: int) -> int:
         return size if self.members[key][1].deflated else super().piece_size(key, size)
 
     def read(self, key: str, start: int, stop: int) -> bytes:
+        if key in self._unverified:
+            self._verify(key)
+            self._unverified.remove(key)
+        return self._read(key, start, stop)
+
+    def _verify(self, key: str) -> None:
+        member = self.members[key][1]
+        crc = 0
+        for start in range(0, member.size, BLOCK):
+            crc = zlib.crc32(self._read(key, start, min(start + BLOCK, member.size)), crc)
+        if crc != member.crc:
+            raise self._damaged(key)
+
+    def _damaged(self, key: str) -> BadFile:
+        return BadFile(self.url(key), "damaged in its archive")
+
+    def _read(self, key: str, start: int, stop: int) -> bytes:
         if self.remote or self.members[key][1].deflated:
             return super().read(key, start, stop)
         return self.fetch(key, start, stop)  # the system's own cache serves better than the keep
@@ -60,20 +98,23 @@ class Archives(Fetching):
         if key not in self._zip_starts:
             header = self._bytes(number, member.offset, member.offset + ZIP_HEADER.size)
             self._zip_starts[key] = member.offset + _header_size(header)
+        if self._zip_starts[key] + member.size > member.end:
+            raise self._damaged(key)
         return self._bytes(number, self._zip_starts[key] + start, self._zip_starts[key] + stop)
 
     def _unzipped(self, key: str, number: int, member: Member) -> bytes:
         """The header comes along in the one read."""
         record = self._bytes(number, member.offset, member.end)
         packed = memoryview(record)[_header_size(record) :]
-        if not member.deflated:
-            return bytes(packed[: member.size])
         try:
-            content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size)
+            if member.deflated:
+                content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size)
+            else:
+                content = bytes(packed[: member.size])
         except zlib.error:  # type: ignore[misc]  # its stub has an instance for the class
             content = b""
         if len(content) != member.size or zlib.crc32(content) != member.crc:
-            raise BadFile(f"{self.address}/{key}", "damaged in its archive")
+            raise self._damaged(key)
         return content
 
     def _bytes(self, number: int, start: int, stop: int) -> bytes:
@@ -91,6 +132,19 @@ class Archives(Fetching):
         if 0 < len(content) < stop - start:  # the system reads at most 2 GiB at a time
             return content + self._bytes(number, start + len(content), stop)
         return content
+
+
+def _about_padding(contents: Sequence[Contents]) -> list[str]:
+    """Nothing in a tar tells a large record from a download that broke off within that many bytes of its end."""
+    padded = [each for each in contents if each.padding > USUAL_END]
+    if not padded:
+        return []
+    first = padded[0]
+    others = f", and {len(padded) - 1:,} more end likewise" if len(padded) > 1 else ""
+    return [
+        f"{first.archive} ends in {first.padding:,} bytes of zeros after {len(first.members):,} files{others}. "
+        "`tar -b` pads like that. If it should hold more files, copy or download it again."
+    ]
 
 
 def _header_size(record: bytes) -> int:

@@ -1,5 +1,6 @@
 """Where each file of a tar or zip archive lies. An archive is gone through once, and the result is kept."""
 
+import os
 import posixpath
 import tarfile
 import zipfile
@@ -13,8 +14,8 @@ from typing import BinaryIO, NamedTuple
 import orjson
 
 from pipeline.errors import UserError
-from pipeline.files import atomic, file_stamp, is_litter, suffix_of
-from pipeline.processes import parallel_map
+from pipeline.files import atomic, file_stamp, file_stat, is_litter, suffix_of
+from pipeline.processes import Watchdog, parallel_map
 from pipeline.seeding import derive
 from pipeline.stores import AnyPath
 from pipeline.trouble import passing_trouble
@@ -25,6 +26,9 @@ SUFFIXES = (".tar", ".zip", *COMPRESSED_TARS)
 LABEL_KEYS = ("label", "class", "cls")
 MAX_LABEL_FILE = 2**20  # bytes
 MAX_DEFLATED = 2**30  # bytes; such a member is unpacked whole, in memory
+USUAL_END = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # the most zeros at the end of a tar made without `-b`
+# What people give to `tar -b`, which pads a tar to a multiple of that many blocks: small or round numbers.
+BLOCKING_FACTORS = (*range(1, 129), *range(100, 1000, 100), *range(1000, 10_001, 1000), *(2**n for n in range(8, 17)))
 
 
 class Member(NamedTuple):
@@ -40,6 +44,7 @@ class Contents(NamedTuple):
     stamp: str
     members: dict[str, Member]
     labels: dict[str, str]  # what each .cls or .json member says, by its name without the suffix
+    padding: int = 0  # the bytes of zeros that a tar ends in
 
 
 def is_archive(name: str) -> bool:
@@ -47,36 +52,59 @@ def is_archive(name: str) -> bool:
 
 
 def contents_of(
-    archives: Sequence[AnyPath], folder: Path, label_key: str | None, workers: int | None
+    archives: Sequence[AnyPath], folder: Path, label_key: str | None, workers: int | None, timeout: float = 0
 ) -> list[Contents]:
-    """`folder` keeps the results. `label_key` names the label in .json members, and None guesses it."""
+    """`folder` keeps the results. `label_key` names the label in .json members, and None guesses it.
+
+    `timeout` is the seconds that one member may take, because a whole archive may rightly take hours.
+    """
     stamps = [file_stamp(archive) for archive in archives]
     names = [derive(FORMAT, str(each.resolve()), stamp, str(label_key)) for each, stamp in zip(archives, stamps)]
     notes = [folder / f"{name:016x}.json" for name in names]
-    tables = [_kept(note) for note in notes]
+    tables = [_kept(note, archive) for note, archive in zip(notes, archives)]
     unknown = [at for at, table in enumerate(tables) if table is None]
-    scanned = parallel_map(partial(_scan, label_key), [archives[at] for at in unknown], "Listing archives", workers)
+    scan = partial(_scan_in_time, label_key, timeout)
+    scanned = parallel_map(scan, [archives[at] for at in unknown], "Listing archives", workers)
     for text, at in zip(scanned, unknown):
         with atomic(notes[at], shared=True) as partial_note:
             partial_note.write_bytes(text)
         tables[at] = orjson.loads(text)
-    return [
-        Contents(archive, stamp, {name: Member(*place) for name, place in table["members"].items()}, table["labels"])
-        for archive, stamp, table in zip(archives, stamps, filter(None, tables))
-    ]
+    contents = []
+    for archive, stamp, table in zip(archives, stamps, filter(None, tables)):
+        members = {name: Member(*place) for name, place in table["members"].items()}
+        contents.append(Contents(archive, stamp, members, table["labels"], table.get("padding", 0)))
+    return contents
 
 
-def _kept(note: Path) -> dict | None:
-    with suppress(FileNotFoundError, orjson.JSONDecodeError):
-        return orjson.loads(note.read_bytes())
-    return None
+def _is_zip(archive: AnyPath) -> bool:
+    return suffix_of(archive.name) == ".zip"
 
 
-def _scan(label_key: str | None, archive: AnyPath) -> bytes:
+def _kept(note: Path, archive: AnyPath) -> dict | None:
+    try:
+        table = orjson.loads(note.read_bytes())
+    except (FileNotFoundError, orjson.JSONDecodeError):
+        return None
+    if "padding" in table or _is_zip(archive):
+        return table
+    # Release 0.2 took any run of zeros for a tar's end, so its listing holds only if it reaches the real one.
+    end = max((offset + size for offset, size, *_ in table["members"].values()), default=0)
+    return table if file_stat(archive).size - end <= USUAL_END else None
+
+
+def _scan_in_time(label_key: str | None, timeout: float, archive: AnyPath) -> bytes:
+    watchdog = Watchdog(timeout, "data.timeout")
+    watchdog.reading(archive)
+    return watchdog.run(partial(_scan, label_key, archive, watchdog))
+
+
+def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
     members: dict[str, tuple] = {}
     labels: dict[str, str] = {}
+    padding = 0
 
     def add(raw_name: str, member: Member, content: Callable[[], bytes]) -> None:
+        watchdog.reading(archive)
         if is_litter(name := _clean(raw_name)):
             return
         members[name] = tuple(member)
@@ -88,16 +116,20 @@ def _scan(label_key: str | None, archive: AnyPath) -> bytes:
 
     with passing_trouble(archive), archive.open("rb") as file:
         try:
-            (_scan_zip if suffix_of(archive.name) == ".zip" else _scan_tar)(archive, file, add)
+            if _is_zip(archive):
+                _scan_zip(archive, file, add)
+            else:
+                padding = _scan_tar(archive, file, add)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise UserError(f"{archive} is damaged or cut short ({error}). Copy or download it again.") from None
-    return orjson.dumps({"members": members, "labels": labels})
+    return orjson.dumps({"members": members, "labels": labels, "padding": padding})
 
 
 Add = Callable[[str, Member, Callable[[], bytes]], None]
 
 
-def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> None:
+def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> int:
+    """Returns how many bytes of zeros follow the last member."""
     if file.read(6).startswith((b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
         raise UserError(
             f"{archive} is a compressed tar, which can only be read from its start. Decompress it once to a plain "
@@ -121,13 +153,22 @@ def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> None:
             elif info.islnk() or info.issym():
                 folder = posixpath.dirname(info.name) if info.issym() else ""
                 links[info.name] = _clean(posixpath.join(folder, info.linkname))
-        file.seek(tar.offset)
-    # `tarfile` takes a damaged or missing header for the end. The real end is a run of zeros.
-    if not (rest := file.read(2**20)) or rest.strip(b"\0"):
-        raise tarfile.ReadError(f"no proper end after {len(files):,} files")
+    # `tarfile` takes a damaged, missing or zeroed header for the end. The real end is zeros, and only a few.
+    size = file.seek(0, os.SEEK_END)
+    padding = size - file.seek(tar.offset)
+    if not _may_be_padding(padding, size) or file.read().strip(b"\0"):
+        raise tarfile.ReadError(f"no proper end after {len(files):,} files, at byte {tar.offset:,} of {size:,}")
     for name, target in links.items():
         member = files.get(target, Member(0, 0))  # a link out of the archive is an empty file
         add(name, member, partial(content, member))
+    return padding
+
+
+def _may_be_padding(length: int, tar_size: int) -> bool:
+    """A tar ends in two blocks of zeros, and in as many more as fill its last record."""
+    records = [factor * tarfile.BLOCKSIZE for factor in BLOCKING_FACTORS]
+    filling = length - 2 * tarfile.BLOCKSIZE
+    return 0 < length <= USUAL_END or any(0 < filling < record and tar_size % record == 0 for record in records)
 
 
 def _scan_zip(archive: AnyPath, file: BinaryIO, add: Add) -> None:
