@@ -1,8 +1,10 @@
 """`gs://`, through Google's client, which finds the credentials and any other endpoint (`STORAGE_EMULATOR_HOST`)."""
 
+from functools import partial
 from typing import Any
 
-from pipeline.errors import missing_extra
+from pipeline.errors import BadFile, missing_extra
+from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 from pipeline.stores import Stat, StoredPath
 
@@ -14,6 +16,10 @@ def at(scheme: str, host: str, path: str) -> StoredPath:
 class GoogleStorage(Remote):
     credentials = "your Google credentials (`gcloud auth application-default login` or GOOGLE_APPLICATION_CREDENTIALS)"
 
+    def __init__(self, scheme: str, host: str) -> None:
+        super().__init__(scheme, host)
+        self.gzipped: set[str] = set()  # their listed size is not the file's, and no range of the file can be had
+
     def connect(self) -> Any:
         """Without credentials it reads public buckets."""
         try:
@@ -22,21 +28,46 @@ class GoogleStorage(Remote):
         except ImportError:
             raise missing_extra("gs", "google-cloud-storage") from None
         try:
-            return Client(project=None).bucket(self.host)
+            client = Client(project=None)
+            self.anonymous = False
         except DefaultCredentialsError:
-            return Client.create_anonymous_client().bucket(self.host)
+            client = Client.create_anonymous_client()
+            self.anonymous = True
+        for adapter in client._http.adapters.values():  # the client has no setting for this, and keeps only 10
+            adapter.init_poolmanager(connections=2, maxsize=2 * THREADS)
+        return client.bucket(self.host)
 
     def request_list(self, prefix: str) -> dict[str, Stat]:
-        fields = "items(name,size,generation),nextPageToken"
-        blobs = self.client.list_blobs(prefix=prefix, fields=fields, timeout=TIMEOUT)
-        return {blob.name: Stat(blob.size, str(blob.generation)) for blob in blobs}
+        found: dict[str, Stat] = {}
+        token = None
+        while page := self.ask(prefix, partial(self._page, prefix, token)):
+            stats, token = page
+            found |= stats
+            if not token:
+                break
+        return found
+
+    def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
+        """One page of a listing, and the token of the next."""
+        fields = "items(name,size,generation,contentEncoding),nextPageToken"
+        blobs = self.client.list_blobs(prefix=prefix, page_token=token, fields=fields, timeout=TIMEOUT, retry=None)
+        stats = {blob.name: self._noted(blob) for blob in next(blobs.pages)}
+        return stats, blobs.next_page_token
 
     def request_stat(self, key: str) -> Stat | None:
         blob = self.client.get_blob(key, timeout=TIMEOUT, retry=None)
-        return blob and Stat(blob.size, str(blob.generation))
+        return blob and self._noted(blob)
+
+    def _noted(self, blob: Any) -> Stat:
+        if blob.content_encoding == "gzip":
+            self.gzipped.add(blob.name)
+        return Stat(blob.size, str(blob.generation))
 
     def request_bytes(self, key: str, start: int, stop: int) -> Answer:
         version = self.known(key).version
+        if key in self.gzipped:
+            reason = "stored with Content-Encoding: gzip, so it cannot be read in place (upload it without -z or -Z)"
+            raise BadFile(self.url(key), reason)
         options = {"raw_download": True, "checksum": None, "single_shot_download": True, "retry": None}
         content = self.client.blob(key).download_as_bytes(
             start=start, end=stop - 1, if_generation_match=int(version), timeout=TIMEOUT, **options
@@ -54,3 +85,10 @@ class GoogleStorage(Remote):
         if isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError | TransportError | RetryError):
             return NO_ANSWER
         return 401 if isinstance(error, GoogleAuthError) else None
+
+    def error_code(self, error: Exception) -> str:
+        from google.api_core.exceptions import GoogleAPICallError
+
+        if not isinstance(error, GoogleAPICallError):
+            return type(error).__name__
+        return next((each.get("reason", "") for each in error.errors if isinstance(each, dict)), "")

@@ -5,17 +5,19 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from http.client import responses
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pipeline.errors import PassingTrouble, UserError
+from pipeline.processes import Watchdog
 from pipeline.storage.fetching import Fetching
 from pipeline.stores import Stat, changed, keys_below
 
 T = TypeVar("T")
 PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)  # seconds between attempts
 TIMEOUT = 30  # seconds of silence that end an attempt
+LONGEST_WAIT = 240  # seconds that a server may ask us to wait before the next attempt
 NO_ANSWER = 0  # in place of a status, when the connection failed
 
 
@@ -30,6 +32,8 @@ class Remote(Fetching):
     remote = True
     lists_everything = True  # whether a file that a listing lacks is known to be missing
     credentials: str  # where they come from, for messages
+    anonymous = False  # whether `connect` looked for credentials and found none
+    refused = False  # whether a request was refused, after which `connect` looks for credentials for longer
 
     def __init__(self, scheme: str, host: str) -> None:
         self.scheme, self.host, self.address = scheme, host, f"{scheme}://{host}"
@@ -49,6 +53,7 @@ class Remote(Fetching):
         raise NotImplementedError
 
     def request_list(self, prefix: str) -> dict[str, Stat]:
+        """A long listing gets each page through `ask`, so that only that page is repeated and timed."""
         raise NotImplementedError
 
     def request_stat(self, key: str) -> Stat | None:
@@ -60,6 +65,14 @@ class Remote(Fetching):
     def status(self, error: Exception) -> int | None:
         """The HTTP status behind an error, `NO_ANSWER`, or None if no request caused it."""
         raise NotImplementedError
+
+    def error_code(self, error: Exception) -> str:
+        """The service's own word for an error, such as "ExpiredToken", if it has one."""
+        return ""
+
+    def retry_after(self, error: Exception) -> float:
+        """The seconds that the server asks us to wait."""
+        return 0
 
     def afresh(self) -> Self:
         return type(self)(self.scheme, self.host)
@@ -74,7 +87,7 @@ class Remote(Fetching):
 
     def stat(self, key: str) -> Stat | None:
         if key and key not in self.stats and not (self.lists_everything and self._listing_of(key) is not None):
-            self.stats[key] = self.retried(key, lambda: self.request_stat(key))
+            self.stats[key] = self.ask(key, lambda: self.request_stat(key))
         return self.stats.get(key)
 
     def fetch(self, key: str, start: int, stop: int) -> bytes:
@@ -86,14 +99,24 @@ class Remote(Fetching):
                 raise ConnectionError("cut short")
             return content
 
-        if (content := self.retried(key, request)) is None:
+        if (content := self.ask(key, request)) is None:
             raise changed(self.url(key))
         return content
 
+    def ask(self, key: str, request: Callable[[], T]) -> T | None:
+        """As `retried`, within `timeout`. The libraries time only silence, which a trickle of bytes never is."""
+        watchdog = Watchdog(self.timeout, "data.timeout")
+        watchdog.reading(self.url(key))
+        return watchdog.run(partial(self.retried, key, request))
+
     def retried(self, key: str, request: Callable[[], T]) -> T | None:
         """None if there is no such thing. No message quotes the library's, which may hold a signed URL."""
-        for pause in (*PAUSES, 0):
+        pauses = list(PAUSES)
+        reconnected = False
+        while True:
+            client = None
             try:
+                client = self.client
                 return request()
             except UserError:  # such as a missing library, which `status` could not import either
                 raise
@@ -102,14 +125,36 @@ class Remote(Fetching):
                 if status is None:
                     raise
                 cause = f"{status} {responses.get(status, 'Error')}" if status else type(error).__name__
+                code = self.error_code(error)
+                wait = self.retry_after(error)
             if status in (404, 410, 412, 416):  # the last two: another version, or a shorter one
                 return None
-            if status not in (NO_ANSWER, 408, 429) and status < 500:
-                raise UserError(f"{self.url(key)} is refused ({cause}). Check the address and {self.credentials}.")
-            time.sleep(pause)
-        raise PassingTrouble(
-            f"{self.url(key)} cannot be read just now ({cause}, {len(PAUSES) + 1} attempts). "
-            "Check the address and the connection, and run again."
+            if status in (401, 403) and not reconnected:  # the credentials may have been too slow to come
+                self._disconnect(client)
+                reconnected = True
+            elif status not in (NO_ANSWER, 408, 429) and status < 500:
+                raise self._refusal(key, cause, code)
+            elif pauses and wait <= LONGEST_WAIT:
+                time.sleep(max(pauses.pop(0), wait))
+            else:
+                detail = f"the server asks to wait {wait:,.0f} s" if pauses else f"{len(PAUSES) + 1} attempts"
+                raise PassingTrouble(
+                    f"{self.url(key)} cannot be read just now ({cause}, {detail}). "
+                    "Check the address and the connection, and run again."
+                )
+
+    def _disconnect(self, refused_client: Any) -> None:
+        lock, clients = _clients(os.getpid())
+        with lock:
+            self.refused = True
+            if self in clients and clients[self] is refused_client:  # or else another thread has been here
+                del clients[self]
+
+    def _refusal(self, key: str, cause: str, code: str) -> UserError:
+        with_code = f" with {code}" if code else ""
+        anonymous = " No credentials were found, so the request had none." if self.anonymous else ""
+        return UserError(
+            f"{self.url(key)} is refused ({cause}){with_code}.{anonymous} Check the address and {self.credentials}."
         )
 
     def _listing_of(self, key: str) -> list[str] | None:

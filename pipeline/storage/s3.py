@@ -7,6 +7,9 @@ from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 from pipeline.stores import Stat, StoredPath
 
+# The least that a machine's role gets to answer in. boto3 gives it one try of a second, which a busy machine misses.
+PATIENCE = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 2}
+
 
 def at(scheme: str, host: str, path: str) -> StoredPath:
     return StoredPath(S3(scheme, host), path)
@@ -16,18 +19,24 @@ class S3(Remote):
     credentials = "your AWS credentials (AWS_PROFILE, AWS_ACCESS_KEY_ID or ~/.aws)"
 
     def connect(self) -> Any:
-        """Without credentials it reads public buckets."""
+        """Without credentials it reads public buckets, whose users should not wait for a role that they lack."""
         try:
             import boto3
+            import botocore.session
             from botocore import UNSIGNED
             from botocore.config import Config
         except ImportError:
             raise missing_extra("s3", "boto3") from None
 
-        session = boto3.Session()
+        settings = botocore.session.get_session()
+        if self.refused:
+            for name, least in PATIENCE.items():
+                settings.set_config_variable(name, max(settings.get_config_variable(name), least))
+        session = boto3.Session(botocore_session=settings)
+        self.anonymous = session.get_credentials() is None
         config = Config(
-            signature_version=None if session.get_credentials() else UNSIGNED,
-            retries={"mode": "standard", "total_max_attempts": 3},  # within a listing, these repeat only the one page
+            signature_version=UNSIGNED if self.anonymous else None,
+            retries={"mode": "standard", "total_max_attempts": 1},  # `retried` repeats a request
             max_pool_connections=2 * THREADS,
             connect_timeout=TIMEOUT,
             read_timeout=TIMEOUT,
@@ -35,8 +44,14 @@ class S3(Remote):
         return session.client("s3", config=config)
 
     def request_list(self, prefix: str) -> dict[str, Stat]:
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.host, Prefix=prefix)
-        return {each["Key"]: Stat(each["Size"], _version(each)) for page in pages for each in page.get("Contents", ())}
+        found: dict[str, Stat] = {}
+        options = {"Bucket": self.host, "Prefix": prefix}
+        while page := self.ask(prefix, lambda: self.client.list_objects_v2(**options)):
+            found |= {each["Key"]: Stat(each["Size"], _version(each)) for each in page.get("Contents", ())}
+            if not page.get("NextContinuationToken"):
+                break
+            options["ContinuationToken"] = page["NextContinuationToken"]
+        return found
 
     def request_stat(self, key: str) -> Stat:
         found = self.client.head_object(Bucket=self.host, Key=key)
@@ -54,6 +69,14 @@ class S3(Remote):
         if isinstance(error, boto.ConnectionError | boto.HTTPClientError | boto.IncompleteReadError):
             return NO_ANSWER
         return 400 if isinstance(error, boto.BotoCoreError) else None  # such as an unknown profile
+
+    def error_code(self, error: Exception) -> str:
+        from botocore.exceptions import ClientError
+
+        if not isinstance(error, ClientError):
+            return type(error).__name__
+        code = error.response.get("Error", {}).get("Code") or ""
+        return code if code.isidentifier() else ""  # an answer to HEAD has only its status
 
 
 def _version(found: dict[str, Any]) -> str:

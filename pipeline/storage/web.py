@@ -1,6 +1,10 @@
 """`http://` and `https://`. A folder is listed by following the links of the server's index pages."""
 
+import logging
+import re
 import uuid
+from contextlib import suppress
+from functools import partial
 from html.parser import HTMLParser
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -8,9 +12,10 @@ import requests
 import urllib3
 
 from pipeline.errors import UserError
+from pipeline.files import is_litter
 from pipeline.storage.fetching import THREADS, WHOLE, in_threads
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
-from pipeline.stores import Stat, StoredPath
+from pipeline.stores import Stat, StoredPath, changed
 
 MAX_DEPTH = 16  # of folders; a link on the server may lead back up the tree
 
@@ -19,16 +24,56 @@ def at(scheme: str, host: str, path: str) -> StoredPath:
     return StoredPath(Web(scheme, host), unquote(path))
 
 
+class Session(requests.Session):
+    """It belongs to one process, so the signed URLs that it remembers are never pickled or stored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: dict[str, str] = {}  # where the URLs of files that are read in parts have redirected to
+        self.headers["Accept-Encoding"] = "identity"  # sizes and ranges count the file's own bytes
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * THREADS))
+
+    def get_range(self, url: str, start: int, stop: int, *, remember: bool = False) -> requests.Response:
+        get = partial(self.get, headers={"Range": f"bytes={start}-{stop - 1}"}, stream=True, timeout=TIMEOUT)
+        if target := self.targets.get(url):
+            with suppress(requests.RequestException):
+                response = get(target)
+                if response.status_code == 206:
+                    return response
+                response.close()
+            self.targets.pop(url, None)  # a signature expires, and the first server then gives another
+        response = get(url)
+        if remember and response.history and response.status_code == 206:
+            self.targets[url] = response.url
+        return response
+
+
 class Web(Remote):
     lists_everything = False  # a server need not have index pages
     credentials = "the host's entry in ~/.netrc"
 
-    def connect(self) -> requests.Session:
-        session = requests.Session()
-        session.headers["Accept-Encoding"] = "identity"  # sizes and ranges count the file's own bytes
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * THREADS))
-        return session
+    def __init__(self, scheme: str, host: str) -> None:
+        super().__init__(scheme, host)
+        self.dead_links: dict[str, str] = {}  # why each could not be opened, by its key
+        self.unversioned: set[str] = set()
+
+    def connect(self) -> Session:
+        return Session()
+
+    def unreachable(self, folder: str) -> dict[str, str]:
+        prefix = f"{folder}/" if folder else ""
+        keys = sorted(key for key in self.dead_links if key.startswith(prefix))
+        return {key: self.dead_links[key] for key in keys if not is_litter(key.removeprefix(prefix))}
+
+    def cautions(self) -> list[str]:
+        if not self.unversioned:
+            return []
+        return [
+            f"The server sends neither ETag nor Last-Modified for {len(self.unversioned):,} of the files, such as "
+            f"{self.url(min(self.unversioned))}. A change that keeps such a file's size goes unnoticed during a run, "
+            "and every run indexes it again. Have the server send one of them, or download the files."
+        ]
 
     def url(self, key: str) -> str:
         return f"{self.address}/{quote(key, errors='surrogateescape')}" if key else self.address
@@ -36,26 +81,35 @@ class Web(Remote):
     def request_list(self, prefix: str) -> dict[str, Stat]:
         folders, files = [prefix], []
         for _ in range(MAX_DEPTH):
-            keys = [key for links in in_threads(self._links, folders) for key in links]
+            keys: list[str] = []
+            for folder, links in zip(folders, in_threads(self._links, folders)):
+                if links is not None:
+                    keys += links
+                elif folder != prefix:
+                    self.dead_links[folder] = "the server links to this folder, but does not list it (403 or 404)"
             folders = [key for key in keys if key.endswith("/")]
             files += [key for key in keys if not key.endswith("/")]
         if folders:
             raise UserError(f"{self.url(folders[0])} is {MAX_DEPTH} folders deep. Does a link there lead back up?")
-        return {key: stat for key, stat in zip(files, in_threads(self.stat, files)) if stat}
+        found = {key: stat for key, stat in zip(files, in_threads(self.stat, files)) if stat}
+        self.dead_links |= {key: "the server links to it, but has no such file" for key in files if key not in found}
+        return found
 
-    def _links(self, folder: str) -> set[str]:
-        """The keys of the files and folders right inside this one. Links to anywhere else are left alone."""
+    def _links(self, folder: str) -> set[str] | None:
+        """The keys right inside a folder, or None if it has no index page. Links to anywhere else are left alone."""
         address = f"{self.address}/{quote(folder)}"
 
-        def request() -> bytes:
+        def request() -> bytes | None:
             response = self.client.get(address, timeout=TIMEOUT)
             if response.status_code == 403:  # how servers say that they have no index pages
-                return b""
+                return None
             response.raise_for_status()
             return response.content
 
+        if (content := self.ask(folder, request)) is None:
+            return None
         page, keys = Links(), set()
-        page.feed((self.retried(folder, request) or b"").decode(errors="replace"))
+        page.feed(content.decode(errors="replace"))
         for link in page.links:
             url = urlsplit(urljoin(address, link))
             key = unquote(url.path)[1:]
@@ -67,21 +121,32 @@ class Web(Remote):
 
     def request_stat(self, key: str) -> Stat | None:
         response = self.client.head(self.url(key), allow_redirects=True, timeout=TIMEOUT)
-        response.raise_for_status()
+        # A URL that is signed for GET refuses HEAD, and some servers do not know HEAD at all.
+        if response.status_code in (400, 401, 403, 404, 405, 501) or (response.ok and _size(response) is None):
+            with self.client.get_range(self.url(key), 0, 1) as response:
+                if response.status_code == 206:
+                    response.raw.read(1)  # so that the connection serves again
         if urlsplit(response.url).path.endswith("/"):  # a folder
             return None
-        if not (size := response.headers.get("Content-Length", "")).isdecimal():
+        if response.status_code == 416:  # it has no first byte
+            return Stat(0, _version(response))
+        response.raise_for_status()
+        if (size := _size(response)) is None:
             raise UserError(f"{self.url(key)}: the server does not give this file's size. Download it instead.")
+        if not _version(response):
+            self.unversioned.add(key)
         # With no version from the server, nothing that was learnt of the file earlier can be trusted.
-        return Stat(int(size), _version(response) or uuid.uuid4().hex)
+        return Stat(size, _version(response) or uuid.uuid4().hex)
 
     def request_bytes(self, key: str, start: int, stop: int) -> Answer:
-        headers = {"Range": f"bytes={start}-{stop - 1}"}
-        with self.client.get(self.url(key), headers=headers, stream=True, timeout=TIMEOUT) as response:
+        size = self.known(key).size
+        with self.client.get_range(self.url(key), start, stop, remember=stop - start < size) as response:
             response.raise_for_status()
+            if _size(response) not in (size, None):
+                raise changed(self.url(key))
             if response.status_code == 206:
                 return Answer(response.raw.read(), _version(response))
-            if (size := self.known(key).size) > max(WHOLE, stop - start):
+            if size > max(WHOLE, stop - start):
                 raise UserError(
                     f"{self.url(key)} has {size / 1e6:,.0f} MB, and the server cannot send a part of a file. "
                     "Use a server that takes range requests, such as nginx, or download the file."
@@ -92,6 +157,12 @@ class Web(Remote):
         if isinstance(error, requests.HTTPError) and error.response is not None:
             return error.response.status_code
         return NO_ANSWER if isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError) else None
+
+    def retry_after(self, error: Exception) -> float:
+        if isinstance(error, requests.HTTPError) and error.response is not None:
+            with suppress(urllib3.exceptions.InvalidHeader, ValueError):
+                return urllib3.Retry().parse_retry_after(error.response.headers.get("Retry-After", "0"))
+        return 0
 
 
 class Links(HTMLParser):
@@ -106,3 +177,23 @@ class Links(HTMLParser):
 
 def _version(response: requests.Response) -> str:
     return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+
+
+def _size(response: requests.Response) -> int | None:
+    """Of the whole file, even if the answer holds a part of it."""
+    if response.status_code == 206:
+        size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    else:
+        size = response.headers.get("Content-Length", "")
+    return int(size) if size.isdecimal() else None
+
+
+def _drop_signatures(record: logging.LogRecord) -> bool:
+    """urllib3 logs the URLs that redirects lead to, and a run keeps its log."""
+    record.msg = re.sub(r"\?\S+", "?...", record.getMessage())
+    record.args = ()
+    return True
+
+
+for name in ("urllib3.connection", "urllib3.connectionpool"):
+    logging.getLogger(name).addFilter(_drop_signatures)

@@ -69,6 +69,18 @@ def environment(prefixes, **values):
         yield
 
 
+def aws_settings(endpoint):
+    return environment(
+        ("AWS_",),
+        AWS_ENDPOINT_URL=endpoint,
+        AWS_ACCESS_KEY_ID="made-up",
+        AWS_SECRET_ACCESS_KEY=SECRET,
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    )
+
+
 @contextmanager
 def s3_server(folder, log):
     """Each folder in `folder` is a bucket."""
@@ -83,18 +95,7 @@ def s3_server(folder, log):
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    with (
-        environment(
-            ("AWS_",),
-            AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
-            AWS_ACCESS_KEY_ID="made-up",
-            AWS_SECRET_ACCESS_KEY=SECRET,
-            AWS_EC2_METADATA_DISABLED="true",
-            AWS_CONFIG_FILE=os.devnull,
-            AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        ),
-        subprocess.Popen(command) as process,
-    ):
+    with aws_settings(f"http://127.0.0.1:{port}"), subprocess.Popen(command) as process:
         try:
             wait_for(listening, 30)
             yield
@@ -113,7 +114,10 @@ class GoogleHandler(Handler):
 
         def about(key):
             status = os.stat(f"{folder}/{key}")
-            return {"name": key, "size": str(status.st_size), "generation": str(status.st_mtime_ns)}
+            record = {"name": key, "size": str(status.st_size), "generation": str(status.st_mtime_ns)}
+            if "gzipped" in key and "contentEncoding" in query.get("fields", "contentEncoding"):
+                record["contentEncoding"] = "gzip"
+            return record
 
         if not key:
             keys = [os.path.relpath(f"{at}/{name}", folder) for at, _, names in os.walk(folder) for name in names]
@@ -135,10 +139,10 @@ class GoogleHandler(Handler):
 
 
 @contextmanager
-def google_server(folder):
+def google_server(folder, handler=GoogleHandler):
     """With an emulator's address, Google's client looks for no credentials."""
     pytest.importorskip("google.cloud.storage")
-    with serve(folder, GoogleHandler) as server:
+    with serve(folder, handler) as server:
         settings = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "GOOGLE_CLOUD_PROJECT": "made-up"}
         with environment(("GOOGLE_", "GCLOUD_", "API_ENDPOINT"), STORAGE_EMULATOR_HOST=server.url, **settings):
             yield
