@@ -1,5 +1,6 @@
 """Fast hashes (xxh3) of arrays and files."""
 
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,13 @@ def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
     # Copying small rows into bytes objects is three times as fast as making a view of each.
     buffers: Any = rows.view(f"V{rows.shape[1]}").ravel().tolist() if rows.shape[1] < 2048 else rows
     return np.fromiter(map(xxhash.xxh3_64_intdigest, buffers), np.uint64, len(array))
+
+
+def value_bytes(value: Any) -> bytes:
+    """What stands for one item's text, list or numbers in a digest."""
+    if isinstance(value, str):
+        return value.encode()
+    return json.dumps(value).encode() if isinstance(value, list) else value.tobytes()
 
 
 def file_fingerprint(path: AnyPath | str) -> str:

@@ -20,6 +20,10 @@ class PassingTrouble(UserError):
     """A lock, or a shortage of memory or open files. It says nothing about the file, so it is never recorded."""
 
 
+class Misread(UserError):
+    """Input that an earlier release took, and read wrongly. A run that it made of this input is told so."""
+
+
 class MappingError(UserError):
     """A worker delivered something other than what the schedule planned."""
 

@@ -18,6 +18,7 @@ from pipeline.stores import AnyPath, Stat, StoredPath
 from pipeline.trouble import raise_if_passing
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
+LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in its repository)"
 
 
 def home() -> Path:
@@ -72,6 +73,13 @@ def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
 def printable(path: str) -> str:
     """Shows the bytes of a name that are not UTF-8 as \\xe9."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def is_lfs_pointer(path: AnyPath) -> bool:
+    """A clone that was made without Git LFS has these few lines of text in place of each large file."""
+    with suppress(OSError, BadFile):
+        return file_stat(path).size < 1024 and path.read_bytes().startswith(b"version https://git-lfs.")
+    return False
 
 
 def file_stamp(path: AnyPath | str) -> str:

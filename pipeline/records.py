@@ -172,7 +172,7 @@ class Packed:
 class Column(Protocol):
     """One value for each item of a catalog. A NumPy array is one."""
 
-    def __getitem__(self, items: Ints, /) -> np.ndarray | list[str]: ...
+    def __getitem__(self, items: Ints, /) -> np.ndarray | list[Any]: ...
 
 
 class StoredIndex(NamedTuple):
@@ -207,6 +207,7 @@ class Catalog:
     irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
     columns: Mapping[str, Column] = field(default_factory=dict)  # each becomes a field of the batch
     aspects: np.ndarray | None = None
+    wide_columns: frozenset[str] = frozenset()  # of numbers that the batch has as float64, and not as float32
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
 
     RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22

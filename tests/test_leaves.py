@@ -14,7 +14,7 @@ LEAVES = """
     arrays images timeline callbacks catalog/published/boris.py catalog/published/charades.py
     storage/s3.py storage/gs.py
     catalog/descriptors.py catalog/netcdf.py catalog/public.py catalog/tagged.py catalog/mix.py catalog/features.py
-    catalog/images.py catalog/frames.py catalog/generated.py video/planes.py video/stream.py
+    catalog/pictures.py catalog/images.py catalog/frames.py catalog/generated.py video/planes.py video/stream.py
     sampling/windows.py sampling/blocks.py sampling/buckets.py sampling/weighted.py sampling/combs.py
     sampling/shares.py sampling/turns.py sampling/catch_up.py sampling/whole.py
     loading/persistent_shared.py loading/respawn.py loading/streaming.py loading/table.py loading/decode_ahead.py

@@ -9,9 +9,10 @@ ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_pe
 UNRECORDED: dict[str, Any] = {
     "fields": [],
     "data.pixels": "rgb",
+    "data.bit_depth": 16,
     "sampler.block": None,
     "clip.lengths": None,
-}  # by the first release
+}  # by earlier releases
 
 
 def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from pipeline.app.job import Job
 from pipeline.app.run_folder import saved_config
-from pipeline.app.used_items import corrections_since, describe_corrections, items_difference
+from pipeline.app.used_items import corrections_since, describe_corrections, items_difference, naming_corrections
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import atomic
@@ -33,7 +33,8 @@ def replay(
         raise UserError("--save and --picture are for one batch. Add --step N.")
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
-    splits = job.data.load(classes=Run(run).read_record()["classes"], strict=False)
+    with naming_corrections(Run(run)):
+        splits = _load(job, Run(run))
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)
@@ -61,6 +62,17 @@ def replay(
         log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
     if changed:
         log.warning(f"Since the run, {changed}.")
+
+
+def _load(job: Job, run: Run) -> Splits:
+    """With the run's own classes, unless the data now has others, which the comparison of the items then names."""
+    try:
+        return job.data.load(classes=run.read_record()["classes"], strict=False)
+    except UserError:
+        splits = job.data.load(strict=False)
+        if changed := items_difference(run.folder, splits):
+            raise UserError(f"Since the run, {changed}, so it cannot be replayed.") from None
+        raise
 
 
 def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:

@@ -98,12 +98,14 @@ class RunStart:
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
         start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **_environment()}
         record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
+        record["tables"] = [table._asdict() for table in splits.reading.tables]
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
         write_bytes(run.config, OmegaConf.to_yaml(values).encode())
         write_bytes(run.overrides, OmegaConf.to_yaml(list(overrides)).encode())
         write_json_lines(run.items, item_records(splits))
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
-        write_json_lines(run.excluded, excluded)
+        left_out = (each._asdict() for each in splits.reading.left_out)
+        write_json_lines(run.excluded, [*excluded, *left_out])
         run.summary.unlink(missing_ok=True)
         if self.other and not run.checkpoints.exists():
             self._copy_history(self.other)
@@ -129,6 +131,7 @@ def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str,
         "train_items": len(splits.catalogs.get("train", ())),
         "val_items": len(splits.catalogs.get("val", ())),
         "excluded_items": len(splits.excluded),
+        "left_out_rows": len(splits.reading.left_out),
         "passed_over_files": splits.passed_over,
         "overrunning_items": splits.overruns,
         "short_items": sum(len(builder.schedule.short_items) for builder in builders),

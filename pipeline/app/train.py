@@ -14,6 +14,7 @@ from pipeline.app.console import console
 from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
 from pipeline.app.run_folder import RunStart, dataset_facts
+from pipeline.app.used_items import naming_corrections
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder
@@ -70,7 +71,8 @@ def _set_up(
 ) -> Loop:
     device = world.device(job.device)
     world.first(lambda: start.take(stack))
-    splits = world.in_turn(job.data.load)
+    with naming_corrections(start.earlier):
+        splits = world.in_turn(job.data.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     memory = world.first(lambda: job.loader.memory(builders.values(), ranks_here))
@@ -101,6 +103,7 @@ def _set_up(
         callback.check(loop)
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
+    notes += [remark.text for remark in splits.remarks if remark.level >= logging.WARNING]
     facts |= {"notes": notes, "fixed": fixed}
     world.first(lambda: start.record(values, overrides, facts | _for_later(job, builders["train"]), splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import zip_longest
+from contextlib import contextmanager
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,27 @@ import xxhash
 
 from pipeline.catalog import Splits
 from pipeline.corrections import (
+    CHECKSUM,
     COLOUR_MATRIX,
     CUT_OFF,
     DAMAGE,
+    IN_ARCHIVE,
+    KEPT_VALUES,
+    MIXUP,
     NO_CONVERSION,
+    OF_FIRST_RELEASE,
     OF_PIXELS,
     OF_RATE,
     OF_TIMES,
     PASSED_OVER,
+    UNCHECKED,
     UNEVEN,
     WORDS,
 )
-from pipeline.errors import BadFile
+from pipeline.digests import value_bytes
+from pipeline.errors import BadFile, Misread
 from pipeline.files import read_json_lines
+from pipeline.mappings import read_steps
 from pipeline.records import NO_LABEL, Catalog
 from pipeline.run import Run, read_lines
 from pipeline.sampling.clips import on_screen
@@ -52,8 +61,7 @@ def _values_digest(catalog: Catalog, item: int) -> str:
     """Stands for the item's tags, numbers and texts, which may be long."""
     digest = xxhash.xxh3_64()
     for name, column in sorted(catalog.columns.items()):
-        value = column[np.array([item])][0]
-        digest.update(name.encode() + (value.encode() if isinstance(value, str) else value.tobytes()))
+        digest.update(name.encode() + value_bytes(column[np.array([item])][0]))
     return digest.hexdigest()
 
 
@@ -61,14 +69,17 @@ def items_difference(run: Path, splits: Splits) -> str | None:
     """The first way in which the dataset differs from the one that the run used, or the correction that caused it."""
     before, now = list(read_json_lines(Run(run).items)), list(item_records(splits))
     files_before, files_now, known = _by_file(before), _by_file(now), _known_corrections(run, before)
+    of_tables = splits.reading.corrections - known
     if gone := files_before.keys() - files_now.keys():
         path = min(gone)
         names = _why_unusable(files_before[path][0], splits) - known
-        return _difference(f"{path} is {'' if names else 'missing or '}unusable now ({len(gone)} such files)", names)
+        return _difference(
+            f"{path} is {'' if names else 'missing or '}unusable now ({len(gone)} such files)", names or of_tables
+        )
     if new := files_now.keys() - files_before.keys():
         path = min(new)
         names = _why_usable(run, files_now[path][0]) - known
-        return _difference(f"{path} is new ({len(new)} such files)", names)
+        return _difference(f"{path} is new ({len(new)} such files)", names or of_tables)
     for path, items in files_now.items():
         old_items = files_before[path]
         names = OF_TIMES.intersection(items[0].get("corrections", ())) - known
@@ -78,11 +89,11 @@ def items_difference(run: Path, splits: Splits) -> str | None:
     for old, item in zip_longest(before, now, fillvalue=nothing):
         if old | {"corrections": None} != item | {"corrections": None}:
             if old.get("path") != item.get("path") or old["split"] != item["split"]:
-                return f"{(old or item)['path']} has another place in the splits"
+                return _difference(f"{(old or item)['path']} has another place in the splits", of_tables)
             what = "contents" if old["fingerprint"] != item["fingerprint"] else "label, start or end"
             if old.get("values") != item.get("values"):
                 what = "tags, target or kept columns"
-            return f"the {what} of {old['path']} changed"
+            return _difference(f"the {what} of {old['path']} changed", of_tables)
     return None
 
 
@@ -103,7 +114,33 @@ def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ())
                 if name not in known and catalog.path(item) in used and _changes_clips(name, catalog, item, fixed):
                     paths[name].add(catalog.path(item))
     found = [f"{WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
+    if KEPT_VALUES in splits.reading.corrections and KEPT_VALUES not in known:
+        found.append(WORDS[KEPT_VALUES])
     return f"a correction to Clipline changed its clips: {'; '.join(found)}" if found else None
+
+
+def mixup_correction(run: Path) -> str | None:
+    """For a run that mixes clips: whether an earlier release has mixed any with another of its own item."""
+    if MIXUP in Run(run).read_record().get("corrections", ()):
+        return None
+    neighbours = (pair for step in read_steps(run) for pair in pairwise(step.clips))
+    if any(one["path"] == other["path"] for one, other in neighbours):
+        return f"a correction to Clipline changed its training: {WORDS[MIXUP]}"
+    return None
+
+
+@contextmanager
+def naming_corrections(run: Run | None) -> Iterator[None]:
+    """Around the loading of a stored run's data, which an earlier release may have taken and this one refuses."""
+    try:
+        yield
+    except Misread as error:
+        if not run or UNCHECKED in run.read_record().get("corrections", ()):
+            raise
+        raise Misread(
+            f"{error}\nIf this has not changed since the run began, it is refused by a correction to Clipline: "
+            f"{WORDS[UNCHECKED]}. Start a new run, or finish this one with the version in its run.json."
+        ) from None
 
 
 def _by_file(items: Items) -> dict[str, Items]:
@@ -123,18 +160,20 @@ def _difference(what: str, names: set[str]) -> str:
 
 
 def _known_corrections(run: Path, items: Items) -> set[str]:
-    """Those that the run was last started with. One that is recorded shows that all were there: they came together."""
+    """Those that the run was last started with. The first release's came together, so one stands for all."""
     recorded = any("corrections" in item for item in items)
-    return set(WORDS if recorded else Run(run).read_record().get("corrections", ()))
+    return {*(OF_FIRST_RELEASE if recorded else ()), *Run(run).read_record().get("corrections", ())}
 
 
 def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     """The corrections that leave out a file which the run used."""
     reason = next((reason for entry, reason in splits.excluded if entry.path == old["path"]), None)
+    if reason == IN_ARCHIVE:
+        return {CHECKSUM}
     if reason is None or not splits.catalogs:
         return set()
     catalog = next(iter(splits.catalogs.values()))
-    if catalog.parts():  # which no earlier release had
+    if catalog.parts():  # whose paths are not those of files
         return set()
     try:
         if catalog.reader.fingerprint(catalog.root / old["path"]) != old["fingerprint"]:

@@ -8,12 +8,13 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number
+from pipeline.catalog.evidence import AS_CLASSES, refuse_records
 from pipeline.catalog.tables import read_lines
 from pipeline.errors import UserError
 from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
-MAX_CLASS_NUMBER = 100_000  # larger whole numbers are names
+CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,4}")  # larger whole numbers are names
 LIST = re.compile(r"""[\[({]\s*(['"].*['"],?|[\d.\s,]*)\s*[\])}]|\[[^\[\]]*,[^\[\]]*\]""", re.DOTALL)
 
 
@@ -61,7 +62,7 @@ class ClassFile(NamedTuple):
 
 def numbered_classes(labels: Collection[str]) -> list[str]:
     """Labels 0, 1 and 341 are class numbers already. Any others are numbered in sorted order."""
-    if all(label.isdecimal() and str(int(label)) == label and int(label) < MAX_CLASS_NUMBER for label in labels):
+    if all(CLASS_NUMBER.fullmatch(label) for label in labels):
         return [str(number) for number in range(max(map(int, labels), default=-1) + 1)]
     return sorted(labels)
 
@@ -77,12 +78,11 @@ def check_spelling(labels: Sequence[tuple[str, str]]) -> None:
 
 def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
     """Refuses labels that another task, or `data.keep`, is made for."""
+    refuse_records(labels, column)
     places = {label: where for where, label in reversed(labels) if label}
     distinct = list(dict.fromkeys(label for _, label in labels if label))
     if label := _decimal(distinct):
         problem = f"a number. To predict it, add task=regression data.target={column}"
-    elif label := next((label for label in distinct if re.fullmatch(r"\[?\s*\{.*:.*\}\s*\]?", label)), None):
-        problem = f"JSON. To carry it as text, add data.keep=[{column}]. For a list of tags, add task=multilabel"
     elif label := _list(distinct):
         problem = "several labels. To predict them all, add task=multilabel"
     elif label := _caption(distinct, len(labels)):
@@ -96,10 +96,7 @@ def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
                 f"If they are amounts, add task=regression data.target={column}."
             )
         return
-    raise UserError(
-        f'{places[label]}: "{label[:80]}" looks like {problem}. '
-        "If it really is one class, list the classes in a file, one a line, and add data.classes=FILE."
-    )
+    raise UserError(f'{places[label]}: "{label[:80]}" looks like {problem}. {AS_CLASSES}')
 
 
 def _decimal(labels: list[str]) -> str | None:

@@ -1,26 +1,27 @@
-"""Which column of a table is which, and the columns that `data.keep` carries into the batch."""
+"""Which column of a table is which."""
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from pipeline.catalog.cells import NO_NUMBER, is_number, parse_numbers, parse_seconds
-from pipeline.catalog.tables import Table, plain_name
+from pipeline.catalog.cells import is_number, parse_seconds
+from pipeline.catalog.evidence import Span, fitting_unit
+from pipeline.catalog.tables import OWN_ROWS, Row, Table, plain_name
 from pipeline.errors import UserError
-from pipeline.records import Column, Packed
-from pipeline.seeding import Ints
+from pipeline.records import FileIndex
 from pipeline.settings import Settings
 from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
 NO_COLUMN = "none"  # as in data.columns.group=none
-BATCH_NAMES = ("inputs", "labels", "targets", "receipt", "lengths")
-SAMPLE_ROWS = 1000
+SAMPLE_ROWS, SAMPLE_FILES = 1000, 20
+IndexesOf = Callable[[Sequence[Row]], list[FileIndex | None]]  # of the file that each names, if that is usable
 NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"  # in names of columns of numbers
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
@@ -66,7 +67,7 @@ class ColumnNames(Settings):
             accepted["duration"] = []
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
 
-    def check_times(self, table: Table, path: AnyPath, *, expected: bool = False) -> None:
+    def check_times(self, table: Table, path: AnyPath, indexes_of: IndexesOf, *, expected: bool = False) -> None:
         """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames.
 
         Where times are `expected`, any column that could hold the missing ones is asked about.
@@ -86,24 +87,35 @@ class ColumnNames(Settings):
         end = None if "duration" in table.columns else unused("end", r"stop|(?<![a-z])end(?!o)|offset|length|dur")
         has_start, has_end = "start" in table.columns, bool({"end", "duration"} & table.columns.keys())
         if (start and (end or has_end)) or (end and has_start):
-            raise UserError(_question(path, "start", start) if start else _question(path, "end", end))
+            raise UserError(_question(path, start=start, end=end))
         role = "end" if has_start else "start"
         if (has_start and has_end) or getattr(self, role) == NO_COLUMN:
             return
-        if name := start or _by_values(table, expected):
+        if expected and not has_start and not start and (nested := _nested(table)):
+            raise UserError(f'{path} has no column of times, and "{nested}" holds nested JSON. {OWN_ROWS}')
+        if name := start or _by_values(table, expected, indexes_of):
             if expected:
-                raise UserError(_question(path, role, name))
+                raise UserError(_question(path, **{role: name}))
             log.warning(f'{path}: the column "{name}" is ignored. If segments {role} there, set data.columns.{role}.')
 
 
-def _question(path: AnyPath, role: str, name: str | None) -> str:
+def _question(path: AnyPath, **names: str | None) -> str:
+    found = {role: name for role, name in names.items() if name}
+    guess = " and ".join(f'"{name}" a segment\'s {role}' for role, name in found.items())
+    yes = shlex.join(f"data.columns.{role}={name}" for role, name in found.items())
+    no = " ".join(f"data.columns.{role}={NO_COLUMN}" for role in found)
     return (
-        f'{path}: is "{name}" a segment\'s {role}? If so, name it with data.columns.{role} (and see '
-        f"data.time_unit), or call a length duration. If not, set data.columns.{role}={NO_COLUMN}."
+        f"{path}: is {guess}? If so, add {yes} (and see data.time_unit), or call a length duration. If not, add {no}."
     )
 
 
-def _by_values(table: Table, expected: bool) -> str | None:
+def _nested(table: Table) -> str | None:
+    """A column of lists of objects, which is where annotation tools put their intervals."""
+    cells = ((name, cell) for row in table.rows[:SAMPLE_ROWS] for name, cell in row.others.items())
+    return next((name for name, cell in cells if re.match(r"\[\s*\{", cell)), None)
+
+
+def _by_values(table: Table, expected: bool, indexes_of: IndexesOf) -> str | None:
     """An ignored column, under any name or language, whose values could be the missing start or end."""
     rows, times = table.rows[:SAMPLE_ROWS], {}
     for name in table.others:
@@ -114,7 +126,14 @@ def _by_values(table: Table, expected: bool) -> str | None:
         return next((name for name, ends in times.items() if starts.size and not (ends < starts).any()), None)
     if expected:
         return next(iter(times), None)
-    return next((first for first, second in pairwise(times) if not (times[first] >= times[second]).any()), None)
+    for first, second in pairwise(times):
+        if not (times[first] >= times[second]).any():
+            files = indexes_of(rows[:SAMPLE_FILES])
+            spans = [Span(start, end, file) for start, end, file in zip(times[first], times[second], files) if file]
+            spans = [span for span in spans if span.start < span.end]  # without empty cells
+            if not spans or fitting_unit(spans):
+                return first
+    return None
 
 
 def _times(cells: Iterable[str]) -> np.ndarray:
@@ -124,29 +143,3 @@ def _times(cells: Iterable[str]) -> np.ndarray:
     except UserError:
         return np.zeros(0)
     return np.zeros(0) if np.isnan(values).all() else values
-
-
-def kept_values(cells: Sequence[tuple[str, str]]) -> list[str] | list[float]:
-    """Numbers if the column holds nothing else. An id such as 007, or one too long for a float, stays text."""
-    filled = [(where, text) for where, text in cells if text.lower() not in NO_NUMBER]
-    texts = [(where, text) for where, text in filled if not is_number(text) or re.fullmatch(r"0\d+|\d{16,}", text)]
-    if filled and not texts:
-        return parse_numbers(cells)
-    if len(texts) < len(filled) / 2:
-        where, text = texts[0]
-        log.warning(f'{where}: "{text[:80]}" is not a plain number, so its whole column is kept as text.')
-    return [text for _, text in cells]
-
-
-class Texts:
-    """A column of text."""
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.packed = Packed(text.encode() for text in texts)
-
-    def __getitem__(self, items: Ints, /) -> list[str]:
-        return [self.packed[item].decode() for item in items]
-
-
-def kept_column(values: Sequence[Any]) -> Column:
-    return Texts(values) if isinstance(values[0], str) else np.array(values, np.float64)

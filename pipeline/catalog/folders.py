@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
+from pipeline.catalog.reading import reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.errors import UserError
 from pipeline.files import find_files, printable, suffix_of
@@ -39,6 +40,8 @@ def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidate
         log.warning(
             f"{len(outside):,} files outside train/, val/ and test/ are not used, such as {printable(outside[0])}."
         )
+        for path in outside:
+            reading().leave_out(path, "outside train/, val/ and test/")
     return entries
 
 
@@ -62,7 +65,8 @@ class FileFinder:
 
     def __init__(self, root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> None:
         self.root, self.suffixes, self.candidates = root, suffixes, candidates
-        self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES}  # a table of videos serves their features and frames too
+        # A table of videos serves their features and frames too. ELAN names its own file, which is called after one.
+        self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES, ".eaf"}
 
     def relative(self, text: str, where: str, folder: str = "") -> str:
         """A cell's path, relative to the root. The cell itself is absolute, or relative to `folder` of the root."""
@@ -89,15 +93,27 @@ class FileFinder:
         for name in names:
             if _leaves(name):
                 raise UserError(f'The annotations name "{name}", which is not under {self.root}.')
-            if self._exists(name):
-                return name
-            key = _fold(name)
-            found = self._files.get(key) or self._files.get(self._without_suffix(key), [])
+            found = self._fitting(name)
             if len(found) > 1:
                 found = self._narrowed(found, prefer)
             if len(found) == 1:
                 return found[0]
+            if found:
+                reading().namesakes[names[0]] = found
         return names[0]
+
+    def has(self, text: str, folder: str = "") -> bool:
+        """Whether a cell of any kind names a file under the root."""
+        try:
+            return bool(self._fitting(self.relative(text, "", folder)))
+        except (UserError, ValueError):  # the second for a null character
+            return False
+
+    def _fitting(self, name: str) -> list[str]:
+        if self._exists(name):
+            return [name]
+        key = _fold(name)
+        return self._files.get(key) or self._files.get(self._without_suffix(key), [])
 
     def _exists(self, name: str) -> bool:
         """On a disk, a look at the one file saves listing the root. In a store, the listing saves the requests."""

@@ -1,21 +1,20 @@
 """`data=frames`: each folder of numbered images is a video."""
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 
-from pipeline.catalog.source import Listing, Source
+from pipeline.catalog.pictures import Pictures
+from pipeline.catalog.source import Listing
 from pipeline.errors import UserError
 from pipeline.images.frames import FrameReader
-from pipeline.records import Reader
 from pipeline.stores import AnyPath
 
 
-class FrameFolders(Source):
+class FrameFolders(Pictures):
     pattern: str | None = None
     fps: PositiveFloat = 30
-    short_side: PositiveInt | None = None
 
-    def reader(self) -> Reader:
-        return FrameReader(pattern=self.pattern, fps=self.fps, short_side=self.short_side)
+    def reader(self) -> FrameReader:
+        return FrameReader(pattern=self.pattern, fps=self.fps, short_side=self.short_side, bit_depth=self.bit_depth)
 
     def listing(self, root: AnyPath) -> Listing:
         entries, classes = super().listing(root)

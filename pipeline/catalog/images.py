@@ -4,19 +4,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from pydantic import PositiveInt
 
-from pipeline.catalog.source import Source
-from pipeline.images.pictures import ImageReader
-from pipeline.records import Reader
+from pipeline.catalog.pictures import Pictures
 
 
-class Images(Source):
-    short_side: PositiveInt | None = None
-
-    def reader(self) -> Reader:
-        return ImageReader(short_side=self.short_side)
-
+class Images(Pictures):
     def generate(self, folder: Path) -> None:
         """Stripes in two classes of direction, which no crop or flip changes, in any colour and size."""
         random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes

@@ -15,7 +15,7 @@ import orjson
 import xxhash
 
 from pipeline.errors import BadFile
-from pipeline.files import json_line
+from pipeline.files import LFS_POINTER, is_lfs_pointer, json_line
 from pipeline.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
@@ -116,7 +116,7 @@ def _index_one(root: AnyPath, reader: Reader, timeout: float, path: str) -> tupl
             with passing_trouble(root / path):
                 return fingerprint, reader.index(root / path)
         except BadFile as error:
-            return fingerprint, error.reason
+            return fingerprint, LFS_POINTER if is_lfs_pointer(root / path) else error.reason
 
     watchdog = Watchdog(timeout, "data.timeout")
     watchdog.reading(str(root / path))

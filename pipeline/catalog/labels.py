@@ -14,18 +14,20 @@ import numpy as np
 from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number, parse_numbers
 from pipeline.catalog.class_names import ClassFile, check_are_classes, check_spelling, numbered_classes
 from pipeline.catalog.columns import NO_COLUMN
+from pipeline.catalog.evidence import refuse_records
 from pipeline.catalog.items import Item, lacks_label
 from pipeline.catalog.listed import Annotations as Annotations
 from pipeline.catalog.listed import ListedRow as ListedRow
 from pipeline.catalog.listed import segment as segment
 from pipeline.catalog.listed import usable_intervals
+from pipeline.catalog.tables import OWN_ROWS
 from pipeline.catalog.tags import TagColumn, tags_in_cells, tags_in_flags
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
-NAME_IT = f"Name the right one with data.columns.label, or set data.columns.label={NO_COLUMN}."
+NAME_IT = f"Name the right one with data.columns.label, or set data.columns.label={NO_COLUMN}. {OWN_ROWS}"
 Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
 
 
@@ -94,7 +96,8 @@ class OneClass(Labels):
             if not self.trained:
                 check_are_classes(labels, annotations.label_column or "label")
             check_spelling(labels)
-        _check_repeats(annotations.rows, [label.casefold() for _, label in labels], ", or add task=multilabel")
+        other_fix = ", or add task=multilabel. For a label on each frame, use experiment=timeline"
+        _check_repeats(annotations.rows, [label.casefold() for _, label in labels], other_fix)
         return [segment(row)._replace(label=label or None) for row, (_, label) in zip(annotations.rows, labels)], None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
@@ -124,6 +127,8 @@ class ManyClasses(Labels):
             classes = numbered_classes(classes)
         else:
             tags = tags_in_cells(annotations.cells(), class_file.names.values() if class_file else ())
+        if not class_file and not self.trained:
+            refuse_records(annotations.cells(), annotations.label_column)
         if not class_file:
             check_spelling([(row.where, tag) for row, each in zip(rows, tags) for tag in each])
         merged: dict[tuple, tuple[ListedRow, set[str]]] = {}

@@ -1,13 +1,14 @@
 """The rows of annotation files as a kind of labels gets them, and the rows that cannot be an item of their own."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.reading import reading
 from pipeline.errors import UserError
 from pipeline.records import Entry
 
@@ -51,6 +52,7 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
     """Without the rows of a table of intervals that cannot be an item. A warning counts and names them."""
     rows = annotations.rows
     if all(row.entry.end is None for row in rows):
+        _warn_of_open_ends(rows)
         return annotations
     labels = defaultdict(set)
     for row in rows if one_label else ():
@@ -69,10 +71,27 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
     if not usable:  # then the table is at fault, and the check of its first row says how
         return annotations
     for reason, dropped in left_out.items():
-        log.warning(f"{len(dropped):,} of {len(rows):,} rows are left out, because they {reason}: {_places(dropped)}.")
+        leave_out(dropped, len(rows), reason)
     if left_out and (gone := {row.label for row in rows} - {row.label for row in usable} - {""}):
         log.warning(f"That leaves no item with the label {', '.join(sorted(gone))[:200]}.")
     return annotations._replace(rows=usable)
+
+
+def leave_out(rows: Sequence[ListedRow], total: int, reason: str) -> None:
+    """Warns of these rows, and notes them for the run. The reason follows "because they"."""
+    log.warning(f"{len(rows):,} of {total:,} rows are left out, because they {reason}: {_places(rows)}.")
+    for row in rows:
+        reading().leave_out(row.entry.path, f"one of the rows that {reason}", row.where)
+
+
+def _warn_of_open_ends(rows: Sequence[ListedRow]) -> None:
+    starts = Counter(path for path, start, _ in {row.span for row in rows if row.entry.start is not None})
+    if several := next((row for row in rows if starts[row.entry.path] > 1), None):
+        log.warning(
+            f"{several.where}: {several.entry.path} has several starts and no ends, so each of its items runs to the "
+            "end of the file, through the later ones. Add a column of ends. For a label on each frame, or for events "
+            "at a moment, use experiment=timeline."
+        )
 
 
 def _places(rows: Sequence[ListedRow]) -> str:

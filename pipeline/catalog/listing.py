@@ -6,9 +6,10 @@ from functools import partial
 from pydantic import field_validator
 
 from pipeline.catalog.class_names import ClassFile
-from pipeline.catalog.columns import BATCH_NAMES, ColumnNames, TimeUnit
+from pipeline.catalog.columns import ColumnNames, TimeUnit
 from pipeline.catalog.folders import FileFinder, read_folders
 from pipeline.catalog.indexes import Verdict
+from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
@@ -22,6 +23,7 @@ from pipeline.stores import AnyPath
 
 class Lister(Settings):
     annotations: Location | None = None
+    rows: str | None = None  # module:function, which reads the annotations in our place
     encoding: str = "utf-8"
     columns: ColumnNames = ColumnNames()
     keep: tuple[str, ...] = ()
@@ -49,8 +51,10 @@ class Lister(Settings):
         """By default the annotation lists, or else any metadata tables, or else the class folders."""
         if self.annotations:
             return self.read_annotations(self.annotations, root)
+        if self.rows:
+            raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
-        if files := metadata_files(root, entries):
+        if files := metadata_files(root):
             return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
         self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
         return entries, None
@@ -65,7 +69,7 @@ class Lister(Settings):
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
         options = (self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
-        return ListReader(self.finder(root), *options, partial(self._indexes, root))
+        return ListReader(self.finder(root), *options, partial(self._indexes, root), self.rows)
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
         """For the few tables that only the files' lengths make sense of. Loading finds these indexes again."""
@@ -80,6 +84,7 @@ class Lister(Settings):
 
     def _table_key(self) -> str | None:
         given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
+        given["rows"] = self.rows
         return next((key for key, value in given.items() if value), None)
 
     def _class_file(self) -> ClassFile | None:

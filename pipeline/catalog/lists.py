@@ -3,23 +3,37 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.class_names import ClassFile
-from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit, kept_values
+from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit
+from pipeline.catalog.evidence import with_files
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.headerless import labelled, read_headerless
+from pipeline.catalog.kept import kept_values
 from pipeline.catalog.labels import Annotations, Labels, ListedRow, Listing, OneClass
+from pipeline.catalog.own_rows import read_own_rows
 from pipeline.catalog.published import Context, Indexes, adapted
+from pipeline.catalog.reading import TableReading, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables import Row, Table, annotation_files, read_table
-from pipeline.catalog.typed_tables import READERS
+from pipeline.catalog.steps import with_steps
+from pipeline.catalog.tables import OWN_ROWS, Columns, Row, Sheet, Table, annotation_files, make_table, read_sheet
+from pipeline.catalog.typed_tables import read_json, read_parquet
+from pipeline.catalog.workbooks import read_workbook
 from pipeline.errors import UserError
-from pipeline.records import Entry
+from pipeline.files import LFS_POINTER, is_lfs_pointer, printable
+from pipeline.records import Entry, FileIndex
 from pipeline.stores import AnyPath
 
 TIMES = ("start", "end", "duration")
+SHOWN_ROWS = 3
+READERS = {
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
+    ".parquet": read_parquet,
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
+}
 
 
 class ListFile(NamedTuple):
@@ -43,10 +57,11 @@ class ListReader:
     time_unit: TimeUnit = "seconds"
     class_file: ClassFile | None = None
     indexes: Indexes = field(default=lambda paths: {})
+    function: str | None = None  # `data.rows`
 
     def read(self, annotations: AnyPath) -> Listing:
         """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
-        return self.labels.entries(self.rows(_files(annotations)))
+        return self.labels.entries(self.rows([ListFile(annotations)] if self.function else _files(annotations)))
 
     def rows(self, files: Sequence[ListFile]) -> Annotations:
         rows: list[Row] = []
@@ -55,11 +70,13 @@ class ListReader:
         for path, split, folder in files:
             table = self._table(path, split, folder)
             rows += table.rows
-            entries += self._entries(table.rows, split)
+            own_entries = self._entries(table.rows, split)
+            entries += own_entries
+            reading().tables.append(self._described(path, table, own_entries))
             if table.header and "label" in table.columns:
                 label_column = table.header[table.columns["label"]]
             elif table.others and split != "test" and self.columns.label != NO_COLUMN:
-                unclaimed = f'{path} has no "label" column, only {", ".join(table.header)}.'
+                unclaimed = f'{path} has no "label" column, only {", ".join(filter(None, table.header))}.'
         kept = {
             name: kept_values([(row.where, row.cells.get(f"keep {name}", "")) for row in rows]) for name in self.keep
         }
@@ -73,36 +90,73 @@ class ListReader:
 
     def _table(self, path: AnyPath, split: str | None, folder: str) -> Table:
         """The file's plain rows, with paths that are relative to the root."""
-        table = self._cells(path, split)
+        table = self._cells(path, split, folder)
         for row in table.rows:
             row.cells["path"] = self.finder.relative(row.cells["path"], row.where, folder)
         table = adapted(table, Context(self.finder, self.indexes, self.time_unit))
         several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
         return table._replace(rows=[labelled(row, several=several) for row in table.rows])
 
-    def _cells(self, path: AnyPath, split: str | None) -> Table:
+    def _cells(self, path: AnyPath, split: str | None, folder: str) -> Table:
         """The file's rows of cells, with every column that the settings name."""
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
         if split == "test":  # whose answers may be secret
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
-        read = READERS.get(path.suffix.lower(), read_table)
-        table = read(path, self.encoding, self.columns.accepted(self.time_unit, self.keep))
-        if table is None and needed:
+        accepted: Columns = self.columns.accepted(self.time_unit, self.keep)
+        exists = partial(self.finder.has, folder=folder)
+        sheet = self._sheet(path, accepted)
+        if sheet is None and needed:
             raise UserError(
                 f'{path} has no header with a "{self.columns.path or "path"}" column. '
-                "Add a header, or name the column of files with data.columns.path."
+                f"Add a header, or name the column of files with data.columns.path. {OWN_ROWS}"
             )
-        if table is None:
-            return Table([], {}, read_headerless(path, self.encoding, self.finder.listed_suffixes))
+        if sheet is None:
+            return Table([], {}, read_headerless(path, self.encoding, self.finder.listed_suffixes, exists))
+        if not sheet.header and not sheet.records:
+            return Table([], {}, [])
+        accepted = with_files(sheet, accepted, exists, named=self.columns.path is not None)
+        sheet, accepted = with_steps(sheet, accepted, exists, wanted=self.labels.rows_are_marks)
+        table = make_table(sheet, accepted, exists)
         for role, name in needed.items():
             if role not in table.columns:
                 keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
                 keys = "data.keep or sampler.column" if role.startswith("keep") else keys
-                raise UserError(f'{path} has no column "{name}", only {", ".join(table.header)}. Mend {keys}.')
-        if table.rows and re.fullmatch(r"(grand )?totals?:?", table.rows[-1].cells["path"], re.IGNORECASE):
-            table.rows.pop()  # a spreadsheet's last row
-        self.columns.check_times(table, path, expected=self.labels.rows_are_marks)
+                header = ", ".join(filter(None, table.header))
+                raise UserError(f'{path} has no column "{name}", only {header}. Mend {keys}.')
+        self.columns.check_times(table, path, partial(self._indexes_of, folder), expected=self.labels.rows_are_marks)
         return table
+
+    def _sheet(self, path: AnyPath, accepted: Columns) -> Sheet | None:
+        if is_lfs_pointer(path):
+            raise UserError(f"{path} is {LFS_POINTER}.")
+        if self.function:
+            return read_own_rows(self.function, path)
+        return READERS.get(path.suffix.lower(), read_sheet)(path, self.encoding, accepted)
+
+    def _indexes_of(self, folder: str, rows: Sequence[Row]) -> list[FileIndex | None]:
+        paths = [self.finder.find(self.finder.relative(row.cells["path"], row.where, folder)) for row in rows]
+        indexes = self.indexes(paths)
+        return [indexes.get(path) for path in paths]
+
+    def _described(self, path: AnyPath, table: Table, entries: list[Entry]) -> TableReading:
+        roles = {role: table.header[at] for role, at in table.columns.items()}
+        if not any(row.cells.get("start") and not row.cells.get("end") for row in table.rows):
+            roles.pop("duration", None)
+        unused = [name for name in table.header if name and name not in roles.values()]
+        first_rows = [self._shown(row, entry) for row, entry in zip(table.rows[:SHOWN_ROWS], entries)]
+        return TableReading(printable(str(path)), len(table.rows), roles, unused, first_rows)
+
+    def _shown(self, row: Row, entry: Entry) -> str:
+        """For example: line 2: a.mp4, label "wave", 1.5 to 4 s, split train."""
+        parts = [entry.path]
+        if row.cells.get("label") and self.columns.label != NO_COLUMN:
+            parts.append(f'label "{" ".join(row.cells["label"].split())[:60]}"')
+        if entry.start is not None or entry.end is not None:
+            start = f"{entry.start or 0:.10g}"
+            span = f"from {start}" if entry.end is None else f"{start} to {entry.end:.10g}"
+            parts.append(f"{span} in frames" if entry.in_frames else f"{span} s")
+        parts += [f"{name} {value}" for name, value in {"split": entry.split, "group": entry.group}.items() if value]
+        return printable(f"{row.where.rpartition(', ')[2]}: {', '.join(parts)}")
 
     def _entries(self, rows: list[Row], file_split: str | None) -> list[Entry]:
         has_splits = any(row.cells.get("split") for row in rows)

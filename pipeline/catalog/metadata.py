@@ -1,4 +1,4 @@
-"""Folders as Hugging Face lays them out: a table called metadata in the root, or in each split's folder."""
+"""Folders as Hugging Face lays them out: a table called metadata in the root, or in any folders below it."""
 
 import logging
 import posixpath
@@ -8,9 +8,11 @@ from pipeline.catalog.cells import clean_name
 from pipeline.catalog.labels import Listing, NoLabels, OneClass
 from pipeline.catalog.listed import Annotations
 from pipeline.catalog.lists import ListFile, ListReader
+from pipeline.catalog.reading import new_reading, reading
 from pipeline.catalog.splitting import SPLITS
+from pipeline.corrections import NESTED_METADATA
 from pipeline.errors import UserError
-from pipeline.files import printable
+from pipeline.files import each_file, printable
 from pipeline.records import Entry
 from pipeline.stores import AnyPath
 
@@ -19,18 +21,23 @@ NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 COLUMN = b"file_name"  # a table without it is somebody's own notes
 
 
-def metadata_files(root: AnyPath, entries: Sequence[Entry]) -> list[ListFile]:
-    folders: dict[str, str | None] = {"": None}
-    for parts in {tuple(entry.path.split("/", 2)[:-1]) for entry in entries}:
-        for depth, name in enumerate(parts, 1):  # train/ or data/train/
-            if name.lower() in SPLITS:
-                folders["/".join(parts[:depth]) + "/"] = SPLITS[name.lower()]
-    files = []
-    for folder, split in sorted(folders.items()):
-        paths = [root / (folder + name) for name in NAMES]
-        found = [path for path in paths if path.is_file() and COLUMN in path.read_bytes()]
-        files += [ListFile(path, split, folder) for path in found[:1]]
-    return files
+def metadata_files(root: AnyPath) -> list[ListFile]:
+    """One for each folder that has any. One that lies deeper than usual counts only if there is none above it."""
+    files: dict[str, ListFile] = {}
+    for path in sorted(filter(is_metadata, each_file(root)), key=lambda path: (path.count("/"), path)):
+        folder = path[: path.rfind("/") + 1]
+        has_one_above = any(folder[: end + 1] in files for end, letter in enumerate(folder) if letter == "/")
+        if folder in files or (not _is_usual(folder) and (has_one_above or "" in files)):
+            continue
+        if (root / path).is_file() and COLUMN in (root / path).read_bytes():
+            splits = [SPLITS[name.lower()] for name in folder.split("/")[:2] if name.lower() in SPLITS]
+            files[folder] = ListFile(root / path, splits[-1] if splits else None, folder)
+    return [files[folder] for folder in sorted(files)]
+
+
+def _is_usual(folder: str) -> bool:
+    """The root, train/ or data/train/."""
+    return not folder or (folder.count("/") <= 2 and folder.split("/")[-2].lower() in SPLITS)
 
 
 def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list[Entry], *, asked: bool) -> Listing:
@@ -39,7 +46,8 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
     has_classes = len({entry.label for entry in in_folders} - {None}) > 1
     optional = not asked and type(lists.labels) in (OneClass, NoLabels)
     try:
-        annotations = lists.rows(files)
+        with new_reading() as of_metadata:  # which counts only if the tables turn out to be used
+            annotations = lists.rows(files)
     except UserError as error:
         if not (optional and has_classes):
             raise
@@ -50,8 +58,13 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
         log.info(f"{unused} To use its columns, name them with data.columns.label or data.keep.")
         return in_folders, None
 
+    reading().add(of_metadata)
+    if not all(_is_usual(file.folder) for file in files):
+        reading().corrections.add(NESTED_METADATA)
     if unlisted := sorted(by_path.keys() - {row.entry.path for row in annotations.rows}):
         log.warning(f"{len(unlisted):,} files are in no metadata, and are not used, such as {printable(unlisted[0])}.")
+        for path in unlisted:
+            reading().leave_out(path, "in no metadata")
     # Captions and the like are usual here, so one class for each item is not expected of the table.
     if isinstance(lists.labels, OneClass):
         annotations = annotations._replace(unclaimed=None)

@@ -4,7 +4,7 @@ import logging
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipeline.catalog.class_names import numbered_classes
-from pipeline.catalog.columns import kept_column
+from pipeline.catalog.kept import kept_column
+from pipeline.catalog.reading import Reading
 from pipeline.catalog.source import Source, Splits
 from pipeline.catalog.sources import Videos
 from pipeline.errors import UserError
@@ -84,7 +85,10 @@ class Mix(Videos):
                 raise UserError(f'The dataset "{min(empty)}" has no usable training items. Take it out of the mix.')
             if parts:
                 catalogs[split] = join(parts, classes)
-        each_one = loaded.values()
+        each_one, reading = loaded.values(), Reading()
+        for name, each in loaded.items():
+            left_out = [row._replace(path=row.path and f"{name}/{row.path}") for row in each.reading.left_out]
+            reading.add(replace(each.reading, left_out=left_out))
         return Splits(
             catalogs,
             classes,
@@ -98,6 +102,7 @@ class Mix(Videos):
             overruns=sum(each.overruns for each in each_one),
             remarks=[remark for each in each_one for remark in each.remarks],
             listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
+            reading=reading,
         )
 
 
@@ -150,17 +155,19 @@ class JoinedColumn:
     def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
         self.columns, self.bounds = columns, bounds
 
-    def __getitem__(self, items: Ints) -> np.ndarray | list[str]:
+    def __getitem__(self, items: Ints) -> np.ndarray | list[Any]:
         owners = np.searchsorted(self.bounds, items, side="right") - 1
         rows = [self.columns[owner][np.array([item - self.bounds[owner]])][0] for owner, item in zip(owners, items)]
-        return rows if rows and isinstance(rows[0], str) else np.array(rows)
+        return rows if rows and isinstance(rows[0], str | list) else np.array(rows)
 
 
 def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Column:
     """A kind of column that is more than its values joins itself, in a method `joined`."""
     if len(set(map(type, columns))) > 1:
-        raise UserError(f'The column "{name}" holds numbers in one dataset of the mix, and text in another.')
+        raise UserError(f'The column "{name}" holds another kind of value (numbers, text or lists) in each dataset.')
     if isinstance(columns[0], np.ndarray):
+        if len({column.shape[1:] for column in columns}) > 1:
+            raise UserError(f'The lists in the column "{name}" have another length in each dataset of the mix.')
         return np.concatenate(columns)
     return columns[0].joined(columns) if hasattr(columns[0], "joined") else JoinedColumn(columns, bounds)
 
@@ -185,6 +192,16 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     arrays = {key: np.concatenate([getattr(each, key) for each in catalogs]) for key in keys}
     # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
     reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
+    wide = frozenset(name for each in catalogs for name in each.wide_columns)
     return Joined(
-        first.root, reader, classes, paths, Packed([]), **arrays, columns=columns, members=parts, bounds=bounds
+        first.root,
+        reader,
+        classes,
+        paths,
+        Packed([]),
+        **arrays,
+        columns=columns,
+        wide_columns=wide,
+        members=parts,
+        bounds=bounds,
     )

@@ -11,7 +11,7 @@ from pipeline.catalog.cells import parse_seconds
 from pipeline.catalog.source import Listing
 from pipeline.catalog.sources import Videos
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables import annotation_files, read_lines, read_table, read_text
+from pipeline.catalog.tables import annotation_files, make_table, read_lines, read_sheet, read_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage import Location
@@ -55,7 +55,7 @@ class UCF101(PublicDataset):
 
     def listing(self, root: AnyPath) -> Listing:
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
-        numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d+){GAP}(\w+)", "1 ApplyEyeMakeup")]
+        numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d{{1,9}}){GAP}(\w+)", "1 ApplyEyeMakeup")]
         classes = {name.casefold(): name for _, name in sorted(numbered)}
         finder, entries = self.finder(root), []
         for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
@@ -94,9 +94,11 @@ class Kinetics(PublicDataset):
 
     def listing(self, root: AnyPath) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
+        columns["split"] = ["split"]
         finder, entries = self.finder(root), []
         for path in self._files(r".*(train|val|test).*", "train.csv"):
-            table = read_table(path, self.encoding, columns | {"split": ["split"]})
+            sheet = read_sheet(path, self.encoding, columns)
+            table = sheet and make_table(sheet, columns, finder.has)
             if not table or not {"start", "end"} <= table.columns.keys():
                 raise UserError(f"{path} has no header with youtube_id, time_start and time_end. Try data=list.")
             for where, cells, _ in table.rows:

@@ -6,29 +6,32 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pipeline.catalog.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.catalog.indexes import Verdict
+from pipeline.catalog.reading import reading
 from pipeline.catalog.splitting import SPLITS
 from pipeline.clock import overrun
-from pipeline.errors import UserError
+from pipeline.errors import Misread, UserError
 from pipeline.files import printable
 from pipeline.records import Entry
+from pipeline.stores import StoredPath
 
 log = logging.getLogger(__name__)
 NOT_DATA = {"", ".csv", ".tsv", ".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".srt", ".log", ".py", ".sh", ".pdf"}
 NOT_DATA |= {".cls"}  # WebDataset's labels
 OTHER_DATA = "another data=, such as data=images, data=frames or experiment=descriptors"
-NEARLY_ALL = 0.8
 
 
 class Remark(NamedTuple):
     level: int  # one of logging's
     text: str
+    misread: bool = False  # whether an earlier release went on in spite of it
 
 
 def announce(remarks: Sequence[Remark]) -> None:
-    for level, text in remarks:
+    for level, text, misread in remarks:
         if level >= logging.ERROR:
-            raise UserError(text)
+            raise Misread(text) if misread else UserError(text)
         log.log(level, text)
 
 
@@ -53,14 +56,27 @@ def _class_folder(path: str) -> str:
     return "/".join(folders if folders and folders[0].lower() in SPLITS else folders[:1])
 
 
+def about_store(root: StoredPath) -> list[Remark]:
+    """Warns of what a store could not open or cannot vouch for, and notes the former as left out."""
+    remarks = [Remark(logging.WARNING, text) for text in root.store.cautions()]
+    unreachable = {key.removeprefix(f"{root.key}/"): why for key, why in root.store.unreachable(root.key).items()}
+    for path, reason in unreachable.items():
+        reading().leave_out(path, reason)
+    if unreachable:
+        path = min(unreachable)
+        text = f"{len(unreachable):,} files or folders that {root} links to are left out, such as {path}"
+        remarks.append(Remark(logging.WARNING, printable(f"{text} ({unreachable[path]}). Check your access to them.")))
+    return remarks
+
+
 def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Remark]]:
-    """How many entries end far past their file's end. If nearly all reach twice as far, the unit must be wrong."""
-    ends, gross, overrunning = 0, 0, []
+    """How many entries end far past their file's end. If nearly all reach twice as far, the times are misread."""
+    spans, gross, overrunning = [], 0, []
     for entry in entries:
         if entry.end is None or isinstance(verdict := verdicts[entry.path], str):
             continue
-        ends += 1
         index = verdict.index
+        spans.append(Span(entry.start or 0, entry.end, index))
         if entry.in_frames:
             size, end, excess = float(index.length), f"frame {entry.end:.0f}", max(entry.end - index.length - 1, 0)
         else:
@@ -72,8 +88,10 @@ def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit:
         return 0, []
     path, end, length = overrunning[0]
     text = (
-        f"{len(overrunning):,} of {ends:,} segments end far past the end of their file, such as one at {end} in "
-        f"{path}, which has {length}. Times are read as {unit}: set data.time_unit to seconds, milliseconds or "
-        "frames, whichever they are. An empty end means the end of the file."
+        f"{len(overrunning):,} of {len(spans):,} segments end far past the end of their file, such as one at {end} in "
+        f"{path}, which has {length}. {advice_on_times(spans, unit)}"
     )
-    return len(overrunning), [Remark(logging.ERROR if gross >= NEARLY_ALL * ends else logging.WARNING, text)]
+    most = NEARLY_ALL * len(spans)
+    are_cut = len(overrunning) >= most and are_cut_already(spans, unit)
+    level = logging.ERROR if gross >= most or are_cut else logging.WARNING
+    return len(overrunning), [Remark(level, text, misread=gross < most)]

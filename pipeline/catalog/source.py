@@ -1,25 +1,31 @@
 """What `data=` selects. A source lists entries and names a reader; `load` does the rest for all of them."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
-from pipeline.catalog.columns import NO_COLUMN, kept_column
+from pipeline.catalog.columns import NO_COLUMN
 from pipeline.catalog.folders import read_folders
+from pipeline.catalog.groups import about_leaks, grouped_by_pattern, with_copies_together
 from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.kept import kept_column, needs_float64
 from pipeline.catalog.labels import Annotations, ListedRow
 from pipeline.catalog.labels import Listing as Listing
 from pipeline.catalog.listing import Lister
-from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, announce
+from pipeline.catalog.reading import Reading, new_reading, reading
+from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
 from pipeline.catalog.splitting import held_out
+from pipeline.catalog.tables import OWN_ROWS
+from pipeline.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.errors import UserError
 from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
@@ -31,6 +37,7 @@ from pipeline.storage.members import contents_of
 from pipeline.stores import AnyPath, StoredPath
 
 log = logging.getLogger(__name__)
+NAMESAKES = "several files or folders have that name"
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class Splits:
     overruns: int = 0  # entries that end far past the end of their file
     remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
     listed: Sequence[str] = ()  # the splits that the data has, loaded or not
+    reading: Reading = field(default_factory=Reading)
 
     def __getitem__(self, split: str) -> Catalog:
         if split not in self.catalogs:
@@ -58,11 +66,23 @@ class Source(Lister):
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split_seed: int = 0
     fold: NonNegativeInt | None = None
+    group_pattern: str | None = None
+    group_copies: bool = False
     max_bad_fraction: Share = 0.1
     index_dir: UserPath | None = None
     index_workers: NonNegativeInt | None = None
     timeout: NonNegativeFloat = 600
     fetch_mb: PositiveFloat = 256
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError(r"put brackets around the part that names the group, as in (.*)_c\d+")
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression ({error})") from None
+        return pattern
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
@@ -71,7 +91,7 @@ class Source(Lister):
     def fixed(self) -> dict[str, Any]:
         """The keys that change the batches without showing in the items. A resumed run must have the same."""
         reader = self.reader()
-        shown = {name for name, field in type(reader).model_fields.items() if field.repr}  # as in the cache's key
+        shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
         return reader.model_dump(mode="json", include=shown)
 
     def readers(self) -> list[Reader]:
@@ -104,6 +124,9 @@ class Source(Lister):
         reader = self.reader()
         if isinstance(root, StoredPath):
             root = StoredPath(root.store.afresh(), root.key)
+        for place in (root, self.annotations, self.classes):
+            if isinstance(place, StoredPath):
+                place.store.timeout = self.timeout
         if archives := find_archives(root, reader.suffixes):
             kept = self.index_folder() / "archives"
             contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers, self.timeout)
@@ -118,7 +141,8 @@ class Source(Lister):
                 'A reader that opens its files with path.open("rb") can set reads_stores = True.'
             )
         if not (archives or self.annotations or root.store.keys(root.key)):
-            raise UserError(f"data.root: {root} lists no files. Check the address, or name them in data.annotations.")
+            text = f"data.root: {root} lists no files. Check the address, or name them in data.annotations."
+            raise UserError(" ".join([text, *(remark.text for remark in about_store(root))]))
         root.store.keep_bytes = int(self.fetch_mb * 1e6)
         return root
 
@@ -131,7 +155,7 @@ class Source(Lister):
     def listing(self, root: AnyPath) -> Listing:
         """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
         labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
-        if labels and not self.annotations:
+        if isinstance(root, StoredPath) and labels and not self.annotations:
             entries = read_folders(root, self.reader().suffixes, self.reader().find)
             rows = [
                 ListedRow(each.path, each._replace(label=None), label_of(each.path, labels), {}) for each in entries
@@ -141,6 +165,8 @@ class Source(Lister):
                 unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
                 unnamed.refuse_table_keys("Of a sample's .json file, only the label is read. Leave the key out.")
                 annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
+                if any(key.rpartition("/")[2].count(".") > 1 for key in root.store.keys("")):
+                    reading().corrections.add(DOTTED_NAMES)
                 return self.labels.entries(annotations)
         return super().listing(root)
 
@@ -156,7 +182,7 @@ class Source(Lister):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
-        with garbage_collector(on=False):  # a third of the time to reopen a large dataset
+        with garbage_collector(on=False), new_reading(self.time_unit):  # a third of the time to reopen a large dataset
             root = self.folder()
             labels = self.labels.model_copy(update={"trained": bool(classes)})
             return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
@@ -170,28 +196,44 @@ class Source(Lister):
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
             raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *(r.text for r in remarks)]))
         classes = classes or own_classes
+        if self.group_pattern:
+            entries = grouped_by_pattern(entries, self.group_pattern)
+        wide = frozenset(name for name in self.keep if needs_float64([entry.values[name] for entry in entries]))
+        if wide:
+            reading().corrections.add(KEPT_VALUES)
         own_splits = {entry.split or "train" for entry in entries}
         entries = self._needed(entries, splits, own_splits)
 
         verdicts = self.verdicts(root, [entry.path for entry in entries])
+        for name, paths in reading().namesakes.items():
+            if isinstance(verdicts.get(name), str):
+                verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
         items = self.labels.cut(items)
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
         remarks += about_them + self.remarks(root, items)
+        remarks += about_store(root) if isinstance(root, StoredPath) else []
         if strict:
+            if account := reading().describe():
+                log.info(account)
             announce(remarks)
             if excluded:
                 log.warning(self.judge(excluded, len(entries)))
 
         has_val = "val" in own_splits
-        sides = self._sides(items, has_val)
+        sides, leaks = self._sides(items, has_val)
+        if strict:
+            announce(leaks)
         catalogs = {}
         for split in splits:
             if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
-                catalogs[split] = make_catalog(root, reader, classes, members, self._columns(members, classes))
+                catalog = make_catalog(root, reader, classes, members, self._columns(members, classes))
+                catalogs[split] = replace(catalog, wide_columns=wide)
         made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
         listed = [name for name in ("train", "val", "test") if name in own_splits | made_up]
-        return Splits(catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks, listed)
+        return Splits(
+            catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks + leaks, listed, reading()
+        )
 
     def _needed(self, entries: list[Entry], splits: Collection[str], own_splits: set[str]) -> list[Entry]:
         """The entries to index for these splits. A made-up validation split needs all the training entries."""
@@ -212,25 +254,35 @@ class Source(Lister):
         example = f"{printable(entry.path)}: {reason}"
         summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {example}."
         if share > self.max_bad_fraction or share == 1:
-            fix = "Paths are relative to data.root. " if reason == "missing" else ""
-            fix += "`clipline check` lists them."
+            fix = f"{self._way_on(reason)}`clipline check` lists them."
             if share < 1:
                 fix += f" To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
             raise UserError(f"{summary}\n{fix}")
         return f"{summary} They are left out."
 
+    def _way_on(self, reason: str) -> str:
+        if reason.startswith(NAMESAKES):
+            return "Set data.root to the folder that holds the right ones, or give their folders in the table. "
+        if reason != "missing":
+            return ""
+        table = f"If another column names the files, set data.columns.path. {OWN_ROWS} " if self.annotations else ""
+        return f"Paths are relative to data.root. {table}"
+
     def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
         kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
         return kept | self.labels.columns(items, classes)
 
-    def _sides(self, items: list[Item], has_val: bool) -> list[str]:
+    def _sides(self, items: list[Item], has_val: bool) -> tuple[list[str], list[Remark]]:
+        """Each item's split, and any signs that a made-up one has separated the clips of one source."""
         sides = [item.entry.split or "train" for item in items]
-        if self.val_fraction and not has_val:
-            rows = [row for row, side in enumerate(sides) if side == "train"]
-            entries = [items[row].entry for row in rows]
-            chosen = held_out(entries, self.val_fraction, self.split_seed, self.fold, self.labels.strata(entries))
-            for row, is_val in zip(rows, chosen):
-                sides[row] = "val" if is_val else "train"
-            if rows and not any(chosen):
-                log.warning("There are too few items or groups to set any aside, so there is no validation.")
-        return sides
+        if has_val or not self.val_fraction:
+            return sides, []
+        rows = [row for row, side in enumerate(sides) if side == "train"]
+        training = [items[row] for row in rows]
+        entries = [item.entry for item in (with_copies_together(training) if self.group_copies else training)]
+        chosen = held_out(entries, self.val_fraction, self.split_seed, self.fold, self.labels.strata(entries))
+        for row, is_val in zip(rows, chosen):
+            sides[row] = "val" if is_val else "train"
+        if rows and not any(chosen):
+            log.warning("There are too few items or groups to set any aside, so there is no validation.")
+        return sides, about_leaks(training, chosen)

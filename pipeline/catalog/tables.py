@@ -2,18 +2,45 @@
 
 import csv
 import io
+import logging
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pipeline.errors import UserError
+from pipeline.catalog.reading import reading
+from pipeline.corrections import DROPPED_ROWS
+from pipeline.errors import Misread, UserError
 from pipeline.files import find_files
 from pipeline.stores import AnyPath
 
-SEPARATORS = ",;\t| "
+log = logging.getLogger(__name__)
+SEPARATORS = "|\t;,"
+COMMENT_MARKS = ("# ", "```")
+UNSAVED = "#NO SAVED VALUE"  # stands in a cell whose formula was never worked out
+OWN_ROWS = "For any other format, let a function of yours yield the rows: data.rows=module:function (docs/data.md)."
 HEADER_WITHIN = 30  # lines
 Columns = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
+
+
+Exists = Callable[[str], bool]  # whether a cell names a file that is there
+
+
+class Record(NamedTuple):
+    where: str
+    cells: list[str]
+    commented: bool = False  # a line of text that begins like a comment, with no quote before that
+
+
+class Sheet(NamedTuple):
+    """A table of any kind of file, before its columns have roles."""
+
+    where: str
+    header: list[str]
+    records: list[Record]
+
+    def column(self, at: int) -> list[str]:
+        return [record.cells[at] if at < len(record.cells) else "" for record in self.records]
 
 
 class Row(NamedTuple):
@@ -69,41 +96,73 @@ def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
     return [(f"{path}, line {number}", line.strip()) for number, line in lines if re.search(r'[^\s,;|"]', line)]
 
 
-def read_table(path: AnyPath, encoding: str, columns: Columns) -> Table | None:
+def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
     """None if the file has no header."""
     lines = read_text(path, encoding).split("\n")
     if not (found := _find_header(lines, columns)):
         return None
     top, separator = found
-    records = _records(path, lines, top, separator)
-    where, header = next(records)
-    return make_table(where, _trimmed(header), records, columns)
+    header, *records = _records(path, lines, top, separator)
+    return Sheet(header.where, _trimmed(header.cells), records)
 
 
-def make_table(where: str, header: list[str], records: Iterable[tuple[str, list[str]]], columns: Columns) -> Table:
-    """Gives the columns their roles, whatever the kind of file. Each record is a place and its cells."""
+def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
+    """Gives the columns their roles, and leaves out the records that are no rows."""
+    header = sheet.header
     places, names = places_of(header, columns), list(map(plain_name, header))
     if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
-        raise UserError(f'{where}: two columns are called "{twice}". Rename one.')
+        raise UserError(f'{sheet.where}: two columns are called "{twice}". Rename one.')
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
+    path_at = places[next(iter(columns))]
     rows = []
-    for where, cells in records:
-        if not any(cells) or cells[: len(header)] == header or (cells[0].startswith(("# ", "```")) and len(header) > 1):
-            continue
+    for where, cells, _ in _true_rows(sheet, path_at, exists):
         if any(cells[len(header) :]):
             raise UserError(
                 f"{where}: {len(cells)} values under a header of {len(header)}. "
                 "Put quotes around any value with the separator in it."
             )
-        cells = cells + [""] * (len(header) - len(cells))
-        by_role = {role: cells[at] for role, at in places.items()}
-        if "\n" in by_role[next(iter(columns))]:
+        if "\n" in cells[path_at]:
             raise UserError(f"{where}: a file's name runs over several lines. Look for an unclosed quote.")
+        by_role = {role: cells[at] for role, at in places.items()}
+        if UNSAVED in by_role.values():
+            raise Misread(
+                f"{where}: a formula has no saved value. Open the workbook in a spreadsheet program, recalculate it, "
+                "and save it."
+            )
         rows.append(Row(where, by_role, {name: cells[at] for name, at in others.items()}))
     return Table(header, places, rows)
 
 
-def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[tuple[str, list[str]]]:
+def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
+    """Without blank records, repeated headers, comments and a last row of totals. Short ones are filled up."""
+    width, rows, with_files = len(sheet.header), [], []
+    for where, cells, commented in sheet.records:
+        cells = cells + [""] * (width - len(cells))
+        name = cells[path_at]
+        if cells[:width] == sheet.header or not (name or any(cell and cell != UNSAVED for cell in cells)):
+            continue
+        if cells[0].startswith(COMMENT_MARKS) and width > 1:
+            is_file = exists(name)
+            if (commented or not any(cells[1:])) and not (is_file and path_at == 0):
+                reading().leave_out(name if is_file else "", "a comment", where)
+                with_files += [where] if is_file else []
+                continue
+            reading().corrections.add(DROPPED_ROWS)
+        rows.append(Record(where, cells))
+    if with_files:
+        log.warning(
+            f'{with_files[0]}: this line names a file, but begins with "# ", so it is taken for a comment '
+            f"({len(with_files):,} such lines). If it is a row, put quotes around its first value."
+        )
+    if rows and re.fullmatch(r"(grand )?totals?:?", rows[-1].cells[path_at], re.IGNORECASE):
+        if exists(rows[-1].cells[path_at]):
+            reading().corrections.add(DROPPED_ROWS)
+        else:
+            reading().leave_out("", "a row of totals", rows.pop().where)
+    return rows
+
+
+def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[Record]:
     reader, begin = _reader(lines[top:], separator), top
     try:
         for cells in reader:
@@ -111,7 +170,8 @@ def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Itera
             if any("\n" in cell for cell in cells):  # a stray quote would swallow the rows below it without a word
                 closed = [re.sub(r'" +(?=[,;|\t]|$)', '"', line) for line in lines[begin:end]]
                 list(_reader(closed, separator, strict=True))
-            yield f"{path}, line {begin + 1}", [cell.strip() for cell in cells]
+            commented = lines[begin].lstrip().startswith(COMMENT_MARKS)
+            yield Record(f"{path}, line {begin + 1}", [cell.strip() for cell in cells], commented)
             begin = end
     except csv.Error as error:
         raise UserError(f"{path}, line {begin + 1}: {error}. Look for an unclosed quote.") from None
@@ -127,7 +187,9 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
     best, best_score = None, (0, False)
     starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
     for number in range(min(HEADER_WITHIN, len(lines))):
-        for separator in SEPARATORS[::-1]:
+        # Beside another separator, a space belongs to a name, as in "Begin Time".
+        present = [each for each in SEPARATORS if each in starts[number].strip(f"{SEPARATORS} ")]
+        for separator in present or f" {SEPARATORS}":
             records = _reader(starts[number : number + 5], separator)
             header: list[str] = next(records, [])
             places = places_of(header, columns)

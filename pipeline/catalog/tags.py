@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from pipeline.catalog.cells import clean_name, is_number
+from pipeline.catalog.tables import OWN_ROWS
 from pipeline.errors import UserError
 from pipeline.seeding import Ints
 
@@ -56,7 +57,8 @@ def _bracketed(where: str, text: str) -> list[str] | None:
     if re.fullmatch(r"[\s,]*", re.sub(QUOTED, "", inside)):
         return [single or double for single, double in re.findall(QUOTED, inside)]
     if re.search(r"""[\[{:"]|^'""", inside):
-        raise UserError(f'{where}: "{text[:80]}" is not a plain list. Write tags as run;jump or ["run", "jump"].')
+        fix = f'Write tags as run;jump or ["run", "jump"]. {OWN_ROWS}'
+        raise UserError(f'{where}: "{text[:80]}" is not a plain list. {fix}')
     return re.split(r"[\s,]+" if re.fullmatch(r"[\d\s,]+", inside) else "[,;|]", inside)
 
 

@@ -1,14 +1,15 @@
-"""JSON, JSON Lines, Parquet and workbooks. Their values become the text that a CSV would hold, and go the same way."""
+"""JSON, JSON Lines and Parquet. Their values become the text that a CSV would hold, and go the same way."""
 
 import datetime
 import io
 import json
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables import HEADER_WITHIN, Columns, Table, make_table, places_of, plain_name, read_text
+from pipeline.catalog.tables import OWN_ROWS, Columns, Record, Sheet, plain_name, read_text
 from pipeline.errors import UserError, missing_extra
 from pipeline.stores import AnyPath
 
@@ -16,7 +17,7 @@ WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "recor
 Records = list[tuple[str, Any]]  # each after its place for messages
 
 
-def read_json(path: AnyPath, encoding: str, columns: Columns) -> Table:
+def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
     """JSON or JSON Lines, because libraries write either under both names."""
     text = read_text(path, encoding)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -25,7 +26,7 @@ def read_json(path: AnyPath, encoding: str, columns: Columns) -> Table:
         records = [(f"{path}, line {number}", _parsed(line, path, number)) for number, line in lines]
     else:
         records = _records(str(path), _parsed(text, path, 1), columns["path"])
-    return _of_records(path, records, columns)
+    return sheet_of(str(path), records)
 
 
 def _parsed(text: str, path: AnyPath, first_line: int) -> Any:
@@ -54,7 +55,9 @@ def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
         return _records(where, [{name: each.get(at) for name, each in cells.items()} for at in cells[key]], path_names)
     if wrapper := next((name for name in WRAPPERS if isinstance(value.get(name), list | dict)), None):
         if wrapper != "annotations" and "annotations" in value:
-            raise UserError(f'{where} has both "{wrapper}" and "annotations". Join them into one list of rows.')
+            raise UserError(
+                f'{where} has both "{wrapper}" and "annotations". Join them into one list of rows. {OWN_ROWS}'
+            )
         return _records(where, value[wrapper], path_names)
     records = []
     for name, each in value.items():
@@ -75,7 +78,7 @@ def _path_key(record: Mapping[str, Any], path_names: Collection[str]) -> str | N
     return next((key for key in record if plain_name(key) in path_names), None)
 
 
-def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Table:
+def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -87,76 +90,30 @@ def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Table:
         raise UserError(f"{path} is not readable as Parquet ({str(error)[:120]}).") from None
     for row in rows:
         row.pop("__index_level_0__", None)  # pandas's row numbers
-    return _of_records(path, [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)], columns)
+    return sheet_of(str(path), [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)])
 
 
-def _of_records(path: AnyPath, records: Records, columns: Columns) -> Table:
-    if odd := next((where for where, record in records if not isinstance(record, dict)), None):
+def sheet_of(where: str, records: Records) -> Sheet:
+    if odd := next((place for place, record in records if not isinstance(record, Mapping)), None):
         raise UserError(f'{odd}: expected an object, such as {{"path": "a.mp4", "label": "wave"}}.')
-    header = list(dict.fromkeys(name for _, record in records for name in record)) or [columns["path"][0]]
-    if "path" not in places_of(header, columns):
-        raise _no_path(path, header)
-    rows = ((where, [cell_text(record.get(name)) for name in header]) for where, record in records)
-    return make_table(str(path), header, rows, columns)
-
-
-def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Table:
-    """The one sheet that has a column of files. Its header may lie below a title."""
-    try:
-        import openpyxl
-    except ImportError:
-        raise missing_extra("xlsx", "openpyxl") from None
-    content, sheets = io.BytesIO(path.read_bytes()), {}
-    try:
-        for sheet in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs state them wrongly
-            sheets[sheet.title] = [list(map(_shown, row)) or [""] for row in sheet.iter_rows()]
-    except Exception as error:  # the zip, the XML and the library each have their own kinds
-        raise UserError(f"{path} is not readable as a workbook ({str(error)[:120]}).") from None
-    tables = {}
-    for name, values in sheets.items():
-        rows = [(f"{path}, {name}, row {at}", row) for at, row in enumerate(values, 1)]
-        roles = [places_of(cells, columns) for _, cells in rows[:HEADER_WITHIN]]
-        if headers := [(len(places), at) for at, places in enumerate(roles) if "path" in places]:
-            _, top = max(headers, key=lambda header: header[0])
-            tables[name] = make_table(*rows[top], rows[top + 1 :], columns)
-    if not tables:
-        raise _no_path(path, next((row for rows in sheets.values() for row in rows if any(row)), []))
-    if len(tables) > 1:
-        raise UserError(
-            f"{path} has a table on several sheets: {', '.join(tables)}. "
-            "Keep one, with a split column if you need one, or save each as a file of its own."
-        )
-    return tables.popitem()[1]
-
-
-def _shown(cell: Any) -> str:
-    """A sheet takes a typed 1:02 for 62 minutes, but shows it as typed. So it is 62 seconds, as in a CSV."""
-    value = cell.value
-    if isinstance(value, datetime.time) and re.fullmatch(r"hh?:mm(;@)?", cell.number_format, re.IGNORECASE):
-        return f"{value.hour}:{value.minute:02}"
-    return cell_text(value)
-
-
-def _no_path(path: AnyPath, header: Iterable[str]) -> UserError:
-    names = ", ".join(filter(None, header))[:200] or "nothing"
-    return UserError(f"{path} has no column of files, only {names}. Name it with data.columns.path.")
+    names = list(dict.fromkeys(name for _, record in records for name in record))
+    rows = [Record(place, [cell_text(record.get(name)) for name in names]) for place, record in records]
+    return Sheet(where, list(map(str, names)), rows)
 
 
 def cell_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer():  # a workbook has no other whole numbers
         return str(int(value))
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=_plain)
     return str(value).strip()
 
 
-READERS = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
-    ".parquet": read_parquet,
-    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
-}
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -69,8 +69,11 @@ class FrameReader(ImageReader):
                 raise changed(file) from None
             if len(content) != index.details["sizes"][frame]:
                 raise changed(file)
-            data.append(decode(file, content, shape))
+            data.append(decode(file, content, shape, self.bit_depth))
         return Frames(data, frames)
+
+    def picture(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
+        return path / _name(index, frame)
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         return {"seconds": index.length / index.rate, "frames": index.length, **super().facts(index)}

@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any, BinaryIO
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
@@ -16,10 +16,12 @@ from pipeline.seeding import Ints
 from pipeline.stores import AnyPath
 from pipeline.trouble import passing_trouble, raise_if_passing
 from pipeline.video.container import capped
+from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
 
 FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
 # For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
 UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
 class ImageReader(Reader):
@@ -28,6 +30,11 @@ class ImageReader(Reader):
     reads_stores = True
 
     short_side: PositiveInt | None = None
+    bit_depth: BitDepth = 16  # how many of a 16-bit PNG's bits the camera used
+
+    def __repr_args__(self) -> Any:
+        """The keys of indexes and caches are made of these, and stored ones have no `bit_depth`."""
+        return [pair for pair in super().__repr_args__() if pair != ("bit_depth", 16)]
 
     def index(self, path: AnyPath) -> FileIndex:
         """Reads only the header."""
@@ -43,21 +50,36 @@ class ImageReader(Reader):
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         with passing_trouble(path):
-            return Frames([decode(path, path.read_bytes(), self.layout(index).shape)], np.zeros(1, np.int64))
+            pixels = decode(path, path.read_bytes(), self.layout(index).shape, self.bit_depth)
+        return Frames([pixels], np.zeros(1, np.int64))
+
+    def picture(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
+        """The file that holds a frame."""
+        return path
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         return {"size": f"{index.details['width']}x{index.details['height']}", "format": index.details["format"]}
 
 
-def decode(path: AnyPath, content: bytes, shape: tuple[int, ...]) -> np.ndarray:
+def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int = 16) -> np.ndarray:
     """Upright pixels of this shape, which is `[height, width, 3]`."""
     with _explained(path), _opened(io.BytesIO(content)) as (image, mirrored, turns):
         size = (shape[0], shape[1]) if turns % 2 else (shape[1], shape[0])
         pixels = _quick_jpeg(content) if image.format == "JPEG" and (image.mode, image.size) == ("RGB", size) else None
+        if bit_depth < 16 and is_deep_png(content):
+            image = Image.fromarray((deep_values(content) >> (bit_depth - 8)).clip(max=255).astype(np.uint8))
         if pixels is None:
             pixels = _any_image(image, size)
     pixels = pixels[:, ::-1] if mirrored else pixels
     return np.rot90(pixels, turns) if turns else pixels
+
+
+def brightest_value(path: AnyPath) -> int | None:
+    """Of a PNG file of 16 bits. None for any other, and for a damaged one, which a read will report."""
+    with suppress(BadFile), _explained(path), path.open("rb") as file:
+        if is_deep_png(head := file.read(HEADER_BYTES)):
+            return int(deep_values(head + file.read()).max())
+    return None
 
 
 def _quick_jpeg(content: bytes) -> np.ndarray | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.digests import row_digests
+from pipeline.digests import row_digests, value_bytes
 from pipeline.errors import UserError
 from pipeline.loading.collate import Collate, Draw, Drawn
 from pipeline.plans import BatchPlan
@@ -70,7 +70,7 @@ class Field(Settings):
 
     def digests(self, out: np.ndarray) -> np.ndarray:
         if out.dtype == object:
-            return row_digests([np.frombuffer(text.encode(), np.uint8) for text in out])
+            return row_digests([np.frombuffer(value_bytes(value), np.uint8) for value in out])
         return row_digests(out)
 
     def reach(self, clip: Clip) -> Clip:
@@ -102,7 +102,7 @@ class Pixels(Field):
 
 
 class FromColumn(Field):
-    """Each item's value in a column of the catalog: a text, a number, or a number for each class."""
+    """Each item's value in a column of the catalog: a text, a list, or numbers."""
 
     name: str
 
@@ -110,10 +110,13 @@ class FromColumn(Field):
         values = context.catalog.columns[self.name][plan.items[:1]]
         if isinstance(values, list):
             return Request(np.dtype(object))
-        return Request(np.dtype((np.float32 if values.dtype.kind == "f" else values.dtype, values.shape[1:])))
+        is_narrowed = values.dtype.kind == "f" and self.name not in context.catalog.wide_columns
+        return Request(np.dtype((np.float32 if is_narrowed else values.dtype, values.shape[1:])))
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        out[clips.rows] = context.catalog.columns[self.name][np.array([clips.item])][0]
+        value = context.catalog.columns[self.name][np.array([clips.item])][0]
+        for row in clips.rows.tolist():
+            out[row] = value
         return {}
 
     def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:

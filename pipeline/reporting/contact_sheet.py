@@ -39,8 +39,8 @@ def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, cl
 
 
 def _describe_value(value: Any, classes: list[str]) -> str:
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str | list):
+        return str(value)
     if classes and value.dtype.kind == "f":  # a 0 or a 1 for each class
         return ", ".join(classes[number] for number in np.flatnonzero(value.reshape(-1, len(classes)).any(0)))
     if classes:

@@ -12,6 +12,7 @@ from pipeline.records import NO_LABEL, Catalog
 
 def describe_dataset(splits: Splits) -> str:
     parts = [_counts(splits), _facts(splits), _leaks(splits)] if splits.catalogs else []
+    parts.append(splits.reading.describe())
     parts.append("\n".join(remark.text for remark in splits.remarks))
     bad = [f"  {entry.path!r}: {reason}" for entry, reason in splits.excluded]
     return "\n\n".join([*filter(None, parts), "\n".join([f"Unusable: {len(bad):,}", *bad])]) + "\n"

@@ -8,6 +8,7 @@ from typing import Self
 
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
+from pipeline.corrections import IN_ARCHIVE
 from pipeline.errors import BadFile
 from pipeline.files import file_stamp
 from pipeline.storage.fetching import BLOCK, Fetching
@@ -82,7 +83,7 @@ class Archives(Fetching):
             raise self._damaged(key)
 
     def _damaged(self, key: str) -> BadFile:
-        return BadFile(self.url(key), "damaged in its archive")
+        return BadFile(self.url(key), IN_ARCHIVE)
 
     def _read(self, key: str, start: int, stop: int) -> bytes:
         if self.remote or self.members[key][1].deflated:

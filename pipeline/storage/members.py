@@ -13,8 +13,8 @@ from typing import BinaryIO, NamedTuple
 
 import orjson
 
-from pipeline.errors import UserError
-from pipeline.files import atomic, file_stamp, file_stat, is_litter, suffix_of
+from pipeline.errors import Misread, UserError
+from pipeline.files import LFS_POINTER, atomic, file_stamp, file_stat, is_lfs_pointer, is_litter, suffix_of
 from pipeline.processes import Watchdog, parallel_map
 from pipeline.seeding import derive
 from pipeline.stores import AnyPath
@@ -121,7 +121,9 @@ def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
             else:
                 padding = _scan_tar(archive, file, add)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-            raise UserError(f"{archive} is damaged or cut short ({error}). Copy or download it again.") from None
+            if is_lfs_pointer(archive):
+                raise UserError(f"{archive} is {LFS_POINTER}.") from None
+            raise Misread(f"{archive} is damaged or cut short ({error}). Copy or download it again.") from None
     return orjson.dumps({"members": members, "labels": labels, "padding": padding})
 
 

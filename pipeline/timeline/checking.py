@@ -1,16 +1,18 @@
 """What a user should know about marked recordings before a run."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from tabulate import tabulate
 
+from pipeline.catalog.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.catalog.items import Item
-from pipeline.catalog.remarks import NEARLY_ALL
+from pipeline.catalog.reading import reading
 from pipeline.clock import end_time
-from pipeline.errors import UserError
+from pipeline.errors import Misread, UserError
 from pipeline.records import Catalog
 from pipeline.timeline.marks import Mark, overlaps
 from pipeline.timeline.runs import frame_edges, painted, runs_in, true_runs
@@ -29,8 +31,12 @@ def require_fit(recordings: Marked) -> None:
         total = sum(len(marks) for _, marks in recordings)
         text = f"{len(past):,} of {total:,} intervals reach past the end of their file ({past[0]})."
         outside = sum(not mark.frames(item.stored.index, 0) for item, marks in recordings for mark in marks)
+        spans = [Span(mark.start, mark.end, item.stored.index) for item, marks in recordings for mark in marks]
+        spans, unit = [span for span in spans if span.end < math.inf], reading().time_unit
         if outside >= NEARLY_ALL * total:
-            raise UserError(f"{text} Set data.time_unit to seconds, milliseconds or frames, whichever the times are.")
+            raise UserError(f"{text} {advice_on_times(spans, unit)}")
+        if len(past) >= NEARLY_ALL * total and are_cut_already(spans, unit):
+            raise Misread(f"{text} {advice_on_times(spans, unit)}")
         log.warning(f"{text} They are cut off there.")
 
 

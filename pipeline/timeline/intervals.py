@@ -13,11 +13,14 @@ from pipeline.catalog import Labels
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Annotations, ListedRow, Listing
+from pipeline.catalog.reading import reading
+from pipeline.corrections import FRAME_LABELS
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
 from pipeline.timeline.checking import describe_time, remarks_on, require_fit
 from pipeline.timeline.marks import Mark, overlaps, read_marks
+from pipeline.timeline.per_frame import as_intervals, row_spacing
 from pipeline.timeline.runs import COLUMN, RunColumn, as_runs, joined, painted, runs_in
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class Intervals(IntervalOptions, Labels):
     def entries(self, annotations: Annotations) -> Listing:
         files, folder = set(annotations.finder.paths), f"/{annotations.finder.root.name}/"
         recordings: dict[str, tuple[ListedRow, list[Mark]]] = {}
-        for row, mark in zip(annotations.rows, read_marks(annotations)):
+        for row, mark in zip(annotations.rows, read_marks(annotations, trained=self.trained)):
             # A timeline has the paths that were typed, such as footage/a.mp4 where data.root is footage.
             path, inside = row.entry.path, f"/{row.entry.path}".partition(folder)[2]
             first, marks = recordings.setdefault(inside if path not in files and inside in files else path, (row, []))
@@ -63,6 +66,8 @@ class Intervals(IntervalOptions, Labels):
                 f"{len(paths):,} recordings have no row and are left out, such as {paths[0]}. "
                 "If nothing happens in them, add task.unlisted=background."
             )
+            for path in paths:
+                reading().leave_out(path, "no row names it")
             return []
         if rows[0].entry.values:
             raise UserError(f"{paths[0]} has no row, so data.keep has no value for it. Give it a row without a label.")
@@ -86,6 +91,7 @@ class Intervals(IntervalOptions, Labels):
     def cut(self, items: list[Item]) -> list[Item]:
         """If only one recording has marks, validation needs a stretch of it."""
         require_fit([(item, _marks(item.entry)) for item in items])
+        items = self._with_states_joined(items)
         marked = [item for item in items if _marks(item.entry)]
         if len(marked) != 1 or marked[0].entry.split or marked[0].length < STRETCHES:
             return items
@@ -99,6 +105,14 @@ class Intervals(IntervalOptions, Labels):
             ]
             stretches.append(Item(_marked(entry, marks), alone.stored, first, stop - first))
         return stretches + [item for item in items if item is not alone]
+
+    def _with_states_joined(self, items: list[Item]) -> list[Item]:
+        spacing = row_spacing([(item.stored.index, _marks(item.entry)) for item in items], self.point_seconds)
+        if spacing is None:
+            return items
+        log.info("The rows come evenly and close together, so each is read as a label that holds until the next row.")
+        reading().corrections.add(FRAME_LABELS)
+        return [item._replace(entry=_marked(item.entry, as_intervals(_marks(item.entry), spacing))) for item in items]
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
         """Each recording's rarest class. Those with too few to spare a fifth are pooled, apart from empty ones."""

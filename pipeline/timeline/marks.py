@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name
 from pipeline.catalog.class_names import check_spelling
+from pipeline.catalog.evidence import refuse_records
 from pipeline.catalog.items import frames_of
-from pipeline.catalog.labels import NAME_IT, Annotations
+from pipeline.catalog.labels import NAME_IT, Annotations, ListedRow
+from pipeline.catalog.listed import leave_out
+from pipeline.catalog.reading import reading
 from pipeline.clock import TOLERANCE, end_time, frame_times
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex
@@ -49,20 +52,27 @@ class Mark(NamedTuple):
         return (index.length + 1 if self.in_frames else end_time(index) + 1 / index.rate) < self.end < math.inf
 
 
-def read_marks(annotations: Annotations) -> list[Mark | None]:
+def read_marks(annotations: Annotations, *, trained: bool = False) -> list[Mark | None]:
     """A mark for each row, or None where the row only names a recording."""
     if annotations.unclaimed:
         raise UserError(f"{annotations.unclaimed} {NAME_IT}")
     rows = annotations.rows
     # outputs.py puts an apostrophe before a name that a spreadsheet would take for a formula.
     labels = [clean_name(re.sub(r"^'(?='*[-=+@])", "", row.label)) for row in rows]
+    if not annotations.class_file and not trained:
+        refuse_records(annotations.cells(), None)
     if not annotations.class_file:
         check_spelling([(row.where, label) for row, label in zip(rows, labels)])
     has_labels, has_ends = any(labels), any(row.entry.end is not None for row in rows)
     marks: list[Mark | None] = []
-    for (where, entry, *_), label in zip(rows, labels):
+    other_tiers = _of_other_tiers(rows) if has_labels else set()
+    if other_tiers:
+        leave_out([rows[at] for at in sorted(other_tiers)], len(rows), "have their label in another column")
+    for at, ((where, entry, *_), label) in enumerate(zip(rows, labels)):
         if entry.start is None and entry.end is None:
             marks.append(Mark(where, label) if label else None)
+        elif at in other_tiers:
+            marks.append(None)
         elif has_labels and not label:
             raise UserError(f"{where}: this interval has no label. Fill it in, or delete the row.")
         elif entry.end is None and has_ends:
@@ -78,7 +88,21 @@ def read_marks(annotations: Annotations) -> list[Mark | None]:
         if len(backwards) > BACKWARDS_SHARE * len(marks):
             raise UserError(f"{fault} Mend the {len(backwards):,} such rows.")
         log.warning(f"{fault} The {len(backwards):,} such rows are left out.")
+        for row, mark in zip(rows, marks):
+            if mark and mark.end < mark.start:
+                reading().leave_out(row.entry.path, "one of the rows that end before they start", row.where)
     return [mark if mark and mark.start <= mark.end else None for mark in marks]
+
+
+def _of_other_tiers(rows: Sequence[ListedRow]) -> set[int]:
+    """The intervals that fill a column which all labelled rows leave empty, as ELAN writes each tier."""
+    filled = {name for row in rows if row.label for name, cell in row.others.items() if cell}
+    return {
+        at
+        for at, row in enumerate(rows)
+        if row.entry.start is not None and not row.label
+        if any(cell and name not in filled for name, cell in row.others.items())
+    }
 
 
 def overlaps(marks: Sequence[Mark]) -> list[tuple[Mark, Mark]]:

@@ -22,6 +22,7 @@ from pipeline.video.stored import Feed
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
+STILLS_SHARE = 0.2  # a track with less than this share of the frames of another is not the video
 
 SAFE = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
 # Opening normally decodes a frame of each stream to learn what the index knows already: 13 ms at 720p, not 0.4.
@@ -115,12 +116,25 @@ def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
             raise
 
 
-def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
-    moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+def video_tracks(container: InputContainer) -> list[av.VideoStream]:
+    return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+
+
+def preferred_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
+    moving = video_tracks(container)
     if not moving:
         raise BadFile(path, "no video stream" + (", only cover art" if container.streams.video else ""))
     best = container.streams.best("video")
     return next((stream for stream in moving if best and stream.index == best.index), moving[0])
+
+
+def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
+    """FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
+    preferred, tracks = preferred_stream(path, container), video_tracks(container)
+    have_counts = all(track.frames for track in tracks)  # Matroska has none, but gives the rates
+    amounts = {track.index: track.frames if have_counts else float(track.average_rate or 0) for track in tracks}
+    fullest = max(tracks, key=lambda track: amounts[track.index])
+    return fullest if 0 < amounts[preferred.index] < STILLS_SHARE * amounts[fullest.index] else preferred
 
 
 def capped(height: int, width: int, short_side: int | None) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from typing import Any
 import av
 import numpy as np
 
-from pipeline.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER
+from pipeline.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER, VIDEO_TRACK
 from pipeline.records import FileIndex
 from pipeline.stores import AnyPath
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
@@ -44,6 +44,7 @@ def index_video(path: AnyPath) -> FileIndex:
     clock = timing(path, scan, stamps)
     details = {"stream": scan.stream, "codec": scan.codec, "height": height, "width": width, "turns": turns, **access}
     unusual = {"mirrored": mirrored, "damaged": _ranges(damaged), "last_frame_seconds": clock.last_frame_seconds}
+    unusual["other_tracks"] = scan.tracks - 1
     details |= {key: value for key, value in unusual.items() if value}
     applies = {
         MIRROR: mirrored,
@@ -51,6 +52,7 @@ def index_video(path: AnyPath) -> FileIndex:
         DAMAGE: bool(damaged),
         CUT_OFF: cut_off,
         PASSED_OVER: is_later_kind(path, scan.format),
+        VIDEO_TRACK: scan.passes_stills,
     }
     names = [name for name in applies if applies[name]] + clock.corrections
     return FileIndex(len(stamps), details, clock.rate, clock.times, clock.start, names)

@@ -21,7 +21,7 @@ from pipeline.video.index import index_video
 from pipeline.video.kinds import SUFFIXES
 
 # Renews the indexes, but not the cache: there, `FileIndex.corrections` renews just the entries that need it.
-INDEX_REVISION = " index 2"
+INDEX_REVISION = " index 3"
 
 
 class VideoReader(Reader):

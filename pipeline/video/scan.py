@@ -9,7 +9,7 @@ import av
 from pipeline.errors import BadFile
 from pipeline.stores import AnyPath
 from pipeline.video import h264
-from pipeline.video.container import demux, open_video
+from pipeline.video.container import demux, open_video, preferred_stream, video_tracks
 
 # One packet is one frame in these. VP8, for one, has packets that show nothing.
 SOUND_FORMATS = {"mov", "matroska"}
@@ -39,6 +39,8 @@ class Scan:
     goes_back: bool = False  # whether the decoding clock ever does
     has_lone_fields: bool = False
     cut_off: bool = False
+    tracks: int = 1  # of video
+    passes_stills: bool = False  # whether FFmpeg itself would have chosen a track of stills
 
 
 def scan_video(path: AnyPath, max_frames: int) -> Scan:
@@ -66,6 +68,8 @@ def _format(container: Any) -> str:
 
 def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int) -> Scan:
     scan, header = _from_header(container, stream), stream.codec_context.extradata or b""
+    scan.tracks = len(video_tracks(container))
+    scan.passes_stills = preferred_stream(path, container).index != stream.index
     known_format = scan.format in SOUND_FORMATS
     too_long = BadFile(path, f"over the limit of {max_frames:,} frames")
     if known_format and stream.frames > max_frames:

@@ -9,7 +9,7 @@ from pipeline.catalog.tables import Table
 from pipeline.files import suffix_of
 
 log = logging.getLogger(__name__)
-LINE = re.compile(rf"(\d+){GAP}(\d+(?:{GAP}\d+)*)")
+LINE = re.compile(rf"(\d{{1,9}}){GAP}(\d+(?:{GAP}\d+)*)")
 CHECKED = 100  # folders, from all over the list
 
 

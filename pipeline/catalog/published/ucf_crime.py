@@ -7,7 +7,7 @@ from pipeline.catalog.published import Context
 from pipeline.catalog.tables import Table
 from pipeline.errors import UserError
 
-LINE = re.compile(r'"?([^\W\d]\w*)"?' + rf'{GAP}"?(-1|\d+)"?' * 4)
+LINE = re.compile(r'"?([^\W\d]\w*)"?' + rf'{GAP}"?(-1|\d{{1,9}})"?' * 4)
 FRAMES_IN_UNIT = {"seconds": 30, "milliseconds": 0.03, "frames": 1}
 
 

@@ -1,0 +1,102 @@
+"""The columns that `data.keep` carries into the batch: numbers, lists or text."""
+
+import ast
+import json
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pipeline.catalog.cells import NO_NUMBER, is_number, parse_numbers
+from pipeline.catalog.reading import reading
+from pipeline.corrections import KEPT_VALUES
+from pipeline.records import Column, Packed
+from pipeline.seeding import Ints
+
+log = logging.getLogger(__name__)
+BATCH_NAMES = ("inputs", "labels", "targets", "receipt", "lengths")
+WHOLE_IN_FLOAT32 = 2**24  # above this, float32 lacks some whole numbers
+
+
+def kept_values(cells: Sequence[tuple[str, str]]) -> Sequence[Any]:
+    """Numbers or lists, if the column holds nothing else. An id such as 007, or one too long for a float, is text."""
+    if (lists := _lists([text for _, text in cells])) is not None:
+        reading().corrections.add(KEPT_VALUES)
+        return lists
+    filled = [(where, text) for where, text in cells if text.lower() not in NO_NUMBER]
+    texts = [(where, text) for where, text in filled if not is_number(text) or re.fullmatch(r"0\d+|\d{16,}", text)]
+    if filled and not texts:
+        return parse_numbers(cells)
+    if len(texts) < len(filled) / 2:
+        where, text = texts[0]
+        log.warning(f'{where}: "{text[:80]}" is not a plain number, so its whole column is kept as text.')
+    return [text for _, text in cells]
+
+
+def _lists(texts: list[str]) -> Sequence[Any] | None:
+    """Lists of numbers that all have one shape become arrays, of NaN for an empty cell. Any others stay lists."""
+    lists = {}
+    for text in filter(None, dict.fromkeys(texts)):
+        if (parsed := _as_list(text)) is None:
+            return None
+        lists[text] = parsed
+    if not lists:
+        return None
+    with suppress(ValueError):  # they are of several lengths
+        numbers = np.array(list(lists.values()))
+        if numbers.dtype.kind in "biuf" and numbers.size and not (abs(numbers.astype(float)) > 2**53).any():
+            arrays = dict(zip(lists, numbers.astype(np.float64)))
+            return [arrays[text] if text else np.full(numbers.shape[1:], np.nan) for text in texts]
+    return [lists.get(text, []) for text in texts]
+
+
+def _as_list(text: str) -> list[Any] | None:
+    """A list as JSON, Python or NumPy prints it. None for any other text."""
+    if not text.startswith("["):
+        return None
+    if re.fullmatch(r"[-+\d\s.e\[\]]+", text):  # [1. 2.5]
+        text = re.sub(r"(?<=[\d.\]])\s+(?=[-\d\[])", ",", text)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    return None
+
+
+class Texts:
+    """A column of text."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.packed = Packed(text.encode() for text in texts)
+
+    def __getitem__(self, items: Ints, /) -> list[str]:
+        return [self.packed[item].decode() for item in items]
+
+
+class Lists:
+    """A column of lists, of any length and content."""
+
+    def __init__(self, lists: Sequence[list[Any]]) -> None:
+        self.packed = Packed(json.dumps(each).encode() for each in lists)
+
+    def __getitem__(self, items: Ints, /) -> list[Any]:
+        return [json.loads(self.packed[item]) for item in items]
+
+
+def kept_column(values: Sequence[Any]) -> Column:
+    if isinstance(values[0], str):
+        return Texts(values)
+    return Lists(values) if isinstance(values[0], list) else np.array(values, np.float64)
+
+
+def needs_float64(values: Sequence[Any]) -> bool:
+    """Whether float32 would change the whole part of a number, as it turns the date 20240131 into 20240132."""
+    if not values or isinstance(values[0], str | list):
+        return False
+    numbers = np.array(values, np.float64)
+    large = numbers[np.abs(numbers) > WHOLE_IN_FLOAT32]
+    with np.errstate(over="ignore"):
+        return bool((large.astype(np.float32) != large).any())

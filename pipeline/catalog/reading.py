@@ -1,0 +1,78 @@
+"""The account of one listing: which column became what, and which rows were left out. A run shows it and keeps it.
+
+`Source.load` opens an account, and any code that it calls adds to it through `reading()`. So a source of your own
+need not pass one around.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeline.files import printable
+
+SHOWN_TABLES = 3
+
+
+class TableReading(NamedTuple):
+    table: str
+    rows: int
+    columns: dict[str, str]  # each role, with its name in the header
+    unused: list[str]
+    first_rows: list[str]
+
+    def __str__(self) -> str:
+        roles = ", ".join(f'{role} from "{name}"' for role, name in self.columns.items()) or "no header"
+        unused = f" Not used: {', '.join(self.unused)[:200]}." if self.unused else ""
+        return "\n  ".join([f"{self.table} has {self.rows:,} rows: {roles}.{unused}", *self.first_rows])
+
+
+class LeftOut(NamedTuple):
+    path: str
+    reason: str
+    row: str | None  # "labels.csv, line 14"
+
+
+@dataclass
+class Reading:
+    time_unit: str = "seconds"
+    tables: list[TableReading] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)  # before any file was opened
+    namesakes: dict[str, list[str]] = field(default_factory=dict)  # the files of each name that fits several
+    corrections: set[str] = field(default_factory=set)  # the ways in which an earlier release misread these tables
+
+    def leave_out(self, path: str, reason: str, row: str | None = None) -> None:
+        self.left_out.append(LeftOut(printable(path), reason, row and printable(row)))
+
+    def add(self, other: "Reading") -> None:
+        self.tables += other.tables
+        self.left_out += other.left_out
+        self.namesakes |= other.namesakes
+        self.corrections |= other.corrections
+
+    def describe(self) -> str:
+        lines = [str(table) for table in self.tables[:SHOWN_TABLES]]
+        if len(self.tables) > SHOWN_TABLES:
+            lines.append(f"There are {len(self.tables):,} tables in all.")
+        if self.left_out:
+            first = self.left_out[0]
+            lines.append(f"Left out: {len(self.left_out):,}, such as {first.row or first.path} ({first.reason}).")
+        return "\n".join(lines)
+
+
+_open: ContextVar[Reading] = ContextVar("reading")
+
+
+def reading() -> Reading:
+    """The account that is open, or else one that nobody will look at."""
+    return _open.get(Reading())
+
+
+@contextmanager
+def new_reading(time_unit: str = "seconds") -> Iterator[Reading]:
+    token = _open.set(Reading(time_unit))
+    try:
+        yield _open.get()
+    finally:
+        _open.reset(token)
