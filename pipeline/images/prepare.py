@@ -38,6 +38,7 @@ class PrepareFrames(Prepare):
             return (reader.read(source, index, np.array([number])).data[0] for number in numbers)
 
         times = np.arange(index.length) / self.fps
-        write_video(target, frames(range(index.length)), times, end=index.length / self.fps, crf=self.crf)
+        end = index.length / self.fps
+        write_video(target, frames(range(index.length)), times, end=end, crf=self.crf, reproducible=True)
         numbers = sample_numbers(index.length)
         return quality(source, target, index.length, dict(zip(numbers, frames(numbers))))

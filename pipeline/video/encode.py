@@ -13,6 +13,9 @@ from av.video.reformatter import VideoReformatter
 TICKS_PER_SECOND = 90_000
 # A keyframe every 16 frames, and three B-frames that nothing refers to between references: a reader skips those.
 FAST_ACCESS = "keyint=16:min-keyint=16:scenecut=0:bframes=3:b-adapt=0:b-pyramid=none:weightp=0"
+# x264's AVX-512 code for its macroblock tree depends on memory that it never wrote, and so on all that the process did
+# before. This option puts plain C in its place.
+REPRODUCIBLE = "cpu-independent=1"
 
 
 def write_video(
@@ -25,15 +28,18 @@ def write_video(
     mirrored: bool = False,
     end: float | None = None,
     crf: float = 20,
+    reproducible: bool = False,
 ) -> None:
     """Writes decoded or RGB frames, shown at `times` (seconds), as MP4, whatever the name's suffix.
 
     `size` is an even height and width, after the turns. By default it is the first frame's. `mirrored` swaps left
-    and right before the turns. `end` is when the last frame leaves the screen.
+    and right before the turns. `end` is when the last frame leaves the screen. With `reproducible`, the same frames
+    always give the same file. It would change the generated datasets on every CPU, and stored runs depend on those.
     """
+    parameters = f"{FAST_ACCESS}:{REPRODUCIBLE}" if reproducible else FAST_ACCESS
     reformatter, last, silence = VideoReformatter(), -1, None
     with av.open(f"file:{path.absolute()}", "w", format="mp4") as container:
-        options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": FAST_ACCESS}
+        options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": parameters}
         stream = container.add_stream("libx264", rate=30, options=options)
         encoder = stream.codec_context
         encoder.thread_count = 1

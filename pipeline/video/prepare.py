@@ -114,7 +114,7 @@ class Prepare(Settings):
                 yield frame
 
         shape = {"size": size, "quarter_turns": turns, "mirrored": mirrored}
-        write_video(target, frames(), video.times, **shape, end=end_time(video.index), crf=self.crf)
+        write_video(target, frames(), video.times, **shape, end=end_time(video.index), crf=self.crf, reproducible=True)
         return quality(source, target, len(video), samples)
 
 

@@ -1,3 +1,5 @@
+import ctypes
+import platform
 import shutil
 
 import numpy as np
@@ -6,6 +8,7 @@ from PIL import Image
 
 from pipeline import Video
 from pipeline.clock import end_time, segment_frames
+from pipeline.images.prepare import PrepareFrames
 from pipeline.records import Entry
 from pipeline.video.prepare import Prepare
 from tests.helpers import AWKWARD, clipline, plain_decode, refusal, snapshot
@@ -40,6 +43,25 @@ def test_a_second_run_does_only_what_is_missing_or_changed(source, tmp_path, cap
     clipline("prepare", source, "copy", "--short-side", 24)
     assert "7 videos (5 done before)" in capsys.readouterr().out
     assert plain_decode(tmp_path / "copy/a class/rot90.mp4").shape == (50, 24, 32, 3)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc can fill new memory with a chosen byte")
+@pytest.mark.parametrize("kind", [Prepare, PrepareFrames])
+def test_a_copy_does_not_depend_on_what_its_process_did_before(kind, videos, tmp_path):
+    """Which files a worker had before decides what its new memory holds. The fault shows only with AVX-512."""
+    (tmp_path / "source/frames").mkdir(parents=True)
+    shutil.copy(videos / "up/000.mp4", "source")
+    for number, frame in enumerate(plain_decode("source/000.mp4")):
+        Image.fromarray(frame).save(f"source/frames/{number}.png")
+    mallopt, m_perturb, copies = ctypes.CDLL(None).mallopt, -6, set()
+    try:
+        for byte in (1, 128, 255):
+            mallopt(m_perturb, byte)
+            kind(source="source", destination=f"copy{byte}", workers=0).run()
+            copies |= {path.read_bytes() for path in tmp_path.glob(f"copy{byte}/*.mp4")}
+    finally:
+        mallopt(m_perturb, 0)
+    assert len(copies) == 1
 
 
 def test_a_bad_file_is_named_and_the_rest_is_done(source, tmp_path):
