@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from PIL import Image
 from pipeline.app.trained import NewFiles, for_new_files
 from pipeline.training.world import World
 from tests import pretrained
-from tests.helpers import clipline, plain_decode, refusal, train
+from tests.helpers import clipline, exit_code, forked, plain_decode, refusal, snapshot, train
 
 # From decoded frames to scores, with nothing but the exported file and the notes beside it.
 WITHOUT_CLIPLINE = """
@@ -95,6 +96,40 @@ def test_a_head_on_arrays_exports_too():
     clipline("export", train("run", "experiment=descriptors", "model=linear", *QUICK), "head.pt2")
     notes = json.loads(Path("head.pt2.json").read_text())
     assert (notes["input"]["dtype"], notes["scores"]) == ("float32", "softmax")
+
+
+@pytest.mark.parametrize("data", ["data=images", "data=frames", "data=mine"])
+def test_a_run_on_pictures_exports_without_its_files(data, videos, nest, tmp_path):
+    for video in videos.glob("[du]*/*"):
+        folder = tmp_path / "pictures" / video.parent.name / video.stem
+        folder.mkdir(parents=True)
+        for number, frame in enumerate(plain_decode(video)[:8]):
+            Image.fromarray(frame).save(folder / f"{number}.jpg")
+    frames = {"_target_": "pipeline.catalog.frames.FrameFolders", "root": str(tmp_path / "pictures")}
+    nest(one=frames, other=frames)
+    own = QUICK[:-1] if data == "data=mine" else [*QUICK, "data.root=pictures"]
+    run = train("run", data, *own, "collate.size=16", "model.width=4")
+    trained = for_new_files(run, None)
+    builder = trained.builder(trained.job.data.load(["val"])["val"], 1, 1, World())
+    inputs, network = builder[0].inputs, trained.runner(builder, World()).network.eval()
+    shutil.rmtree("pictures")
+    clipline("export", run, "model.pt2")
+    torch.testing.assert_close(torch.export.load("model.pt2").module()(inputs), network(inputs))
+
+
+def export_to_a_full_disk(run, file):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))  # room for the notes, and not for the model
+    assert f"{file} was not written: File too large. Free some space" in refusal("export", run, file)
+
+
+@pytest.mark.parametrize("name", ["model.pt2", "model.onnx"])
+def test_a_full_disk_is_named_and_leaves_an_earlier_export_whole(plain_run, name):
+    (out := Path("out")).mkdir()
+    (out / name).write_text("an earlier model")
+    (out / f"{name}.json").write_text("its notes")
+    before = snapshot(out)
+    assert exit_code(forked(export_to_a_full_disk, plain_run, out / name)) == 0
+    assert snapshot(out) == before
 
 
 def test_an_export_that_differs_from_the_run_is_not_kept(plain_run, monkeypatch):
