@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.seeding import Ints
-from pipeline.timeline.runs import stretches
+from pipeline.timeline.runs import as_runs, stretches
 
 OVERLAPS = (10, 25, 50)  # percent
 Pair = tuple[Ints, Ints]  # the true and the predicted runs of one recording, in order
@@ -68,6 +68,18 @@ def overall(counts: Ints, background: int | None) -> dict[str, float]:
     rates = [_rates(each[0]) for each in events]
     means = {f"frame_{name}": float(np.mean([each[name] for each in rates])) for name in ("f1", "precision", "recall")}
     return means | _segment_rates(np.sum(events, axis=0))
+
+
+def baselines(pairs: Sequence[Pair], spans: Sequence[range], counts: Ints, background: int | None) -> dict[str, float]:
+    """The figures of marking every frame with the commonest event or, where classes may overlap, with all of them."""
+    frames = counts[:, 0, 1]
+    events = [label for label in np.flatnonzero(frames).tolist() if label != background]
+    if events and background is not None:
+        events = [max(events, key=lambda label: frames[label])]
+    marked = [as_runs([span.start, span.stop, label] for label in events) for span in spans]
+    trivial = [(true, runs) for (true, _), runs in zip(pairs, marked)]
+    figures = overall(class_counts(trivial, len(counts)), background)
+    return {f"baseline_{name}": figures[name] for name in ("frame_f1", "segment_f1_50") if figures}
 
 
 def mistakes(true: Ints, predicted: Ints) -> list[Mistake]:

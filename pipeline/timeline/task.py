@@ -82,7 +82,10 @@ class Timeline(IntervalOptions, Task):
     def metrics(self, results: Results) -> dict[str, float]:
         assert isinstance(results, Timelines)
         column = true_runs(results.catalog)
-        return results.means | metrics.overall(results.counts, column.background) if column else {}
+        if not column:
+            return {}
+        baselines = metrics.baselines(results.pairs, results.spans, results.counts, column.background)
+        return results.means | metrics.overall(results.counts, column.background) | baselines
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
         assert isinstance(results, Timelines)

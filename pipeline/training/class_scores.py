@@ -26,11 +26,15 @@ def metrics(results: Results) -> dict[str, float]:
     ahead = ((scores > own) | (scores == own) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
     ahead[np.isnan(own[:, 0])] = scores.shape[1] + 5
     _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), average=None, zero_division=0)
+    # Always answering the commonest class gives it a precision of its share and a recall of 1, and the others nothing.
+    commonest = float(support.max() / len(labels))
     return results.means | {
         "top1": float(np.mean(ahead < 1)),
         "top5": float(np.mean(ahead < 5)),
         "macro_f1": float(f1.mean()),
         "mean_class_accuracy": float(recall[support > 0].mean()),
+        "baseline_top1": commonest,
+        "baseline_macro_f1": 2 * commonest / (commonest + 1) / int(np.count_nonzero(support)),
     }
 
 

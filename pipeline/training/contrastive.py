@@ -63,7 +63,8 @@ class Contrastive(Task):
             return results.means
         first, second = (normalize(torch.from_numpy(results.scores[:, side])) for side in (0, 1))
         nearest = torch.cat([(part @ second.T).argmax(1) for part in first.split(CHUNK)])
-        return results.means | {"retrieval": float(np.mean(nearest.numpy() == np.arange(len(first))))}
+        retrieval = float(np.mean(nearest.numpy() == np.arange(len(first))))
+        return results.means | {"retrieval": retrieval, "baseline_retrieval": 1 / len(first)}
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
         for embedding in normalize(torch.from_numpy(results.scores[:, 0])).tolist():

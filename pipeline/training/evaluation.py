@@ -46,6 +46,9 @@ class Evaluation:
         for item, row in zip(receipt.items.tolist(), scores):
             self.scores[item] = self.scores.get(item, 0) + row
 
+    def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
+        """Gets `batch.targets`, for a subclass whose baseline needs them."""
+
     def merge(self, world: World) -> None:
         """Adds up all ranks' clips, in one order, so that every rank gets the very same numbers."""
         totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))

@@ -43,7 +43,11 @@ class Multilabel(Task):
         """The mean is over the classes that some item has. For any other, precision means nothing."""
         if not (table := self.per_class(results)):
             return {}
-        return results.means | {"map": float(np.mean([row["average_precision"] for row in table.values()]))}
+        return results.means | {
+            "map": float(np.mean([row["average_precision"] for row in table.values()])),
+            # Where all items have one score, a class's average precision is the share of them that have the class.
+            "baseline_map": float(np.mean([row["items"] for row in table.values()])) / len(results.items),
+        }
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
         from sklearn.metrics import average_precision_score

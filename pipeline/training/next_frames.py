@@ -19,7 +19,7 @@ from pipeline.training.task import Task
 class NextFrames(Task):
     """The network gives each pixel's change from the clip's last frame. Errors are of values from 0 to 1."""
 
-    headline = ("mse", "copy_mse")  # the second is the error of simply repeating the last frame
+    headline = ("mse",)
     goal = None
     sections = ()
 
@@ -48,7 +48,10 @@ class NextFrames(Task):
         return {"loss": errors[0], "mse": errors[0], "copy_mse": errors[1], "scores": torch.stack(errors, dim=1)}
 
     def metrics(self, results: Results) -> dict[str, float]:
-        return results.means
+        """`copy_mse`, the error of simply repeating the last frame, is the baseline."""
+        if "copy_mse" not in results.means:  # a subclass's own step
+            return results.means
+        return results.means | {"baseline_mse": results.means["copy_mse"]}
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
         return {}

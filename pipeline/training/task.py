@@ -56,7 +56,7 @@ class Task(Settings):
         return Evaluation(catalog)
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """The figures of a whole validation."""
+        """The figures of a whole validation. One called "baseline_NAME" is shown beside NAME, as its trivial score."""
         return class_scores.metrics(results) if class_scores.are_in(results) else results.means
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:

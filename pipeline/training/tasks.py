@@ -16,8 +16,9 @@ from pipeline.errors import UserError
 from pipeline.loading import Batch, BatchBuilder
 from pipeline.records import Catalog
 from pipeline.settings import Share
-from pipeline.training.evaluation import Results
+from pipeline.training.evaluation import Evaluation, Results
 from pipeline.training.models import Network
+from pipeline.training.row_evaluation import RowEvaluation
 from pipeline.training.task import Task as Task
 from pipeline.training.task import outputs_of
 
@@ -103,6 +104,9 @@ class Regression(Task):
         present = 1 - targets.isnan().float().mean(1)
         return {"loss": errors.square().mean(1), "mae": errors.abs().mean(1), "present": present}
 
+    def evaluation(self, catalog: Catalog) -> Evaluation:
+        return RowEvaluation(catalog) if catalog.layout(0).names else Evaluation(catalog)
+
     def metrics(self, results: Results) -> dict[str, float]:
         from scipy.stats import spearmanr
         from sklearn.metrics import mean_absolute_error
@@ -114,7 +118,10 @@ class Regression(Task):
             return {}
         if not np.isfinite(predicted).all():
             return results.means
-        figures = {"mae": float(mean_absolute_error(truth, predicted))}
+        figures = {
+            "mae": float(mean_absolute_error(truth, predicted)),
+            "baseline_mae": float(np.abs(truth - truth.mean()).mean()),
+        }
         if np.ptp(truth) and np.ptp(predicted):  # a constant has no ranks
             figures["spearman"] = float(spearmanr(truth, predicted).statistic)
         return results.means | figures

@@ -24,11 +24,15 @@ class Validation:
     def add(self, batch: Batch) -> None:
         values, items = self.runner.measure(batch) if self.runner else {}, batch.receipt.items
         self.whole.add(batch.receipt, values)
+        if batch.targets is not None:
+            self.whole.add_targets(batch.receipt, batch.targets)
         for name, evaluation in self.parts.items():
             part = self.catalog.parts()[name]
             if len(rows := np.flatnonzero((part.start <= items) & (items < part.stop))):
                 receipt = batch.receipt.map(itemgetter(rows))
                 evaluation.add(receipt, {key: value[rows] for key, value in values.items()})
+                if batch.targets is not None:
+                    evaluation.add_targets(receipt, batch.targets[rows])
 
     def finish(self, world: World) -> dict[str, float]:
         """Adds up the ranks, and returns the metrics. Those of a part have its name after them, as in "top1/wild"."""

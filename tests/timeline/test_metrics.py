@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
 from pipeline.timeline.labelling import Window, label_frames
-from pipeline.timeline.metrics import class_counts, mistakes, overall, per_class
+from pipeline.timeline.metrics import baselines, class_counts, mistakes, overall, per_class
 from pipeline.timeline.runs import as_runs, runs_in
 
 CLASSES = ".ab"
@@ -49,6 +49,25 @@ def test_frame_figures_equal_those_of_scikit_learn(frames):
     table = per_class(class_counts([(runs_in(true), runs_in(said))], 3), CLASSES)
     ours = [[row[name] for row in table.values()] for name in ("precision", "recall", "f1", "frames")]
     assert np.allclose(ours, precision_recall_fscore_support(true, said, average=None, zero_division=0))
+
+
+def trivial(truths, background):
+    """The baselines, which must be the same whatever the model said."""
+    spans = [range(true[:, 0].min(), true[:, 1].max()) for true in truths]
+    pairs = [(true, as_runs([[span.start, span.stop, 2]])) for true, span in zip(truths, spans)]
+    return list(baselines(pairs, spans, class_counts(pairs, 3), background).values())
+
+
+def test_the_baseline_marks_every_frame_with_the_commonest_event():
+    assert trivial([runs("aa..aa..")], 0) == pytest.approx([2 / 3, 0])
+    # b has 5 of the 14 frames, and a is never found. Of the two whole recordings, one fits one of 3 true segments.
+    assert trivial([runs("aa....bb.."), runs("bbb.")], 0) == pytest.approx([(0 + 10 / 19) / 2, 2 / 5])
+    assert trivial([runs("....")], 0) == []
+
+
+def test_the_baseline_of_classes_that_overlap_marks_them_all():
+    true = as_runs([[10, 20, 0], [12, 16, 1]])
+    assert trivial([true], None) == pytest.approx([(1 + 8 / 14) / 2, 2 / 4])
 
 
 def labelled(second_scores, smooth, threshold=None):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.dummy import DummyRegressor
 from torch import nn
 
 import pipeline
@@ -57,6 +58,8 @@ def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
     assert summary(run)["val_spearman"] == pytest.approx(
         np.corrcoef(truth.argsort().argsort(), predicted.argsort().argsort())[0, 1], abs=1e-3
     )
+    always_the_mean = DummyRegressor().fit(truth, truth).predict(truth)
+    assert metrics["baseline_mae"] == pytest.approx(np.abs(truth - always_the_mean).mean())
     assert metrics["mae"] < np.abs(truth - truth.mean()).mean() / 2
     assert float(line[0]) == pytest.approx(record["prediction"], rel=1e-5)
     assert 500 < record["prediction"] < 6000
@@ -83,6 +86,7 @@ def test_next_frames_beat_a_copy_of_the_last_frame(videos, capsys):
     ) as batches:
         copies = torch.cat([(batch["future"] / 255 - batch.inputs[:, -1:] / 255) ** 2 for batch in batches])
     assert metrics["copy_mse"] == pytest.approx(float(copies.mean()), rel=1e-4)
+    assert metrics["baseline_mse"] == metrics["copy_mse"]
     assert metrics["mse"] < 0.8 * metrics["copy_mse"]
     assert line[0] == f"mse {record['prediction']['mse']:.4g}"
     assert "model=forecaster" in refusal("train", "experiment=next_frames", "model=tiny", "loader.num_workers=0")
@@ -94,6 +98,7 @@ def test_unlabelled_clips_learn_to_find_their_own_video(capsys):
     run = train("run", *options, "epochs=2")
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_retrieval")
     assert summary(run)["val_loss"] < 0.7 * untrained["val_loss"]
+    assert metrics["baseline_retrieval"] == 1 / metrics["scored_items"]
     assert metrics["retrieval"] > 5 / metrics["scored_items"]
     assert (len(line[0].split()), np.linalg.norm(record["prediction"])) == (64, pytest.approx(1, abs=1e-4))
 
@@ -121,6 +126,7 @@ def test_class_metrics_equal_a_worked_example():
     # a: 3 of its 4 are found, and 3 of the 4 called so are right. b: 1 of 1, and 1 of 2. c: none.
     assert Classification().metrics(Results(catalog, {}, np.arange(6), scores)) == pytest.approx(
         {"top1": 4 / 6, "top5": 1, "macro_f1": (3 / 4 + 2 / 3 + 0) / 3, "mean_class_accuracy": (3 / 4 + 1 + 0) / 3}
+        | {"baseline_top1": 4 / 6, "baseline_macro_f1": (8 / 10 + 0 + 0) / 3}
     )
 
 
@@ -131,7 +137,8 @@ def test_mean_average_precision_equals_a_worked_example():
     scores = np.array([[0.9, 0.5, 0.1], [0.8, 0.4, 0.1], [0.7, 0.3, 0.1]], "f4")
     # a is ranked first and third, b second, and no item has c.
     assert Multilabel().metrics(Results(catalog, {}, np.arange(3), scores)) == {
-        "map": pytest.approx(((1 + 2 / 3) / 2 + 1 / 2) / 2)
+        "map": pytest.approx(((1 + 2 / 3) / 2 + 1 / 2) / 2),
+        "baseline_map": pytest.approx((2 / 3 + 1 / 3) / 2),
     }
 
 
