@@ -11,6 +11,7 @@ from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import json_line, write_json
 from pipeline.records import Catalog
+from pipeline.reporting.scores import shown_scores
 from pipeline.run import FORMAT, Run, read_lines
 from pipeline.seeding import derive
 from pipeline.training.world import World
@@ -53,9 +54,7 @@ def evaluate(
     if per_class:
         rows = [{"class": name, **row} for name, row in per_class.items()]
         log.info(tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0]) + "\n")
-    shown = (
-        f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}" for name, value in figures.items()
-    )
+    shown = map(str, shown_scores(figures, len(trained.classes)))
     log.info(f"{', '.join(shown)}\nWritten to {output}")
 
 

@@ -34,14 +34,23 @@ def data_url(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
+def whole_numbers(most: int = 10) -> MaxNLocator:
+    """Ticks for a count. By default matplotlib falls back on fractions where only one whole number is in view."""
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+
+
+def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]], baseline: float | None = None) -> Figure:
     figure = Figure((3.9, 2.8))
     axes = figure.subplots()
     for name, points in series.items():
         means = np.array([part.mean(0) for part in np.array_split(np.array(points, float), min(len(points), POINTS))])
         axes.plot(*means.T, label=short(name, 40), marker="o" if len(means) <= 30 else "", markersize=3, linewidth=1.2)
+    if baseline is not None:
+        axes.axhline(baseline, label="baseline", color="#7b8594", linestyle="--", linewidth=1)
     axes.set(title=title, xlabel="step")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(whole_numbers(4))
+    axes.xaxis.set_major_formatter("{x:,.0f}")  # or two million steps would be marked 0.5, 1.0, ... times 1e6
     axes.legend(frameon=False, fontsize=8)
     return figure
 
@@ -57,16 +66,16 @@ def mapping(timelines: Sequence[Timeline]) -> Figure:
                 band[epoch * lines // epochs, first : max(last, first + 1)] = epoch
     figure = Figure((9, 1 + 0.3 * len(timelines)))
     axes = figure.subplots()
-    colours = matplotlib.colormaps["viridis"].resampled(max(epochs, 2)).with_extremes(bad="#ececec")
+    colours = matplotlib.colormaps["viridis"].resampled(epochs).with_extremes(bad="#ececec")
     for row, band in enumerate(image):
         extent = (0, 100, row + 0.42, row - 0.42)
         drawn = axes.imshow(
-            band, colours, vmin=-0.5, vmax=max(epochs, 2) - 0.5, extent=extent, aspect="auto", interpolation="none"
+            band, colours, vmin=-0.5, vmax=epochs - 0.5, extent=extent, aspect="auto", interpolation="none"
         )
     names = [f"{short(each.path, 28)} {len(each.seen) / each.length:4.0%}" for each in timelines]
     axes.set_yticks(range(len(timelines)), names, fontsize=9)
     axes.set(xlabel="position in the item (%)", ylim=(len(timelines) - 0.5, -0.5))
-    figure.colorbar(drawn, label="epoch", ticks=MaxNLocator(integer=True), fraction=0.03, pad=0.02)
+    figure.colorbar(drawn, label="epoch", ticks=whole_numbers(), fraction=0.03, pad=0.02)
     return figure
 
 

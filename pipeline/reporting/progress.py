@@ -5,11 +5,14 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
+from pipeline.reporting.scores import shown_scores
+
 log = logging.getLogger(__name__)
 
 
 class Progress:
-    def __init__(self, step: int, steps: int, *, shown: bool) -> None:
+    def __init__(self, step: int, steps: int, *, shown: bool, class_count: int = 0) -> None:
+        self.class_count = class_count
         self.bar = tqdm(initial=step, total=steps, unit="step", leave=False, disable=None if shown else True)
 
     def __enter__(self) -> Self:
@@ -24,5 +27,6 @@ class Progress:
             self.bar.update()
         else:
             figures = {name: value for name, value in record.items() if isinstance(value, float)}
-            shown = "".join(f", {name} {value:.4g}" for name, value in figures.items() if name.startswith("val_"))
+            scores = shown_scores(figures, self.class_count)
+            shown = "".join(f", {score}" for score in scores if score.name.startswith("val_"))
             log.info(f"Epoch {record['epoch']}: {record['val_clips']:,} validation clips{shown}")

@@ -14,8 +14,9 @@ from pipeline.errors import UserError
 from pipeline.files import write_bytes
 from pipeline.reporting import charts
 from pipeline.reporting.coverage import read_timelines
+from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.sections import task_sections
-from pipeline.reporting.summary import summarize, validation_figures
+from pipeline.reporting.summary import summarize, validation_scores
 from pipeline.reporting.sweep import sweep_metrics, sweep_rows
 from pipeline.run import Run, read_lines
 
@@ -55,10 +56,14 @@ def _run(run: Run) -> dict[str, Any]:
     return {
         "summary": summary,
         "overrides": record["starts"][-1]["overrides"],
-        "figures": validation_figures(summary),
+        "scores": validation_scores(summary),
         "notes": record.get("notes", []),
         "config": config,
-        "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
+        "curves": [
+            charts.curves(title, lines, summary.get(baseline_name(f"val_{title}")))
+            for title, lines in chosen.items()
+            if lines
+        ],
         "mapping": timelines and charts.mapping(timelines),
         "timelines": len(timelines),
         "steps_read": steps_read,

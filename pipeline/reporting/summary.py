@@ -6,6 +6,7 @@ from typing import Any
 import xxhash
 
 from pipeline.files import write_json
+from pipeline.reporting.scores import Score, shown_scores
 from pipeline.run import FORMAT, Run, read_lines
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
@@ -21,6 +22,10 @@ def validation_figures(summary: dict[str, Any]) -> dict[str, float]:
     """The task's metrics from the last validation, with its headline first."""
     own = {name: value for name, value in summary.items() if name.startswith("val_") and name != "val_seconds"}
     return {name: value for name, value in own.items() if isinstance(value, float) and "_clip_" not in name}
+
+
+def validation_scores(summary: dict[str, Any]) -> list[Score]:
+    return shown_scores(validation_figures(summary), len(summary["classes"]))
 
 
 def summarize(run: Run) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def write_summary(run: Run) -> dict[str, Any]:
 def describe_summary(summary: dict[str, Any]) -> str:
     parts = [f"{summary['steps']:,} steps", f"{summary['clips_per_second']:,.1f} clips/s"]
     parts.append(f"{summary['data_wait_fraction']:.0%} of the time waiting for data")
-    parts += [f"{name} {summary[name]:.4g}" for name in validation_figures(summary)]
+    parts += map(str, validation_scores(summary))
     parts += [
         f"{summary[name]:,} {name.replace('_', ' ')}" for name in (*COUNTS, "missing_values") if summary.get(name)
     ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.summary import headline, summarize
 from pipeline.run import Run
 
@@ -13,7 +14,10 @@ def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) ->
     overrides = [job.read_record()["starts"][-1]["overrides"] for job in jobs]
     names = [str(job.folder.relative_to(sweep)) for job in jobs]
     digests = {name: summary["data_digest"] for name, summary in zip(names, summaries)}
-    metrics, rows = sweep_metrics(jobs), []
+    metrics, rows = [], []
+    for key in sweep_metrics(jobs):
+        has_baseline = any(baseline_name(key) in summary for summary in summaries)
+        metrics += [key, baseline_name(key)] if has_baseline else [key]
     for job, name, own, summary in zip(jobs, names, overrides, summaries):
         stall = summary["epoch_stall_seconds"]
         rows.append(

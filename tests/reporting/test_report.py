@@ -2,11 +2,16 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pipeline.mappings import read_steps
 from pipeline.reporting import charts, coverage
-from tests.helpers import clipline, lines, losses, refusal, summary, train
+from pipeline.reporting.progress import Progress
+from pipeline.reporting.summary import describe_summary
+from pipeline.reporting.sweep import sweep_rows
+from pipeline.run import Run
+from tests.helpers import REPOSITORY, clipline, lines, losses, refusal, summary, train
 
 
 def chart_texts(page):
@@ -60,6 +65,59 @@ def test_the_summary_adds_up_the_run(plain_run):
     assert found["classes"] == ["down", "left", "right", "up"]
     assert 0 < found["data_wait_seconds"] < found["train_seconds"]
     assert {"torch", "av"} <= found["versions"].keys()
+
+
+def test_headline_scores_stand_beside_their_baselines(plain_run):
+    found = summary(plain_run)
+    # One validation video of each of four classes: one answer is right once, for an F1 of 0.4 in one class.
+    assert (found["val_baseline_top1"], found["val_baseline_macro_f1"]) == (0.25, pytest.approx(0.1))
+    assert f"val_top1 {found['val_top1']:.4g} (baseline 0.25), val_macro_f1" in describe_summary(found)
+    clipline("report", plain_run)
+    page = (plain_run / "report.html").read_text()
+    assert re.search(r"baseline 0\.25</small></b>val_top1<", page)
+    assert chart_texts(page).count("baseline") == 2
+    assert "val_top5" in found
+    assert "top5" not in page + describe_summary(found)
+
+
+@pytest.mark.parametrize(("class_count", "top5"), [(5, ""), (6, ", val_clip_top5 1, val_top5/wild 1")])
+def test_an_epochs_line_pairs_any_tasks_metrics_and_has_top5_only_for_over_five_classes(class_count, top5, caplog):
+    figures = {"val_baseline_own": 0.0, "val_own": 0.5, "val_own/wild": 0.75, "val_baseline_own/wild": 0.25}
+    figures |= {"val_baseline_alone": 2.0, "val_clip_top5": 1.0, "val_top5/wild": 1.0}
+    with caplog.at_level("INFO", "pipeline"), Progress(0, 1, shown=False, class_count=class_count) as progress:
+        progress.show({"split": "val", "epoch": 0, "seconds": 1.0, "val_clips": 8, **figures})
+    pairs = "val_own 0.5 (baseline 0), val_own/wild 0.75 (baseline 0.25), val_baseline_alone 2"
+    assert caplog.messages == [f"Epoch 0: 8 validation clips, {pairs}{top5}"]
+
+
+def test_a_sweep_has_a_column_for_each_baseline_that_any_job_has(plain_run):
+    folders = [plain_run, REPOSITORY / "tests/golden/0.1.0/video/whole"]
+    rows = sweep_rows(plain_run.parents[-1], list(map(Run, folders)), list(map(summary, folders)))
+    assert list(rows[0])[6:-1] == ["val_top1", "val_baseline_top1", "val_macro_f1", "val_baseline_macro_f1", "val_loss"]
+    assert [row["val_baseline_top1"] for row in rows] == ["0.25", "-"]
+
+
+def ticks_in_view(figure, axis):
+    figure.draw_without_rendering()
+    low, high = axis.get_view_interval()
+    return [label.get_text() for at, label in zip(axis.get_ticklocs(), axis.get_ticklabels()) if low <= at <= high]
+
+
+@pytest.mark.parametrize("steps", [[1], [4], [1, 2, 3], [500_000, 2_000_000]])
+def test_step_ticks_are_whole_numbers(steps):
+    figure = charts.curves("loss", {"loss": [(step, 1.0) for step in steps]})
+    ticks = [int(text.replace(",", "")) for text in ticks_in_view(figure, figure.axes[0].xaxis)]
+    assert len(set(ticks)) == len(ticks) > 1
+
+
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_the_mappings_legend_has_the_runs_epochs_and_no_other(plain_run, epochs):
+    timelines, _ = coverage.read_timelines(plain_run)
+    for timeline in timelines:
+        for epoch in range(epochs, 3):
+            del timeline.clips[epoch]
+    figure = charts.mapping(timelines)
+    assert ticks_in_view(figure, figure.axes[1].yaxis) == [str(epoch) for epoch in range(epochs)]
 
 
 def test_a_folder_without_a_run_is_named(tmp_path, plain_run):

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 from matplotlib.figure import Figure
 
-from pipeline.reporting.charts import CLASSES, short
+from pipeline.reporting.charts import CLASSES, short, whole_numbers
 from pipeline.reporting.sections import Section
 from pipeline.run import Run, read_lines
 
@@ -26,6 +26,7 @@ def section(run: Run) -> Section | None:
         left = left + widths
     axes.set_yticks(range(len(names)), [short(name, 30) for name in names])
     axes.set(xlabel="items")
+    axes.xaxis.set_major_locator(whole_numbers())
     axes.invert_yaxis()
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return Section("Classes", f"The last validation, with the most mistaken first (at most {CLASSES}).", [figure])
