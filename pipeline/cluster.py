@@ -31,6 +31,18 @@ def place() -> Place:
     return Place()
 
 
+def ranks_here(world_size: int) -> int:
+    """How many ranks share this machine. Where no launcher says, all `world_size` of them may."""
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return int(os.environ["LOCAL_WORLD_SIZE"])
+    tasks_by_node: list[int] = []  # "2(x3),1" gives 2, 2, 2, 1
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        tasks_by_node += [int(tasks)] * int(nodes or 1)
+    if sum(tasks_by_node) == max(world_size, place().size):  # or else the tasks are not the ranks
+        return tasks_by_node[int(os.environ.get("SLURM_NODEID", 0))]
+    return world_size
+
+
 def may_be_alone() -> bool:
     """A batch script and `srun --pty bash` look like task 0 of many, though nobody has started the others."""
     started_by_srun = "SLURM_STEP_ID" in os.environ and "SLURM_PTY_PORT" not in os.environ

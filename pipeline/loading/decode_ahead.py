@@ -4,7 +4,6 @@ The schedule says which those are. Each is built exactly as its own step would b
 that is not there, for whatever reason, is simply read, so the batches never depend on any of this.
 """
 
-import os
 import pickle
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from pipeline import cluster
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.batch import Data
 from pipeline.loading.builder import BatchBuilder, Reading
@@ -50,8 +50,7 @@ class AheadBuilder(BatchBuilder):
         schedule = self.schedule
         layouts = [self.needs(schedule.longest(step)).requests.values() for step in schedule.order.largest_steps()]
         cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in layouts)
-        ranks_here = min(self.world_size, int(os.environ.get("LOCAL_WORLD_SIZE", self.world_size)))
-        cells = int(settings.memory_gb * 1e9 / ranks_here) // (cell_bytes + 2 * 4096)
+        cells = int(settings.memory_gb * 1e9 / cluster.ranks_here(self.world_size)) // (cell_bytes + 2 * 4096)
         most_slots = max(map(schedule.batch_length, schedule.order.largest_steps()))
         self.lag = 4 * workers  # the steps by which another worker may be behind, and glad of a clip
         self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, most_slots)

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import pipeline
+from pipeline.loading.kept_clips import KeptClips
 from pipeline.video import VideoReader
 from tests.helpers import clipline, summary, train
 from tests.training.test_resume import MID_EPOCH, assert_same_run, interrupted
@@ -80,3 +81,33 @@ def test_check_advises_a_lever_that_fits_and_can_be_pasted(monkeypatch, capsys, 
     for number in range(2):
         run = train(f"run{number}", *options, *shlex.split(advice[number]), "epochs=1", "loader.num_workers=0")
         assert summary(run)["cache_hits"] > 150
+
+
+SLURM = {"SLURM_PROCID": "0", "SLURM_NTASKS": "7", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "world_size", "sharing"),
+    [
+        (SLURM | {"SLURM_NODEID": "2"}, 7, 2),
+        (SLURM | {"SLURM_NODEID": "3"}, 7, 1),
+        (SLURM | {"SLURM_STEP_TASKS_PER_NODE": "1,3(x2)", "SLURM_NODEID": "1"}, 7, 3),
+        (SLURM | {"SLURM_NODEID": "3", "LOCAL_WORLD_SIZE": "4"}, 28, 4),  # torchrun in each task
+        (SLURM | {"WORLD_SIZE": "1"}, 1, 1),  # tasks that are kept apart
+        ({"LOCAL_WORLD_SIZE": "4"}, 1, 4),  # ranks that all load the whole batch
+        ({}, 3, 3),
+    ],
+)
+def test_the_store_is_divided_among_the_ranks_of_this_machine(monkeypatch, variables, world_size, sharing):
+    sizes = []
+
+    def kept_clips(cells, *rest):
+        sizes.append(cells)
+        return KeptClips(cells, *rest)
+
+    monkeypatch.setattr("pipeline.loading.decode_ahead.KeptClips", kept_clips)
+    counts("epochs=0", "cache.memory_gb=0.01")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    counts("epochs=0", "cache.memory_gb=0.01", world_size=world_size)
+    assert sizes[1] == sizes[0] // sharing > 0
