@@ -20,6 +20,8 @@ from pipeline.errors import UserError
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 PATIENCE = timedelta(hours=12)  # the others wait while rank 0 indexes the dataset
+# NCCL may not notice that a rank is gone, so this ends the others. It is well above the time that a loader allows.
+GRADIENTS = timedelta(minutes=30)
 MEETING = timedelta(minutes=10)  # for all of a job's tasks to start
 MOMENT = timedelta(seconds=15)  # for ranks that would be here about now, if they were coming at all
 
@@ -30,6 +32,7 @@ class World:
     size: int = 1
     local_rank: int = 0
     side_group: Any = None  # still works when the ranks are out of step in the main one
+    patient_group: Any = None  # for all but the network's tensors. It is gloo, which notices a lost rank at once.
 
     @staticmethod
     @cache
@@ -42,12 +45,12 @@ class World:
         if place.launcher != "torchrun" and (store := _meet(place)) is None:
             return World()
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=PATIENCE)
-        if not torch.cuda.is_available():  # with NCCL, a failing rank could wait here for ranks that wait for it
-            atexit.register(dist.destroy_process_group)
+        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=GRADIENTS)
+        atexit.register(_leave)
+        patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
         dist.all_reduce(torch.zeros(1))  # so that all ranks come to the next line within a moment
         side_group = dist.new_group(backend="gloo", timeout=MOMENT)
-        return World(place.rank, place.size, place.local_rank, side_group)
+        return World(place.rank, place.size, place.local_rank, side_group, patient_group)
 
     def device(self, kind: str | None) -> torch.device:
         if kind is None and not torch.cuda.is_available() and _has_gpu():
@@ -78,7 +81,7 @@ class World:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             try:
-                dist.all_gather_object(values, value)
+                dist.all_gather_object(values, value, self.patient_group)
             except RuntimeError:
                 raise UserError(f"Rank {self.rank} has lost another rank, whose own message says why.") from None
         return values
@@ -120,6 +123,13 @@ def _meet(place: cluster.Place) -> dist.Store | None:
             ) from None
     log.warning(f"Slurm gave this job {place.size} tasks, but only this one runs. Start it with srun to use them all.")
     return None
+
+
+def _leave() -> None:
+    """Aborts first, because destroying an NCCL group waits for its collectives, and so perhaps for a lost rank."""
+    if dist.group.WORLD:
+        dist.group.WORLD.abort()
+        dist.destroy_process_group()
 
 
 def _has_gpu() -> bool:

@@ -1,5 +1,6 @@
 """Schedulers and launchers, played by their environment variables and signals."""
 
+import atexit
 import gc
 import os
 import resource
@@ -11,6 +12,7 @@ from datetime import timedelta
 import psutil
 import pytest
 import torch
+import torch.distributed as dist
 from omegaconf import OmegaConf
 
 import pipeline
@@ -44,6 +46,36 @@ def test_a_schedulers_tasks_are_ranks_of_one_run(small, plain_run, tmp_path, lau
     (run,) = (tmp_path / "outputs").iterdir()
     assert summary(run)["ranks"] == 2
     clipline("diff", run, plain_run)
+
+
+def test_ranks_wait_long_for_an_index_but_not_for_the_gradients_of_a_silent_rank(tmp_path):
+    def task():
+        pipeline.training.world.GRADIENTS = timedelta(seconds=2)
+        world = World.current()
+        assert world.first(lambda: time.sleep(2.3) or "index") == "index"
+        if world.rank == 1:  # its connections stay open, as a lost rank's seem to NCCL
+            wait_for((tmp_path / "gave up").exists, 20)
+            return
+        with pytest.raises(RuntimeError, match="Timed out"):
+            dist.all_reduce(torch.zeros(1))
+        (tmp_path / "gave up").touch()
+
+    assert as_tasks(cluster.LAUNCHERS["slurm"], task) == [0, 0]
+
+
+def test_a_rank_with_a_gpu_aborts_its_group_at_exit_and_then_destroys_it():
+    def task():
+        at_exit, aborted, init = [], [], dist.init_process_group
+        atexit.register = at_exit.append
+        torch.cuda.is_available = lambda: True
+        dist.init_process_group = lambda backend, **options: init("gloo", **options)
+        dist.ProcessGroup.abort = lambda group: aborted.append(dist.is_initialized())
+        World.current().gather(None)
+        for function in at_exit:
+            function()
+        assert (aborted, dist.is_initialized()) == ([True], False)
+
+    assert as_tasks(cluster.LAUNCHERS["slurm"], task) == [0, 0]
 
 
 def test_a_batch_script_without_srun_trains_alone_and_says_so(small, monkeypatch, capsys):
