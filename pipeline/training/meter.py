@@ -1,5 +1,7 @@
 """Times each step, and puts every rank's account of it together into one line of `metrics.jsonl`."""
 
+import math
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +18,9 @@ from pipeline.training.world import World, added
 
 class Meter:
     def __init__(self, world: World) -> None:
-        self.world, self.memory_due = world, 0.0
+        self.world = world
+        self.memory_mb = _megabytes([psutil.Process()])  # until the workers have been measured too
+        self.memory_due = 0.0
         self.began = self.wait = 0.0
 
     def fetch(self, batches: Iterator[Batch]) -> Batch:
@@ -43,12 +47,26 @@ class Meter:
         return record, strongest(stops)
 
     def _memory_mb(self) -> int:
-        """Of this process and its workers, with shared pages counted once. Measuring gets at most 1% of the time."""
-        if (now := time.perf_counter()) >= self.memory_due:
-            total = 0
-            for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-                with suppress(psutil.Error):
-                    memory = process.memory_full_info()
-                    total += getattr(memory, "pss", memory.uss)
-            self.memory_mb, self.memory_due = total // 10**6, now + 100 * (time.perf_counter() - now)
+        """The latest figure. Measuring many workers takes longer than a step, so a thread does it."""
+        if time.perf_counter() >= self.memory_due:
+            self.memory_due = math.inf
+            # It holds no lock that a worker would want, so workers may be forked while it runs.
+            threading.Thread(target=self._measure_memory, daemon=True).start()
         return self.memory_mb
+
+    def _measure_memory(self) -> None:
+        """Measures this process and its workers, and leaves a pause so that this takes at most 1% of a core."""
+        began = time.perf_counter()
+        with suppress(psutil.Error, OSError):  # such as too many open files, which the loop reports
+            self.memory_mb = _megabytes([psutil.Process(), *psutil.Process().children(recursive=True)])
+        self.memory_due = began + 100 * (time.perf_counter() - began)
+
+
+def _megabytes(processes: list[psutil.Process]) -> int:
+    """Shared pages count once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.uss)
+    return total // 10**6
