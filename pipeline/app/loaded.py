@@ -29,9 +29,16 @@ class LoadedModel:
         return records
 
 
-def load(run: Name, checkpoint: str | None = None) -> LoadedModel:
-    """`checkpoint` is "best", "last" or a file. By default it is the best, if there is one."""
-    return LoadedModel(for_new_files(Path(run).expanduser(), checkpoint))
+def load(
+    run: Name, checkpoint: str | None = None, *, device: str | None = None, batch_size: int | None = None
+) -> LoadedModel:
+    """`checkpoint` is "best", "last" or a file. By default it is the best, if there is one.
+
+    `device` is "cpu" or "cuda", by default a GPU if there is one. `batch_size` is by default the run's.
+    """
+    given = {"device": device, "batch_size": batch_size}
+    overrides = [f"{key}={value}" for key, value in given.items() if value is not None]
+    return LoadedModel(for_new_files(Path(run).expanduser(), checkpoint, overrides))
 
 
 class _Layout(Reader):

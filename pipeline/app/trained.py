@@ -1,11 +1,13 @@
 """A run's trained model, ready to score other items."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from pipeline.app.job import Job
@@ -14,17 +16,32 @@ from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import make_catalog, usable_items
 from pipeline.errors import UserError
 from pipeline.files import home
-from pipeline.loading import BatchBuilder
+from pipeline.loading import Batch, BatchBuilder
 from pipeline.records import Catalog, Entry, Reader
 from pipeline.run import Run
 from pipeline.training import Network
 from pipeline.training.checkpoints import load_checkpoint
 from pipeline.training.learner import Runner, build_network
 from pipeline.training.validation import Validation
-from pipeline.training.world import World
+from pipeline.training.world import USE_THE_CPU, World
 
+log = logging.getLogger(__name__)
 THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
 ROOT = Path("/")  # new files may lie anywhere
+
+
+class FittingRunner(Runner):
+    """Takes batches in ever more parts until they fit, because this GPU may be smaller than the run's own."""
+
+    def measure(self, batch: Batch) -> dict[str, torch.Tensor]:
+        while True:
+            try:
+                return super().measure(batch)
+            except torch.OutOfMemoryError:
+                if self.accumulate >= len(batch):
+                    raise UserError(f"The GPU is out of memory, even for one clip at a time. {USE_THE_CPU}") from None
+            self.accumulate = min(2 * self.accumulate, len(batch))
+            log.warning(f"The GPU is out of memory, so each batch is now taken in {self.accumulate} parts.")
 
 
 class Trained:
@@ -62,10 +79,15 @@ class Trained:
         return job.model_copy(update=changes).build_on(catalog, world)
 
     def runner(self, builder: BatchBuilder, world: World) -> Runner:
-        if self.network:
-            return self.job.runner(self.network, world)
-        runner = self.job.runner(build_network(self.job.model, self.job.task, builder, fresh=False), world)
-        runner.restore(self.state)
+        job = self.job
+        network = self.network or build_network(job.model, job.task, builder, fresh=False)
+        device = world.device(job.device)
+        try:
+            runner = FittingRunner(network, job.task, device, autocast=job.autocast, accumulate=job.accumulate)
+        except torch.OutOfMemoryError:
+            raise UserError(f"The GPU is out of memory, even for the model alone. {USE_THE_CPU}") from None
+        if not self.network:
+            runner.restore(self.state)
         return runner
 
     def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Validation:
@@ -125,9 +147,9 @@ def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> It
             yield {"path": files.name(item), **{key: value for key, value in record.items() if key != "label"}}
 
 
-def for_new_files(folder: Path, checkpoint: str | None) -> Trained:
+def for_new_files(folder: Path, checkpoint: str | None, overrides: Iterable[str] = ()) -> Trained:
     """Without the cache, and padding a short file where the run would have left it out."""
-    trained = Trained(folder, checkpoint, ["cache=none"])
+    trained = Trained(folder, checkpoint, ["cache=none", *overrides])
     job = trained.job
     if job.clip.short in ("skip", "error"):
         trained.job = job.model_copy(update={"clip": job.clip.model_copy(update={"short": "repeat_last"})})

@@ -24,6 +24,7 @@ PATIENCE = timedelta(hours=12)  # the others wait while rank 0 indexes the datas
 GRADIENTS = timedelta(minutes=30)
 MEETING = timedelta(minutes=10)  # for all of a job's tasks to start
 MOMENT = timedelta(seconds=15)  # for ranks that would be here about now, if they were coming at all
+USE_THE_CPU = 'To use the CPU, put CUDA_VISIBLE_DEVICES="" before the command, or give pipeline.load device="cpu".'
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,17 @@ class World:
         found = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if number >= found:
             raise UserError(f"Rank {self.rank} needs GPU {number}, and there are {found}. Try device=cpu.")
-        torch.cuda.set_device(number)
-        return torch.device("cuda", number)
+        device = torch.device("cuda", number)
+        if _has_kernels(device):
+            return device
+        lack = (
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}. "
+            "Install a torch that fits this GPU (see docs/runs.md)"
+        )
+        if kind == "cuda" or self.size > 1:  # the other ranks may have GPUs that work
+            raise UserError(f"{lack}, or set device=cpu.")
+        log.warning(f"{lack}. The CPU is used.")
+        return torch.device("cpu")
 
     def all_have_failed(self) -> bool:
         """For a rank whose job has failed. Only if the others have failed too can they start another together."""
@@ -130,6 +140,18 @@ def _leave() -> None:
     if dist.group.WORLD:
         dist.group.WORLD.abort()
         dist.destroy_process_group()
+
+
+def _has_kernels(device: torch.device) -> bool:
+    """Selects the GPU, and runs a kernel. torch calls a GPU available even if it was not built for it."""
+    try:
+        torch.cuda.set_device(device)
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        if "no kernel image" in str(error):
+            return False
+        raise UserError(f"GPU {device.index} cannot be used ({str(error).splitlines()[0]}). {USE_THE_CPU}") from None
+    return True
 
 
 def _has_gpu() -> bool:

@@ -1,0 +1,103 @@
+"""GPUs that are too old, busy or small, played by the errors that torch raises for them."""
+
+import json
+
+import pytest
+import torch
+
+import pipeline
+from pipeline.training import Classification, Network
+from pipeline.training.world import World
+from tests.helpers import clipline, lines, refusal
+
+NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider ..."
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Gives the machine a GPU, on which a kernel raises this error, if any."""
+
+    def install(error=None):
+        def ones(*size, device="cpu", ones=torch.ones, **options):
+            if error and str(device).startswith("cuda"):
+                raise torch.AcceleratorError(error)
+            return ones(*size, **options)
+
+        monkeypatch.setattr(torch, "ones", ones)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla V100")
+
+    return install
+
+
+@pytest.fixture
+def room_for(monkeypatch):
+    """Lets so many clips fit at a time. Returns the sizes that were then scored."""
+
+    def limit(clips, step=Classification.step):
+        sizes = []
+
+        def limited(self, network, batch):
+            if len(batch) > clips:
+                raise torch.OutOfMemoryError
+            sizes.append(len(batch))
+            return step(self, network, batch)
+
+        monkeypatch.setattr(Classification, "step", limited)
+        return sizes
+
+    return limit
+
+
+def test_a_gpu_is_chosen_only_if_torch_has_kernels_for_it(gpu, caplog):
+    gpu()
+    assert World().device(None) == torch.device("cuda", 0)
+    gpu(NO_KERNELS)
+    assert World().device(None) == torch.device("cpu")
+    assert "no kernels for the Tesla V100" in caplog.text
+    for world, kind in [(World(), "cuda"), (World(size=2), None)]:
+        with pytest.raises(pipeline.UserError, match="no kernels for the Tesla V100"):
+            world.device(kind)
+
+
+def test_a_busy_gpu_gets_a_message_whose_advice_works(gpu, plain_run, videos):
+    gpu("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+    with pytest.raises(pipeline.UserError, match=r'busy.*device="cpu"'):
+        pipeline.load(plain_run)
+    assert len(pipeline.load(plain_run, device="cpu").predict(videos / "up/000.mp4")) == 1
+
+
+def test_a_loaded_model_takes_a_batch_size(plain_run, videos, room_for):
+    sizes = room_for(100)
+    pipeline.load(plain_run, batch_size=3).predict(videos / "up/000.mp4", views=4, crops=1)
+    assert sizes == [3, 1]
+    with pytest.raises(pipeline.UserError, match="batch_size=0"):
+        pipeline.load(plain_run, batch_size=0)
+
+
+def test_a_small_gpu_gives_the_same_scores_in_parts(plain_run, videos, room_for, capsys):
+    path = videos / "up/000.mp4"
+    (whole,) = pipeline.load(plain_run).predict(path)
+    clipline("evaluate", plain_run, "--views", 1, "--output", "whole", "loader.num_workers=0")
+    room_for(1)
+    clipline("evaluate", plain_run, "--views", 1, "--output", "parts", "loader.num_workers=0")
+    assert "taken in 6 parts" in capsys.readouterr().err
+    for ours, truth in zip(lines("parts/predictions.jsonl"), lines("whole/predictions.jsonl"), strict=True):
+        assert ours["scores"] == pytest.approx(truth["scores"], abs=1e-5)
+    clipline("predict", plain_run, path, "--json")
+    for record in [json.loads(capsys.readouterr().out), *pipeline.load(plain_run).predict(path)]:
+        assert record["scores"] == pytest.approx(whole["scores"], abs=1e-5)
+    clipline("predict", plain_run, path, "--timeline", "timeline.csv")
+
+
+def test_a_gpu_without_room_for_one_clip_or_the_model_gets_a_message(plain_run, videos, room_for, monkeypatch):
+    def full(self, device):
+        raise torch.OutOfMemoryError
+
+    room_for(0)
+    assert "one clip at a time. To use the CPU" in refusal("predict", plain_run, videos / "up/000.mp4")
+    monkeypatch.setattr(Network, "to", full)
+    with pytest.raises(pipeline.UserError, match="model alone"):
+        pipeline.load(plain_run)
