@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.utils import send_to_device
 
 import pipeline
@@ -13,7 +13,8 @@ from examples.small_network import SmallNetwork
 
 def main(folder, *overrides):
     config = pipeline.compose(*overrides)
-    accelerator = Accelerator(cpu=config.device == "cpu")
+    # The ranks split each batch. Unless Accelerate is told so, it steps any scheduler once for each rank.
+    accelerator = Accelerator(cpu=config.device == "cpu", dataloader_config=DataLoaderConfiguration(split_batches=True))
     train, val = pipeline.DataLoader(config, "train", folder), pipeline.DataLoader(config, "val", folder)
     model = SmallNetwork(len(train.classes))
     # The loaders need no preparing: each rank has its share already.

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import torch.distributed as dist
@@ -44,8 +45,6 @@ class DataLoader:
     The rank and the number of ranks come from torch.distributed, at the first batch, unless they are given.
     With a `folder`, it writes the mapping log there, for `clipline replay` and `clipline diff`.
     """
-
-    batch_sampler = None  # Lightning expects one of whatever has a `sampler`
 
     def __init__(
         self,
@@ -118,11 +117,14 @@ class DataLoader:
         self.close()
         if self._fresh:
             self._restore_weights(self.builder.schedule.order.state(0))
-        world = self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
+        world = self._present_world()
         builder = _shared(self.builder, world.rank, world.size)
         self.job.loader.memory([builder])
         self._stream_at = (os.getpid(), self.step)
         self._stream = _stream(self.job.loader, builder, self.step, self.log)
+
+    def _present_world(self) -> World:
+        return self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
 
     def _move_to(self, step: int) -> None:
         self.step = step
@@ -173,6 +175,11 @@ class DataLoader:
     def sampler(self) -> Self | None:
         """From a checkpoint at an epoch's end, Lightning restores no loader. It only calls `sampler.set_epoch`."""
         return self if self._fresh else None
+
+    @property
+    def batch_sampler(self) -> SimpleNamespace:
+        """Lightning expects one beside a `sampler`, and tells DeepSpeed its `batch_size`: a rank's largest share."""
+        return SimpleNamespace(batch_size=-(-self.job.batch_size // self._present_world().size))
 
     def close(self) -> None:
         """Ends the workers. Another loop would start new ones, and go on."""

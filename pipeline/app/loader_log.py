@@ -1,6 +1,8 @@
 """The folder of a `pipeline.DataLoader`: a run that holds only its settings, its items and its mapping log."""
 
+import fcntl
 import logging
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -33,6 +35,7 @@ class LoaderLog:
             raise UserError(f"{self.run} holds a run of Clipline's own loop. Give the loader another folder.")
         RunStart(self.run, "auto").refuse_another_run(self.fixed, self.splits)
         self.log: MappingLog | None = None
+        self.files = ExitStack()
         self.recorded = self.trial = False
         self.steps = 0  # in the log, as far as this process knows
 
@@ -53,7 +56,8 @@ class LoaderLog:
 
     def open(self, step: int, rank: int, world_size: int) -> Self:
         """Cuts the log back to this step. Each file is cut by one rank, even if an earlier job had more ranks."""
-        if rank == 0 and not self.recorded:
+        is_writer = self._claim(rank)
+        if is_writer and rank == 0 and not self.recorded:
             if step == 0 and self.split == "train" and any(read_lines(self.run.mapping_log("train", 0))):
                 log.warning(f"The loader starts at step 0, and replaces the log in {self.run}. No state was loaded.")
             facts = dataset_facts(self.splits, ()) | {"ranks": world_size, "device": "cpu", "fixed": self.fixed}
@@ -61,21 +65,35 @@ class LoaderLog:
         self.recorded = True
         if self.trial:  # which may come before a resumed trainer has restored its training loader
             return self
+        self.steps = step
+        if not is_writer:
+            return self
         for path in self.run.mapping_logs(self.split):
             if int(path.stem.removeprefix("rank")) % world_size == rank:
                 cut_lines(path, lambda line: line["step"] < step)
-        self.log, self.steps = MappingLog(self.run.folder, self.split, rank).__enter__(), step
+        self.log = self.files.enter_context(MappingLog(self.run.folder, self.split, rank))
         return self
+
+    def _claim(self, rank: int) -> bool:
+        """Of processes that share a rank, as under tensor parallelism, only the first to come writes its log."""
+        self.run.mappings.mkdir(parents=True, exist_ok=True)
+        lock = self.files.enter_context((self.run.mappings / f".{self.split}-rank{rank}.lock").open("w"))
+        with suppress(OSError):  # some cluster file systems have no locks
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return False
+        return True
 
     def write(self, receipt: Receipt, *, filled: bool) -> None:
         if self.log:
             self.log.write(receipt, **({"filler": True} if filled else {}))
+        if not self.trial:
             self.steps = receipt.step + 1
 
     def close(self) -> None:
-        if self.log:
-            self.log.file.close()
+        self.files.close()
         self.log = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"log": None}
+        return vars(self) | {"log": None, "files": ExitStack()}

@@ -8,6 +8,7 @@ from itertools import islice
 
 import psutil
 import pytest
+import torch.distributed as dist
 import xxhash
 from omegaconf import OmegaConf
 
@@ -15,6 +16,7 @@ import pipeline
 from pipeline.catalog import Descriptors
 from pipeline.mappings import read_steps
 from tests.helpers import LOADERS, clipline, exit_code, forked, lines, wait_for
+from tests.training.test_distributed import on_ranks
 
 
 def loader(options, *more, **where):
@@ -62,6 +64,22 @@ def test_the_state_resumes_on_other_workers_and_ranks(small, logged):
     assert all(len(batch["inputs"]) for share in shares for batch in share)  # though a last batch has one clip
     assert [line["step"] for line in lines("log/mappings/train/rank2.jsonl") if line.get("filler")] == [3, 7]
     clipline("replay", "log")
+
+
+def test_processes_that_share_a_rank_get_the_same_batches_and_log_them_once(small, plain_run):
+    def process():
+        dist.init_process_group("gloo")
+        place = {"folder": "log", "rank": dist.get_rank() // 2, "world_size": 2}
+        train, val = (loader(small, "loader.num_workers=0", split=split, **place) for split in ("train", "val"))
+        for batches in [val, train, val, train, val, train, val]:  # with a trial at first, as under Lightning
+            for batch in batches:
+                seen = [None] * 4
+                dist.all_gather_object(seen, (batch["receipt"].step, batch["inputs"].numpy().tobytes()))
+                assert (seen[0], seen[2]) == (seen[1], seen[3])
+
+    on_ranks(4, process)
+    assert [line["step"] for line in lines("log/mappings/train/rank1.jsonl")] == list(range(12))
+    clipline("diff", "log", plain_run)
 
 
 def test_validation_starts_from_the_top_unless_its_epochs_continue(small):

@@ -3,11 +3,13 @@
 import os
 import signal
 from importlib import import_module
+from unittest.mock import Mock
 
 import pytest
 import torch
 import torch._dynamo  # or every forked rank would import it for its optimizer
 
+import pipeline
 from examples.small_network import SmallNetwork
 from tests.helpers import clipline, exit_code, forked, lines
 from tests.training.test_distributed import LOOPBACK, free_port
@@ -69,3 +71,25 @@ def test_lightnings_own_checkpoints_at_an_epochs_end_resume_the_data_too(small, 
     assert run_example(main, 1, options) == [0]
     assert lines("seen0.jsonl") == [0, 1, 2, 3, 4, *range(4, 12)]
     clipline("diff", "theirs", plain_run)
+
+
+def test_a_scheduler_added_to_the_accelerate_example_steps_once_a_step_on_two_ranks(small, monkeypatch):
+    example = import_module("examples.with_accelerate")
+
+    def with_a_scheduler(self, model, optimizer, prepare=example.Accelerator.prepare):
+        model, optimizer, scheduler = prepare(self, model, optimizer, torch.optim.lr_scheduler.LinearLR(optimizer))
+        optimizer.step()
+        scheduler.step()
+        assert scheduler.state_dict()["last_epoch"] == 1
+        return model, optimizer
+
+    monkeypatch.setattr(example.Accelerator, "prepare", with_a_scheduler)
+    assert run_example(example.main, 2, [*small, "epochs=0", "device=cpu"]) == [0, 0]
+
+
+def test_lightning_tells_deepspeed_a_ranks_share_of_the_batch(small):
+    loader, strategy = pipeline.DataLoader(pipeline.compose(*small), rank=0, world_size=2), Mock()
+    strategy.lightning_module.trainer.fit_loop._data_source.dataloader.return_value = loader
+    told = import_module("lightning.pytorch.strategies").DeepSpeedStrategy._auto_select_batch_size(strategy)
+    with loader:
+        assert told == len(next(iter(loader))["inputs"]) == 3
