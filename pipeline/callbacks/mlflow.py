@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from pipeline.callbacks.logger import Logger
@@ -13,6 +15,7 @@ from pipeline.training.loop import Loop
 
 log = logging.getLogger(__name__)
 SEND_EVERY = 5  # seconds
+LAST_WAIT = 20  # seconds for the server at a run's end
 
 
 class MLflow(Logger):
@@ -23,6 +26,8 @@ class MLflow(Logger):
     _client: Any = None
     _waiting: list[Any] = []
     _due: float = 0
+    _thread: threading.Thread | None = None
+    _failure: str = ""
 
     def open(self, loop: Loop) -> None:
         from mlflow import MlflowClient, MlflowException
@@ -34,8 +39,8 @@ class MLflow(Logger):
             os.makedirs(folder, exist_ok=True)
         try:
             self._client = client = MlflowClient(uri or f"sqlite:///{folder}/mlflow.db")
-            if "run" in self.state:
-                client.update_run(self.state["run"], "RUNNING")
+            if "run" in self.state:  # a requeued job must go on even while the server is down
+                self._begin(client.update_run, "RUNNING")
                 return
             found = client.get_experiment_by_name(self.experiment)
             experiment = (
@@ -51,23 +56,42 @@ class MLflow(Logger):
         from mlflow.entities import Metric
 
         self._waiting += [Metric(_name(name), value, int(time.time() * 1000), step) for name, value in figures.items()]
-        if time.monotonic() >= self._due:
-            self._flush()
-
-    def _flush(self) -> None:
-        from mlflow import MlflowException
-
-        try:
-            self._client.log_batch(self.state["run"], self._waiting)
-        except MlflowException as error:  # a server's trouble must not end the training
-            log.warning(f"MLflow did not take {len(self._waiting)} figures, which are in metrics.jsonl: {error}")
-        self._waiting, self._due = [], time.monotonic() + SEND_EVERY
+        if time.monotonic() >= self._due and self._wait(0):
+            self._begin(self._client.log_batch, self._waiting)
+            self._waiting = []
+            self._due = time.monotonic() + SEND_EVERY
 
     def close(self, loop: Loop, failed: bool) -> None:
-        self._flush()
-        self._client.set_terminated(
-            self.state["run"], "FAILED" if failed else "FINISHED" if loop.finished else "KILLED"
-        )
+        status = "FAILED" if failed else "FINISHED" if loop.finished else "KILLED"
+        deadline = time.monotonic() + LAST_WAIT
+        for request, argument in [(self._client.log_batch, self._waiting), (self._client.set_terminated, status)]:
+            if self._wait(deadline - time.monotonic()):
+                self._begin(request, argument)
+        if not self._wait(deadline - time.monotonic()):
+            log.warning("MLflow does not answer, so it may lack the run's end and some figures. See metrics.jsonl.")
+
+    def _begin(self, request: Callable[[str, Any], None], argument: Any) -> None:
+        """Makes a request about the run in a thread, because the client tries a silent server for many minutes."""
+
+        def work() -> None:
+            try:
+                request(self.state["run"], argument)
+            except Exception as error:  # a server's trouble must not end the training
+                self._failure = str(error)  # not logged here, since a worker forked meanwhile would inherit held locks
+
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
+
+    def _wait(self, seconds: float) -> bool:
+        """Whether the last request is over within this time. Warns if it failed."""
+        if self._thread:
+            self._thread.join(seconds)
+            if self._thread.is_alive():
+                return False
+        if self._failure:
+            log.warning(f"MLflow missed some of this run, whose figures are in metrics.jsonl: {self._failure[:300]}")
+            self._failure = ""
+        return True
 
 
 def _name(text: str) -> str:

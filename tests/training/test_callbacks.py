@@ -1,5 +1,8 @@
 import os
 import signal
+import sys
+import threading
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -100,6 +103,31 @@ def test_mlflow_keeps_one_run_across_a_resume(small, tmp_path):
         assert logged.data.metrics["val/loss"] == summary(run)["val_loss"]
 
     assert exit_code(forked(job)) == 0
+
+
+@pytest.mark.parametrize("outage", ["does not answer", "refused"])
+def test_an_mlflow_outage_holds_up_neither_the_steps_nor_the_end_nor_a_resume(small, monkeypatch, capsys, outage):
+    over, timed_out = threading.Event(), []
+
+    def request(run, *arguments, params=None):
+        if params:  # the server takes the new run's settings, and then goes down
+            return
+        if outage == "does not answer" and not over.wait(10):
+            timed_out.append(arguments)
+        raise ConnectionError("refused")
+
+    client = Mock(log_batch=request, update_run=request, set_terminated=request)
+    client.create_run().info.run_id = "1"
+    mlflow = Mock(MlflowClient=lambda uri: client, MlflowException=KeyError, __spec__=Mock())
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow)
+    monkeypatch.setitem(sys.modules, "mlflow.entities", mlflow.entities)
+    monkeypatch.setattr("pipeline.callbacks.mlflow.LAST_WAIT", 0.1 if outage == "does not answer" else 10)
+    for epochs in (1, 2):
+        run = train("run", *small, f"epochs={epochs}", "resume=auto", "callbacks=[mlflow]", "loader.num_workers=0")
+        assert summary(run)["epochs"] == epochs
+        assert outage in capsys.readouterr().err
+    over.set()
+    assert not timed_out
 
 
 def test_wandb_keeps_one_run_across_a_resume(small, tmp_path):
