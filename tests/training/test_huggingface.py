@@ -131,6 +131,16 @@ def test_weights_that_are_absent_do_not_silently_stay_random(tmp_path):
         job_of(*overrides).model.build((2, 3, 32, 32), 3)
 
 
+def test_videomae_loads_with_its_biases_named_as_they_were_published(tmp_path):
+    overrides, model, _ = pretrained.save(pretrained.videomae, tmp_path / "model")
+    state = {key: value.clone() for key, value in model.state_dict().items()}
+    published = {key.replace("query.bias", "q_bias").replace("value.bias", "v_bias"): state[key] for key in state}
+    bias = published["videomae.encoder.layer.0.attention.attention.q_bias"].normal_()
+    save_file(published, tmp_path / "model/model.safetensors")
+    backbone = job_of(*overrides).model.build((4, 3, 32, 32), 3).backbone
+    assert torch.equal(backbone.encoder.layer[0].attention.attention.query.bias, bias)
+
+
 def test_a_models_own_code_is_never_run(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
