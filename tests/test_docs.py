@@ -1,5 +1,7 @@
 import importlib
+import multiprocessing
 import re
+import runpy
 import shlex
 import shutil
 import wave
@@ -9,9 +11,10 @@ import pytest
 import torch
 import yaml
 
+import pipeline
 from pipeline.app.config import CONF
 from pipeline.catalog import Synthetic
-from tests.helpers import REPOSITORY, clipline, losses, plain_decode, summary, train
+from tests.helpers import REPOSITORY, clipline, exit_code, forked, losses, plain_decode, summary, train
 
 FORKING = (REPOSITORY / "docs/forking.md").read_text()
 SECTIONS = dict(section.split("\n", 1) for section in FORKING.split("\n## ")[1:])
@@ -62,8 +65,29 @@ def examples():
 @pytest.mark.parametrize("code", examples(), ids=lambda code: code.splitlines()[-1][:30])
 def test_the_python_examples_run_as_printed(code, videos, capsys):
     shutil.copytree(videos, "clips")
-    exec(code, {})
+    exec(code, {"__name__": "__mp_main__"})  # as a spawned worker does
+    assert not capsys.readouterr().out
+    exec(code, {"__name__": "__main__"})
     assert re.search(r"torch\.Size|'prediction'|loss", capsys.readouterr().out)
+
+
+def test_the_readmes_loop_runs_where_workers_are_spawned(videos, tmp_path):
+    def as_on_a_mac():
+        pipeline.DataLoader(pipeline.compose("data=folder", "data.root=clips"))  # indexes, without a spawned pool
+        multiprocessing.set_start_method("spawn", force=True)
+        with runpy.run_path(str(tmp_path / "loop.py"), run_name="__main__")["loader"] as loader:
+            assert loader.step == 2 * len(loader)
+
+    shutil.copytree(videos, "clips")
+    (tmp_path / "loop.py").write_text(examples()[-1])
+    assert exit_code(forked(as_on_a_mac)) == 0
+
+
+def test_a_script_without_the_main_guard_is_told_of_it(small, tmp_path):
+    options = [*small, "loader.num_workers=1", "loader.multiprocessing_context=spawn"]
+    (tmp_path / "loop.py").write_text(f"import pipeline\nlist(pipeline.DataLoader(pipeline.compose(*{options})))")
+    with pytest.raises(pipeline.UserError, match="__main__"):
+        runpy.run_path(str(tmp_path / "loop.py"), run_name="__main__")
 
 
 def test_the_manual_names_every_choice_and_key():

@@ -19,6 +19,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.handover import SMALL, Buffers
 from pipeline.loading.limits import batch_memory, require_open_files
+from pipeline.loading.lost_workers import explain_loss
 from pipeline.loading.receipts import check_receipt
 from pipeline.plans import BatchPlan
 from pipeline.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
@@ -166,11 +167,9 @@ class Loader(Settings):
             except (RuntimeError, ConnectionError, EOFError) as error:
                 if "DataLoader timed out" in str(error):
                     raise UserError("No worker answered. Check the storage, or raise loader.timeout.") from None
-                if any(process.exitcode for each in running for process in getattr(each, "_workers", [])):
-                    raise UserError(
-                        "A DataLoader worker was killed, most often for lack of memory. Lower loader.num_workers, "
-                        "loader.prefetch_factor or data.short_side, and go on with resume."
-                    ) from None
+                codes = [process.exitcode for each in running for process in getattr(each, "_workers", [])]
+                if any(codes):
+                    raise UserError(explain_loss(codes, self.multiprocessing_context)) from None
                 raise
 
 
