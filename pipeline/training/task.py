@@ -28,6 +28,11 @@ class Task(Settings):
     errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")  # metrics that end so are better when lower
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
 
+    @property
+    def mixes_clips(self) -> bool:
+        """Whether training blends the clips of a batch, as mixup does."""
+        return False
+
     def labels(self) -> Labels:
         """How the data's labels are to be read."""
         return OneClass()

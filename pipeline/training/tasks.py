@@ -30,6 +30,10 @@ class Classification(Task):
     mixup_alpha: NonNegativeFloat = 0
     cutmix_alpha: NonNegativeFloat = 0  # with both set, each batch gets one of the two
 
+    @property
+    def mixes_clips(self) -> bool:
+        return bool(self.mixup_alpha or self.cutmix_alpha)
+
     def output_size(self, catalog: Catalog) -> int:
         if not catalog.classes:
             raise UserError("These items have no labels. Sort them into class folders, or only load them: model=none.")
@@ -41,28 +45,38 @@ class Classification(Task):
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         labels, own = batch.labels, None
-        if network.training and (self.mixup_alpha or self.cutmix_alpha):
-            inputs, own = self._mix(batch.inputs)
+        if network.training and self.mixes_clips:
+            shift = _partner_shift(batch)
+            inputs, own = self._mix(batch.inputs, shift)
             batch = replace(batch, inputs=inputs)
         logits = outputs_of(network, batch)
         smoothing = self.label_smoothing if network.training else 0
         loss = cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing, ignore_index=-1)
         if own is not None:
-            others = cross_entropy(logits, labels.roll(1), reduction="none", label_smoothing=smoothing)
+            others = cross_entropy(logits, labels.roll(shift), reduction="none", label_smoothing=smoothing)
             loss = own * loss + (1 - own) * others
         hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == labels[:, None]
         return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": logits.softmax(1)}
 
-    def _mix(self, inputs: Tensor) -> tuple[Tensor, float]:
-        """Each clip mixed with the one before it, and the share that is still its own."""
+    def _mix(self, inputs: Tensor, shift: int) -> tuple[Tensor, float]:
+        """Each clip mixed with the one `shift` rows before it, and the share that is still its own."""
         from torchvision import tv_tensors
         from torchvision.transforms import v2
 
         kinds = [(v2.MixUp, self.mixup_alpha), (v2.CutMix, self.cutmix_alpha)]
         mix = v2.RandomChoice([kind(alpha=alpha) for kind, alpha in kinds if alpha])
-        clips = inputs.float() if inputs.ndim == 5 else inputs.float().reshape(len(inputs), 1, 1, 1, -1)
-        mixed, shares = mix(tv_tensors.Video(clips), torch.eye(len(inputs)))
-        return mixed.as_subclass(Tensor).reshape(inputs.shape), float(shares[0, 0])
+        # torchvision only mixes neighbours. So it mixes a black and a white frame, which give each pixel's two shares.
+        size = inputs.shape[-2:] if inputs.ndim == 5 else (1, 1)
+        black_and_white = torch.arange(2.0, device=inputs.device).view(2, 1, 1, 1, 1).repeat(1, 1, 1, *size)
+        mixed, shares = mix(tv_tensors.Video(black_and_white), torch.eye(2))
+        of_partner, of_own = mixed.as_subclass(Tensor)[:, 0, 0]
+        return inputs.float().roll(shift, 0) * of_partner + inputs.float() * of_own, float(shares[0, 0])
+
+
+def _partner_shift(batch: Batch) -> int:
+    """The least shift that pairs the fewest clips with one of their own item: 4 for items A A A A B B B B."""
+    items = batch.receipt.items if batch.receipt else np.arange(len(batch))
+    return min(range(1, len(items)), key=lambda shift: (items == np.roll(items, shift)).sum(), default=1)
 
 
 class Regression(Task):
