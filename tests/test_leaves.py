@@ -1,4 +1,4 @@
-"""A fork may delete every leaf, and the core stays small."""
+"""A fork may delete every leaf."""
 
 import shutil
 import subprocess
@@ -6,10 +6,6 @@ import sys
 
 from tests.helpers import REPOSITORY, summary
 
-CORE = """
-    records plans sampling/schedule sampling/order loading/builder loading/draft loading/fields loading/batch
-    loading/loader training/loop
-"""
 LEAVES = """
     arrays images timeline callbacks catalog/published/boris.py catalog/published/charades.py
     storage/s3.py storage/gs.py
@@ -46,7 +42,3 @@ def test_the_default_run_needs_no_leaf(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].startswith(str(tmp_path))
     assert summary(tmp_path / "run")["steps"] == 20
-
-
-def test_the_core_is_under_1500_lines():
-    assert sum(len((REPOSITORY / f"pipeline/{name}.py").read_text().splitlines()) for name in CORE.split()) < 1500

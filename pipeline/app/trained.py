@@ -82,10 +82,7 @@ class Trained:
         job = self.job
         network = self.network or build_network(job.model, job.task, builder, fresh=False)
         device = world.device(job.device)
-        try:
-            runner = FittingRunner(network, job.task, device, autocast=job.autocast, accumulate=job.accumulate)
-        except torch.OutOfMemoryError:
-            raise UserError(f"The GPU is out of memory, even for the model alone. {USE_THE_CPU}") from None
+        runner = FittingRunner(network, job.task, device, autocast=job.autocast, accumulate=job.accumulate)
         if not self.network:
             runner.restore(self.state)
         return runner
@@ -93,6 +90,7 @@ class Trained:
     def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Validation:
         """The caller finishes it."""
         builder = self.builder(catalog, views, crops, world)
+        self.job.loader.memory([builder])  # a whole long item may not fit
         validation, steps = Validation(self.runner(builder, world), catalog), builder.schedule.steps_per_pass
         with self.job.loader.open(builder, range(steps)) as batches:
             for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):

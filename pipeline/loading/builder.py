@@ -4,6 +4,7 @@ For each item of the batch: gather the frames that any field wants, read them in
 fields. Then deal with the clips that turned out to be damaged.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from pipeline.loading.collate import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs
 from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields import Context, Field, FromColumn, Pixels
+from pipeline.loading.pieces import MOST_HELD, InPieces, Pieces
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import Frames
 from pipeline.sampling import Schedule
@@ -75,6 +77,13 @@ class BatchBuilder:
                 most[name] = max(most[name], clips * request.layout.itemsize)
         return most
 
+    @property
+    def decoded_bytes(self) -> int:
+        """About the most that a worker holds of one clip's frames at full size, before it resizes them."""
+        item = int(self.catalog.lengths.argmax())
+        frames = min(self.schedule.clip.longest, self.room(item))
+        return frames * self.catalog.layout(item).itemsize if self.collate.makes_pictures else 0
+
     def __getitem__(self, step: int) -> Batch:
         """A step's batch, built here and now."""
         return Batch.of(*self.build(self.schedule[step]))
@@ -108,9 +117,24 @@ class BatchBuilder:
 
     def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
         """Fills these rows, which are of one item."""
+        item = int(draft.items[rows[0]])
         wanted, picks = draft.gather(rows)
-        frames = self.read(int(draft.items[rows[0]]), wanted, reading)
-        draft.fill(rows, frames, picks)
+        room = self.room(item)
+        if len(wanted) <= room:
+            draft.fill(rows, self.read(item, wanted, reading), picks)
+        elif len(rows) > 1 and len(np.unique(picks[0])) <= room:
+            for half in np.array_split(rows, 2):
+                BatchBuilder._fill(self, draft, half, reading)
+        else:
+            pieces = Pieces(lambda numbers: self.read(item, numbers, reading), wanted, max(room // 2, 1))
+            data = InPieces(pieces, np.arange(len(wanted)), self.catalog.layout(item).shape)
+            draft.fill(rows, Frames(data, wanted, pieces.counts), picks)
+
+    def room(self, item: int) -> int:
+        """How many of the item's frames may be held at once. Only those that are to be resized can come in pieces."""
+        if not self.collate.makes_pictures or self.catalog.reader.by_clip:
+            return sys.maxsize
+        return max(MOST_HELD // self.catalog.layout(item).itemsize, 1)
 
     def _fill_one_by_one(self, draft: Draft, rows: Ints, reading: Reading) -> Damaged:
         """Each clip is judged alone, so that its fate does not depend on how the ranks share the batch."""

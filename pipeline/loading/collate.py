@@ -31,6 +31,11 @@ class Drawn(NamedTuple):
     flip: bool = False
 
 
+def picked(data: Sequence[np.ndarray] | np.ndarray, numbers: list[int]) -> Sequence[np.ndarray]:
+    """These frames, which stay lazy if they are."""
+    return data.pick(numbers) if isinstance(data, LazyFrames) else [data[i] for i in numbers]
+
+
 class Collate(Settings):
     makes_pictures: ClassVar[bool] = False  # whether it delivers uint8 [3, H, W] and reports a box, for drawing
 
@@ -48,8 +53,7 @@ class Collate(Settings):
         """Copies one item's clips: `out[rows[i]]` gets the frames `data[picks[i]]`. `first` is the draw of row 0."""
         drawn = {}
         for row, numbers in zip(rows.tolist(), picks.tolist()):
-            frames = data.pick(numbers) if isinstance(data, LazyFrames) else [data[i] for i in numbers]
-            if result := self.copy_clip(frames, out[row], first._replace(slot=first.slot + row)):
+            if result := self.copy_clip(picked(data, numbers), out[row], first._replace(slot=first.slot + row)):
                 drawn[row] = result
         return drawn
 

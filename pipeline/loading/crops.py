@@ -27,6 +27,20 @@ class Box(NamedTuple):
     width: int
 
 
+def resize_frames(frames: Sequence[np.ndarray], box: tuple[int, int, int, int], out: np.ndarray) -> None:
+    if isinstance(frames, LazyFrames):
+        frames.resize(box, out)
+        return
+    top, left, height, width = box
+    # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
+    step = max(1, RESIZE_BYTES // (height * width * 3))
+    for begin in range(0, len(frames), step):
+        packed = np.array([frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]])
+        source = torch.from_numpy(packed).permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
+        out[begin : begin + step] = resized.numpy()
+
+
 class Crop(Collate):
     """A subclass chooses the box. Then come the resize, the flip and the transforms, in that order."""
 
@@ -77,19 +91,7 @@ class Crop(Collate):
 
     def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
         """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
-        if isinstance(frames, LazyFrames):
-            frames.resize(box, out[..., ::-1] if flip else out)
-            return
-        top, left, height, width = box
-        # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
-        step = max(1, RESIZE_BYTES // (height * width * 3))
-        for begin in range(0, len(frames), step):
-            packed = np.array(
-                [frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]]
-            )
-            source = torch.from_numpy(packed).permute(0, 3, 1, 2)
-            resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
-            out[begin : begin + step] = resized.numpy()[..., :: -1 if flip else 1]
+        resize_frames(frames, box, out[..., ::-1] if flip else out)
 
     def _transform(self, clip: torch.Tensor, seed: int) -> np.ndarray:
         from torchvision import tv_tensors  # takes a second to import

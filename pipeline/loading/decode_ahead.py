@@ -102,6 +102,9 @@ class AheadBuilder(BatchBuilder):
         if not len(missing):
             return
         claimed = self.kept.claim(*self._next_clips(item, draft.plan.step, len(missing)))
+        if not claimed:
+            super()._fill(draft, missing, reading)
+            return
         try:
             self._fill_with(draft, missing, claimed, reading)
         except BadFile:  # the damage may lie in a later clip, which its own step must find
@@ -119,6 +122,8 @@ class AheadBuilder(BatchBuilder):
         frames_that_fit = MOST_DECODED // self.catalog.layout(item).itemsize
         if self.catalog.lengths[item] > frames_that_fit:
             most = min(most, frames_that_fit // self.schedule.clip.longest - due)
+        if self.schedule.clip.longest > self.room(item):  # such a clip is read alone, in pieces
+            most = 0
         return clips, max(most, 0)
 
     def _fill_with(self, draft: Draft, rows: Ints, claimed: dict[tuple[int, int], int], reading: Reading) -> None:

@@ -60,11 +60,11 @@ class Draft:
 
     def fill(self, rows: Ints, frames: Frames, picks: Ints) -> None:
         self.delivered[rows] = numbers = frames.numbers[picks]
-        self.counts.update(frames.counts)
         item, input_frames = int(self.items[rows[0]]), numbers[:, self.spans["inputs"]]
         for name, field in self.fields.items():
             clips = ItemClips(item, rows, frames.data, picks[:, self.spans[name]], input_frames, self.first)
             self.drawn[name] |= field.fill_item(clips, self.arrays[name], self.context)
+        self.counts.update(frames.counts)  # only now, because lazy frames count as they are read
 
     def describe(self, row: int) -> dict[str, Any]:
         path, frames = self.context.catalog.path(self.items[row]), self.wanted[row, self.spans["inputs"]]

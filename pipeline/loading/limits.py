@@ -18,14 +18,16 @@ def require_open_files(workers: int) -> None:
         raise UserError(f"Loading needs {needed} open files, and the limit is {limit}. Raise it: ulimit -n 4096.")
 
 
-def batch_memory(sizes: Sequence[int], copies: int) -> str:
+def batch_memory(sizes: Sequence[int], copies: int, decoded: int = 0) -> str:
     """Says what so many copies of each of these batches will take. Raises if they cannot fit."""
     needed, limit = sum(sizes) * copies, memory_limit()
     text = f"A batch takes {_size(max(sizes))}, and all that are held at once take up to {_size(needed)}"
-    if needed > limit:
+    if decoded > needed:
+        text += f", beside {_size(decoded)} of frames at full size"
+    if needed + decoded > limit:
         raise UserError(
             f"{text}, but there is {_size(limit)} of memory. Lower batch_size, loader.num_workers or "
-            "loader.prefetch_factor, or make the clips smaller."
+            "loader.prefetch_factor, or make the clips smaller (with clip=whole, set clip.max_frames)."
         )
     return f"{text}."
 

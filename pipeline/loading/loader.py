@@ -97,7 +97,9 @@ class Loader(Settings):
         """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
         # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
         held = self.num_workers * ((self.prefetch_factor or 2) + 1) + 2
-        return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here)
+        builders = list(builders)
+        decoded = sum(builder.decoded_bytes for builder in builders) * max(self.num_workers, 1) * ranks_here
+        return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here, decoded)
 
     def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
         options: dict[str, Any] = {

@@ -17,7 +17,7 @@ from pipeline.seeding import derive
 from pipeline.training.models import Model, Network
 from pipeline.training.optimizers import Optimizer
 from pipeline.training.task import Task
-from pipeline.training.world import World
+from pipeline.training.world import USE_THE_CPU, World
 
 
 def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
@@ -73,7 +73,11 @@ class Runner:
     def __init__(
         self, network: Network, task: Task, device: torch.device, *, autocast: bool | None = None, accumulate: int = 1
     ) -> None:
-        self.network, self.task, self.device, self.accumulate = network.to(device), task, device, accumulate
+        self.task, self.device, self.accumulate = task, device, accumulate
+        try:
+            self.network = network.to(device)
+        except torch.OutOfMemoryError:
+            raise UserError(f"The GPU is out of memory, even for the model alone. {USE_THE_CPU}") from None
         if autocast is None:  # float16 would need a loss scaler, so older GPUs stay in float32
             autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.autocast = autocast
