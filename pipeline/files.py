@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import stat
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import orjson
 import platformdirs
+import psutil
 import xxhash
 
 from pipeline.errors import BadFile, UserError
@@ -120,6 +122,15 @@ def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_stale_partials(folder: Path) -> None:
+    """Removes what killed `shared` writers left. One that is writing now has done so since this process began."""
+    began = psutil.Process().create_time()
+    for partial in folder.glob(".*"):
+        with suppress(OSError):
+            if re.fullmatch(r"\.[0-9a-f]{32}", partial.suffix) and partial.stat().st_mtime < began:
+                partial.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

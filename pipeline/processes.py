@@ -155,7 +155,10 @@ def parallel_map(
             children = set(multiprocessing.active_children()) - others
             yield from tqdm((result for chunk in chunks for result in chunk.result()), delay=0.5, **bar)
         except BrokenProcessPool:
-            raise UserError(f"{label}: a process was killed, often for lack of memory. Run again to go on.") from None
+            advice = "Run again to go on."
+            if multiprocessing.get_start_method() != "fork":  # each process then imports the user's script
+                advice += ' In a script, put its work under `if __name__ == "__main__":`.'
+            raise UserError(f"{label}: a process was killed, often for lack of memory. {advice}") from None
         except BaseException:
             for child in children or set(multiprocessing.active_children()) - others:  # if not all could start
                 child.kill()

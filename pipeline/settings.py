@@ -25,6 +25,8 @@ def describe_invalid(error: ValidationError, prefix: str = "") -> str:
     key = (prefix + ".".join(map(str, fault["loc"][:1]))).rstrip(".")
     if fault["type"] in ("extra_forbidden", "missing"):
         return f"{key} is not set." if fault["type"] == "missing" else f"There is no key {key} with these choices."
+    if fault["type"] == "none_required":
+        return f"{key}={fault['input']} does not work with this choice of {key.partition('.')[0]}. Leave the key out."
     message = fault["msg"].removeprefix("Value error, ")
     value = f"={fault['input']}" if fault["loc"] else ""
     return f"{key}{value}: {message[0].lower()}{message[1:]}."

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pipeline.app.config import resolved
+from pipeline.app.config import escaped, resolved
 from pipeline.app.job import Job
 from pipeline.errors import UserError
 from pipeline.loading import Batch
@@ -38,5 +38,5 @@ def train(config: DictConfig, folder: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(folder).expanduser()
     if config.get("resume") == "auto" and Run(path).exists():  # so that a model's settings come from there
         config = copy.deepcopy(config)
-        config.resume = str(path)
+        config.resume = escaped(str(path))
     return train(resolved(config), path)

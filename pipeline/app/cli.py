@@ -4,12 +4,13 @@ import argparse
 import errno
 import io
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 
 from pipeline.app import extra_commands
 from pipeline.app.arguments import Commands, count, user_path
-from pipeline.app.console import console
+from pipeline.app.console import console, silence
 from pipeline.errors import UserError
 
 TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or lower loader.num_workers."
@@ -31,8 +32,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         options.get("overrides", []).extend(rest)
         with console():
             pkgutil.resolve_name(f"pipeline.app.{options.pop('function')}")(**options)
+        sys.stdout.flush()
     except UserError as error:
         raise SystemExit(f"Error: {error}") from None
+    except BrokenPipeError:  # its reader, such as `head`, has seen enough
+        silence(sys.stdout)
+        raise SystemExit(128 + signal.SIGPIPE) from None
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise SystemExit(f"Error: {error.strerror}. Free some space. A run then goes on with resume.") from None

@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.app import resolvers  # noqa: F401  # YAML files use them
 from pipeline.app.keys import make_paths_absolute, settings_class, text_keys
@@ -65,13 +65,18 @@ def literal(override: str, *, sweep: bool = False) -> str:
     key, _, value = override.partition("=")
     if key.lstrip("+").startswith("data."):
         refuse_secrets(value)  # before Hydra writes a sweep's overrides down, or quotes one in an error
+    if "${" in value and os.path.exists(os.path.expanduser(value)):
+        return f"{key}={quoted(os.path.expanduser(value))}"
     if value in ("", "null") or value[0] in "'\"" or "${" in value or not _is_text(key.lstrip("+"), value):
         return override
     values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]
     values = [os.path.expanduser(each) for each in values]
-    return f"{key}=" + ",".join(
-        each if each == "null" else QuotedString(each, Quote.single).with_quotes() for each in values
-    )
+    return f"{key}=" + ",".join(each if each == "null" else quoted(each) for each in values)
+
+
+def quoted(text: str) -> str:
+    """As the value of an override that means exactly this text."""
+    return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
 def _is_text(key: str, value: str) -> bool:
@@ -93,15 +98,41 @@ def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
             if override.is_sweep_override() or override.is_delete():
                 raise UserError(f"{override.input_line}: only key=value is possible here.")
             if isinstance(config.get(key), DictConfig):
-                with open_dict(config):
-                    config[key] = OmegaConf.to_container(compose(f"{key}={override.value()}")[key])
+                _choose(config, key, override.value())
             else:
-                adding = override.is_add() or override.is_force_add()
+                adding = override.is_add() or override.is_force_add() or _is_later_key(config, key)
                 try:
                     OmegaConf.update(config, key, override.value(), merge=False, force_add=adding)
                 except OmegaConfBaseException:
                     raise UserError(_unknown_key(key, config)) from None
     return config
+
+
+def _choose(config: DictConfig, group: str, choice: object) -> None:
+    """Replaces a whole group. A choice may bring a field, as clip=whole brings the lengths, and that goes with it."""
+    chosen: Any = OmegaConf.to_container(compose(f"{group}={choice}"))
+    choices = [yaml.safe_load(path.read_text("utf-8")) or {} for path in CONF.glob(f"{group}/*.yaml")]
+    brought = {name for each in choices for name in (each if group == "fields" else each.get("fields", ()))}
+    others = {name: field for name, field in config.get("fields", {}).items() if name not in brought}
+    with open_dict(config):
+        config[group] = chosen.get(group, {})
+        config.fields = others | chosen.get("fields", {})
+
+
+def _is_later_key(config: DictConfig, key: str) -> bool:
+    """Whether the group's class has a key that the config lacks, as one from an earlier release may."""
+    group, _, name = key.partition(".")
+    kind = settings_class(config.get(group))
+    return kind is not None and name in kind.model_fields
+
+
+def escaped(values: Any) -> Any:
+    """For OmegaConf, which would take the ${x} in a folder's name for a reference to the key x."""
+    if isinstance(values, dict):
+        return {key: escaped(value) for key, value in values.items()}
+    if isinstance(values, list):
+        return list(map(escaped, values))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", values) if isinstance(values, str) else values
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
@@ -126,6 +157,11 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         raise UserError(f"There is no {str(error.missing_cfg_file).replace('/', '=')}.{options}") from None
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} is not set. Add {error.full_key}=... to the command.") from None
+    except InterpolationKeyError as error:
+        raise UserError(
+            f"{error.full_key}: {str(error).splitlines()[0]}. ${{...}} refers to another key. If it is part of a name, "
+            "put a backslash before the $."
+        ) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if found := re.match(r"Could not override '([^']+)'", str(error)):
             groups = [each for each in overrides if (CONF / each.replace("=", "/", 1)).with_suffix(".yaml").is_file()]

@@ -2,10 +2,12 @@
 
 import logging
 import logging.handlers
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -17,8 +19,18 @@ log = logging.getLogger("pipeline")
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        tqdm.write("Warning: " * warning + record.getMessage(), sys.stderr if warning else sys.stdout)
-        sys.stdout.flush()
+        stream = sys.stderr if warning else sys.stdout
+        try:
+            tqdm.write("Warning: " * warning + record.getMessage(), stream)
+            stream.flush()
+        except BrokenPipeError:  # a run goes on when its reader, such as `head`, has gone
+            silence(stream)
+
+
+def silence(stream: TextIO) -> None:
+    """Sends what is still to be written to a closed pipe, now or at exit, to nowhere."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager

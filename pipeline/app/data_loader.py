@@ -64,7 +64,9 @@ class DataLoader:
         self.builder = self.job.builder(splits, split, World())  # of the global batch
         self.job.loader.check(self.builder)
         self.job.cache.recount()
-        self.log = LoaderLog(Path(folder), split, self.job, values, splits) if folder else None
+        self.log = None
+        if folder:
+            self.log = LoaderLog(Path(folder), split, self.job, values, splits, ranks_are_given=rank is not None)
         self._fresh = True  # neither used nor restored yet, so the folder is as an earlier job left it
         self.step = 0  # batches handed out
         self._move_to(0)

@@ -1,6 +1,7 @@
 """The root of the config, as checked, plain objects."""
 
 import pkgutil
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -112,12 +113,21 @@ def _build(key: str, value: Any) -> Any:
         return value
     _check_targets(key, value)
     try:
-        return instantiate(value, _convert_="all")
+        return instantiate(_with_paths(value), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error
         raise UserError(
             describe_invalid(cause, f"{key}.") if isinstance(cause, ValidationError) else f"{key}: {cause}"
         ) from None
+
+
+def _with_paths(node: Any) -> Any:
+    """Hydra resolves its input again, even if that is escaped. It leaves the ${x} in a name alone only in a `Path`."""
+    if isinstance(node, dict):
+        return {key: _with_paths(child) for key, child in node.items()}
+    if isinstance(node, list):
+        return list(map(_with_paths, node))
+    return Path(node) if isinstance(node, str) and "${" in node else node
 
 
 def _check_targets(key: str, node: Any) -> None:

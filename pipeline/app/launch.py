@@ -16,11 +16,12 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from pipeline import cluster
-from pipeline.app.config import CONF, drop_inherited, explained, literal, resolved
+from pipeline.app.config import CONF, drop_inherited, explained, literal, quoted, resolved
 from pipeline.app.console import console
+from pipeline.app.resolvers import job_folder
 from pipeline.run import Run
 from pipeline.seeding import derive
 
@@ -78,11 +79,12 @@ def run_job(config: DictConfig) -> float | None:
     from pipeline.training.world import World
 
     settings = HydraConfig.get()
-    run = Path(settings.runtime.output_dir)
+    run = Path(str(job_folder()))
+    overrides: Any = OmegaConf.to_container(settings.overrides.task)
     try:
         with console():
-            drop_inherited(config, settings.overrides.task)
-        summary = train(resolved(config), run, list(settings.overrides.task))
+            drop_inherited(config, overrides)
+        summary = train(resolved(config), run, overrides)
     except Exception as error:
         # Hydra would start the next job on this rank alone, while the others wait for it in this one.
         if settings.mode != RunMode.MULTIRUN or not World.current().all_have_failed():
@@ -115,7 +117,7 @@ class NoteSweep(Callback):
         NoteSweep.folder = Path(config.hydra.sweep.dir).absolute()
         # A job composes its config again, perhaps on a node that does not get our environment.
         with read_write(config.hydra.overrides.hydra):
-            config.hydra.overrides.hydra.append(literal(f"hydra.sweep.dir={NoteSweep.folder}"))
+            config.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(NoteSweep.folder))}")
 
 
 def _report_sweep(folder: Path) -> None:

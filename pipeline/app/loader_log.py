@@ -25,7 +25,9 @@ _trained: dict[Path, int] = {}
 
 
 class LoaderLog:
-    def __init__(self, folder: Path, split: str, job: Job, values: dict[str, Any], splits: Splits) -> None:
+    def __init__(
+        self, folder: Path, split: str, job: Job, values: dict[str, Any], splits: Splits, *, ranks_are_given: bool
+    ) -> None:
         self.run, self.split, self.values = Run(folder.expanduser().absolute()), split, values
         self.splits = replace(
             splits, catalogs={name: each for name, each in splits.catalogs.items() if name in ("train", "val")}
@@ -36,6 +38,7 @@ class LoaderLog:
         RunStart(self.run, "auto").refuse_another_run(self.fixed, self.splits)
         self.log: MappingLog | None = None
         self.files = ExitStack()
+        self.ranks_are_given = ranks_are_given  # and so several processes may have the same
         self.recorded = self.trial = False
         self.steps = 0  # in the log, as far as this process knows
 
@@ -56,7 +59,7 @@ class LoaderLog:
 
     def open(self, step: int, rank: int, world_size: int) -> Self:
         """Cuts the log back to this step. Each file is cut by one rank, even if an earlier job had more ranks."""
-        is_writer = self._claim(rank)
+        is_writer = not self.ranks_are_given or self._claim(rank)
         if is_writer and rank == 0 and not self.recorded:
             if step == 0 and self.split == "train" and any(read_lines(self.run.mapping_log("train", 0))):
                 log.warning(f"The loader starts at step 0, and replaces the log in {self.run}. No state was loaded.")

@@ -18,6 +18,12 @@ from pipeline.errors import UserError
 from pipeline.run import Run
 
 
+def job_folder() -> str | None:
+    """Where Hydra's present job goes. It is not resolved, because the working folder's name may hold a ${x}."""
+    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)
+    return None if runtime["output_dir"] == "???" else runtime["output_dir"]
+
+
 def _published(key: str, *, _root_: DictConfig) -> Any:
     target, name = _root_.model._target_, str(_root_.model.name)
     try:
@@ -36,8 +42,7 @@ def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
 
 
 def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:
-    job: Any = HydraConfig.get() if HydraConfig.initialized() else OmegaConf.create()
-    own_folder = OmegaConf.select(job, "runtime.output_dir")
+    own_folder = job_folder() if HydraConfig.initialized() else None
     for given in filter(None, [own_folder, config.get("resume"), config.model.get("weights")]):
         path = Path(str(given)).expanduser()
         run = Run(path.parent.parent if path.is_file() else path)  # a file is one of the run's checkpoints

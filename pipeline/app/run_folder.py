@@ -13,10 +13,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from pipeline import cluster
-from pipeline.app.config import PACKAGE, explained, overridden, resolved
+from pipeline.app.config import PACKAGE, escaped, explained, overridden, resolved
 from pipeline.app.identity import settings_differences
 from pipeline.app.used_items import corrections_since, item_records, items_difference
 from pipeline.catalog import Splits
@@ -100,8 +101,8 @@ class RunStart:
         record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
         record["tables"] = [table._asdict() for table in splits.reading.tables]
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
-        write_bytes(run.config, OmegaConf.to_yaml(values).encode())
-        write_bytes(run.overrides, OmegaConf.to_yaml(list(overrides)).encode())
+        write_bytes(run.config, OmegaConf.to_yaml(escaped(values)).encode())
+        write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
         write_json_lines(run.items, item_records(splits))
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         left_out = (each._asdict() for each in splits.reading.left_out)

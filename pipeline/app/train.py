@@ -14,7 +14,7 @@ from pipeline.app.console import console
 from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
 from pipeline.app.run_folder import RunStart, dataset_facts
-from pipeline.app.used_items import naming_corrections
+from pipeline.app.used_items import mixup_correction, naming_corrections
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.loading import BatchBuilder
@@ -50,7 +50,8 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
         schedule = loop.builders["train"].schedule
         sizes = " and ".join(f"{len(builder.catalog):,} {split}" for split, builder in loop.builders.items())
         log.info(f"{files}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
-        progress = Progress(loop.step, job.epochs * schedule.steps_per_epoch, shown=world.rank == 0)
+        steps, classes = job.epochs * schedule.steps_per_epoch, schedule.catalog.classes
+        progress = Progress(loop.step, steps, shown=world.rank == 0, class_count=len(classes))
         with StopRequest() as stop, progress:
             try:
                 loop.fit(stop, progress.show)
@@ -86,7 +87,7 @@ def _set_up(
         network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming))
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
-    monitor = Monitor(metric=job.best_metric, mode=job.best_mode)
+    monitor = Monitor(metric=job.best_metric, mode=job.best_mode).for_task(job.task)
     loop = Loop(
         start.run,
         world,
@@ -135,6 +136,8 @@ def _check_resume(
     source = start.run if start.run.has_checkpoint() else start.other
     if not source or not (path := latest_checkpoint(source)):
         return False
+    if job.task.mixes_clips and (corrected := mixup_correction(source.folder)):
+        log.warning(f"Since the run began, {corrected}.")
     if job.allow_log_gaps:
         recorded_position(source)  # a damaged line would still cost the run its summary
     else:

@@ -18,26 +18,27 @@ class EarlyStopping(Callback, Monitor):
 
     patience: PositiveInt = 3  # epochs
     min_delta: NonNegativeFloat = 0  # a smaller gain is no improvement
+    _monitor: Monitor = Monitor()
 
     def check(self, loop: Loop) -> None:
         if "val" not in loop.builders or not loop.learner:
             raise UserError("callbacks=[early_stopping] needs a model and a validation split. See data.val_fraction.")
 
     def start(self, loop: Loop) -> None:
-        if self.state.get("by", "") != self._monitor(loop).key:
-            self.state.update(by=self._monitor(loop).key, best=None, waited=0)
+        assert loop.learner
+        own = Monitor(metric=self.metric or loop.monitor.metric, mode=self.mode)
+        self._monitor = own.for_task(loop.learner.runner.task) if self.metric or self.mode else loop.monitor
+        if self.state.get("by", "") != self._monitor.key:
+            self.state.update(by=self._monitor.key, best=None, waited=0)
         self._judge(loop)  # a run that ended early stays ended, unless the patience has grown
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
-        merit, best = loop.merit(record, self._monitor(loop)), self.state["best"]
+        merit, best = loop.merit(record, self._monitor), self.state["best"]
         if merit is not None and (best is None or self._beats(merit, best)):
             self.state.update(best=merit, waited=0)
         else:
             self.state["waited"] += 1
         self._judge(loop)
-
-    def _monitor(self, loop: Loop) -> Monitor:
-        return self if self.metric else loop.monitor
 
     def _beats(self, merit: list[float], best: list[float]) -> bool:
         """A merit is a metric and then the loss, as a tie-break. A task that goes by the loss alone has 0 first."""

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipeline.errors import UserError
-from pipeline.files import atomic, file_stamp, require_format
+from pipeline.files import atomic, file_stamp, remove_stale_partials, require_format
 from pipeline.sampling.catch_up import CatchUp, fair_counts
 from pipeline.sampling.combs import Combs
 from pipeline.sampling.order import Order
@@ -149,6 +149,7 @@ class WeightedOrder(Order):
         last = phases[0].epoch if phases else -1
         if step := state.get("step"):
             last = step // self.steps_per_epoch if "phases" in state else -(-step // self.steps_per_epoch)
+        remove_stale_partials(self.folder)
         for epoch in self._epochs():
             if epoch > last and epoch not in [phase.epoch for phase in phases]:
                 self._path(epoch).unlink(missing_ok=True)

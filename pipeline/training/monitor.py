@@ -1,12 +1,15 @@
 """Which validation is the better one: by the task's own judgement, or by a metric that the user names."""
 
+import logging
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 from pipeline.errors import UserError
 from pipeline.settings import Settings
 from pipeline.training.task import Task
+
+log = logging.getLogger(__name__)
 
 
 class Monitor(Settings):
@@ -18,6 +21,14 @@ class Monitor(Settings):
         """Merits can be compared only while this stays the same."""
         return self.metric and f"{self.metric.removeprefix('val_')} {self.mode}"
 
+    def for_task(self, task: Task) -> Self:
+        """A `mode` without a `metric` is for the task's own: its goal, or else the loss."""
+        if self.metric or self.mode in (None, "max" if task.goal else "min"):
+            return self
+        metric = f"val_{task.goal or 'loss'}"
+        log.warning(f"The mode {self.mode} has no metric, so it is for {metric}, the task's own. Name any other.")
+        return self.model_copy(update={"metric": metric})
+
     def merit(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
         """The higher the better. None for a validation that has diverged, or has no loss."""
         if not math.isfinite(metrics.get("loss", math.nan)):
@@ -25,6 +36,9 @@ class Monitor(Settings):
         if self.metric is None:
             return task.merit(metrics)
         name = self.metric.removeprefix("val_")
+        if name.startswith("baseline_"):
+            other = f"val_{name.removeprefix('baseline_')}"
+            raise UserError(f"{self.metric} does not depend on the model. Use {other}, and add resume=auto.")
         if name not in metrics:
             known = ", ".join(f"val_{each}" for each, value in metrics.items() if isinstance(value, float))
             raise UserError(

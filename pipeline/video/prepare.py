@@ -19,7 +19,7 @@ from pipeline.processes import parallel_map
 from pipeline.records import Reader
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
-from pipeline.video.container import ToRgb
+from pipeline.video.container import ToRgb, open_video, preferred_stream
 from pipeline.video.decode import decode
 from pipeline.video.encode import write_video
 from pipeline.video.faults import explained
@@ -28,6 +28,7 @@ from pipeline.video.reader import Video, VideoReader
 FORMAT = 1
 NOTES = ".clipline"  # in the destination: one note for each finished file, which is what makes it resumable
 PSNR_FRAMES = 8
+CURRENT = {"corrected": True, "right_track": True}  # in a note: the copy has neither release's faults
 
 
 class Prepared(NamedTuple):
@@ -83,17 +84,18 @@ class Prepare(Settings):
             wanted = self.recipe(source)
             note = read_json(note_path, FORMAT) if note_path.exists() else {}
             reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
-            if reused and not note.get("corrected"):  # the first release made this copy
-                reused = not shares_ending and not _was_misread(source)
+            if reused and not CURRENT.items() <= note.items():  # an earlier release made this copy
+                is_first = not note.get("corrected")
+                reused = not (is_first and (shares_ending or _was_misread(source))) and not _took_stills(source)
                 if reused:
-                    write_json(note_path, note | {"corrected": True})
+                    write_json(note_path, note | CURRENT)
                 else:
                     target.unlink()  # it is wrong, so it must not stay if no better one can be made
             if not reused:
                 with atomic(target) as partial, explained(source, "cannot be converted"):
                     psnr = self._encode(source, partial)
                 note = {"format": FORMAT, "from": wanted, "bytes": target.stat().st_size, "psnr": psnr}
-                write_json(note_path, note | {"corrected": True})
+                write_json(note_path, note | CURRENT)
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)
@@ -140,3 +142,11 @@ def _was_misread(source: Path) -> bool:
     """Whether a copy by the first release has the wrong pixels or times. It did keep uneven times between frames."""
     index = VideoReader().index(source)
     return bool(set(index.corrections) & {*OF_PIXELS, *OF_RATE, LATE_START}) or "last_frame_seconds" in index.details
+
+
+def _took_stills(source: Path) -> bool:
+    """Whether a copy by an earlier release is of a track of stills. A folder of frames has no tracks."""
+    if source.is_dir():
+        return False
+    with open_video(source) as (container, stream):
+        return preferred_stream(source, container).index != stream.index

@@ -146,3 +146,12 @@ def test_wandb_keeps_one_run_across_a_resume(small, tmp_path):
     stored = b"".join(file.read_bytes() for file in files)
     assert b"val/top1" in stored
     assert repr(losses(tmp_path / "run")[-1][1]).encode() in stored
+
+
+def test_early_stoppings_mode_alone_is_for_the_metric_that_it_watches():
+    def epochs(run, *overrides):
+        data = ["data=generated", "collate=stack", "model=mlp", "loader.num_workers=0", "steps_per_epoch=3"]
+        stopping = ["callbacks=[early_stopping]", "callbacks.early_stopping.patience=1", "best_metric=val_loss"]
+        return summary(train(run, *data, *stopping, "val_steps_per_epoch=1", "epochs=3", *overrides))["steps"] // 3
+
+    assert (epochs("falling"), epochs("rising", "callbacks.early_stopping.mode=max")) == (3, 2)
