@@ -23,6 +23,13 @@ class PassingTrouble(UserError):
 class Misread(UserError):
     """Input that an earlier release took, and read wrongly. A run that it made of this input is told so."""
 
+    def __init__(self, message: str, corrections: tuple[str, ...] = ()) -> None:
+        super().__init__(message, corrections)
+        self.message, self.corrections = message, corrections
+
+    def __str__(self) -> str:
+        return self.message
+
 
 class MappingError(UserError):
     """A worker delivered something other than what the schedule planned."""

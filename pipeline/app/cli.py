@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     prepare.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
     prepare.add_argument("--fps", type=float, help="of folders of frames (default: 30)")
     prepare.add_argument("--pattern", help="of the names of their images (default: as for data=frames)")
+    prepare.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files (default: 16)")
     prepare.add_argument("--workers", type=int, help="default: one for each core")
 
     replay = add("replay", "replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)

@@ -15,9 +15,10 @@ from pipeline.video.prepare import Prepare
 log = logging.getLogger(__name__)
 
 
-def prepare(short_side: int, fps: float | None = None, pattern: str | None = None, **options: Any) -> None:
-    """Copies videos. Given a frame rate or a pattern, or a source with no videos, it copies folders of frames."""
-    for_frames = {key: value for key, value in {"fps": fps, "pattern": pattern}.items() if value is not None}
+def prepare(short_side: int, **options: Any) -> None:
+    """Copies videos. Given an option for frames, or a source with no videos, it copies folders of frames."""
+    given = {key: options.pop(key, None) for key in ("fps", "pattern", "bit_depth")}
+    for_frames = {key: value for key, value in given.items() if value is not None}
     try:
         job = Prepare(short_side=short_side or None, **options)
         if for_frames or (job.source.is_dir() and not job.reader().find(job.source)):

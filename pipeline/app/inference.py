@@ -7,6 +7,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from pipeline.app.trained import NewFiles, Trained, for_new_files, predictions
+from pipeline.app.used_items import naming_corrections
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import json_line, write_json
@@ -30,7 +31,8 @@ def evaluate(
     output: Path | None,
 ) -> None:
     world, trained = World.current(), Trained(run, checkpoint, overrides)
-    splits, split = world.in_turn(lambda: _load(trained, split, changed=bool(overrides)))
+    with naming_corrections(trained.run):
+        splits, split = world.in_turn(lambda: _load(trained, split, changed=bool(overrides)))
     catalog, trained_on = splits[split], _used(trained.run, "train")
     if seen := sum(identity in trained_on for identity in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")

@@ -48,6 +48,7 @@ def launch(arguments: list[str]) -> None:
     environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
     argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
     NoteSweep.folder = None
+    logging.raiseExceptions = False  # or Hydra's own messages would each print a traceback into a closed pipe
     try:
         with _process_has(argv, environment), explained(arguments):
             hydra.main(str(CONF), "train", version_base="1.3")(run_job)()

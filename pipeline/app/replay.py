@@ -10,7 +10,13 @@ from tqdm import tqdm
 
 from pipeline.app.job import Job
 from pipeline.app.run_folder import saved_config
-from pipeline.app.used_items import corrections_since, describe_corrections, items_difference, naming_corrections
+from pipeline.app.used_items import (
+    BY_CORRECTION,
+    corrections_since,
+    describe_corrections,
+    items_difference,
+    naming_corrections,
+)
 from pipeline.catalog import Splits
 from pipeline.errors import UserError
 from pipeline.files import atomic
@@ -34,7 +40,7 @@ def replay(
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
     with naming_corrections(Run(run)):
-        splits = _load(job, Run(run))
+        splits = job.data.load(classes=Run(run).read_record()["classes"], strict=False)
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)
@@ -64,17 +70,6 @@ def replay(
         log.warning(f"Since the run, {changed}.")
 
 
-def _load(job: Job, run: Run) -> Splits:
-    """With the run's own classes, unless the data now has others, which the comparison of the items then names."""
-    try:
-        return job.data.load(classes=run.read_record()["classes"], strict=False)
-    except UserError:
-        splits = job.data.load(strict=False)
-        if changed := items_difference(run.folder, splits):
-            raise UserError(f"Since the run, {changed}, so it cannot be replayed.") from None
-        raise
-
-
 def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
     """The metrics show how far the run got. A step is logged before its metrics are."""
     for split, steps in zip(("train", "val"), recorded_position(run)):
@@ -85,7 +80,8 @@ def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
 
 
 def _cause(run: Path, splits: Splits, changed: str | None) -> str:
-    if causes := [each for each in (changed, corrections_since(run, splits)) if each]:
+    is_named = BY_CORRECTION in (changed or "")
+    if causes := [each for each in (changed, None if is_named else corrections_since(run, splits)) if each]:
         return f"Since the run, {', and '.join(causes)}."
     advice = "Compare your libraries with those in run.json."
     # A resume records the corrections, though the steps before it may have been made without them.

@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from pipeline import cluster
 from pipeline.app.config import PACKAGE, escaped, explained, overridden, resolved
 from pipeline.app.identity import settings_differences
-from pipeline.app.used_items import corrections_since, item_records, items_difference
+from pipeline.app.used_items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
 from pipeline.catalog import Splits
 from pipeline.corrections import WORDS
 from pipeline.errors import UserError
@@ -88,6 +88,7 @@ class RunStart:
         if differences:
             own = shlex.join(each for each in before["starts"][0]["overrides"] if not each.startswith("resume="))
             fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
+            fix = OLD_RUN if BY_CORRECTION in differences[-1] else fix
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
         if corrected := corrections_since(earlier.folder, splits):
             log.warning(f"Since the run began, {corrected}.")

@@ -123,9 +123,20 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
         notes += [note for note in builder.schedule.notes if note not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
+    if job.task.mixes_clips and _has_lone_items(builders["train"], job.accumulate):
+        notes.append(
+            "Mixup and cutmix work within a rank's part of a batch, and a part holds clips of only one item. "
+            "Raise batch_size, or lower accumulate or sampler.clips_together."
+        )
     for note in notes:
         log.warning(note)
     return notes
+
+
+def _has_lone_items(builder: BatchBuilder, accumulate: int) -> bool:
+    items = builder.schedule[0].items
+    parts = np.array_split(items, min(builder.world_size * accumulate, len(items)))
+    return sum(len(set(part)) == 1 for part in parts) >= len(parts) / 2
 
 
 def _check_resume(

@@ -90,7 +90,12 @@ class Trained:
     def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Validation:
         """The caller finishes it."""
         builder = self.builder(catalog, views, crops, world)
-        self.job.loader.memory([builder])  # a whole long item may not fit
+        try:  # a whole long item may not fit
+            self.job.loader.memory([builder], steps=builder.schedule.steps_per_pass)
+        except UserError as error:
+            raise UserError(
+                f"{str(error).partition(' Lower ')[0]} Add --views 1 --crops 1, or cut the files."
+            ) from None
         validation, steps = Validation(self.runner(builder, world), catalog), builder.schedule.steps_per_pass
         with self.job.loader.open(builder, range(steps)) as batches:
             for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):

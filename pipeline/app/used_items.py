@@ -30,13 +30,15 @@ from pipeline.corrections import (
     WORDS,
 )
 from pipeline.digests import value_bytes
-from pipeline.errors import BadFile, Misread
+from pipeline.errors import BadFile, Misread, UserError
 from pipeline.files import read_json_lines
 from pipeline.mappings import read_steps
 from pipeline.records import NO_LABEL, Catalog
 from pipeline.run import Run, read_lines
 from pipeline.sampling.clips import on_screen
 
+OLD_RUN = "Start a new run, or go on with the version that is named in its run.json."
+BY_CORRECTION = "by a correction to Clipline"
 Items = list[dict[str, Any]]  # lines of items.jsonl
 
 
@@ -90,7 +92,9 @@ def items_difference(run: Path, splits: Splits) -> str | None:
         if old | {"corrections": None} != item | {"corrections": None}:
             if old.get("path") != item.get("path") or old["split"] != item["split"]:
                 return _difference(f"{(old or item)['path']} has another place in the splits", of_tables)
-            what = "contents" if old["fingerprint"] != item["fingerprint"] else "label, start or end"
+            if old["fingerprint"] != item["fingerprint"]:
+                return f"the contents of {old['path']} changed"
+            what = "label, start or end"
             if old.get("values") != item.get("values"):
                 what = "tags, target or kept columns"
             return _difference(f"the {what} of {old['path']} changed", of_tables)
@@ -135,11 +139,11 @@ def naming_corrections(run: Run | None) -> Iterator[None]:
     try:
         yield
     except Misread as error:
-        if not run or UNCHECKED in run.read_record().get("corrections", ()):
+        names = set(error.corrections or [UNCHECKED])
+        if not run or names <= set(run.read_record().get("corrections", ())):
             raise
-        raise Misread(
-            f"{error}\nIf this has not changed since the run began, it is refused by a correction to Clipline: "
-            f"{WORDS[UNCHECKED]}. Start a new run, or finish this one with the version in its run.json."
+        raise UserError(
+            f"{error}\n{_difference('If the data is as it was when the run began, it is refused', names)}. {OLD_RUN}"
         ) from None
 
 
@@ -156,7 +160,7 @@ def _spans(items: Items) -> list[tuple[int, int]]:
 
 def _difference(what: str, names: set[str]) -> str:
     words = "; ".join(WORDS[name] for name in sorted(names))
-    return f"{what}, by a correction to Clipline: {words}" if names else what
+    return f"{what}, {BY_CORRECTION}: {words}" if names else what
 
 
 def _known_corrections(run: Path, items: Items) -> set[str]:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
+
 from pipeline.catalog.tables import OWN_ROWS, Columns, Exists, Sheet, places_of, plain_name
 from pipeline.clock import end_time
 from pipeline.errors import Misread, UserError
@@ -27,18 +29,27 @@ def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -
     places = places_of(sheet.header, columns)
     if "path" in places and (named or any(map(exists, sheet.column(places["path"])))):
         return columns
-    for at, name in enumerate(() if named else sheet.header):
-        cells = sample(sheet.column(at))
-        if name and at not in places.values() and sum(map(exists, cells)) > len(cells) / 2:
-            if "path" in places:
-                log.warning(f'{sheet.where}: "{sheet.header[places["path"]]}" names no file, so "{name}" is the path.')
-            return {**columns, "path": [plain_name(name)]}
+    if not named and len(found := columns_of_files(sheet, columns, exists)) == 1:
+        instead = f'"{sheet.header[places["path"]]}" names no file' if "path" in places else "no column is called path"
+        log.warning(f'{sheet.where}: {instead}, so "{found[0]}" is the path.')
+        return {**columns, "path": [plain_name(found[0])]}
     if "path" not in places:
         names = ", ".join(filter(None, sheet.header))[:200] or "nothing"
         raise UserError(
-            f"{sheet.where} has no column of files, only {names}. Name it with data.columns.path. {OWN_ROWS}"
+            f"{sheet.where} has no clear column of files, only {names}. Name it with data.columns.path. {OWN_ROWS}"
         )
     return columns
+
+
+def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str]:
+    """Those without a role whose cells mostly name files. A row's number may too, so a suffix counts for more."""
+    taken, found, with_suffix = places_of(sheet.header, columns).values(), [], []
+    for at, name in enumerate(sheet.header):
+        cells = sample(sheet.column(at))
+        if name and at not in taken and sum(map(exists, cells)) > len(cells) / 2:
+            found.append(name)
+            with_suffix += [name] if all(re.search(r"\.[^\W\d]", cell) for cell in cells) else []
+    return with_suffix or found
 
 
 def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> None:
@@ -52,24 +63,29 @@ def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> Non
         where, label = filled[0]
         raise Misread(
             f'{where}: "{label[:80]}" looks like {problem}, and not like classes. Give each number a column of its '
-            f"own, under a header (path, label, start, end, ...). {OWN_ROWS} If they really are tags, list them in a "
-            "file, one a line, and add task=multilabel data.classes=FILE."
+            f"own, under a header (path, label, start, end, ...). {OWN_ROWS} If they really are classes or tags, "
+            "list those in a file, one a line, and add data.classes=FILE."
         )
 
 
 def _record_of_numbers(labels: list[str]) -> str | None:
-    """Tags are whole numbers, any number of them, and either sorted or in no order. In a record, places matter."""
-    if not labels or not all(re.fullmatch(r"[-\d\s.,;|\[\]()]+", label) for label in labels):
+    """Tags are whole numbers, and any may stand in any place. In a record, each place has a meaning."""
+    parts = [re.split(r"[\s,;|]+", label.strip("[]() ")) for label in labels]
+    if not parts or not all(re.fullmatch(r"-?\d*\.?\d+", part) for row in parts for part in row):
         return None
-    rows = [[float(number) for number in re.findall(r"-?\d*\.?\d+", label)] for label in labels]
+    rows = [list(map(float, row)) for row in parts]
     if sum(sum(number % 1 > 0 for number in row) > 1 for row in rows) > len(rows) / 2:
         return "coordinates or times"
-    if len(rows) < FEWEST_RECORDS or len(set(map(len, rows))) > 1 or len(rows[0]) < 3:
+    if len(rows) < FEWEST_RECORDS or len(set(map(len, rows))) > 1 or not 3 <= len(rows[0]) <= 8:
         return None
-    if all(row == sorted(row) for row in rows) or all(set(row) <= {0, 1} for row in rows):
+    places = np.array(rows).T
+    if max(len(set(place)) for place in places) < min(20, NEARLY_ALL * len(rows)):  # a few tags, each in its place
         return None
-    rises = any(all(row[i] < row[j] for row in rows) for i, j in combinations(range(min(len(rows[0]), 8)), 2))
-    return "a class with frame numbers or coordinates" if rises else None
+    if (np.diff(places, axis=0) >= 0).all():  # as sorted tags are, but then the first of one row may be another's last
+        is_record = places[0].max() < places[-1].min()
+    else:
+        is_record = any((earlier < later).all() for earlier, later in combinations(places, 2))
+    return "a class with frame numbers, or coordinates" if is_record else None
 
 
 class Span(NamedTuple):

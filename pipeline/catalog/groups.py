@@ -1,6 +1,7 @@
 """Which items come from one source, so that a split must keep them together, and the signs that it has not."""
 
 import logging
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -91,8 +92,13 @@ def _parts(pattern: str, sides: dict[str, bool], labels: dict[str, str | None]) 
             sources[match[1]].append(path)
     several = {source: paths for source, paths in sources.items() if len(paths) > 1}
     # Parts are numbered afresh in each source, so two sources of one class share an ending.
-    endings = Counter((labels[path], path.rpartition(source)[2]) for source, paths in several.items() for path in paths)
-    if max(endings.values(), default=0) < 2:
+    # Without labels, a folder stands for the class, and in it the names may be the classes: that takes more sources.
+    endings = Counter(
+        (labels[path] or posixpath.dirname(path), path.rpartition(source)[2])
+        for source, paths in several.items()
+        for path in paths
+    )
+    if max(endings.values(), default=0) < (2 if any(labels.values()) else 3):
         return []
     pairs = []
     for paths in several.values():

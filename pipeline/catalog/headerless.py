@@ -8,6 +8,7 @@ from pipeline.catalog.evidence import sample
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables import OWN_ROWS, Exists, Row, read_lines
 from pipeline.errors import UserError
+from pipeline.files import suffix_of
 from pipeline.stores import AnyPath
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ def read_headerless(path: AnyPath, encoding: str, suffixes: Collection[str], exi
             reading().leave_out("", "a comment" if line[0] == "#" else "a title", where)
             titles += [(where, line)] if line[0] != "#" and re.search(r"[,;|\t].", line) else []
     if titles and not rows:
-        raise UserError(f"{path}: no line is a file and a label, and no header names a path. {NO_HEADER} {OWN_ROWS}")
+        log.warning(f"{path}: no line is a file and a label, and no header names a path.")
+        return []
     for where, line in titles:
         log.warning(f'{where}: "{line[:80]}" is taken for a title, and not for a file and a label.')
     return rows
@@ -64,10 +66,13 @@ def _pattern(lines: list[str], suffixes: Collection[str], exists: Exists) -> re.
 
     if any(files(usual, lines)):
         return usual
-    some = sample(lines)
-    counts = {pattern: len(list(files(pattern, some))) for pattern in map(re.compile, UNUSUAL_FORMS)}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts[best] > len(some) / 2 else usual
+    # In "0 9.mp4", both may name a file. The path is the one that names more of them, or else has the suffix.
+    some, evidence = sample(lines), {}
+    for pattern in map(re.compile, UNUSUAL_FORMS):
+        found = list(files(pattern, some))
+        if len(found) > len(some) / 2:
+            evidence[pattern] = len(set(found)), sum(suffix_of(name) in suffixes for name in found)
+    return max(evidence, key=evidence.__getitem__, default=usual)
 
 
 def labelled(row: Row, *, several: bool) -> Row:

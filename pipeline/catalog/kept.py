@@ -57,8 +57,9 @@ def _as_list(text: str) -> list[Any] | None:
     """A list as JSON, Python or NumPy prints it. None for any other text."""
     if not text.startswith("["):
         return None
-    if re.fullmatch(r"[-+\d\s.e\[\]]+", text):  # [1. 2.5]
-        text = re.sub(r"(?<=[\d.\]])\s+(?=[-\d\[])", ",", text)
+    if re.fullmatch(r"([-+\d\s.,e\[\]]|nan)+", text):  # NumPy's [1. nan] is JSON's [1.0,NaN]
+        text = re.sub(r"(?<=[\d.\]n])\s+(?=[-\d\[n])", ",", text).replace("nan", "NaN")
+        text = re.sub(r"\.(?!\d)", ".0", text)
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit
-from pipeline.catalog.evidence import with_files
+from pipeline.catalog.evidence import columns_of_files, with_files
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.headerless import labelled, read_headerless
 from pipeline.catalog.kept import kept_values
@@ -19,11 +19,21 @@ from pipeline.catalog.published import Context, Indexes, adapted
 from pipeline.catalog.reading import TableReading, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.steps import with_steps
-from pipeline.catalog.tables import OWN_ROWS, Columns, Row, Sheet, Table, annotation_files, make_table, read_sheet
+from pipeline.catalog.tables import (
+    OWN_ROWS,
+    Columns,
+    Exists,
+    Row,
+    Sheet,
+    Table,
+    annotation_files,
+    make_table,
+    read_sheet,
+)
 from pipeline.catalog.typed_tables import read_json, read_parquet
 from pipeline.catalog.workbooks import read_workbook
 from pipeline.errors import UserError
-from pipeline.files import LFS_POINTER, is_lfs_pointer, printable
+from pipeline.files import LFS_POINTER, is_lfs_pointer, printable, suffix_of
 from pipeline.records import Entry, FileIndex
 from pipeline.stores import AnyPath
 
@@ -104,7 +114,7 @@ class ListReader:
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
         accepted: Columns = self.columns.accepted(self.time_unit, self.keep)
         exists = partial(self.finder.has, folder=folder)
-        sheet = self._sheet(path, accepted)
+        sheet = self._sheet(path, accepted, exists)
         if sheet is None and needed:
             raise UserError(
                 f'{path} has no header with a "{self.columns.path or "path"}" column. '
@@ -126,12 +136,29 @@ class ListReader:
         self.columns.check_times(table, path, partial(self._indexes_of, folder), expected=self.labels.rows_are_marks)
         return table
 
-    def _sheet(self, path: AnyPath, accepted: Columns) -> Sheet | None:
+    def _sheet(self, path: AnyPath, accepted: Columns, exists: Exists) -> Sheet | None:
         if is_lfs_pointer(path):
             raise UserError(f"{path} is {LFS_POINTER}.")
         if self.function:
             return read_own_rows(self.function, path)
-        return READERS.get(path.suffix.lower(), read_sheet)(path, self.encoding, accepted)
+        read = READERS.get(path.suffix.lower(), read_sheet)
+        sheet = read(path, self.encoding, accepted)
+        if self.columns.path or (sheet and (sheet.records or not sheet.header)):
+            return sheet
+        # No header has a usual name for the path. One that names the label will do, if files show where the path is.
+        by_label = read(path, self.encoding, {"path": accepted["label"]})
+        if (
+            by_label
+            and not any(map(self._could_be_file, by_label.header))
+            and columns_of_files(by_label, accepted, exists)
+        ):
+            return by_label
+        return sheet
+
+    def _could_be_file(self, cell: str) -> bool:
+        return (
+            suffix_of(cell) in self.finder.listed_suffixes or "/" in cell or cell.isdecimal() or self.finder.has(cell)
+        )
 
     def _indexes_of(self, folder: str, rows: Sequence[Row]) -> list[FileIndex | None]:
         paths = [self.finder.find(self.finder.relative(row.cells["path"], row.where, folder)) for row in rows]

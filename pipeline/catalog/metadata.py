@@ -44,7 +44,8 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
     """`in_folders` is what the folders alone say. It stands if the table adds nothing, and no key `asked` for it."""
     by_path = {entry.path: entry for entry in in_folders}
     has_classes = len({entry.label for entry in in_folders} - {None}) > 1
-    optional = not asked and type(lists.labels) in (OneClass, NoLabels)
+    are_deep = not all(_is_usual(file.folder) for file in files)
+    optional = not asked and (type(lists.labels) in (OneClass, NoLabels) or (are_deep and has_classes))
     try:
         with new_reading() as of_metadata:  # which counts only if the tables turn out to be used
             annotations = lists.rows(files)
@@ -59,8 +60,13 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
         return in_folders, None
 
     reading().add(of_metadata)
-    if not all(_is_usual(file.folder) for file in files):
+    if are_deep:
         reading().corrections.add(NESTED_METADATA)
+    if are_deep and optional and has_classes:
+        log.warning(
+            f'The labels are the "{annotations.label_column}" of {files[0].path} and the like, and not the folders\' '
+            "names. To use the folders, add data.columns.label=none."
+        )
     if unlisted := sorted(by_path.keys() - {row.entry.path for row in annotations.rows}):
         log.warning(f"{len(unlisted):,} files are in no metadata, and are not used, such as {printable(unlisted[0])}.")
         for path in unlisted:

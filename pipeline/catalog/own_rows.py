@@ -43,6 +43,8 @@ def _function(name: str) -> Callable[[AnyPath], Any]:
     try:
         function = pkgutil.resolve_name(f"{module}:{attribute}")
     except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # it is one that the user's module imports
+            raise
         raise UserError(
             f"data.rows={name}: there is no module {error.name}. Run the command in the folder that holds "
             f"{module.replace('.', '/')}.py, or add that folder to PYTHONPATH."

@@ -15,6 +15,7 @@ from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.columns import NO_COLUMN
 from pipeline.catalog.folders import read_folders
 from pipeline.catalog.groups import about_leaks, grouped_by_pattern, with_copies_together
+from pipeline.catalog.headerless import NO_HEADER
 from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column, needs_float64
@@ -26,7 +27,7 @@ from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, 
 from pipeline.catalog.splitting import held_out
 from pipeline.catalog.tables import OWN_ROWS
 from pipeline.corrections import DOTTED_NAMES, KEPT_VALUES
-from pipeline.errors import UserError
+from pipeline.errors import Misread, UserError
 from pipeline.files import home, printable
 from pipeline.processes import garbage_collector
 from pipeline.records import Catalog, Column, Entry, Reader
@@ -185,7 +186,12 @@ class Source(Lister):
         with garbage_collector(on=False), new_reading(self.time_unit):  # a third of the time to reopen a large dataset
             root = self.folder()
             labels = self.labels.model_copy(update={"trained": bool(classes)})
-            return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
+            try:
+                return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
+            except UserError as error:
+                if type(error) is UserError and reading().corrections:  # which may be why a stored run's data fails
+                    raise Misread(str(error), tuple(sorted(reading().corrections))) from None
+                raise
 
     def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         reader = self.reader()
@@ -194,7 +200,8 @@ class Source(Lister):
         remarks = about_passed_over(passed_over, entries)
         if not entries:
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
-            raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *(r.text for r in remarks)]))
+            ways_on = [NO_HEADER, OWN_ROWS] if self.annotations and not self.rows else [each.text for each in remarks]
+            raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
         classes = classes or own_classes
         if self.group_pattern:
             entries = grouped_by_pattern(entries, self.group_pattern)

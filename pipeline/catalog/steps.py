@@ -21,7 +21,7 @@ STEP_ROLES = ("label", "start", "end", "duration")
 
 
 def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) -> tuple[Sheet, Columns]:
-    """Where the videos have labels of their own, the steps are taken only if they are `wanted`, or are named."""
+    """Where the videos have labels of their own, the steps are taken if named, or if `wanted` and labelled."""
     places = places_of(sheet.header, columns)
     for at, name in enumerate(sheet.header):
         is_free = at == places.get("label") or at not in places.values()
@@ -35,7 +35,8 @@ def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) 
             continue
         has_label = places.get("label", at) != at
         if name != "annotations" and (has_label or not columns["label"]):  # which makes sense without the steps
-            if not wanted:
+            names_own_times = "start" in places and len(columns["start"]) == 1
+            if not wanted or names_own_times or (has_label and "label" not in found):
                 if has_label:
                     log.warning(f'{sheet.where}: the steps in "{name}" are not used. See data.columns.label={name}.')
                 continue

@@ -125,12 +125,14 @@ def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
             raise UserError(f"{where}: a file's name runs over several lines. Look for an unclosed quote.")
         by_role = {role: cells[at] for role, at in places.items()}
         if UNSAVED in by_role.values():
-            raise Misread(
-                f"{where}: a formula has no saved value. Open the workbook in a spreadsheet program, recalculate it, "
-                "and save it."
-            )
+            raise unsaved(where)
         rows.append(Row(where, by_role, {name: cells[at] for name, at in others.items()}))
     return Table(header, places, rows)
+
+
+def unsaved(where: str) -> Misread:
+    fix = "Open the workbook in a spreadsheet program, recalculate it, and save it."
+    return Misread(f"{where}: a formula has no saved value. {fix}")
 
 
 def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
@@ -187,9 +189,7 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
     best, best_score = None, (0, False)
     starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
     for number in range(min(HEADER_WITHIN, len(lines))):
-        # Beside another separator, a space belongs to a name, as in "Begin Time".
-        present = [each for each in SEPARATORS if each in starts[number].strip(f"{SEPARATORS} ")]
-        for separator in present or f" {SEPARATORS}":
+        for separator in _separators(starts[number], columns):
             records = _reader(starts[number : number + 5], separator)
             header: list[str] = next(records, [])
             places = places_of(header, columns)
@@ -198,6 +198,14 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
             if next(iter(columns)) in places and score >= best_score and not is_title:
                 best, best_score = (number, separator), score
     return best
+
+
+def _separators(line: str, columns: Columns) -> str:
+    """Beside tabs, or a separator that gives the files a column, a space belongs to a name, as in "Begin Time"."""
+    for separator in (each for each in SEPARATORS if each in line.strip(f"{SEPARATORS} ")):
+        if separator == "\t" or next(iter(columns)) in places_of(next(_reader([line], separator), []), columns):
+            return SEPARATORS
+    return f" {SEPARATORS}"
 
 
 def _trimmed(header: list[str]) -> list[str]:

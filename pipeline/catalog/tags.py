@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from pipeline.catalog.cells import clean_name, is_number
-from pipeline.catalog.tables import OWN_ROWS
+from pipeline.catalog.tables import OWN_ROWS, UNSAVED, unsaved
 from pipeline.errors import UserError
 from pipeline.seeding import Ints
 
@@ -69,6 +69,8 @@ def tags_in_flags(rows: Sequence[tuple[str, Mapping[str, str]]]) -> tuple[list[l
     for name in dict.fromkeys(name for _, cells in rows for name in cells):
         texts = [cells.get(name, "") for _, cells in rows]
         flags = {text: _flag(text) for text in set(texts)}
+        if UNSAVED in flags and all(flag is not None for text, flag in flags.items() if text != UNSAVED):
+            raise unsaved(rows[texts.index(UNSAVED)][0])
         odd = [row for row, text in enumerate(texts) if flags[text] is None]
         # Counts and ids hold many a 0 and 1 too, so other numbers mark another kind of column sooner than words do.
         share = 0.25 if any(is_number(texts[row]) for row in odd) else 0.5

@@ -1,7 +1,7 @@
 """JPEG, PNG and WebP files, as upright RGB."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, BinaryIO
 
@@ -21,6 +21,8 @@ from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
 FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
 # For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
 UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+CAMERA_DEPTHS = (8, 10, 12, 14, 16)
+LOOKED_AT = 20  # files, to tell which of those it is
 BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
@@ -74,7 +76,24 @@ def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int
     return np.rot90(pixels, turns) if turns else pixels
 
 
-def brightest_value(path: AnyPath) -> int | None:
+def depth_advice(files: Sequence[AnyPath], bit_depth: int, option: str) -> str | None:
+    """A camera of 10 bits writes 0 to 1023 into a file of 16. Scaled as 16 bits, those would be 0 to 3."""
+    values = {file: value for file in files if (value := _brightest_value(file))}
+    if not values:
+        return None
+    brightest = max(values, key=values.__getitem__)
+    fitting = next(depth for depth in CAMERA_DEPTHS if values[brightest] < 2**depth)
+    if values[brightest] >= 2**bit_depth:
+        outcome = "which is cut off at white"
+    elif fitting < bit_depth == 16:
+        outcome = f"which arrives as {values[brightest] >> 8} of 255"
+    else:
+        return None
+    text = f"The brightest value in {len(values)} PNG files of 16 bits is {values[brightest]:,} ({brightest})"
+    return f"{text}, {outcome}. For the whole range, set {option}{fitting}."
+
+
+def _brightest_value(path: AnyPath) -> int | None:
     """Of a PNG file of 16 bits. None for any other, and for a damaged one, which a read will report."""
     with suppress(BadFile), _explained(path), path.open("rb") as file:
         if is_deep_png(head := file.read(HEADER_BYTES)):

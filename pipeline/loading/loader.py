@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import signal
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -93,10 +94,10 @@ class Loader(Settings):
     def check(self, builder: BatchBuilder) -> None:
         """Refuses a schedule that this loader cannot serve."""
 
-    def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1) -> str:
+    def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1, *, steps: int = sys.maxsize) -> str:
         """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
         # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
-        held = self.num_workers * ((self.prefetch_factor or 2) + 1) + 2
+        held = min(self.num_workers * ((self.prefetch_factor or 2) + 1) + 2, steps)
         builders = list(builders)
         decoded = sum(builder.decoded_bytes for builder in builders) * max(self.num_workers, 1) * ranks_here
         return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here, decoded)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from pipeline.catalog.cells import clean_name
 from pipeline.catalog.class_names import check_spelling
+from pipeline.catalog.columns import GUESSES
 from pipeline.catalog.evidence import refuse_records
 from pipeline.catalog.items import frames_of
 from pipeline.catalog.labels import NAME_IT, Annotations, ListedRow
 from pipeline.catalog.listed import leave_out
 from pipeline.catalog.reading import reading
+from pipeline.catalog.tables import plain_name
 from pipeline.clock import TOLERANCE, end_time, frame_times
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex
@@ -65,7 +67,8 @@ def read_marks(annotations: Annotations, *, trained: bool = False) -> list[Mark 
         check_spelling([(row.where, label) for row, label in zip(rows, labels)])
     has_labels, has_ends = any(labels), any(row.entry.end is not None for row in rows)
     marks: list[Mark | None] = []
-    other_tiers = _of_other_tiers(rows) if has_labels else set()
+    is_tier = plain_name(annotations.label_column or "label") not in GUESSES["label"]
+    other_tiers = _of_other_tiers(rows) if has_labels and is_tier else set()
     if other_tiers:
         leave_out([rows[at] for at in sorted(other_tiers)], len(rows), "have their label in another column")
     for at, ((where, entry, *_), label) in enumerate(zip(rows, labels)):

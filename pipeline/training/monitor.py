@@ -1,6 +1,5 @@
 """Which validation is the better one: by the task's own judgement, or by a metric that the user names."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -8,8 +7,6 @@ from typing import Literal, Self
 from pipeline.errors import UserError
 from pipeline.settings import Settings
 from pipeline.training.task import Task
-
-log = logging.getLogger(__name__)
 
 
 class Monitor(Settings):
@@ -22,12 +19,12 @@ class Monitor(Settings):
         return self.metric and f"{self.metric.removeprefix('val_')} {self.mode}"
 
     def for_task(self, task: Task) -> Self:
-        """A `mode` without a `metric` is for the task's own: its goal, or else the loss."""
+        """A `mode` alone chooses the metric: "min" the loss, and "max" the task's goal, as without any mode."""
         if self.metric or self.mode in (None, "max" if task.goal else "min"):
             return self
-        metric = f"val_{task.goal or 'loss'}"
-        log.warning(f"The mode {self.mode} has no metric, so it is for {metric}, the task's own. Name any other.")
-        return self.model_copy(update={"metric": metric})
+        if self.mode == "max":
+            raise UserError("The mode max needs a metric with this task, such as best_metric=val_spearman.")
+        return self.model_copy(update={"metric": "val_loss"})
 
     def merit(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
         """The higher the better. None for a validation that has diverged, or has no loss."""

@@ -20,7 +20,7 @@ from pipeline.errors import UserError
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 PATIENCE = timedelta(hours=12)  # the others wait while rank 0 indexes the dataset
-# NCCL may not notice that a rank is gone, so this ends the others. It is well above the time that a loader allows.
+# NCCL may not notice that a rank is gone, so this ends the others. CLIPLINE_NCCL_MINUTES takes its place.
 GRADIENTS = timedelta(minutes=30)
 MEETING = timedelta(minutes=10)  # for all of a job's tasks to start
 MOMENT = timedelta(seconds=15)  # for ranks that would be here about now, if they were coming at all
@@ -46,7 +46,8 @@ class World:
         if place.launcher != "torchrun" and (store := _meet(place)) is None:
             return World()
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=GRADIENTS)
+        limit = _gradient_limit() if torch.cuda.is_available() else PATIENCE
+        dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=limit)
         atexit.register(_leave)
         patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
         dist.all_reduce(torch.zeros(1))  # so that all ranks come to the next line within a moment
@@ -133,6 +134,13 @@ def _meet(place: cluster.Place) -> dist.Store | None:
             ) from None
     log.warning(f"Slurm gave this job {place.size} tasks, but only this one runs. Start it with srun to use them all.")
     return None
+
+
+def _gradient_limit() -> timedelta:
+    minutes = os.environ.get("CLIPLINE_NCCL_MINUTES", "")
+    if minutes and not minutes.isdecimal():
+        raise UserError(f"CLIPLINE_NCCL_MINUTES={minutes} should be a whole number, such as 120.")
+    return timedelta(minutes=int(minutes)) if minutes else GRADIENTS
 
 
 def _leave() -> None:

@@ -22,8 +22,7 @@ from pipeline.video.stored import Feed
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
-STILLS_SHARE = 0.2  # a track with less than this share of the frames of another is not the video
-
+MOST_STILLS = 10  # frames; a track of more is a video, however slow
 SAFE = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
 # Opening normally decodes a frame of each stream to learn what the index knows already: 13 ms at 720p, not 0.4.
 NO_PROBING = {"codec_whitelist": "none", "probesize": "32"}
@@ -131,10 +130,11 @@ def preferred_stream(path: AnyPath, container: InputContainer) -> av.stream.Stre
 def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
     """FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
     preferred, tracks = preferred_stream(path, container), video_tracks(container)
-    have_counts = all(track.frames for track in tracks)  # Matroska has none, but gives the rates
-    amounts = {track.index: track.frames if have_counts else float(track.average_rate or 0) for track in tracks}
-    fullest = max(tracks, key=lambda track: amounts[track.index])
-    return fullest if 0 < amounts[preferred.index] < STILLS_SHARE * amounts[fullest.index] else preferred
+    seconds = (container.duration or 0) / av.time_base  # Matroska gives rates, but no counts
+    frames = {track.index: track.frames or float(track.average_rate or 0) * seconds for track in tracks}
+    fullest = max(tracks, key=lambda track: frames[track.index])
+    are_stills = 0 < frames[preferred.index] <= min(MOST_STILLS, frames[fullest.index] / 5)
+    return fullest if are_stills else preferred
 
 
 def capped(height: int, width: int, short_side: int | None) -> tuple[int, int]:

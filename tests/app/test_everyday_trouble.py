@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import pipeline
-from tests.helpers import clipline, exit_code, forked, lines, refusal, summary, train
+from pipeline.training import Classification
+from tests.helpers import clipline, exit_code, forked, refusal, summary, train
 
 QUICK = ["epochs=1", "loader.num_workers=0", "collate.size=16", "model.width=4", "sampler.clips_per_video=1"]
 
@@ -35,26 +36,34 @@ def test_the_lengths_go_when_whole_items_do(videos):
     assert list(saved_config(run, ["fields=[]"])["fields"]) == ["lengths"]
 
 
-@pytest.mark.parametrize(
-    ("task", "metric", "mode"), [("classification", "val_top1", "min"), ("regression", "val_loss", "max")]
-)
-def test_best_mode_alone_is_for_the_tasks_own_metric(task, metric, mode, capsys):
-    Path("t.csv").write_text("\n".join(f"{item},{item % 4}" for item in range(40)))
-    for item in range(40):
-        np.save(f"{item}.npy", np.full((8, 2), item % 4 + item / 100, np.float32))
-    overrides = [
-        "experiment=descriptors",
-        "data.root=.",
-        "data.annotations=t.csv",
-        f"task={task}",
-        "loader.num_workers=0",
-    ]
-    run = train("run", *overrides, "epochs=5", "steps_per_epoch=6", "optimizer.lr=0.003", f"best_mode={mode}")
-    values = [line[metric] for line in lines(run / "metrics.jsonl") if line["split"] == "val"]
-    best = torch.load(run / "checkpoints/best.pt")["epoch"] - 1
-    assert min(values) < max(values)
-    assert values[best] == {"min": min, "max": max}[mode](values)
-    assert f"so it is for {metric}" in capsys.readouterr().err
+def test_best_mode_alone_chooses_the_metric(monkeypatch):
+    def best_epoch(run, *overrides):
+        figures = iter([{"loss": 2.0, "top1": 0.2}, {"loss": 0.1, "top1": 0.5}, {"loss": 1.0, "top1": 0.9}])
+        monkeypatch.setattr(Classification, "metrics", lambda self, results: next(figures))
+        data = ["data=generated", "collate=stack", "model=mlp", "loader.num_workers=0", "val_steps_per_epoch=1"]
+        return torch.load(train(run, *data, "steps_per_epoch=1", "epochs=3", *overrides) / "checkpoints/best.pt")[
+            "epoch"
+        ]
+
+    assert [best_epoch("a"), best_epoch("b", "best_mode=min"), best_epoch("c", "best_mode=max")] == [3, 2, 3]
+    assert "needs a metric" in refusal("train", "experiment=netcdf", "best_mode=max")
+
+
+def test_parts_of_a_batch_that_leave_mixup_no_partner_are_named(videos, capsys):
+    overrides = ["data=folder", f"data.root={videos}", *QUICK, "epochs=0", "task.mixup_alpha=1", "batch_size=8"]
+    overrides += ["sampler.clips_per_video=4", "sampler.clips_together=4"]
+    train("whole", *overrides)
+    assert "Mixup" not in capsys.readouterr().err
+    train("halves", *overrides, "accumulate=2")
+    assert "lower accumulate" in capsys.readouterr().err
+
+
+def test_a_file_too_long_to_predict_gets_advice_that_predict_takes(videos, monkeypatch):
+    run = train("run", "data=folder", f"data.root={videos}", "clip=whole", *QUICK)
+    monkeypatch.setattr("pipeline.loading.limits.memory_limit", lambda: 400_000)
+    monkeypatch.setattr("pipeline.loading.builder.MOST_HELD", 100_000)
+    assert "--views 1 --crops 1" in refusal("predict", run, videos / "up/000.mp4", "--views", 100)
+    clipline("predict", run, videos / "up/000.mp4", "--views", 1, "--crops", 1)
 
 
 def test_a_dollar_and_braces_may_be_in_any_path(videos, monkeypatch):
@@ -76,9 +85,11 @@ def test_a_dollar_and_braces_may_be_in_any_path(videos, monkeypatch):
     assert "put a backslash" in refusal("check", "data=folder", "data.root=missing${y}")
 
 
-@pytest.mark.parametrize("command", ["train", "predict", "check"])
+@pytest.mark.parametrize("command", ["train", "sweep", "predict", "check"])
 def test_a_closed_pipe_is_no_traceback_and_costs_no_run(command, plain_run, videos):
     data = ["data=folder", f"data.root={videos}", *QUICK]
+    if command == "sweep":
+        command, data = "train", [*data, "-m", "hydra.sweep.dir=.", "hydra.sweep.subdir=run"]
     arguments = {"train": [*data, "hydra.run.dir=run"], "predict": [plain_run, videos / "up"], "check": data}[command]
 
     def into_a_closed_pipe():

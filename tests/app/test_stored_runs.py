@@ -58,6 +58,7 @@ def test_ignored_metadata_is_named_though_the_classes_are_others_now():
     resume = earlier_run("data=folder", "data.root=clips", catalog__listing__metadata_files=lambda root: [])
     for command in (["replay", "run"], resume):
         assert "deeper folders used to be ignored" in refusal(*command)
+    assert "deeper folders used to be ignored" in refusal("evaluate", "run")
     clipline("predict", "run", "clips/train/day1/0.mp4")
 
 
@@ -65,7 +66,7 @@ def test_a_table_that_is_refused_now_still_replays_and_its_resume_says_why(video
     rows = [row | {"label": [7 + number % 2, 1, 30 + number]} for number, row in enumerate(ROWS)]
     resume = earlier_run(*table(videos, rows, "task=multilabel"), catalog__labels__refuse_records=lambda *given: None)
     clipline("replay", "run")
-    assert re.search("frame numbers.*refused by a correction", refusal(*resume), re.DOTALL)
+    assert re.search("frame numbers.*refused, by a correction", refusal(*resume), re.DOTALL)
 
 
 def test_a_track_of_stills_is_named_and_prepared_anew(monkeypatch):

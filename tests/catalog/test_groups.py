@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog import Descriptors
+from pipeline.catalog import Descriptors, NoLabels, OneClass
 from tests.helpers import lines, refusal, train
 
 QUICK = ["experiment=descriptors", "data.root=data", "model=none", "epochs=1", "loader.num_workers=0"]
@@ -66,7 +66,8 @@ def test_copies_join_the_groups_that_hold_them():
 def test_files_that_are_merely_counted_get_no_warning(form, caplog):
     names = [(label, n) for label in "ab" for n in range(20)]
     write({form.format(label, n, at, ["VID", "MOV"][n % 2]): at for at, (label, n) in enumerate(names)})
-    assert len(Descriptors(root="data", index_workers=0).load()["val"]) == 8
+    for labels in (OneClass(), NoLabels()):
+        assert len(Descriptors(root="data", labels=labels, index_workers=0).load()["val"]) == 8
     assert not caplog.text
 
 

@@ -14,7 +14,7 @@ from pipeline import UserError
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.timeline.runs import true_runs
-from tests.helpers import REPOSITORY
+from tests.helpers import REPOSITORY, clipline
 
 MISREAD = REPOSITORY / "tests/data/misread"
 LIST, TIMELINE = ["data=list", "data.root=videos"], ["experiment=timeline", "data.root=videos"]
@@ -151,6 +151,24 @@ def test_a_few_stills_are_not_taken_for_the_video(bring, caplog):
         assert np.array_equal(video.read([0, 50, 89]), truth[[0, 50, 89]])
 
 
+def test_a_slow_video_is_not_taken_for_stills():
+    import av
+
+    with av.open("two.mp4", "w") as container:
+        tracks = {
+            container.add_stream("mjpeg", rate=rate, width=side, height=side, pix_fmt="yuvj420p"): rate
+            for rate, side in [(4, 96), (30, 16)]
+        }
+        for track, rate in tracks.items():
+            for number in range(4 * rate):
+                frame = av.VideoFrame(track.width, track.height, "yuvj420p")
+                frame.pts = number
+                container.mux(track.encode(frame))
+            container.mux(track.encode(None))
+    with av.open("two.mp4") as container:
+        assert len(pipeline.Video("two.mp4")) == container.streams.best("video").frames == 16
+
+
 def test_a_leak_between_clips_of_one_source_comes_with_its_override(bring, caplog):
     bring("ucf-groups-leak")
 
@@ -166,7 +184,7 @@ def test_a_leak_between_clips_of_one_source_comes_with_its_override(bring, caplo
     assert not caplog.messages
 
 
-def test_ten_bits_in_a_png_come_with_the_key_for_their_whole_range(bring, caplog):
+def test_ten_bits_in_a_png_come_with_the_key_for_their_whole_range(bring, caplog, capsys):
     from PIL import Image
 
     bring("png-10-bit")
@@ -178,6 +196,11 @@ def test_ten_bits_in_a_png_come_with_the_key_for_their_whole_range(bring, caplog
     truth = np.stack([np.asarray(Image.open(path)) for path in sorted(Path("frames/a/v0").iterdir())]) // 4
     assert (key, truth.max(), caplog.text) == (["data.bit_depth=10"], 255, "")
     assert np.array_equal(np.stack(frames), np.stack([truth] * 3, axis=-1))
+
+    clipline("prepare", "frames", "copy", "--workers", 0)
+    assert "set --bit-depth 10" in capsys.readouterr().err
+    clipline("prepare", "frames", "copy", "--workers", 0, "--bit-depth", 10)
+    assert pipeline.Video("copy/a/v0.mp4").read(range(8)).mean() == pytest.approx(truth.mean(), abs=3)
 
 
 @pytest.mark.parametrize("table", ["elan.txt", "one_tier.txt"])

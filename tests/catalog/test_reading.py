@@ -67,6 +67,11 @@ def test_the_path_is_the_column_that_names_files(tmp_path, caplog):
     assert '"video" names no file, so "saved as" is the path' in caplog.text
     with pytest.raises(UserError, match="not under"):
         listed(tmp_path, text, columns={"path": "video"})
+    for header in ("id,label", "Label;Clip no."):
+        rows = [header, "a,x", "b,y"] if "," in header else ["Coded in May", header, "x;a", "y;b"]
+        assert pairs(listed(tmp_path, "\n".join(rows))) == [("a.mp4", "x"), ("b.mp4", "y")]
+    assert pairs(read(workbook("a.xlsx", one=[["id", "label"], ["b", "y"]]))) == [("b.mp4", "y")]
+    assert pairs(listed(tmp_path, "gone.mp4,action\na.mp4,x\n")) == [("gone.mp4", "action"), ("a.mp4", "x")]
     Path("a.json").write_text('[{"name": "b.mp4", "label": "hop"}]')
     assert pairs(read("a.json")) == [("b.mp4", "hop")]
 
@@ -278,6 +283,7 @@ def test_a_functions_rows_get_the_checks_splits_and_logs(videos, tmp_path, monke
         ("faulty:lists", r"faulty:lists, row 1: expected an object"),
         ("faulty:forgets", "gave nothing"),
         ("faulty:absent", "has no attribute 'absent'"),
+        ("lacking:read", "lacking.py, line 1: ModuleNotFoundError"),
         ("faulty", "should be module:function"),
         ("nowhere:read", "no module nowhere.*PYTHONPATH"),
         ("os:mkdir", "a function of your own"),
@@ -287,6 +293,7 @@ def test_a_functions_rows_get_the_checks_splits_and_logs(videos, tmp_path, monke
 def test_a_mistake_in_a_function_gets_a_message(videos, name, text, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     Path("notes").mkdir()
+    Path("lacking.py").write_text("import no_such_library")
     Path("faulty.py").write_text(
         "def fails(p):\n    yield {}['x']\ndef lists(p):\n    yield [1]\ndef forgets(p):\n    pass\n"
     )
@@ -294,3 +301,66 @@ def test_a_mistake_in_a_function_gets_a_message(videos, name, text, monkeypatch,
         text, refusal("check", "data=list", f"data.root={videos}", "data.annotations=notes", f"data.rows={name}")
     )
     assert Path("notes").is_dir()
+
+
+def test_numbered_files_are_not_mistaken_for_labels_or_row_numbers(tmp_path):
+    folder(tmp_path, *(f"{number}.mp4" for number in range(4)))
+    for labels in ("3210", "0101"):
+        text = "".join(f"{label} {number}.mp4\n" for number, label in enumerate(labels))
+        assert pairs(listed(tmp_path, text)) == [(f"{number}.mp4", label) for number, label in enumerate(labels)]
+    Path("a.json").write_text(json.dumps([{"index": n, "id": 3 - n, "label": "x"} for n in range(4)]))
+    with pytest.raises(UserError, match=r"no clear column of files.*data\.columns\.path"):
+        read("a.json")
+
+
+@pytest.mark.parametrize("form", ["[{c}, 10, {n}]", "{c} 1 {n}", "[10, 30, {n}, 140]", "0.1;0.{n}"])
+def test_a_record_is_refused_in_any_order(tmp_path, form):
+    text = "path|label\n" + "".join(f"{n}.mp4|{form.format(c=n % 2, n=n)}\n" for n in range(41, 49))
+    with pytest.raises(UserError, match="and not like classes"):
+        listed(tmp_path, text, labels=ManyClasses())
+
+
+@pytest.mark.parametrize(
+    "names", [["1.1.2", "1.2.1"], ["0.5-1.5", "1.5-2.5"], ["4-4-2", "3-5-2"], ["10;0;20", "11;1;21"]]
+)
+def test_names_with_numbers_in_them_are_no_records(tmp_path, names):
+    text = "path,label\n" + "".join(f"{n}.mp4,{names[n % 2]}\n" for n in range(8))
+    assert listed(tmp_path, text, labels=ManyClasses())[1].values["labels"] == sorted(names[1].split(";"))
+
+
+def test_an_intervals_own_times_stand_beside_a_list_of_other_things():
+    row = {"path": "a.mp4", "label": "sit", "start": 1, "end": 5, "words": [{"word": "hi", "start": 1.2, "end": 1.5}]}
+    labelled = row | {"words": [row["words"][0] | {"label": "greeting"}]}
+    for record, columns in [(row, {}), (labelled, {"start": "start"})]:
+        Path("a.json").write_text(json.dumps([record]))
+        ((mark,),) = read("a.json", labels=Intervals(), columns=columns)[0].values.values()
+        assert (mark.label, mark.start, mark.end) == ("sit", 1, 5)
+
+
+def test_a_forgotten_label_and_an_unsaved_flag_are_refused(tmp_path):
+    with pytest.raises(UserError, match="line 3: this interval has no label"):
+        listed(tmp_path, "path,label,start,end,note\na,x,1,2,\na,,3,4,check this\n", labels=Intervals())
+    with pytest.raises(UserError, match="row 2: a formula has no saved value"):
+        read(workbook("a.xlsx", one=[["path", "run", "both"], ["a", 1, "=B2"]]), labels=ManyClasses())
+
+
+def test_class_folders_with_notes_of_their_own_keep_their_classes(tmp_path, caplog):
+    folder(tmp_path, "cat/a.mp4", "cat/b.mp4", "dog/a.mp4", "dog/b.mp4")
+    for column, options, classes in [
+        ("source", {"labels": ManyClasses()}, ["cat", "dog"]),
+        ("category", {"columns": {"label": "none"}}, ["cat", "dog"]),
+        ("category", {}, ["farm", "pet"]),
+    ]:
+        assert not caplog.text
+        for name in ("cat", "dog"):
+            Path(name, "metadata.csv").write_text(f"file_name,{column}\na.mp4,pet\nb.mp4,farm\n")
+        assert Videos(root=tmp_path, val_fraction=0, **options).load().classes == classes
+    assert "To use the folders, add data.columns.label=none" in caplog.text
+
+
+def test_odd_but_clear_headers_and_lists_are_read(tmp_path):
+    assert listed(tmp_path, "path label start(s) end(s) w,h\na.mp4 x 1 2 4,3\n") == [
+        Entry("a.mp4", "x", start=1, end=2)
+    ]
+    for text in ("[1.0, nan]", "[ 1. nan]"):
+        np.testing.assert_array_equal(kept_values([("here", text)]), [[1, np.nan]])

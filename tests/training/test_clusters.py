@@ -50,7 +50,9 @@ def test_a_schedulers_tasks_are_ranks_of_one_run(small, plain_run, tmp_path, lau
 
 def test_ranks_wait_long_for_an_index_but_not_for_the_gradients_of_a_silent_rank(tmp_path):
     def task():
-        pipeline.training.world.GRADIENTS = timedelta(seconds=2)
+        pipeline.training.world.GRADIENTS, init = timedelta(seconds=2), dist.init_process_group
+        torch.cuda.is_available = lambda: True
+        dist.init_process_group = lambda backend, **options: init("gloo", **options)
         world = World.current()
         assert world.first(lambda: time.sleep(2.3) or "index") == "index"
         if world.rank == 1:  # its connections stay open, as a lost rank's seem to NCCL
