@@ -23,8 +23,8 @@ from benchmarks import (
     validation,
     workers,
 )
-from pipeline.files import find_files, write_json
-from pipeline.processes import core_count
+from pipeline.common.files import find_files, write_json
+from pipeline.common.processes import core_count
 from pipeline.video import VideoReader
 
 BENCHMARKS = {

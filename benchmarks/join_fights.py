@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.clock import end_time
+from pipeline.common.clock import end_time
 from pipeline.seeding import derive
 from pipeline.video import Video
 from pipeline.video.encode import write_video

@@ -19,12 +19,12 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
+from pipeline.mappings import MappingLog
 
 from benchmarks.datasets import BATCH_SIZE, FRAMES, Table
 from pipeline.catalog import Videos
 from pipeline.loading import BatchBuilder, Cache, CenterCrop, ClipCrop, SamplerDriven
-from pipeline.loading.decode_ahead import Ahead
-from pipeline.mappings import MappingLog
+from pipeline.loading.cache.ahead import Ahead
 from pipeline.sampling import Dense, PerVideo, Schedule
 from pipeline.video.prepare import Prepare
 

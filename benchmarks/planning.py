@@ -15,14 +15,14 @@ import psutil
 from benchmarks.datasets import Table
 from pipeline.catalog import Synthetic
 from pipeline.catalog.items import Item, make_catalog
-from pipeline.catalog.mix import join
+from pipeline.catalog.sources.mix import join
 from pipeline.loading import BatchBuilder, ClipCrop, Streaming
 from pipeline.records import Catalog, Entry, FileIndex, Packed, StoredIndex
 from pipeline.sampling import AllWindows, Balanced, Dense, PerVideo, Sampler, Schedule, Stream, Variable
-from pipeline.sampling.buckets import Buckets
+from pipeline.sampling.clips.whole import Whole
+from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.weighted import Weighted
 from pipeline.sampling.shares import InShares
-from pipeline.sampling.weighted import Weighted
-from pipeline.sampling.whole import Whole
 from pipeline.video import VideoReader
 
 

@@ -20,10 +20,10 @@ from torchvision.io import decode_jpeg, read_file
 from benchmarks.datasets import Table, video_builder
 from benchmarks.server import serve
 from pipeline.catalog import Videos
-from pipeline.catalog.frames import FrameFolders
-from pipeline.catalog.images import Images
+from pipeline.catalog.sources.frames import FrameFolders
+from pipeline.catalog.sources.images import Images
 from pipeline.loading import BatchBuilder, SamplerDriven
-from pipeline.loading.collate import Draw
+from pipeline.loading.collate.base import Draw
 from pipeline.sampling import PerVideo, Schedule
 from pipeline.video import Video
 

@@ -20,8 +20,8 @@ from av.video.reformatter import VideoReformatter
 from benchmarks.datasets import Table
 from pipeline.app.cli import main
 from pipeline.app.trained import NewFiles, for_new_files
-from pipeline.processes import keep_freed_memory
-from pipeline.timeline.sliding import window_frames
+from pipeline.common.processes import keep_freed_memory
+from pipeline.tasks.timeline.sliding import window_frames
 from pipeline.training.learner import input_shape
 from pipeline.training.world import World
 

@@ -42,6 +42,6 @@ hydra:
     loggers: {hydra: {level: INFO}}
   callbacks:
     note_sweep:
-      _target_: pipeline.app.launch.NoteSweep
+      _target_: pipeline.app.commands.train.NoteSweep
   help:
     app_name: clipline train

@@ -3,9 +3,11 @@
 Names load on first use, so that `pipeline.Video` costs neither torch nor Hydra.
 """
 
-from typing import TYPE_CHECKING
+import pkgutil
+import sys
+from typing import TYPE_CHECKING, Any
 
-from pipeline.exports import lazy
+from pipeline.moved import MovedModules
 
 if TYPE_CHECKING:
     from pipeline.app.api import open_batches, train
@@ -13,9 +15,9 @@ if TYPE_CHECKING:
     from pipeline.app.data_loader import DataLoader
     from pipeline.app.loaded import load
     from pipeline.errors import BadFile, MappingError, UserError
-    from pipeline.loading import Batch
+    from pipeline.loading.batch import Batch
     from pipeline.plans import Receipt
-    from pipeline.video import Video
+    from pipeline.video.reader import Video
 
 __all__ = [
     "BadFile",
@@ -31,11 +33,22 @@ __all__ = [
     "train",
 ]
 
-__getattr__ = lazy(
-    __name__,
-    errors="BadFile MappingError UserError",
-    loading="Batch",
-    plans="Receipt",
-    video="Video",
-    **{"app.api": "open_batches train", "app.config": "compose", "app.data_loader": "DataLoader", "app.loaded": "load"},
-)
+_HOMES = {
+    **dict.fromkeys(["BadFile", "MappingError", "UserError"], "errors"),
+    **dict.fromkeys(["open_batches", "train"], "app.api"),
+    "Batch": "loading.batch",
+    "DataLoader": "app.data_loader",
+    "Receipt": "plans",
+    "Video": "video.reader",
+    "compose": "app.config",
+    "load": "app.loaded",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return pkgutil.resolve_name(f"pipeline.{_HOMES[name]}:{name}")
+
+
+sys.meta_path.append(MovedModules())

@@ -107,7 +107,7 @@ def nest(tmp_path, monkeypatch):
         monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
 
     def write(**sources):
-        mine = {"_target_": "pipeline.catalog.mix.Mix", "weights": [1, 2], "sources": sources}
+        mine = {"_target_": "pipeline.catalog.sources.mix.Mix", "weights": [1, 2], "sources": sources}
         (conf / "data/mine.yaml").write_text(json.dumps(mine))
 
     return write

@@ -30,7 +30,7 @@ def blocks(section):
 def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     python, config, command = blocks(recipe)
     paths = [tmp_path / text.partition("\n")[0].removeprefix("# ") for text in (python, config)]
-    monkeypatch.setattr("pipeline.app.launch.CONF", shutil.copytree(CONF, tmp_path / "conf"))
+    monkeypatch.setattr("pipeline.app.commands.train.CONF", shutil.copytree(CONF, tmp_path / "conf"))
     for path, text in zip(paths, (python, config)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from pipeline.mappings import read_steps
+
 from tests.golden.make import BUILD, EXTRACT, GOLDEN, RUNS, borrow_data, exported_outputs, new_files, timeline_scores
 from tests.helpers import clipline, lines, losses, snapshot, summary, train
 
@@ -34,7 +34,7 @@ def name(request, tmp_path, monkeypatch):
         borrow_data()
     if request.param not in ("descriptors", "netcdf", "features") and not same_build(request.param):
         # Pixels depend on the libraries' builds.
-        monkeypatch.setattr("pipeline.mappings.compare.FIELDS", ("path", "frames", "label", "crop", "flip"))
+        monkeypatch.setattr("pipeline.runs.compare.FIELDS", ("path", "frames", "label", "crop", "flip"))
     return request.param
 
 

@@ -7,18 +7,18 @@ import sys
 from tests.helpers import REPOSITORY, summary
 
 LEAVES = """
-    arrays images timeline callbacks catalog/published/boris.py catalog/published/charades.py
+    arrays images timeline callbacks catalog/tables/published/boris.py catalog/tables/published/charades.py
     storage/s3.py storage/gs.py
-    catalog/descriptors.py catalog/netcdf.py catalog/public.py catalog/tagged.py catalog/mix.py catalog/features.py
-    catalog/pictures.py catalog/images.py catalog/frames.py catalog/generated.py video/planes.py video/stream.py
-    sampling/windows.py sampling/blocks.py sampling/buckets.py sampling/weighted.py sampling/combs.py
-    sampling/shares.py sampling/turns.py sampling/catch_up.py sampling/whole.py
-    loading/persistent_shared.py loading/respawn.py loading/streaming.py loading/table.py loading/decode_ahead.py
-    loading/kept_clips.py loading/second_clip.py loading/future_frames.py loading/lengths.py loading/whole_frame.py
-    training/multilabel.py training/contrastive.py training/next_frames.py training/motion.py training/pretrained.py
-    training/huggingface.py training/timm_frames.py training/linear.py
-    app/extra_commands/timeline.py app/extra_commands/export.py app/extra_commands/extract.py
-    app/extra_commands/preview.py app/export.py app/export_notes.py app/extract.py app/preview.py
+    catalog/sources/descriptors.py catalog/sources/netcdf.py catalog/sources/public.py catalog/sources/tagged.py catalog/sources/mix.py catalog/features.py
+    catalog/sources/pictures.py catalog/sources/images.py catalog/sources/frames.py catalog/sources/generated.py video/planes.py video/stream.py
+    sampling/samplers/all_windows.py sampling/blocks.py sampling/samplers/buckets.py sampling/samplers/weighted.py sampling/combs.py
+    sampling/shares.py sampling/turns.py sampling/catch_up.py sampling/clips/whole.py
+    loading/loader/persistent_shared.py loading/loader/respawn.py loading/loader/streaming.py loading/loader/table.py loading/cache/ahead.py
+    loading/cache/kept_clips.py loading/fields/second.py loading/fields/future.py loading/fields/lengths.py loading/collate/resize.py
+    tasks/multilabel.py tasks/contrastive.py tasks/next_frames.py models/motion.py models/pretrained.py
+    models/huggingface.py models/timm.py models/linear.py
+    app/commands/predict_timeline.py app/extra_commands/export.py app/extra_commands/extract.py
+    app/extra_commands/preview.py app/commands/export.py app/export_notes.py app/commands/extract.py app/commands/preview.py
     reporting/sections/tags.py reporting/sections/scatter.py reporting/sections/most_drawn.py
     reporting/sections/timeline.py
 """

@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.Variable
+_target_: pipeline.sampling.clips.base.Variable
 min_frames: 4
 max_frames: 12
 stride: 1

@@ -1,9 +1,9 @@
 # @package _global_
 clip:
-  _target_: pipeline.sampling.whole.Whole
+  _target_: pipeline.sampling.clips.whole.Whole
   stride: 1
   max_frames: null # a longer item gives stretches of this many
   short: repeat_last # or loop
 fields:
   lengths:
-    _target_: pipeline.loading.lengths.Lengths
+    _target_: pipeline.loading.fields.lengths.Lengths

@@ -1,3 +1,3 @@
 defaults: [/shared/crop, _self_]
 
-_target_: pipeline.loading.whole_frame.Resize
+_target_: pipeline.loading.collate.resize.Resize

@@ -1,6 +1,6 @@
 defaults: [/shared/data, _self_]
 
-_target_: pipeline.catalog.Descriptors
+_target_: pipeline.catalog.sources.descriptors.Descriptors
 root: null # null: generated on first use
 sequence: null # is an axis time? null: yes, if there are several axes
 time_axis: 0 # -1: the last

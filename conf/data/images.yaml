@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 data:
-  _target_: pipeline.catalog.images.Images
+  _target_: pipeline.catalog.sources.images.Images
   root: null # null: generated on first use
   short_side: null
   bit_depth: 16 # how many bits of 16-bit PNG files are in use

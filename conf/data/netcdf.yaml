@@ -1,6 +1,6 @@
 defaults: [/shared/data, _self_]
 
-_target_: pipeline.catalog.NetCDF
+_target_: pipeline.catalog.sources.netcdf.NetCDF
 root: null # null: generated on first use
 variable: null # or a list, as channels; null: the files' only one
 join: false # true: a folder's files are one series, and its variables may lie in separate files

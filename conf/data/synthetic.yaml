@@ -1,4 +1,4 @@
 defaults: [folder, _self_]
 
-_target_: pipeline.catalog.Synthetic
+_target_: pipeline.catalog.sources.folder.Synthetic
 root: null # null: generated on first use

@@ -1,4 +1,4 @@
 defaults: [folder, _self_]
 
-_target_: pipeline.catalog.tagged.Tagged
+_target_: pipeline.catalog.sources.tagged.Tagged
 root: null # null: generated on first use

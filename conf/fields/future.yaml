@@ -1,3 +1,3 @@
 future:
-  _target_: pipeline.loading.future_frames.FutureFrames
+  _target_: pipeline.loading.fields.future.FutureFrames
   length: 2 # frames

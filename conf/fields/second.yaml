@@ -1,2 +1,2 @@
 second:
-  _target_: pipeline.loading.second_clip.SecondClip
+  _target_: pipeline.loading.fields.second.SecondClip

@@ -1,3 +1,3 @@
 defaults: [/shared/loader, _self_]
 
-_target_: pipeline.loading.SamplerDriven
+_target_: pipeline.loading.loader.sampler_driven.SamplerDriven

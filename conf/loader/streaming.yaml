@@ -1,3 +1,3 @@
 defaults: [/shared/loader, _self_]
 
-_target_: pipeline.loading.Streaming
+_target_: pipeline.loading.loader.streaming.Streaming

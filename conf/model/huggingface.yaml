@@ -1,6 +1,6 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.training.huggingface.HuggingFace
+_target_: pipeline.models.huggingface.HuggingFace
 name: facebook/dinov2-small # on huggingface.co, or a folder
 pretrained: true
 architecture: ${published:architecture} # differs from the class, which looks it up when it is built

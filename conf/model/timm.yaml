@@ -1,6 +1,6 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.training.timm_frames.Timm
+_target_: pipeline.models.timm.Timm
 name: resnet18.a1_in1k
 pretrained: true
 expects: # differs from the class: these are the weights' own

@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.training.Tiny
+_target_: pipeline.models.base.Tiny
 width: 16

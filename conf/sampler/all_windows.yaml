@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.AllWindows
+_target_: pipeline.sampling.samplers.all_windows.AllWindows
 start_every: 1
 shuffle: true
 val_clips_per_video: 1

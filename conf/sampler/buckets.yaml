@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.buckets.Buckets
+_target_: pipeline.sampling.samplers.buckets.Buckets
 clips_per_video: 4
 val_clips_per_video: 1
 area_of: collate # the size whose area the buckets keep; null: frames stay as they are

@@ -1,3 +1,3 @@
-_target_: pipeline.training.contrastive.Contrastive
+_target_: pipeline.tasks.contrastive.Contrastive
 width: 64
 temperature: 0.1

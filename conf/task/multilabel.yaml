@@ -1,2 +1,2 @@
-_target_: pipeline.training.multilabel.Multilabel
+_target_: pipeline.tasks.multilabel.Multilabel
 threshold: 0.5

@@ -1,1 +1,1 @@
-_target_: pipeline.training.Regression
+_target_: pipeline.tasks.classification.Regression

@@ -1,4 +1,4 @@
-_target_: pipeline.timeline.task.Timeline
+_target_: pipeline.tasks.timeline.task.Timeline
 background: background # the class of unmarked time
 unlisted: skip # or background, for recordings that no row names
 point_seconds: 1.0 # the width of an event that ends when it starts

@@ -12,8 +12,8 @@ from omegaconf import DictConfig
 from pipeline.app.config import escaped, resolved
 from pipeline.app.job import Job
 from pipeline.errors import UserError
-from pipeline.loading import Batch
-from pipeline.run import Run
+from pipeline.loading.batch import Batch
+from pipeline.runs.folder import Run
 from pipeline.training.world import World
 
 

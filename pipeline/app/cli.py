@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a name
     try:
         if arguments[:1] == ["train"]:
-            pkgutil.resolve_name("pipeline.app.launch:launch")(arguments[1:])
+            pkgutil.resolve_name("pipeline.app.commands.train:launch")(arguments[1:])
             return
         parser = _parser()
         known, rest = parser.parse_known_args(arguments)  # overrides may stand between options
@@ -56,10 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add
 
     commands.parsers.add_parser("train", help="train, or sweep with -m; see clipline train --help")
-    add("check", "inspect_data:check", "index and describe a dataset, without training", overrides=True)
-    add("cache", "inspect_data:fill_cache", "fill the shared cache ahead of training", overrides=True)
+    add("check", "commands.check:check", "index and describe a dataset, without training", overrides=True)
+    add("cache", "commands.check:fill_cache", "fill the shared cache ahead of training", overrides=True)
 
-    prepare = add("prepare", "commands:prepare", "write a fast-to-decode copy of a folder", "source", "destination")
+    prepare = add(
+        "prepare", "commands.prepare:prepare", "write a fast-to-decode copy of a folder", "source", "destination"
+    )
     prepare.add_argument("--short-side", type=int, default=256, help="a cap in pixels, or 0 for none (default: 256)")
     prepare.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
     prepare.add_argument("--fps", type=float, help="of folders of frames (default: 30)")
@@ -67,17 +69,19 @@ def _parser() -> argparse.ArgumentParser:
     prepare.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files (default: 16)")
     prepare.add_argument("--workers", type=int, help="default: one for each core")
 
-    replay = add("replay", "replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)
+    replay = add("replay", "commands.replay:replay", "rebuild logged batches, and compare them", "run", overrides=True)
     replay.add_argument("--step", type=int, help="default: every step")
     replay.add_argument("--split", choices=["train", "val"], help="default: train for one step, else both")
     replay.add_argument("--save", type=user_path, metavar="FILE.pt", help="save the step's tensors")
     replay.add_argument("--picture", type=user_path, metavar="FILE.png", help="draw the step's clips and crops")
-    add("diff", "commands:diff", "name the first step where two runs' data differ", "run_a", "run_b")
+    add("diff", "commands.prepare:diff", "name the first step where two runs' data differ", "run_a", "run_b")
 
-    evaluate = add("evaluate", "inference:evaluate", "evaluate a checkpoint on several views", "run", overrides=True)
+    evaluate = add(
+        "evaluate", "commands.evaluate:evaluate", "evaluate a checkpoint on several views", "run", overrides=True
+    )
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: val, or all of new data")
     evaluate.add_argument("--output", type=user_path, metavar="FOLDER", help="default: under RUN/evaluations")
-    predict = add("predict", "inference:predict", "label new files, or folders of them", "run")
+    predict = add("predict", "commands.evaluate:predict", "label new files, or folders of them", "run")
     predict.add_argument("files", nargs="+", type=user_path)
     predict.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     for command in (evaluate, predict):
@@ -85,7 +89,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--crops", type=count, default=3, help="crops of each clip (default: 3)")
         command.add_argument("--checkpoint", help="best, last or a file (default: best, if there is one)")
 
-    add("report", "commands:report", "write report.html for a run or a sweep", "folder")
+    add("report", "commands.prepare:report", "write report.html for a run or a sweep", "folder")
     for module in pkgutil.iter_modules(extra_commands.__path__):
         pkgutil.resolve_name(f"{extra_commands.__name__}.{module.name}:add_to")(commands)
+    pkgutil.resolve_name("pipeline.app.commands.predict_timeline:add_to")(commands)
     return parser

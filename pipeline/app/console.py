@@ -11,7 +11,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from pipeline import cluster
+from pipeline.common import cluster
 
 log = logging.getLogger("pipeline")
 

@@ -16,12 +16,14 @@ import torch.distributed as dist
 from omegaconf import DictConfig, OmegaConf
 
 from pipeline.app.config import explained
-from pipeline.app.identity import ROOT_KEYS
 from pipeline.app.job import Job
 from pipeline.app.keys import make_paths_absolute
 from pipeline.app.loader_log import LoaderLog
 from pipeline.errors import UserError
-from pipeline.loading import Batch, BatchBuilder, Loader
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.loader.base import Loader
+from pipeline.runs.identity import ROOT_KEYS
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -31,11 +33,11 @@ KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "fields", "l
 DEFAULTS = {
     "seed": 0,
     "epochs": 0,
-    "loader": {"_target_": "pipeline.loading.SamplerDriven"},
-    "cache": {"_target_": "pipeline.loading.Cache", "enabled": False},
-    "task": {"_target_": "pipeline.training.Classification"},
-    "model": {"_target_": "pipeline.training.NoModel"},
-    "optimizer": {"_target_": "pipeline.training.AdamW"},
+    "loader": {"_target_": "pipeline.loading.loader.sampler_driven.SamplerDriven"},
+    "cache": {"_target_": "pipeline.loading.cache.shared.Cache", "enabled": False},
+    "task": {"_target_": "pipeline.tasks.classification.Classification"},
+    "model": {"_target_": "pipeline.models.base.NoModel"},
+    "optimizer": {"_target_": "pipeline.training.optimizers.base.AdamW"},
 }
 
 

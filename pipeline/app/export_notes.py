@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from pipeline.app.trained import Trained
-from pipeline.loading import Batch, Collate
-from pipeline.loading.collate import Draw
-from pipeline.loading.crops import Crop
-from pipeline.sampling import Dense, Segments
+from pipeline.loading.batch import Batch
+from pipeline.loading.collate.base import Collate, Draw
+from pipeline.loading.collate.crop import Crop
+from pipeline.models.base import Network
+from pipeline.sampling.clips.base import Dense, Segments
 from pipeline.settings import Settings
-from pipeline.training import Network
 
 FORMAT = 1
 EXAMPLE = (360, 1000)  # the height and width of a frame, in a shape that no crop is likely to share

@@ -10,14 +10,23 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
-from pipeline.catalog import Source, Splits
+from pipeline.callbacks.base import Callback
+from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
-from pipeline.loading import BatchBuilder, Cache, Collate, Field, Loader
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.shared import Cache
+from pipeline.loading.collate.base import Collate
+from pipeline.loading.fields.base import Field
+from pipeline.loading.loader.base import Loader
+from pipeline.models.base import Model, Network
 from pipeline.records import Catalog
-from pipeline.sampling import Clip, Sampler, Schedule
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.samplers.base import Sampler
+from pipeline.sampling.schedule import Schedule
 from pipeline.settings import Settings, describe_invalid
-from pipeline.training import Callback, Model, Network, Optimizer, Task
+from pipeline.tasks.base import Task
 from pipeline.training.learner import Runner
+from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import World
 
 TENSORBOARD = {"_target_": "pipeline.callbacks.tensorboard.TensorBoard"}  # which has a key of its own

@@ -11,7 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.settings import Settings
-from pipeline.stores import StoredPath
+from pipeline.storage.base import StoredPath
 
 
 def settings_class(node: Any) -> type[Settings] | None:

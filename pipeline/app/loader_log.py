@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
-from pipeline.app.run_folder import RunStart, dataset_facts
-from pipeline.catalog import Splits
+from pipeline.catalog.sources.base import Splits
+from pipeline.common.files import cut_lines
 from pipeline.errors import UserError
-from pipeline.files import cut_lines
-from pipeline.mappings import MappingLog
 from pipeline.plans import Receipt
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
+from pipeline.runs.identity import fixed_settings
+from pipeline.runs.mapping_log import MappingLog
+from pipeline.runs.record import RunStart, dataset_facts
 
 log = logging.getLogger(__name__)
 

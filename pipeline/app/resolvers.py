@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
 from pipeline.errors import UserError
-from pipeline.run import Run
+from pipeline.moved import present_target
+from pipeline.runs.folder import Run
 
 
 def job_folder() -> str | None:
@@ -49,7 +50,7 @@ def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:
         if run.config.is_file():
             saved: Any = OmegaConf.to_container(OmegaConf.load(run.config))
             model = saved.get("model", {})
-            if (model.get("_target_"), str(model.get("name"))) == (target, name):
+            if (present_target(str(model.get("_target_"))), str(model.get("name"))) == (present_target(target), name):
                 return model
     return None
 

@@ -11,22 +11,22 @@ import numpy as np
 import torch
 
 from pipeline.app.console import console
-from pipeline.app.identity import fixed_settings
 from pipeline.app.job import Job
-from pipeline.app.run_folder import RunStart, dataset_facts
-from pipeline.app.used_items import mixup_correction, naming_corrections
-from pipeline.catalog import Splits
+from pipeline.catalog.sources.base import Splits
+from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError
-from pipeline.loading import BatchBuilder
-from pipeline.processes import keep_freed_memory
+from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
-from pipeline.run import Run
-from pipeline.training.checkpoints import latest_checkpoint, load_checkpoint
-from pipeline.training.history import recorded_position, require_history
+from pipeline.runs.checkpoints import latest_checkpoint, load_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.runs.history import recorded_position, require_history
+from pipeline.runs.identity import fixed_settings
+from pipeline.runs.items import mixup_correction, naming_corrections
+from pipeline.runs.record import RunStart, dataset_facts
 from pipeline.training.learner import Learner, build_network
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor

@@ -11,16 +11,17 @@ import torch
 from tqdm import tqdm
 
 from pipeline.app.job import Job
-from pipeline.app.run_folder import saved_config
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import make_catalog, usable_items
+from pipeline.common.files import home
 from pipeline.errors import UserError
-from pipeline.files import home
-from pipeline.loading import Batch, BatchBuilder
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.base import Network
 from pipeline.records import Catalog, Entry, Reader
-from pipeline.run import Run
-from pipeline.training import Network
-from pipeline.training.checkpoints import load_checkpoint
+from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.runs.record import saved_config
 from pipeline.training.learner import Runner, build_network
 from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World

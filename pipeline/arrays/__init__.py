@@ -1,7 +1,5 @@
 """Arrays behind the same reader interface as video: a row is a frame."""
 
-from pipeline.exports import lazy
+from pipeline.moved import moved_from
 
-__getattr__ = lazy(__name__, descriptors="DescriptorReader", netcdf="NetCDFReader")
-
-__all__ = ["DescriptorReader", "NetCDFReader"]
+__getattr__ = moved_from(__name__)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pipeline.common.transient import has_memory, passing_trouble, raise_if_passing
 from pipeline.errors import BadFile, PassingTrouble, missing_extra
-from pipeline.stores import AnyPath
-from pipeline.trouble import has_memory, passing_trouble, raise_if_passing
+from pipeline.storage.base import AnyPath
 
 T = TypeVar("T")
 LOCK_WAITS = (0.1, 0.4, 1.5)  # seconds

@@ -20,12 +20,12 @@ import xxhash
 
 from pipeline.arrays.netcdf import NetCDFReader
 from pipeline.arrays.netcdf_variables import Axes, data_variables, has_variable, read_axes
-from pipeline.digests import file_fingerprint
+from pipeline.common.digests import file_fingerprint
+from pipeline.common.files import file_stamp, find_files
 from pipeline.errors import BadFile
-from pipeline.files import file_stamp, find_files
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
-from pipeline.stores import AnyPath, StoredPath, Want, changed
+from pipeline.storage.base import AnyPath, StoredPath, Want, changed
 
 ROOT = "."  # the item that is data.root itself
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.arrays.netcdf_files import import_netcdf4
 from pipeline.errors import BadFile
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 
 MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 SPATIAL_NAME = r"(nav_|grid_|[rn])?(lat|lon)(itude|gitude)?(_?\d)?|n?[xy]|south_north|west_east|(north|east)ing"

@@ -1,1 +1,1 @@
-"""The callbacks, each a file that nothing else needs. pipeline/training/callback.py has their base class."""
+"""What `callbacks=[...]` selects: a file for each choice in conf/callbacks."""

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
+from pipeline.callbacks.base import Callback
 from pipeline.errors import UserError
-from pipeline.training.callback import Callback
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from pydantic import Field
 
+from pipeline.callbacks.base import Callback
 from pipeline.errors import UserError
-from pipeline.training.callback import Callback
 from pipeline.training.loop import Loop
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from pipeline.callbacks.base import Callback
 from pipeline.errors import UserError
-from pipeline.training.callback import Callback
 from pipeline.training.loop import Loop
 
 

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
+from pipeline.callbacks.base import Callback
 from pipeline.errors import missing_extra
-from pipeline.training.callback import Callback
 from pipeline.training.loop import Loop
 
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number
-from pipeline.catalog.evidence import AS_CLASSES, refuse_records
-from pipeline.catalog.tables import read_lines
+from pipeline.catalog.tables.base import read_lines
+from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number
+from pipeline.catalog.tables.evidence import AS_CLASSES, refuse_records
 from pipeline.errors import UserError
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 
 log = logging.getLogger(__name__)
 CLASS_NUMBER = re.compile(r"0|[1-9][0-9]{0,4}")  # larger whole numbers are names

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from pipeline.catalog.items import Item
 from pipeline.catalog.remarks import Remark
+from pipeline.common.files import printable
 from pipeline.errors import UserError
-from pipeline.files import printable
 from pipeline.records import Entry
 
 log = logging.getLogger(__name__)

@@ -14,13 +14,13 @@ from pathlib import Path
 import orjson
 import xxhash
 
+from pipeline.common.files import LFS_POINTER, is_lfs_pointer, json_line
+from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
+from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
-from pipeline.files import LFS_POINTER, is_lfs_pointer, json_line
-from pipeline.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
-from pipeline.stores import AnyPath, StoredPath
-from pipeline.trouble import passing_trouble
+from pipeline.storage.base import AnyPath, StoredPath
 
 FORMAT = 1
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.catalog.indexes import Verdict
-from pipeline.clock import segment_frames
+from pipeline.common.clock import segment_frames
 from pipeline.errors import UserError
-from pipeline.records import NO_LABEL, Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
-from pipeline.stores import AnyPath
+from pipeline.plans import NO_LABEL
+from pipeline.records import Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
+from pipeline.storage.base import AnyPath
 
 
 class Item(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.catalog.cells import NO_NUMBER, is_number, parse_numbers
 from pipeline.catalog.reading import reading
-from pipeline.corrections import KEPT_VALUES
+from pipeline.catalog.tables.cells import NO_NUMBER, is_number, parse_numbers
+from pipeline.common.corrections import KEPT_VALUES
 from pipeline.records import Column, Packed
 from pipeline.seeding import Ints
 

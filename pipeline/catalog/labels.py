@@ -11,16 +11,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.catalog.cells import NO_NUMBER, clean_name, is_number, parse_numbers
 from pipeline.catalog.class_names import ClassFile, check_are_classes, check_spelling, numbered_classes
-from pipeline.catalog.columns import NO_COLUMN
-from pipeline.catalog.evidence import refuse_records
 from pipeline.catalog.items import Item, lacks_label
 from pipeline.catalog.listed import Annotations as Annotations
 from pipeline.catalog.listed import ListedRow as ListedRow
 from pipeline.catalog.listed import segment as segment
 from pipeline.catalog.listed import usable_intervals
-from pipeline.catalog.tables import OWN_ROWS
+from pipeline.catalog.tables.base import OWN_ROWS
+from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number, parse_numbers
+from pipeline.catalog.tables.columns import NO_COLUMN
+from pipeline.catalog.tables.evidence import refuse_records
 from pipeline.catalog.tags import TagColumn, tags_in_cells, tags_in_flags
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry

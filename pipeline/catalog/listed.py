@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.catalog.cells import clean_name
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.reading import reading
+from pipeline.catalog.tables.cells import clean_name
 from pipeline.errors import UserError
 from pipeline.records import Entry
 

@@ -6,20 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from pipeline.catalog.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.class_names import ClassFile
-from pipeline.catalog.columns import NO_COLUMN, ColumnNames, TimeUnit
-from pipeline.catalog.evidence import columns_of_files, with_files
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.headerless import labelled, read_headerless
 from pipeline.catalog.kept import kept_values
-from pipeline.catalog.labels import Annotations, Labels, ListedRow, Listing, OneClass
-from pipeline.catalog.own_rows import read_own_rows
-from pipeline.catalog.published import Context, Indexes, adapted
+from pipeline.catalog.labels import Labels, Listing, OneClass
+from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import TableReading, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.steps import with_steps
-from pipeline.catalog.tables import (
+from pipeline.catalog.tables.base import (
     OWN_ROWS,
     Columns,
     Exists,
@@ -30,12 +24,19 @@ from pipeline.catalog.tables import (
     make_table,
     read_sheet,
 )
-from pipeline.catalog.typed_tables import read_json, read_parquet
-from pipeline.catalog.workbooks import read_workbook
+from pipeline.catalog.tables.cells import clean_name, has_decimal_comma, parse_seconds
+from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
+from pipeline.catalog.tables.evidence import columns_of_files, with_files
+from pipeline.catalog.tables.headerless import labelled, read_headerless
+from pipeline.catalog.tables.json import read_json, read_parquet
+from pipeline.catalog.tables.own_rows import read_own_rows
+from pipeline.catalog.tables.published import Context, Indexes, adapted
+from pipeline.catalog.tables.steps import with_steps
+from pipeline.catalog.tables.xlsx import read_workbook
+from pipeline.common.files import LFS_POINTER, is_lfs_pointer, printable, suffix_of
 from pipeline.errors import UserError
-from pipeline.files import LFS_POINTER, is_lfs_pointer, printable, suffix_of
 from pipeline.records import Entry, FileIndex
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 
 TIMES = ("start", "end", "duration")
 SHOWN_ROWS = 3

@@ -4,17 +4,17 @@ import logging
 import posixpath
 from collections.abc import Sequence
 
-from pipeline.catalog.cells import clean_name
 from pipeline.catalog.labels import Listing, NoLabels, OneClass
 from pipeline.catalog.listed import Annotations
 from pipeline.catalog.lists import ListFile, ListReader
 from pipeline.catalog.reading import new_reading, reading
 from pipeline.catalog.splitting import SPLITS
-from pipeline.corrections import NESTED_METADATA
+from pipeline.catalog.tables.cells import clean_name
+from pipeline.common.corrections import NESTED_METADATA
+from pipeline.common.files import each_file, printable
 from pipeline.errors import UserError
-from pipeline.files import each_file, printable
 from pipeline.records import Entry
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 
 log = logging.getLogger(__name__)
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeline.files import printable
+from pipeline.common.files import printable
 
 SHOWN_TABLES = 3
 

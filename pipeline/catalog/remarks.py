@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pipeline.catalog.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.reading import reading
 from pipeline.catalog.splitting import SPLITS
-from pipeline.clock import overrun
+from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
+from pipeline.common.clock import overrun
+from pipeline.common.files import printable
 from pipeline.errors import Misread, UserError
-from pipeline.files import printable
 from pipeline.records import Entry
-from pipeline.stores import StoredPath
+from pipeline.storage.base import StoredPath
 
 log = logging.getLogger(__name__)
 NOT_DATA = {"", ".csv", ".tsv", ".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".srt", ".log", ".py", ".sh", ".pdf"}

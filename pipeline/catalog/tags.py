@@ -8,8 +8,8 @@ from contextlib import suppress
 import numpy as np
 import orjson
 
-from pipeline.catalog.cells import clean_name, is_number
-from pipeline.catalog.tables import OWN_ROWS, UNSAVED, unsaved
+from pipeline.catalog.tables.base import OWN_ROWS, UNSAVED, unsaved
+from pipeline.catalog.tables.cells import clean_name, is_number
 from pipeline.errors import UserError
 from pipeline.seeding import Ints
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import xxhash
 from pydantic import PositiveFloat
 
-from pipeline.digests import file_fingerprint
+from pipeline.common.digests import file_fingerprint
+from pipeline.common.files import each_file, file_stat, suffix_of
+from pipeline.common.transient import passing_trouble, raise_if_passing
 from pipeline.errors import BadFile
-from pipeline.files import each_file, file_stat, suffix_of
 from pipeline.images.pictures import ImageReader, decode
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
-from pipeline.stores import AnyPath, Stat, StoredPath, Want, changed
-from pipeline.trouble import passing_trouble, raise_if_passing
+from pipeline.storage.base import AnyPath, Stat, StoredPath, Want, changed
 
 LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 FLOW = re.compile(r"(.*flow.*|[xyuv]_?)#.*")

@@ -10,11 +10,11 @@ import simplejpeg
 from PIL import ExifTags, Image
 from pydantic import Field, PositiveInt
 
+from pipeline.common.transient import passing_trouble, raise_if_passing
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
-from pipeline.stores import AnyPath
-from pipeline.trouble import passing_trouble, raise_if_passing
+from pipeline.storage.base import AnyPath
 from pipeline.video.container import capped
 from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
 

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.common.transient import raise_if_passing
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.batch import Batch, Data
-from pipeline.loading.cache import Cache
-from pipeline.loading.collate import Collate
+from pipeline.loading.cache.shared import Cache
+from pipeline.loading.collate.base import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs
 from pipeline.loading.fetch_ahead import fetch_ahead
-from pipeline.loading.fields import Context, Field, FromColumn, Pixels
+from pipeline.loading.fields.base import Context, Field, FromColumn, Pixels
 from pipeline.loading.pieces import MOST_HELD, InPieces, Pieces
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import Frames
-from pipeline.sampling import Schedule
+from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
-from pipeline.stores import changed
-from pipeline.trouble import raise_if_passing
+from pipeline.storage.base import changed
 
 SUBSTITUTE_ATTEMPTS = 50
 Reading = Callable[[str], None]  # is told which file is being read, for the timeout

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.loading.collate import Draw, Drawn
-from pipeline.loading.fields import Context, Field, ItemClips, Request
+from pipeline.loading.collate.base import Draw, Drawn
+from pipeline.loading.fields.base import Context, Field, ItemClips, Request
 from pipeline.plans import BatchPlan, FieldReceipt, Receipt
 from pipeline.records import Frames
 from pipeline.seeding import Ints

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.loading.cache_entry import CacheEntry
+from pipeline.loading.cache.entry import CacheEntry
 from pipeline.records import Catalog
-from pipeline.stores import StoredPath, Want
+from pipeline.storage.base import StoredPath, Want
 
 if TYPE_CHECKING:
     from pipeline.loading.builder import BatchBuilder

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from pipeline.errors import MappingError
-from pipeline.loading.collate import picked
-from pipeline.loading.crops import resize_frames
+from pipeline.loading.collate.base import picked
+from pipeline.loading.collate.crop import resize_frames
 from pipeline.records import Frames, LazyFrames
 from pipeline.seeding import Ints
 

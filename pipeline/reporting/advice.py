@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 
-from pipeline.loading import BatchBuilder, Cache
-from pipeline.loading.limits import memory_limit
-from pipeline.sampling import PerVideo
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.shared import Cache
+from pipeline.loading.loader.limits import memory_limit
+from pipeline.sampling.samplers.base import PerVideo
 from pipeline.video.container import capped
 
 SAMPLE = 200  # items that stand for the dataset

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from pipeline.loading import BatchBuilder
 from pipeline.loading.batch import named
+from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import FieldReceipt, Receipt
 
 CELL, SOURCE_WIDTH, CAPTION, GAP, FRAMES = 112, 200, 22, 4, 6

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.mappings import read_steps
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
+from pipeline.runs.mapping_log import read_steps
 
 ITEMS = 20
 MOST_CLIPS = 300_000

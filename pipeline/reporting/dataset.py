@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from pipeline.catalog import Splits
-from pipeline.records import NO_LABEL, Catalog
+from pipeline.catalog.sources.base import Splits
+from pipeline.plans import NO_LABEL
+from pipeline.records import Catalog
 
 
 def describe_dataset(splits: Splits) -> str:

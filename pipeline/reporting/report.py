@@ -10,15 +10,15 @@ import jinja2
 import matplotlib
 import yaml
 
+from pipeline.common.files import write_bytes
 from pipeline.errors import UserError
-from pipeline.files import write_bytes
 from pipeline.reporting import charts
 from pipeline.reporting.coverage import read_timelines
 from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.sections import task_sections
 from pipeline.reporting.summary import summarize, validation_scores
 from pipeline.reporting.sweep import sweep_metrics, sweep_rows
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
 
 Series = dict[str, list[tuple[int, float]]]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import xxhash
 
-from pipeline.files import write_json
+from pipeline.common.files import write_json
 from pipeline.reporting.scores import Score, shown_scores
-from pipeline.run import FORMAT, Run, read_lines
+from pipeline.runs.folder import FORMAT, Run, read_lines
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
 COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.summary import headline, summarize
-from pipeline.run import Run
+from pipeline.runs.folder import Run
 
 
 def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:

@@ -8,7 +8,7 @@ its rank. The items left over for a last, short row stay together.
 import numpy as np
 
 from pipeline.sampling.order import Order
-from pipeline.sampling.samplers import PerVideo, Pool
+from pipeline.sampling.samplers.base import PerVideo, Pool
 from pipeline.seeding import Ints, derive, mix, shuffled
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.sampling.clips import Clip
+from pipeline.sampling.clips.base import Clip
 from pipeline.seeding import Ints
 
 if TYPE_CHECKING:
-    from pipeline.sampling.samplers import Pool, Sampler
+    from pipeline.sampling.samplers.base import Pool, Sampler
 
 
 class Shape(NamedTuple):

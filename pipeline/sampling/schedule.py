@@ -10,8 +10,8 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
-from pipeline.sampling.clips import Clip, Dense
-from pipeline.sampling.samplers import Pool, Sampler
+from pipeline.sampling.clips.base import Clip, Dense
+from pipeline.sampling.samplers.base import Pool, Sampler
 from pipeline.seeding import Ints, derive
 
 RECENT = 128  # plans are kept this long, because the receipt check asks for each one again

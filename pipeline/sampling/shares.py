@@ -15,9 +15,9 @@ from tabulate import tabulate
 
 from pipeline.errors import UserError
 from pipeline.records import Catalog
-from pipeline.sampling.clips import Clip
+from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.order import Order
-from pipeline.sampling.samplers import Pool, Sampler
+from pipeline.sampling.samplers.base import Pool, Sampler
 from pipeline.sampling.turns import Part, Turns
 from pipeline.seeding import Ints, derive, mix
 

@@ -1,5 +1,5 @@
-"""Where data may lie besides a folder: in archives, in buckets and on web servers. See `pipeline/stores.py`."""
+"""Where data may lie: in folders, in archives, in buckets and on web servers. `base.py` says what a store is."""
 
-from pipeline.storage.locations import Location, locate
+from pipeline.moved import moved_from
 
-__all__ = ["Location", "locate"]
+__getattr__ = moved_from(__name__)

@@ -12,7 +12,7 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from pipeline.stores import Store, Want
+from pipeline.storage.base import Store, Want
 
 T = TypeVar("T")
 WHOLE = 8 * 2**20  # bytes; a file up to this size is one piece

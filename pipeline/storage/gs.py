@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from pipeline.errors import BadFile, missing_extra
+from pipeline.storage.base import Stat, StoredPath
 from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
-from pipeline.stores import Stat, StoredPath
 
 
 def at(scheme: str, host: str, path: str) -> StoredPath:

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import PlainSerializer, PlainValidator
 
 from pipeline.errors import UserError
-from pipeline.stores import AnyPath, StoredPath
+from pipeline.storage.base import AnyPath, StoredPath
 
 URL = re.compile(r"([a-z][a-z0-9]+)://([^/]*)/?(.*)", re.IGNORECASE)
 MODULES = {"http": "web", "https": "web", "s3": "s3", "gs": "gs"}  # each has `at(scheme, host, path)`

@@ -9,10 +9,10 @@ from functools import cache, partial
 from http.client import responses
 from typing import Any, NamedTuple, Self, TypeVar
 
+from pipeline.common.processes import Watchdog
 from pipeline.errors import PassingTrouble, UserError
-from pipeline.processes import Watchdog
+from pipeline.storage.base import Stat, changed, keys_below
 from pipeline.storage.fetching import Fetching
-from pipeline.stores import Stat, changed, keys_below
 
 T = TypeVar("T")
 PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)  # seconds between attempts

@@ -3,9 +3,9 @@
 from typing import Any
 
 from pipeline.errors import missing_extra
+from pipeline.storage.base import Stat, StoredPath
 from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
-from pipeline.stores import Stat, StoredPath
 
 # The least that a machine's role gets to answer in. boto3 gives it one try of a second, which a busy machine misses.
 PATIENCE = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 2}

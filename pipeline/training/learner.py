@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import UserError
-from pipeline.loading import Batch, BatchBuilder
-from pipeline.loading.batch import PLURALS
-from pipeline.sampling import Schedule
+from pipeline.loading.batch import PLURALS, Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.base import Model, Network
+from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
-from pipeline.training.models import Model, Network
-from pipeline.training.optimizers import Optimizer
-from pipeline.training.task import Task
+from pipeline.tasks.base import Task
+from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import USE_THE_CPU, World
 
 

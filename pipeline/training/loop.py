@@ -13,16 +13,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from pipeline.callbacks.base import Callback
+from pipeline.common.files import cut_lines, json_line
 from pipeline.errors import UserError
-from pipeline.files import cut_lines, json_line
-from pipeline.loading import Batch, BatchBuilder, Loader
-from pipeline.mappings import MappingLog, rewind
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.loader.base import Loader
 from pipeline.plans import Receipt
-from pipeline.run import Run
-from pipeline.sampling import Schedule
+from pipeline.runs.checkpoints import save_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.runs.mapping_log import MappingLog, rewind
+from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
-from pipeline.training.callback import Callback
-from pipeline.training.checkpoints import save_checkpoint
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Meter
 from pipeline.training.monitor import Monitor

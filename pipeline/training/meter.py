@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 import xxhash
 
-from pipeline.loading import Batch
+from pipeline.loading.batch import Batch
 from pipeline.plans import Receipt
 from pipeline.training.stopping import strongest
 from pipeline.training.world import World, added

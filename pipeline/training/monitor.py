@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pipeline.errors import UserError
 from pipeline.settings import Settings
-from pipeline.training.task import Task
+from pipeline.tasks.base import Task
 
 
 class Monitor(Settings):

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
+from pipeline.common.processes import STOP_SIGNALS
 from pipeline.errors import UserError
-from pipeline.processes import STOP_SIGNALS
 from pipeline.training.world import World
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.loading import Batch
+from pipeline.loading.batch import Batch
 from pipeline.records import Catalog
-from pipeline.training.evaluation import Evaluation, Results, write_predictions
+from pipeline.tasks.evaluation import Evaluation, Results, write_predictions
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
 

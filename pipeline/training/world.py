@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from pipeline import cluster
+from pipeline.common import cluster
 from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import xxhash
 from av.video.frame import PictureType
 
 from pipeline.errors import BadFile
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video.container import ToRgb, fresh_decoder, open_video
 from pipeline.video.decode import CutOff, frames_from, frames_in
 from pipeline.video.faults import explained

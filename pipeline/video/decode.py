@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from pipeline.errors import BadFile
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video.container import demux, fresh_decoder, open_video
 
 REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import av
 
-from pipeline.corrections import NO_CONVERSION
+from pipeline.common.corrections import NO_CONVERSION
+from pipeline.common.transient import ADVICE, has_memory, trouble
 from pipeline.errors import BadFile
-from pipeline.stores import AnyPath
-from pipeline.trouble import ADVICE, has_memory, trouble
+from pipeline.storage.base import AnyPath
 
 MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its files, and groups of frames, begin
 

@@ -11,9 +11,9 @@ from typing import Any
 import av
 import numpy as np
 
-from pipeline.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER, VIDEO_TRACK
+from pipeline.common.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, PASSED_OVER, VIDEO_TRACK
 from pipeline.records import FileIndex
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
 from pipeline.video.counting import Decoded
 from pipeline.video.kinds import is_later_kind

@@ -3,7 +3,7 @@
 The first release knew only the first of each pair, and a run that it stored has no files of the later kinds.
 """
 
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 
 FIRST_SUFFIXES = ".mp4 .m4v .mov .3gp .mkv .webm .avi .mpg .mpeg .vob .ts .mts .m2ts .flv .wmv .ogv .mxf .dv"
 LATER_SUFFIXES = (

@@ -14,7 +14,7 @@ from av.filter import Graph
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Frames, LazyFrames
 from pipeline.seeding import Ints
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video.decode import decode
 from pipeline.video.faults import fairly_judged
 from pipeline.video.reader import VideoReader

@@ -11,11 +11,11 @@ import av
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from pipeline.clock import end_time
-from pipeline.corrections import LATE_START, OF_PIXELS, OF_RATE
+from pipeline.common.clock import end_time
+from pipeline.common.corrections import LATE_START, OF_PIXELS, OF_RATE
+from pipeline.common.files import atomic, read_json, write_json
+from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, UserError
-from pipeline.files import atomic, read_json, write_json
-from pipeline.processes import parallel_map
 from pipeline.records import Reader
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath

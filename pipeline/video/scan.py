@@ -7,7 +7,7 @@ from typing import Any
 import av
 
 from pipeline.errors import BadFile
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video import h264
 from pipeline.video.container import demux, open_video, preferred_stream, video_tracks
 

@@ -2,7 +2,7 @@
 
 import os
 
-from pipeline.stores import StoredFile, StoredPath
+from pipeline.storage.base import StoredFile, StoredPath
 
 WINDOW = 2**18  # bytes. FFmpeg asks for 2**15 at a time, and each read of an archive opens it anew.
 

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
-from pipeline.stores import AnyPath
+from pipeline.storage.base import AnyPath
 from pipeline.video.decode import decode, timestamps
 from pipeline.video.faults import fairly_judged
 from pipeline.video.reader import VideoReader

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.clock import TOLERANCE
-from pipeline.corrections import CLOCK_JUMP, LATE_START, RAW_RATE, UNEVEN
-from pipeline.stores import AnyPath
+from pipeline.common.clock import TOLERANCE
+from pipeline.common.corrections import CLOCK_JUMP, LATE_START, RAW_RATE, UNEVEN
+from pipeline.storage.base import AnyPath
 from pipeline.video.container import open_video
 from pipeline.video.scan import SOUND_FORMATS, Scan, stream_starts
 

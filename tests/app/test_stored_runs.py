@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.corrections import OF_FIRST_RELEASE
+from pipeline.common.corrections import OF_FIRST_RELEASE
 from pipeline.video.prepare import Prepare
 from pipeline.video.reader import Video
 from tests.helpers import REPOSITORY, clipline, refusal, train

@@ -11,7 +11,7 @@ import pipeline
 from pipeline import UserError
 from pipeline.arrays import DescriptorReader, NetCDFReader
 from pipeline.catalog import Descriptors, NetCDF
-from pipeline.stores import Stat, Store, StoredPath
+from pipeline.storage.base import Stat, Store, StoredPath
 
 BASES = {"u": 1000, "v": 2000, "rain": 3000}
 

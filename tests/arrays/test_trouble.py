@@ -13,8 +13,8 @@ import torch
 from pipeline import UserError
 from pipeline.arrays import DescriptorReader, NetCDFReader
 from pipeline.catalog import NetCDF
+from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, PassingTrouble
-from pipeline.processes import parallel_map
 from pipeline.reporting.dataset import describe_dataset
 from tests.helpers import write_rows
 

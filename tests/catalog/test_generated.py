@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.catalog.generated import Generated, SampleFunction, Waves
+from pipeline.catalog.sources.generated import Generated, SampleFunction, Waves
 from pipeline.errors import UserError
 from tests.helpers import LOADERS, REPOSITORY, clipline, lines, refusal, summary, train
 

@@ -7,8 +7,8 @@ import pytest
 
 from pipeline import UserError
 from pipeline.catalog import Videos
+from pipeline.common.files import write_json_lines
 from pipeline.errors import PassingTrouble
-from pipeline.files import write_json_lines
 from pipeline.video import VideoReader
 from tests.helpers import AWKWARD, exit_code, forked, lines, snapshot
 

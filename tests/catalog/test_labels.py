@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from pipeline import UserError
 from pipeline.catalog import Labels, ManyClasses, NetCDF, NoLabels, Number, Synthetic, Videos
-from pipeline.catalog.cells import parse_numbers
 from pipeline.catalog.items import frames_of
-from pipeline.catalog.tagged import COLOURS, Tagged
-from pipeline.records import NO_LABEL, Entry
+from pipeline.catalog.sources.tagged import COLOURS, Tagged
+from pipeline.catalog.tables.cells import parse_numbers
+from pipeline.plans import NO_LABEL
+from pipeline.records import Entry
 from tests.catalog.test_lists import listed, saved_forms
 from tests.helpers import AWKWARD, plain_decode, write_rows
 

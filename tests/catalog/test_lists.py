@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pipeline import UserError
 from pipeline.catalog import Videos
-from pipeline.catalog.lists import parse_seconds
+from pipeline.catalog.tables.cells import parse_seconds
 from pipeline.records import Entry
 from tests.helpers import AWKWARD
 

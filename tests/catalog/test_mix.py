@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from pipeline.mappings import read_steps
 
 import pipeline
-from pipeline.catalog.mix import join
-from pipeline.mappings import read_steps
+from pipeline.catalog.sources.mix import join
 from pipeline.sampling import Dense, PerVideo, Schedule, Stream, Variable
-from pipeline.sampling.buckets import Buckets
+from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.weighted import Weighted
 from pipeline.sampling.shares import InShares
-from pipeline.sampling.weighted import Weighted
 from pipeline.video import VideoReader
 from pipeline.video.synthetic import frame_number
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
@@ -168,7 +168,7 @@ def test_images_and_videos_train_together_and_either_can_be_labelled(mix, nest, 
         Path("pictures", name).mkdir(parents=True)
         for number in range(2):
             Image.new("RGB", (30, 50), (40 * number, 9, 9)).save(f"pictures/{name}/{number}.png")
-    nest(a=videos_in("studio"), b={"_target_": "pipeline.catalog.images.Images", "root": "pictures"})
+    nest(a=videos_in("studio"), b={"_target_": "pipeline.catalog.sources.images.Images", "root": "pictures"})
     run = train(
         "run", "data=mine", "sampler=buckets", "clip=variable", "clip.lengths=[1,9]", "collate.size=16", "epochs=1"
     )
@@ -181,7 +181,12 @@ def test_images_and_videos_train_together_and_either_can_be_labelled(mix, nest, 
 def test_generated_samples_mix_with_files_on_any_ranks(nest):
     Path("files/0").mkdir(parents=True)
     np.save("files/0/only.npy", np.ones((20, 8), np.float32))
-    generated = {"_target_": "pipeline.catalog.generated.Generated", "items": 2, "length": 20, "val_fraction": 0}
+    generated = {
+        "_target_": "pipeline.catalog.sources.generated.Generated",
+        "items": 2,
+        "length": 20,
+        "val_fraction": 0,
+    }
     nest(files={"_target_": "pipeline.catalog.Descriptors", "root": "files"}, made=generated)
     config = pipeline.compose("experiment=descriptors", "data=mine", "batch_size=12", "loader.num_workers=0")
     whole, *shares = (

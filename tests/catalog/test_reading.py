@@ -19,7 +19,7 @@ from pipeline import UserError
 from pipeline.catalog import ManyClasses, Videos
 from pipeline.catalog.kept import kept_values
 from pipeline.records import Entry
-from pipeline.timeline.intervals import Intervals
+from pipeline.tasks.timeline.intervals import Intervals
 from tests.catalog.test_folders import folder
 from tests.catalog.test_lists import listed
 from tests.catalog.test_table_formats import read, workbook

@@ -7,7 +7,7 @@ import pytest
 from pipeline import UserError
 from pipeline.catalog import ManyClasses, Number, Videos
 from pipeline.catalog.items import Item, make_catalog
-from pipeline.files import atomic
+from pipeline.common.files import atomic
 from pipeline.records import Entry, FileIndex, StoredIndex
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.video import VideoReader

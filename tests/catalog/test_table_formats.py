@@ -13,9 +13,9 @@ from PIL import Image
 
 from pipeline import UserError
 from pipeline.catalog import UCF101, ManyClasses, Number, Videos
-from pipeline.catalog.frames import FrameFolders
+from pipeline.catalog.sources.frames import FrameFolders
 from pipeline.records import Entry
-from pipeline.stores import StoredPath
+from pipeline.storage.base import StoredPath
 from tests.arrays.test_as_they_come import Shelf
 from tests.catalog.test_folders import contents, folder
 from tests.catalog.test_lists import listed

@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.catalog import Videos
 from pipeline.loading import Cache
-from pipeline.loading.cache_entry import CacheEntry
+from pipeline.loading.cache.entry import CacheEntry
 from pipeline.video import VideoReader
 from tests.helpers import clipline, exit_code, forked, plain_decode, summary, train
 
@@ -98,7 +98,7 @@ def test_a_full_disk_only_means_decoding(videos, cache):
 
 def test_waiting_for_a_slow_fill_is_no_timeout(videos, monkeypatch):
     read = VideoReader.read
-    monkeypatch.setattr("pipeline.loading.cache_entry.CHUNK_BYTES", 1)
+    monkeypatch.setattr("pipeline.loading.cache.entry.CHUNK_BYTES", 1)
     monkeypatch.setattr(VideoReader, "read", lambda *arguments: time.sleep(0.06) or read(*arguments))
     shutil.copy(videos / "up/000.mp4", ".")
     options = ["data.root=.", "data.val_fraction=0", "model=none", "epochs=1", "batch_size=1", "loader.timeout=1.5"]

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import pipeline
-from pipeline.loading.kept_clips import KeptClips
+from pipeline.loading.cache.kept_clips import KeptClips
 from pipeline.video import VideoReader
 from tests.helpers import clipline, summary, train
 from tests.training.test_resume import MID_EPOCH, assert_same_run, interrupted
@@ -105,7 +105,7 @@ def test_the_store_is_divided_among_the_ranks_of_this_machine(monkeypatch, varia
         sizes.append(cells)
         return KeptClips(cells, *rest)
 
-    monkeypatch.setattr("pipeline.loading.decode_ahead.KeptClips", kept_clips)
+    monkeypatch.setattr("pipeline.loading.cache.ahead.KeptClips", kept_clips)
     counts("epochs=0", "cache.memory_gb=0.01")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

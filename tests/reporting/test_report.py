@@ -3,14 +3,14 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from pipeline.mappings import read_steps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pipeline.mappings import read_steps
 from pipeline.reporting import charts, coverage
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.summary import describe_summary
 from pipeline.reporting.sweep import sweep_rows
-from pipeline.run import Run
+from pipeline.runs.folder import Run
 from tests.helpers import REPOSITORY, clipline, lines, losses, refusal, summary, train
 
 

@@ -13,9 +13,9 @@ from pipeline import UserError
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.records import Entry, FileIndex, StoredIndex
 from pipeline.sampling import Dense, PerVideo, Schedule, Variable
-from pipeline.sampling.buckets import Buckets
-from pipeline.sampling.weighted import Weighted
-from pipeline.sampling.whole import Whole
+from pipeline.sampling.clips.whole import Whole
+from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.weighted import Weighted
 from pipeline.video import VideoReader
 from tests.helpers import made_up_catalog
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pipeline.catalog import ManyClasses, Number, Source, Videos
 from pipeline.catalog.archived import label_of
-from pipeline.catalog.images import Images
+from pipeline.catalog.sources.images import Images
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader
 from pipeline.storage.archives import Archives

@@ -10,7 +10,7 @@ from pipeline.catalog import Videos
 from pipeline.errors import PassingTrouble, UserError
 from pipeline.loading import BatchBuilder, Cache, SamplerDriven
 from pipeline.sampling import Schedule
-from pipeline.sampling.weighted import Weighted
+from pipeline.sampling.samplers.weighted import Weighted
 from pipeline.storage import fetching, locate
 from tests.helpers import refusal, wait_for
 from tests.storage.places import builder_of, one_pass

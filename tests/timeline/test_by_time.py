@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.catalog.frame_runs import RunColumn, runs_in
 from pipeline.errors import UserError
 from pipeline.sampling import Dense, Schedule, Segments
-from pipeline.timeline.runs import RunColumn, runs_in
-from pipeline.timeline.samplers import ByTime, Sliding
+from pipeline.sampling.samplers.by_time import ByTime, Sliding
 from tests.helpers import made_up_catalog
 
 

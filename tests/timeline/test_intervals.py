@@ -12,8 +12,8 @@ import pytest
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.timeline.recordings import write_recordings
-from pipeline.timeline.runs import true_runs
+from pipeline.catalog.frame_runs import true_runs
+from pipeline.catalog.sources.recordings import write_recordings
 from pipeline.training.world import World
 from tests.helpers import clipline, refusal, summary, train
 from tests.video.making import numbers, write

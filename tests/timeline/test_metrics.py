@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
-from pipeline.timeline.labelling import Window, label_frames
-from pipeline.timeline.metrics import baselines, class_counts, mistakes, overall, per_class
-from pipeline.timeline.runs import as_runs, runs_in
+from pipeline.catalog.frame_runs import as_runs, runs_in
+from pipeline.tasks.timeline.labelling import Window, label_frames
+from pipeline.tasks.timeline.metrics import baselines, class_counts, mistakes, overall, per_class
 
 CLASSES = ".ab"
 

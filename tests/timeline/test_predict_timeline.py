@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.catalog.sources.recordings import write_recordings
 from pipeline.loading import CenterCrop
-from pipeline.timeline.outputs import name_cell, path_cell, write_subtitles
-from pipeline.timeline.recordings import write_recordings
-from pipeline.timeline.samplers import Sliding
+from pipeline.sampling.samplers.by_time import Sliding
+from pipeline.tasks.timeline.outputs import name_cell, path_cell, write_subtitles
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
 from pipeline.video import Video, VideoReader
@@ -119,7 +119,7 @@ def test_a_run_with_buckets_gives_each_file_the_shape_of_its_own(small, seen, cl
 def test_a_reader_that_cannot_stream_gives_the_same_scores(plain_run, monkeypatch):
     path = write(Path("long.mp4"), range(100))
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "streamed.csv")
-    monkeypatch.setattr("pipeline.timeline.sliding.VideoReader", type("Other", (), {}))
+    monkeypatch.setattr("pipeline.tasks.timeline.sliding.VideoReader", type("Other", (), {}))
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "read.csv")
     assert rows("read.csv") == rows("streamed.csv")
 

@@ -10,10 +10,10 @@ from safetensors.torch import save_file
 
 import pipeline
 import pipeline.app.resolvers
+from pipeline.models.linear import Linear
+from pipeline.models.timm import Timm
 from pipeline.training import SGD, AdamW, Network, Tiny
-from pipeline.training.linear import Linear
-from pipeline.training.optimizers import depths_below_the_head
-from pipeline.training.timm_frames import Timm
+from pipeline.training.optimizers.base import depths_below_the_head
 from tests.helpers import refusal, train, weights
 
 SHAPE = (2, 3, 32, 32)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 
+from pipeline.tasks.multilabel import Multilabel
 from pipeline.training import Classification, Results
-from pipeline.training.multilabel import Multilabel
 from tests.helpers import REPOSITORY, clipline, made_up_catalog, summary, train, write_rows
 from tests.training.test_distributed import on_ranks
 
@@ -47,7 +47,7 @@ def rows(tmp_path, nest):
         for split in ("train", "val"):
             with netCDF4.Dataset(write_rows(tmp_path / name / split, [300]) / "00.nc", "a") as file:
                 file.createVariable("z", "f4", ("sample", "feature"))[:] = targets[name]
-    keys = {"_target_": "pipeline.catalog.netcdf.NetCDF", "variable": "x", "target": "z"}
+    keys = {"_target_": "pipeline.catalog.sources.netcdf.NetCDF", "variable": "x", "target": "z"}
     nest(**{name: keys | {"root": str(tmp_path / name)} for name in targets})
     return targets
 
@@ -67,7 +67,7 @@ def test_the_baseline_of_rows_is_the_error_of_their_mean_in_each_part_of_a_mix(r
 
 
 def test_a_sample_of_many_rows_is_the_same_on_any_ranks(rows, monkeypatch, tmp_path):
-    monkeypatch.setattr("pipeline.training.row_evaluation.MOST_NUMBERS", 1)
+    monkeypatch.setattr("pipeline.tasks.row_evaluation.MOST_NUMBERS", 1)
     alone = summary(train("alone", *ON_ROWS))
     on_ranks(2, train, "shared", *ON_ROWS)  # the last batch has one row, so one rank has none
     names = ["val_baseline_mae", "val_baseline_mae/near", "val_baseline_mae/far"]

@@ -16,9 +16,9 @@ import torch.distributed as dist
 from omegaconf import OmegaConf
 
 import pipeline
-from pipeline import cluster
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
+from pipeline.common import cluster
 from pipeline.training import loop
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
@@ -169,7 +169,7 @@ def test_a_stop_does_not_wait_for_a_cache_fill(small, tmp_path, monkeypatch, wor
             time.sleep(1)  # minutes for one batch's videos
         return read(self, path, index, frames)
 
-    monkeypatch.setattr("pipeline.loading.cache_entry.CHUNK_BYTES", 1)
+    monkeypatch.setattr("pipeline.loading.cache.entry.CHUNK_BYTES", 1)
     monkeypatch.setattr(VideoReader, "read", slow_fill)
     job = forked(train, "run", *small, "cache=shared", "cache.dir=cache", f"loader.num_workers={workers}")
     wait_for((tmp_path / "filling").exists)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.loading.collate import Draw
+from pipeline.loading.collate.base import Draw
 from tests import pretrained
 from tests.helpers import clipline, refusal, train, weights
 

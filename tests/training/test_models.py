@@ -5,8 +5,8 @@ import torchvision
 from safetensors.torch import save_file
 
 import pipeline
+from pipeline.models.pretrained import Shift
 from pipeline.training import MLP, TemporalShift, Tiny, Torchvision
-from pipeline.training.pretrained import Shift
 from tests.helpers import losses, train
 
 TORCHVISION = ["r3d_18", "r2plus1d_18", "mvit_v2_s", "swin3d_t"]

@@ -10,10 +10,10 @@ from sklearn.dummy import DummyRegressor
 from torch import nn
 
 import pipeline
-from pipeline.catalog.tagged import Tagged
+from pipeline.catalog.sources.tagged import Tagged
+from pipeline.tasks.contrastive import Contrastive
+from pipeline.tasks.multilabel import Multilabel
 from pipeline.training import Classification, Results
-from pipeline.training.contrastive import Contrastive
-from pipeline.training.multilabel import Multilabel
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
 from tests.training.test_distributed import on_ranks
 

@@ -12,7 +12,7 @@ import torch
 import pipeline
 from pipeline.catalog import Descriptors
 from pipeline.reporting.sections.most_drawn import most_drawn
-from pipeline.run import Run
+from pipeline.runs.folder import Run
 from pipeline.training import loop
 from tests.helpers import LOADERS, clipline, lines, losses, refusal, train, weights
 from tests.training.test_distributed import on_ranks

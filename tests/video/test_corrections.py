@@ -12,12 +12,12 @@ import xxhash
 
 from pipeline import Video
 from pipeline.app.job import Job
-from pipeline.app.run_folder import saved_config
-from pipeline.app.used_items import corrections_since, items_difference
 from pipeline.catalog import Videos
-from pipeline.digests import file_fingerprint
-from pipeline.files import write_json_lines
-from pipeline.loading.cache_entry import CacheEntry
+from pipeline.common.digests import file_fingerprint
+from pipeline.common.files import write_json_lines
+from pipeline.loading.cache.entry import CacheEntry
+from pipeline.runs.items import corrections_since, items_difference
+from pipeline.runs.record import saved_config
 from pipeline.video import VideoReader
 from pipeline.video.prepare import Prepare
 from tests.helpers import AWKWARD, clipline, lines, refusal, train

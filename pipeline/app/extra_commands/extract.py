@@ -5,7 +5,7 @@ from pipeline.app.arguments import Commands, count, user_path
 
 def add_to(commands: Commands) -> None:
     summary = "write each item's features, from a pretrained model or a run"
-    command = commands.add("extract", "extract:extract", summary, "folder", overrides=True)
+    command = commands.add("extract", "commands.extract:extract", summary, "folder", overrides=True)
     # Not "--run", which torchrun would take for its own --run-path.
     command.add_argument("--from", dest="run", type=user_path, help="take the model and all settings from this run")
     command.add_argument("--checkpoint", help="of the run: best, last or a file (default: best, if there is one)")

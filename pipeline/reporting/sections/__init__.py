@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from pipeline.run import Run
+from pipeline.runs.folder import Run
 
 
 class Section(NamedTuple):

@@ -1,6 +1,6 @@
 from pipeline.reporting import charts
 from pipeline.reporting.sections import Section
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
 
 
 def section(run: Run) -> Section | None:

@@ -1,8 +1,8 @@
 from collections import Counter
 
-from pipeline.mappings import read_steps
 from pipeline.reporting.sections import Section
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
+from pipeline.runs.mapping_log import read_steps
 
 SHOWN = 20
 

@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pipeline.reporting.sections import Section
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
 
 MOST_POINTS = 2000
 

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from pipeline.reporting.charts import CLASSES, short, whole_numbers
 from pipeline.reporting.sections import Section
-from pipeline.run import Run, read_lines
+from pipeline.runs.folder import Run, read_lines
 
 
 def section(run: Run) -> Section | None:

@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from pipeline.catalog.frame_runs import as_runs
 from pipeline.reporting.charts import short
 from pipeline.reporting.sections import Section
-from pipeline.run import Run, read_lines
-from pipeline.timeline.metrics import OVERLAPS, class_counts, per_class
-from pipeline.timeline.outputs import clock_text
-from pipeline.timeline.runs import as_runs
+from pipeline.runs.folder import Run, read_lines
+from pipeline.tasks.timeline.metrics import OVERLAPS, class_counts, per_class
+from pipeline.tasks.timeline.outputs import clock_text
 
 MOST_RIBBONS, GREY = 60, "#e3e6ea"
 SIDES = {"label": "true", "prediction": "predicted"}

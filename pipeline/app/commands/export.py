@@ -1,0 +1,167 @@
+"""`clipline export`: a run's network as a file that needs no Clipline, and a JSON file on how to use it."""
+
+import errno
+import importlib.util
+import io
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.app.export_notes import describe
+from pipeline.app.loaded import stand_in
+from pipeline.app.trained import ROOT, Trained, for_new_files
+from pipeline.catalog.items import Item, make_catalog
+from pipeline.common.files import write_json
+from pipeline.errors import UserError, missing_extra
+from pipeline.loading.builder import BatchBuilder
+from pipeline.records import Catalog, Entry, FileIndex, Frames, Reader, StoredIndex
+from pipeline.seeding import Ints
+from pipeline.storage.base import AnyPath
+from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
+TOLERANCE = 1e-4  # of the largest output, or of 1
+BLOCKS = 8  # along each axis of a made-up frame
+DYNAMIC = torch.export.Dim.DYNAMIC
+Exported = Callable[[Tensor], Tensor]
+
+
+def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | None = None) -> None:
+    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(file.suffix.lower())
+    if not write:
+        raise UserError(f"{file} must end in .onnx (for ONNX) or .pt2 (for torch.export).")
+    if write is _write_onnx and not importlib.util.find_spec("onnxscript"):
+        raise missing_extra("onnx", "onnxscript")
+    trained = for_new_files(run, checkpoint)
+    trained.job = trained.job.model_copy(update={"device": "cpu", "batch_size": 3})
+
+    beside = file.with_name(f"{file.name}.json")
+    with _staging(file) as scratch, torch.no_grad():
+        builder = trained.builder(_examples(trained), views=3, crops=1, world=World())
+        network, batch = trained.runner(builder, World()).network.eval(), builder[0]
+        inputs, free = batch.inputs[torch.arange(3) % len(batch)], _free_axes(trained, builder)
+        if shape:
+            inputs, free = _in_shape(inputs, free, shape), {0: "batch"}
+        elif len(free) > 1:
+            axes = list(free.values())[1:]
+            log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
+        collate = builder.collate
+        if builder.schedule.order.shape(0).size:
+            collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
+        write_json(scratch / beside.name, describe(trained, collate, network, batch, inputs, free))
+        try:  # torch would take an example batch of 1 for a constant
+            exported = write(network, inputs[:2], dict.fromkeys(free, DYNAMIC), scratch / file.name)
+        except RuntimeError as error:
+            reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
+        if exported:
+            _compare(exported, network, inputs, free)
+    log.info(f"Written to {file}. {beside} has the classes and the preprocessing.")
+
+
+@contextmanager
+def _staging(file: Path) -> Iterator[Path]:
+    """Yields a hidden folder, whose files move beside `file` only once all of them are on the disk."""
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Choose another name.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as name:
+            yield Path(name)
+            paths = list(Path(name).iterdir())  # ONNX keeps weights above 2 GB in a file of their own
+            for path in paths:
+                with open(path, "rb") as written:
+                    os.fsync(written.fileno())  # a network disk may say only now that it is full
+            for path in paths:
+                path.replace(file.parent / path.name)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UserError(f"{file} was not written: {error.strerror}. Free some space, or export elsewhere.") from None
+
+
+def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
+    """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
+    free, clip = {0: "batch"}, trained.job.for_validation().clip
+    if "lengths" in builder.fields or clip != clip.validation():
+        free[1] = "frames"
+    if builder.schedule.order.shape(0).size:
+        free |= {3: "height", 4: "width"}
+    return free
+
+
+def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
+    """The example, repeated or cut to these sizes along the axes that would be free."""
+    axes = {axis: name for axis, name in free.items() if axis}
+    if len(sizes) != len(axes):
+        raise UserError(f"--shape takes a number for each axis that varies in this run: {list(axes.values())}.")
+    for axis, size in zip(axes, sizes):
+        inputs = inputs.index_select(axis, torch.arange(size) % inputs.shape[axis])
+    return inputs
+
+
+class _Blocks(Reader):
+    """Makes up frames of random blocks, with no file behind them."""
+
+    frame: np.dtype
+
+    def untouched(self, path: AnyPath, stamp: str) -> bool:
+        return True
+
+    def layout(self, index: FileIndex) -> np.dtype:
+        return self.frame
+
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        # Noise would be plain grey once it is resized. Three pictures take turns, because a frame may be large.
+        blocks = np.random.default_rng(0).integers(0, 256, (3, *[BLOCKS] * self.frame.ndim)).astype(self.frame.base)
+        spread = np.ix_(*(np.arange(size) * BLOCKS // size for size in self.frame.shape))
+        pictures = [each[spread] for each in blocks]
+        return Frames([pictures[number % len(pictures)] for number in frames], frames)
+
+
+def _examples(trained: Trained) -> Catalog:
+    """A made-up item, so that the run's own need not be here. A run on arrays needs its data, for their layout."""
+    if not trained.job.collate.makes_pictures:
+        return trained.job.data.load(["all"], classes=trained.classes)["all"]
+    index = FileIndex(32, rate=25)
+    item = Item(Entry("example"), StoredIndex("", "", index), 0, index.length)
+    return make_catalog(ROOT, _Blocks(frame=stand_in(trained).layout(0)), trained.classes, [item])
+
+
+def _write_program(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
+    program = torch.export.export(network, (example,), dynamic_shapes=(free,))
+    content = io.BytesIO()
+    torch.export.save(program, content)  # where a write of its own fails, torch aborts the process
+    path.write_bytes(content.getbuffer())
+    return program.module()
+
+
+def _write_onnx(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
+    names: dict[str, Any] = {"input_names": ["inputs"], "output_names": ["outputs"]}
+    torch.onnx.export(
+        network, (example,), path, dynamo=True, dynamic_shapes=(free,), external_data=False, verbose=False, **names
+    )
+    try:
+        import onnxruntime
+    except ImportError:
+        log.warning("onnxruntime is not installed, so the file's outputs were not compared with the run's.")
+        return None
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
+
+
+def _compare(exported: Exported, network: nn.Module, inputs: Tensor, free: dict[int, str]) -> None:
+    """At other sizes than the example's, along each free axis."""
+    for trial in [inputs[:1], *(torch.cat([inputs, inputs], axis) for axis in free)]:
+        truth = network(trial)
+        difference = float((exported(trial) - truth).abs().max())
+        if not difference <= TOLERANCE * max(float(truth.abs().max()), 1):
+            raise UserError(f"The exported model differs from the run's by {difference:.2g}, so nothing was written.")

@@ -1,0 +1,119 @@
+"""`clipline predict RUN FILE... --timeline OUT.csv`. The work is done in pipeline/timeline."""
+
+import logging
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from pipeline.app.arguments import Commands, user_path
+from pipeline.errors import UserError
+
+log = logging.getLogger(__name__)
+# The least and the most of each option that takes a number.
+RANGES = {"step": (0.001, 86_400), "window": (0.001, 86_400), "smooth": (0, 1000), "threshold": (0, 1)}
+OPTIONS = ("scores", "subtitles", *RANGES)
+
+
+def add_to(commands: Commands) -> None:
+    commands["predict"].set_defaults(function="commands.predict_timeline:predict")
+    add = commands["predict"].add_argument_group("over time").add_argument
+    add("--timeline", type=user_path, metavar="OUT.csv", help="write when each class occurs in each file")
+    add("--scores", type=user_path, metavar="OUT.csv", help="also write the scores of each window")
+    add("--subtitles", type=user_path, metavar="OUT.vtt", help="or .srt; {name} stands for each file's name")
+    add("--step", type=float, metavar="SECONDS", help="from one window to the next (default: half a clip)")
+    add("--smooth", type=int, metavar="N", help="mix in N windows on each side (default: the run's, or 1)")
+    add("--threshold", type=float, help="multi-label runs: the score from which a class counts (default: the run's)")
+    add("--window", type=float, metavar="SECONDS", help="clip=segments: its length (default: a training item's)")
+
+
+def predict(timeline: Path | None, **arguments: Any) -> None:
+    options = {name: arguments.pop(name) for name in OPTIONS}
+    if not timeline:
+        if given := [name for name, value in options.items() if value is not None]:
+            raise UserError(f"--{given[0]} belongs to a timeline. Add --timeline OUT.csv.")
+        from pipeline.app.commands import evaluate as inference
+
+        inference.predict(**arguments)
+        return
+    if arguments["json"]:
+        raise UserError("--timeline writes a table, not JSON. Leave --json out. For all scores, add --scores OUT.csv.")
+    for name, (least, most) in RANGES.items():
+        if options[name] is not None and not least <= options[name] <= most:
+            raise UserError(f"--{name} must be from {least:,g} to {most:,g}.")
+    _check_outputs(timeline, options["scores"], options["subtitles"])
+    _write_timeline(arguments["run"], arguments["files"], arguments["checkpoint"], timeline, **options)
+
+
+def _check_outputs(timeline: Path, scores: Path | None, subtitles: Path | None) -> None:
+    """The suffixes keep a forgotten name from costing the video that follows it on the command line."""
+    outputs = {
+        "timeline": (timeline, [".csv"]),
+        "scores": (scores, [".csv"]),
+        "subtitles": (subtitles, [".vtt", ".srt"]),
+    }
+    for name, (path, suffixes) in outputs.items():
+        if path and (path.suffix.lower() not in suffixes or path.is_dir()):
+            raise UserError(f"--{name} takes a {' or '.join(suffixes)} file to write, which {path} is not.")
+    if scores and scores.resolve() == timeline.resolve():
+        raise UserError("--scores and --timeline name the same file. Give each its own.")
+
+
+def _write_timeline(
+    run: Path,
+    files: list[Path],
+    checkpoint: str | None,
+    timeline: Path,
+    *,
+    scores: Path | None,
+    subtitles: Path | None,
+    step: float | None,
+    window: float | None,
+    smooth: int | None,
+    threshold: float | None,
+) -> None:
+    from pipeline.app.trained import NewFiles, for_new_files
+    from pipeline.common.processes import keep_freed_memory
+    from pipeline.runs.folder import read_lines
+    from pipeline.sampling.clips.base import Dense
+    from pipeline.tasks.timeline.predicting import Labeller, Recording, alone, threshold_of
+    from pipeline.training.world import World
+
+    keep_freed_memory()
+    trained = for_new_files(run, checkpoint)
+    job, own_threshold = trained.job, threshold_of(trained.job.task, trained.classes)
+    if threshold is not None and own_threshold is None:
+        raise UserError("--threshold is for multi-label runs. This one gives each frame its best class.")
+    if window and isinstance(job.clip.validation(), Dense):
+        raise UserError("--window is for clip=segments or clip=whole. This run's clip has a length of its own.")
+    if job.data.annotations and job.data.annotations.resolve() in [
+        path.resolve() for path in (timeline, scores) if path
+    ]:
+        raise UserError(f"{job.data.annotations} holds the run's annotations. Write to another file.")
+
+    new = NewFiles(trained, files)
+    if not len(new.catalog):
+        new.raise_failures()
+    names = [new.name(item) for item in range(len(new.catalog))]
+    if not new.catalog.rates.all():
+        raise UserError(f"{names[new.catalog.rates.argmin()]} has no timestamps, so it cannot have a timeline.")
+    subtitle_files = [Path(str(subtitles).replace("{name}", Path(name).stem)) for name in names] if subtitles else []
+    if len(set(subtitle_files)) < len(subtitle_files):
+        raise UserError("Each file needs its own subtitles. Write --subtitles '{name}.vtt', and give no name twice.")
+
+    usual_frames = median(item["length"] for item in read_lines(trained.run.items))
+
+    def recording(item: int) -> Recording:
+        builder = trained.builder(alone(new.catalog, item), views=1, crops=1, world=World())
+        spread_over = max(round(window * new.catalog.rates[item] if window else usual_frames), 1)
+        return Recording(names[item], builder, spread_over, subtitle_files[item] if subtitles else None)
+
+    labeller = Labeller(
+        trained.runner(recording(0).builder, World()),
+        trained.classes,
+        step,
+        smooth=getattr(job.task, "smooth", 1) if smooth is None else smooth,
+        threshold=own_threshold if threshold is None else threshold,
+    )
+    new.failures |= dict.fromkeys(labeller.write(map(recording, range(len(names))), timeline, scores), "damaged")
+    log.info(f"Written to {timeline}")
+    new.raise_failures()

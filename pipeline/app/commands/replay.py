@@ -1,0 +1,96 @@
+"""`clipline replay`: builds a run's logged batches again, from the files themselves, and compares."""
+
+import logging
+import sys
+from itertools import chain
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from pipeline.app.job import Job
+from pipeline.catalog.sources.base import Splits
+from pipeline.common.files import atomic
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.runs.compare import replay_difference
+from pipeline.runs.folder import Run
+from pipeline.runs.history import recorded_position
+from pipeline.runs.items import (
+    BY_CORRECTION,
+    corrections_since,
+    describe_corrections,
+    items_difference,
+    naming_corrections,
+)
+from pipeline.runs.mapping_log import first_gap, read_steps
+from pipeline.runs.record import saved_config
+from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+def replay(
+    run: Path, overrides: list[str], step: int | None, split: str | None, save: Path | None, picture: Path | None
+) -> None:
+    job = Job.of(saved_config(run, ["cache=none", *overrides]))
+    if step is None and (save or picture):
+        raise UserError("--save and --picture are for one batch. Add --step N.")
+    if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
+        raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
+    with naming_corrections(Run(run)):
+        splits = job.data.load(classes=Run(run).read_record()["classes"], strict=False)
+    changed = items_difference(run, splits)
+    if step is None:
+        _require_whole_log(job, Run(run), splits)
+    for name in [split or "train"] if split or step is not None else dict.fromkeys(["train", *splits.catalogs]):
+        builder, logged = job.builder(splits, name, World()), read_steps(run, name, step or 0)
+        builder.schedule.order.keep_in(Run(run).weights)
+        first = next(logged, None)
+        if first is None and name == "val" and not split:  # stopped before its first validation
+            continue
+        if first is None or step not in (None, first.step):
+            raise UserError(f"{run} has no {name} step {step or 0} in its log. Steps count from 0.")
+        if step is None:
+            with job.loader.open(builder, range(sys.maxsize)) as batches:
+                steps = tqdm(chain([first], logged), f"Replaying {name}", unit="step", leave=False, disable=None)
+                found = replay_difference(steps, (batch.receipt for batch in batches))
+        else:
+            batch = builder[step]
+            found = replay_difference([first], [batch.receipt])
+            if save:
+                _save(batch, save)
+            if picture:
+                draw_contact_sheet(builder, step, clips=32).save(picture)
+        if found:
+            raise UserError(f"The replay differs at {name} {found}.\n{_cause(run, splits, changed)}")
+        log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
+    if changed:
+        log.warning(f"Since the run, {changed}.")
+
+
+def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
+    """The metrics show how far the run got. A step is logged before its metrics are."""
+    for split, steps in zip(("train", "val"), recorded_position(run)):
+        if split == "val" and split in splits.catalogs:
+            steps *= job.builder(splits, split, World()).schedule.steps_per_epoch
+        if (gap := first_gap(run.folder, split, steps)) is not None:
+            raise UserError(f"{run.mappings / split} lacks step {gap}. Single steps can be replayed with --step.")
+
+
+def _cause(run: Path, splits: Splits, changed: str | None) -> str:
+    is_named = BY_CORRECTION in (changed or "")
+    if causes := [each for each in (changed, None if is_named else corrections_since(run, splits)) if each]:
+        return f"Since the run, {', and '.join(causes)}."
+    advice = "Compare your libraries with those in run.json."
+    # A resume records the corrections, though the steps before it may have been made without them.
+    if len(Run(run).read_record()["starts"]) > 1 and (corrected := describe_corrections(run, splits)):
+        return f"If an earlier release began this run, {corrected}. {advice}"
+    return advice
+
+
+def _save(batch: Batch, path: Path) -> None:
+    content = {"targets": None, **batch.fields, "clips": batch.receipt.clips}
+    with atomic(path) as partial, open(partial, "wb") as file:
+        torch.save({"format": 1, **content}, file)

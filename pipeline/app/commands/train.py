@@ -1,0 +1,149 @@
+"""`clipline train`: hands the command line to Hydra, which runs one job or a sweep of them."""
+
+import gc
+import logging
+import os
+import secrets
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from pipeline.app.config import CONF, drop_inherited, explained, literal, quoted, resolved
+from pipeline.app.console import console
+from pipeline.app.resolvers import job_folder
+from pipeline.common import cluster
+from pipeline.runs.folder import Run
+from pipeline.seeding import derive
+
+log = logging.getLogger(__name__)
+FREE_TO_CHANGE = (
+    "epochs",
+    "loader",
+    "cache",
+    "checkpoint_every",
+    "accumulate",
+    "device",
+    "tensorboard",
+    "allow_log_gaps",
+)
+
+
+class PastHydra(BaseException):
+    """Carries an error out, without the line that Hydra prints above every `Exception`."""
+
+
+def launch(arguments: list[str]) -> None:
+    sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))  # Hydra needs overrides unbroken
+    environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
+    argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
+    NoteSweep.folder = None
+    logging.raiseExceptions = False  # or Hydra's own messages would each print a traceback into a closed pipe
+    try:
+        with _process_has(argv, environment), explained(arguments):
+            hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+    except PastHydra as wrapped:
+        raise wrapped.args[0] from None
+    finally:
+        if NoteSweep.folder and cluster.place().rank == 0:
+            _report_sweep(NoteSweep.folder)
+
+
+@contextmanager
+def _process_has(argv: list[str], environment: dict[str, str]) -> Iterator[None]:
+    """`hydra.main` takes its input from the process's own arguments and environment."""
+    argv_before, environment_before = sys.argv, {name: os.environ[name] for name in environment if name in os.environ}
+    sys.argv = argv
+    os.environ.update(environment)
+    try:
+        yield
+    finally:
+        sys.argv = argv_before
+        for name in environment:
+            del os.environ[name]
+        os.environ.update(environment_before)
+
+
+def run_job(config: DictConfig) -> float | None:
+    """Returns the task's goal, such as `val_top1`, or else `val_loss`, for sweepers that optimise."""
+    from pipeline.app.train import train  # imports torch, which `--help` and a misspelt key need not wait for
+    from pipeline.training.world import World
+
+    settings = HydraConfig.get()
+    run = Path(str(job_folder()))
+    overrides: Any = OmegaConf.to_container(settings.overrides.task)
+    try:
+        with console():
+            drop_inherited(config, overrides)
+        summary = train(resolved(config), run, overrides)
+    except Exception as error:
+        # Hydra would start the next job on this rank alone, while the others wait for it in this one.
+        if settings.mode != RunMode.MULTIRUN or not World.current().all_have_failed():
+            raise PastHydra(error) from None
+        # The sweep goes on. Hydra keeps every failure, and raises the first at the end.
+        print(f"Job {settings.job.num} failed: {error}", file=sys.stderr)
+        _release_variables(error)
+        raise
+    finally:
+        with suppress(OSError):
+            run.rmdir()  # if it is as empty as Hydra made it
+    goal = summary.get(f"val_{Run(run).read_record()['goal']}")
+    return summary["val_loss"] if goal is None else goal
+
+
+def _release_variables(error: BaseException | None) -> None:
+    """An error holds the variables of every function that it passed through, and so the job's whole network."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
+
+
+class NoteSweep(Callback):
+    """Hydra's one way to tell the launching process where a sweep goes."""
+
+    folder: Path | None = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        NoteSweep.folder = Path(config.hydra.sweep.dir).absolute()
+        # A job composes its config again, perhaps on a node that does not get our environment.
+        with read_write(config.hydra.overrides.hydra):
+            config.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(NoteSweep.folder))}")
+
+
+def _report_sweep(folder: Path) -> None:
+    from pipeline.reporting.report import write_report
+    from pipeline.reporting.sweep import sweep_table
+
+    if jobs := Run.all_under(folder):
+        with console():
+            log.info(f"\n{sweep_table(folder, jobs)}\n\nReport: {write_report(folder)}")
+
+
+def _run_name(arguments: list[str]) -> str:
+    """The default folder under outputs/. With resume=auto, the same command must find the same one again."""
+    if "resume=auto" in arguments:
+        kept = [each for each in arguments if "," in each or each.replace("=", ".").split(".")[0] not in FREE_TO_CHANGE]
+        return f"auto-{derive(*sorted(kept)):016x}"
+    if cluster.place().size == 1:
+        return _new_name(arguments)
+    from pipeline.training.world import World
+
+    return World.current().first(lambda: _new_name(arguments))
+
+
+def _new_name(arguments: list[str]) -> str:
+    """The time, and a mark by which a requeued job knows the folder of its first attempt."""
+    mark = f"job{job}-{derive(*arguments) % 16**6:06x}" if (job := cluster.job_id()) else secrets.token_hex(2)
+    earlier = sorted(Path("outputs").glob(f"*_{mark}")) if cluster.is_requeued() else []
+    return earlier[-1].name if earlier else f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{mark}"

@@ -1,0 +1,295 @@
+"""What `data=` selects. A source lists entries and names a reader; `load` does the rest for all of them."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+
+from pipeline.catalog.archived import as_folder, find_archives, label_of
+from pipeline.catalog.folders import read_folders
+from pipeline.catalog.groups import about_leaks, grouped_by_pattern, with_copies_together
+from pipeline.catalog.indexes import Verdict, index_files
+from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.kept import kept_column, needs_float64
+from pipeline.catalog.labels import Listing as Listing
+from pipeline.catalog.listed import Annotations, ListedRow
+from pipeline.catalog.reading import Reading, new_reading, reading
+from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
+from pipeline.catalog.sources.listing import Lister
+from pipeline.catalog.splitting import held_out
+from pipeline.catalog.tables.base import OWN_ROWS
+from pipeline.catalog.tables.columns import NO_COLUMN
+from pipeline.catalog.tables.headerless import NO_HEADER
+from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
+from pipeline.common.files import home, printable
+from pipeline.common.processes import garbage_collector
+from pipeline.errors import Misread, UserError
+from pipeline.records import Catalog, Column, Entry, Reader
+from pipeline.settings import Share, UserPath
+from pipeline.storage.archives import Archives
+from pipeline.storage.base import AnyPath, StoredPath
+from pipeline.storage.locations import Location
+from pipeline.storage.members import contents_of
+
+log = logging.getLogger(__name__)
+NAMESAKES = "several files or folders have that name"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A loaded dataset: a catalog for each split that has items, and what was left out."""
+
+    catalogs: dict[str, Catalog]
+    classes: list[str]
+    excluded: list[tuple[Entry, str]]
+    has_own_val: bool  # or else any "val" is made up
+    passed_over: int = 0  # files that a listing of folders left alone, for their suffix
+    overruns: int = 0  # entries that end far past the end of their file
+    remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
+    listed: Sequence[str] = ()  # the splits that the data has, loaded or not
+    reading: Reading = field(default_factory=Reading)
+
+    def __getitem__(self, split: str) -> Catalog:
+        if split not in self.catalogs:
+            found = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
+            raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
+        return self.catalogs[split]
+
+
+class Source(Lister):
+    root: Location | None = None
+    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    split_seed: int = 0
+    fold: NonNegativeInt | None = None
+    group_pattern: str | None = None
+    group_copies: bool = False
+    max_bad_fraction: Share = 0.1
+    index_dir: UserPath | None = None
+    index_workers: NonNegativeInt | None = None
+    timeout: NonNegativeFloat = 600
+    fetch_mb: PositiveFloat = 256
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError(r"put brackets around the part that names the group, as in (.*)_c\d+")
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression ({error})") from None
+        return pattern
+
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+        """What else a user should know about the usable items before a run."""
+        return []
+
+    def fixed(self) -> dict[str, Any]:
+        """The keys that change the batches without showing in the items. A resumed run must have the same."""
+        reader = self.reader()
+        shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
+        return reader.model_dump(mode="json", include=shown)
+
+    def readers(self) -> list[Reader]:
+        """Those that could read a new file."""
+        return [self.reader()]
+
+    def shares(self) -> list[float] | None:
+        """How much of training each of the catalog's `parts` should be, if that is not to go by their sizes."""
+        return None
+
+    def generate(self, folder: Path) -> None:
+        """Writes the data to use when there is no `root`."""
+        raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
+
+    def folder(self) -> AnyPath:
+        """The folder that paths are relative to."""
+        if self.root is not None:
+            return self._opened(self.root)
+        if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
+                with garbage_collector(on=True):
+                    self.generate(Path(partial, "data"))
+                with suppress(OSError):  # another job was quicker
+                    Path(partial, "data").rename(folder)
+        return folder
+
+    def _opened(self, root: AnyPath) -> AnyPath:
+        """The root as it is now. Archives become the folder that they hold."""
+        reader = self.reader()
+        if isinstance(root, StoredPath):
+            root = StoredPath(root.store.afresh(), root.key)
+        for place in (root, self.annotations, self.classes):
+            if isinstance(place, StoredPath):
+                place.store.timeout = self.timeout
+        if archives := find_archives(root, reader.suffixes):
+            kept = self.index_folder() / "archives"
+            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers, self.timeout)
+            root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
+        if isinstance(root, Path):
+            if not root.is_dir():
+                raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
+            return root
+        if not reader.reads_stores:
+            raise UserError(
+                f"{type(reader).__name__} reads only plain files on a disk, so unpack or download {root}. "
+                'A reader that opens its files with path.open("rb") can set reads_stores = True.'
+            )
+        if not (archives or self.annotations or root.store.keys(root.key)):
+            text = f"data.root: {root} lists no files. Check the address, or name them in data.annotations."
+            raise UserError(" ".join([text, *(remark.text for remark in about_store(root))]))
+        root.store.keep_bytes = int(self.fetch_mb * 1e6)
+        return root
+
+    def index_folder(self) -> Path:
+        return self.index_dir or home() / "indexes"
+
+    def _label_key(self) -> str | None:
+        return None if self.annotations else self.target or self.columns.label
+
+    def listing(self, root: AnyPath) -> Listing:
+        """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
+        labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
+        if isinstance(root, StoredPath) and labels and not self.annotations:
+            entries = read_folders(root, self.reader().suffixes, self.reader().find)
+            rows = [
+                ListedRow(each.path, each._replace(label=None), label_of(each.path, labels), {}) for each in entries
+            ]
+            column = self.labels.label_column(self.columns.label, self.target)
+            if column != NO_COLUMN and any(row.label for row in rows):
+                unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
+                unnamed.refuse_table_keys("Of a sample's .json file, only the label is read. Leave the key out.")
+                annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
+                if any(key.rpartition("/")[2].count(".") > 1 for key in root.store.keys("")):
+                    reading().corrections.add(DOTTED_NAMES)
+                return self.labels.entries(annotations)
+        return super().listing(root)
+
+    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+        """Each file's index, or why it is unusable."""
+        kept = self.index_folder()
+        return index_files(root, paths, self.reader(), kept, workers=self.index_workers, timeout=self.timeout)
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        """Lists, indexes and splits the data. The split "all" is every item.
+
+        `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
+        """
+        with garbage_collector(on=False), new_reading(self.time_unit):  # a third of the time to reopen a large dataset
+            root = self.folder()
+            labels = self.labels.model_copy(update={"trained": bool(classes)})
+            try:
+                return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
+            except UserError as error:
+                if type(error) is UserError and reading().corrections:  # which may be why a stored run's data fails
+                    raise Misread(str(error), tuple(sorted(reading().corrections))) from None
+                raise
+
+    def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+        reader = self.reader()
+        entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
+        passed_over = self.passed_over(root)
+        remarks = about_passed_over(passed_over, entries)
+        if not entries:
+            what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
+            ways_on = [NO_HEADER, OWN_ROWS] if self.annotations and not self.rows else [each.text for each in remarks]
+            raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
+        classes = classes or own_classes
+        if self.group_pattern:
+            entries = grouped_by_pattern(entries, self.group_pattern)
+        wide = frozenset(name for name in self.keep if needs_float64([entry.values[name] for entry in entries]))
+        if wide:
+            reading().corrections.add(KEPT_VALUES)
+        own_splits = {entry.split or "train" for entry in entries}
+        entries = self._needed(entries, splits, own_splits)
+
+        verdicts = self.verdicts(root, [entry.path for entry in entries])
+        for name, paths in reading().namesakes.items():
+            if isinstance(verdicts.get(name), str):
+                verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
+        items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
+        items = self.labels.cut(items)
+        overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
+        remarks += about_them + self.remarks(root, items)
+        remarks += about_store(root) if isinstance(root, StoredPath) else []
+        if strict:
+            if account := reading().describe():
+                log.info(account)
+            announce(remarks)
+            if excluded:
+                log.warning(self.judge(excluded, len(entries)))
+
+        has_val = "val" in own_splits
+        sides, leaks = self._sides(items, has_val)
+        if strict:
+            announce(leaks)
+        catalogs = {}
+        for split in splits:
+            if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
+                catalog = make_catalog(root, reader, classes, members, self._columns(members, classes))
+                catalogs[split] = replace(catalog, wide_columns=wide)
+        made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
+        listed = [name for name in ("train", "val", "test") if name in own_splits | made_up]
+        return Splits(
+            catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks + leaks, listed, reading()
+        )
+
+    def _needed(self, entries: list[Entry], splits: Collection[str], own_splits: set[str]) -> list[Entry]:
+        """The entries to index for these splits. A made-up validation split needs all the training entries."""
+        has_val = "val" in own_splits
+        if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
+            raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
+        if "val" in splits and self.val_fraction and not has_val and "test" in own_splits:
+            log.info("Validation is taken out of the training items. The test split is left to clipline evaluate.")
+        if "all" in splits:
+            return entries
+        needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
+        needed -= {"val"} if self.val_fraction == 0 else set()
+        return [entry for entry in entries if (entry.split or "train") in needed]
+
+    def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
+        """Sums up the bad files, and raises if they are too many."""
+        (entry, reason), share = excluded[0], len(excluded) / total
+        example = f"{printable(entry.path)}: {reason}"
+        summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {example}."
+        if share > self.max_bad_fraction or share == 1:
+            fix = f"{self._way_on(reason)}`clipline check` lists them."
+            if share < 1:
+                fix += f" To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
+            raise UserError(f"{summary}\n{fix}")
+        return f"{summary} They are left out."
+
+    def _way_on(self, reason: str) -> str:
+        if reason.startswith(NAMESAKES):
+            return "Set data.root to the folder that holds the right ones, or give their folders in the table. "
+        if reason != "missing":
+            return ""
+        table = f"If another column names the files, set data.columns.path. {OWN_ROWS} " if self.annotations else ""
+        return f"Paths are relative to data.root. {table}"
+
+    def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
+        kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
+        return kept | self.labels.columns(items, classes)
+
+    def _sides(self, items: list[Item], has_val: bool) -> tuple[list[str], list[Remark]]:
+        """Each item's split, and any signs that a made-up one has separated the clips of one source."""
+        sides = [item.entry.split or "train" for item in items]
+        if has_val or not self.val_fraction:
+            return sides, []
+        rows = [row for row, side in enumerate(sides) if side == "train"]
+        training = [items[row] for row in rows]
+        entries = [item.entry for item in (with_copies_together(training) if self.group_copies else training)]
+        chosen = held_out(entries, self.val_fraction, self.split_seed, self.fold, self.labels.strata(entries))
+        for row, is_val in zip(rows, chosen):
+            sides[row] = "val" if is_val else "train"
+        if rows and not any(chosen):
+            log.warning("There are too few items or groups to set any aside, so there is no validation.")
+        return sides, about_leaks(training, chosen)

@@ -1,0 +1,44 @@
+"""`data=descriptors`: a file of features for each item."""
+
+from pathlib import Path
+
+from pydantic import PositiveFloat
+
+from pipeline.arrays.descriptors import DescriptorReader
+from pipeline.arrays.synthetic import write_descriptors
+from pipeline.catalog.features import as_features, video_finder, were_extracted
+from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.labels import Listing
+from pipeline.catalog.metadata import is_metadata
+from pipeline.catalog.sources.base import Source
+from pipeline.common.files import all_files, suffix_of
+from pipeline.records import Reader
+from pipeline.settings import Share
+from pipeline.storage.base import AnyPath
+
+
+class Descriptors(Source):
+    sequence: bool | None = None
+    time_axis: int = 0
+    variable: str | None = None
+    fps: PositiveFloat | None = None
+    max_bad_fraction: Share = 0  # an odd array is a mistake, where an odd video is a fact of life
+
+    def reader(self) -> Reader:
+        return DescriptorReader(sequence=self.sequence, time_axis=self.time_axis, variable=self.variable, fps=self.fps)
+
+    def finder(self, root: AnyPath) -> FileFinder:
+        return video_finder(root) if were_extracted(root) else super().finder(root)
+
+    def listing(self, root: AnyPath) -> Listing:
+        entries, classes = super().listing(root)
+        return [as_features(root, entry) for entry in entries] if were_extracted(root) else entries, classes
+
+    def passed_over(self, root: AnyPath) -> list[str]:
+        paths = [] if self.annotations else [path for path in all_files(root) if not is_metadata(path)]
+        if any(suffix_of(path) == ".npz" for path in paths):  # of which the reader may leave some alone
+            return sorted(set(paths) - set(self.reader().find(root)))
+        return sorted(path for path in paths if suffix_of(path) not in DescriptorReader.suffixes)
+
+    def generate(self, folder: Path) -> None:
+        write_descriptors(folder)

@@ -1,0 +1,48 @@
+"""`data=folder`, `data=list` and `data=synthetic`: video files."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from pipeline.catalog.items import Item
+from pipeline.catalog.remarks import Remark
+from pipeline.catalog.sources.base import Source
+from pipeline.records import Reader
+from pipeline.storage.base import AnyPath
+from pipeline.video.reader import VideoReader
+from pipeline.video.synthetic import write_videos
+
+
+class Videos(Source):
+    short_side: PositiveInt | None = None
+    pixels: Literal["rgb", "yuv"] = "rgb"  # the form in which frames are cropped, resized and cached
+
+    def fixed(self) -> dict[str, Any]:
+        return super().fixed() | {"pixels": self.pixels}
+
+    def reader(self) -> Reader:
+        if self.pixels == "yuv":
+            from pipeline.video.planes import PlanesReader
+
+            return PlanesReader(short_side=self.short_side)
+        return VideoReader(short_side=self.short_side)
+
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+        files = {item.entry.path: item.stored.index for item in items if "other_tracks" in item.stored.index.details}
+        if not files:
+            return []
+        path = min(files)
+        text = (
+            f"{len(files):,} files have several video tracks, and only one is read. In {path} that is stream "
+            f"{files[path].details['stream']}, with {files[path].length:,} frames. To use another, copy it out: "
+            "ffmpeg -i IN -map 0:NUMBER -c copy OUT."
+        )
+        return [Remark(logging.WARNING, text)]
+
+
+class Synthetic(Videos):
+    def generate(self, folder: Path) -> None:
+        write_videos(folder, videos_per_class=25)

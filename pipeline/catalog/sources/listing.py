@@ -1,0 +1,97 @@
+"""The first half of a source: from folders or annotations to entries."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from pydantic import field_validator
+
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.folders import FileFinder, read_folders
+from pipeline.catalog.indexes import Verdict
+from pipeline.catalog.kept import BATCH_NAMES
+from pipeline.catalog.labels import Labels, Listing, OneClass
+from pipeline.catalog.lists import ListReader
+from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
+from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
+from pipeline.common.files import all_files, suffix_of
+from pipeline.errors import UserError
+from pipeline.records import FileIndex, Reader
+from pipeline.settings import Settings
+from pipeline.storage.base import AnyPath
+from pipeline.storage.locations import Location
+
+
+class Lister(Settings):
+    annotations: Location | None = None
+    rows: str | None = None  # module:function, which reads the annotations in our place
+    encoding: str = "utf-8"
+    columns: ColumnNames = ColumnNames()
+    keep: tuple[str, ...] = ()
+    time_unit: TimeUnit = "seconds"
+    classes: Location | None = None
+    target: str | None = None
+    labels: Labels = OneClass()  # in no YAML file: the task chooses it
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _check_keep(cls, names: object) -> object:
+        if not isinstance(names, list | tuple):
+            names = [] if names is None else [names]
+        if clash := next((name for name in names if name in BATCH_NAMES), None):
+            raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
+        return names
+
+    def reader(self) -> Reader:
+        raise NotImplementedError
+
+    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+        raise NotImplementedError
+
+    def listing(self, root: AnyPath) -> Listing:
+        """By default the annotation lists, or else any metadata tables, or else the class folders."""
+        if self.annotations:
+            return self.read_annotations(self.annotations, root)
+        if self.rows:
+            raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
+        entries = read_folders(root, self.reader().suffixes, self.reader().find)
+        if files := metadata_files(root):
+            return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
+        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
+        return entries, None
+
+    def finder(self, root: AnyPath) -> FileFinder:
+        return FileFinder(root, self.reader().suffixes, self.reader().find)
+
+    def read_annotations(self, annotations: AnyPath, root: AnyPath) -> Listing:
+        return self._lists(root).read(annotations)
+
+    def _lists(self, root: AnyPath) -> ListReader:
+        label = self.labels.label_column(self.columns.label, self.target)
+        columns = self.columns.model_copy(update={"label": label})
+        options = (self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
+        return ListReader(self.finder(root), *options, partial(self._indexes, root), self.rows)
+
+    def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
+        """For the few tables that only the files' lengths make sense of. Loading finds these indexes again."""
+        verdicts = self.verdicts(root, list(paths))
+        return {path: verdict.index for path, verdict in verdicts.items() if not isinstance(verdict, str)}
+
+    def refuse_table_keys(self, fix: str) -> None:
+        """For a source that reads no table of the user's, on which these keys would have no effect."""
+        if key := self._table_key():
+            keys = "data.keep, like sampler.column," if key == "keep" else f"data.{key}"
+            raise UserError(f"{keys} is for the columns of your own table, and this data has none. {fix}")
+
+    def _table_key(self) -> str | None:
+        given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
+        given["rows"] = self.rows
+        return next((key for key, value in given.items() if value), None)
+
+    def _class_file(self) -> ClassFile | None:
+        return ClassFile.read(self.classes, self.encoding) if self.classes else None
+
+    def passed_over(self, root: AnyPath) -> list[str]:
+        """The files that `listing` leaves alone for their suffix. Annotations name their files, so there are none."""
+        suffixes = self.reader().suffixes
+        paths = [] if self.annotations else all_files(root)
+        return sorted(path for path in paths if suffix_of(path) not in suffixes and not is_metadata(path))

@@ -1,0 +1,207 @@
+"""`data=mix`: several sources as one. Each keeps its own root, reader and split, and classes are matched by name."""
+
+import logging
+import os
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from pipeline.catalog.class_names import numbered_classes
+from pipeline.catalog.kept import kept_column
+from pipeline.catalog.reading import Reading
+from pipeline.catalog.sources.base import Source, Splits
+from pipeline.catalog.sources.folder import Videos
+from pipeline.errors import UserError
+from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, describe_layout
+from pipeline.seeding import Ints
+from pipeline.storage.base import AnyPath
+from pipeline.storage.locations import Location
+from pipeline.storage.members import is_archive
+
+log = logging.getLogger(__name__)
+
+TO_ALL = ("labels", "keep")  # the keys that every source gets from its mix
+
+
+class Mix(Videos):
+    roots: list[Location] = []  # folders of videos, each of which gets this source's other keys
+    sources: dict[str, Source] = {}  # or any sources, by name
+    weights: list[PositiveFloat] | None = None  # None: by their sizes
+
+    def members(self) -> dict[str, Source]:
+        if bool(self.roots) == bool(self.sources) or self.root or self.annotations:
+            raise UserError("data=mix takes data.roots=[a,b], or a YAML file of sources, and no root or annotations.")
+        names = [root.stem if is_archive(root.name) else root.name for root in self.roots]
+        if len(set(names)) < len(names):
+            names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+        shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
+        if self.sources and (unused := [key for key, value in Videos() if shared[key] != value and key not in TO_ALL]):
+            raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
+        members = self.sources or {
+            name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
+        }
+        if self.weights and len(self.weights) != len(members):
+            raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
+        return {
+            name: each.model_copy(update={"labels": self.labels, "keep": tuple(dict.fromkeys(each.keep + self.keep))})
+            for name, each in members.items()
+        }
+
+    def reader(self) -> Reader:
+        return self.readers()[0]
+
+    def readers(self) -> list[Reader]:
+        return [each.reader() for each in self.members().values()]
+
+    def folder(self) -> AnyPath:
+        raise UserError("This command takes one dataset. Run it on each of the mix's, without data=mix.")
+
+    def fixed(self) -> dict[str, Any]:
+        own = {
+            f"sources.{name}.{key}": value
+            for name, each in self.members().items()
+            for key, value in each.fixed().items()
+        }
+        return {**own, "weights": self.weights}
+
+    def shares(self) -> list[float] | None:
+        return self.weights
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        members = self.members()
+        classes = classes or _all_classes({name: each.load((), strict=False).classes for name, each in members.items()})
+        loaded = {name: each.load(splits, classes=classes, strict=strict) for name, each in members.items()}
+        catalogs: dict[str, Catalog] = {}
+        for split in splits:
+            parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
+            if split == "train" and strict and (empty := members.keys() - parts.keys()):
+                raise UserError(f'The dataset "{min(empty)}" has no usable training items. Take it out of the mix.')
+            if parts:
+                catalogs[split] = join(parts, classes)
+        each_one, reading = loaded.values(), Reading()
+        for name, each in loaded.items():
+            left_out = [row._replace(path=row.path and f"{name}/{row.path}") for row in each.reading.left_out]
+            reading.add(replace(each.reading, left_out=left_out))
+        return Splits(
+            catalogs,
+            classes,
+            [
+                (entry._replace(path=f"{name}/{entry.path}"), why)
+                for name in loaded
+                for entry, why in loaded[name].excluded
+            ],
+            has_own_val=all(each.has_own_val for each in each_one),
+            passed_over=sum(each.passed_over for each in each_one),
+            overruns=sum(each.overruns for each in each_one),
+            remarks=[remark for each in each_one for remark in each.remarks],
+            listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
+            reading=reading,
+        )
+
+
+def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
+    first, *others = lists.values()
+    if all(other == first for other in others):
+        return first
+    if unlabelled := [name for name, classes in lists.items() if not classes]:
+        raise UserError(f'The dataset "{unlabelled[0]}" has no labels, and others in the mix have. Give it classes.')
+    if numbered := [name for name, classes in lists.items() if all(map(str.isdecimal, classes))]:
+        log.warning(
+            f'The classes of "{numbered[0]}" are only numbers, so its class 0 is any other dataset\'s class 0. '
+            "If they are not meant so, give each dataset the names of its classes, with its own `classes` file."
+        )
+    spellings: dict[str, str] = {}
+    for source, classes in lists.items():
+        for name in classes:
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise UserError(f'The class "{name}" of "{source}" is "{other}" in another dataset. Spell it one way.')
+    classes = numbered_classes(set(spellings.values()))
+    # A class that comes first everywhere, such as a timeline's background, stays there.
+    return sorted(classes, key=lambda name: any(own[0] != name for own in lists.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Catalog):
+    """Catalogs end to end. An item's path has its dataset's name in front."""
+
+    members: Mapping[str, Catalog] = field(default_factory=dict)
+    bounds: Sequence[int] = ()  # where each begins, and where the last ends
+
+    def owner(self, item: int) -> tuple[Catalog, int]:
+        number = bisect_right(self.bounds, item) - 1
+        return list(self.members.values())[number], int(item) - self.bounds[number]
+
+    def parts(self) -> Mapping[str, range]:
+        return {name: range(*bounds) for name, bounds in zip(self.members, pairwise(self.bounds))}
+
+    def stored(self, item: int) -> StoredIndex:
+        return Catalog.stored(*self.owner(item))
+
+    def layout(self, item: int) -> np.dtype:
+        return Catalog.layout(*self.owner(item))
+
+    def times(self, item: int) -> np.ndarray:
+        return Catalog.times(*self.owner(item))
+
+
+class JoinedColumn:
+    def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
+        self.columns, self.bounds = columns, bounds
+
+    def __getitem__(self, items: Ints) -> np.ndarray | list[Any]:
+        owners = np.searchsorted(self.bounds, items, side="right") - 1
+        rows = [self.columns[owner][np.array([item - self.bounds[owner]])][0] for owner, item in zip(owners, items)]
+        return rows if rows and isinstance(rows[0], str | list) else np.array(rows)
+
+
+def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Column:
+    """A kind of column that is more than its values joins itself, in a method `joined`."""
+    if len(set(map(type, columns))) > 1:
+        raise UserError(f'The column "{name}" holds another kind of value (numbers, text or lists) in each dataset.')
+    if isinstance(columns[0], np.ndarray):
+        if len({column.shape[1:] for column in columns}) > 1:
+            raise UserError(f'The lists in the column "{name}" have another length in each dataset of the mix.')
+        return np.concatenate(columns)
+    return columns[0].joined(columns) if hasattr(columns[0], "joined") else JoinedColumn(columns, bounds)
+
+
+def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
+    (first_name, first), catalogs = next(iter(parts.items())), list(parts.values())
+    for name, each in parts.items():
+        if each.columns.keys() != first.columns.keys() or "source" in each.columns:
+            raise UserError(
+                f'The datasets "{first_name}" and "{name}" must keep the same columns, and none called source.'
+            )
+        if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
+            layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
+            raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
+    bounds = [0, *accumulate(map(len, catalogs))]
+    columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
+    columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
+    paths = Packed(
+        os.fsencode(f"{name}/{each.path(item)}") for name, each in parts.items() for item in range(len(each))
+    )
+    keys = ("labels", "firsts", "lengths", "rates", "irregular", "aspects")
+    arrays = {key: np.concatenate([getattr(each, key) for each in catalogs]) for key in keys}
+    # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
+    reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
+    wide = frozenset(name for each in catalogs for name in each.wide_columns)
+    return Joined(
+        first.root,
+        reader,
+        classes,
+        paths,
+        Packed([]),
+        **arrays,
+        columns=columns,
+        wide_columns=wide,
+        members=parts,
+        bounds=bounds,
+    )

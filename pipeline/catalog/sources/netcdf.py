@@ -1,0 +1,135 @@
+"""`data=netcdf`: rows of a variable in NetCDF files."""
+
+import logging
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from pydantic import PositiveFloat
+
+from pipeline.arrays.netcdf import WHOLE, Missing, NetCDFReader, Variables
+from pipeline.arrays.netcdf_series import SeriesReader
+from pipeline.arrays.synthetic import write_netcdf
+from pipeline.catalog.folders import read_folders
+from pipeline.catalog.items import Item
+from pipeline.catalog.labels import Listing, Number, OneClass
+from pipeline.catalog.remarks import Remark
+from pipeline.catalog.sources.base import Source, Splits
+from pipeline.errors import UserError
+from pipeline.records import Entry
+from pipeline.storage.base import AnyPath
+from pipeline.storage.members import is_archive
+
+log = logging.getLogger(__name__)
+
+
+class NetCDF(Source):
+    """`root` is a folder, or one file. Folders give splits, but no classes. `target` is a variable."""
+
+    variable: Variables | None = None
+    dimension: str | None = None
+    join: bool = False
+    missing: Missing = "nan"
+    buffer_mb: PositiveFloat = 512
+
+    def reader(self) -> NetCDFReader:
+        options = self.model_dump(include={"variable", "target", "dimension", "missing", "buffer_mb"})
+        if self.variable is None and not self.root:
+            options |= {"variable": "x", "target": self.target or "y"}  # those of the generated data
+        return (SeriesReader if self.join else NetCDFReader)(**options)
+
+    def _only_file(self) -> AnyPath | None:
+        """`root`, if it names one NetCDF file, and not a folder or an archive."""
+        is_one = self.root and self.root.is_file() and not is_archive(self.root.name)
+        return self.root if is_one else None
+
+    def folder(self) -> AnyPath:
+        return file.parent if (file := self._only_file()) else super().folder()
+
+    def listing(self, root: AnyPath) -> Listing:
+        if file := self._only_file():
+            self.refuse_table_keys("Leave the key out.")
+            if self.join:
+                raise UserError(f"data.join joins the files of a folder, and {file} is one file. Name its folder.")
+            return [Entry(file.name)], None
+        if self.annotations:
+            return self.read_annotations(self.annotations, root)
+        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
+        reader = self.reader()
+        if not self.join:
+            return [entry._replace(label=None) for entry in read_folders(root, reader.suffixes)], None
+        # With a slash after it, the series train/ lies in its split's folder as a file would.
+        series = read_folders(root, (), lambda root: [f"{folder}/" for folder in reader.find(root)])
+        return self._with_validation(root, [Entry(entry.path[:-1], split=entry.split) for entry in series]), None
+
+    def _with_validation(self, root: AnyPath, entries: list[Entry]) -> list[Entry]:
+        """Validation takes whole series. If there is only one to train on, it takes the end of that one."""
+        training = [entry for entry in entries if entry.split != "test"]
+        if len(training) != 1 or training[0].split == "val" or not self.val_fraction or self.fold is not None:
+            return entries
+        index = self._indexes(root, [training[0].path]).get(training[0].path)
+        if not index or not 0 < (cut := round(index.length * (1 - self.val_fraction))) < index.length:
+            return entries
+        log.info(f"There is one series, so validation takes the last {index.length - cut:,} of its rows.")
+        whole = training[0]._replace(in_frames=True)
+        halves = [whole._replace(split="train", start=0, end=cut), whole._replace(split="val", start=cut)]
+        return [*halves, *(entry for entry in entries if entry.split == "test")]
+
+    def passed_over(self, root: AnyPath) -> list[str]:
+        return [] if self._only_file() else super().passed_over(root)
+
+    def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
+        try:
+            return super().judge(excluded, total)
+        except UserError as error:
+            if self.join or total == 1 or not excluded[0][1].startswith("no variable"):
+                raise
+            raise UserError(f"{error} If the variables lie in separate files, add data.join=true.") from None
+
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+        if not items:
+            return []
+        reader = self.reader()
+        paths = {", ".join(item.stored.index.details.get("inputs", reader.inputs)): item.entry.path for item in items}
+        if len(paths) > 1:
+            found = ", ".join(f"{names} in {path}" for names, path in list(paths.items())[:3])
+            fix = "Name one with data.variable. For channels, name several, and add data.join=true."
+            return [Remark(logging.ERROR, f"The files have different variables: {found}. {fix}")]
+        return _about_series(items) if self.join else [self._about_rows(root, items[0].entry.path, *paths)]
+
+    def _about_rows(self, root: AnyPath, path: str, names: str) -> Remark:
+        dimension, spatial = self.reader().dimensions(root / path)
+        variable = f"{names}({', '.join(spatial)})"
+        if dimension == WHOLE:
+            return Remark(logging.INFO, f"A sample is one file's whole {variable}.")
+        if self.dimension is None and spatial[dimension] and sum(spatial.values()) > 1:
+            text = (
+                f'{path}: {variable} is a map, and samples along "{dimension}" would be strips of it. '
+                f"If each file is one sample, set data.dimension={WHOLE}, or data.join=true for clips across files. "
+                f"If you do want strips, set data.dimension={dimension}."
+            )
+            return Remark(logging.ERROR, text)
+        return Remark(logging.INFO, f'A sample is one step along the dimension "{dimension}" of {variable}.')
+
+    def read_annotations(self, annotations: AnyPath, root: AnyPath) -> Listing:
+        return Source.read_annotations(self.model_copy(update={"target": None}), annotations, root)
+
+    def load(
+        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
+    ) -> Splits:
+        # The numbers to predict lie in the files, so a table's labels only stratify the split.
+        source = self.model_copy(update={"labels": OneClass()}) if isinstance(self.labels, Number) else self
+        return Source.load(source, splits, classes=classes, strict=strict)
+
+    def generate(self, folder: Path) -> None:
+        write_netcdf(folder)
+
+
+def _about_series(items: Sequence[Item]) -> list[Remark]:
+    series = {item.entry.path: item.stored.index for item in items}
+    files = sum(len(index.details["files"]) for index in series.values())
+    rows = sum(index.length for index in series.values())
+    remarks = [Remark(logging.INFO, f"{files:,} files are joined into {len(series):,} series, with {rows:,} rows.")]
+    if gaps := [f"{path}/{name}" for path, index in series.items() for name in index.details["gaps"]]:
+        text = f"Time jumps before {len(gaps):,} files, such as {gaps[0]}, and clips run across the gap."
+        remarks.append(Remark(logging.WARNING, f"{text} To prevent that, give each stretch a folder of its own."))
+    return remarks

@@ -1,0 +1,228 @@
+"""From a file to rows of cells, as people save it: any separator, a title above the header, blank rows, quotes."""
+
+import csv
+import io
+import logging
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.catalog.reading import reading
+from pipeline.common.corrections import DROPPED_ROWS
+from pipeline.common.files import find_files
+from pipeline.errors import Misread, UserError
+from pipeline.storage.base import AnyPath
+
+log = logging.getLogger(__name__)
+SEPARATORS = "|\t;,"
+COMMENT_MARKS = ("# ", "```")
+UNSAVED = "#NO SAVED VALUE"  # stands in a cell whose formula was never worked out
+OWN_ROWS = "For any other format, let a function of yours yield the rows: data.rows=module:function (docs/data.md)."
+HEADER_WITHIN = 30  # lines
+Columns = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
+
+
+Exists = Callable[[str], bool]  # whether a cell names a file that is there
+
+
+class Record(NamedTuple):
+    where: str
+    cells: list[str]
+    commented: bool = False  # a line of text that begins like a comment, with no quote before that
+
+
+class Sheet(NamedTuple):
+    """A table of any kind of file, before its columns have roles."""
+
+    where: str
+    header: list[str]
+    records: list[Record]
+
+    def column(self, at: int) -> list[str]:
+        return [record.cells[at] if at < len(record.cells) else "" for record in self.records]
+
+
+class Row(NamedTuple):
+    where: str  # "labels.csv, line 14"
+    cells: dict[str, str]  # by role, such as "path"
+    others: Mapping[str, str] = {}  # the columns that have no role, by their names in the header
+
+    def with_cells(self, **cells: str) -> "Row":
+        return self._replace(cells=self.cells | cells)
+
+
+class Table(NamedTuple):
+    header: list[str]
+    columns: dict[str, int]
+    rows: list[Row]
+
+    @property
+    def others(self) -> list[str]:
+        return [name for at, name in enumerate(self.header) if name and at not in self.columns.values()]
+
+    def cell(self, row: Row, at: int) -> str:
+        """By its place in the header, whether or not that column has a role."""
+        role = next((role for role, place in self.columns.items() if place == at), None)
+        return row.cells[role] if role else row.others[self.header[at]]
+
+
+def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[AnyPath]:
+    """The file itself, or the files with these suffixes in the folder."""
+    if not annotations.exists():
+        raise UserError(f"data.annotations: {annotations} does not exist.")
+    return [annotations / name for name in find_files(annotations, suffixes)] if annotations.is_dir() else [annotations]
+
+
+def read_text(path: AnyPath, encoding: str) -> str:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UserError(
+            f"{path} cannot be read here. Save the sheet as CSV (or, for data=list, as .xlsx), and name that file."
+        )
+    try:
+        text = io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding).read().lstrip("\ufeff")
+    except UnicodeError:
+        text = "\0"
+    except LookupError:
+        raise UserError(f'data.encoding: "{encoding}" is not an encoding. Try utf-8, utf-16 or cp1252.') from None
+    if "\0" in text:
+        raise UserError(f"{path} is not {encoding} text. Save it as UTF-8, or set data.encoding (cp1252, utf-16, ...).")
+    return text
+
+
+def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
+    """The lines that hold something, each after its place for messages."""
+    lines = enumerate(read_text(path, encoding).split("\n"), 1)
+    return [(f"{path}, line {number}", line.strip()) for number, line in lines if re.search(r'[^\s,;|"]', line)]
+
+
+def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
+    """None if the file has no header."""
+    lines = read_text(path, encoding).split("\n")
+    if not (found := _find_header(lines, columns)):
+        return None
+    top, separator = found
+    header, *records = _records(path, lines, top, separator)
+    return Sheet(header.where, _trimmed(header.cells), records)
+
+
+def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
+    """Gives the columns their roles, and leaves out the records that are no rows."""
+    header = sheet.header
+    places, names = places_of(header, columns), list(map(plain_name, header))
+    if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
+        raise UserError(f'{sheet.where}: two columns are called "{twice}". Rename one.')
+    others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
+    path_at = places[next(iter(columns))]
+    rows = []
+    for where, cells, _ in _true_rows(sheet, path_at, exists):
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{where}: {len(cells)} values under a header of {len(header)}. "
+                "Put quotes around any value with the separator in it."
+            )
+        if "\n" in cells[path_at]:
+            raise UserError(f"{where}: a file's name runs over several lines. Look for an unclosed quote.")
+        by_role = {role: cells[at] for role, at in places.items()}
+        if UNSAVED in by_role.values():
+            raise unsaved(where)
+        rows.append(Row(where, by_role, {name: cells[at] for name, at in others.items()}))
+    return Table(header, places, rows)
+
+
+def unsaved(where: str) -> Misread:
+    fix = "Open the workbook in a spreadsheet program, recalculate it, and save it."
+    return Misread(f"{where}: a formula has no saved value. {fix}")
+
+
+def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
+    """Without blank records, repeated headers, comments and a last row of totals. Short ones are filled up."""
+    width, rows, with_files = len(sheet.header), [], []
+    for where, cells, commented in sheet.records:
+        cells = cells + [""] * (width - len(cells))
+        name = cells[path_at]
+        if cells[:width] == sheet.header or not (name or any(cell and cell != UNSAVED for cell in cells)):
+            continue
+        if cells[0].startswith(COMMENT_MARKS) and width > 1:
+            is_file = exists(name)
+            if (commented or not any(cells[1:])) and not (is_file and path_at == 0):
+                reading().leave_out(name if is_file else "", "a comment", where)
+                with_files += [where] if is_file else []
+                continue
+            reading().corrections.add(DROPPED_ROWS)
+        rows.append(Record(where, cells))
+    if with_files:
+        log.warning(
+            f'{with_files[0]}: this line names a file, but begins with "# ", so it is taken for a comment '
+            f"({len(with_files):,} such lines). If it is a row, put quotes around its first value."
+        )
+    if rows and re.fullmatch(r"(grand )?totals?:?", rows[-1].cells[path_at], re.IGNORECASE):
+        if exists(rows[-1].cells[path_at]):
+            reading().corrections.add(DROPPED_ROWS)
+        else:
+            reading().leave_out("", "a row of totals", rows.pop().where)
+    return rows
+
+
+def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[Record]:
+    reader, begin = _reader(lines[top:], separator), top
+    try:
+        for cells in reader:
+            end = top + reader.line_num
+            if any("\n" in cell for cell in cells):  # a stray quote would swallow the rows below it without a word
+                closed = [re.sub(r'" +(?=[,;|\t]|$)', '"', line) for line in lines[begin:end]]
+                list(_reader(closed, separator, strict=True))
+            commented = lines[begin].lstrip().startswith(COMMENT_MARKS)
+            yield Record(f"{path}, line {begin + 1}", [cell.strip() for cell in cells], commented)
+            begin = end
+    except csv.Error as error:
+        raise UserError(f"{path}, line {begin + 1}: {error}. Look for an unclosed quote.") from None
+
+
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    ended = ((line.strip() if separator == " " else line) + "\n" for line in lines)
+    return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
+    """The line and separator that name most columns. A title can name some too, but comes earlier."""
+    best, best_score = None, (0, False)
+    starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
+    for number in range(min(HEADER_WITHIN, len(lines))):
+        for separator in _separators(starts[number], columns):
+            records = _reader(starts[number : number + 5], separator)
+            header: list[str] = next(records, [])
+            places = places_of(header, columns)
+            score = (len(places), separator != " ")
+            is_title = score == (1, False) and not len(header) == len(next(records, [])) > 2  # such as "Video list"
+            if next(iter(columns)) in places and score >= best_score and not is_title:
+                best, best_score = (number, separator), score
+    return best
+
+
+def _separators(line: str, columns: Columns) -> str:
+    """Beside tabs, or a separator that gives the files a column, a space belongs to a name, as in "Begin Time"."""
+    for separator in (each for each in SEPARATORS if each in line.strip(f"{SEPARATORS} ")):
+        if separator == "\t" or next(iter(columns)) in places_of(next(_reader([line], separator), []), columns):
+            return SEPARATORS
+    return f" {SEPARATORS}"
+
+
+def _trimmed(header: list[str]) -> list[str]:
+    while header and not header[-1]:
+        header = header[:-1]
+    return header
+
+
+def places_of(header: list[str], columns: Columns) -> dict[str, int]:
+    names, places = list(map(plain_name, header)), {}
+    for role, accepted in columns.items():
+        if name := next((name for name in accepted if name in names), None):
+            places[role] = names.index(name)
+    return places
+
+
+def plain_name(name: str) -> str:
+    """ "Start time (s)" is "starttime"."""
+    name = unicodedata.normalize("NFC", name).casefold()
+    return re.sub(r"\((s|sec|secs|seconds|hh:mm:ss)\)|[\s_#.:*-]", "", name)

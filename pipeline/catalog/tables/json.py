@@ -1,0 +1,119 @@
+"""JSON, JSON Lines and Parquet. Their values become the text that a CSV would hold, and go the same way."""
+
+import datetime
+import io
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from pipeline.catalog.splitting import SPLITS
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Record, Sheet, plain_name, read_text
+from pipeline.errors import UserError, missing_extra
+from pipeline.storage.base import AnyPath
+
+WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "records")
+Records = list[tuple[str, Any]]  # each after its place for messages
+
+
+def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
+    """JSON or JSON Lines, because libraries write either under both names."""
+    text = read_text(path, encoding)
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    by_line = all(line.strip().startswith("{") and line.strip().endswith("}") for _, line in lines[:2])
+    if by_line and (len(lines) > 1 or path.suffix.lower() != ".json"):
+        records = [(f"{path}, line {number}", _parsed(line, path, number)) for number, line in lines]
+    else:
+        records = _records(str(path), _parsed(text, path, 1), columns["path"])
+    return sheet_of(str(path), records)
+
+
+def _parsed(text: str, path: AnyPath, first_line: int) -> Any:
+    try:
+        return json.loads(text)  # unlike orjson, it takes the NaN that Python writes for an empty cell
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {first_line + error.lineno - 1}: this is not JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{path}, line {first_line}: this JSON is too deep, or has too long a number.") from None
+
+
+def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
+    """The rows of a list of objects, of an object by video or by split, or of any of pandas's layouts."""
+    if not isinstance(value, dict):
+        rows = value if isinstance(value, list) else [value]
+        if rows and all(isinstance(row, list) for row in rows):  # the first is the header
+            rows = [dict(zip(map(str, rows[0]), row)) for row in rows[1:]]
+        return [(f"{where}, entry {number}", row) for number, row in enumerate(rows, 1)]
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        return _records(where, [value["columns"], *value["data"]], path_names)
+    if key := _path_key(value, path_names):
+        if not isinstance(value[key], list | dict):
+            return [(where, value)]
+        cells = {name: dict(enumerate(each)) if isinstance(each, list) else each for name, each in value.items()}
+        cells = {name: each for name, each in cells.items() if isinstance(each, dict)}
+        return _records(where, [{name: each.get(at) for name, each in cells.items()} for at in cells[key]], path_names)
+    if wrapper := next((name for name in WRAPPERS if isinstance(value.get(name), list | dict)), None):
+        if wrapper != "annotations" and "annotations" in value:
+            raise UserError(
+                f'{where} has both "{wrapper}" and "annotations". Join them into one list of rows. {OWN_ROWS}'
+            )
+        return _records(where, value[wrapper], path_names)
+    records = []
+    for name, each in value.items():
+        place = f'{where}, entry "{name}"'
+        if name.lower() in SPLITS and isinstance(each, list | dict):
+            inside = _records(place, each, path_names)
+            records += [(at, {"split": name} | row if isinstance(row, dict) else row) for at, row in inside]
+            continue
+        several = isinstance(each, list) and each and all(isinstance(row, dict) for row in each)
+        if not isinstance(each, dict) and not several:  # {"a.mp4": "wave"}
+            each = {"label": None if each == [] else each}
+        for row in each if several else [each]:
+            records.append((place, row if _path_key(row, path_names) else {next(iter(path_names)): name} | row))
+    return records
+
+
+def _path_key(record: Mapping[str, Any], path_names: Collection[str]) -> str | None:
+    return next((key for key in record if plain_name(key) in path_names), None)
+
+
+def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("parquet", "pyarrow") from None
+    try:  # without threads, because workers are forked later
+        rows = pyarrow.parquet.ParquetFile(io.BytesIO(path.read_bytes())).read(use_threads=False).to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{path} is not readable as Parquet ({str(error)[:120]}).") from None
+    for row in rows:
+        row.pop("__index_level_0__", None)  # pandas's row numbers
+    return sheet_of(str(path), [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)])
+
+
+def sheet_of(where: str, records: Records) -> Sheet:
+    if odd := next((place for place, record in records if not isinstance(record, Mapping)), None):
+        raise UserError(f'{odd}: expected an object, such as {{"path": "a.mp4", "label": "wave"}}.')
+    names = list(dict.fromkeys(name for _, record in records for name in record))
+    rows = [Record(place, [cell_text(record.get(name)) for name in names]) for place, record in records]
+    return Sheet(where, list(map(str, names)), rows)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():  # a workbook has no other whole numbers
+        return str(int(value))
+    if isinstance(value, datetime.timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=_plain)
+    return str(value).strip()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,0 +1,89 @@
+"""A column that lists each video's steps, as in ActivityNet, COIN and YouCook2, becomes a row for each step.
+
+With `steps` = `[{"segment": [1, 3], "label": "cut"}]`, the new columns are steps.start, steps.end and steps.label.
+They come first for their roles, so `data.columns.label` can name either a step's key or one of the video's own.
+"""
+
+import json
+import logging
+from typing import Any
+
+from pipeline.catalog.reading import reading
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Sheet, places_of, plain_name
+from pipeline.catalog.tables.columns import GUESSES
+from pipeline.catalog.tables.json import cell_text
+from pipeline.common.corrections import NESTED_STEPS
+from pipeline.errors import UserError
+
+log = logging.getLogger(__name__)
+PAIRS = ("segment", "span", "interval", "timestamp", "timestamps", "time")  # keys that hold a start and an end
+STEP_ROLES = ("label", "start", "end", "duration")
+
+
+def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) -> tuple[Sheet, Columns]:
+    """Where the videos have labels of their own, the steps are taken if named, or if `wanted` and labelled."""
+    places = places_of(sheet.header, columns)
+    for at, name in enumerate(sheet.header):
+        is_free = at == places.get("label") or at not in places.values()
+        cells = sheet.column(at)
+        first = next((cell for cell in cells if cell not in ("", "[]")), "")
+        if not is_free or not first.startswith("[") or not first[1:].lstrip().startswith("{"):
+            continue
+        inner = _columns_within(name, columns, is_label=at == places.get("label"))
+        found = places_of(_keys(name, first), inner)
+        if "start" not in found or not found.keys() & {"end", "duration"}:
+            continue
+        has_label = places.get("label", at) != at
+        if name != "annotations" and (has_label or not columns["label"]):  # which makes sense without the steps
+            names_own_times = "start" in places and len(columns["start"]) == 1
+            if not wanted or names_own_times or (has_label and "label" not in found):
+                if has_label:
+                    log.warning(f'{sheet.where}: the steps in "{name}" are not used. See data.columns.label={name}.')
+                continue
+            reading().corrections.add(NESTED_STEPS)
+        return _unnested(sheet, at, places["path"], exists), inner
+    return sheet, columns
+
+
+def _columns_within(name: str, columns: Columns, *, is_label: bool) -> Columns:
+    accepted = {**columns, "label": GUESSES["label"]} if is_label else dict(columns)
+    for role in STEP_ROLES:
+        accepted[role] = [*(plain_name(name) + each for each in accepted[role]), *accepted[role]]
+    return accepted
+
+
+def _keys(name: str, cell: str) -> list[str]:
+    try:
+        return [f"{name}.{key}" for key in _spread(json.loads(cell)[0], strict=False)]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _spread(step: dict[str, Any], *, strict: bool = True) -> dict[str, Any]:
+    """The step, with a start and an end in place of a pair."""
+    spread: dict[str, Any] = {}
+    for key, value in step.items():
+        if key.lower() in PAIRS and isinstance(value, list):
+            spread["start"], spread["end"] = value if strict else (None, None)
+        else:
+            spread[key] = value
+    return spread
+
+
+def _unnested(sheet: Sheet, at: int, path_at: int, exists: Exists) -> Sheet:
+    name, width, rows = sheet.header[at], len(sheet.header), []
+    for record, cell, path in zip(sheet.records, sheet.column(at), sheet.column(path_at)):
+        try:
+            steps = [_spread(step) for step in json.loads(cell or "[]")]
+        except (AttributeError, TypeError, ValueError, RecursionError):
+            example = '[{"segment": [0.3, 0.6], "label": "Rock climbing"}]'
+            raise UserError(f"{record.where}: its {name} should be like {example}. {OWN_ROWS}") from None
+        cells = (record.cells + [""] * width)[:width]
+        cells[at] = ""
+        if not exists(path) and exists(f"v_{path}"):  # ActivityNet's own file leaves out the "v_" of its videos' names
+            cells[path_at] = f"v_{path}"
+        rows += [(record._replace(cells=cells), step) for step in steps or [{}]]
+    keys = list(dict.fromkeys(key for _, step in rows for key in step))
+    header = [*sheet.header[:at], "", *sheet.header[at + 1 :], *(f"{name}.{key}" for key in keys)]
+    records = [row._replace(cells=row.cells + [cell_text(step.get(key)) for key in keys]) for row, step in rows]
+    return Sheet(sheet.where, header, records)

@@ -1,0 +1,1 @@
+"""Files, digests, processes and clocks. Nothing here knows of training."""

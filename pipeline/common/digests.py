@@ -1,0 +1,42 @@
+"""Fast hashes (xxh3) of arrays and files."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from pipeline.storage.base import AnyPath
+
+SAMPLE_BYTES = 64 * 1024
+
+
+def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
+    """The hash of the bytes of each `array[i]`, in C order."""
+    if not isinstance(array, np.ndarray):
+        return np.array([xxhash.xxh3_64_intdigest(np.ravel(row).view(np.uint8).data) for row in array], np.uint64)
+    if array.size == 0:
+        return np.zeros(len(array), np.uint64)
+    rows = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
+    # Copying small rows into bytes objects is three times as fast as making a view of each.
+    buffers: Any = rows.view(f"V{rows.shape[1]}").ravel().tolist() if rows.shape[1] < 2048 else rows
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, buffers), np.uint64, len(array))
+
+
+def value_bytes(value: Any) -> bytes:
+    """What stands for one item's text, list or numbers in a digest."""
+    if isinstance(value, str):
+        return value.encode()
+    return json.dumps(value).encode() if isinstance(value, list) else value.tobytes()
+
+
+def file_fingerprint(path: AnyPath | str) -> str:
+    """Tells files apart wherever they are stored, by their size and their first and last 64 KB."""
+    with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
+        head = file.read(SAMPLE_BYTES)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - SAMPLE_BYTES, len(head)))
+        return xxhash.xxh3_64_hexdigest(head + file.read(), seed=size)

@@ -1,0 +1,192 @@
+"""Finding users' files, and writing ours so that a kill at any moment leaves nothing half-done."""
+
+import mmap
+import os
+import re
+import stat
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import platformdirs
+import psutil
+import xxhash
+
+from pipeline.common.transient import raise_if_passing
+from pipeline.errors import BadFile, UserError
+from pipeline.storage.base import AnyPath, Stat, StoredPath
+
+LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
+LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in its repository)"
+
+
+def home() -> Path:
+    """Where indexes, caches and generated data go by default."""
+    return Path(os.environ.get("CLIPLINE_HOME") or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
+
+
+def all_files(root: AnyPath) -> list[str]:
+    """Relative paths, in no order. Follows links, and skips hidden files and litter."""
+    return list(each_file(root))
+
+
+def each_file(root: AnyPath) -> Iterator[str]:
+    """As `all_files`, for a caller that may stop early."""
+    if isinstance(root, StoredPath):
+        begin = len(root.key) + 1 if root.key else 0
+        return (key[begin:] for key in root.store.keys(root.key) if not is_litter(key[begin:]))
+    return _walk(str(root), "", ())
+
+
+def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
+        return
+    folders = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in LITTER:
+                continue
+            # For a link that points at itself, `entry.is_dir` raises and `isdir` does not.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                folders.append(entry)
+            else:
+                yield prefix + entry.name
+    for entry in folders:
+        yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+
+
+def is_litter(path: str) -> bool:
+    """Whether a relative path is hidden or litter, or lies in a folder that is."""
+    return path.startswith(".") or "/." in path or not LITTER.isdisjoint(path.split("/"))
+
+
+def suffix_of(path: str) -> str:
+    return path[path.rfind(".") :].lower()
+
+
+def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
+    """Sorted relative paths with these suffixes, in any letter case."""
+    return sorted(path for path in all_files(root) if suffix_of(path) in suffixes)
+
+
+def printable(path: str) -> str:
+    """Shows the bytes of a name that are not UTF-8 as \\xe9."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def is_lfs_pointer(path: AnyPath) -> bool:
+    """A clone that was made without Git LFS has these few lines of text in place of each large file."""
+    with suppress(OSError, BadFile):
+        return file_stat(path).size < 1024 and path.read_bytes().startswith(b"version https://git-lfs.")
+    return False
+
+
+def file_stamp(path: AnyPath | str) -> str:
+    """Changes whenever the file does. Includes ctime, because `cp -p` can preserve size and mtime."""
+    try:
+        size, version = file_stat(path)
+    except OSError as error:
+        raise_if_passing(path, error)
+        raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
+    if size == 0:
+        raise BadFile(path, "empty")
+    return f"{size}:{version}"
+
+
+def file_stat(path: AnyPath | str) -> Stat:
+    if isinstance(path, StoredPath):
+        return path.stat()
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise BadFile(path, "not a regular file")
+    return Stat(status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+@contextmanager
+def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
+    """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
+
+    The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    encoded = os.fsencode(path.name)
+    name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
+    partial = path.with_name(f".{name}.{uuid.uuid4().hex if shared else 'part'}")
+    try:
+        yield partial
+        with open(partial, "rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_stale_partials(folder: Path) -> None:
+    """Removes what killed `shared` writers left. One that is writing now has done so since this process began."""
+    began = psutil.Process().create_time()
+    for partial in folder.glob(".*"):
+        with suppress(OSError):
+            if re.fullmatch(r"\.[0-9a-f]{32}", partial.suffix) and partial.stat().st_mtime < began:
+                partial.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def json_line(record: Any) -> bytes:
+    return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+def write_json(path: Path, record: Any) -> None:
+    write_bytes(path, orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+def write_json_lines(path: Path, records: Iterable[Any]) -> None:
+    with atomic(path) as partial, open(partial, "wb") as file:
+        file.writelines(map(json_line, records))
+
+
+def read_json_lines(path: Path) -> Iterator[Any]:
+    """The whole lines of a file. A last line torn by a kill is not one."""
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.endswith(b"\n"):
+                try:
+                    yield orjson.loads(line)
+                except orjson.JSONDecodeError:
+                    raise UserError(f"{path}, line {number}: this is not JSON, so the file is damaged.") from None
+
+
+def read_json(path: Path, supported: int) -> dict[str, Any]:
+    try:
+        record = orjson.loads(path.read_bytes())
+    except orjson.JSONDecodeError:
+        raise UserError(f"{path} is not JSON, so the file is damaged.") from None
+    require_format(record.get("format"), supported, path)
+    return record
+
+
+def cut_lines(path: Path, keep: Callable[[Any], bool]) -> None:
+    """Cuts a JSON-lines file off after the last whole line that `keep` accepts, reading only its tail."""
+    if not path.exists() or path.stat().st_size == 0:
+        return
+    with open(path, "r+b") as file:
+        with mmap.mmap(file.fileno(), 0) as text:
+            end = text.rfind(b"\n") + 1
+            while end:
+                begin = text.rfind(b"\n", 0, end - 1) + 1
+                with suppress(orjson.JSONDecodeError):
+                    if keep(orjson.loads(text[begin:end])):
+                        break
+                end = begin
+        file.truncate(end)
+
+
+def require_format(found: object, supported: int, path: Path) -> None:
+    if found != supported:
+        raise UserError(f"{path} has format {found}, and this Clipline reads format {supported}. Upgrade Clipline.")

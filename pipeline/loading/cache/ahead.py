@@ -1,0 +1,177 @@
+"""`cache=ahead`: a video that is opened for one clip gives its next few as well, in the same forward pass.
+
+The schedule says which those are. Each is built exactly as its own step would build it, and kept until then. A clip
+that is not there, for whatever reason, is simply read, so the batches never depend on any of this.
+"""
+
+import pickle
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from pipeline.common import cluster
+from pipeline.errors import BadFile, UserError
+from pipeline.loading.batch import Data
+from pipeline.loading.builder import BatchBuilder, Reading
+from pipeline.loading.cache.kept_clips import FREE, READY, KeptClips
+from pipeline.loading.cache.shared import Cache
+from pipeline.loading.draft import Allocate, Draft
+from pipeline.loading.handover import HEADER
+from pipeline.loading.loader.limits import memory_limit
+from pipeline.plans import BatchPlan, Receipt
+from pipeline.seeding import Ints, derive
+
+NOTE_BYTES = 2**14  # at a cell's start, for its frame numbers, boxes and texts. The arrays follow.
+MOST_CELLS = 2**16
+MOST_DECODED = 2**30  # bytes of frames in one forward pass
+
+
+class Ahead(Cache):
+    enabled: bool = False  # the cache of whole videos, which may be used as well
+    clips: Annotated[int, Field(ge=1, le=1000)] = 4  # from one forward pass, the one that is due included
+    memory_gb: NonNegativeFloat = 4  # for all ranks of a machine together
+
+    def serve(self, builder: BatchBuilder, steps: range, workers: int) -> BatchBuilder:
+        if self.memory_gb * 1e9 > memory_limit():
+            raise UserError(f"cache.memory_gb is more than this machine's {memory_limit() / 1e9:.1f} GB. Lower it.")
+        is_training_video = builder.replace_damaged and builder.collate.makes_pictures
+        if not is_training_video or builder.catalog.reader.by_clip or self.clips == 1:
+            return builder
+        return AheadBuilder(builder, self, steps, workers)
+
+
+class AheadBuilder(BatchBuilder):
+    def __init__(self, plain: BatchBuilder, settings: Ahead, steps: range, workers: int) -> None:
+        vars(self).update(vars(plain))
+        self.plain, self.clips, self.steps = plain, settings.clips, steps
+        schedule = self.schedule
+        layouts = [self.needs(schedule.longest(step)).requests.values() for step in schedule.order.largest_steps()]
+        cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in layouts)
+        cells = int(settings.memory_gb * 1e9 / cluster.ranks_here(self.world_size)) // (cell_bytes + 2 * 4096)
+        most_slots = max(map(schedule.batch_length, schedule.order.largest_steps()))
+        self.lag = 4 * workers  # the steps by which another worker may be behind, and glad of a clip
+        self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, most_slots)
+
+        self.round = -(-len(schedule.pool) // schedule.batch_size)  # the steps in which each item comes about once
+        # Past a few times what the store holds, a clip would only take the room of nearer ones.
+        self.sight = min(
+            (self.clips + 1) * self.round, 4 * self.kept.cells * self.world_size // schedule.batch_size + 1
+        )
+        self.upcoming: dict[int, deque[tuple[int, int]]] = defaultdict(deque)  # each item's steps and slots
+        self.planned = steps.start  # the first step that is not in there
+
+    def build(
+        self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = lambda path: None
+    ) -> tuple[Data, Receipt]:
+        self.kept.begin(plan.step)
+        self._look_ahead(plan.step)
+        return super().build(plan, allocate, reading)
+
+    def _look_ahead(self, now: int) -> None:
+        limits = self.schedule.horizon(now), self.schedule.order.reuse_until(now), self.steps.stop
+        end = min(now + 1 + self.sight, *limits)
+        for step in range(self.planned, end):
+            plan = self.schedule[step]
+            for slot in plan.slots(self.rank, self.world_size):
+                clips = self.upcoming[int(plan.items[slot])]
+                while clips and clips[0][0] < now - self.lag:
+                    clips.popleft()
+                clips.append((step, slot))
+        self.planned = max(self.planned, end)
+
+    def _reads(self, draft: Draft) -> Iterable[Ints]:
+        """Kept clips come last, so that one that is still being built costs no wait while there is work to do."""
+        later = []
+        for rows in super()._reads(draft):
+            if draft.slots[rows[0]] in self.kept.slots(draft.plan.step):
+                later.append(rows)
+            else:
+                yield rows
+        yield from later
+
+    def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
+        self.plain._substitute(draft, row, clip, reading)
+
+    def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
+        item = int(draft.items[rows[0]])
+        missing = np.array([row for row in rows.tolist() if not self._take(draft, row, reading)], np.int64)
+        draft.counts.update(cache_hits=len(rows) - len(missing), cache_misses=len(missing))
+        if not len(missing):
+            return
+        claimed = self.kept.claim(*self._next_clips(item, draft.plan.step, len(missing)))
+        if not claimed:
+            super()._fill(draft, missing, reading)
+            return
+        try:
+            self._fill_with(draft, missing, claimed, reading)
+        except BadFile:  # the damage may lie in a later clip, which its own step must find
+            super()._fill(draft, missing, reading)
+        finally:
+            for cell in claimed.values():
+                self.kept.mark(cell, FREE)
+
+    def _next_clips(self, item: int, now: int, due: int) -> tuple[list[tuple[int, int]], int]:
+        """The item's clips of other steps, and how many of them to build."""
+        clips, most = [clip for clip in self.upcoming.get(item, ()) if clip[0] != now], self.clips - due
+        # At the start, every video is new. If all gave all their clips then, every n-th round would be a slow one.
+        if now - self.steps.start < self.round and sum(step > now for step, _ in clips) > most:
+            most = min(most, derive(item) % self.clips, now - self.steps.start)
+        frames_that_fit = MOST_DECODED // self.catalog.layout(item).itemsize
+        if self.catalog.lengths[item] > frames_that_fit:
+            most = min(most, frames_that_fit // self.schedule.clip.longest - due)
+        if self.schedule.clip.longest > self.room(item):  # such a clip is read alone, in pieces
+            most = 0
+        return clips, max(most, 0)
+
+    def _fill_with(self, draft: Draft, rows: Ints, claimed: dict[tuple[int, int], int], reading: Reading) -> None:
+        """Fills these rows and the claimed cells from one read. A cell that is done is taken out of `claimed`."""
+        later = {
+            (step, slot): Draft(
+                self.fields, self.schedule[step], self.context, range(slot, slot + 1), self._carve(cell)
+            )
+            for (step, slot), cell in claimed.items()
+        }
+        wanted = np.unique(np.concatenate([draft.wanted[rows], *(each.wanted for each in later.values())], axis=None))
+        frames = self.read(int(draft.items[rows[0]]), wanted, reading)
+        for key, each in later.items():  # first, because another worker may be waiting for one
+            each.fill(np.array([0]), frames._replace(counts={}), np.searchsorted(wanted, each.wanted))
+            texts = {name: array for name, array in each.arrays.items() if array.dtype == object}
+            note = pickle.dumps((each.delivered[0], each.drawn, texts))
+            if len(note) <= NOTE_BYTES:
+                self.kept.memory.buffer(claimed[key])[HEADER : HEADER + len(note)] = note
+                self.kept.mark(claimed.pop(key), READY)
+        draft.fill(rows, frames, np.searchsorted(wanted, draft.wanted[rows]))
+
+    def _take(self, draft: Draft, row: int, reading: Reading) -> bool:
+        """Copies a row from its cell, if it has one."""
+        path = self.catalog.path(draft.items[row])
+        cell = self.kept.find(draft.plan.step, draft.slots[row], lambda: reading(path))
+        if cell is None:
+            return False
+        draft.delivered[row], drawn, texts = pickle.loads(
+            self.kept.memory.buffer(cell)[HEADER:]
+        )  # this job's own bytes
+        carve = self._carve(cell)
+        for name, array in draft.arrays.items():
+            array[row] = (texts[name] if name in texts else carve((1, *array.shape[1:]), array.dtype))[0]
+            if drawn[name]:
+                draft.drawn[name][row] = drawn[name][0]
+        self.kept.mark(cell, FREE)
+        return True
+
+    def _carve(self, cell: int) -> Allocate:
+        """Hands out a cell's memory, one array after another."""
+        memory, used = self.kept.memory.buffer(cell), HEADER + NOTE_BYTES
+
+        def allocate(shape: tuple[int, ...], layout: np.dtype) -> np.ndarray:
+            nonlocal used
+            if layout.hasobject:
+                return np.empty(shape, layout)
+            array = np.ndarray(shape, layout, memory, used)
+            used += -(-array.nbytes // 64) * 64
+            return array
+
+        return allocate

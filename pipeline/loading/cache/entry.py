@@ -1,0 +1,68 @@
+"""One item in the cache: its frames as the reader gave them, then a checksum for each."""
+
+import mmap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from pipeline.common.corrections import OF_PIXELS
+from pipeline.common.digests import row_digests
+from pipeline.records import Catalog, Frames
+from pipeline.seeding import Ints, mix
+
+FORMAT = 1
+SUFFIX = f".frames{FORMAT}"
+CHUNK_BYTES = 2**28  # decoded at a time, while filling
+LARGE_FRAME = 2**14  # bytes; from here on, frames are handed out as views of the map
+
+
+class CacheEntry:
+    """Where one item is kept. The name stands for the file as it is now, and for the decode settings."""
+
+    def __init__(self, folder: Path, catalog: Catalog, item: int) -> None:
+        stored = catalog.stored(item)
+        self.reader, self.index, self.source = catalog.reader, stored.index, catalog.root / catalog.path(item)
+        self.first, self.length = int(catalog.firsts[item]), int(catalog.lengths[item])
+        self.layout = catalog.reader.cached_layout(stored.index)
+        identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
+        identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
+        name = xxhash.xxh3_128_hexdigest(ascii([*identity, str(self.source.resolve())]).encode())
+        self.path = folder / (name + SUFFIX)
+        self.key, self.size = self.key_of(self.path), self.length * (self.layout.itemsize + 8)
+
+    @staticmethod
+    def key_of(path: Path) -> int:
+        return int(path.name[:15], 16) + 1
+
+    def load(self, frames: Ints) -> Frames | None:
+        """None if the entry is absent, or any of these frames is damaged."""
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                memory = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):
+            return None
+        rows, kept = frames - self.first, np.ndarray(self.length, self.layout, memory)
+        checksums = np.ndarray(self.length, np.uint64, memory, self.length * self.layout.itemsize)
+        data = [kept[row] for row in rows] if self.layout.itemsize >= LARGE_FRAME else kept.take(rows, axis=0)
+        if not np.array_equal(self._checksums(data, frames), checksums[rows]):
+            return None
+        return Frames(self.reader.from_cache(self.index, data), frames)
+
+    def write(self, path: Path, progress: Callable[[], None]) -> None:
+        checksums, step = [], max(1, CHUNK_BYTES // self.layout.itemsize)
+        with open(path, "r+b") as file:  # plain writes: on a full disk, a map would kill the process
+            for begin in range(0, self.length, step):
+                progress()
+                wanted = self.first + np.arange(begin, min(begin + step, self.length))
+                data, numbers, _ = self.reader.read(self.source, self.index, wanted)
+                data = self.reader.to_cache(self.index, data)
+                for part in [data] if isinstance(data, np.ndarray) else data:
+                    file.write(part.tobytes())
+                checksums.append(self._checksums(data, numbers))
+            file.write(np.concatenate(checksums).tobytes())
+
+    def _checksums(self, data: np.ndarray | Sequence[np.ndarray], numbers: Ints) -> np.ndarray:
+        """Each holds only for these bytes, as this frame of this entry."""
+        return row_digests(data) ^ mix(self.key, numbers).view(np.uint64)

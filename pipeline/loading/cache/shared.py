@@ -1,0 +1,171 @@
+"""`cache=shared`: each item is decoded once, into a file that every process maps.
+
+An entry is written under another name, renamed, and never changed. Nothing is evicted: under shuffled passes,
+eviction only trades one hit for another. The file `ledger` holds the bytes in use and carries the locks, which the
+system frees when their holder dies: byte 0 guards the sum, and byte `entry.key` keeps an item from being decoded twice.
+"""
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeFloat
+
+from pipeline.common.files import home
+from pipeline.errors import BadFile
+from pipeline.loading.cache.entry import SUFFIX, CacheEntry
+from pipeline.records import Catalog, Frames
+from pipeline.seeding import Ints
+from pipeline.settings import Settings, UserPath
+
+log = logging.getLogger(__name__)
+PARTIAL = ".filling"
+SUM = 0  # the byte of the ledger whose lock guards the sum
+DISK_BLOCK = 4096
+FILL_WAIT = 30  # seconds for another process to fill an entry, before decoding the clip from its file
+
+
+class Cache(Settings):
+    enabled: bool = True
+    dir: UserPath | None = None
+    max_gb: NonNegativeFloat = 20
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.dir or home() / "cache"
+
+    @cached_property
+    def _unfillable(self) -> set[int]:
+        return set()
+
+    def serve(self, builder: Any, steps: range, workers: int) -> Any:
+        """The `BatchBuilder` for workers to use on these steps. A cache of finished clips gives one of its own."""
+        return builder
+
+    def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
+        """These frames of an item: from its entry, which is filled first if there is room, or else from its file."""
+        entry = CacheEntry(self.folder, catalog, item)
+        if found := entry.load(frames):
+            return _counted(found, cache_hits=1)
+        if entry.key not in self._unfillable:
+            with suppress(OSError):  # the folder cannot be written to, or another process is taking too long
+                if found := self._fill_and_load(entry, frames, progress):
+                    return found
+        return _counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1)
+
+    def _fill_and_load(self, entry: CacheEntry, frames: Ints, progress: Callable[[], None]) -> Frames | None:
+        with self._ledger() as ledger, _locked(ledger, entry.key, FILL_WAIT, progress):
+            if found := entry.load(frames):  # another process filled it while this one waited for the lock
+                return _counted(found, cache_hits=1)
+            self._unfillable.add(entry.key)  # until it has worked, so that a failure is not repeated at every read
+            if not self._fill(entry, ledger, progress):
+                return None
+            self._unfillable.remove(entry.key)
+            found = entry.load(frames)
+        return _counted(found, cache_misses=1, cache_bytes_written=entry.size) if found else None
+
+    def recount(self) -> int:
+        """Clears away what killed writers left, and returns the bytes in use, whatever users have deleted."""
+        if not self.enabled:
+            return 0
+        try:
+            with self._ledger() as ledger, _locked(ledger, SUM):
+                for partial in self.folder.glob(f"*{PARTIAL}"):
+                    # A writer that is still alive holds the entry's lock, and its file stays.
+                    with suppress(OSError, ValueError), _locked(ledger, CacheEntry.key_of(partial), 0):
+                        partial.unlink()
+                used = sum(map(_size, [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(f"*{PARTIAL}")]))
+                _write_sum(ledger, used)
+        except OSError as error:
+            log.warning(f"The cache in {self.folder} cannot be added to ({error.strerror}). See cache.dir.")
+            return 0
+        return used
+
+    def _fill(self, entry: CacheEntry, ledger: int, progress: Callable[[], None]) -> bool:
+        partial = entry.path.with_suffix(PARTIAL)
+        self._discard(ledger, entry.path, partial)  # a damaged entry, or half of one
+        if not self._reserve(ledger, partial, entry.size):
+            return False
+        try:
+            entry.write(partial, progress)
+        except (OSError, BadFile):  # a full disk, or damage that the wanted frames may well not touch
+            self._discard(ledger, partial)
+            return False
+        with _locked(ledger, SUM):
+            partial.rename(entry.path)
+        return True
+
+    def _reserve(self, ledger: int, partial: Path, size: int) -> bool:
+        """Creates a file of this size and counts it as used, if that fits."""
+        with _locked(ledger, SUM):
+            used = _read_sum(ledger) + _in_blocks(size)
+            if used + DISK_BLOCK > self.max_gb * 1e9:  # the ledger takes a block too
+                return False
+            _write_sum(ledger, used)
+            with open(partial, "wb") as file:
+                file.truncate(size)
+        return True
+
+    def _discard(self, ledger: int, *paths: Path) -> None:
+        """Deletes any of these files, and gives their room back."""
+        with _locked(ledger, SUM):
+            for path in paths:
+                if size := _size(path):
+                    path.unlink()
+                    _write_sum(ledger, _read_sum(ledger) - size)
+
+    @contextmanager
+    def _ledger(self) -> Iterator[int]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _locked(
+    descriptor: int, byte: int, seconds: float | None = None, waiting: Callable[[], object] = bool
+) -> Iterator[None]:
+    """Raises OSError if the lock is still another's after `seconds`."""
+    began = time.monotonic()
+    while True:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if seconds is None else fcntl.LOCK_NB), 1, byte)
+            break
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() - began >= (seconds or 0):
+                raise
+            waiting()
+            time.sleep(0.005)
+    try:
+        yield
+    finally:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+
+
+def _read_sum(ledger: int) -> int:
+    return int(os.pread(ledger, 20, 0) or 0)
+
+
+def _write_sum(ledger: int, used: int) -> None:
+    os.pwrite(ledger, b"%20d" % used, 0)
+
+
+def _counted(frames: Frames, **counts: int) -> Frames:
+    return frames._replace(counts={**frames.counts, **counts})
+
+
+def _in_blocks(size: int) -> int:
+    return -(-size // DISK_BLOCK) * DISK_BLOCK
+
+
+def _size(path: Path) -> int:
+    return _in_blocks(path.stat().st_size) if path.exists() else 0

@@ -1,0 +1,186 @@
+"""The collate functions for video: one box for all frames of a clip, resized to `size`."""
+
+import math
+import random
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+
+from pipeline.errors import UserError
+from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.records import LazyFrames
+
+RESIZE_BYTES = 2**22
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Side = Annotated[int, Field(ge=1, le=8192)]
+Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+def resize_frames(frames: Sequence[np.ndarray], box: tuple[int, int, int, int], out: np.ndarray) -> None:
+    if isinstance(frames, LazyFrames):
+        frames.resize(box, out)
+        return
+    top, left, height, width = box
+    # Torch is quick only on packed, channels-last uint8, and on as many frames as stay in the CPU's cache.
+    step = max(1, RESIZE_BYTES // (height * width * 3))
+    for begin in range(0, len(frames), step):
+        packed = np.array([frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]])
+        source = torch.from_numpy(packed).permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
+        out[begin : begin + step] = resized.numpy()
+
+
+class Crop(Collate):
+    """A subclass chooses the box. Then come the resize, the flip and the transforms, in that order."""
+
+    makes_pictures = True
+
+    size: Side | tuple[Side, Side] = 64  # one side of a square, or the height and the width
+    center_fraction: Fraction = 0.875  # of the short side, in a centre crop: 224 of 256
+    flip: bool = False
+    flip_swaps: list[tuple[str, str]] = [("left", "right")]  # words of class names that a flip exchanges
+    transforms: list[Callable[[Any], Any]] = []  # torchvision v2, on uint8 [T, 3, height, width]
+
+    crops: PositiveInt = 1  # centre crops: with 3, successive slots take the start, middle and end of the long side
+    centered: bool = False  # takes the centre in place of `box`
+    validating: bool = False  # for a subclass that augments in `copy_clip`
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    def box(self, height: int, width: int, draw: Draw) -> Box:
+        raise NotImplementedError
+
+    def flips(self, draw: Draw) -> bool:
+        return draw.for_clip("flip").random() < 0.5
+
+    def center_box(self, height: int, width: int, draw: Draw) -> Box:
+        """`center_fraction` of the largest box that has the shape of the output."""
+        aspect = self.shape[1] / self.shape[0]
+        tallest = min(height, width / aspect)
+        rows, columns = (max(1, round(side * self.center_fraction)) for side in (tallest, tallest * aspect))
+        along = 0.5 if self.crops == 1 else draw.slot % self.crops / (self.crops - 1)
+        down, across = (along, 0.5) if height > tallest else (0.5, along)
+        return Box(int((height - rows) * down), int((width - columns) * across), rows, columns)
+
+    def layout(self, frame: np.dtype) -> np.dtype:
+        if frame.base != np.uint8 or frame.shape[2:] != (3,):
+            raise UserError("These items are not video, so they cannot be cropped. Use collate=stack.")
+        return np.dtype((np.uint8, (3, *self.shape)))
+
+    def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
+        height, width, _ = frames.frame_shape if isinstance(frames, LazyFrames) else frames[0].shape
+        box = self.center_box(height, width, draw) if self.centered else self.box(height, width, draw)
+        flip = self.flip and self.flips(draw)
+        self.resize(frames, box, flip, out)
+        if self.transforms:
+            out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))
+        return Drawn(box, flip)
+
+    def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
+        """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
+        resize_frames(frames, box, out[..., ::-1] if flip else out)
+
+    def _transform(self, clip: torch.Tensor, seed: int) -> np.ndarray:
+        from torchvision import tv_tensors  # takes a second to import
+
+        result = tv_tensors.Video(clip)
+        rule = f"must take and keep uint8 {list(clip.shape)}. collate.size sets the size, and the model normalises."
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            for transform in self.transforms:
+                try:
+                    result = transform(result)
+                except (TypeError, ValueError) as error:
+                    raise UserError(f"collate.transforms: {transform} failed ({error}).\nThey {rule}") from None
+        if result.shape != clip.shape or result.dtype != torch.uint8:
+            raise UserError(f"collate.transforms gave {result.dtype} {list(result.shape)}, and {rule}")
+        return result.numpy()
+
+    def flipped_labels(self, classes: list[str]) -> list[int]:
+        """ "Pushing it from left to right" becomes "Pushing it from right to left", if that is a class too."""
+
+        def words(name: str) -> str:
+            return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
+
+        if not self.flip or not self.flip_swaps:
+            return super().flipped_labels(classes)
+        swaps = {words(old): words(new) for pair in self.flip_swaps for old, new in (pair, pair[::-1])}
+        pattern = re.compile(rf"\b({'|'.join(sorted(swaps, key=len, reverse=True))})\b")
+        names = list(map(words, classes))
+        swapped = [pattern.sub(lambda match: swaps[match[0]], name) for name in names]
+        return [names.index(new) if new != names[i] and new in names else i for i, new in enumerate(swapped)]
+
+    def box_is_random(self) -> bool:
+        draws = [Draw(seed, 0, (720, 1280, 3)) for seed in range(32)]
+        return len({tuple(self.box(720, 1280, draw)) for draw in draws}) > 1
+
+    def validation(self) -> Collate:
+        """The same class without augmentation. A random box gives way to the centre, and a fixed one stays."""
+        plain = {"flip": False, "transforms": [], "crops": 1, "validating": True}
+        return self.model_copy(update=plain | {"centered": self.box_is_random()})
+
+    def with_size(self, size: tuple[int, int]) -> Collate:
+        return self.model_copy(update={"size": size})
+
+    def with_crops(self, crops: int) -> Collate | None:
+        return self.model_copy(update={"crops": crops}) if self.centered else None
+
+
+class CenterCrop(Crop):
+    """A box from the middle."""
+
+    def box(self, height: int, width: int, draw: Draw) -> Box:
+        return self.center_box(height, width, draw)
+
+    def with_crops(self, crops: int) -> Collate | None:
+        return self.model_copy(update={"crops": crops})
+
+
+class ClipCrop(Crop):
+    """A random resized crop for each clip."""
+
+    scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # of the frame's area
+    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)  # 1 is the output's own shape
+
+    def box(self, height: int, width: int, draw: Draw) -> Box:
+        return self._random_box(height, width, draw.for_clip("crop"))
+
+    def box_is_random(self) -> bool:
+        return True
+
+    def _random_box(self, height: int, width: int, rng: random.Random) -> Box:
+        for _ in range(10):
+            area = height * width * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(*map(math.log, self.ratio))) * (self.shape[1] / self.shape[0])
+            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < rows <= height and 0 < columns <= width:
+                break
+        rows, columns = min(max(rows, 1), height), min(max(columns, 1), width)
+        return Box(int(rng.random() * (height - rows + 1)), int(rng.random() * (width - columns + 1)), rows, columns)
+
+
+class BatchCrop(ClipCrop):
+    """One random box and one flip for the whole batch. Frames of another size get the same relative box."""
+
+    def box(self, height: int, width: int, draw: Draw) -> Box:
+        first_height, first_width, _ = draw.first_shape
+        box = self._random_box(first_height, first_width, draw.for_batch("crop"))
+        top, left = box.top * height // first_height, box.left * width // first_width
+        rows, columns = box.height * height // first_height, box.width * width // first_width
+        return Box(top, left, max(rows, 1), max(columns, 1))
+
+    def flips(self, draw: Draw) -> bool:
+        return draw.for_batch("flip").random() < 0.5

@@ -1,0 +1,26 @@
+"""`fields=[future]`: the frames that follow the inputs, at the same spacing and in the same box."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from pipeline.errors import UserError
+from pipeline.loading.fields.base import Pixels
+from pipeline.plans import BatchPlan
+from pipeline.sampling.clips.base import Clip, Dense
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import Ints
+
+
+class FutureFrames(Pixels):
+    length: Annotated[int, Field(ge=1, le=10_000)] = 2
+
+    def reach(self, clip: Clip) -> Clip:
+        if not isinstance(clip, Dense):
+            raise UserError("The frames that follow a clip need an even spacing and one length. Use clip=dense.")
+        return clip.model_copy(update={"frames": clip.frames + self.length})
+
+    def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
+        frames, padded = schedule.frames(self.reach(schedule.clip), plan.items, plan.starts, plan.step)
+        return frames[:, -self.length :], padded

@@ -1,0 +1,186 @@
+"""What the four loaders share: DataLoader's options, the worker's side, the receipt check and a clean end."""
+
+import gc
+import multiprocessing
+import signal
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from multiprocessing.util import Finalize
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from pipeline.common.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
+from pipeline.errors import MappingError, UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.handover import SMALL, Buffers
+from pipeline.loading.loader.limits import batch_memory, require_open_files
+from pipeline.loading.loader.lost_workers import explain_loss
+from pipeline.loading.loader.receipts import check_receipt
+from pipeline.plans import BatchPlan
+from pipeline.settings import Settings
+
+START_SECONDS = 60  # allowed for workers to start, on top of the timeout
+
+
+class Worker(Dataset):
+    """`worker[plans]` is a list of those plans' batches. Every worker process has a copy."""
+
+    def __init__(self, builder: BatchBuilder, timeout: float, count: int, stop: int = 0) -> None:
+        self.builder, self.timeout, self.count, self.stop = builder, timeout, max(count, 1), stop
+        clips = -(-builder.schedule.batch_length(0) // builder.world_size)
+        batch_bytes = max(builder.field_bytes.values())
+        self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
+        # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
+        self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
+
+    def tasks(self, steps: range) -> Iterator[range]:
+        """The steps, dealt out in DataLoader's order, so that step s always goes to worker s mod W."""
+        # DataLoader gives its first task to worker 0. To begin with step 5 on 3 workers, two get nothing first.
+        for _ in range(steps.start % self.count):
+            yield range(0)
+        # In a round, each worker gets one task. With 2 workers and 8 steps a task: 0, 2 ... 14, then 1, 3 ... 15.
+        round_size = self.count * self.steps_per_task
+        for begin in range(steps.start, steps.stop, round_size):
+            end = min(begin + round_size, steps.stop)
+            for first in range(begin, min(begin + self.count, end)):
+                yield range(first, end, self.count)
+
+    def __getitem__(self, plans: list[BatchPlan]) -> list[Any]:
+        watchdog, info = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value), get_worker_info()
+        results: list[Any] = []
+
+        def work() -> None:
+            for plan in plans:
+                self.builder.expect(
+                    range(plan.step, min(self.stop, self.builder.schedule.horizon(plan.step)), self.count)
+                )
+                if info:
+                    allocate = partial(self.buffers.allocate, info.id, self.count)
+                    data, receipt = self.builder.build(plan, allocate, watchdog.reading)
+                    receipt.worker = info.id
+                    results.append(self.buffers.parcel(data, receipt))
+                else:
+                    results.append(Batch.of(*self.builder.build(plan, reading=watchdog.reading)))
+
+        try:
+            watchdog.run(work)
+        except UserError as error:
+            return [*results, error]  # raised by the main process. DataLoader would wrap it in a traceback.
+        except StopIteration as error:
+            raise RuntimeError("A reader or collate function raised StopIteration") from error
+        return results
+
+
+class Loader(Settings):
+    """A subclass decides how plans reach the workers."""
+
+    num_workers: NonNegativeInt = 2
+    prefetch_factor: PositiveInt | None = 2
+    pin_memory: bool = True  # where there is a GPU
+    timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # seconds for one file; 0 is no limit
+    multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
+
+    def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:
+        """The DataLoaders to go through, one after another, for these steps."""
+        raise NotImplementedError
+
+    def check(self, builder: BatchBuilder) -> None:
+        """Refuses a schedule that this loader cannot serve."""
+
+    def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1, *, steps: int = sys.maxsize) -> str:
+        """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
+        # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
+        held = min(self.num_workers * ((self.prefetch_factor or 2) + 1) + 2, steps)
+        builders = list(builders)
+        decoded = sum(builder.decoded_bytes for builder in builders) * max(self.num_workers, 1) * ranks_here
+        return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here, decoded)
+
+    def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
+        options: dict[str, Any] = {
+            "prefetch_factor": self.prefetch_factor,
+            "multiprocessing_context": self.multiprocessing_context,
+            "persistent_workers": persistent,
+            "timeout": self.timeout and 2 * self.timeout + START_SECONDS,  # in case the worker's own watchdog is stuck
+        }
+        return DataLoader(
+            dataset,
+            batch_size=None,
+            sampler=sampler,
+            collate_fn=_unchanged,
+            num_workers=self.num_workers,
+            worker_init_fn=_start_worker,
+            pin_memory=self.pin_memory and torch.cuda.is_available(),
+            generator=torch.Generator(),  # or each iterator would draw from the generator that dropout uses
+            **(options if self.num_workers else {}),
+        )
+
+    @contextmanager
+    def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
+        """The batches of these steps, each checked against the schedule. No worker outlives the block."""
+        self.check(builder)
+        require_open_files(self.num_workers)
+        served = (
+            builder.cache_choice.serve(builder, steps, max(self.num_workers, 1)) if builder.cache_choice else builder
+        )
+        worker = Worker(served, self.timeout, self.num_workers, steps.stop)
+        running: list[Any] = []
+
+        def close() -> None:
+            worker.closed.value = True
+            if self.num_workers and running:
+                running[0]._shutdown_workers()  # there is no public way, short of garbage collection
+                for process in running[0]._workers:
+                    process.kill()
+
+        def received() -> Iterator[Any]:
+            for dataloader in self.deliver(worker, steps) if steps else ():
+                # Workers begin with these blocked: a signal to the whole group must leave the saving to us.
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+                try:
+                    running[:] = [iter(dataloader)]
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                yield from filter(None, running[0])
+
+        def checked() -> Iterator[Batch]:
+            arrivals, waiting = received(), defaultdict[int, list[Any]](list)
+            for step in steps:
+                if worker.closed.value:
+                    raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")
+                if not (own := waiting[step % worker.count]):
+                    own += next(arrivals, [MappingError(f"The loader ended before step {step}.")])
+                batch = own.pop(0)
+                if isinstance(batch, UserError):
+                    raise batch
+                check_receipt(batch.receipt, builder, step)
+                yield batch
+
+        with ExitStack() as stack:
+            # Also runs when the process ends with the block open. `atexit` would not, in a rank that was spawned.
+            stack.callback(Finalize(None, close, exitpriority=10))
+            try:
+                yield checked()
+            except (RuntimeError, ConnectionError, EOFError) as error:
+                if "DataLoader timed out" in str(error):
+                    raise UserError("No worker answered. Check the storage, or raise loader.timeout.") from None
+                codes = [process.exitcode for each in running for process in getattr(each, "_workers", [])]
+                if any(codes):
+                    raise UserError(explain_loss(codes, self.multiprocessing_context)) from None
+                raise
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(number: int) -> None:
+    follow_parent()
+    keep_freed_memory()
+    gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

@@ -1,0 +1,23 @@
+"""Persistent workers read the epoch's mapping from shared memory.
+
+It is rewritten only between iterators. Under a live one, workers that read ahead would get torn batches.
+"""
+
+import multiprocessing
+from collections.abc import Iterator
+
+from torch.utils.data import DataLoader
+
+from pipeline.loading.loader.base import Worker
+from pipeline.loading.loader.table import MappingTable, TableLoader, table_bytes
+
+
+class PersistentShared(TableLoader):
+    def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
+        table = MappingTable(worker, multiprocessing.RawArray("B", table_bytes(worker.builder.schedule)))
+        order: list[range] = []
+        dataloader = self.dataloader(table, order, persistent=True)
+        for epoch in self.epochs(table.schedule, steps):
+            table.write(epoch)
+            order[:] = worker.tasks(epoch)
+            yield dataloader

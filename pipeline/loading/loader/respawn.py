@@ -1,0 +1,16 @@
+"""Each epoch starts new workers, which get a copy of its mapping. The plainest way, and the longest stall."""
+
+from collections.abc import Iterator
+
+from torch.utils.data import DataLoader
+
+from pipeline.loading.loader.base import Worker
+from pipeline.loading.loader.table import MappingTable, TableLoader, table_bytes
+
+
+class Respawn(TableLoader):
+    def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
+        table = MappingTable(worker, bytearray(table_bytes(worker.builder.schedule)))
+        for epoch in self.epochs(table.schedule, steps):
+            table.write(epoch)
+            yield self.dataloader(table, list(worker.tasks(epoch)), persistent=False)

@@ -1,0 +1,29 @@
+"""No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
+
+import multiprocessing
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from pipeline.loading.loader.base import Loader, Worker
+
+
+class Streaming(Loader):
+    def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
+        stream = StepStream(worker)
+        dataloader = self.dataloader(stream, persistent=True)
+        for stretch in worker.builder.schedule.stretches(steps):
+            stream.bounds[:] = [stretch.start, stretch.stop]
+            yield dataloader
+
+
+class StepStream(IterableDataset):
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.bounds = worker, multiprocessing.RawArray("q", 2)
+
+    def __iter__(self) -> Iterator[Any]:
+        first, stride = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        for task in islice(self.worker.tasks(range(*self.bounds)), first, None, stride):
+            yield self.worker[[self.worker.builder.schedule[step] for step in task]]

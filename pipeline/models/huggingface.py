@@ -1,0 +1,190 @@
+"""`model=huggingface`: one of transformers' video models, or one of its image models on each frame.
+
+No code from a model's repository is ever run.
+"""
+
+import inspect
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.errors import UserError, missing_extra
+from pipeline.models.base import Expects, Shape
+from pipeline.models.pretrained import EachFrame, Pretrained, brief
+
+# Each video model, with the key of its config that says how many frames it was trained on.
+VIDEO = {"vjepa2": "frames_per_clip", "videomae": "num_frames", "timesformer": "num_frames", "vivit": "num_frames"}
+NO_PART_OF_THE_BACKBONE = {"id2label", "label2id", "architectures", "transformers_version", "dtype", "torch_dtype"}
+LOADS_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config"}
+
+
+class HuggingFace(Pretrained):
+    architecture: str = ""  # the model's config as JSON, so that a run can rebuild it alone; empty: look it up
+
+    @classmethod
+    def published(cls, name: str) -> dict[str, Any]:
+        transformers = _transformers()
+        with _fetching(name) as source:
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            config = getattr(config, "vision_config", None) or config  # such as CLIP's half for images
+            is_video = config.model_type in VIDEO
+            auto = transformers.AutoVideoProcessor if is_video else transformers.AutoImageProcessor
+            expects = _read_processor(auto.from_pretrained(source, trust_remote_code=False), is_video)
+        expects["frames"] = getattr(config, VIDEO[config.model_type]) if is_video else Expects().frames
+        return {"architecture": json.dumps(_plain(config.to_dict()), sort_keys=True), "expects": expects}
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        transformers = _transformers()
+        described = _plain(json.loads(self.architecture or self.published(self.name)["architecture"]))
+        config = transformers.AutoConfig.for_model(**described)
+        if config.model_type in VIDEO:
+            self._fit(config, shape)
+        if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each frame
+            config.mask_ratio = 0.0
+
+        options: dict[str, Any] = {"trust_remote_code": False, "dtype": torch.float32}
+        missing: set[str] = set()
+        if fresh and self.pretrained and not self.weights:
+            with _fetching(self.name) as source:
+                backbone, report = transformers.AutoModel.from_pretrained(
+                    source, config=config, weights_only=True, output_loading_info=True, **options
+                )
+            missing = set(report["missing_keys"])
+        else:
+            backbone = transformers.AutoModel.from_config(config, **options)
+
+        features = _adapt_video(backbone, shape) if config.model_type in VIDEO else self._adapt_image(backbone, shape)
+        if lacking := [key for key, value in backbone.named_parameters() if key in missing and value.requires_grad]:
+            raise UserError(f'model.name: the weights of {self.name} lack "{lacking[0]}", which would stay random.')
+        if fresh and self.weights:
+            self.load(backbone, dict)
+        return backbone.train(), features
+
+    def _fit(self, config: Any, shape: Shape) -> None:
+        """A video model works out each patch's place from its config, and not from the clip that it is given."""
+        frames, _, height, width = shape
+        if config.model_type == "vjepa2":
+            if height != width or height % config.patch_size:
+                raise UserError(f"{self.name} takes squares. Set collate.size to a multiple of {config.patch_size}.")
+            config.crop_size = config.image_size = height
+            return
+        if not np.array_equal(np.broadcast_to(config.image_size, 2), (height, width)):
+            raise UserError(f"{self.name} has positions for one size only. Set collate.size={config.image_size}.")
+        if config.model_type == "vivit" and frames != config.num_frames:
+            raise UserError(f"{self.name} has positions for one length only. Set clip.frames={config.num_frames}.")
+        if frames % (together := int(np.ravel(getattr(config, "tubelet_size", 1))[0])):
+            raise UserError(f"{self.name} takes {together} frames at a time. Set clip.frames to a multiple of that.")
+        if config.model_type == "videomae":
+            config.num_frames = frames
+
+    def _adapt_image(self, backbone: Any, shape: Shape) -> int:
+        if hasattr(getattr(backbone, "pooler", None), "dense"):  # which ViT's own classifier skips, and never trains
+            backbone.pooler = None
+        if "interpolate_pos_encoding" in inspect.signature(backbone.forward).parameters:
+            backbone.register_forward_pre_hook(_at_any_size, with_kwargs=True)
+        backbone.register_forward_hook(_image_features)
+        EachFrame().attach(backbone)
+        return self.try_out(backbone, shape)
+
+
+def _adapt_video(backbone: Any, shape: Shape) -> int:
+    config = backbone.config
+    if config.model_type == "timesformer":  # it stretches its stored positions to this many frames
+        config.num_frames = shape[0]
+    for unused in ("predictor", "pooler"):
+        if hasattr(backbone, unused):
+            setattr(backbone, unused, None)
+    backbone.register_forward_pre_hook(_video_arguments, with_kwargs=True)
+    backbone.register_forward_hook(_video_features)
+    return int(config.hidden_size)
+
+
+def _video_arguments(module: Any, inputs: tuple[Tensor], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    if not np.array_equal(np.broadcast_to(module.config.image_size, 2), inputs[0].shape[-2:]):
+        raise UserError(f"{module.config.model_type} takes frames of the one size that it was built for.")
+    if module.config.model_type == "vjepa2":
+        clips = inputs[0]
+        if lacking := -clips.shape[1] % module.config.tubelet_size:  # or it would leave the odd frame out
+            clips = torch.cat([clips, *[clips[:, -1:]] * lacking], dim=1)
+        return (clips,), options | {"skip_predictor": True}
+    if inputs[0].shape[1] != module.config.num_frames:
+        raise UserError(f"{module.config.model_type} takes clips of one length. Use clip=dense or clip=segments.")
+    return inputs, options
+
+
+def _video_features(module: Any, inputs: Any, output: Any) -> Tensor:
+    tokens = output.last_hidden_state
+    if module.config.model_type in ("timesformer", "vivit"):
+        return tokens[:, 0]  # the class token
+    if getattr(module.config, "use_mean_pooling", False):  # VideoMAE then leaves its last norm to the classifier
+        return nn.functional.layer_norm(tokens.mean(1), tokens.shape[-1:])
+    return tokens.mean(1)
+
+
+def _at_any_size(module: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return inputs, options | {"interpolate_pos_encoding": True}
+
+
+def _image_features(module: Any, inputs: Any, output: Any) -> Tensor:
+    if getattr(output, "pooler_output", None) is not None:
+        return output.pooler_output.flatten(1)
+    hidden = output.last_hidden_state
+    if hidden.ndim == 4:  # [B, C, H, W]
+        return hidden.mean((2, 3))
+    return hidden[:, 0] if hasattr(getattr(module, "embeddings", None), "cls_token") else hidden.mean(1)
+
+
+def _read_processor(processor: Any, is_video: bool) -> dict[str, Any]:
+    """Processors scale pixels in several ways, so the mean and deviation are read off a black and a white frame."""
+    frames = [np.full((64, 64, 3), value, np.uint8) for value in (0, 255)]
+    options = {"do_sample_frames": False} if is_video else {}
+    output = processor(np.stack(frames) if is_video else frames, return_tensors="pt", **options)
+    pixels = output.get("pixel_values_videos", output.get("pixel_values")).flatten(0, -4).double()
+    size = min(pixels.shape[-2:])
+    black, white = pixels[:, :, size // 2, size // 2]
+    std = 1 / (white - black)
+
+    fraction = 1.0
+    if getattr(processor, "crop_pct", None) and size < 384:  # the processor of ResNet and ConvNeXt
+        fraction = processor.crop_pct
+    elif processor.do_center_crop and processor.do_resize:
+        fraction = min(size / (processor.size.get("shortest_edge") or processor.size["height"]), 1.0)
+    mean, std = (values.round(decimals=6).tolist() for values in (-black * std, std))
+    return {"size": size, "center_fraction": round(fraction, 6), "mean": mean, "std": std}
+
+
+def _plain(config: dict[str, Any]) -> dict[str, Any]:
+    left_out = NO_PART_OF_THE_BACKBONE | LOADS_CODE
+    kept = {key: value for key, value in config.items() if key not in left_out and not str(key).startswith("_")}
+    return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise missing_extra("huggingface", "transformers") from None
+    return transformers
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[str]:
+    """Yields the name to load. transformers would list every weight of the old head as unexpected, so it is hushed."""
+    logging = _transformers().logging
+    before = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield os.path.expanduser(name)
+    except Exception as error:  # the hub, the files and each processor have errors of their own
+        raise UserError(
+            f"model.name: {name} cannot be loaded ({brief(error)}). Name an image or video model that is built into "
+            "transformers, on huggingface.co or in a folder with its config, processor and weights."
+        ) from None
+    finally:
+        logging.set_verbosity(before)

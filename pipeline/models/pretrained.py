@@ -1,0 +1,151 @@
+"""Backbones with pretrained weights: torchvision's video models, and a temporal shift over a timm image model."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pipeline.errors import UserError, missing_extra
+from pipeline.models.base import Model, Shape, channels_first
+from pipeline.settings import UserPath
+
+
+class Pretrained(Model):
+    name: str
+    pretrained: bool = True
+    weights: UserPath | None = None  # a run, or a state dict (.pt, .pth or .safetensors), in place of the download
+
+    def load(self, backbone: nn.Module, download: Callable[[], Mapping[str, Any]]) -> None:
+        """Fills the backbone from the file or the download. The old head's weights are left over."""
+        if not self.weights and not self.pretrained:
+            return
+        try:
+            state = self._read() if self.weights else download()
+        except Exception as error:  # each hub and file format has errors of its own
+            reason = brief(error)
+            if self.weights:
+                raise UserError(
+                    f"model.weights: {self.weights} is not a readable state dict, nor a run ({reason})."
+                ) from None
+            raise UserError(
+                f"The weights of {self.name} could not be downloaded ({reason}).\n"
+                "Fetch them elsewhere and set model.weights=FILE, or set model.pretrained=false."
+            ) from None
+        for key, value in backbone.state_dict().items():
+            if getattr(state.get(key), "shape", None) != value.shape and "num_batches_tracked" not in key:
+                raise UserError(f'model.weights: {self.weights} is not for {self.name}: "{key}" is absent or differs.')
+        backbone.load_state_dict(state, strict=False)
+
+    def _read(self) -> Mapping[str, Any]:
+        assert self.weights
+        if self.weights.suffix.lower() == ".safetensors":
+            from safetensors.torch import load_file
+
+            return load_file(self.weights)
+        return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
+
+    def try_out(self, backbone: nn.Module, shape: Shape) -> int:
+        """The width of an image model's features. Freezes the weights that take no part, which DDP would wait for."""
+        try:
+            with torch.enable_grad():
+                features = backbone.eval()(torch.zeros(1, 1, *shape[1:]))
+                features.sum().backward()
+        except (RuntimeError, ValueError, AssertionError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.name} gives no features for a frame of {shape[2]} x {shape[3]} ({brief(error)}). "
+                "Change collate.size, or name an image model."
+            ) from None
+        for parameter in backbone.parameters():
+            parameter.requires_grad_(parameter.grad is not None)
+        backbone.train().zero_grad()
+        return features.shape[1]
+
+
+def brief(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:120]}"
+
+
+def timm_with(name: str) -> Any:
+    """The timm package, if it has this model."""
+    try:
+        import timm
+    except ImportError:
+        raise missing_extra("timm", "timm") from None
+    if not timm.is_model(name):
+        raise UserError(f'model.name: timm has no model "{name}". Try resnet18.a1_in1k.')
+    return timm
+
+
+class Torchvision(Pretrained):
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        from torchvision import models
+
+        names = [name for name in models.list_models(models.video) if name != "s3d"]  # whose head is a convolution
+        if self.name not in names:
+            raise UserError(f'model.name: "{self.name}" is not one of {", ".join(names)}.')
+        if self.name.startswith("mvit") and shape != (16, 3, 224, 224):
+            raise UserError(f"{self.name} takes only 16 frames of 224 x 224. Set clip.frames=16 collate.size=224.")
+        backbone = models.get_model(self.name, weights=None)
+        head = "fc" if hasattr(backbone, "fc") else "head"
+        *_, linear = getattr(backbone, head).modules()
+        setattr(backbone, head, nn.Identity())
+        if fresh:
+            weights = models.get_model_weights(self.name).DEFAULT
+            self.load(backbone, lambda: weights.get_state_dict(check_hash=True, weights_only=True))
+        return channels_first(backbone), linear.in_features
+
+
+class TemporalShift(Pretrained):
+    """TSM (Lin, Gan and Han, 2019): an image model whose blocks borrow channels from the neighbouring frames."""
+
+    shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # of the channels, each way
+    shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # the modules whose input is shifted
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        timm = timm_with(self.name)
+        backbone: Any = timm.create_model(self.name, num_classes=0)
+        if fresh:
+            self.load(backbone, lambda: timm.create_model(self.name, pretrained=True).state_dict())
+        shifted = [module for name, module in backbone.named_modules() if self.shift_before.fullmatch(name)]
+        if not shifted:
+            raise UserError(
+                f"model.shift_before matches no module of {self.name}. Name each block's first convolution."
+            )
+        shift = Shift(self.shift_share)
+        shift.attach(backbone)
+        for module in shifted:
+            module.register_forward_pre_hook(shift.shift)
+        return backbone, getattr(backbone, "head_hidden_size", backbone.num_features)
+
+
+class EachFrame:
+    """The hooks that make an image model a video model. Inside it, a batch is `[B * T, C, H, W]`."""
+
+    frames = 1
+
+    def attach(self, backbone: nn.Module) -> None:
+        backbone.register_forward_pre_hook(self.fold_time)
+        backbone.register_forward_hook(self.average_time)
+
+    def fold_time(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        self.frames = inputs[0].shape[1]
+        return inputs[0].flatten(0, 1).contiguous(memory_format=torch.channels_last)
+
+    def average_time(self, module: nn.Module, inputs: tuple[Tensor], features: Tensor) -> Tensor:
+        return features.unflatten(0, (-1, self.frames)).mean(1)
+
+
+class Shift(EachFrame):
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def shift(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self.frames))  # channels stay last in memory
+        count, edge = int(clips.shape[-1] * self.share), torch.zeros_like(clips[:, :1])
+        later = torch.cat([clips[:, 1:, ..., :count], edge[..., :count]], dim=1)
+        earlier = torch.cat([edge[..., :count], clips[:, :-1, ..., count : 2 * count]], dim=1)
+        return torch.cat([later, earlier, clips[..., 2 * count :]], dim=-1).flatten(0, 1).movedim(-1, 1)

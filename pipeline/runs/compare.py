@@ -1,0 +1,69 @@
+"""Finds the first step, clip and field where two accounts of the data differ. Ranks and workers do not count."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.plans import Receipt
+from pipeline.runs.mapping_log import Step, read_steps
+
+FIELDS = ("path", "frames", "label", "crop", "flip", "digest")
+
+
+def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[str, str]) -> str | None:
+    for a, b in zip_longest(ours, theirs):
+        if a is None or b is None or a.step != b.step:
+            step, name = min((each.step, name) for each, name in zip((a, b), names) if each)
+            return f"step {step}: only {name} has it"
+        for slot, (one, other) in enumerate(zip(a.clips, b.clips)):
+            if found := _clip_difference(one, other):
+                what, x, y = found
+                return f"step {a.step}, clip {slot} ({one['path']}): {what} is {x} in {names[0]}, {y} in {names[1]}"
+        if len(a.clips) != len(b.clips):
+            return f"step {a.step}: {len(a.clips)} clips in {names[0]}, {len(b.clips)} in {names[1]}"
+    return None
+
+
+def _clip_difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, Any, Any] | None:
+    """What differs first, and its value on each side."""
+    for key in FIELDS:
+        x, y = one.get(key, ""), other.get(key, "")
+        # A compact line keeps the first half of a digest.
+        if x != y and not (key == "digest" and x and y and x[:8] == y[:8] and len(x) != len(y)):
+            return key, x, y
+    ours, theirs = one.get("fields", {}), other.get("fields", {})
+    if ours.keys() != theirs.keys():
+        return "the list of other fields", list(ours), list(theirs)
+    for name in ours:
+        if found := _clip_difference(ours[name], theirs[name]):
+            return f'{found[0]} of the field "{name}"', *found[1:]
+    return None
+
+
+def diff_runs(a: Path, b: Path) -> str | None:
+    """None if both runs were given the same data, in training and in validation."""
+    for run in (a, b):
+        if not any(next(read_steps(run, split), None) for split in ("train", "val")):
+            raise UserError(f"{run} has no mapping log, so there is nothing to compare.")
+    for split in ("train", "val"):
+        if found := first_difference(_unbroken(a, split), _unbroken(b, split), (str(a), str(b))):
+            return f"{split} {found}"
+    return None
+
+
+def _unbroken(run: Path, split: str) -> Iterator[Step]:
+    for number, step in enumerate(read_steps(run, split)):
+        if step.step != number:
+            raise UserError(f"The {split} log of {run} lacks step {number}, so the runs cannot be compared.")
+        yield step
+
+
+def replay_difference(logged: Iterable[Step], rebuilt: Iterable[Receipt]) -> str | None:
+    """Holds each logged step against the next rebuilt batch. None if all are equal."""
+    for step, receipt in zip(logged, rebuilt):
+        again = Step(receipt.step, receipt.epoch, receipt.clips, receipt.dropped)
+        if found := first_difference([step], [again], ("the log", "the replay")):
+            return found
+    return None

@@ -1,0 +1,81 @@
+"""A run's folder, and the name of everything in it. docs/runs.md describes the files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeline.common.files import read_json, read_json_lines
+from pipeline.errors import UserError
+
+FORMAT = 1  # of run.json. It also covers the run's other plain files.
+
+
+class Run:
+    RECORD = "run.json"  # marks a folder as a run
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = folder = Path(folder)
+        self.record = folder / self.RECORD
+        self.config = folder / ".hydra" / "config.yaml"
+        self.overrides = folder / ".hydra" / "overrides.yaml"
+        self.items = folder / "items.jsonl"
+        self.excluded = folder / "excluded.jsonl"
+        self.mappings = folder / "mappings"
+        self.metrics = folder / "metrics.jsonl"
+        self.predictions = folder / "predictions.jsonl"
+        self.scores = folder / "scores.npy"
+        self.weights = folder / "weights"  # of the items, where training changes them
+        self.checkpoints = folder / "checkpoints"
+        self.evaluations = folder / "evaluations"
+        self.summary = folder / "summary.json"  # exists only while the run is finished
+        self.report = folder / "report.html"
+        self.contact_sheet = folder / "batch.jpg"
+        self.log = folder / "train.log"
+        self.lock = folder / ".lock"
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @classmethod
+    def all_under(cls, folder: Path) -> list["Run"]:
+        """The runs in a folder, or the folder itself if it is one, with job 10 after job 9."""
+        found = [path.parent for path in folder.rglob(cls.RECORD)]
+        return [cls(each) for each in sorted(found, key=lambda job: (str(job.parent), len(job.name), job.name))]
+
+    def exists(self) -> bool:
+        return self.record.is_file()
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.exists():
+            inside = max(self.folder.glob(f"*/{self.RECORD}"), default=None)
+            hint = f"Name one of those in it, such as {inside.parent}." if inside else "Runs are under outputs/."
+            raise UserError(f"{self} is not a run's folder: it has no {self.RECORD}. {hint}")
+        record = read_json(self.record, FORMAT)
+        # The first release did not record what its task shows, having only classes or a loss.
+        shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
+        return {"headline": [], "sections": [], **shown, **record}
+
+    def mapping_log(self, split: str, rank: int) -> Path:
+        return self.mappings / split / f"rank{rank}.jsonl"
+
+    def mapping_logs(self, split: str) -> list[Path]:
+        return sorted((self.mappings / split).glob("*.jsonl"))
+
+    def checkpoint(self, name: str) -> Path:
+        return self.checkpoints / f"{name}.pt"
+
+    def best_checkpoint(self) -> Path | None:
+        """Or the latest, in a run without validation."""
+        return next(filter(Path.is_file, map(self.checkpoint, ("best", "last", "previous"))), None)
+
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("*.pt"))
+
+    def history(self) -> list[Path]:
+        """What training has written so far, apart from the checkpoints."""
+        return [self.predictions, self.scores, self.metrics, self.mappings, self.weights]
+
+
+def read_lines(path: Path) -> Iterator[Any]:
+    """The records of a file that the run may not have written yet."""
+    return read_json_lines(path) if path.exists() else iter(())

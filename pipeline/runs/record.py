@@ -1,0 +1,161 @@
+"""A run's folder: taking it, making sure that it is this job's, and recording what the run is."""
+
+import fcntl
+import importlib.metadata
+import logging
+import platform
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from pipeline.app.config import PACKAGE, escaped, explained, overridden, resolved
+from pipeline.catalog.sources.base import Splits
+from pipeline.common import cluster
+from pipeline.common.corrections import WORDS
+from pipeline.common.files import printable, write_bytes, write_json, write_json_lines
+from pipeline.errors import UserError
+from pipeline.loading.builder import BatchBuilder
+from pipeline.runs.folder import FORMAT, Run
+from pipeline.runs.identity import settings_differences
+from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
+
+log = logging.getLogger(__name__)
+LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm", "transformers")
+
+
+class RunStart:
+    """One job's start in a run's folder: as a new run, as the same run again, or from another run."""
+
+    def __init__(self, run: Run, resume: str | None) -> None:
+        self.run, self.resume = run, resume
+        other = None if resume in (None, "auto") else Path(str(resume)).expanduser().resolve()
+        self.other = Run(other) if other and other != run.folder.resolve() else None
+
+    @property
+    def earlier(self) -> Run | None:
+        """The run that this job goes on with."""
+        return self.run if self.run.exists() else self.other
+
+    def take(self, stack: ExitStack) -> None:
+        """Holds the folder until the stack closes, unless that would overwrite a run or share one with another job."""
+        self._refuse_overwriting()
+        self.run.folder.mkdir(parents=True, exist_ok=True)
+        lock = stack.enter_context(self.run.lock.open("w"))
+        with suppress(OSError):  # some cluster file systems have no locks
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise UserError(
+                    f"Another job is running in {self.run}. Wait for it, or choose another folder."
+                ) from None
+        stack.callback(self._remove_if_unused)
+
+    def _refuse_overwriting(self) -> None:
+        run, other = self.run, self.other
+        if other:
+            other.read_record()
+            if not other.has_checkpoint():
+                raise UserError(f"resume: {other} has no checkpoint.")
+        if not run.exists():
+            for path in [*run.history(), run.checkpoints, run.summary, run.config.parent]:
+                if path.exists():
+                    raise UserError(f"{run} holds a {path.name} that is not this run's. Choose another folder.")
+            return
+        record = run.read_record()
+        resuming = self.resume or cluster.is_requeued(record["starts"][-1].get("job"))
+        if not resuming or (other and record["started_from"] != str(other)):
+            raise UserError(f"{run} holds a run already. Go on with resume=auto, or choose another folder.")
+
+    def refuse_another_run(self, fixed: dict[str, Any], splits: Splits) -> None:
+        """Raises if the earlier run had other settings or other data."""
+        earlier = self.earlier
+        if not earlier or not earlier.items.exists():
+            return
+        before = earlier.read_record()
+        differences = settings_differences(before["fixed"], fixed)
+        if dataset := items_difference(earlier.folder, splits):
+            differences.append(f"the dataset differs: {dataset}")
+        elif before["classes"] != splits.classes:
+            differences.append("the dataset differs: its classes")
+        if differences:
+            own = shlex.join(each for each in before["starts"][0]["overrides"] if not each.startswith("resume="))
+            fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
+            fix = OLD_RUN if BY_CORRECTION in differences[-1] else fix
+            raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
+        if corrected := corrections_since(earlier.folder, splits):
+            log.warning(f"Since the run began, {corrected}.")
+
+    def record(self, values: dict[str, Any], overrides: Sequence[str], facts: dict[str, Any], splits: Splits) -> None:
+        """Writes down what the run is, and brings along the history of the run that it starts from."""
+        run = self.run
+        before = self.earlier.read_record() if self.earlier else {"starts": []}
+        origin = before["started_from"] if run.exists() else self.other and str(self.other)
+        start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **_environment()}
+        record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
+        record["tables"] = [table._asdict() for table in splits.reading.tables]
+        write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
+        write_bytes(run.config, OmegaConf.to_yaml(escaped(values)).encode())
+        write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
+        write_json_lines(run.items, item_records(splits))
+        excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
+        left_out = (each._asdict() for each in splits.reading.left_out)
+        write_json_lines(run.excluded, [*excluded, *left_out])
+        run.summary.unlink(missing_ok=True)
+        if self.other and not run.checkpoints.exists():
+            self._copy_history(self.other)
+
+    def _copy_history(self, other: Run) -> None:
+        """The checkpoints are read first, in case that run is still going, and appear last, in case this one dies."""
+        hidden = self.run.folder / ".checkpoints"
+        for source, target in [(other.checkpoints, hidden), *zip(other.history(), self.run.history())]:
+            if source.is_file():
+                shutil.copyfile(source, target)
+            elif source.is_dir():
+                shutil.rmtree(target, ignore_errors=True)  # what a killed attempt had copied
+                shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copyfile)
+        hidden.rename(self.run.checkpoints)
+
+    def _remove_if_unused(self) -> None:
+        if not self.run.exists():
+            self.run.lock.unlink(missing_ok=True)
+
+
+def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str, int]:
+    return {
+        "train_items": len(splits.catalogs.get("train", ())),
+        "val_items": len(splits.catalogs.get("val", ())),
+        "excluded_items": len(splits.excluded),
+        "left_out_rows": len(splits.reading.left_out),
+        "passed_over_files": splits.passed_over,
+        "overrunning_items": splits.overruns,
+        "short_items": sum(len(builder.schedule.short_items) for builder in builders),
+    }
+
+
+def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    run = Run(folder)
+    run.read_record()
+    with explained([]):
+        config = OmegaConf.load(run.config)
+    assert isinstance(config, DictConfig)
+    return resolved(overridden(config, overrides))
+
+
+def _environment() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    commit = None
+    if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        commit = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True).stdout.strip() or None
+    return {"versions": versions, "git_commit": commit, "platform": platform.platform(), "job": cluster.job_id()}

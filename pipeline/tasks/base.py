@@ -1,0 +1,86 @@
+"""What `task=` selects. A task owns its targets, its head, its loss, its metrics and the form of its predictions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from pipeline.catalog.labels import Labels, OneClass
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.base import Network
+from pipeline.records import Catalog
+from pipeline.settings import Settings
+from pipeline.tasks import class_scores
+from pipeline.tasks.evaluation import Evaluation, Results
+
+
+def outputs_of(network: nn.Module, batch: Batch) -> Tensor:
+    """For the batch's inputs. Where those are padded, the network is told their lengths."""
+    padded = [batch["lengths"]] if "lengths" in batch else []
+    return network(batch.inputs, *padded).float()
+
+
+class Task(Settings):
+    """A subclass needs `output_size` and `step`. Unless it says otherwise, its scores are those of the classes."""
+
+    headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
+    goal: ClassVar[str | None] = "top1"  # the metric whose highest value picks best.pt; without it, the lowest loss
+    errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")  # metrics that end so are better when lower
+    sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
+
+    @property
+    def mixes_clips(self) -> bool:
+        """Whether training blends the clips of a batch, as mixup does."""
+        return False
+
+    def labels(self) -> Labels:
+        """How the data's labels are to be read."""
+        return OneClass()
+
+    def output_size(self, catalog: Catalog) -> int:
+        """The width of the network's linear head."""
+        raise NotImplementedError
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        """May replace `network.head`, and add modules or buffers, which are then trained and saved with the rest.
+
+        Unless the network is `fresh`, a checkpoint is about to fill it, and the data may have no labels.
+        """
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """Values for each clip, `[B]`, whose means are logged. "loss" is the one that is trained on.
+
+        "scores", `[B, ...]`, are not logged. Validation averages them over each item's clips, for `metrics`.
+        """
+        raise NotImplementedError
+
+    def after_step(self, network: Network) -> None:
+        """Follows each optimizer step, for state that no gradient moves."""
+
+    def evaluation(self, catalog: Catalog) -> Evaluation:
+        return Evaluation(catalog)
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        """The figures of a whole validation. One called "baseline_NAME" is shown beside NAME, as its trivial score."""
+        return class_scores.metrics(results) if class_scores.are_in(results) else results.means
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        """A table of figures, with a row for each class, for `clipline evaluate`."""
+        return class_scores.per_class(results) if class_scores.are_in(results) else {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        """A record for each of `results.items`: its "prediction", and its true "label" where that is known."""
+        if class_scores.are_in(results):
+            return class_scores.predictions(results)
+        return ({"prediction": scores.tolist()} for scores in results.scores)
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        """What `clipline predict` prints after a file's path."""
+        if isinstance(best := prediction["prediction"], str) and "scores" in prediction:
+            return f"{best}\t{prediction['scores'][best]:.3f}"
+        return str(best)
+
+    def merit(self, metrics: Mapping[str, float]) -> list[float]:
+        """Orders validation results. The highest is kept as the best checkpoint."""
+        return [metrics.get(self.goal or "", 0), -metrics["loss"]]

@@ -1,0 +1,59 @@
+"""Metrics and predictions from a score for each class, where each item has one true class."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline.plans import NO_LABEL
+from pipeline.tasks.evaluation import Results
+
+LISTED = 100  # classes. With more, a prediction lists only its best five, and scores.npy has the rest.
+
+
+def are_in(results: Results) -> bool:
+    return results.scores.shape[1:] == (len(results.catalog.classes),)
+
+
+def metrics(results: Results) -> dict[str, float]:
+    from sklearn.metrics import precision_recall_fscore_support
+
+    if (results.catalog.labels == NO_LABEL).any():  # a test set without answers
+        return {}
+    labels, scores = results.catalog.labels[results.items], results.scores
+    # The number of classes that come before the true one. Of equal scores, the lower class comes first.
+    own = scores[np.arange(len(labels)), labels, None]
+    ahead = ((scores > own) | (scores == own) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
+    ahead[np.isnan(own[:, 0])] = scores.shape[1] + 5
+    _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), average=None, zero_division=0)
+    # Always answering the commonest class gives it a precision of its share and a recall of 1, and the others nothing.
+    commonest = float(support.max() / len(labels))
+    return results.means | {
+        "top1": float(np.mean(ahead < 1)),
+        "top5": float(np.mean(ahead < 5)),
+        "macro_f1": float(f1.mean()),
+        "mean_class_accuracy": float(recall[support > 0].mean()),
+        "baseline_top1": commonest,
+        "baseline_macro_f1": 2 * commonest / (commonest + 1) / int(np.count_nonzero(support)),
+    }
+
+
+def per_class(results: Results) -> dict[str, dict[str, float]]:
+    labels, classes = results.catalog.labels[results.items], results.catalog.classes
+    items = np.bincount(labels[labels != NO_LABEL], minlength=len(classes))
+    right = np.bincount(labels[labels == results.scores.argmax(1)], minlength=len(classes))
+    table = {classes[i]: {"items": int(items[i]), "top1": float(right[i] / items[i])} for i in np.flatnonzero(items)}
+    return dict(sorted(table.items()))
+
+
+def predictions(results: Results) -> Iterator[dict[str, Any]]:
+    classes = results.catalog.classes
+    for label, scores in zip(results.catalog.labels[results.items].tolist(), results.scores):
+        truth = None if label == NO_LABEL else classes[label]
+        yield {"label": truth, "prediction": classes[scores.argmax()], "scores": by_name(scores, classes)}
+
+
+def by_name(scores: np.ndarray, classes: list[str]) -> dict[str, float]:
+    """One item's scores, best first."""
+    listed = np.arange(len(scores)) if len(scores) <= LISTED else np.sort(np.argpartition(-scores, 5)[:5])
+    return {classes[i]: round(float(scores[i]), 6) for i in listed[np.argsort(-scores[listed], kind="stable")].tolist()}

@@ -1,0 +1,75 @@
+"""`task=contrastive`: without labels, two clips of one item learn to lie closer together than those of any others.
+
+The loss is SimCLR's (Chen, Kornblith, Norouzi and Hinton, 2020). A clip's rivals are the other items in its part of
+the batch, so more ranks or a higher `accumulate` leave it fewer.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.base import Network
+from pipeline.records import Catalog
+from pipeline.tasks.base import Task
+from pipeline.tasks.evaluation import Results
+
+CHUNK = 1024  # items compared with all others at a time
+
+
+class Contrastive(Task):
+    headline = ("retrieval",)
+    goal = "retrieval"
+    sections = ()
+
+    width: PositiveInt = 64  # of the embedding
+    temperature: PositiveFloat = 0.1
+
+    def labels(self) -> Labels:
+        return NoLabels()
+
+    def output_size(self, catalog: Catalog) -> int:
+        return self.width
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        if "second" not in builder.fields:
+            raise UserError("task=contrastive compares two clips of each item. Add fields=[second].")
+        features = network.features
+        network.head = nn.Sequential(nn.Linear(features, features), nn.ReLU(), *network.head.children())
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        count = len(batch)
+        lengths = [batch["lengths"].repeat(2)] if "lengths" in batch else []
+        embeddings = normalize(network(torch.cat([batch.inputs, batch["second"]]), *lengths).float())
+        with torch.autocast(embeddings.device.type, enabled=False):
+            logits = embeddings @ embeddings.T / self.temperature
+        partners = torch.arange(2 * count, device=logits.device).roll(count)
+        items = torch.from_numpy(batch.receipt.items).to(logits.device).repeat(2)
+        no_rival = items[:, None] == items  # a clip itself, and any other clip of its item
+        no_rival[torch.arange(2 * count), partners] = False
+        losses = cross_entropy(logits.masked_fill(no_rival, -torch.inf), partners, reduction="none")
+        return {"loss": losses.view(2, count).mean(0), "scores": torch.stack(embeddings.split(count), dim=1)}
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        """`retrieval` is the share of items whose own second clip is nearer to their first than any other item's."""
+        if not len(results.items):
+            return results.means
+        first, second = (normalize(torch.from_numpy(results.scores[:, side])) for side in (0, 1))
+        nearest = torch.cat([(part @ second.T).argmax(1) for part in first.split(CHUNK)])
+        retrieval = float(np.mean(nearest.numpy() == np.arange(len(first))))
+        return results.means | {"retrieval": retrieval, "baseline_retrieval": 1 / len(first)}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        for embedding in normalize(torch.from_numpy(results.scores[:, 0])).tolist():
+            yield {"prediction": [round(value, 6) for value in embedding]}
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        return " ".join(f"{value:.4f}" for value in prediction["prediction"])

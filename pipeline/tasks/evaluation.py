@@ -1,0 +1,79 @@
+"""Adds up a task's values over clips, and its scores over each item's clips, on any number of ranks."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pipeline.common.files import atomic, write_json_lines
+from pipeline.plans import Receipt
+from pipeline.records import Catalog
+from pipeline.runs.folder import Run
+from pipeline.seeding import Ints
+from pipeline.training.world import World, added
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """A whole validation, from which a task works out its metrics and predictions."""
+
+    catalog: Catalog
+    means: dict[str, float]  # of each of the task's values, over all clips
+    items: Ints  # [N], those that have scores, in order
+    scores: np.ndarray  # [N, ...], each the mean over its item's clips
+
+
+class Evaluation:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.sums: Counter[str] = Counter()  # of the task's values
+        self.counts: Counter[str] = Counter()  # from the receipts
+        self.clips: Counter[int] = Counter()  # of each item
+        self.scores: dict[int, np.ndarray] = {}  # summed over each item's clips
+
+    def add(self, receipt: Receipt, values: Mapping[str, Tensor]) -> None:
+        self.counts.update(receipt.tally)
+        self.clips.update(receipt.items.tolist())
+        self.sums.update({name: float(value.sum()) for name, value in values.items() if name != "scores"})
+        if "scores" in values:
+            self.add_scores(receipt, values["scores"].numpy())
+
+    def add_scores(self, receipt: Receipt, scores: np.ndarray) -> None:
+        for item, row in zip(receipt.items.tolist(), scores):
+            self.scores[item] = self.scores.get(item, 0) + row
+
+    def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
+        """Gets `batch.targets`, for a subclass whose baseline needs them."""
+
+    def merge(self, world: World) -> None:
+        """Adds up all ranks' clips, in one order, so that every rank gets the very same numbers."""
+        totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))
+        self.sums, self.counts, self.clips, self.scores = totals
+
+    def tally(self) -> dict[str, int]:
+        return {"clips": self.clips.total(), "scored_items": len(self.clips)}
+
+    def results(self) -> Results:
+        items = sorted(self.scores)
+        scores = np.empty((len(items), *np.shape(self.scores[items[0]] if items else 0)), np.float32)
+        for row, item in enumerate(items):
+            scores[row] = self.scores[item] / self.clips[item]
+        means = {name: value / self.clips.total() for name, value in self.sums.items()}
+        return Results(self.catalog, means, np.array(items, np.int64), scores)
+
+
+def located(results: Results, predictions: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each prediction, after its item's path and first frame."""
+    for item, prediction in zip(results.items.tolist(), predictions):
+        yield {"path": results.catalog.path(item), "first_frame": int(results.catalog.firsts[item]), **prediction}
+
+
+def write_predictions(folder: Path, results: Results, predictions: Iterator[dict[str, Any]]) -> None:
+    files = Run(folder)
+    write_json_lines(files.predictions, located(results, predictions))
+    with atomic(files.scores) as partial, open(partial, "wb") as file:
+        np.save(file, results.scores)

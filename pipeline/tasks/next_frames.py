@@ -1,0 +1,91 @@
+"""`experiment=next_frames`: without labels, a network learns to draw the frames that follow a clip."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.base import Model, Network, Shape
+from pipeline.records import Catalog
+from pipeline.tasks.base import Task
+from pipeline.tasks.evaluation import Results
+
+
+class NextFrames(Task):
+    """The network gives each pixel's change from the clip's last frame. Errors are of values from 0 to 1."""
+
+    headline = ("mse",)
+    goal = None
+    sections = ()
+
+    def labels(self) -> Labels:
+        return NoLabels()
+
+    def output_size(self, catalog: Catalog) -> int:
+        return 3
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        requests = builder.needs(builder.schedule.longest()).requests
+        if "future" not in requests:
+            raise UserError("task=next_frames needs the frames that follow each clip. Add fields=[future].")
+        head = nn.Linear(network.features, 3 * requests["future"].layout.shape[0])
+        nn.init.zeros_(head.weight)  # so that training starts from the copy
+        nn.init.zeros_(head.bias)
+        network.head = head
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        outputs = network(batch.inputs)
+        change = (batch["future"].float() - batch.inputs[:, -1:]) / 255
+        if outputs.shape[1:-1] != change.shape[-2:]:
+            raise UserError("task=next_frames needs a model with features for every pixel, such as model=forecaster.")
+        predicted = outputs.movedim(-1, 1).reshape(change.shape)
+        errors = [difference.square().flatten(1).mean(1) for difference in (predicted - change, change)]
+        return {"loss": errors[0], "mse": errors[0], "copy_mse": errors[1], "scores": torch.stack(errors, dim=1)}
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        """`copy_mse`, the error of simply repeating the last frame, is the baseline."""
+        if "copy_mse" not in results.means:  # a subclass's own step
+            return results.means
+        return results.means | {"baseline_mse": results.means["copy_mse"]}
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        return {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        """Each item's error, which is high where something unexpected happens."""
+        for error, copy_error in results.scores.tolist():
+            yield {"prediction": {"mse": error, "copy_mse": copy_error}}
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        return "\t".join(f"{name} {value:.4g}" for name, value in prediction["prediction"].items())
+
+
+class Forecaster(Model):
+    """Convolutions at full size over the clip's last frames. The features are `[B, H, W, width]`."""
+
+    width: PositiveInt = 32
+    history: PositiveInt = 3  # frames
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        frames = min(self.history, shape[0])
+        layers = [nn.Conv2d(3 * frames, self.width, 5, padding=2), nn.ReLU()]
+        for dilation in (2, 1):
+            layers += [nn.Conv2d(self.width, self.width, 3, padding=dilation, dilation=dilation), nn.ReLU()]
+        return _LastFrames(frames, nn.Sequential(*layers)), self.width
+
+
+class _LastFrames(nn.Module):
+    def __init__(self, frames: int, layers: nn.Module) -> None:
+        super().__init__()
+        self.frames, self.layers = frames, layers
+
+    def forward(self, clips: Tensor) -> Tensor:
+        recent = clips[:, -self.frames :]
+        channels = torch.cat([recent[:, -1:], recent.diff(dim=1)], dim=1).flatten(1, 2)
+        return self.layers(channels.contiguous(memory_format=torch.channels_last)).movedim(1, -1)

@@ -1,0 +1,61 @@
+"""Validation of a regression on rows, which keeps their targets to work out the error of answering their mean."""
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from pipeline.plans import Receipt
+from pipeline.records import Catalog
+from pipeline.seeding import Ints, mix
+from pipeline.tasks.evaluation import Evaluation, Results
+from pipeline.training.world import World
+
+# Beyond so many numbers, a sample of the rows stands for all. However wide the rows are, it has at least so many.
+MOST_NUMBERS, FEWEST_ROWS = 1_000_000, 256
+
+
+class RowEvaluation(Evaluation):
+    def __init__(self, catalog: Catalog) -> None:
+        super().__init__(catalog)
+        self.keys: list[Ints] = []  # a random number for each row, which is the same on any rank
+        self.targets: list[np.ndarray] = []
+        self.held = 0  # rows
+
+    def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
+        if not len(targets):
+            return
+        last = targets[:, -1].reshape(len(targets), -1)
+        self.keys.append(mix(mix(0, receipt.items), receipt.frames[:, -1]))
+        self.targets.append(last.float().numpy().copy())  # or the whole batch would stay in memory
+        self.held += len(last)
+        if self.held > 2 * self._room():
+            self._thin()
+
+    def merge(self, world: World) -> None:
+        super().merge(world)
+        self._thin()
+        self.keys = [each for part in world.gather(self.keys) for each in part]
+        self.targets = [each for part in world.gather(self.targets) for each in part]
+        self._thin()
+
+    def results(self) -> Results:
+        results = super().results()
+        if not self.targets:
+            return results
+        targets = np.ma.masked_invalid(np.concatenate(self.targets, dtype=np.float64))
+        errors = abs(targets - targets.mean(0)).filled(0)  # as in `mae`, a missing target counts as no error
+        return replace(results, means=results.means | {"baseline_mae": float(errors.mean())})
+
+    def _room(self) -> int:
+        return max(MOST_NUMBERS // self.targets[0].shape[1], FEWEST_ROWS)
+
+    def _thin(self) -> None:
+        """Keeps the rows with the lowest keys, in that order, so that it does not matter which rank had which."""
+        if not self.keys:
+            return
+        keys = np.concatenate(self.keys)
+        kept = np.argsort(keys)[: self._room()]
+        self.keys = [keys[kept]]
+        self.targets = [np.concatenate(self.targets)[kept]]
+        self.held = len(kept)
