@@ -23,8 +23,9 @@ from benchmarks import (
     validation,
     workers,
 )
-from pipeline.common.files import find_files, write_json
+from pipeline.common.files import write_json
 from pipeline.common.processes import core_count
+from pipeline.storage.folders import find_files
 from pipeline.video import VideoReader
 
 BENCHMARKS = {

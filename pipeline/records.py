@@ -8,14 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 import orjson
 
-from pipeline.common.digests import file_fingerprint
-from pipeline.common.files import file_stamp, find_files
 from pipeline.plans import NO_LABEL as NO_LABEL
 from pipeline.plans import BatchPlan as BatchPlan
 from pipeline.plans import Receipt as Receipt
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath, StoredPath, Want
+from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
 
 
 class Entry(NamedTuple):

@@ -1,7 +1,8 @@
 """The base of everything that a YAML file names as its `_target_`."""
 
+import re
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -30,3 +31,12 @@ def describe_invalid(error: ValidationError, prefix: str = "") -> str:
     message = fault["msg"].removeprefix("Value error, ")
     value = f"={fault['input']}" if fault["loc"] else ""
     return f"{key}{value}: {message[0].lower()}{message[1:]}."
+
+
+def escaped(values: Any) -> Any:
+    """For OmegaConf, which would take the ${x} in a folder's name for a reference to the key x."""
+    if isinstance(values, dict):
+        return {key: escaped(value) for key, value in values.items()}
+    if isinstance(values, list):
+        return list(map(escaped, values))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", values) if isinstance(values, str) else values

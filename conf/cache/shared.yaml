@@ -1,4 +1,4 @@
-_target_: pipeline.loading.cache.shared.Cache
+_target_: pipeline.loading.cache.base.Cache
 enabled: true
 dir: null
 max_gb: 20

@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.clips.base.Dense
+_target_: pipeline.sampling.clips.dense.Dense
 frames: ${oc.select:model.expects.frames,8}
 stride: ${oc.select:model.expects.stride,1}
 fps: ${oc.select:model.expects.fps,null}

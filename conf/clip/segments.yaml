@@ -1,3 +1,3 @@
-_target_: pipeline.sampling.clips.base.Segments
+_target_: pipeline.sampling.clips.segments.Segments
 frames: ${oc.select:model.expects.frames,8}
 short: repeat_last

@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.clips.base.Variable
+_target_: pipeline.sampling.clips.variable.Variable
 min_frames: 4
 max_frames: 12
 stride: 1

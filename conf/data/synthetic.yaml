@@ -1,4 +1,4 @@
 defaults: [folder, _self_]
 
-_target_: pipeline.catalog.sources.folder.Synthetic
+_target_: pipeline.catalog.sources.synthetic.Synthetic
 root: null # null: generated on first use

@@ -1,4 +1,4 @@
 defaults: [list, _self_]
 
-_target_: pipeline.catalog.sources.public.UCF101
+_target_: pipeline.catalog.sources.ucf101.UCF101
 split_number: 1

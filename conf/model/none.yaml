@@ -1,3 +1,3 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.base.NoModel
+_target_: pipeline.models.none.NoModel

@@ -1,6 +1,6 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.pretrained.Torchvision
+_target_: pipeline.models.torchvision.Torchvision
 name: r3d_18
 pretrained: true
 expects: # differs from the class: these are the weights' own

@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.base.Tiny
+_target_: pipeline.models.tiny.Tiny
 width: 16

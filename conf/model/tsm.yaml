@@ -1,6 +1,6 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.pretrained.TemporalShift
+_target_: pipeline.models.tsm.TemporalShift
 name: resnet18.a1_in1k
 pretrained: true
 shift_share: 0.125

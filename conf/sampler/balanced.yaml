@@ -1,3 +1,3 @@
 defaults: [per_video, _self_]
 
-_target_: pipeline.sampling.samplers.base.Balanced
+_target_: pipeline.sampling.samplers.balanced.Balanced

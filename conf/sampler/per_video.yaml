@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.samplers.base.PerVideo
+_target_: pipeline.sampling.samplers.per_video.PerVideo
 clips_per_video: 4
 clips_together: 1
 val_clips_per_video: 1

@@ -1,4 +1,4 @@
-_target_: pipeline.sampling.samplers.all_windows.Stream
+_target_: pipeline.sampling.samplers.stream.Stream
 start_every: 1
 shuffle: true
 window: 32768 # samples

@@ -1,1 +1,1 @@
-_target_: pipeline.tasks.classification.Regression
+_target_: pipeline.tasks.regression.Regression

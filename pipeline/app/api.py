@@ -9,11 +9,12 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pipeline.app.config import escaped, resolved
+from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.runs.folder import Run
+from pipeline.settings import escaped
 from pipeline.training.world import World
 
 

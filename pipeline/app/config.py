@@ -21,6 +21,8 @@ from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue, Omega
 from pipeline.app import resolvers  # noqa: F401  # YAML files use them
 from pipeline.app.keys import make_paths_absolute, settings_class, text_keys
 from pipeline.errors import UserError
+from pipeline.runs.folder import Run
+from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
 log = logging.getLogger(__name__)
@@ -126,15 +128,6 @@ def _is_later_key(config: DictConfig, key: str) -> bool:
     return kind is not None and name in kind.model_fields
 
 
-def escaped(values: Any) -> Any:
-    """For OmegaConf, which would take the ${x} in a folder's name for a reference to the key x."""
-    if isinstance(values, dict):
-        return {key: escaped(value) for key, value in values.items()}
-    if isinstance(values, list):
-        return list(map(escaped, values))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", values) if isinstance(values, str) else values
-
-
 def resolved(config: DictConfig) -> dict[str, Any]:
     """Plain values with absolute paths, which mean the same wherever they are read."""
     with explained([]):
@@ -181,3 +174,12 @@ def _unknown_key(key: str, config: DictConfig) -> str:
     siblings = [each.removeprefix(group) for each in known if each.startswith(group) and "._" not in each]
     hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(siblings or values)}."
     return f"There is no key {key} with these choices. {hint}"
+
+
+def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    run = Run(folder)
+    run.read_record()
+    with explained([]):
+        config = OmegaConf.load(run.config)
+    assert isinstance(config, DictConfig)
+    return resolved(overridden(config, overrides))

@@ -34,10 +34,10 @@ DEFAULTS = {
     "seed": 0,
     "epochs": 0,
     "loader": {"_target_": "pipeline.loading.loader.sampler_driven.SamplerDriven"},
-    "cache": {"_target_": "pipeline.loading.cache.shared.Cache", "enabled": False},
+    "cache": {"_target_": "pipeline.loading.cache.base.Cache", "enabled": False},
     "task": {"_target_": "pipeline.tasks.classification.Classification"},
-    "model": {"_target_": "pipeline.models.base.NoModel"},
-    "optimizer": {"_target_": "pipeline.training.optimizers.base.AdamW"},
+    "model": {"_target_": "pipeline.models.none.NoModel"},
+    "optimizer": {"_target_": "pipeline.training.optimizers.adamw.AdamW"},
 }
 
 

@@ -11,8 +11,9 @@ from pipeline.app.trained import Trained
 from pipeline.loading.batch import Batch
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.loading.collate.crop import Crop
-from pipeline.models.base import Network
-from pipeline.sampling.clips.base import Dense, Segments
+from pipeline.models.network import Network
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.segments import Segments
 from pipeline.settings import Settings
 
 FORMAT = 1

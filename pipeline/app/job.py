@@ -14,11 +14,12 @@ from pipeline.callbacks.base import Callback
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.cache.shared import Cache
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
 from pipeline.loading.fields.base import Field
 from pipeline.loading.loader.base import Loader
-from pipeline.models.base import Model, Network
+from pipeline.models.base import Model
+from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import make_catalog, usable_items
@@ -17,11 +18,10 @@ from pipeline.common.files import home
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Network
+from pipeline.models.network import Network
 from pipeline.records import Catalog, Entry, Reader
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
-from pipeline.runs.record import saved_config
 from pipeline.training.learner import Runner, build_network
 from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World

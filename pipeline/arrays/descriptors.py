@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveFloat
 
-from pipeline.common.files import suffix_of
 from pipeline.common.transient import passing_trouble, raise_if_passing
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import suffix_of
 from pipeline.video.kinds import SUFFIXES as VIDEO_SUFFIXES
 
 

@@ -15,12 +15,12 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 
 from pipeline.arrays.netcdf_files import with_file
 from pipeline.arrays.netcdf_variables import checked_variable, data_variables, is_scene, is_spatial
-from pipeline.common.files import file_stat
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import file_stat
 
 BLOCK_BYTES = 2**21
 MAX_BLOCK_BYTES = 2**26  # a taller chunk is read in parts

@@ -20,12 +20,11 @@ import xxhash
 
 from pipeline.arrays.netcdf import NetCDFReader
 from pipeline.arrays.netcdf_variables import Axes, data_variables, has_variable, read_axes
-from pipeline.common.digests import file_fingerprint
-from pipeline.common.files import file_stamp, find_files
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, StoredPath, Want, changed
+from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
 
 ROOT = "."  # the item that is data.root itself
 

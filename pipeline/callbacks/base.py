@@ -1,12 +1,10 @@
 """What `callbacks=[...]` selects: things that happen at a few moments of the loop, on every rank."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pipeline.settings import Settings
-
-if TYPE_CHECKING:
-    from pipeline.training.loop import Loop
+from pipeline.training.loop import Loop
 
 
 class Callback(Settings):
@@ -15,17 +13,17 @@ class Callback(Settings):
         """Checkpoints keep rank 0's, and a resumed run has it back before `start`. Use tensors and plain values."""
         return {}
 
-    def check(self, loop: "Loop") -> None:
+    def check(self, loop: Loop) -> None:
         """Raises if this cannot work with the job. Nothing has been written yet."""
 
-    def start(self, loop: "Loop") -> None:
+    def start(self, loop: Loop) -> None:
         pass
 
-    def after_step(self, loop: "Loop", record: dict[str, Any]) -> None:
+    def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         """`record` is the step's line of metrics.jsonl."""
 
-    def after_validation(self, loop: "Loop", record: dict[str, Any]) -> None:
+    def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
         """At each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""
 
-    def end(self, loop: "Loop", failed: bool) -> None:
+    def end(self, loop: Loop, failed: bool) -> None:
         """Also comes after an error, or a stop before `loop.finished`."""

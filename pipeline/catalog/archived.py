@@ -12,10 +12,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.common.files import each_file, suffix_of
 from pipeline.errors import UserError
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
+from pipeline.storage.folders import each_file, suffix_of
 from pipeline.storage.members import Contents, Member, is_archive
 
 

@@ -3,9 +3,9 @@
 import re
 
 from pipeline.catalog.folders import FileFinder
-from pipeline.common.files import find_files, suffix_of
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import find_files, suffix_of
 
 SUFFIX = ".npy"
 RECORD = ".features.json"  # marks such a folder. It is hidden, so that a listing has nothing to pass over.

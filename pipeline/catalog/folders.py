@@ -12,10 +12,11 @@ from pathlib import Path
 
 from pipeline.catalog.reading import reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.common.files import find_files, printable, suffix_of
+from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import find_files, suffix_of
 from pipeline.video.kinds import SUFFIXES as VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)

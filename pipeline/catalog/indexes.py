@@ -14,13 +14,14 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from pipeline.common.files import LFS_POINTER, is_lfs_pointer, json_line
+from pipeline.common.files import json_line
 from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Reader, StoredIndex
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath, StoredPath
+from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer
 
 FORMAT = 1
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')

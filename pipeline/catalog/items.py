@@ -1,5 +1,6 @@
 """Entries and their files' indexes become items, and items a catalog."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.catalog.indexes import Verdict
-from pipeline.common.clock import segment_frames
+from pipeline.common.clock import frames_between
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
@@ -23,6 +24,18 @@ class Item(NamedTuple):
 
     def unknown_class(self, label: str | None, classes: list[str]) -> UserError:
         return UserError(f'{self.entry.path} has the label "{label}", which is none of the {len(classes)} classes.')
+
+
+def segment_frames(entry: Entry, index: FileIndex) -> range:
+    """The frames of a segment that is given in seconds."""
+    if entry.start is None and entry.end is None:
+        return range(index.length)
+    if not index.rate:
+        raise UserError(
+            f"{entry.path} has no timestamps, so it cannot have a start or an end. "
+            "Drop those columns or, for descriptors, give their rows a second as data.fps."
+        )
+    return frames_between(entry.start or 0, math.inf if entry.end is None else entry.end, index)
 
 
 def frames_of(entry: Entry, index: FileIndex) -> range:

@@ -13,38 +13,24 @@ from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import TableReading, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables.base import (
-    OWN_ROWS,
-    Columns,
-    Exists,
-    Row,
-    Sheet,
-    Table,
-    annotation_files,
-    make_table,
-    read_sheet,
-)
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Row, Sheet, Table, annotation_files, make_table
 from pipeline.catalog.tables.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
+from pipeline.catalog.tables.csv import read_sheet
 from pipeline.catalog.tables.evidence import columns_of_files, with_files
+from pipeline.catalog.tables.formats import READERS
 from pipeline.catalog.tables.headerless import labelled, read_headerless
-from pipeline.catalog.tables.json import read_json, read_parquet
 from pipeline.catalog.tables.own_rows import read_own_rows
 from pipeline.catalog.tables.published import Context, Indexes, adapted
 from pipeline.catalog.tables.steps import with_steps
-from pipeline.catalog.tables.xlsx import read_workbook
-from pipeline.common.files import LFS_POINTER, is_lfs_pointer, printable, suffix_of
+from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer, suffix_of
 
 TIMES = ("start", "end", "duration")
 SHOWN_ROWS = 3
-READERS = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
-    ".parquet": read_parquet,
-    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
-}
 
 
 class ListFile(NamedTuple):

@@ -11,10 +11,11 @@ from pipeline.catalog.reading import new_reading, reading
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.cells import clean_name
 from pipeline.common.corrections import NESTED_METADATA
-from pipeline.common.files import each_file, printable
+from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import each_file
 
 log = logging.getLogger(__name__)
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -3,21 +3,34 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
-
-from pipeline.errors import UserError
-from pipeline.records import Entry, FileIndex
 
 TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rounded
 
 
-def frame_times(index: FileIndex) -> np.ndarray:
+class Timed(Protocol):
+    """What a `FileIndex` says of a file's clock."""
+
+    @property
+    def length(self) -> int: ...
+    @property
+    def rate(self) -> float: ...
+    @property
+    def times(self) -> list[float] | None: ...
+    @property
+    def start(self) -> float: ...
+    @property
+    def details(self) -> dict[str, Any]: ...
+
+
+def frame_times(index: Timed) -> np.ndarray:
     """When a player shows each frame, in seconds."""
     return index.start + (np.arange(index.length) / index.rate if index.times is None else np.array(index.times))
 
 
-def end_time(index: FileIndex) -> float:
+def end_time(index: Timed) -> float:
     """When the last frame leaves a player's screen. A reader gives `last_frame_seconds` if it stays unusually long."""
     if index.times is None:
         return index.start + index.length / index.rate
@@ -31,28 +44,21 @@ def final_spacing(times: Sequence[float] | np.ndarray, rate: float) -> float:
     return steps[(len(steps) - 1) // 2] or 1 / rate
 
 
-def overrun(entry: Entry, index: FileIndex) -> float:
-    """The seconds by which the entry ends past its file, or 0 if that is no more than annotators are often off."""
-    if entry.end is None or not index.rate:
+def overrun(seconds: float | None, index: Timed) -> float:
+    """The seconds by which an end lies past its file, or 0 if that is no more than annotators are often off."""
+    if seconds is None or not index.rate:
         return 0.0
     end = end_time(index)
     slack = min(max(end / 10, 1), 5)
-    return entry.end - end if entry.end > end + slack else 0.0
+    return seconds - end if seconds > end + slack else 0.0
 
 
-def segment_frames(entry: Entry, index: FileIndex) -> range:
+def frames_between(start: float, end: float, index: Timed) -> range:
     """The frames shown from `start` up to, but not at, `end`.
 
     Evenly timed frames count from the first that appears at or after `start`, which is less than a frame away.
     Uneven ones count from the one on screen at `start`, because the next may be minutes away.
     """
-    if entry.start is None and entry.end is None:
-        return range(index.length)
-    if not index.rate:
-        raise UserError(
-            f"{entry.path} has no timestamps, so it cannot have a start or an end. "
-            "Drop those columns or, for descriptors, give their rows a second as data.fps."
-        )
 
     def frames_before(seconds: float) -> int:
         seconds = seconds - index.start - TOLERANCE
@@ -60,7 +66,6 @@ def segment_frames(entry: Entry, index: FileIndex) -> range:
             return bisect_left(index.times, seconds)
         return math.ceil(min(max(seconds * index.rate, 0), index.length))
 
-    start, end = entry.start or 0, math.inf if entry.end is None else entry.end
     first = frames_before(start)
     if index.times is not None and start < min(end, end_time(index) - TOLERANCE):
         on_screen = bisect_right(index.times, start - index.start + TOLERANCE) - 1

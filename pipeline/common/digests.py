@@ -1,17 +1,12 @@
-"""Fast hashes (xxh3) of arrays and files."""
+"""Fast hashes (xxh3) of arrays and values."""
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-
-from pipeline.storage.base import AnyPath
-
-SAMPLE_BYTES = 64 * 1024
 
 
 def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
@@ -31,12 +26,3 @@ def value_bytes(value: Any) -> bytes:
     if isinstance(value, str):
         return value.encode()
     return json.dumps(value).encode() if isinstance(value, list) else value.tobytes()
-
-
-def file_fingerprint(path: AnyPath | str) -> str:
-    """Tells files apart wherever they are stored, by their size and their first and last 64 KB."""
-    with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
-        head = file.read(SAMPLE_BYTES)
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - SAMPLE_BYTES, len(head)))
-        return xxhash.xxh3_64_hexdigest(head + file.read(), seed=size)

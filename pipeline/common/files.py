@@ -1,11 +1,10 @@
-"""Finding users' files, and writing ours so that a kill at any moment leaves nothing half-done."""
+"""Writing our files so that a kill at any moment leaves nothing half-done."""
 
 import mmap
 import os
 import re
-import stat
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,7 @@ import platformdirs
 import psutil
 import xxhash
 
-from pipeline.common.transient import raise_if_passing
-from pipeline.errors import BadFile, UserError
-from pipeline.storage.base import AnyPath, Stat, StoredPath
-
-LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
-LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in its repository)"
+from pipeline.errors import UserError
 
 
 def home() -> Path:
@@ -28,81 +22,9 @@ def home() -> Path:
     return Path(os.environ.get("CLIPLINE_HOME") or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
 
 
-def all_files(root: AnyPath) -> list[str]:
-    """Relative paths, in no order. Follows links, and skips hidden files and litter."""
-    return list(each_file(root))
-
-
-def each_file(root: AnyPath) -> Iterator[str]:
-    """As `all_files`, for a caller that may stop early."""
-    if isinstance(root, StoredPath):
-        begin = len(root.key) + 1 if root.key else 0
-        return (key[begin:] for key in root.store.keys(root.key) if not is_litter(key[begin:]))
-    return _walk(str(root), "", ())
-
-
-def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
-        return
-    folders = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in LITTER:
-                continue
-            # For a link that points at itself, `entry.is_dir` raises and `isdir` does not.
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                folders.append(entry)
-            else:
-                yield prefix + entry.name
-    for entry in folders:
-        yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-
-
-def is_litter(path: str) -> bool:
-    """Whether a relative path is hidden or litter, or lies in a folder that is."""
-    return path.startswith(".") or "/." in path or not LITTER.isdisjoint(path.split("/"))
-
-
-def suffix_of(path: str) -> str:
-    return path[path.rfind(".") :].lower()
-
-
-def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
-    """Sorted relative paths with these suffixes, in any letter case."""
-    return sorted(path for path in all_files(root) if suffix_of(path) in suffixes)
-
-
 def printable(path: str) -> str:
     """Shows the bytes of a name that are not UTF-8 as \\xe9."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def is_lfs_pointer(path: AnyPath) -> bool:
-    """A clone that was made without Git LFS has these few lines of text in place of each large file."""
-    with suppress(OSError, BadFile):
-        return file_stat(path).size < 1024 and path.read_bytes().startswith(b"version https://git-lfs.")
-    return False
-
-
-def file_stamp(path: AnyPath | str) -> str:
-    """Changes whenever the file does. Includes ctime, because `cp -p` can preserve size and mtime."""
-    try:
-        size, version = file_stat(path)
-    except OSError as error:
-        raise_if_passing(path, error)
-        raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
-    if size == 0:
-        raise BadFile(path, "empty")
-    return f"{size}:{version}"
-
-
-def file_stat(path: AnyPath | str) -> Stat:
-    if isinstance(path, StoredPath):
-        return path.stat()
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise BadFile(path, "not a regular file")
-    return Stat(status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
 @contextmanager

@@ -10,14 +10,13 @@ from pathlib import Path
 import xxhash
 from pydantic import PositiveFloat
 
-from pipeline.common.digests import file_fingerprint
-from pipeline.common.files import each_file, file_stat, suffix_of
 from pipeline.common.transient import passing_trouble, raise_if_passing
 from pipeline.errors import BadFile
 from pipeline.images.pictures import ImageReader, decode
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, Stat, StoredPath, Want, changed
+from pipeline.storage.folders import each_file, file_fingerprint, file_stat, suffix_of
 
 LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 FLOW = re.compile(r"(.*flow.*|[xyuv]_?)#.*")

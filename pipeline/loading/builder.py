@@ -14,11 +14,13 @@ import numpy as np
 from pipeline.common.transient import raise_if_passing
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.batch import Batch, Data
-from pipeline.loading.cache.shared import Cache
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs
 from pipeline.loading.fetch_ahead import fetch_ahead
-from pipeline.loading.fields.base import Context, Field, FromColumn, Pixels
+from pipeline.loading.fields.base import Context, Field
+from pipeline.loading.fields.column import FromColumn
+from pipeline.loading.fields.pixels import Pixels
 from pipeline.loading.pieces import MOST_HELD, InPieces, Pieces
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import Frames

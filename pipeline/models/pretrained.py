@@ -1,15 +1,13 @@
-"""Backbones with pretrained weights: torchvision's video models, and a temporal shift over a timm image model."""
+"""What the models with pretrained weights share, and how an image model takes video."""
 
-import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from pipeline.errors import UserError, missing_extra
-from pipeline.models.base import Model, Shape, channels_first
+from pipeline.models.base import Model, Shape
 from pipeline.settings import UserPath
 
 
@@ -80,48 +78,6 @@ def timm_with(name: str) -> Any:
     return timm
 
 
-class Torchvision(Pretrained):
-    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        from torchvision import models
-
-        names = [name for name in models.list_models(models.video) if name != "s3d"]  # whose head is a convolution
-        if self.name not in names:
-            raise UserError(f'model.name: "{self.name}" is not one of {", ".join(names)}.')
-        if self.name.startswith("mvit") and shape != (16, 3, 224, 224):
-            raise UserError(f"{self.name} takes only 16 frames of 224 x 224. Set clip.frames=16 collate.size=224.")
-        backbone = models.get_model(self.name, weights=None)
-        head = "fc" if hasattr(backbone, "fc") else "head"
-        *_, linear = getattr(backbone, head).modules()
-        setattr(backbone, head, nn.Identity())
-        if fresh:
-            weights = models.get_model_weights(self.name).DEFAULT
-            self.load(backbone, lambda: weights.get_state_dict(check_hash=True, weights_only=True))
-        return channels_first(backbone), linear.in_features
-
-
-class TemporalShift(Pretrained):
-    """TSM (Lin, Gan and Han, 2019): an image model whose blocks borrow channels from the neighbouring frames."""
-
-    shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # of the channels, each way
-    shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # the modules whose input is shifted
-
-    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        timm = timm_with(self.name)
-        backbone: Any = timm.create_model(self.name, num_classes=0)
-        if fresh:
-            self.load(backbone, lambda: timm.create_model(self.name, pretrained=True).state_dict())
-        shifted = [module for name, module in backbone.named_modules() if self.shift_before.fullmatch(name)]
-        if not shifted:
-            raise UserError(
-                f"model.shift_before matches no module of {self.name}. Name each block's first convolution."
-            )
-        shift = Shift(self.shift_share)
-        shift.attach(backbone)
-        for module in shifted:
-            module.register_forward_pre_hook(shift.shift)
-        return backbone, getattr(backbone, "head_hidden_size", backbone.num_features)
-
-
 class EachFrame:
     """The hooks that make an image model a video model. Inside it, a batch is `[B * T, C, H, W]`."""
 
@@ -137,15 +93,3 @@ class EachFrame:
 
     def average_time(self, module: nn.Module, inputs: tuple[Tensor], features: Tensor) -> Tensor:
         return features.unflatten(0, (-1, self.frames)).mean(1)
-
-
-class Shift(EachFrame):
-    def __init__(self, share: float) -> None:
-        self.share = share
-
-    def shift(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self.frames))  # channels stay last in memory
-        count, edge = int(clips.shape[-1] * self.share), torch.zeros_like(clips[:, :1])
-        later = torch.cat([clips[:, 1:, ..., :count], edge[..., :count]], dim=1)
-        earlier = torch.cat([edge[..., :count], clips[:, :-1, ..., count : 2 * count]], dim=1)
-        return torch.cat([later, earlier, clips[..., 2 * count :]], dim=-1).flatten(0, 1).movedim(-1, 1)

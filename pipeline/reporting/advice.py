@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.cache.shared import Cache
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.loader.limits import memory_limit
-from pipeline.sampling.samplers.base import PerVideo
+from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.video.container import capped
 
 SAMPLE = 200  # items that stand for the dataset

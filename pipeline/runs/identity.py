@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pipeline.app.job import Job
 from pipeline.moved import present_target
 from pipeline.settings import Settings
 
@@ -16,17 +15,18 @@ UNRECORDED: dict[str, Any] = {
 }  # by earlier releases
 
 
-def fixed_settings(job: Job, values: dict[str, Any]) -> dict[str, Any]:
+def fixed_settings(job: Settings, values: dict[str, Any]) -> dict[str, Any]:
     """The keys that may not change when a run is resumed, with their values."""
-    fixed = {key: getattr(job, key) for key in ROOT_KEYS}
+    parts = dict(job)
+    fixed = {key: parts[key] for key in ROOT_KEYS}
     for group in ("sampler", "clip", "model", "collate"):
-        fixed |= _keys(group, getattr(job, group), values[group])
-    for name, field in job.fields.items():
+        fixed |= _keys(group, parts[group], values[group])
+    for name, field in parts["fields"].items():
         fixed |= _keys(f"fields.{name}", field, values["fields"][name])
-    fixed["fields"] = sorted(job.fields)
+    fixed["fields"] = sorted(parts["fields"])
     for group in ("task", "optimizer"):
         fixed[f"{group}._target_"] = values[group]["_target_"]
-    return fixed | {f"data.{key}": value for key, value in job.data.fixed().items()}
+    return fixed | {f"data.{key}": value for key, value in parts["data"].fixed().items()}
 
 
 def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.mapping_log import read_steps
-from pipeline.sampling.clips.base import on_screen
+from pipeline.sampling.clips.dense import on_screen
 
 OLD_RUN = "Start a new run, or go on with the version that is named in its run.json."
 BY_CORRECTION = "by a correction to Clipline"

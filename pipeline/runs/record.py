@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
-from pipeline.app.config import PACKAGE, escaped, explained, overridden, resolved
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
 from pipeline.common.corrections import WORDS
@@ -26,8 +25,10 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import settings_differences
 from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
+from pipeline.settings import escaped
 
 log = logging.getLogger(__name__)
+PACKAGE = Path(__file__).parents[1]
 LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm", "transformers")
 
 
@@ -138,15 +139,6 @@ def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str,
         "overrunning_items": splits.overruns,
         "short_items": sum(len(builder.schedule.short_items) for builder in builders),
     }
-
-
-def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    run = Run(folder)
-    run.read_record()
-    with explained([]):
-        config = OmegaConf.load(run.config)
-    assert isinstance(config, DictConfig)
-    return resolved(overridden(config, overrides))
 
 
 def _environment() -> dict[str, Any]:

@@ -7,18 +7,19 @@ its rank. The items left over for a last, short row stay together.
 
 import numpy as np
 
-from pipeline.sampling.order import Order
-from pipeline.sampling.samplers.base import PerVideo, Pool
+from pipeline.sampling.order import Order, Passes
+from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class Blocks(Order):
-    def __init__(self, sampler: PerVideo, pool: Pool) -> None:
+    def __init__(self, sampler: Passes, pool: Pool, *, block: int, rounds: int, together: int) -> None:
         super().__init__(sampler, pool)
-        self.together, self.rounds = sampler.clips_together, sampler.clips_per_video // sampler.clips_together
+        self.together = together
+        self.rounds = rounds
         self.columns = pool.batch_size // self.together
         self.rows = pool.steps_for(len(pool), self.columns)
-        self.block_rows = -(-(sampler.block or 1) // self.columns)
+        self.block_rows = -(-block // self.columns)
         self.steps_per_pass = self.rows * self.rounds
 
     def _place(self, step: int) -> tuple[range, int, int]:

@@ -5,16 +5,22 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints
 
-if TYPE_CHECKING:
-    from pipeline.sampling.samplers.base import Pool, Sampler
+
+class Passes(Protocol):
+    """What an order needs of its sampler."""
+
+    def size(self, pool: Pool) -> int: ...
+
+    def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]: ...
 
 
 class Shape(NamedTuple):
@@ -28,7 +34,7 @@ class Order:
     adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
     notes: list[str] = []  # where it departs from the settings
 
-    def __init__(self, sampler: "Sampler", pool: "Pool") -> None:
+    def __init__(self, sampler: Passes, pool: Pool) -> None:
         self.sampler, self.pool = sampler, pool
         self.pass_size = sampler.size(pool)
         self.steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)

@@ -10,8 +10,10 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
-from pipeline.sampling.clips.base import Clip, Dense
-from pipeline.sampling.samplers.base import Pool, Sampler
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.pool import Pool
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.seeding import Ints, derive
 
 RECENT = 128  # plans are kept this long, because the receipt check asks for each one again

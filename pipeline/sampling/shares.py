@@ -17,7 +17,8 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.order import Order
-from pipeline.sampling.samplers.base import Pool, Sampler
+from pipeline.sampling.pool import Pool
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.turns import Part, Turns
 from pipeline.seeding import Ints, derive, mix
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.records import Catalog
-from pipeline.sampling.clips.base import Clip, Dense, on_screen
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.clips.dense import Dense, on_screen
 from pipeline.seeding import Ints
 
 

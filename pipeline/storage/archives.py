@@ -9,11 +9,11 @@ from typing import Self
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
 from pipeline.common.corrections import IN_ARCHIVE
-from pipeline.common.files import file_stamp
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
 from pipeline.storage.base import Stat, StoredPath, changed, keys_below
 from pipeline.storage.fetching import BLOCK, Fetching
+from pipeline.storage.folders import file_stamp
 from pipeline.storage.members import USUAL_END, Contents, Member
 
 ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field that follow it

@@ -13,12 +13,13 @@ from typing import BinaryIO, NamedTuple
 
 import orjson
 
-from pipeline.common.files import LFS_POINTER, atomic, file_stamp, file_stat, is_lfs_pointer, is_litter, suffix_of
+from pipeline.common.files import atomic
 from pipeline.common.processes import Watchdog, parallel_map
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import Misread, UserError
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import LFS_POINTER, file_stamp, file_stat, is_lfs_pointer, is_litter, suffix_of
 
 FORMAT = 1
 COMPRESSED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")

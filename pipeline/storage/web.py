@@ -11,10 +11,10 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import requests
 import urllib3
 
-from pipeline.common.files import is_litter
 from pipeline.errors import UserError
 from pipeline.storage.base import Stat, StoredPath, changed
 from pipeline.storage.fetching import THREADS, WHOLE, in_threads
+from pipeline.storage.folders import is_litter
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 
 MAX_DEPTH = 16  # of folders; a link on the server may lead back up the tree

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pipeline.catalog.labels import Labels, OneClass
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Network
+from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.settings import Settings
 from pipeline.tasks import class_scores

@@ -17,7 +17,7 @@ from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Network
+from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task
 from pipeline.tasks.evaluation import Results

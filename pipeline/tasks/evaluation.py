@@ -1,10 +1,10 @@
 """Adds up a task's values over clips, and its scores over each item's clips, on any number of ranks."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +14,11 @@ from pipeline.plans import Receipt
 from pipeline.records import Catalog
 from pipeline.runs.folder import Run
 from pipeline.seeding import Ints
-from pipeline.training.world import World, added
+
+
+class Ranks(Protocol):
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, on every rank."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,7 @@ class Evaluation:
     def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
         """Gets `batch.targets`, for a subclass whose baseline needs them."""
 
-    def merge(self, world: World) -> None:
+    def merge(self, world: Ranks) -> None:
         """Adds up all ranks' clips, in one order, so that every rank gets the very same numbers."""
         totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))
         self.sums, self.counts, self.clips, self.scores = totals
@@ -77,3 +81,11 @@ def write_predictions(folder: Path, results: Results, predictions: Iterator[dict
     write_json_lines(files.predictions, located(results, predictions))
     with atomic(files.scores) as partial, open(partial, "wb") as file:
         np.save(file, results.scores)
+
+
+def added(parts: Iterable[Mapping[Any, Any]]) -> Any:
+    """The ranks' dicts, summed key by key."""
+    total: Counter[Any] = Counter()
+    for part in parts:
+        total.update(part)
+    return total

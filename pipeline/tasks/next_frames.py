@@ -1,17 +1,16 @@
-"""`experiment=next_frames`: without labels, a network learns to draw the frames that follow a clip."""
+"""`task=next_frames`: without labels, a network learns to draw the frames that follow a clip."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Model, Network, Shape
+from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task
 from pipeline.tasks.evaluation import Results
@@ -64,28 +63,3 @@ class NextFrames(Task):
 
     def describe(self, prediction: Mapping[str, Any]) -> str:
         return "\t".join(f"{name} {value:.4g}" for name, value in prediction["prediction"].items())
-
-
-class Forecaster(Model):
-    """Convolutions at full size over the clip's last frames. The features are `[B, H, W, width]`."""
-
-    width: PositiveInt = 32
-    history: PositiveInt = 3  # frames
-
-    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        frames = min(self.history, shape[0])
-        layers = [nn.Conv2d(3 * frames, self.width, 5, padding=2), nn.ReLU()]
-        for dilation in (2, 1):
-            layers += [nn.Conv2d(self.width, self.width, 3, padding=dilation, dilation=dilation), nn.ReLU()]
-        return _LastFrames(frames, nn.Sequential(*layers)), self.width
-
-
-class _LastFrames(nn.Module):
-    def __init__(self, frames: int, layers: nn.Module) -> None:
-        super().__init__()
-        self.frames, self.layers = frames, layers
-
-    def forward(self, clips: Tensor) -> Tensor:
-        recent = clips[:, -self.frames :]
-        channels = torch.cat([recent[:, -1:], recent.diff(dim=1)], dim=1).flatten(1, 2)
-        return self.layers(channels.contiguous(memory_format=torch.channels_last)).movedim(1, -1)

@@ -8,8 +8,7 @@ from torch import Tensor
 from pipeline.plans import Receipt
 from pipeline.records import Catalog
 from pipeline.seeding import Ints, mix
-from pipeline.tasks.evaluation import Evaluation, Results
-from pipeline.training.world import World
+from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 
 # Beyond so many numbers, a sample of the rows stands for all. However wide the rows are, it has at least so many.
 MOST_NUMBERS, FEWEST_ROWS = 1_000_000, 256
@@ -32,7 +31,7 @@ class RowEvaluation(Evaluation):
         if self.held > 2 * self._room():
             self._thin()
 
-    def merge(self, world: World) -> None:
+    def merge(self, world: Ranks) -> None:
         super().merge(world)
         self._thin()
         self.keys = [each for part in world.gather(self.keys) for each in part]

@@ -12,7 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from pipeline.errors import UserError
 from pipeline.loading.batch import PLURALS, Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Model, Network
+from pipeline.models.base import Model
+from pipeline.models.network import Network
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
 from pipeline.tasks.base import Task

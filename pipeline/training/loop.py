@@ -11,9 +11,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from pipeline.callbacks.base import Callback
 from pipeline.common.files import cut_lines, json_line
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
@@ -33,6 +32,21 @@ from pipeline.training.validation import Validation
 from pipeline.training.world import World
 
 
+class Hooks(Protocol):
+    """What the loop calls. pipeline/callbacks/base.py says when."""
+
+    @property
+    def state(self) -> dict[str, Any]: ...
+
+    def start(self, loop: "Loop") -> None: ...
+
+    def after_step(self, loop: "Loop", record: dict[str, Any]) -> None: ...
+
+    def after_validation(self, loop: "Loop", record: dict[str, Any]) -> None: ...
+
+    def end(self, loop: "Loop", failed: bool) -> None: ...
+
+
 @dataclass
 class Loop:
     run: Run
@@ -42,7 +56,7 @@ class Loop:
     learner: Learner | None  # None only loads
     epochs: int
     checkpoint_every: int | None = None
-    callbacks: Mapping[str, Callback] = field(default_factory=dict)
+    callbacks: Mapping[str, Hooks] = field(default_factory=dict)
     monitor: Monitor = field(default_factory=Monitor)  # picks best.pt
     config: dict[str, Any] = field(default_factory=dict)  # for loggers
 

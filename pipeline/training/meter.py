@@ -12,8 +12,9 @@ import xxhash
 
 from pipeline.loading.batch import Batch
 from pipeline.plans import Receipt
+from pipeline.tasks.evaluation import added
 from pipeline.training.stopping import strongest
-from pipeline.training.world import World, added
+from pipeline.training.world import World
 
 
 class Meter:

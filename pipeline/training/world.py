@@ -3,8 +3,7 @@
 import atexit
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -165,11 +164,3 @@ def _has_kernels(device: torch.device) -> bool:
 def _has_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and (torch.cuda.device_count() > 0 or any(Path("/dev").glob("nvidia[0-9]*")))
-
-
-def added(parts: Iterable[Mapping[Any, Any]]) -> Any:
-    """The ranks' dicts, summed key by key."""
-    total: Counter[Any] = Counter()
-    for part in parts:
-        total.update(part)
-    return total

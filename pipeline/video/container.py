@@ -12,10 +12,10 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition
 from av.video.reformatter import VideoReformatter
 
-from pipeline.common.files import file_stat
 from pipeline.common.transient import has_memory
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath, StoredPath
+from pipeline.storage.folders import file_stat
 from pipeline.video.faults import explained, is_cut_matroska
 from pipeline.video.kinds import FORMATS
 from pipeline.video.stored import Feed

@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipeline.common.clock import end_time, frame_times
-from pipeline.common.files import file_stamp
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import file_stamp
 from pipeline.video.container import ToRgb, capped
 from pipeline.video.decode import decode
 from pipeline.video.faults import fairly_judged

@@ -29,7 +29,7 @@ def test_evaluating_whole_items_scores_no_padding(plain_run):
 
 
 def test_the_lengths_go_when_whole_items_do(videos):
-    from pipeline.runs.record import saved_config
+    from pipeline.app.config import saved_config
 
     run = train("run", "data=folder", f"data.root={videos}", "clip=whole", "fields=[second]", *QUICK, "epochs=0")
     assert list(saved_config(run, ["clip=segments"])["fields"]) == ["second"]

@@ -5,7 +5,7 @@ import torchvision
 from safetensors.torch import save_file
 
 import pipeline
-from pipeline.models.pretrained import Shift
+from pipeline.models.tsm import Shift
 from pipeline.training import MLP, TemporalShift, Tiny, Torchvision
 from tests.helpers import losses, train
 

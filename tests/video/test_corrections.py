@@ -11,13 +11,13 @@ import pytest
 import xxhash
 
 from pipeline import Video
+from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog import Videos
-from pipeline.common.digests import file_fingerprint
 from pipeline.common.files import write_json_lines
 from pipeline.loading.cache.entry import CacheEntry
 from pipeline.runs.items import corrections_since, items_difference
-from pipeline.runs.record import saved_config
+from pipeline.storage.folders import file_fingerprint
 from pipeline.video import VideoReader
 from pipeline.video.prepare import Prepare
 from tests.helpers import AWKWARD, clipline, lines, refusal, train

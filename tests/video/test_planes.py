@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pipeline import Video
 from pipeline.catalog import Videos
 from pipeline.loading import BatchBuilder, Cache, ClipCrop
-from pipeline.loading.collate.resize import Pad
+from pipeline.loading.collate.pad import Pad
 from pipeline.sampling import Dense, PerVideo, Schedule
 from pipeline.video.synthetic import frame_number
 from tests.helpers import AWKWARD, refusal, train

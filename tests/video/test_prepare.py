@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from pipeline import Video
-from pipeline.common.clock import end_time, segment_frames
+from pipeline.catalog.items import segment_frames
+from pipeline.common.clock import end_time
 from pipeline.images.prepare import PrepareFrames
 from pipeline.records import Entry
 from pipeline.video.prepare import Prepare

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from pipeline import Video
-from pipeline.common.clock import end_time, overrun, segment_frames
+from pipeline.catalog.items import segment_frames
+from pipeline.common.clock import end_time, overrun
 from pipeline.records import Entry, FileIndex
 from pipeline.sampling import Dense, Segments, Variable
 from tests.helpers import AWKWARD, made_up_catalog, refusal

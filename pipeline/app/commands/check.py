@@ -1,23 +1,23 @@
-"""`clipline check` and `clipline cache`: a dataset before any training."""
+"""Indexes and describes a dataset, without training."""
 
 import logging
-from collections import Counter
-from functools import partial
+from argparse import ArgumentParser
 
-import numpy as np
-
+from pipeline.app.arguments import add_overrides
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.catalog.remarks import announce
-from pipeline.common.processes import parallel_map
-from pipeline.errors import BadFile, UserError
-from pipeline.loading.cache.shared import Cache
-from pipeline.records import Catalog
+from pipeline.errors import UserError
 from pipeline.reporting.advice import advise
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_overrides(parser)
+    parser.set_defaults(function=check)
 
 
 def check(overrides: list[str]) -> None:
@@ -53,27 +53,3 @@ def check(overrides: list[str]) -> None:
         log.info(job.loader.memory(in_a_run))
     if "train" in builders and (levers := advise(builders["train"])):
         log.info("\n- ".join(["\nIf training waits for data, these fit here:", *levers]))
-
-
-def fill_cache(overrides: list[str]) -> None:
-    job = Job.of(resolved(compose("cache=shared", *overrides)))
-    if not job.cache.enabled:
-        raise UserError("There is nothing to fill with cache=none.")
-    job.cache.recount()
-    outcomes: Counter[str] = Counter()
-    for split, catalog in job.data.load().catalogs.items():
-        fill = partial(_fill, job.cache, catalog)
-        outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))
-    done = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
-    log.info(f"Items: {done}. {job.cache.folder} holds {job.cache.recount() / 1e9:.2f} of {job.cache.max_gb:g} GB.")
-
-
-def _fill(cache: Cache, catalog: Catalog, item: int) -> str:
-    catalog, item = catalog.owner(item)
-    try:
-        counts = cache.read(catalog, item, np.array([catalog.firsts[item]])).counts
-    except BadFile:
-        counts = {}
-    if "cache_hits" in counts:
-        return "there already"
-    return "added" if "cache_bytes_written" in counts else "left out (no room, or damaged)"

@@ -1,14 +1,15 @@
-"""`clipline evaluate` and `clipline predict`: a trained run on several views of each item."""
+"""Evaluates a checkpoint on several views of each item."""
 
 import logging
-import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
 from tabulate import tabulate
 
-from pipeline.app.trained import NewFiles, Trained, for_new_files, predictions
+from pipeline.app.arguments import add_checkpoint, add_overrides, add_views, user_path
+from pipeline.app.trained import Trained
 from pipeline.catalog.sources.base import Splits
-from pipeline.common.files import json_line, write_json
+from pipeline.common.files import write_json
 from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.reporting.scores import shown_scores
@@ -19,6 +20,16 @@ from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 Identity = tuple[str, int]  # of an item wherever it lies: its file's fingerprint, and its first frame
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=user_path)
+    add_overrides(parser)
+    parser.add_argument("--split", choices=["train", "val", "test", "all"], help="default: val, or all of new data")
+    parser.add_argument("--output", type=user_path, metavar="FOLDER", help="default: under RUN/evaluations")
+    add_views(parser)
+    add_checkpoint(parser)
+    parser.set_defaults(function=evaluate)
 
 
 def evaluate(
@@ -77,13 +88,3 @@ def _used(run: Run, split: str) -> set[Identity]:
 
 def _identities(catalog: Catalog) -> list[Identity]:
     return [(catalog.stored(item).fingerprint, first) for item, first in enumerate(catalog.firsts.tolist())]
-
-
-def predict(run: Path, files: list[Path], views: int, crops: int, checkpoint: str | None, json: bool) -> None:
-    trained = for_new_files(run, checkpoint)
-    new = NewFiles(trained, files)
-    for record in predictions(trained, new, views, crops):
-        sys.stdout.write(
-            json_line(record).decode() if json else f"{record['path']}\t{trained.job.task.describe(record)}\n"
-        )
-    new.raise_failures()

@@ -1,4 +1,4 @@
-"""`clipline export`: a run's network as a file that needs no Clipline, and a JSON file on how to use it."""
+"""Writes a run's model as FILE.onnx or FILE.pt2, which need no Clipline, with a JSON file on how to use it."""
 
 import errno
 import importlib.util
@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import tempfile
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.app.arguments import add_checkpoint, count, user_path
 from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
 from pipeline.app.trained import ROOT, Trained, for_new_files
@@ -32,6 +34,14 @@ TOLERANCE = 1e-4  # of the largest output, or of 1
 BLOCKS = 8  # along each axis of a made-up frame
 DYNAMIC = torch.export.Dim.DYNAMIC
 Exported = Callable[[Tensor], Tensor]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=user_path)
+    parser.add_argument("file", type=user_path)
+    add_checkpoint(parser)
+    parser.add_argument("--shape", type=count, nargs="+", help="after buckets: only these frames, height and width")
+    parser.set_defaults(function=export)
 
 
 def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | None = None) -> None:

@@ -1,7 +1,11 @@
-"""`clipline extract`: a file of features for each item. Each rank takes whole items, and writes its own files."""
+"""Writes each item's features, from a pretrained model or a run.
+
+Each rank takes whole items, and writes its own files.
+"""
 
 import logging
 import shlex
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -13,6 +17,7 @@ import torch
 import xxhash
 from tqdm import tqdm
 
+from pipeline.app.arguments import add_checkpoint, add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.app.trained import Trained
@@ -20,21 +25,34 @@ from pipeline.catalog.features import RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.labels import NoLabels
 from pipeline.catalog.sources.base import Source
-from pipeline.common.files import atomic, find_files, printable, read_json, write_json
+from pipeline.common.files import atomic, printable, read_json, write_json
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.earlier_run import take_backbone
 from pipeline.runs.identity import settings_differences
-from pipeline.sampling.clips.base import Segments
+from pipeline.sampling.clips.segments import Segments
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.base import Views
 from pipeline.seeding import derive
+from pipeline.storage.folders import find_files
 from pipeline.tasks.base import outputs_of
 from pipeline.training.learner import Runner, input_shape
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 FORMAT = 1
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=user_path)
+    add_overrides(parser)
+    # Not "--run", which torchrun would take for its own --run-path.
+    parser.add_argument("--from", dest="run", type=user_path, help="take the model and all settings from this run")
+    add_checkpoint(parser)
+    clips = parser.add_mutually_exclusive_group()
+    clips.add_argument("--views", type=count, default=1, help="write the mean of this many clips (default: 1)")
+    clips.add_argument("--every", type=int, metavar="FRAMES", help="write a row for a clip every so many frames")
+    parser.set_defaults(function=extract)
 
 
 def extract(

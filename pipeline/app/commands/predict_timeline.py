@@ -1,12 +1,20 @@
-"""`clipline predict RUN FILE... --timeline OUT.csv`. The work is done in pipeline/timeline."""
+"""`clipline predict RUN FILE... --timeline OUT.csv`. The work is done in pipeline/tasks/timeline."""
 
 import logging
+from argparse import ArgumentParser
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from pipeline.app.arguments import Commands, user_path
+from pipeline.app.arguments import user_path
+from pipeline.app.commands.predict import predict as predict_whole_files
+from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError
+from pipeline.runs.folder import read_lines
+from pipeline.sampling.clips.dense import Dense
+from pipeline.tasks.timeline.predicting import Labeller, Recording, alone, threshold_of
+from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 # The least and the most of each option that takes a number.
@@ -14,9 +22,9 @@ RANGES = {"step": (0.001, 86_400), "window": (0.001, 86_400), "smooth": (0, 1000
 OPTIONS = ("scores", "subtitles", *RANGES)
 
 
-def add_to(commands: Commands) -> None:
-    commands["predict"].set_defaults(function="commands.predict_timeline:predict")
-    add = commands["predict"].add_argument_group("over time").add_argument
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.set_defaults(function=predict)
+    add = parser.add_argument_group("over time").add_argument
     add("--timeline", type=user_path, metavar="OUT.csv", help="write when each class occurs in each file")
     add("--scores", type=user_path, metavar="OUT.csv", help="also write the scores of each window")
     add("--subtitles", type=user_path, metavar="OUT.vtt", help="or .srt; {name} stands for each file's name")
@@ -31,9 +39,7 @@ def predict(timeline: Path | None, **arguments: Any) -> None:
     if not timeline:
         if given := [name for name, value in options.items() if value is not None]:
             raise UserError(f"--{given[0]} belongs to a timeline. Add --timeline OUT.csv.")
-        from pipeline.app.commands import evaluate as inference
-
-        inference.predict(**arguments)
+        predict_whole_files(**arguments)
         return
     if arguments["json"]:
         raise UserError("--timeline writes a table, not JSON. Leave --json out. For all scores, add --scores OUT.csv.")
@@ -71,13 +77,6 @@ def _write_timeline(
     smooth: int | None,
     threshold: float | None,
 ) -> None:
-    from pipeline.app.trained import NewFiles, for_new_files
-    from pipeline.common.processes import keep_freed_memory
-    from pipeline.runs.folder import read_lines
-    from pipeline.sampling.clips.base import Dense
-    from pipeline.tasks.timeline.predicting import Labeller, Recording, alone, threshold_of
-    from pipeline.training.world import World
-
     keep_freed_memory()
     trained = for_new_files(run, checkpoint)
     job, own_threshold = trained.job, threshold_of(trained.job.task, trained.classes)

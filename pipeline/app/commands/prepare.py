@@ -1,18 +1,29 @@
-"""The commands that need neither a config nor torch."""
+"""Writes a copy of a folder that is quick to decode."""
 
 import logging
-from pathlib import Path
+from argparse import ArgumentParser
 from typing import Any
 
 from pydantic import ValidationError
 
+from pipeline.app.arguments import user_path
 from pipeline.errors import UserError
-from pipeline.runs.compare import diff_runs
-from pipeline.runs.folder import Run
 from pipeline.settings import describe_invalid
 from pipeline.video.prepare import Prepare
 
 log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=user_path)
+    parser.add_argument("destination", type=user_path)
+    parser.add_argument("--short-side", type=int, default=256, help="a cap in pixels, or 0 for none (default: 256)")
+    parser.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
+    parser.add_argument("--fps", type=float, help="of folders of frames (default: 30)")
+    parser.add_argument("--pattern", help="of the names of their images (default: as for data=frames)")
+    parser.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files (default: 16)")
+    parser.add_argument("--workers", type=int, help="default: one for each core")
+    parser.set_defaults(function=prepare)
 
 
 def prepare(short_side: int, **options: Any) -> None:
@@ -38,17 +49,3 @@ def prepare(short_side: int, **options: Any) -> None:
         )
     if failures := [f"{each.path}: {each.failure}" for each in results if each.failure]:
         raise UserError("\n".join([f"{len(failures):,} videos are unusable, and were left out:", *failures]))
-
-
-def diff(run_a: Path, run_b: Path) -> None:
-    for run in (run_a, run_b):
-        Run(run).read_record()
-    if found := diff_runs(run_a, run_b):
-        raise SystemExit(f"The runs differ at {found}.")
-    log.info("Both runs were given the same data at every step.")
-
-
-def report(folder: Path) -> None:
-    from pipeline.reporting.report import write_report  # imports matplotlib
-
-    log.info(write_report(folder))

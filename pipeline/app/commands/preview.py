@@ -1,8 +1,10 @@
-"""`clipline preview`: the clips that a run with these settings would get at one step."""
+"""Draws the clips that a run would get at one step, with their labels and boxes."""
 
 import logging
+from argparse import ArgumentParser
 from pathlib import Path
 
+from pipeline.app.arguments import add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.common.files import atomic
@@ -13,6 +15,15 @@ from pipeline.training.world import World
 log = logging.getLogger(__name__)
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 MOST_CLIPS = 64
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("picture", type=user_path)
+    add_overrides(parser)
+    parser.add_argument("--clips", type=count, default=8, help="the first so many of the batch (default: 8)")
+    parser.add_argument("--step", type=int, default=0, help="whose batch is drawn (default: 0)")
+    parser.add_argument("--split", choices=["train", "val", "test"], default="train", help="default: train")
+    parser.set_defaults(function=preview)
 
 
 def preview(picture: Path, overrides: list[str], clips: int, step: int, split: str) -> None:

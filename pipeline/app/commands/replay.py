@@ -1,13 +1,16 @@
-"""`clipline replay`: builds a run's logged batches again, from the files themselves, and compares."""
+"""Builds a run's logged batches again from the files, and compares them."""
 
 import logging
 import sys
+from argparse import ArgumentParser
 from itertools import chain
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
+from pipeline.app.arguments import add_overrides, user_path
+from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.sources.base import Splits
 from pipeline.common.files import atomic
@@ -25,10 +28,19 @@ from pipeline.runs.items import (
     naming_corrections,
 )
 from pipeline.runs.mapping_log import first_gap, read_steps
-from pipeline.runs.record import saved_config
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=user_path)
+    add_overrides(parser)
+    parser.add_argument("--step", type=int, help="default: every step")
+    parser.add_argument("--split", choices=["train", "val"], help="default: train for one step, else both")
+    parser.add_argument("--save", type=user_path, metavar="FILE.pt", help="save the step's tensors")
+    parser.add_argument("--picture", type=user_path, metavar="FILE.png", help="draw the step's clips and crops")
+    parser.set_defaults(function=replay)
 
 
 def replay(

@@ -1,4 +1,7 @@
-"""`clipline train`: hands the command line to Hydra, which runs one job or a sweep of them."""
+"""Trains, or sweeps with -m.
+
+It hands its command line to Hydra, which runs one job or a sweep of them.
+"""
 
 import gc
 import logging

@@ -11,10 +11,10 @@ from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
 from pipeline.catalog.sources.base import Source
-from pipeline.common.files import all_files, suffix_of
 from pipeline.records import Reader
 from pipeline.settings import Share
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import all_files, suffix_of
 
 
 class Descriptors(Source):

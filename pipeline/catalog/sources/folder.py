@@ -1,8 +1,7 @@
-"""`data=folder`, `data=list` and `data=synthetic`: video files."""
+"""`data=folder` and `data=list`: video files."""
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import PositiveInt
@@ -13,7 +12,6 @@ from pipeline.catalog.sources.base import Source
 from pipeline.records import Reader
 from pipeline.storage.base import AnyPath
 from pipeline.video.reader import VideoReader
-from pipeline.video.synthetic import write_videos
 
 
 class Videos(Source):
@@ -41,8 +39,3 @@ class Videos(Source):
             "ffmpeg -i IN -map 0:NUMBER -c copy OUT."
         )
         return [Remark(logging.WARNING, text)]
-
-
-class Synthetic(Videos):
-    def generate(self, folder: Path) -> None:
-        write_videos(folder, videos_per_class=25)

@@ -13,11 +13,11 @@ from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
-from pipeline.common.files import all_files, suffix_of
 from pipeline.errors import UserError
 from pipeline.records import FileIndex, Reader
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import all_files, suffix_of
 from pipeline.storage.locations import Location
 
 

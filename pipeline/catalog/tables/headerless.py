@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import OWN_ROWS, Exists, Row, read_lines
 from pipeline.catalog.tables.evidence import sample
-from pipeline.common.files import suffix_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import suffix_of
 
 log = logging.getLogger(__name__)
 GAP, END = r"[\s,;|]+", r"[\s,;|]*"

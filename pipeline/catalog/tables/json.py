@@ -1,20 +1,16 @@
-"""JSON, JSON Lines and Parquet. Their values become the text that a CSV would hold, and go the same way."""
+"""JSON and JSON Lines, in the layouts that people and pandas write."""
 
-import datetime
-import io
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Record, Sheet, plain_name, read_text
-from pipeline.errors import UserError, missing_extra
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Sheet, plain_name, read_text
+from pipeline.catalog.tables.typed import Records, sheet_of
+from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "records")
-Records = list[tuple[str, Any]]  # each after its place for messages
 
 
 def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
@@ -76,44 +72,3 @@ def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
 
 def _path_key(record: Mapping[str, Any], path_names: Collection[str]) -> str | None:
     return next((key for key in record if plain_name(key) in path_names), None)
-
-
-def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise missing_extra("parquet", "pyarrow") from None
-    try:  # without threads, because workers are forked later
-        rows = pyarrow.parquet.ParquetFile(io.BytesIO(path.read_bytes())).read(use_threads=False).to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not readable as Parquet ({str(error)[:120]}).") from None
-    for row in rows:
-        row.pop("__index_level_0__", None)  # pandas's row numbers
-    return sheet_of(str(path), [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)])
-
-
-def sheet_of(where: str, records: Records) -> Sheet:
-    if odd := next((place for place, record in records if not isinstance(record, Mapping)), None):
-        raise UserError(f'{odd}: expected an object, such as {{"path": "a.mp4", "label": "wave"}}.')
-    names = list(dict.fromkeys(name for _, record in records for name in record))
-    rows = [Record(place, [cell_text(record.get(name)) for name in names]) for place, record in records]
-    return Sheet(where, list(map(str, names)), rows)
-
-
-def cell_text(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():  # a workbook has no other whole numbers
-        return str(int(value))
-    if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
-    if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=_plain)
-    return str(value).strip()
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

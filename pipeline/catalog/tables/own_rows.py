@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.catalog.tables.base import Sheet
-from pipeline.catalog.tables.json import sheet_of
+from pipeline.catalog.tables.typed import sheet_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 

@@ -11,7 +11,7 @@ from typing import Any
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Sheet, places_of, plain_name
 from pipeline.catalog.tables.columns import GUESSES
-from pipeline.catalog.tables.json import cell_text
+from pipeline.catalog.tables.typed import cell_text
 from pipeline.common.corrections import NESTED_STEPS
 from pipeline.errors import UserError
 

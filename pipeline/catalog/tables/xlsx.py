@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import HEADER_WITHIN, UNSAVED, Columns, Record, Sheet, places_of
-from pipeline.catalog.tables.json import cell_text
+from pipeline.catalog.tables.typed import cell_text
 from pipeline.common.corrections import WORKBOOK
 from pipeline.errors import UserError, missing_extra
 from pipeline.storage.base import AnyPath

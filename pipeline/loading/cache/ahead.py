@@ -16,8 +16,8 @@ from pipeline.common import cluster
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.batch import Data
 from pipeline.loading.builder import BatchBuilder, Reading
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.kept_clips import FREE, READY, KeptClips
-from pipeline.loading.cache.shared import Cache
 from pipeline.loading.draft import Allocate, Draft
 from pipeline.loading.handover import HEADER
 from pipeline.loading.loader.limits import memory_limit

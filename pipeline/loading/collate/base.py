@@ -71,15 +71,3 @@ class Collate(Settings):
 
     def validation(self) -> "Collate":
         return self
-
-
-class Stack(Collate):
-    """Frames or rows as they are, all of an item's clips in one copy."""
-
-    def copy_clips(
-        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
-    ) -> dict[int, Drawn]:
-        if data[0].shape != out.shape[2:]:
-            raise UserError(f"collate=stack met the shapes {out.shape[2:]} and {data[0].shape}. Use a cropping one.")
-        out[rows] = np.asarray(data).take(picks, axis=0)
-        return {}

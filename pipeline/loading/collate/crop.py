@@ -1,14 +1,12 @@
 """The collate functions for video: one box for all frames of a clip, resized to `size`."""
 
-import math
-import random
 import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn
@@ -17,7 +15,6 @@ from pipeline.records import LazyFrames
 RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
-Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
 
 
 class Box(NamedTuple):
@@ -137,50 +134,3 @@ class Crop(Collate):
 
     def with_crops(self, crops: int) -> Collate | None:
         return self.model_copy(update={"crops": crops}) if self.centered else None
-
-
-class CenterCrop(Crop):
-    """A box from the middle."""
-
-    def box(self, height: int, width: int, draw: Draw) -> Box:
-        return self.center_box(height, width, draw)
-
-    def with_crops(self, crops: int) -> Collate | None:
-        return self.model_copy(update={"crops": crops})
-
-
-class ClipCrop(Crop):
-    """A random resized crop for each clip."""
-
-    scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # of the frame's area
-    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)  # 1 is the output's own shape
-
-    def box(self, height: int, width: int, draw: Draw) -> Box:
-        return self._random_box(height, width, draw.for_clip("crop"))
-
-    def box_is_random(self) -> bool:
-        return True
-
-    def _random_box(self, height: int, width: int, rng: random.Random) -> Box:
-        for _ in range(10):
-            area = height * width * rng.uniform(*self.scale)
-            ratio = math.exp(rng.uniform(*map(math.log, self.ratio))) * (self.shape[1] / self.shape[0])
-            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < rows <= height and 0 < columns <= width:
-                break
-        rows, columns = min(max(rows, 1), height), min(max(columns, 1), width)
-        return Box(int(rng.random() * (height - rows + 1)), int(rng.random() * (width - columns + 1)), rows, columns)
-
-
-class BatchCrop(ClipCrop):
-    """One random box and one flip for the whole batch. Frames of another size get the same relative box."""
-
-    def box(self, height: int, width: int, draw: Draw) -> Box:
-        first_height, first_width, _ = draw.first_shape
-        box = self._random_box(first_height, first_width, draw.for_batch("crop"))
-        top, left = box.top * height // first_height, box.left * width // first_width
-        rows, columns = box.height * height // first_height, box.width * width // first_width
-        return Box(top, left, max(rows, 1), max(columns, 1))
-
-    def flips(self, draw: Draw) -> bool:
-        return draw.for_batch("flip").random() < 0.5

@@ -1,8 +1,4 @@
-"""`collate=resize` and `collate=pad`: the whole frame, stretched to the size or fitted into it between black bars."""
-
-from collections.abc import Sequence
-
-import numpy as np
+"""`collate=resize`: the whole frame, stretched to the size."""
 
 from pipeline.loading.collate.base import Draw
 from pipeline.loading.collate.crop import Box, Crop
@@ -11,13 +7,3 @@ from pipeline.loading.collate.crop import Box, Crop
 class Resize(Crop):
     def box(self, height: int, width: int, draw: Draw) -> Box:
         return Box(0, 0, height, width)
-
-
-class Pad(Resize):
-    def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
-        height, width = out.shape[-2:]
-        scale = min(height / box.height, width / box.width)
-        rows, columns = max(1, round(box.height * scale)), max(1, round(box.width * scale))
-        top, left = (height - rows) // 2, (width - columns) // 2
-        out[...] = 0
-        super().resize(frames, box, flip, out[..., top : top + rows, left : left + columns])

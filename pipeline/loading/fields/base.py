@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.common.digests import row_digests, value_bytes
-from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.schedule import Schedule
-from pipeline.seeding import Ints, derive
+from pipeline.seeding import Ints
 from pipeline.settings import Settings
 
 
@@ -80,46 +79,3 @@ class Field(Settings):
 
     def validation(self) -> "Field":
         return self
-
-
-class Pixels(Field):
-    """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
-
-    own_box: str | None = None  # a name for random draws of its own; None shares the inputs' box and flip
-
-    def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
-        """The `[B, T]` frames, and whether each item was too short for them."""
-        return plan.frames, plan.padded
-
-    def plan(self, plan: BatchPlan, context: Context) -> Request:
-        frames, padded = self.frames(plan, context.schedule)
-        if (size := context.frame.itemsize * frames.shape[1]) >= 2**31:  # NumPy's limit for a layout
-            raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
-        return Request(np.dtype((context.frame, frames.shape[1:])), frames, padded)
-
-    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        draw = clips.first._replace(seed=derive(clips.first.seed, self.own_box)) if self.own_box else clips.first
-        return context.collate.copy_clips(clips.data, clips.picks, out, clips.rows, draw)
-
-
-class FromColumn(Field):
-    """Each item's value in a column of the catalog: a text, a list, or numbers."""
-
-    name: str
-
-    def plan(self, plan: BatchPlan, context: Context) -> Request:
-        values = context.catalog.columns[self.name][plan.items[:1]]
-        if isinstance(values, list):
-            return Request(np.dtype(object))
-        is_narrowed = values.dtype.kind == "f" and self.name not in context.catalog.wide_columns
-        return Request(np.dtype((np.float32 if is_narrowed else values.dtype, values.shape[1:])))
-
-    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        value = context.catalog.columns[self.name][np.array([clips.item])][0]
-        for row in clips.rows.tolist():
-            out[row] = value
-        return {}
-
-    def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:
-        if self.name == "labels":
-            out[rows] = out[rows][:, classes]

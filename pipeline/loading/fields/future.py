@@ -6,9 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from pipeline.errors import UserError
-from pipeline.loading.fields.base import Pixels
+from pipeline.loading.fields.pixels import Pixels
 from pipeline.plans import BatchPlan
-from pipeline.sampling.clips.base import Clip, Dense
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pipeline.loading.fields.base import Field, Pixels
+from pipeline.loading.fields.base import Field
+from pipeline.loading.fields.pixels import Pixels
 from pipeline.plans import BatchPlan
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints, derive, mix

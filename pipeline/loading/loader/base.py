@@ -1,81 +1,29 @@
-"""What the four loaders share: DataLoader's options, the worker's side, the receipt check and a clean end."""
+"""What the four loaders share: DataLoader's options, the receipt check and a clean end."""
 
 import gc
-import multiprocessing
 import signal
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from multiprocessing.util import Finalize
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset
 
-from pipeline.common.processes import STOP_SIGNALS, Watchdog, follow_parent, keep_freed_memory
+from pipeline.common.processes import STOP_SIGNALS, follow_parent, keep_freed_memory
 from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.handover import SMALL, Buffers
 from pipeline.loading.loader.limits import batch_memory, require_open_files
 from pipeline.loading.loader.lost_workers import explain_loss
 from pipeline.loading.loader.receipts import check_receipt
-from pipeline.plans import BatchPlan
+from pipeline.loading.loader.worker import Worker
 from pipeline.settings import Settings
 
 START_SECONDS = 60  # allowed for workers to start, on top of the timeout
-
-
-class Worker(Dataset):
-    """`worker[plans]` is a list of those plans' batches. Every worker process has a copy."""
-
-    def __init__(self, builder: BatchBuilder, timeout: float, count: int, stop: int = 0) -> None:
-        self.builder, self.timeout, self.count, self.stop = builder, timeout, max(count, 1), stop
-        clips = -(-builder.schedule.batch_length(0) // builder.world_size)
-        batch_bytes = max(builder.field_bytes.values())
-        self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
-        # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
-        self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
-
-    def tasks(self, steps: range) -> Iterator[range]:
-        """The steps, dealt out in DataLoader's order, so that step s always goes to worker s mod W."""
-        # DataLoader gives its first task to worker 0. To begin with step 5 on 3 workers, two get nothing first.
-        for _ in range(steps.start % self.count):
-            yield range(0)
-        # In a round, each worker gets one task. With 2 workers and 8 steps a task: 0, 2 ... 14, then 1, 3 ... 15.
-        round_size = self.count * self.steps_per_task
-        for begin in range(steps.start, steps.stop, round_size):
-            end = min(begin + round_size, steps.stop)
-            for first in range(begin, min(begin + self.count, end)):
-                yield range(first, end, self.count)
-
-    def __getitem__(self, plans: list[BatchPlan]) -> list[Any]:
-        watchdog, info = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value), get_worker_info()
-        results: list[Any] = []
-
-        def work() -> None:
-            for plan in plans:
-                self.builder.expect(
-                    range(plan.step, min(self.stop, self.builder.schedule.horizon(plan.step)), self.count)
-                )
-                if info:
-                    allocate = partial(self.buffers.allocate, info.id, self.count)
-                    data, receipt = self.builder.build(plan, allocate, watchdog.reading)
-                    receipt.worker = info.id
-                    results.append(self.buffers.parcel(data, receipt))
-                else:
-                    results.append(Batch.of(*self.builder.build(plan, reading=watchdog.reading)))
-
-        try:
-            watchdog.run(work)
-        except UserError as error:
-            return [*results, error]  # raised by the main process. DataLoader would wrap it in a traceback.
-        except StopIteration as error:
-            raise RuntimeError("A reader or collate function raised StopIteration") from error
-        return results
 
 
 class Loader(Settings):

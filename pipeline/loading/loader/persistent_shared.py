@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader
 
-from pipeline.loading.loader.base import Worker
 from pipeline.loading.loader.table import MappingTable, TableLoader, table_bytes
+from pipeline.loading.loader.worker import Worker
 
 
 class PersistentShared(TableLoader):

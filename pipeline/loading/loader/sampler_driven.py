@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader
 
-from pipeline.loading.loader.base import Loader, Worker
+from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.worker import Worker
 from pipeline.plans import BatchPlan
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from pipeline.loading.loader.base import Loader, Worker
+from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.worker import Worker
 
 
 class Streaming(Loader):

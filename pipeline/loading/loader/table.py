@@ -9,7 +9,8 @@ from torch.utils.data import Dataset
 
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.loader.base import Loader, Worker
+from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.worker import Worker
 from pipeline.plans import BatchPlan
 from pipeline.sampling.schedule import Schedule
 

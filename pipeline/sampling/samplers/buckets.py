@@ -15,7 +15,9 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.order import Order, Shape
-from pipeline.sampling.samplers.base import PerVideo, Pool, Sampler, Views
+from pipeline.sampling.pool import Pool
+from pipeline.sampling.samplers.base import Sampler, Views
+from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.turns import Part, Turns
 from pipeline.seeding import Ints, derive, mix
 

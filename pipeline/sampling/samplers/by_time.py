@@ -10,8 +10,9 @@ from pydantic import PositiveInt
 from pipeline.catalog.frame_runs import painted, runs_in, true_runs
 from pipeline.errors import UserError
 from pipeline.records import Catalog
-from pipeline.sampling.clips.base import Dense, on_screen
-from pipeline.sampling.samplers.base import Pool, Sampler
+from pipeline.sampling.clips.dense import Dense, on_screen
+from pipeline.sampling.pool import Pool
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.sliding import clip_frames, window_starts
 from pipeline.seeding import Ints, derive, mix, shuffled
 

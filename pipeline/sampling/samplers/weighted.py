@@ -13,13 +13,15 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import PositiveInt
 
-from pipeline.common.files import atomic, file_stamp, remove_stale_partials, require_format
+from pipeline.common.files import atomic, remove_stale_partials, require_format
 from pipeline.errors import UserError
 from pipeline.sampling.catch_up import CatchUp, fair_counts
 from pipeline.sampling.combs import Combs
 from pipeline.sampling.order import Order
-from pipeline.sampling.samplers.base import Pool, Sampler
+from pipeline.sampling.pool import Pool
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.seeding import Ints, derive
+from pipeline.storage.folders import file_stamp
 
 FORMAT = 1
 

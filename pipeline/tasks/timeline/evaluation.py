@@ -17,10 +17,9 @@ from pipeline.errors import BadFile
 from pipeline.plans import Receipt
 from pipeline.records import Catalog
 from pipeline.seeding import Ints
-from pipeline.tasks.evaluation import Evaluation, Results
+from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 from pipeline.tasks.timeline.labelling import Interval, Window, label_frames
 from pipeline.tasks.timeline.metrics import Pair, class_counts, mistakes
-from pipeline.training.world import World
 
 WORST, PICTURE_FRAMES, PICTURE_SIZE = 6, 3, (160, 160)
 Scored = tuple[int, int, Window]  # after its first and last frame
@@ -85,7 +84,7 @@ class TimelineEvaluation(Evaluation):
         for item, frames, row in zip(receipt.items.tolist(), receipt.frames, scores):
             self.windows.append((item, (int(frames.min()), int(frames.max()), Window(float(frames.mean()), row))))
 
-    def merge(self, world: World) -> None:
+    def merge(self, world: Ranks) -> None:
         super().merge(world)
         self.windows = [each for part in world.gather(self.windows) for each in part]
 

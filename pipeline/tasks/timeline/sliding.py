@@ -17,7 +17,7 @@ from pipeline.loading.collate.crop import Crop
 from pipeline.loading.fields.base import Context
 from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog, Frames
-from pipeline.sampling.clips.base import Dense
+from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.sliding import spread_windows, window_starts
 from pipeline.seeding import Ints

@@ -20,9 +20,9 @@ from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.fields.frame_labels import FrameLabels
-from pipeline.models.base import Network
+from pipeline.models.network import Network
 from pipeline.records import Catalog
-from pipeline.sampling.clips.base import Dense
+from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.samplers.by_time import Sliding
 from pipeline.sampling.sliding import clip_frames
 from pipeline.settings import Share

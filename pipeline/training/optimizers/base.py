@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from pipeline.settings import Settings, Share
+from pipeline.settings import Settings
 
 # A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" in one with stages.
 LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
@@ -66,18 +66,3 @@ def depths_below_the_head(network: torch.nn.Module) -> dict[str, int]:
 
 def _has_weights(network: torch.nn.Module, prefix: str) -> bool:
     return any(parameter.ndim > 1 for parameter in network.get_submodule(prefix.rstrip(".")).parameters())
-
-
-class AdamW(Optimizer):
-    betas: tuple[Share, Share] = (0.9, 0.999)
-
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, self.lr, self.betas)
-
-
-class SGD(Optimizer):
-    momentum: Share = 0.9
-    nesterov: bool = False
-
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.nesterov and self.momentum > 0)

@@ -6,7 +6,7 @@ import re
 from pipeline.catalog.tables.base import Table
 from pipeline.catalog.tables.headerless import GAP, REST
 from pipeline.catalog.tables.published import Context
-from pipeline.common.files import suffix_of
+from pipeline.storage.folders import suffix_of
 
 log = logging.getLogger(__name__)
 LINE = re.compile(rf"(\d{{1,9}}){GAP}(\d+(?:{GAP}\d+)*)")

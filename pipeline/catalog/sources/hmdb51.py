@@ -1,0 +1,27 @@
+"""`data=hmdb51`."""
+
+import re
+
+from pydantic import PositiveInt
+
+from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.public import GAP, PublicDataset
+from pipeline.records import Entry
+from pipeline.storage.base import AnyPath
+
+
+class HMDB51(PublicDataset):
+    """A list for each class, whose numbers mean train (1), test (2, which serves as validation) or unused (0)."""
+
+    split_number: PositiveInt = 1
+
+    def listing(self, root: AnyPath) -> Listing:
+        finder, entries = self.finder(root), []
+        for path in self._files(rf".+_test_split{self.split_number}\.txt", f"wave_test_split{self.split_number}.txt"):
+            label = re.sub(r"_test_split\d+$", "", path.stem, flags=re.I)
+            for _, match in self._matches(path, rf"(.+?\.\w+){GAP}([012])", "name.avi 1"):
+                name, number = match.groups()
+                if split := {"1": "train", "2": "val"}.get(number):
+                    group = name.rpartition(f"_{label}_")[0] or name  # the film or upload that the clip is from
+                    entries.append(Entry(finder.find(f"{label}/{name}", name), label, split, group))
+        return entries, None

@@ -1,0 +1,11 @@
+"""`data=synthetic`: videos in four classes, which are generated on first use."""
+
+from pathlib import Path
+
+from pipeline.catalog.sources.folder import Videos
+from pipeline.video.synthetic import write_videos
+
+
+class Synthetic(Videos):
+    def generate(self, folder: Path) -> None:
+        write_videos(folder, videos_per_class=25)

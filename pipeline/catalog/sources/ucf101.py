@@ -1,0 +1,33 @@
+"""`data=ucf101`."""
+
+import re
+
+from pydantic import PositiveInt
+
+from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.public import GAP, PublicDataset
+from pipeline.catalog.splitting import split_in_name
+from pipeline.errors import UserError
+from pipeline.records import Entry
+from pipeline.storage.base import AnyPath
+
+
+class UCF101(PublicDataset):
+    """The test list serves as validation. Classes are numbered as in classInd.txt, but from 0."""
+
+    split_number: PositiveInt = 1
+
+    def listing(self, root: AnyPath) -> Listing:
+        index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
+        numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d{{1,9}}){GAP}(\w+)", "1 ApplyEyeMakeup")]
+        classes = {name.casefold(): name for _, name in sorted(numbered)}
+        finder, entries = self.finder(root), []
+        for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
+            split = "val" if split_in_name(path.stem) == "test" else "train"
+            for where, match in self._matches(path, rf"(\w+)/(.+?\.\w+)(?:{GAP}\d+)?", "Archery/v_Archery_g01_c01.avi"):
+                folder, name = match.groups()
+                if not (label := classes.get(folder.casefold())):
+                    raise UserError(f'{where}: "{folder}" is not a class in {index}.')
+                group = re.sub(r"_c\d+\.\w+$", "", name.casefold())
+                entries.append(Entry(finder.find(f"{folder}/{name}", name), label, split, group))
+        return entries, list(classes.values())

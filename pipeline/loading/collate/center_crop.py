@@ -1,0 +1,14 @@
+"""`collate=center_crop`."""
+
+from pipeline.loading.collate.base import Collate, Draw
+from pipeline.loading.collate.crop import Box, Crop
+
+
+class CenterCrop(Crop):
+    """A box from the middle."""
+
+    def box(self, height: int, width: int, draw: Draw) -> Box:
+        return self.center_box(height, width, draw)
+
+    def with_crops(self, crops: int) -> Collate | None:
+        return self.model_copy(update={"crops": crops})

@@ -1,0 +1,21 @@
+"""`collate=stack`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.seeding import Ints
+
+
+class Stack(Collate):
+    """Frames or rows as they are, all of an item's clips in one copy."""
+
+    def copy_clips(
+        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
+    ) -> dict[int, Drawn]:
+        if data[0].shape != out.shape[2:]:
+            raise UserError(f"collate=stack met the shapes {out.shape[2:]} and {data[0].shape}. Use a cropping one.")
+        out[rows] = np.asarray(data).take(picks, axis=0)
+        return {}

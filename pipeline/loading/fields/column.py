@@ -1,0 +1,31 @@
+"""A field for each column of the catalog."""
+
+import numpy as np
+
+from pipeline.loading.collate.base import Drawn
+from pipeline.loading.fields.base import Context, Field, ItemClips, Request
+from pipeline.plans import BatchPlan
+from pipeline.seeding import Ints
+
+
+class FromColumn(Field):
+    """Each item's value in a column of the catalog: a text, a list, or numbers."""
+
+    name: str
+
+    def plan(self, plan: BatchPlan, context: Context) -> Request:
+        values = context.catalog.columns[self.name][plan.items[:1]]
+        if isinstance(values, list):
+            return Request(np.dtype(object))
+        is_narrowed = values.dtype.kind == "f" and self.name not in context.catalog.wide_columns
+        return Request(np.dtype((np.float32 if is_narrowed else values.dtype, values.shape[1:])))
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        value = context.catalog.columns[self.name][np.array([clips.item])][0]
+        for row in clips.rows.tolist():
+            out[row] = value
+        return {}
+
+    def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:
+        if self.name == "labels":
+            out[rows] = out[rows][:, classes]

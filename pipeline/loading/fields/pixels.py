@@ -1,0 +1,30 @@
+"""Frames or rows through the collate function: the field "inputs", and the base of other clips."""
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.loading.collate.base import Drawn
+from pipeline.loading.fields.base import Context, Field, ItemClips, Request
+from pipeline.plans import BatchPlan
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import Ints, derive
+
+
+class Pixels(Field):
+    """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
+
+    own_box: str | None = None  # a name for random draws of its own; None shares the inputs' box and flip
+
+    def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
+        """The `[B, T]` frames, and whether each item was too short for them."""
+        return plan.frames, plan.padded
+
+    def plan(self, plan: BatchPlan, context: Context) -> Request:
+        frames, padded = self.frames(plan, context.schedule)
+        if (size := context.frame.itemsize * frames.shape[1]) >= 2**31:  # NumPy's limit for a layout
+            raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
+        return Request(np.dtype((context.frame, frames.shape[1:])), frames, padded)
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        draw = clips.first._replace(seed=derive(clips.first.seed, self.own_box)) if self.own_box else clips.first
+        return context.collate.copy_clips(clips.data, clips.picks, out, clips.rows, draw)

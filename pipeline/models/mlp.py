@@ -1,0 +1,30 @@
+"""`model=mlp`."""
+
+import math
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pipeline.models.base import Model, Shape, mean_row
+
+
+class MLP(Model):
+    """Two layers on each row, then the mean over the clip's rows beside its last one. Missing values count as 0."""
+
+    takes_video = False
+
+    width: PositiveInt = 128
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        layers = nn.Linear(math.prod(shape[1:]), self.width), nn.ReLU(), nn.Linear(self.width, self.width), nn.ReLU()
+        return _EachRow(*layers), 2 * self.width
+
+
+class _EachRow(nn.Sequential):
+    takes_lengths = True
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        rows = super().forward(inputs.masked_fill(inputs.isnan(), 0).reshape(*inputs.shape[:2], -1))
+        last = rows[:, -1] if lengths is None else rows[torch.arange(len(rows)), lengths - 1]
+        return torch.cat([mean_row(rows, lengths), last], dim=1)

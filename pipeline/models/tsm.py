@@ -1,0 +1,47 @@
+"""`model=tsm`: a temporal shift over a timm image model."""
+
+import re
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pipeline.errors import UserError
+from pipeline.models.base import Shape
+from pipeline.models.pretrained import EachFrame, Pretrained, timm_with
+
+
+class TemporalShift(Pretrained):
+    """TSM (Lin, Gan and Han, 2019): an image model whose blocks borrow channels from the neighbouring frames."""
+
+    shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # of the channels, each way
+    shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # the modules whose input is shifted
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        timm = timm_with(self.name)
+        backbone: Any = timm.create_model(self.name, num_classes=0)
+        if fresh:
+            self.load(backbone, lambda: timm.create_model(self.name, pretrained=True).state_dict())
+        shifted = [module for name, module in backbone.named_modules() if self.shift_before.fullmatch(name)]
+        if not shifted:
+            raise UserError(
+                f"model.shift_before matches no module of {self.name}. Name each block's first convolution."
+            )
+        shift = Shift(self.shift_share)
+        shift.attach(backbone)
+        for module in shifted:
+            module.register_forward_pre_hook(shift.shift)
+        return backbone, getattr(backbone, "head_hidden_size", backbone.num_features)
+
+
+class Shift(EachFrame):
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def shift(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self.frames))  # channels stay last in memory
+        count, edge = int(clips.shape[-1] * self.share), torch.zeros_like(clips[:, :1])
+        later = torch.cat([clips[:, 1:, ..., :count], edge[..., :count]], dim=1)
+        earlier = torch.cat([edge[..., :count], clips[:, :-1, ..., count : 2 * count]], dim=1)
+        return torch.cat([later, earlier, clips[..., 2 * count :]], dim=-1).flatten(0, 1).movedim(-1, 1)

@@ -1,0 +1,116 @@
+"""`task=regression`: a number for each item or row."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.catalog.labels import Labels, Number
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
+from pipeline.records import Catalog
+from pipeline.tasks.base import Task, outputs_of
+from pipeline.tasks.evaluation import Evaluation, Results
+from pipeline.tasks.row_evaluation import RowEvaluation
+
+
+class Regression(Task):
+    """Predicts an item's number, or the target of a clip's last row, by mean squared error.
+
+    A missing target counts as no error. Divide by `present`, the share that is not missing, for the mean of the rest.
+    """
+
+    headline = ("mae",)
+    goal = None
+    sections = ("scatter",)
+
+    def labels(self) -> Labels:
+        return Number()
+
+    def output_size(self, catalog: Catalog) -> int:
+        row = catalog.layout(0)
+        return math.prod(row["target"].shape) if row.names else 1
+
+    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+        if builder.catalog.layout(0).names:
+            return
+        network.head.add_module("units", units := Units())
+        if fresh:
+            if "targets" not in builder.catalog.columns:
+                raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
+            units.fit(_numbers(builder.catalog, np.arange(len(builder.catalog))))
+
+    def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
+        outputs = outputs_of(network, batch)
+        if batch.targets is None:  # new files
+            return {"scores": outputs}
+        of_items = batch.targets.ndim == 1
+        targets = (batch.targets if of_items else batch.targets[:, -1]).reshape(outputs.shape).float()
+        errors = (outputs - targets).masked_fill(targets.isnan(), 0)
+        if of_items:
+            loss = (errors / network.head.units.deviation).square().mean(1)
+            return {"loss": loss, "clip_mae": errors.abs().mean(1), "scores": outputs}
+        present = 1 - targets.isnan().float().mean(1)
+        return {"loss": errors.square().mean(1), "mae": errors.abs().mean(1), "present": present}
+
+    def evaluation(self, catalog: Catalog) -> Evaluation:
+        return RowEvaluation(catalog) if catalog.layout(0).names else Evaluation(catalog)
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        from scipy.stats import spearmanr
+        from sklearn.metrics import mean_absolute_error
+
+        if not len(results.items):  # rows, whose file says nothing as a whole
+            return results.means
+        truth, predicted = _numbers(results.catalog, results.items), results.scores[:, 0]
+        if np.isnan(truth).any():  # a test set without answers
+            return {}
+        if not np.isfinite(predicted).all():
+            return results.means
+        figures = {
+            "mae": float(mean_absolute_error(truth, predicted)),
+            "baseline_mae": float(np.abs(truth - truth.mean()).mean()),
+        }
+        if np.ptp(truth) and np.ptp(predicted):  # a constant has no ranks
+            figures["spearman"] = float(spearmanr(truth, predicted).statistic)
+        return results.means | figures
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        return {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        for truth, scores in zip(_numbers(results.catalog, results.items).tolist(), results.scores.tolist()):
+            yield {"label": None if math.isnan(truth) else truth, "prediction": scores[0]}
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        return f"{prediction['prediction']:.7g}"
+
+
+class Units(nn.Module):
+    """Ends the head, so that the layers before it work near 0 and 1, whatever the scale of the user's numbers."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("deviation", torch.ones(()))
+
+    def fit(self, numbers: np.ndarray) -> None:
+        self.mean.fill_(numbers.mean())
+        self.deviation.fill_(numbers.std() or abs(numbers.mean()) or 1)
+
+    def forward(self, standard: Tensor) -> Tensor:
+        return self.mean + self.deviation * standard
+
+
+def _numbers(catalog: Catalog, items: np.ndarray) -> np.ndarray:
+    return (
+        np.asarray(catalog.columns["targets"][items]) if "targets" in catalog.columns else np.full(len(items), np.nan)
+    )
