@@ -19,10 +19,11 @@ from av.video.reformatter import VideoReformatter
 
 from benchmarks.datasets import Table
 from pipeline.app.cli import main
-from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.app.new_files import NewFiles
+from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
 from pipeline.tasks.timeline.sliding import window_frames
-from pipeline.training.learner import input_shape
+from pipeline.training.networks import input_shape
 from pipeline.training.world import World
 
 MINUTES = (6, 60)

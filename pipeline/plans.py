@@ -5,10 +5,58 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pipeline.seeding import Ints
 
 NO_LABEL = -1
+
+
+Size = tuple[int, int]  # height and width
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Geometry(NamedTuple):
+    """Where a clip's pixels come from. The collate function plans it, and pixels, fields and the receipt follow it.
+
+    A point is x and y, where pixel i spans i to i + 1. So the middle of the top left pixel is (0.5, 0.5).
+    """
+
+    full_size: Size  # of the upright frame in the file
+    read_size: Size  # of that frame as the reader gives it, which `data.short_side` may have shrunk
+    box: Box  # what is taken, in pixels of `read_size`
+    flip: bool
+    place: Box  # where that lands in the delivered frame: all of it, unless there are black bars
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The 3 x 3 map from (x, y, 1) in the frame at full size to (x, y, 1) in the delivered frame."""
+        box, place = self.box, self.place
+        shrink = np.diag([self.read_size[1] / self.full_size[1], self.read_size[0] / self.full_size[0], 1])
+        to_shares = np.array(
+            [[1 / box.width, 0, -box.left / box.width], [0, 1 / box.height, -box.top / box.height], [0, 0, 1]]
+        )
+        mirror = np.array([[-1, 0, 1], [0, 1, 0], [0, 0, 1]]) if self.flip else np.eye(3)
+        to_place = np.array([[place.width, 0, place.left], [0, place.height, place.top], [0, 0, 1]])
+        return to_place @ mirror @ to_shares @ shrink
+
+    def to_delivered(self, points: ArrayLike) -> np.ndarray:
+        """Points of the frame at full size, `[..., 2]`, in the delivered frame, or outside if cropped away."""
+        return _mapped(self.matrix, points)
+
+    def to_full_size(self, points: ArrayLike) -> np.ndarray:
+        """The reverse of `to_delivered`."""
+        return _mapped(np.linalg.inv(self.matrix), points)
+
+
+def _mapped(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
+    return np.asarray(points, np.float64) @ matrix[:2, :2].T + matrix[:2, 2]
 
 
 @dataclass(frozen=True, eq=False)

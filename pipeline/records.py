@@ -1,7 +1,7 @@
 """What passes between the stages: Entry -> Catalog -> BatchPlan -> Frames -> Receipt."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -110,6 +110,10 @@ class Reader(Settings):
         """The dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
         raise NotImplementedError
 
+    def full_size(self, index: FileIndex) -> tuple[int, ...]:
+        """The height and width of a picture in the file, if the reader shrinks it. Annotations count those pixels."""
+        return self.layout(index).shape[:2]
+
     def aspect(self, index: FileIndex) -> float:
         """A frame's width over its height, if that is quicker to say than its `layout`. Buckets ask every item."""
         return 0.0
@@ -117,6 +121,10 @@ class Reader(Settings):
     def read(self, path: Any, index: FileIndex, frames: Ints) -> Frames:
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
+
+    def stream(self, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
+        """Each of these frames that is sound, after its number, where one pass is much quicker than many reads."""
+        return None
 
     def finish(self, path: Any, frames: Frames) -> Frames:
         """What follows every read, whether the frames came from the file or from the cache."""
@@ -210,6 +218,7 @@ class Catalog:
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
 
     RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22
+    RECENT_FILES: ClassVar[int] = 32
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -236,7 +245,7 @@ class Catalog:
         return self._unpacked(item)[1][self.firsts[item] :][: self.lengths[item]]
 
     def _unpacked(self, item: int) -> tuple[StoredIndex, np.ndarray, int]:
-        """The file's index, its times and its packed size. A long file's index is slow to unpack, so it is kept."""
+        """The file's index, its times and its packed size. Each read asks several times, so a few are kept."""
         place = self.indexes.place(item)
         if found := self._recent.get(place):
             return found
@@ -244,8 +253,8 @@ class Catalog:
         times = np.array(stored.index.times or (), np.float64)
         times.flags.writeable = False
         found = stored, times, len(packed)
-        if len(packed) > 2**12:
-            if sum(size for *_, size in list(self._recent.values())) > self.RECENT_BYTES:
-                self._recent.clear()
-            self._recent[place] = found
+        held = [size for *_, size in list(self._recent.values())]
+        if sum(held) > self.RECENT_BYTES or len(held) >= self.RECENT_FILES:
+            self._recent.clear()
+        self._recent[place] = found
         return found

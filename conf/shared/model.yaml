@@ -4,3 +4,4 @@ dropout: 0.0
 freeze: []
 standardize: false
 compile: false
+extra_inputs: [] # columns or fields of numbers that it takes too

@@ -26,9 +26,9 @@ def open_batches(
     if start_step < 0 or not 0 <= rank < world_size:
         raise UserError("start_step must not be negative, and rank must be from 0 to world_size - 1.")
     job = Job.of(resolved(config))
-    builder = job.builder(job.data.load([split]), split, World(rank, world_size))
+    builder = job.builder(job.source().load([split]), split, World(rank, world_size))
     job.cache.recount()
-    with job.loader.open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
+    with job.usable_loader().open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
         yield batches
 
 

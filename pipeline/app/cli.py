@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
 from pipeline.errors import UserError
 
@@ -26,10 +27,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             import_module(f"{__package__}.commands.train").launch(arguments[1:])
             return
         parser = _parser(arguments[0] if arguments else None)
-        known, rest = parser.parse_known_args(arguments)  # overrides may stand between options
+        known, rest = parser.parse_known_args(arguments)  # overrides and files may stand between options
         options = vars(known)
-        if rest and ("overrides" not in options or any(each.startswith("-") for each in rest)):
+        if rest and (not {"overrides", "files"} & options.keys() or any(each.startswith("-") for each in rest)):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        if "files" in options:
+            options["files"] = [*options["files"], *map(user_path, rest)]
         options.get("overrides", []).extend(rest)
         with console():
             options.pop("function")(**options)

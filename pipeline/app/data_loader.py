@@ -62,7 +62,7 @@ class DataLoader:
         values = _loading_values(config)
         self.job, self.split = Job.of(values), split
         self.world = World(rank or 0, world_size) if world_size else None
-        splits = self.job.data.load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
+        splits = self.job.source().load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
         self.builder = self.job.builder(splits, split, World())  # of the global batch
         self.job.loader.check(self.builder)
         self.job.cache.recount()
@@ -122,10 +122,10 @@ class DataLoader:
         if self._fresh:
             self._restore_weights(self.builder.schedule.order.state(0))
         world = self._present_world()
-        builder = _shared(self.builder, world.rank, world.size)
+        builder = self.builder.changed(rank=world.rank, world_size=world.size)
         self.job.loader.memory([builder])
         self._stream_at = (os.getpid(), self.step)
-        self._stream = _stream(self.job.loader, builder, self.step, self.log)
+        self._stream = _stream(self.job.usable_loader(), builder, self.step, self.log)
 
     def _present_world(self) -> World:
         return self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
@@ -210,19 +210,12 @@ def _stream(loader: Loader, builder: BatchBuilder, start: int, log: LoaderLog | 
             receipt.weight = len(batch) * builder.world_size / builder.schedule.batch_length(receipt.step)
             if log:
                 log.write(receipt, filled=not len(batch))
-            yield batch if len(batch) else _filler(builder, receipt.step)
+            yield batch if len(batch) else _spare_batch(builder, receipt.step)
 
 
-def _shared(builder: BatchBuilder, rank: int, world_size: int) -> BatchBuilder:
-    share = builder.unshared()
-    share.rank, share.world_size = rank, world_size
-    return share
-
-
-def _filler(builder: BatchBuilder, step: int) -> Batch:
+def _spare_batch(builder: BatchBuilder, step: int) -> Batch:
     """For a rank that a short batch leaves without a clip: the batch's first clip again, at no weight."""
-    whole = builder.unshared()
-    whole.replace_damaged = True
+    whole = builder.changed(rank=0, world_size=1, replace_damaged=True)
     batch = Batch.of(*whole.build(whole.schedule[step].head(1)))
     batch.receipt.rank, batch.receipt.weight = builder.rank, 0.0
     return batch

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pipeline.app.trained import Trained
+from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.loading.collate.crop import Crop
@@ -15,6 +16,7 @@ from pipeline.models.network import Network
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.clips.segments import Segments
 from pipeline.settings import Settings
+from pipeline.tasks.base import outputs_of
 
 FORMAT = 1
 EXAMPLE = (360, 1000)  # the height and width of a frame, in a shape that no crop is likely to share
@@ -27,19 +29,23 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def describe(
-    trained: Trained, collate: Collate, network: Network, batch: Batch, inputs: Tensor, free: dict[int, str]
+    trained: Trained, collate: Collate, network: Network, batch: Batch, fields: dict[str, Tensor], free: dict[int, str]
 ) -> dict[str, Any]:
     """docs/models.md explains each key."""
-    job, outputs = trained.job, network(batch.inputs)
+    job, outputs = trained.job, outputs_of(network, batch)
+    if not isinstance(outputs, Tensor):
+        raise UserError("This model gives something other than one tensor, so it cannot be exported.")
+    extras = [_tensor(name, tensor, {0: "batch"}) for name, tensor in fields.items() if name != "inputs"]
     collating = _crop(collate) if isinstance(collate, Crop) else _keys(collate)
     preprocessing = {"reader": _keys(job.data.reader()), "clip": _clip(trained), "collate": collating}
     if "height" in free.values():
         how = "Give each video the nearest of `ratios`, or of their inverses, at about the area of `area_of`."
-        preprocessing["buckets"] = _keys(job.sampler) | {"how": how}
+        preprocessing["buckets"] = _keys(job.batching().sampler) | {"how": how}
     return {
         "format": FORMAT,
         "classes": trained.classes,
-        "input": _tensor("inputs", inputs, free),
+        "input": _tensor("inputs", fields["inputs"], free) if "inputs" in fields else None,
+        "extra_inputs": extras,
         "preprocessing": preprocessing,
         "output": _tensor("outputs", outputs, {0: "batch"}),
         "scores": _to_scores(outputs, job.task.step(network, batch).get("scores")),
@@ -58,7 +64,7 @@ def _keys(settings: Settings) -> dict[str, Any]:
 
 
 def _clip(trained: Trained) -> dict[str, Any]:
-    clip = trained.job.for_validation().clip
+    clip = trained.batching.clip
     keys = _keys(clip)
     if type(clip) is Segments:
         keys["how"] = "Cut the video into `frames` equal parts, and take the frame at the same place in each."

@@ -1,6 +1,7 @@
 """The root of the config, as checked, plain objects."""
 
 import pkgutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,9 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
+from pipeline.app.batching import Batching
 from pipeline.callbacks.base import Callback
+from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
@@ -20,10 +23,9 @@ from pipeline.loading.fields.base import Field
 from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
 from pipeline.models.network import Network
-from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler
-from pipeline.sampling.schedule import Schedule
+from pipeline.sampling.shares import InShares
 from pipeline.settings import Settings, describe_invalid
 from pipeline.tasks.base import Task
 from pipeline.training.learner import Runner
@@ -63,8 +65,7 @@ class Job(Settings):
     callbacks: dict[str, Callback] = {}
 
     @classmethod
-    def of(cls, values: dict[str, Any], *, training: bool = True) -> "Job":
-        """Unless it is for `training`, the data need not have the columns that the sampler draws by."""
+    def of(cls, values: dict[str, Any]) -> "Job":
         if values.get("tensorboard") is True:
             values = values | {"callbacks": {"tensorboard": TENSORBOARD, **values.get("callbacks", {})}}
         try:
@@ -73,46 +74,54 @@ class Job(Settings):
             raise UserError(describe_invalid(error)) from None
         if clash := {"inputs", "receipt"} & job.fields.keys():
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
-        keep = tuple(dict.fromkeys([*job.data.keep, *(job.sampler.columns() if training else ())]))
-        data = job.data.model_copy(update={"labels": job.task.labels(), "keep": keep})
-        # Pinning would wake a GPU that the job was told to leave alone.
-        loader = job.loader.model_copy(update={"pin_memory": False}) if job.device == "cpu" else job.loader
-        sampler = job.sampler.fitted(getattr(job.collate, "shape", None))
-        return job.model_copy(update={"data": data, "loader": loader, "sampler": sampler})
-
-    def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
-        """Training draws its clips at random. Any other split gets fixed ones, and none is ever replaced."""
-        job = self if split == "train" else self.for_validation()
-        if split == "train" and (shares := self.data.shares()):
-            from pipeline.sampling.shares import InShares
-
-            job = job.model_copy(update={"sampler": InShares(within=self.sampler, shares=shares)})
-        return job.build_on(splits[split], world, replace_damaged=split == "train")
-
-    def for_validation(self) -> "Job":
-        parts = {name: getattr(self, name).validation() for name in ("sampler", "collate")}
-        parts["clip"] = self.sampler.validation_clip(self.clip)
-        fields = {name: field.validation() for name, field in self.fields.items()}
-        epoch = {"steps_per_epoch": self.val_steps_per_epoch, "drop_last": False}
-        return self.model_copy(update={**parts, "fields": fields, **epoch})
-
-    def build_on(self, catalog: Catalog, world: World, *, replace_damaged: bool = False) -> BatchBuilder:
-        if clash := self.fields.keys() & set(self.data.keep):
+        if clash := job.fields.keys() & set(job.data.keep):
             raise UserError(f'"{clash.pop()}" is both a field and a column in data.keep. Rename one.')
-        schedule = Schedule(
-            catalog,
-            self.sampler,
-            self.clip,
+        return job
+
+    @property
+    def model_columns(self) -> list[str]:
+        """The columns of a table without which the model cannot be run."""
+        columns: list[str] = []
+        for name in self.model.takes:
+            if name in self.fields:
+                columns += self.fields[name].reads_columns
+            elif name not in BATCH_NAMES:
+                columns.append(name)
+        return list(dict.fromkeys(columns))
+
+    def source(self, *, training: bool = True) -> Source:
+        """The data, with the task's kind of labels and every needed column. Only training needs the sampler's."""
+        of_fields = [name for field in self.fields.values() for name in field.reads_columns]
+        return self.data.read_as(
+            self.task.labels(), [*self.model_columns, *of_fields, *(self.sampler.columns() if training else ())]
+        )
+
+    def batching(self) -> Batching:
+        return Batching(
+            sampler=self.sampler.fitted(self.collate.delivered_size),
+            clip=self.clip,
+            collate=self.collate,
+            fields=self.fields,
+            cache=self.cache,
             batch_size=self.batch_size,
             seed=self.seed,
             steps_per_epoch=self.steps_per_epoch,
             drop_last=self.drop_last,
-            reach=[longer for field in self.fields.values() if (longer := field.reach(self.clip)) != self.clip],
+            replace_damaged=True,
         )
-        share = {"rank": world.rank, "world_size": world.size}
-        return BatchBuilder(
-            schedule, self.collate, self.cache, fields=self.fields, replace_damaged=replace_damaged, **share
-        )
+
+    def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
+        """Training draws its clips at random. Any other split gets fixed ones."""
+        batching = self.batching()
+        if split != "train":
+            batching = batching.for_validation(self.val_steps_per_epoch)
+        elif shares := self.data.shares():
+            batching = replace(batching, sampler=InShares(within=batching.sampler, shares=shares))
+        return batching.builder(splits[split], world)
+
+    def usable_loader(self) -> Loader:
+        """Pinning would wake a GPU that the job was told to leave alone."""
+        return self.loader.model_copy(update={"pin_memory": False}) if self.device == "cpu" else self.loader
 
     def runner(self, network: Network, world: World) -> Runner:
         return Runner(network, self.task, world.device(self.device), autocast=self.autocast, accumulate=self.accumulate)

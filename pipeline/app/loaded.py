@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.app.trained import NewFiles, Trained, for_new_files, predictions
+from pipeline.app.new_files import NewFiles, predictions
+from pipeline.app.trained import Trained, for_new_files
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.records import Catalog, Entry, FileIndex, Reader, StoredIndex
 from pipeline.training.world import World
@@ -21,9 +22,14 @@ class LoadedModel:
         builder = trained.builder(stand_in(trained), views=1, crops=1, world=World())
         self.network = trained.network = trained.runner(builder, World()).network.eval()
 
-    def predict(self, paths: Name | Iterable[Name], *, views: int = 4, crops: int = 3) -> list[dict[str, Any]]:
-        """A record for each file, or each file in a folder, with its "path", its "prediction" and any "scores"."""
-        files = NewFiles(self._trained, [paths] if isinstance(paths, str | os.PathLike) else paths)
+    def predict(
+        self, paths: Name | Iterable[Name] = (), *, table: Name | None = None, views: int = 4, crops: int = 3
+    ) -> list[dict[str, Any]]:
+        """A record for each file, each file in a folder or each row of the table, with "path" and "prediction"."""
+        given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        if not given and not table:
+            return []
+        files = NewFiles(self._trained, given, Path(table).expanduser() if table else None)
         records = list(predictions(self._trained, files, views, crops))
         files.raise_failures()
         return records
@@ -52,8 +58,9 @@ def stand_in(trained: Trained) -> Catalog:
     """One item like the run's, with no file behind it. That is all it takes to build the network."""
     example = trained.run.read_record().get("example")
     if not example and not trained.job.collate.makes_pictures:  # the first release did not record one
-        return trained.job.data.load(["all"], classes=trained.classes)["all"]
+        return trained.job.source(training=False).load(["all"], classes=trained.classes)["all"]
     example = example or {"layout": [["frame", "|u1", [64, 64, 3]]], "length": 1, "rate": 25}
     reader = _Layout(frame=np.lib.format.descr_to_dtype(example["layout"])["frame"])
     stored = StoredIndex("", "", FileIndex(example["length"], rate=example["rate"]))
-    return make_catalog(Path("/"), reader, trained.classes, [Item(Entry("example"), stored, 0, example["length"])])
+    item = Item(Entry("example"), stored, 0, example["length"])
+    return trained.with_example_columns(make_catalog(Path("/"), reader, trained.classes, [item]))

@@ -12,6 +12,7 @@ import torch
 
 from pipeline.app.console import console
 from pipeline.app.job import Job
+from pipeline.catalog.kept import example_of
 from pipeline.catalog.sources.base import Splits
 from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError
@@ -27,9 +28,10 @@ from pipeline.runs.history import recorded_position, require_history
 from pipeline.runs.identity import fixed_settings
 from pipeline.runs.items import mixup_correction, naming_corrections
 from pipeline.runs.record import RunStart, dataset_facts
-from pipeline.training.learner import Learner, build_network
+from pipeline.training.learner import Learner
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor
+from pipeline.training.networks import build_network
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
 
@@ -73,7 +75,7 @@ def _set_up(
     device = world.device(job.device)
     world.first(lambda: start.take(stack))
     with naming_corrections(start.earlier):
-        splits = world.in_turn(job.data.load)
+        splits = world.in_turn(job.source().load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     memory = world.first(lambda: job.loader.memory(builders.values(), ranks_here))
@@ -91,7 +93,7 @@ def _set_up(
     loop = Loop(
         start.run,
         world,
-        job.loader,
+        job.usable_loader(),
         builders,
         learner,
         job.epochs,
@@ -161,12 +163,19 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     """What reports and `pipeline.load` need to know, when neither the data nor the task's class may be at hand."""
     catalog = builder.catalog
     layout = np.dtype([("frame", catalog.layout(0))]).descr
+    columns = {name: example_of(catalog, name) for name in job.model_columns}
     return {
         "headline": job.task.headline,
         "goal": job.task.goal,
         "sections": job.task.sections + job.sampler.sections,
         "advice": advise(builder),
-        "example": {"layout": layout, "length": int(catalog.lengths.max()), "rate": float(catalog.rates[0])},
+        "example": {
+            "layout": layout,
+            "length": int(catalog.lengths.max()),
+            "rate": float(catalog.rates[0]),
+            "columns": columns,
+        },
+        "extractor": job.data.extractor(),
     }
 
 

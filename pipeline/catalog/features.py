@@ -7,6 +7,7 @@ from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import find_files, suffix_of
 
+FORMAT = 1
 SUFFIX = ".npy"
 RECORD = ".features.json"  # marks such a folder. It is hidden, so that a listing has nothing to pass over.
 ENDING = re.compile(r"(@[-\d.]+f?)?\.npy$")  # what `feature_name` adds to a path

@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.cells import NO_NUMBER, is_number, parse_numbers
 from pipeline.common.corrections import KEPT_VALUES
-from pipeline.records import Column, Packed
+from pipeline.records import Catalog, Column, Packed
 from pipeline.seeding import Ints
 
 log = logging.getLogger(__name__)
@@ -101,3 +101,16 @@ def needs_float64(values: Sequence[Any]) -> bool:
     large = numbers[np.abs(numbers) > WHOLE_IN_FLOAT32]
     with np.errstate(over="ignore"):
         return bool((large.astype(np.float32) != large).any())
+
+
+def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
+    """A column's first value, as JSON holds it, so that a run knows what its model takes without the table."""
+    values = catalog.columns[name][np.array([0])]
+    if isinstance(values, list):
+        return {"value": values[0]}
+    return {"numbers": np.nan_to_num(values[0]).tolist(), "wide": name in catalog.wide_columns}
+
+
+def column_like(example: dict[str, Any]) -> Column:
+    """Of one item."""
+    return np.array([example["numbers"]], np.float64) if "numbers" in example else kept_column([example["value"]])

@@ -7,7 +7,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pipeline.catalog.listed import Annotations as Annotations
 from pipeline.catalog.listed import ListedRow as ListedRow
 from pipeline.catalog.listed import segment as segment
 from pipeline.catalog.listed import usable_intervals
+from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number, parse_numbers
 from pipeline.catalog.tables.columns import NO_COLUMN
@@ -34,10 +35,11 @@ Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes i
 class Labels(Settings):
     """The base class has no labels at all."""
 
+    kind: ClassVar[Literal["none", "one class", "many classes", "number", "other"]] = "other"  # for each item
     several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
     rows_are_marks: ClassVar[bool] = False  # whether items are whole files, in which the rows mark times
 
-    trained: bool = False  # a run has these classes already, however unlike classes they look
+    trained: bool = False  # true takes the labels as classes, however unlike classes they look
 
     def label_column(self, named: str | None, target: str | None) -> str | None:
         """The column to read, given `data.columns.label` and `data.target`. None guesses it."""
@@ -78,6 +80,8 @@ class Labels(Settings):
 
 
 class NoLabels(Labels):
+    kind = "none"
+
     def label_column(self, named: str | None, target: str | None) -> str | None:
         return NO_COLUMN
 
@@ -85,6 +89,7 @@ class NoLabels(Labels):
 class OneClass(Labels):
     """The class is `Entry.label`, and its number is in `Catalog.labels`."""
 
+    kind = "one class"
     several_in_a_list = False
 
     def entries(self, annotations: Annotations) -> Listing:
@@ -93,7 +98,7 @@ class OneClass(Labels):
         annotations = usable_intervals(annotations, one_label=True)
         labels = [(where, clean_name(text)) for where, text in annotations.cells()]
         if not annotations.class_file:
-            if not self.trained:
+            if not reading().has_classes:
                 check_are_classes(labels, annotations.label_column or "label")
             check_spelling(labels)
         other_fix = ", or add task=multilabel. For a label on each frame, use experiment=timeline"
@@ -116,6 +121,8 @@ class OneClass(Labels):
 class ManyClasses(Labels):
     """Any number of classes for each item, as the column "labels"."""
 
+    kind = "many classes"
+
     def entries(self, annotations: Annotations) -> Listing:
         annotations = usable_intervals(annotations)
         rows, class_file, classes = annotations.rows, annotations.class_file, None
@@ -127,7 +134,7 @@ class ManyClasses(Labels):
             classes = numbered_classes(classes)
         else:
             tags = tags_in_cells(annotations.cells(), class_file.names.values() if class_file else ())
-        if not class_file and not self.trained:
+        if not class_file and not reading().has_classes:
             refuse_records(annotations.cells(), annotations.label_column)
         if not class_file:
             check_spelling([(row.where, tag) for row, each in zip(rows, tags) for tag in each])
@@ -172,6 +179,7 @@ class ManyClasses(Labels):
 class Number(Labels):
     """One number for each item, as the column "targets"."""
 
+    kind = "number"
     several_in_a_list = False
 
     def label_column(self, named: str | None, target: str | None) -> str | None:

@@ -4,7 +4,7 @@ import logging
 import posixpath
 from collections.abc import Sequence
 
-from pipeline.catalog.labels import Listing, NoLabels, OneClass
+from pipeline.catalog.labels import Listing
 from pipeline.catalog.listed import Annotations
 from pipeline.catalog.lists import ListFile, ListReader
 from pipeline.catalog.reading import new_reading, reading
@@ -46,7 +46,7 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
     by_path = {entry.path: entry for entry in in_folders}
     has_classes = len({entry.label for entry in in_folders} - {None}) > 1
     are_deep = not all(_is_usual(file.folder) for file in files)
-    optional = not asked and (type(lists.labels) in (OneClass, NoLabels) or (are_deep and has_classes))
+    optional = not asked and (lists.labels.kind in ("one class", "none") or (are_deep and has_classes))
     try:
         with new_reading() as of_metadata:  # which counts only if the tables turn out to be used
             annotations = lists.rows(files)
@@ -73,9 +73,9 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
         for path in unlisted:
             reading().leave_out(path, "in no metadata")
     # Captions and the like are usual here, so one class for each item is not expected of the table.
-    if isinstance(lists.labels, OneClass):
+    if lists.labels.kind == "one class":
         annotations = annotations._replace(unclaimed=None)
-    from_folders = has_classes and not annotations.label_column and isinstance(lists.labels, OneClass)
+    from_folders = has_classes and not annotations.label_column and lists.labels.kind == "one class"
     rows = []
     for row in annotations.rows:
         by_folder = by_path.get(row.entry.path, Entry(""))

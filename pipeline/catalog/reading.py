@@ -37,6 +37,7 @@ class LeftOut(NamedTuple):
 @dataclass
 class Reading:
     time_unit: str = "seconds"
+    has_classes: bool = False  # whether a run has its classes already, however unlike classes the labels look
     tables: list[TableReading] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)  # before any file was opened
     namesakes: dict[str, list[str]] = field(default_factory=dict)  # the files of each name that fits several
@@ -70,8 +71,8 @@ def reading() -> Reading:
 
 
 @contextmanager
-def new_reading(time_unit: str = "seconds") -> Iterator[Reading]:
-    token = _open.set(Reading(time_unit))
+def new_reading(time_unit: str = "seconds", *, has_classes: bool = False) -> Iterator[Reading]:
+    token = _open.set(Reading(time_unit, has_classes))
     try:
         yield _open.get()
     finally:

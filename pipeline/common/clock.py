@@ -25,9 +25,11 @@ class Timed(Protocol):
     def details(self) -> dict[str, Any]: ...
 
 
-def frame_times(index: Timed) -> np.ndarray:
-    """When a player shows each frame, in seconds."""
-    return index.start + (np.arange(index.length) / index.rate if index.times is None else np.array(index.times))
+def frame_times(index: Timed, frames: np.ndarray | None = None) -> np.ndarray:
+    """When a player shows each frame, or each of these, in seconds."""
+    if index.times is None:
+        return index.start + (np.arange(index.length) if frames is None else frames) / index.rate
+    return index.start + np.array(index.times if frames is None else [index.times[frame] for frame in frames])
 
 
 def end_time(index: Timed) -> float:

@@ -47,6 +47,9 @@ class ImageReader(Reader):
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
 
+    def full_size(self, index: FileIndex) -> tuple[int, ...]:
+        return index.details["height"], index.details["width"]
+
     def aspect(self, index: FileIndex) -> float:
         return index.details.get("width", 0) / index.details.get("height", 1)
 

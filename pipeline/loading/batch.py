@@ -10,12 +10,8 @@ import torch
 
 from pipeline.plans import Receipt
 
-Data = np.ndarray | dict[str, np.ndarray]  # what a builder makes: the inputs alone, or every field by its name
+Arrays = dict[str, np.ndarray]  # what a builder makes: every field, by its name
 PLURALS = {"input": "inputs", "target": "targets"}  # a reader may name the parts of its rows either way
-
-
-def named(data: Data) -> dict[str, np.ndarray]:
-    return data if isinstance(data, dict) else {"inputs": data}
 
 
 @dataclass(eq=False)
@@ -32,9 +28,11 @@ class Batch:
     others: dict[str, Any] = field(default_factory=dict)  # the fields with any other name
 
     @classmethod
-    def of(cls, data: Data, receipt: Receipt) -> "Batch":
-        fields: dict[str, Any] = {"labels": torch.from_numpy(receipt.labels.copy())}
-        for name, array in named(data).items():
+    def of(cls, data: Arrays | np.ndarray, receipt: Receipt) -> "Batch":
+        """A lone array is the inputs."""
+        arrays = data if isinstance(data, dict) else {"inputs": data}
+        fields: dict[str, Any] = {} if "labels" in arrays else {"labels": torch.from_numpy(receipt.labels.copy())}
+        for name, array in arrays.items():
             if array.dtype.names:  # rows with named parts, each of which becomes a field
                 fields |= {PLURALS.get(part, part): torch.from_numpy(array[part].copy()) for part in array.dtype.names}
             else:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pipeline.loading.collate.base import Draw, Drawn
-from pipeline.loading.fields.base import Context, Field, ItemClips, Request
-from pipeline.plans import BatchPlan, FieldReceipt, Receipt
+from pipeline.loading.fields.base import Field, Request
+from pipeline.loading.fields.view import Context, ItemClips
+from pipeline.plans import BatchPlan, FieldReceipt, Geometry, Receipt
 from pipeline.records import Frames
 from pipeline.seeding import Ints
 
@@ -16,38 +18,72 @@ Allocate = Callable[[Any, np.dtype], np.ndarray]  # like np.empty
 
 
 class Needs:
-    """What all fields ask of a plan. Their frames stand side by side in `frames`, and `spans` says whose is which."""
+    """What all fields ask of a plan. `frames` has the planned frames, and beside them any others that a field wants."""
 
     def __init__(self, fields: Mapping[str, Field], plan: BatchPlan, context: Context) -> None:
         self.context = context.at(plan.step)
         self.requests: dict[str, Request] = {name: field.plan(plan, self.context) for name, field in fields.items()}
-        self.spans: dict[str, slice] = {}
-        self.padded, blocks, width = plan.padded.copy(), [], 0
+        self.planned = slice(0, plan.frames.shape[1])
+        self.spans: dict[str, slice] = {}  # the columns of `frames` that each field asked for
+        self.padded = plan.padded.copy()
+        blocks = [plan.frames]
         for name, request in self.requests.items():
-            before = width
-            if request.frames is not None:
+            self.padded |= request.padded
+            if request.frames is None:
+                self.spans[name] = slice(0, 0)
+            elif request.frames is plan.frames:
+                self.spans[name] = self.planned
+            else:
+                begin = sum(block.shape[1] for block in blocks)
+                self.spans[name] = slice(begin, begin + request.frames.shape[1])
                 blocks.append(request.frames)
-                width += request.frames.shape[1]
-                self.padded |= request.padded
-            self.spans[name] = slice(before, width)
         self.frames: Ints = np.concatenate(blocks, axis=1)
+
+
+@dataclass(frozen=True)
+class Share:
+    """Which fields a rank builds, and for which slots."""
+
+    fields: Mapping[str, Field]
+    context: Context
+    rank: int
+    world_size: int
+    is_training: bool
+
+    def slots(self, plan: BatchPlan) -> range:
+        return plan.slots(self.rank, self.world_size)
+
+    def needs(self, plan: BatchPlan) -> Needs:
+        return Needs(self.fields, plan, self.context)
 
 
 class Draft:
     """Row r holds the clip in slot `slots[r]` of the plan."""
 
-    def __init__(
-        self, fields: Mapping[str, Field], plan: BatchPlan, context: Context, slots: range, allocate: Allocate
-    ) -> None:
-        needs, share = Needs(fields, plan, context), slice(slots.start, slots.stop)
-        self.fields, self.plan, self.context, self.slots, self.spans = fields, plan, needs.context, slots, needs.spans
-        self.items, self.wanted, self.padded = plan.items[share].copy(), needs.frames[share], needs.padded[share]
-        self.first = Draw(plan.seed, slots.start, context.catalog.layout(plan.items[0]).shape)
+    def __init__(self, share: Share, plan: BatchPlan, slots: range, allocate: Allocate) -> None:
+        self.share = share
+        self.plan = plan
+        self.slots = slots
+        self.needs = share.needs(plan)
+        self.context = self.needs.context
+        self.first = Draw(plan.seed, slots.start, self.context.catalog.layout(plan.items[0]).shape)
 
-        self.arrays = {name: allocate((len(slots),), request.layout) for name, request in needs.requests.items()}
+        own = slice(slots.start, slots.stop)
+        self.items = plan.items[own].copy()
+        self.wanted = self.needs.frames[own]
+        self.padded = self.needs.padded[own]
+        self.geometries: dict[int, Geometry | None] = {}
+
+        self.arrays = {name: allocate((len(slots),), each.layout) for name, each in self.needs.requests.items()}
         self.delivered = np.full_like(self.wanted, -1)
-        self.drawn: dict[str, dict[int, Drawn]] = {name: {} for name in fields}
+        self.drawn: dict[str, dict[int, Drawn]] = {name: {} for name in share.fields}
         self.counts: Counter[str] = Counter()
+
+    def geometry(self, row: int) -> Geometry | None:
+        """The one that all the row's fields share. It is worked out only when it is asked for."""
+        if row not in self.geometries:
+            self.geometries[row] = self.context.geometry(int(self.items[row]), self.first.at(row))
+        return self.geometries[row]
 
     def rows_by_item(self) -> list[Ints]:
         order = np.argsort(self.items, kind="stable")
@@ -59,63 +95,76 @@ class Draft:
         return distinct, picks.reshape(len(rows), -1)
 
     def fill(self, rows: Ints, frames: Frames, picks: Ints) -> None:
-        self.delivered[rows] = numbers = frames.numbers[picks]
-        item, input_frames = int(self.items[rows[0]]), numbers[:, self.spans["inputs"]]
-        for name, field in self.fields.items():
-            clips = ItemClips(item, rows, frames.data, picks[:, self.spans[name]], input_frames, self.first)
+        numbers = frames.numbers[picks]
+        self.delivered[rows] = numbers
+        item = int(self.items[rows[0]])
+        planned_numbers = numbers[:, self.needs.planned]
+        planned_picks = picks[:, self.needs.planned]
+        for name, field in self.share.fields.items():
+            own_picks = picks[:, self.needs.spans[name]]
+            clips = ItemClips(
+                item, rows, frames.data, own_picks, planned_numbers, self.first, planned_picks, self.geometry
+            )
             self.drawn[name] |= field.fill_item(clips, self.arrays[name], self.context)
         self.counts.update(frames.counts)  # only now, because lazy frames count as they are read
 
     def describe(self, row: int) -> dict[str, Any]:
-        path, frames = self.context.catalog.path(self.items[row]), self.wanted[row, self.spans["inputs"]]
-        return {"slot": self.slots[row], "path": path, "frames": frames.tolist()}
+        path = self.context.catalog.path(self.items[row])
+        return {"slot": self.slots[row], "path": path, "frames": self.wanted[row, self.needs.planned].tolist()}
 
     def substitute(self, row: int, other: BatchPlan) -> None:
         """Gives a row to the one clip of another plan."""
-        needs = Needs(self.fields, other, self.context)
-        self.items[row], self.wanted[row], self.padded[row] = other.items[0], needs.frames[0], needs.padded[0]
+        needs = self.share.needs(other)
+        self.items[row] = other.items[0]
+        self.wanted[row] = needs.frames[0]
+        self.padded[row] = needs.padded[0]
+        self.geometries.pop(row, None)
 
     def drop(self, rows: list[int]) -> None:
         """Takes these rows out. Only `finish` may follow."""
         if not rows:
             return
         kept = np.delete(np.arange(len(self.items)), rows)
-        self.items, self.padded, self.delivered = self.items[kept], self.padded[kept], self.delivered[kept]
+        self.items = self.items[kept]
+        self.padded = self.padded[kept]
+        self.delivered = self.delivered[kept]
         for name, drawn in self.drawn.items():
             self.arrays[name] = self.arrays[name][kept]
             self.drawn[name] = {new: drawn[old] for new, old in enumerate(kept.tolist()) if old in drawn}
 
-    def finish(self, rank: int, flipped_labels: Ints) -> tuple[dict[str, np.ndarray], Receipt]:
-        """The arrays and their receipt. A flipped clip gets the class `flipped_labels[c]` in place of c."""
-        catalog, items = self.context.catalog, set(self.items.tolist())
+    def finish(self, flipped_labels: Ints) -> Receipt:
+        """Completes the arrays. A flipped clip gets the class `flipped_labels[c]` in place of c, and -1 stays."""
+        catalog = self.context.catalog
         labels = catalog.labels[self.items]
-        if flipped := [row for row, drawn in self.drawn["inputs"].items() if drawn.flip]:
+        flipped = np.array([row for row, drawn in self.drawn["inputs"].items() if drawn.flip], np.int64)
+        if len(flipped):
             labels[flipped] = flipped_labels[labels[flipped]]
-            for name, field in self.fields.items():
-                field.flip(self.arrays[name], np.array(flipped), flipped_labels[:-1])
-        receipts = {}
-        for name, field in self.fields.items():
-            frames = self.delivered[:, self.spans[name]]
-            receipts[name] = FieldReceipt(field.digests(self.arrays[name]), frames, *self._boxes(name))
-        return self.arrays, Receipt(
+            for name, field in self.share.fields.items():
+                field.flip(self.arrays[name], flipped, flipped_labels[:-1])
+        receipts = {name: self._receipt(name) for name, field in self.share.fields.items() if field.logged}
+        items = set(self.items.tolist())
+        return Receipt(
             step=self.plan.step,
             epoch=self.plan.epoch,
-            rank=rank,
+            rank=self.share.rank,
             worker=None,
             paths={item: catalog.path(item) for item in items},
             items=self.items,
             labels=labels,
             padded=self.padded,
-            **receipts.pop("inputs")._asdict(),
+            **receipts.pop("inputs")._asdict(),  # a log's line has these first, and the other fields under their names
             counts=dict(self.counts),
             fields=receipts,
             sources={item: name for name, part in catalog.parts().items() for item in items if item in part},
         )
 
-    def _boxes(self, name: str) -> tuple[Ints | None, np.ndarray | None]:
+    def _receipt(self, name: str) -> FieldReceipt:
+        digests = self.share.fields[name].digests(self.arrays[name])
+        frames = self.delivered[:, self.needs.spans[name]]
         if not self.drawn[name]:
-            return None, None
-        crops, flips = np.zeros((len(self.items), 4), np.int64), np.zeros(len(self.items), bool)
+            return FieldReceipt(digests, frames)
+        crops = np.zeros((len(self.items), 4), np.int64)
+        flips = np.zeros(len(self.items), bool)
         for row, drawn in self.drawn[name].items():
             crops[row], flips[row] = drawn
-        return crops, flips
+        return FieldReceipt(digests, frames, crops, flips)

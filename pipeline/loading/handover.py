@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.loading.batch import Batch, Data, named
+from pipeline.loading.batch import Arrays, Batch
 from pipeline.plans import Receipt
 
 HEADER = 64
@@ -75,8 +75,8 @@ class Buffers:
             self.maps[level] = mmap.mmap(self.descriptor, length * self.size, offset=first * self.size)
         return memoryview(self.maps[level])[(number - first) * self.size :][: self.size]
 
-    def parcel(self, data: Data, receipt: Receipt) -> "Parcel":
-        fields: dict[str, Any] = dict(named(data))
+    def parcel(self, arrays: Arrays, receipt: Receipt) -> "Parcel":
+        fields: dict[str, Any] = dict(arrays)
         for array, number in self.filling:
             if name := next((name for name, value in fields.items() if value is array), None):
                 fields[name] = InBuffer(number, array.shape, array.dtype)

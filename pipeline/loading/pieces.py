@@ -12,8 +12,6 @@ from pipeline.loading.collate.crop import resize_frames
 from pipeline.records import Frames, LazyFrames
 from pipeline.seeding import Ints
 
-MOST_HELD = 2**29  # bytes of frames at full size, in one worker
-
 
 class Pieces:
     """Reads sorted, distinct frames `size` at a time, and keeps only the latest piece."""

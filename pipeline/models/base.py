@@ -1,15 +1,18 @@
 """What `model=` selects. A model supplies a backbone, and `Network` puts normalisation before it and a head after."""
 
 import inspect
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
+from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.errors import UserError
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
+from pipeline.models.extra_inputs import WIDTH, ExtraInput
 from pipeline.models.network import Network
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.settings import Settings, Share, UserPath
@@ -31,6 +34,7 @@ class Expects(Settings):
 
 class Model(Settings):
     takes_video: ClassVar[bool] = True
+    takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
     trains: ClassVar[bool] = True
     free_on_resume = ("weights", "compile")
 
@@ -40,6 +44,36 @@ class Model(Settings):
     freeze: list[str] = []  # parts of the backbone, such as "layer1"; "*" is all of it
     standardize: bool = False  # measure the mean and deviation on the first batch, in place of `expects`
     compile: bool = False
+    extra_inputs: list[str] = []  # further fields or columns of numbers, which join the features before the head
+
+    @field_validator("extra_inputs", mode="before")
+    @classmethod
+    def _check_extra_inputs(cls, names: Any) -> Any:
+        names = names if isinstance(names, list | tuple) else [names]
+        if own := next((name for name in names if name in BATCH_NAMES), None):
+            raise ValueError(f'"{own}" is the batch\'s own, and cannot be a further input')
+        return list(dict.fromkeys(names))
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        """The fields that training, `evaluate`, `predict`, `extract` and `export` give it."""
+        return (*self.takes_fields, *self.extra_inputs)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether a new network of it has learnt anything yet."""
+        return self.weights is not None
+
+    def network(self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True) -> Network:
+        """For fields whose clips have these shapes."""
+        network = self.build(shapes["inputs"], outputs, fresh=fresh)
+        if self.extra_inputs:
+            network.takes = self.takes
+            network.extra_names = self.extra_inputs
+            network.extras.extend(ExtraInput(shapes[name]) for name in self.extra_inputs)
+            network.features += WIDTH * len(self.extra_inputs)
+            network.head = self._head(network.features, outputs)
+        return network
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         """A module from float `[B, *shape]` to `[B, features]`, and `features`.
@@ -54,8 +88,20 @@ class Model(Settings):
             raise UserError(
                 f"This model takes cropped video, and the clips are {list(shape)}. For arrays, use model=mlp."
             )
-        earlier = self._earlier_checkpoint() if fresh else None
-        backbone, features = self.backbone(shape, fresh and not earlier)
+        backbone, features = self.backbone(shape, fresh and not self._earlier_checkpoint())
+        self.freeze_parts(backbone)
+        mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
+        if is_video and not self.standardize:
+            mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
+        network = Network(backbone, self._head(features, outputs), mean, std, features)
+        if fresh:
+            self.take_earlier_backbone(network)
+        return network
+
+    def _head(self, features: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
+
+    def freeze_parts(self, backbone: nn.Module) -> None:
         for part in self.freeze:
             try:
                 backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
@@ -63,14 +109,10 @@ class Model(Settings):
                 parts = ", ".join(name for name, _ in backbone.named_children())
                 fix = "To train all of it, set 'model.freeze=[]'."
                 raise UserError(f'model.freeze: the backbone has no part "{part}". It has: {parts}. {fix}') from None
-        mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
-        if is_video and not self.standardize:
-            mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
-        head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
-        network = Network(backbone, head, mean, std, features)
-        if earlier:
+
+    def take_earlier_backbone(self, network: Network) -> None:
+        if earlier := self._earlier_checkpoint():
             take_backbone(network, load_checkpoint(earlier), earlier)
-        return network
 
     def _earlier_checkpoint(self) -> Path | None:
         """A subclass that declares `weights` again is left to read whatever is not a run."""

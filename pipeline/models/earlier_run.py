@@ -1,6 +1,6 @@
 """`model.weights=RUN`: the backbone of an earlier run, with the normalisation that it was trained behind."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ from torch import nn
 
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
+
+BACKBONE = ("backbone", "mean", "std")
 
 
 def checkpoint_of(weights: Path) -> Path | None:
@@ -23,9 +25,11 @@ def checkpoint_of(weights: Path) -> Path | None:
     return found
 
 
-def take_backbone(network: nn.Module, checkpoint: Mapping[str, Any], path: Path) -> None:
+def take_backbone(
+    network: nn.Module, checkpoint: Mapping[str, Any], path: Path, parts: Collection[str] = BACKBONE
+) -> None:
     """Leaves the head, and whatever else a task has added, as it is."""
-    own, stored = _before_the_head(network.state_dict()), _before_the_head(checkpoint.get("model", {}))
+    own, stored = _only(parts, network.state_dict()), _only(parts, checkpoint.get("model", {}))
     for key in [*own, *stored]:
         there, here = (list(state[key].shape) if key in state else "absent" for state in (stored, own))
         if there != here:
@@ -36,5 +40,5 @@ def take_backbone(network: nn.Module, checkpoint: Mapping[str, Any], path: Path)
     network.load_state_dict(stored, strict=False)
 
 
-def _before_the_head(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in state.items() if key.partition(".")[0] in ("backbone", "mean", "std")}
+def _only(parts: Collection[str], state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in state.items() if key.partition(".")[0] in parts}

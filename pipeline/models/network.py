@@ -7,36 +7,51 @@ from torch import Tensor, nn
 
 
 class Network(nn.Module):
-    """Takes `batch.inputs` as they are delivered."""
+    """Takes the fields in `takes` by name, as they are delivered. The inputs may also come first, with no name."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, backbone: nn.Module, head: nn.Module, mean: Tensor, std: Tensor, features: int = 0) -> None:
         super().__init__()
-        self.features = features  # the width of the backbone's output
-        self.backbone, self.head = backbone, head
+        self.features = features  # the width of what the head is given
+        self.outputs = 1  # the width that it was built for
+        self.backbone = backbone
+        self.head = head
+        self.extras = nn.ModuleList()  # an `ExtraInput` for each of `extra_names`
+        self.extra_names: list[str] = []
+        self.takes: tuple[str, ...] = ("inputs", "lengths")
+        self.trains_on_padding = False  # as a run does that an earlier release began
         self.register_buffer("mean", mean)
         self.register_buffer("std", std)
 
-    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
         """With `lengths`, each clip is padding from that frame on."""
-        clips = (inputs.float() - self.mean) / self.std
-        if lengths is not None and getattr(self.backbone, "takes_lengths", False):
-            features = self.backbone(clips, lengths)
-        elif lengths is not None and not self.training:  # in training, a clip alone would skew a batch norm
-            features = torch.cat([self.backbone(clip[None, :length]) for clip, length in zip(clips, lengths.tolist())])
-        else:
-            features = self.backbone(clips)
+        features = self._features((inputs.float() - self.mean) / self.std, lengths)
         with torch.autocast(inputs.device.type, enabled=False):  # bfloat16 has no number between 288 and 290
-            return self.head(features.float())
+            features = features.float()
+            for name, extra in zip(self.extra_names, self.extras):
+                features = _side_by_side(features, extra(extras[name]))
+            return self.head(features)
+
+    def _features(self, clips: Tensor, lengths: Tensor | None) -> Tensor:
+        if lengths is None:
+            return self.backbone(clips)
+        if getattr(self.backbone, "takes_lengths", False):  # which a backbone of the user's need not declare
+            return self.backbone(clips, lengths)
+        # A clip alone would skew the statistics of a batch norm that is being trained.
+        if self.training and (self.trains_on_padding or any(each.training for each in self._batch_norms())):
+            return self.backbone(clips)
+        return torch.cat([self.backbone(clip[None, : max(length, 1)]) for clip, length in zip(clips, lengths.tolist())])
+
+    def _batch_norms(self) -> list[nn.Module]:
+        return [module for module in self.modules() if "running_mean" in dict(module.named_buffers(recurse=False))]
 
     def train(self, mode: bool = True) -> Self:
         """A frozen batch norm keeps its statistics too."""
         super().train(mode)
-        for module in self.modules():
-            is_batch_norm = hasattr(module, "running_mean") and getattr(module, "affine", False)
-            if is_batch_norm and not module.get_parameter("weight").requires_grad:
+        for module in self._batch_norms():
+            if not all(parameter.requires_grad for parameter in module.parameters(recurse=False)):
                 module.eval()
         return self
 
@@ -49,3 +64,9 @@ class Network(nn.Module):
         # A feature that does not vary here may do so later, so it gets the spread of all of them.
         overall = (rows - rows.nanmean()).square().nanmean().sqrt()
         self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, overall if overall > 1e-6 * mean.abs().max() else 1))
+
+
+def _side_by_side(features: Tensor, extra: Tensor) -> Tensor:
+    """The features may be `[B, width]`, or have more axes before the last, such as one for each pixel."""
+    spread = extra.view(extra.shape[0], *[1] * (features.ndim - 2), extra.shape[1]).expand(*features.shape[:-1], -1)
+    return torch.cat([features, spread], dim=-1)

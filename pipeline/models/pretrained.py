@@ -16,6 +16,10 @@ class Pretrained(Model):
     pretrained: bool = True
     weights: UserPath | None = None  # a run, or a state dict (.pt, .pth or .safetensors), in place of the download
 
+    @property
+    def has_weights(self) -> bool:
+        return self.pretrained or super().has_weights
+
     def load(self, backbone: nn.Module, download: Callable[[], Mapping[str, Any]]) -> None:
         """Fills the backbone from the file or the download. The old head's weights are left over."""
         if not self.weights and not self.pretrained:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
-from pipeline.loading.loader.limits import memory_limit
+from pipeline.loading.limits import memory_limit
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.video.container import capped
 
@@ -18,7 +18,7 @@ CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little mo
 
 def advise(builder: BatchBuilder) -> list[str]:
     """Best first, without the levers that are in use."""
-    catalog, cache = builder.catalog, builder.cache_choice or Cache(enabled=False)
+    catalog, cache = builder.catalog, builder.cache_choice
     sample = np.unique(np.linspace(0, len(catalog) - 1, SAMPLE).astype(int)).tolist()
     lengths, scale = catalog.lengths[sample], len(catalog) / len(sample)
     facts = [catalog.owner(item)[0].reader.facts(catalog.stored(item).index) for item in sample]

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from pipeline.loading.batch import named
 from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import FieldReceipt, Receipt
 
@@ -14,8 +13,8 @@ WIDTH = SOURCE_WIDTH + FRAMES * (CELL + GAP)
 
 
 def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image.Image:
-    data, receipt = builder.build(builder.schedule[step].head(clips))
-    arrays, strips = named(data), [_caption(f"step {step}")]
+    arrays, receipt = builder.build(builder.schedule[step].head(clips))
+    strips = [_caption(f"step {step}")]
     for row, item in enumerate(receipt.items.tolist()):
         strips.append(_caption(_describe_clip(arrays, receipt, row, builder.catalog.classes)))
         for name, field in {"inputs": receipt.inputs, **receipt.fields}.items():

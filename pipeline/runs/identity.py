@@ -10,6 +10,7 @@ UNRECORDED: dict[str, Any] = {
     "fields": [],
     "data.pixels": "rgb",
     "data.bit_depth": 16,
+    "model.extra_inputs": [],
     "sampler.block": None,
     "clip.lengths": None,
 }  # by earlier releases

@@ -1,7 +1,7 @@
 """What `task=` selects. A task owns its targets, its head, its loss, its metrics and the form of its predictions."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -15,10 +15,19 @@ from pipeline.tasks import class_scores
 from pipeline.tasks.evaluation import Evaluation, Results
 
 
-def outputs_of(network: nn.Module, batch: Batch) -> Tensor:
-    """For the batch's inputs. Where those are padded, the network is told their lengths."""
-    padded = [batch["lengths"]] if "lengths" in batch else []
-    return network(batch.inputs, *padded).float()
+def outputs_of(network: nn.Module, batch: Batch) -> Any:
+    """Gives the network those of the batch's fields that it takes. A plain module takes the inputs and any lengths."""
+    if not hasattr(network, "takes"):
+        return network(batch.inputs, *([batch["lengths"]] if "lengths" in batch else [])).float()
+    return network(**{name: batch[name] for name in network.takes if name in batch})  # type: ignore[union-attr]
+
+
+class OverTime(NamedTuple):
+    """How `predict --timeline` turns a task's scores for the classes into intervals."""
+
+    threshold: float | None = None  # the score from which a class counts; None gives each frame its best class
+    smooth: int = 1  # windows on each side
+    background: str | None = None  # the class that marks nothing
 
 
 class Task(Settings):
@@ -80,6 +89,10 @@ class Task(Settings):
         if isinstance(best := prediction["prediction"], str) and "scores" in prediction:
             return f"{best}\t{prediction['scores'][best]:.3f}"
         return str(best)
+
+    def over_time(self, classes: list[str]) -> OverTime | None:
+        """None for a task whose scores are not those of classes."""
+        return {"one class": OverTime(), "many classes": OverTime(threshold=0.5)}.get(self.labels().kind)
 
     def merit(self, metrics: Mapping[str, float]) -> list[float]:
         """Orders validation results. The highest is kept as the best checkpoint."""

@@ -1,6 +1,7 @@
 """`task=classification`: one class for each item."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,13 +41,14 @@ class Classification(Task):
         if network.training and self.mixes_clips:
             shift = _partner_shift(batch)
             inputs, own = self._mix(batch.inputs, shift)
-            batch = replace(batch, inputs=inputs)
+            others = {name: _blended(name, value, own, shift) for name, value in batch.others.items()}
+            batch = replace(batch, inputs=inputs, others=others)
         logits = outputs_of(network, batch)
         smoothing = self.label_smoothing if network.training else 0
         loss = cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing, ignore_index=-1)
         if own is not None:
-            others = cross_entropy(logits, labels.roll(shift), reduction="none", label_smoothing=smoothing)
-            loss = own * loss + (1 - own) * others
+            of_partner = cross_entropy(logits, labels.roll(shift), reduction="none", label_smoothing=smoothing)
+            loss = own * loss + (1 - own) * of_partner
         hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == labels[:, None]
         return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": logits.softmax(1)}
 
@@ -63,6 +65,15 @@ class Classification(Task):
         mixed, shares = mix(tv_tensors.Video(black_and_white), torch.eye(2))
         of_partner, of_own = mixed.as_subclass(Tensor)[:, 0, 0]
         return inputs.float().roll(shift, 0) * of_partner + inputs.float() * of_own, float(shares[0, 0])
+
+
+def _blended(name: str, value: Any, own: float, shift: int) -> Any:
+    """A field that the model may take is mixed as the labels are. A mixed clip is as long as the longer of the two."""
+    if name == "lengths":
+        return torch.maximum(value, value.roll(shift, 0))
+    if isinstance(value, list) or not value.is_floating_point():
+        return value
+    return own * value + (1 - own) * value.roll(shift, 0)
 
 
 def _partner_shift(batch: Batch) -> int:

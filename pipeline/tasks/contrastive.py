@@ -19,7 +19,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Results
 
 CHUNK = 1024  # items compared with all others at a time
@@ -47,8 +47,9 @@ class Contrastive(Task):
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         count = len(batch)
-        lengths = [batch["lengths"].repeat(2)] if "lengths" in batch else []
-        embeddings = normalize(network(torch.cat([batch.inputs, batch["second"]]), *lengths).float())
+        both = {name: _twice(value) for name, value in batch.fields.items() if name not in ("inputs", "second")}
+        both["inputs"] = torch.cat([batch.inputs, batch["second"]])
+        embeddings = normalize(outputs_of(network, Batch.from_fields(both, batch.receipt)))
         with torch.autocast(embeddings.device.type, enabled=False):
             logits = embeddings @ embeddings.T / self.temperature
         partners = torch.arange(2 * count, device=logits.device).roll(count)
@@ -73,3 +74,7 @@ class Contrastive(Task):
 
     def describe(self, prediction: Mapping[str, Any]) -> str:
         return " ".join(f"{value:.4f}" for value in prediction["prediction"])
+
+
+def _twice(value: Tensor | list[Any]) -> Tensor | list[Any]:
+    return value * 2 if isinstance(value, list) else torch.cat([value, value])

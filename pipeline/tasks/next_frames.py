@@ -12,7 +12,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Results
 
 
@@ -39,7 +39,7 @@ class NextFrames(Task):
         network.head = head
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        outputs = network(batch.inputs)
+        outputs = outputs_of(network, batch)
         change = (batch["future"].float() - batch.inputs[:, -1:]) / 255
         if outputs.shape[1:-1] != change.shape[-2:]:
             raise UserError("task=next_frames needs a model with features for every pixel, such as model=forecaster.")

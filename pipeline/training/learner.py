@@ -10,51 +10,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import UserError
-from pipeline.loading.batch import PLURALS, Batch
-from pipeline.loading.builder import BatchBuilder
-from pipeline.models.base import Model
+from pipeline.loading.batch import Batch
 from pipeline.models.network import Network
-from pipeline.sampling.schedule import Schedule
-from pipeline.seeding import derive
 from pipeline.tasks.base import Task
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import USE_THE_CPU, World
-
-
-def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
-    """The network for this builder's batches. Unless it is `fresh`, its weights are left to a checkpoint."""
-    torch.manual_seed(derive(builder.schedule.seed, "weights"))
-    network = model.build(input_shape(builder), task.output_size(builder.catalog), fresh=fresh)
-    task.attach(network, builder, fresh=fresh)
-    if fresh and model.standardize:
-        network.standardize(builder.unshared()[0].inputs)
-    if fresh:
-        _try_sizes(network, builder.schedule)
-    return network
-
-
-@torch.no_grad()
-def _try_sizes(network: Network, schedule: Schedule) -> None:
-    """Where batches differ in size, a model that takes only one is refused before the run begins."""
-    shapes = [schedule.order.shape(step) for step in schedule.order.largest_steps()]
-    frames_by_size = {size: (clip or schedule.clip).longest for clip, size in shapes if size}
-    for (height, width), frames in frames_by_size.items():
-        try:
-            network.eval()(torch.zeros(1, frames, 3, height, width))
-        except (RuntimeError, ValueError, AssertionError, UserError):
-            raise UserError(
-                f"This model does not take frames of {height} x {width}, which some batches have. "
-                "Choose a convolutional one, or set sampler.area_of=null to keep collate.size."
-            ) from None
-    network.train()
-
-
-def input_shape(builder: BatchBuilder) -> tuple[int, ...]:
-    """Of the longest clip in `batch.inputs`."""
-    frame = builder.layout
-    if frame.names:  # rows with named parts
-        frame = next(frame[part] for part in frame.names if PLURALS.get(part, part) == "inputs")
-    return (builder.schedule.clip.longest, *frame.shape)
 
 
 class Objective(nn.Module):
@@ -147,10 +107,16 @@ class Learner:
 
     def state(self) -> dict[str, Any]:
         """ "model" is the network that is validated. A callback may have made that another than the trained one."""
-        state = {"model": self.runner.network.state_dict(), "optimizer": self.optimizer.state_dict()["state"]}
+        state: dict[str, Any] = {
+            "model": self.runner.network.state_dict(),
+            "optimizer": self.optimizer.state_dict()["state"],
+        }
+        state["outputs"] = self.network.outputs
+        state["trains_on_padding"] = self.network.trains_on_padding
         return state if self.runner.network is self.network else state | {"trained": self.network.state_dict()}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Restores the weights and the moments. The optimizer's settings, such as its rate, stay this job's."""
         self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
+        self.network.trains_on_padding = checkpoint.get("trains_on_padding", True)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})

@@ -120,7 +120,7 @@ class Loop:
         self.metrics = stack.enter_context(self.run.metrics.open("ab"))
         self.logs, batches = {}, {}
         for split, builder in self.builders.items():
-            builder.stopping = self.stop.shared
+            builder.filler.reads.stopping = self.stop.shared
             self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
             batches[split] = stack.enter_context(self.loader.open(builder, steps[split]))
         return batches

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
@@ -19,6 +19,7 @@ from pipeline.video.decode import decode
 from pipeline.video.faults import fairly_judged
 from pipeline.video.index import index_video
 from pipeline.video.kinds import SUFFIXES
+from pipeline.video.stream import stream_frames
 
 # Renews the indexes, but not the cache: there, `FileIndex.corrections` renews just the entries that need it.
 INDEX_REVISION = " index 3"
@@ -38,6 +39,9 @@ class VideoReader(Reader):
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
 
+    def full_size(self, index: FileIndex) -> tuple[int, ...]:
+        return index.details["height"], index.details["width"]
+
     def aspect(self, index: FileIndex) -> float:
         return index.details.get("width", 0) / index.details.get("height", 1)
 
@@ -50,6 +54,11 @@ class VideoReader(Reader):
         with fairly_judged(path):
             decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
+
+    def stream(self, path: AnyPath, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
+        if type(self).read is not VideoReader.read:  # a subclass's own reading must not be passed by
+            return None
+        return stream_frames(path, index, frames, self.converter(index))
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         details = index.details

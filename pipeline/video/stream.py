@@ -9,16 +9,13 @@ from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
+from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode, timestamps
 from pipeline.video.faults import fairly_judged
-from pipeline.video.reader import VideoReader
 
 
-def stream_frames(
-    reader: VideoReader, path: AnyPath, index: FileIndex, frames: Ints
-) -> Iterator[tuple[int, np.ndarray]]:
-    """The numbers and pixels that `reader.read` would give, in one forward pass. Damaged frames are left out."""
-    to_rgb = reader.converter(index)
+def stream_frames(path: AnyPath, index: FileIndex, frames: Ints, to_rgb: ToRgb) -> Iterator[tuple[int, np.ndarray]]:
+    """The numbers and pixels that a read would give, in one forward pass. Damaged frames are left out."""
     for first, stop in index.details.get("damaged", ()):
         frames = frames[(frames < first) | (frames >= stop)]
     while len(frames):

@@ -10,7 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.app.new_files import NewFiles
+from pipeline.app.trained import for_new_files
 from pipeline.training.world import World
 from tests import pretrained
 from tests.helpers import clipline, exit_code, forked, plain_decode, refusal, snapshot, train
@@ -110,7 +111,7 @@ def test_a_run_on_pictures_exports_without_its_files(data, videos, nest, tmp_pat
     own = QUICK[:-1] if data == "data=mine" else [*QUICK, "data.root=pictures"]
     run = train("run", data, *own, "collate.size=16", "model.width=4")
     trained = for_new_files(run, None)
-    builder = trained.builder(trained.job.data.load(["val"])["val"], 1, 1, World())
+    builder = trained.builder(trained.job.source().load(["val"])["val"], 1, 1, World())
     inputs, network = builder[0].inputs, trained.runner(builder, World()).network.eval()
     shutil.rmtree("pictures")
     clipline("export", run, "model.pt2")

@@ -81,7 +81,9 @@ def test_the_same_annotations_give_the_same_labels_and_split(videos, header, row
         table.append("data.annotations=labels.txt")
     of_videos, of_features = ["data=folder", f"data.root={videos}"], ["data=descriptors", "data.root=out"]
     clipline("extract", "out", *of_videos, *table, "collate.size=16")
-    before, after = (Job.of(resolved(pipeline.compose(*each, *table))).data.load() for each in (of_videos, of_features))
+    before, after = (
+        Job.of(resolved(pipeline.compose(*each, *table))).source().load() for each in (of_videos, of_features)
+    )
     assert before.classes == after.classes
     for split in ("train", "val"):
         assert before[split].labels.tolist() == after[split].labels.tolist()

@@ -28,7 +28,7 @@ def bring(tmp_path, monkeypatch):
 
 
 def load(*overrides, splits=("all",)):
-    return Job.of(resolved(pipeline.compose(*overrides, "data.index_workers=0"))).data.load(splits)
+    return Job.of(resolved(pipeline.compose(*overrides, "data.index_workers=0"))).source().load(splits)
 
 
 def message(*overrides):

@@ -141,7 +141,7 @@ class ClassicBug(Loader):
 
 def test_a_stale_mapping_is_caught_in_the_second_epoch(small):
     job = Job.of(resolved(pipeline.compose(*small)))
-    builder = job.builder(job.data.load(), "train", World())
+    builder = job.builder(job.source().load(), "train", World())
     with ClassicBug(multiprocessing_context="fork").open(builder, range(8)) as batches:
         assert [next(batches).receipt.epoch for _ in range(4)] == [0] * 4
         with pytest.raises(pipeline.MappingError, match=r"Step 4 \(epoch 1\).*stale"):

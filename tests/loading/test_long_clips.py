@@ -35,7 +35,7 @@ def test_a_long_clip_is_held_a_piece_at_a_time_and_is_the_same(overrides, own_vi
     overrides = [f"data.root={own_videos}", "data.val_fraction=0", "batch_size=8", *overrides.split()]
     whole = batches(*overrides)
     frame = pipeline.Video(own_videos / "up/000.mp4").read([0])
-    monkeypatch.setattr("pipeline.loading.builder.MOST_HELD", ROOM * frame.nbytes)
+    monkeypatch.setattr("pipeline.loading.filler.MOST_HELD", ROOM * frame.nbytes)
     sizes = []
     for kind in (VideoReader, PlanesReader):
         monkeypatch.setattr(kind, "finish", lambda self, path, frames: sizes.append(len(frames.data)) or frames)
@@ -48,5 +48,5 @@ def test_damage_in_a_later_piece_is_replaced_like_any_other(own_videos, monkeypa
     overrides = [f"data.root={own_videos}", "data.val_fraction=0", "clip=whole", "sampler.clips_per_video=1"]
     whole = batches(*overrides)
     assert np.sum(["replaces" in clip for _, clips in whole for clip in clips]) == 1
-    monkeypatch.setattr("pipeline.loading.builder.MOST_HELD", 500_000)
+    monkeypatch.setattr("pipeline.loading.filler.MOST_HELD", 500_000)
     assert batches(*overrides) == whole

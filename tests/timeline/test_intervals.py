@@ -48,7 +48,7 @@ def job(options):
 
 def marked(options, split="all"):
     """Each file's intervals, in frames."""
-    catalog, found = job(options).data.load([split])[split], defaultdict(list)
+    catalog, found = job(options).source().load([split])[split], defaultdict(list)
     for item in range(len(catalog)):
         runs = true_runs(catalog).of(item).tolist()
         found[catalog.path(item)] += [(a, b, catalog.classes[c]) for a, b, c in runs]
@@ -110,7 +110,7 @@ def test_a_recording_without_rows_is_background_only_if_the_user_says_so(options
 
 def test_validation_takes_whole_recordings_or_a_stretch_of_the_only_one(options):
     def frames(rows):
-        catalogs = job(options(rows)).data.load().catalogs.values()
+        catalogs = job(options(rows)).source().load().catalogs.values()
         return [{(c.path(i), c.firsts[i] + f) for i in range(len(c)) for f in range(c.lengths[i])} for c in catalogs]
 
     assert sorted(map(len, frames("a.mp4,1,2,x\nb.mp4,1,2,y"))) == [len(UNEVEN), 250]

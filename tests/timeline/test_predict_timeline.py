@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.app.new_files import NewFiles
+from pipeline.app.trained import for_new_files
 from pipeline.catalog.sources.recordings import write_recordings
 from pipeline.loading import CenterCrop
 from pipeline.sampling.samplers.by_time import Sliding

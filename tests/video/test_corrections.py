@@ -52,7 +52,7 @@ def as_first_release(run):
 
 
 def loaded(run):
-    return Job.of(saved_config(run)).data.load(strict=False)
+    return Job.of(saved_config(run)).source().load(strict=False)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def fill_cache(overrides: list[str]) -> None:
         raise UserError("There is nothing to fill with cache=none.")
     job.cache.recount()
     outcomes: Counter[str] = Counter()
-    for split, catalog in job.data.load().catalogs.items():
+    for split, catalog in job.source().load().catalogs.items():
         fill = partial(_fill, job.cache, catalog)
         outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))
     done = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())

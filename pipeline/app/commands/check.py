@@ -22,9 +22,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def check(overrides: list[str]) -> None:
     job = Job.of(resolved(compose(*overrides)))
-    splits = job.data.load(("train", "val", "test"), strict=False)
+    splits = job.source().load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
-    if about_labels := job.data.labels.describe(splits.catalogs):
+    if about_labels := job.task.labels().describe(splits.catalogs):
         log.info(about_labels)
     if any(remark.level >= logging.ERROR for remark in splits.remarks):
         announce([remark for remark in splits.remarks if remark.level >= logging.ERROR])

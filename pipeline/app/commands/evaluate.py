@@ -73,7 +73,7 @@ def evaluate(
 
 def _load(trained: Trained, split: str | None, *, changed: bool) -> tuple[Splits, str]:
     """By default the validation split. Of other data without one, a made-up share would mean nothing, so all of it."""
-    data = trained.job.data
+    data = trained.job.source(training=False)
     splits = data.load([split or "val"], classes=trained.classes)
     if split or splits.has_own_val or not changed:
         return splits, split or "val"

@@ -19,11 +19,14 @@ from torch import Tensor, nn
 from pipeline.app.arguments import add_checkpoint, count, user_path
 from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
-from pipeline.app.trained import ROOT, Trained, for_new_files
+from pipeline.app.new_tables import ROOT
+from pipeline.app.trained import Trained, for_new_files
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.common.files import write_json
 from pipeline.errors import UserError, missing_extra
+from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
 from pipeline.records import Catalog, Entry, FileIndex, Frames, Reader, StoredIndex
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
@@ -33,7 +36,8 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-4  # of the largest output, or of 1
 BLOCKS = 8  # along each axis of a made-up frame
 DYNAMIC = torch.export.Dim.DYNAMIC
-Exported = Callable[[Tensor], Tensor]
+Fields = dict[str, Tensor]
+Exported = Callable[[Fields], Tensor]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,8 +54,7 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         raise UserError(f"{file} must end in .onnx (for ONNX) or .pt2 (for torch.export).")
     if write is _write_onnx and not importlib.util.find_spec("onnxscript"):
         raise missing_extra("onnx", "onnxscript")
-    trained = for_new_files(run, checkpoint)
-    trained.job = trained.job.model_copy(update={"device": "cpu", "batch_size": 3})
+    trained = for_new_files(run, checkpoint, ["device=cpu", "batch_size=3"])
 
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
@@ -63,17 +66,18 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         elif len(free) > 1:
             axes = list(free.values())[1:]
             log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
+        fields = _taken(network, batch, inputs)
         collate = builder.collate
         if builder.schedule.order.shape(0).size:
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
-        write_json(scratch / beside.name, describe(trained, collate, network, batch, inputs, free))
+        write_json(scratch / beside.name, describe(trained, collate, network, batch, fields, free))
         try:  # torch would take an example batch of 1 for a constant
-            exported = write(network, inputs[:2], dict.fromkeys(free, DYNAMIC), scratch / file.name)
+            exported = write(network, {name: each[:2] for name, each in fields.items()}, free, scratch / file.name)
         except RuntimeError as error:
             reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
             raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
         if exported:
-            _compare(exported, network, inputs, free)
+            _compare(exported, network, fields, free)
     log.info(f"Written to {file}. {beside} has the classes and the preprocessing.")
 
 
@@ -100,7 +104,7 @@ def _staging(file: Path) -> Iterator[Path]:
 
 def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
     """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
-    free, clip = {0: "batch"}, trained.job.for_validation().clip
+    free, clip = {0: "batch"}, trained.batching.clip
     if "lengths" in builder.fields or clip != clip.validation():
         free[1] = "frames"
     if builder.schedule.order.shape(0).size:
@@ -140,38 +144,67 @@ class _Blocks(Reader):
 def _examples(trained: Trained) -> Catalog:
     """A made-up item, so that the run's own need not be here. A run on arrays needs its data, for their layout."""
     if not trained.job.collate.makes_pictures:
-        return trained.job.data.load(["all"], classes=trained.classes)["all"]
+        return trained.job.source(training=False).load(["all"], classes=trained.classes)["all"]
     index = FileIndex(32, rate=25)
     item = Item(Entry("example"), StoredIndex("", "", index), 0, index.length)
-    return make_catalog(ROOT, _Blocks(frame=stand_in(trained).layout(0)), trained.classes, [item])
+    reader = _Blocks(frame=stand_in(trained).layout(0))
+    return trained.with_example_columns(make_catalog(ROOT, reader, trained.classes, [item]))
 
 
-def _write_program(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
-    program = torch.export.export(network, (example,), dynamic_shapes=(free,))
+def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
+    """The file's inputs, for as many clips as `inputs` has. A whole item has no padding, so it needs no lengths."""
+    rows = torch.arange(len(inputs)) % len(batch)
+    names = [name for name in network.takes if name != "lengths"]
+    if text := next((name for name in names if isinstance(batch[name], list)), None):
+        raise UserError(f'The model takes "{text}", which is no tensor, so it cannot be exported.')
+    return {name: inputs if name == "inputs" else batch[name][rows] for name in names}
+
+
+def _arguments(network: nn.Module, fields: Fields, free: dict[int, str]) -> dict[str, Any]:
+    """The inputs come first and without a name, and any other field by its name."""
+    shapes = torch.export.ShapesCollection()
+    for name, tensor in fields.items():
+        shapes[tensor] = dict.fromkeys(free if name == "inputs" else [0], DYNAMIC)
+    args, kwargs = _split(fields)
+    return {"args": args, "kwargs": kwargs, "dynamic_shapes": shapes.dynamic_shapes(network, args, kwargs)}
+
+
+def _split(fields: Fields) -> tuple[tuple[Tensor, ...], Fields]:
+    others = {name: tensor for name, tensor in fields.items() if name != "inputs"}
+    return (fields["inputs"],) if "inputs" in fields else (), others
+
+
+def _write_program(network: nn.Module, example: Fields, free: dict[int, str], path: Path) -> Exported | None:
+    program = torch.export.export(network, **_arguments(network, example, free))
     content = io.BytesIO()
     torch.export.save(program, content)  # where a write of its own fails, torch aborts the process
     path.write_bytes(content.getbuffer())
-    return program.module()
+    module = program.module()
+    return lambda fields: module(*_split(fields)[0], **_split(fields)[1])
 
 
-def _write_onnx(network: nn.Module, example: Tensor, free: dict[int, Any], path: Path) -> Exported | None:
-    names: dict[str, Any] = {"input_names": ["inputs"], "output_names": ["outputs"]}
-    torch.onnx.export(
-        network, (example,), path, dynamo=True, dynamic_shapes=(free,), external_data=False, verbose=False, **names
-    )
+def _write_onnx(network: nn.Module, example: Fields, free: dict[int, str], path: Path) -> Exported | None:
+    names = sorted(example, key=lambda name: name != "inputs")
+    options: dict[str, Any] = {"input_names": names, "output_names": ["outputs"], "external_data": False}
+    torch.onnx.export(network, f=path, dynamo=True, verbose=False, **options, **_arguments(network, example, free))
     try:
         import onnxruntime
     except ImportError:
         log.warning("onnxruntime is not installed, so the file's outputs were not compared with the run's.")
         return None
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
+    used = [each.name for each in session.get_inputs()]
+    return lambda fields: torch.from_numpy(session.run(None, {name: fields[name].numpy() for name in used})[0])
 
 
-def _compare(exported: Exported, network: nn.Module, inputs: Tensor, free: dict[int, str]) -> None:
+def _compare(exported: Exported, network: nn.Module, fields: Fields, free: dict[int, str]) -> None:
     """At other sizes than the example's, along each free axis."""
-    for trial in [inputs[:1], *(torch.cat([inputs, inputs], axis) for axis in free)]:
-        truth = network(trial)
+    trials = [{name: tensor[:1] for name, tensor in fields.items()}]
+    for axis in free:
+        doubled = [name for name in fields if axis == 0 or name == "inputs"]
+        trials.append(fields | {name: torch.cat([fields[name]] * 2, axis) for name in doubled})
+    for trial in trials:
+        truth = network(**trial)
         difference = float((exported(trial) - truth).abs().max())
         if not difference <= TOLERANCE * max(float(truth.abs().max()), 1):
             raise UserError(f"The exported model differs from the run's by {difference:.2g}, so nothing was written.")

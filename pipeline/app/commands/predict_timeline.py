@@ -8,12 +8,13 @@ from typing import Any
 
 from pipeline.app.arguments import user_path
 from pipeline.app.commands.predict import predict as predict_whole_files
-from pipeline.app.trained import NewFiles, for_new_files
+from pipeline.app.new_files import NewFiles
+from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError
 from pipeline.runs.folder import read_lines
 from pipeline.sampling.clips.dense import Dense
-from pipeline.tasks.timeline.predicting import Labeller, Recording, alone, threshold_of
+from pipeline.tasks.timeline.predicting import Labeller, Recording, alone
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,9 @@ def predict(timeline: Path | None, **arguments: Any) -> None:
         if options[name] is not None and not least <= options[name] <= most:
             raise UserError(f"--{name} must be from {least:,g} to {most:,g}.")
     _check_outputs(timeline, options["scores"], options["subtitles"])
-    _write_timeline(arguments["run"], arguments["files"], arguments["checkpoint"], timeline, **options)
+    _write_timeline(
+        arguments["run"], arguments["files"], arguments["table"], arguments["checkpoint"], timeline, **options
+    )
 
 
 def _check_outputs(timeline: Path, scores: Path | None, subtitles: Path | None) -> None:
@@ -67,6 +70,7 @@ def _check_outputs(timeline: Path, scores: Path | None, subtitles: Path | None) 
 def _write_timeline(
     run: Path,
     files: list[Path],
+    table: Path | None,
     checkpoint: str | None,
     timeline: Path,
     *,
@@ -79,8 +83,10 @@ def _write_timeline(
 ) -> None:
     keep_freed_memory()
     trained = for_new_files(run, checkpoint)
-    job, own_threshold = trained.job, threshold_of(trained.job.task, trained.classes)
-    if threshold is not None and own_threshold is None:
+    job, rules = trained.job, trained.job.task.over_time(trained.classes)
+    if not rules or not trained.classes:
+        raise UserError("--timeline needs a run that predicts classes: classification, multilabel or timeline.")
+    if threshold is not None and rules.threshold is None:
         raise UserError("--threshold is for multi-label runs. This one gives each frame its best class.")
     if window and isinstance(job.clip.validation(), Dense):
         raise UserError("--window is for clip=segments or clip=whole. This run's clip has a length of its own.")
@@ -89,7 +95,9 @@ def _write_timeline(
     ]:
         raise UserError(f"{job.data.annotations} holds the run's annotations. Write to another file.")
 
-    new = NewFiles(trained, files)
+    new = NewFiles(trained, files, table)
+    if any(entry.start is not None or entry.end is not None for entry in new.entries):
+        raise UserError("--timeline labels whole recordings. Leave the starts and ends out of the table.")
     if not len(new.catalog):
         new.raise_failures()
     names = [new.name(item) for item in range(len(new.catalog))]
@@ -103,16 +111,16 @@ def _write_timeline(
 
     def recording(item: int) -> Recording:
         builder = trained.builder(alone(new.catalog, item), views=1, crops=1, world=World())
+        builder = builder.changed(
+            fields={name: builder.fields[name] for name in job.model.takes if name in builder.fields}
+        )
         spread_over = max(round(window * new.catalog.rates[item] if window else usual_frames), 1)
         return Recording(names[item], builder, spread_over, subtitle_files[item] if subtitles else None)
 
-    labeller = Labeller(
-        trained.runner(recording(0).builder, World()),
-        trained.classes,
-        step,
-        smooth=getattr(job.task, "smooth", 1) if smooth is None else smooth,
-        threshold=own_threshold if threshold is None else threshold,
-    )
+    given: dict[str, Any] = {"smooth": smooth, "threshold": threshold}
+    rules = rules._replace(**{name: value for name, value in given.items() if value is not None})
+    runner = trained.runner(trained.builder(alone(new.catalog, 0), views=1, crops=1, world=World()), World())
+    labeller = Labeller(runner.measure, trained.classes, step, rules)
     new.failures |= dict.fromkeys(labeller.write(map(recording, range(len(names))), timeline, scores), "damaged")
     log.info(f"Written to {timeline}")
     new.raise_failures()

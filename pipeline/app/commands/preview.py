@@ -34,7 +34,7 @@ def preview(picture: Path, overrides: list[str], clips: int, step: int, split: s
     job = Job.of(resolved(compose(*overrides)))
     if not job.collate.makes_pictures:
         raise UserError("Only cropped video can be drawn. Choose a cropping collate function, or use clipline check.")
-    builder = job.builder(job.data.load([split]), split, World())
+    builder = job.builder(job.source().load([split]), split, World())
     sheet = draw_contact_sheet(builder, step, clips=clips)
     with atomic(picture) as partial:
         sheet.save(partial, FORMATS[picture.suffix.lower()], quality=90)

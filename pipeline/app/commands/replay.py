@@ -52,7 +52,7 @@ def replay(
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
     with naming_corrections(Run(run)):
-        splits = job.data.load(classes=Run(run).read_record()["classes"], strict=False)
+        splits = job.source().load(classes=Run(run).read_record()["classes"], strict=False)
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)
@@ -65,7 +65,7 @@ def replay(
         if first is None or step not in (None, first.step):
             raise UserError(f"{run} has no {name} step {step or 0} in its log. Steps count from 0.")
         if step is None:
-            with job.loader.open(builder, range(sys.maxsize)) as batches:
+            with job.usable_loader().open(builder, range(sys.maxsize)) as batches:
                 steps = tqdm(chain([first], logged), f"Replaying {name}", unit="step", leave=False, disable=None)
                 found = replay_difference(steps, (batch.receipt for batch in batches))
         else:

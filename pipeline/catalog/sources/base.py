@@ -99,6 +99,10 @@ class Source(Lister):
         """Those that could read a new file."""
         return [self.reader()]
 
+    def extractor(self) -> dict[str, Any] | None:
+        """For features that `clipline extract` wrote: what it takes to make those of a new video."""
+        return None
+
     def shares(self) -> list[float] | None:
         """How much of training each of the catalog's `parts` should be, if that is not to go by their sizes."""
         return None
@@ -183,11 +187,13 @@ class Source(Lister):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
-        with garbage_collector(on=False), new_reading(self.time_unit):  # a third of the time to reopen a large dataset
+        with (
+            garbage_collector(on=False),
+            new_reading(self.time_unit, has_classes=bool(classes) or self.labels.trained),
+        ):  # a third of the time to reopen a large dataset
             root = self.folder()
-            labels = self.labels.model_copy(update={"trained": bool(classes)})
             try:
-                return self.model_copy(update={"labels": labels})._load(root, splits, classes, strict)
+                return self._load(root, splits, classes, strict)
             except UserError as error:
                 if type(error) is UserError and reading().corrections:  # which may be why a stored run's data fails
                     raise Misread(str(error), tuple(sorted(reading().corrections))) from None

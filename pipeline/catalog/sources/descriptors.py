@@ -1,16 +1,18 @@
 """`data=descriptors`: a file of features for each item."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.arrays.synthetic import write_descriptors
-from pipeline.catalog.features import as_features, video_finder, were_extracted
+from pipeline.catalog.features import FORMAT, RECORD, as_features, video_finder, were_extracted
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
 from pipeline.catalog.sources.base import Source
+from pipeline.common.files import read_json
 from pipeline.records import Reader
 from pipeline.settings import Share
 from pipeline.storage.base import AnyPath
@@ -26,6 +28,11 @@ class Descriptors(Source):
 
     def reader(self) -> Reader:
         return DescriptorReader(sequence=self.sequence, time_axis=self.time_axis, variable=self.variable, fps=self.fps)
+
+    def extractor(self) -> dict[str, Any] | None:
+        if not isinstance(self.root, Path) or not were_extracted(self.root):
+            return None
+        return read_json(self.root / RECORD, FORMAT).get("extractor")
 
     def finder(self, root: AnyPath) -> FileFinder:
         return video_finder(root) if were_extracted(root) else super().finder(root)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Self
 
 from pydantic import field_validator
 
@@ -40,6 +41,10 @@ class Lister(Settings):
         if clash := next((name for name in names if name in BATCH_NAMES), None):
             raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
         return names
+
+    def read_as(self, labels: Labels, keep: Sequence[str] = ()) -> Self:
+        """The same data, with this kind of labels and these columns as well."""
+        return self.model_copy(update={"labels": labels, "keep": tuple(dict.fromkeys([*self.keep, *keep]))})
 
     def reader(self) -> Reader:
         raise NotImplementedError

@@ -47,10 +47,7 @@ class Mix(Videos):
         }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
-        return {
-            name: each.model_copy(update={"labels": self.labels, "keep": tuple(dict.fromkeys(each.keep + self.keep))})
-            for name, each in members.items()
-        }
+        return {name: each.read_as(self.labels, self.keep) for name, each in members.items()}
 
     def reader(self) -> Reader:
         return self.readers()[0]

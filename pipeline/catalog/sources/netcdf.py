@@ -11,7 +11,7 @@ from pipeline.arrays.netcdf_series import SeriesReader
 from pipeline.arrays.synthetic import write_netcdf
 from pipeline.catalog.folders import read_folders
 from pipeline.catalog.items import Item
-from pipeline.catalog.labels import Listing, Number, OneClass
+from pipeline.catalog.labels import Listing, OneClass
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
@@ -117,7 +117,7 @@ class NetCDF(Source):
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
     ) -> Splits:
         # The numbers to predict lie in the files, so a table's labels only stratify the split.
-        source = self.model_copy(update={"labels": OneClass()}) if isinstance(self.labels, Number) else self
+        source = self.read_as(OneClass()) if self.labels.kind == "number" else self
         return Source.load(source, splits, classes=classes, strict=strict)
 
     def generate(self, folder: Path) -> None:

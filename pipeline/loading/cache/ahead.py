@@ -7,21 +7,20 @@ that is not there, for whatever reason, is simply read, so the batches never dep
 import pickle
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from pipeline.common import cluster
 from pipeline.errors import BadFile, UserError
-from pipeline.loading.batch import Data
-from pipeline.loading.builder import BatchBuilder, Reading
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.kept_clips import FREE, READY, KeptClips
-from pipeline.loading.draft import Allocate, Draft
+from pipeline.loading.draft import Allocate, Draft, Share
+from pipeline.loading.filler import Filler
 from pipeline.loading.handover import HEADER
-from pipeline.loading.loader.limits import memory_limit
-from pipeline.plans import BatchPlan, Receipt
+from pipeline.loading.limits import memory_limit
+from pipeline.loading.reads import Reading, Reads
 from pipeline.seeding import Ints, derive
 
 NOTE_BYTES = 2**14  # at a cell's start, for its frame numbers, boxes and texts. The arrays follow.
@@ -34,68 +33,59 @@ class Ahead(Cache):
     clips: Annotated[int, Field(ge=1, le=1000)] = 4  # from one forward pass, the one that is due included
     memory_gb: NonNegativeFloat = 4  # for all ranks of a machine together
 
-    def serve(self, builder: BatchBuilder, steps: range, workers: int) -> BatchBuilder:
+    def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
         if self.memory_gb * 1e9 > memory_limit():
             raise UserError(f"cache.memory_gb is more than this machine's {memory_limit() / 1e9:.1f} GB. Lower it.")
-        is_training_video = builder.replace_damaged and builder.collate.makes_pictures
-        if not is_training_video or builder.catalog.reader.by_clip or self.clips == 1:
-            return builder
-        return AheadBuilder(builder, self, steps, workers)
+        is_training_video = filler.share.is_training and filler.share.context.collate.makes_pictures
+        if not is_training_video or filler.catalog.reader.by_clip or self.clips == 1:
+            return filler
+        return AheadFiller(filler.share, filler.reads, self, steps, workers)
 
 
-class AheadBuilder(BatchBuilder):
-    def __init__(self, plain: BatchBuilder, settings: Ahead, steps: range, workers: int) -> None:
-        vars(self).update(vars(plain))
-        self.plain, self.clips, self.steps = plain, settings.clips, steps
-        schedule = self.schedule
-        layouts = [self.needs(schedule.longest(step)).requests.values() for step in schedule.order.largest_steps()]
-        cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in layouts)
-        cells = int(settings.memory_gb * 1e9 / cluster.ranks_here(self.world_size)) // (cell_bytes + 2 * 4096)
-        most_slots = max(map(schedule.batch_length, schedule.order.largest_steps()))
+class AheadFiller(Filler):
+    def __init__(self, share: Share, reads: Reads, settings: Ahead, steps: range, workers: int) -> None:
+        super().__init__(share, reads)
+        self.clips = settings.clips
+        self.steps = steps
+        self.schedule = schedule = share.context.schedule
+        largest = schedule.order.largest_steps()
+        requests = [share.needs(schedule.longest(step)).requests.values() for step in largest]
+        cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in requests)
+        cells = int(settings.memory_gb * 1e9 / cluster.ranks_here(share.world_size)) // (cell_bytes + 2 * 4096)
+        self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, max(map(schedule.batch_length, largest)))
         self.lag = 4 * workers  # the steps by which another worker may be behind, and glad of a clip
-        self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, most_slots)
-
         self.round = -(-len(schedule.pool) // schedule.batch_size)  # the steps in which each item comes about once
         # Past a few times what the store holds, a clip would only take the room of nearer ones.
-        self.sight = min(
-            (self.clips + 1) * self.round, 4 * self.kept.cells * self.world_size // schedule.batch_size + 1
-        )
+        steps_in_store = self.kept.cells * share.world_size / schedule.batch_size
+        self.lookahead_steps = min((self.clips + 1) * self.round, int(4 * steps_in_store) + 1)
         self.upcoming: dict[int, deque[tuple[int, int]]] = defaultdict(deque)  # each item's steps and slots
         self.planned = steps.start  # the first step that is not in there
 
-    def build(
-        self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = lambda path: None
-    ) -> tuple[Data, Receipt]:
-        self.kept.begin(plan.step)
-        self._look_ahead(plan.step)
-        return super().build(plan, allocate, reading)
-
-    def _look_ahead(self, now: int) -> None:
-        limits = self.schedule.horizon(now), self.schedule.order.reuse_until(now), self.steps.stop
-        end = min(now + 1 + self.sight, *limits)
-        for step in range(self.planned, end):
-            plan = self.schedule[step]
-            for slot in plan.slots(self.rank, self.world_size):
-                clips = self.upcoming[int(plan.items[slot])]
-                while clips and clips[0][0] < now - self.lag:
-                    clips.popleft()
-                clips.append((step, slot))
-        self.planned = max(self.planned, end)
-
-    def _reads(self, draft: Draft) -> Iterable[Ints]:
+    def groups(self, draft: Draft) -> Iterable[Ints]:
         """Kept clips come last, so that one that is still being built costs no wait while there is work to do."""
+        self.kept.begin(draft.plan.step)
+        self._look_ahead(draft.plan.step)
         later = []
-        for rows in super()._reads(draft):
+        for rows in super().groups(draft):
             if draft.slots[rows[0]] in self.kept.slots(draft.plan.step):
                 later.append(rows)
             else:
                 yield rows
         yield from later
 
-    def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
-        self.plain._substitute(draft, row, clip, reading)
+    def _look_ahead(self, now: int) -> None:
+        limits = self.schedule.horizon(now), self.schedule.order.reuse_until(now), self.steps.stop
+        end = min(now + 1 + self.lookahead_steps, *limits)
+        for step in range(self.planned, end):
+            plan = self.schedule[step]
+            for slot in self.share.slots(plan):
+                clips = self.upcoming[int(plan.items[slot])]
+                while clips and clips[0][0] < now - self.lag:
+                    clips.popleft()
+                clips.append((step, slot))
+        self.planned = max(self.planned, end)
 
-    def _fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
+    def fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
         item = int(draft.items[rows[0]])
         missing = np.array([row for row in rows.tolist() if not self._take(draft, row, reading)], np.int64)
         draft.counts.update(cache_hits=len(rows) - len(missing), cache_misses=len(missing))
@@ -103,12 +93,12 @@ class AheadBuilder(BatchBuilder):
             return
         claimed = self.kept.claim(*self._next_clips(item, draft.plan.step, len(missing)))
         if not claimed:
-            super()._fill(draft, missing, reading)
+            super().fill(draft, missing, reading)
             return
         try:
             self._fill_with(draft, missing, claimed, reading)
         except BadFile:  # the damage may lie in a later clip, which its own step must find
-            super()._fill(draft, missing, reading)
+            super().fill(draft, missing, reading)
         finally:
             for cell in claimed.values():
                 self.kept.mark(cell, FREE)
@@ -129,13 +119,11 @@ class AheadBuilder(BatchBuilder):
     def _fill_with(self, draft: Draft, rows: Ints, claimed: dict[tuple[int, int], int], reading: Reading) -> None:
         """Fills these rows and the claimed cells from one read. A cell that is done is taken out of `claimed`."""
         later = {
-            (step, slot): Draft(
-                self.fields, self.schedule[step], self.context, range(slot, slot + 1), self._carve(cell)
-            )
+            (step, slot): Draft(self.share, self.schedule[step], range(slot, slot + 1), self._carve(cell))
             for (step, slot), cell in claimed.items()
         }
         wanted = np.unique(np.concatenate([draft.wanted[rows], *(each.wanted for each in later.values())], axis=None))
-        frames = self.read(int(draft.items[rows[0]]), wanted, reading)
+        frames = self.reads.read(int(draft.items[rows[0]]), wanted, reading)
         for key, each in later.items():  # first, because another worker may be waiting for one
             each.fill(np.array([0]), frames._replace(counts={}), np.searchsorted(wanted, each.wanted))
             texts = {name: array for name, array in each.arrays.items() if array.dtype == object}
@@ -151,9 +139,8 @@ class AheadBuilder(BatchBuilder):
         cell = self.kept.find(draft.plan.step, draft.slots[row], lambda: reading(path))
         if cell is None:
             return False
-        draft.delivered[row], drawn, texts = pickle.loads(
-            self.kept.memory.buffer(cell)[HEADER:]
-        )  # this job's own bytes
+        note = self.kept.memory.buffer(cell)[HEADER:]
+        draft.delivered[row], drawn, texts = pickle.loads(note)  # this job's own bytes
         carve = self._carve(cell)
         for name, array in draft.arrays.items():
             array[row] = (texts[name] if name in texts else carve((1, *array.shape[1:]), array.dtype))[0]

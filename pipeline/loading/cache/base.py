@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pydantic import NonNegativeFloat
 
 from pipeline.common.files import home
 from pipeline.errors import BadFile
 from pipeline.loading.cache.entry import SUFFIX, CacheEntry
+from pipeline.loading.filler import Filler
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints
 from pipeline.settings import Settings, UserPath
@@ -44,9 +44,12 @@ class Cache(Settings):
     def _unfillable(self) -> set[int]:
         return set()
 
-    def serve(self, builder: Any, steps: range, workers: int) -> Any:
-        """The `BatchBuilder` for workers to use on these steps. A cache of finished clips gives one of its own."""
-        return builder
+    def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
+        """What workers fill these steps' batches with. A cache of finished clips gives one of its own."""
+        return filler
+
+    def holds(self, catalog: Catalog, item: int) -> bool:
+        return CacheEntry(self.folder, catalog, item).path.exists()
 
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
         """These frames of an item: from its entry, which is filled first if there is room, or else from its file."""

@@ -1,12 +1,13 @@
 """A collate function copies clips into the batch, and reports what it drew on the way."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from pipeline.errors import UserError
+from pipeline.plans import Geometry, Size
 from pipeline.records import LazyFrames
 from pipeline.seeding import Ints, derive
 from pipeline.settings import Settings
@@ -19,11 +20,18 @@ class Draw(NamedTuple):
     slot: int  # of this clip in the global batch
     first_shape: tuple[int, ...]  # of a frame of the global batch's first clip
 
+    def at(self, row: int) -> "Draw":
+        """That of the clip so many rows further on."""
+        return self._replace(slot=self.slot + row)
+
     def for_batch(self, purpose: str) -> random.Random:
         return random.Random(derive(self.seed, purpose))
 
     def for_clip(self, purpose: str) -> random.Random:
         return random.Random(derive(self.seed, purpose, self.slot))
+
+
+Planned = Callable[[int], Geometry | None]  # gives the geometry of a row
 
 
 class Drawn(NamedTuple):
@@ -39,9 +47,30 @@ def picked(data: Sequence[np.ndarray] | np.ndarray, numbers: list[int]) -> Seque
 class Collate(Settings):
     makes_pictures: ClassVar[bool] = False  # whether it delivers uint8 [3, H, W] and reports a box, for drawing
 
+    @property
+    def delivered_size(self) -> Size | None:
+        """None if frames stay as they are."""
+        return None
+
     def layout(self, frame: np.dtype) -> np.dtype:
         """The dtype and shape of a delivered frame, given the reader's."""
         return frame
+
+    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
+        """Where the clip of this draw will come from. None if this collate function cannot say."""
+        return None
+
+    def copy_planned(
+        self,
+        data: Sequence[np.ndarray] | np.ndarray,
+        picks: Ints,
+        out: np.ndarray,
+        rows: Ints,
+        first: Draw,
+        planned: Planned,
+    ) -> dict[int, Drawn]:
+        """As `copy_clips`, with each row's geometry at hand. This is what a field of pixels calls."""
+        return self.copy_clips(data, picks, out, rows, first)
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn | None:
         """Fills `out`, which is `[T, ...]`. The frames are shared, and must not be changed."""
@@ -53,7 +82,7 @@ class Collate(Settings):
         """Copies one item's clips: `out[rows[i]]` gets the frames `data[picks[i]]`. `first` is the draw of row 0."""
         drawn = {}
         for row, numbers in zip(rows.tolist(), picks.tolist()):
-            if result := self.copy_clip(picked(data, numbers), out[row], first._replace(slot=first.slot + row)):
+            if result := self.copy_clip(picked(data, numbers), out[row], first.at(row)):
                 drawn[row] = result
         return drawn
 

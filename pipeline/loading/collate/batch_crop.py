@@ -2,7 +2,7 @@
 
 from pipeline.loading.collate.base import Draw
 from pipeline.loading.collate.clip_crop import ClipCrop
-from pipeline.loading.collate.crop import Box
+from pipeline.plans import Box
 
 
 class BatchCrop(ClipCrop):

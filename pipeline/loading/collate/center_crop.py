@@ -1,7 +1,8 @@
 """`collate=center_crop`."""
 
 from pipeline.loading.collate.base import Collate, Draw
-from pipeline.loading.collate.crop import Box, Crop
+from pipeline.loading.collate.crop import Crop
+from pipeline.plans import Box
 
 
 class CenterCrop(Crop):

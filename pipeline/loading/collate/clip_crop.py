@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, PositiveFloat
 
 from pipeline.loading.collate.base import Draw
-from pipeline.loading.collate.crop import Box, Crop, Fraction
+from pipeline.loading.collate.crop import Crop, Fraction
+from pipeline.plans import Box
 
 Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
 

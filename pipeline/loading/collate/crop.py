@@ -2,26 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 
 from pipeline.errors import UserError
-from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.loading.collate.base import Collate, Draw, Drawn, Planned, picked
+from pipeline.plans import Box, Geometry, Size
 from pipeline.records import LazyFrames
+from pipeline.seeding import Ints
 
 RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Side = Annotated[int, Field(ge=1, le=8192)]
-
-
-class Box(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
 
 
 def resize_frames(frames: Sequence[np.ndarray], box: tuple[int, int, int, int], out: np.ndarray) -> None:
@@ -36,6 +31,11 @@ def resize_frames(frames: Sequence[np.ndarray], box: tuple[int, int, int, int], 
         source = torch.from_numpy(packed).permute(0, 3, 1, 2)
         resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
         out[begin : begin + step] = resized.numpy()
+
+
+def _frame_size(frames: Sequence[np.ndarray] | np.ndarray) -> Size:
+    height, width, _ = frames.frame_shape if isinstance(frames, LazyFrames) else frames[0].shape
+    return height, width
 
 
 class Crop(Collate):
@@ -57,6 +57,10 @@ class Crop(Collate):
     def shape(self) -> tuple[int, int]:
         return (self.size, self.size) if isinstance(self.size, int) else self.size
 
+    @property
+    def delivered_size(self) -> Size:
+        return self.shape
+
     def box(self, height: int, width: int, draw: Draw) -> Box:
         raise NotImplementedError
 
@@ -77,18 +81,64 @@ class Crop(Collate):
             raise UserError("These items are not video, so they cannot be cropped. Use collate=stack.")
         return np.dtype((np.uint8, (3, *self.shape)))
 
+    def place(self, box: Box, size: Size) -> Box:
+        """Where the box lands in a delivered frame of this size. The rest is black."""
+        return Box(0, 0, *size)
+
+    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+        box = Box(*(self.center_box(*read_size, draw) if self.centered else self.box(*read_size, draw)))
+        return Geometry(full_size, read_size, box, self.flip and self.flips(draw), self.place(box, self.shape))
+
+    def copy_planned(
+        self,
+        data: Sequence[np.ndarray] | np.ndarray,
+        picks: Ints,
+        out: np.ndarray,
+        rows: Ints,
+        first: Draw,
+        planned: Planned,
+    ) -> dict[int, Drawn]:
+        geometries = {row: planned(row) for row in rows.tolist()}
+        sizes = {geometry and geometry.read_size for geometry in geometries.values()}
+        if self._copies_itself or sizes != {_frame_size(data)}:
+            return self.copy_clips(data, picks, out, rows, first)
+        drawn = {row: Drawn(geometry.box, geometry.flip) for row, geometry in geometries.items() if geometry}
+        distinct, places = np.unique(picks, return_inverse=True) if len(rows) > 1 else (picks[0], picks)
+        if len(set(drawn.values())) == 1 and len(distinct) < picks.size and not self.transforms:
+            # Overlapping windows in one box, as in validation, have each of their frames resized only once.
+            resized = np.empty((len(distinct), *out.shape[2:]), out.dtype)
+            self._render(picked(data, distinct.tolist()), drawn[int(rows[0])], resized, first)
+            out[rows] = resized[places.reshape(picks.shape)]
+            return drawn
+        for row, numbers in zip(drawn, picks.tolist()):
+            self._render(picked(data, numbers), drawn[row], out[row], first.at(row))
+        return drawn
+
+    @property
+    def _copies_itself(self) -> bool:
+        """Whether a subclass has its own way, which must then be taken for every clip."""
+        kind = type(self)
+        return (kind.copy_clips, kind.copy_clip, kind.resize) != (Crop.copy_clips, Crop.copy_clip, Crop.resize)
+
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
-        height, width, _ = frames.frame_shape if isinstance(frames, LazyFrames) else frames[0].shape
-        box = self.center_box(height, width, draw) if self.centered else self.box(height, width, draw)
-        flip = self.flip and self.flips(draw)
-        self.resize(frames, box, flip, out)
+        size = _frame_size(frames)
+        geometry = self.geometry(size, size, draw)
+        drawn = Drawn(geometry.box, geometry.flip)
+        self._render(frames, drawn, out, draw)
+        return drawn
+
+    def _render(self, frames: Sequence[np.ndarray], drawn: Drawn, out: np.ndarray, draw: Draw) -> None:
+        self.resize(frames, Box(*drawn.crop), drawn.flip, out)
         if self.transforms:
             out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))
-        return Drawn(box, flip)
 
     def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
         """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
-        resize_frames(frames, box, out[..., ::-1] if flip else out)
+        top, left, height, width = self.place(box, (out.shape[-2], out.shape[-1]))
+        if (height, width) != out.shape[-2:]:
+            out[...] = 0
+        inside = out[..., top : top + height, left : left + width]
+        resize_frames(frames, box, inside[..., ::-1] if flip else inside)
 
     def _transform(self, clip: torch.Tensor, seed: int) -> np.ndarray:
         from torchvision import tv_tensors  # takes a second to import

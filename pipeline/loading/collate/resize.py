@@ -1,7 +1,8 @@
 """`collate=resize`: the whole frame, stretched to the size."""
 
 from pipeline.loading.collate.base import Draw
-from pipeline.loading.collate.crop import Box, Crop
+from pipeline.loading.collate.crop import Crop
+from pipeline.plans import Box
 
 
 class Resize(Crop):

@@ -6,11 +6,16 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.plans import Box, Geometry, Size
 from pipeline.seeding import Ints
 
 
 class Stack(Collate):
     """Frames or rows as they are, all of an item's clips in one copy."""
+
+    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+        whole = Box(0, 0, *read_size)
+        return Geometry(full_size, read_size, whole, False, whole)
 
     def copy_clips(
         self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw

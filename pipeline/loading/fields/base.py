@@ -1,34 +1,22 @@
-"""A batch is named fields. Each is planned before anything is read, and filled from the frames that it asked for."""
+"""A batch is named fields. Each says beforehand what it needs, and is then filled for each clip.
+
+Most fields need only `layout` and `value`. One that reads other frames, or fills many rows at once, overrides `plan`
+and `fill_item` in their place.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pipeline.common.digests import row_digests, value_bytes
-from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.errors import UserError
+from pipeline.loading.collate.base import Draw, Drawn
+from pipeline.loading.fields.view import ClipView, Context, ItemClips
 from pipeline.plans import BatchPlan
-from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
-from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
-
-
-class Context(NamedTuple):
-    """What a field may depend on, besides the plan."""
-
-    catalog: Catalog
-    schedule: Schedule
-    collate: Collate
-    frame: np.dtype  # of one frame, as the collate function delivers it
-
-    def at(self, step: int) -> "Context":
-        """With the height and width that the schedule gives this step, if it gives any."""
-        if not (size := self.schedule.order.shape(step).size):
-            return self
-        collate = self.collate.with_size(size)
-        return self._replace(collate=collate, frame=collate.layout(self.catalog.layout(0)))
 
 
 class Request(NamedTuple):
@@ -39,34 +27,51 @@ class Request(NamedTuple):
     padded: np.ndarray | bool = False  # [B], whether the item was too short for those
 
 
-class ItemClips(NamedTuple):
-    """The clips that one item has in a batch. Clip i goes to `rows[i]`, and its frames are `data[picks[i]]`."""
-
-    item: int
-    rows: Ints
-    data: Sequence[np.ndarray] | np.ndarray
-    picks: Ints
-    input_frames: Ints  # the frame numbers of each clip's inputs
-    first: Draw  # of row 0
-
-
 class Field(Settings):
+    reads_columns: ClassVar[tuple[str, ...]] = ()  # of the table. They are kept, as if by `data.keep`.
+    logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
+
+    def layout(self, frames: int) -> np.dtype:
+        """The dtype and shape of the value for a clip of so many frames. `object` is a text or a list."""
+        raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
+
+    def value(self, clip: ClipView) -> Any:
+        """Must depend on nothing but the clip. Take any randomness from `clip.random`."""
+        raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
+
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         """Must give the same answer wherever it is asked. Take any randomness from `plan.seed`."""
-        raise NotImplementedError
-
-    def fill(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> None:
-        """Writes one clip's value into `out`. The frames are those requested, and must not be changed."""
-        raise NotImplementedError
+        return Request(np.dtype(self.layout(plan.frames.shape[1])))
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         """Fills the rows of one item, and returns the box of each row that has one."""
-        for row, picks in zip(clips.rows.tolist(), clips.picks.tolist()):
-            self.fill([clips.data[i] for i in picks], out[row, ...], clips.first._replace(slot=clips.first.slot + row))
+        for number, row in enumerate(clips.rows.tolist()):
+            if type(self).fill is Field.fill:
+                out[row] = self._checked(self.value(ClipView(context, clips, number)), out)
+            else:
+                self.fill([clips.data[i] for i in clips.picks[number].tolist()], out[row, ...], clips.first.at(row))
         return {}
 
+    def fill(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> None:
+        """In place of `value`: writes one clip's value into `out`, from the frames that `plan` asked for."""
+        raise NotImplementedError
+
+    def _checked(self, value: Any, out: np.ndarray) -> Any:
+        """NumPy would spread one number over a whole row, and cut 2.7 down to 2, without a word."""
+        if out.dtype == object:
+            fits = isinstance(value, str | list)
+        else:
+            value = np.asarray(value)
+            loses_fractions = value.dtype.kind == "f" and out.dtype.kind != "f"
+            fits = value.shape == out.shape[1:] and value.dtype.kind in "biuf" and not loses_fractions
+        if not fits:
+            given = f"{value.dtype} {list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
+            wanted = "a text or a list" if out.dtype == object else f"{out.dtype} {list(out.shape[1:])}"
+            raise UserError(f"The field {type(self).__name__} gave {given}, and its `layout` says {wanted}.")
+        return value
+
     def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:
-        """The inputs of these rows are flipped, so that class c has become `classes[c]`."""
+        """Is told that the clips of these rows are flipped, so that class c has become `classes[c]`."""
 
     def digests(self, out: np.ndarray) -> np.ndarray:
         if out.dtype == object:
@@ -74,7 +79,7 @@ class Field(Settings):
         return row_digests(out)
 
     def reach(self, clip: Clip) -> Clip:
-        """The clip that an item must have room for, if this field looks past the inputs."""
+        """The clip that an item must have room for, if this field looks past the planned frames."""
         return clip
 
     def validation(self) -> "Field":

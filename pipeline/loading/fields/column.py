@@ -3,7 +3,8 @@
 import numpy as np
 
 from pipeline.loading.collate.base import Drawn
-from pipeline.loading.fields.base import Context, Field, ItemClips, Request
+from pipeline.loading.fields.base import Field, Request
+from pipeline.loading.fields.view import Context, ItemClips
 from pipeline.plans import BatchPlan
 from pipeline.seeding import Ints
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from pipeline.catalog.frame_runs import true_runs
 from pipeline.loading.collate.base import Drawn
-from pipeline.loading.fields.base import Context, Field, ItemClips, Request
+from pipeline.loading.fields.base import Field, Request
+from pipeline.loading.fields.view import Context, ItemClips
 from pipeline.plans import NO_LABEL, BatchPlan
 from pipeline.seeding import Ints
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from pipeline.loading.collate.base import Drawn
-from pipeline.loading.fields.base import Context, Field, ItemClips, Request
-from pipeline.plans import BatchPlan
+from pipeline.loading.fields.base import Field
+from pipeline.loading.fields.view import Context, ItemClips
 
 
 class Lengths(Field):
-    def plan(self, plan: BatchPlan, context: Context) -> Request:
-        return Request(np.dtype(np.int64))
+    def layout(self, frames: int) -> np.dtype:
+        return np.dtype(np.int64)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        steps, stride = np.diff(clips.input_frames), getattr(context.schedule.clip, "stride", 1)
-        out[clips.rows] = 1 + np.cumprod(steps >= stride, axis=1).sum(axis=1)
+        goes_on = np.diff(clips.input_frames) >= context.schedule.clip.least_gap
+        out[clips.rows] = 1 + np.cumprod(goes_on, axis=1).sum(axis=1)
         return {}

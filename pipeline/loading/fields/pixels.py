@@ -4,8 +4,9 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Drawn
-from pipeline.loading.fields.base import Context, Field, ItemClips, Request
-from pipeline.plans import BatchPlan
+from pipeline.loading.fields.base import Field, Request
+from pipeline.loading.fields.view import Context, ItemClips
+from pipeline.plans import BatchPlan, Geometry
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints, derive
 
@@ -26,5 +27,11 @@ class Pixels(Field):
         return Request(np.dtype((context.frame, frames.shape[1:])), frames, padded)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        draw = clips.first._replace(seed=derive(clips.first.seed, self.own_box)) if self.own_box else clips.first
-        return context.collate.copy_clips(clips.data, clips.picks, out, clips.rows, draw)
+        if not self.own_box:
+            return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, clips.first, clips.geometry)
+        first = clips.first._replace(seed=derive(clips.first.seed, self.own_box))
+
+        def geometry(row: int) -> Geometry | None:
+            return context.geometry(clips.item, first.at(row))
+
+        return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, first, geometry)

@@ -17,7 +17,7 @@ from pipeline.common.processes import STOP_SIGNALS, follow_parent, keep_freed_me
 from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.loader.limits import batch_memory, require_open_files
+from pipeline.loading.limits import batch_memory, require_open_files
 from pipeline.loading.loader.lost_workers import explain_loss
 from pipeline.loading.loader.receipts import check_receipt
 from pipeline.loading.loader.worker import Worker
@@ -74,10 +74,8 @@ class Loader(Settings):
         """The batches of these steps, each checked against the schedule. No worker outlives the block."""
         self.check(builder)
         require_open_files(self.num_workers)
-        served = (
-            builder.cache_choice.serve(builder, steps, max(self.num_workers, 1)) if builder.cache_choice else builder
-        )
-        worker = Worker(served, self.timeout, self.num_workers, steps.stop)
+        filler = builder.cache_choice.serve(builder.filler, steps, max(self.num_workers, 1))
+        worker = Worker(builder, self.timeout, self.num_workers, steps.stop, filler)
         running: list[Any] = []
 
         def close() -> None:

@@ -25,7 +25,8 @@ def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str
     items = plan.items[planned]
     wanted, delivered = plan.frames[planned], receipt.frames
     if receipt.fields:
-        wanted = builder.needs(plan).frames[planned]
+        needs = builder.needs(plan)
+        wanted = np.hstack([wanted, *(needs.frames[planned][:, needs.spans[name]] for name in receipt.fields)])
         delivered = np.hstack([delivered, *(field.frames for field in receipt.fields.values())])
     if delivered.shape != wanted.shape:
         return "{} clips of {} frames, not {} of {}".format(*delivered.shape, *wanted.shape)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch.utils.data import Dataset, get_worker_info
 
 from pipeline.common.processes import Watchdog
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.filler import Filler
 from pipeline.loading.handover import SMALL, Buffers
 from pipeline.plans import BatchPlan
 
@@ -18,8 +20,14 @@ from pipeline.plans import BatchPlan
 class Worker(Dataset):
     """`worker[plans]` is a list of those plans' batches. Every worker process has a copy."""
 
-    def __init__(self, builder: BatchBuilder, timeout: float, count: int, stop: int = 0) -> None:
-        self.builder, self.timeout, self.count, self.stop = builder, timeout, max(count, 1), stop
+    def __init__(
+        self, builder: BatchBuilder, timeout: float, count: int, stop: int = 0, filler: Filler | None = None
+    ) -> None:
+        self.builder = builder
+        self.filler = filler
+        self.timeout = timeout
+        self.count = max(count, 1)
+        self.stop = stop
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
         batch_bytes = max(builder.field_bytes.values())
         self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
@@ -49,11 +57,11 @@ class Worker(Dataset):
                 )
                 if info:
                     allocate = partial(self.buffers.allocate, info.id, self.count)
-                    data, receipt = self.builder.build(plan, allocate, watchdog.reading)
+                    arrays, receipt = self.builder.build(plan, allocate, watchdog.reading, self.filler)
                     receipt.worker = info.id
-                    results.append(self.buffers.parcel(data, receipt))
+                    results.append(self.buffers.parcel(arrays, receipt))
                 else:
-                    results.append(Batch.of(*self.builder.build(plan, reading=watchdog.reading)))
+                    results.append(Batch.of(*self.builder.build(plan, np.empty, watchdog.reading, self.filler)))
 
         try:
             watchdog.run(work)

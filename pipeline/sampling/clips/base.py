@@ -23,6 +23,11 @@ class Clip(Settings):
         """The most frames that a clip can have."""
         raise NotImplementedError
 
+    @property
+    def least_gap(self) -> int:
+        """The frames from one of a clip's frames to the next, at least, unless the next is padding."""
+        return 1
+
     def start_counts(self, catalog: Catalog) -> Ints:
         """How many different clips each item offers: 0 or less if it is too short for one."""
         raise NotImplementedError

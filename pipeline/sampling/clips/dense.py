@@ -29,6 +29,10 @@ class Dense(Clip):
     def longest(self) -> int:
         return self.frames
 
+    @property
+    def least_gap(self) -> int:
+        return self.stride
+
     def start_counts(self, catalog: Catalog) -> Ints:
         if not self.fps:
             # 16 frames at stride 4 span 61 frames, so a 300-frame video has starts 0..239.

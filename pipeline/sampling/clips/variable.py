@@ -40,6 +40,10 @@ class Variable(Clip):
         used, choices = np.unique(np.searchsorted(spans[1:], catalog.lengths, side="right"), return_inverse=True)
         return [Dense(frames=self._choices[each], stride=self.stride, short=self.short) for each in used], choices
 
+    @property
+    def least_gap(self) -> int:
+        return self.stride
+
     def start_counts(self, catalog: Catalog) -> Ints:
         return self.validation().start_counts(catalog)
 

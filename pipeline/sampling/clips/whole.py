@@ -28,6 +28,10 @@ class Whole(Clip):
     def longest(self) -> int:
         return self.max_frames or 1
 
+    @property
+    def least_gap(self) -> int:
+        return self.stride
+
     def start_counts(self, catalog: Catalog) -> Ints:
         return catalog.lengths - (self._frames(catalog.lengths) - 1) * self.stride
 

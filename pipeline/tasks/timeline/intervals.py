@@ -42,7 +42,7 @@ class Intervals(IntervalOptions, Labels):
     def entries(self, annotations: Annotations) -> Listing:
         files, folder = set(annotations.finder.paths), f"/{annotations.finder.root.name}/"
         recordings: dict[str, tuple[ListedRow, list[Mark]]] = {}
-        for row, mark in zip(annotations.rows, read_marks(annotations, trained=self.trained)):
+        for row, mark in zip(annotations.rows, read_marks(annotations)):
             # A timeline has the paths that were typed, such as footage/a.mp4 where data.root is footage.
             path, inside = row.entry.path, f"/{row.entry.path}".partition(folder)[2]
             first, marks = recordings.setdefault(inside if path not in files and inside in files else path, (row, []))

@@ -54,14 +54,14 @@ class Mark(NamedTuple):
         return (index.length + 1 if self.in_frames else end_time(index) + 1 / index.rate) < self.end < math.inf
 
 
-def read_marks(annotations: Annotations, *, trained: bool = False) -> list[Mark | None]:
+def read_marks(annotations: Annotations) -> list[Mark | None]:
     """A mark for each row, or None where the row only names a recording."""
     if annotations.unclaimed:
         raise UserError(f"{annotations.unclaimed} {NAME_IT}")
     rows = annotations.rows
     # outputs.py puts an apostrophe before a name that a spreadsheet would take for a formula.
     labels = [clean_name(re.sub(r"^'(?='*[-=+@])", "", row.label)) for row in rows]
-    if not annotations.class_file and not trained:
+    if not annotations.class_file and not reading().has_classes:
         refuse_records(annotations.cells(), None)
     if not annotations.class_file:
         check_spelling([(row.where, label) for row, label in zip(rows, labels)])

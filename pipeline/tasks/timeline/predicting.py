@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,30 +13,16 @@ from tqdm import tqdm
 
 from pipeline.catalog.frame_runs import as_runs, frame_edges, joined
 from pipeline.catalog.items import Item, make_catalog
-from pipeline.catalog.labels import ManyClasses, OneClass
-from pipeline.errors import UserError
+from pipeline.catalog.kept import kept_column
 from pipeline.loading.builder import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.seeding import Ints
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import OverTime
 from pipeline.tasks.timeline.labelling import Window, label_frames
 from pipeline.tasks.timeline.outputs import Cue, clock_text, name_cell, path_cell, table, write_subtitles
-from pipeline.tasks.timeline.sliding import window_frames, window_scores
-from pipeline.tasks.timeline.task import Timeline
-from pipeline.training.learner import Runner
+from pipeline.tasks.timeline.sliding import Measure, window_frames, window_scores
 
 log = logging.getLogger(__name__)
-
-
-def threshold_of(task: Task, classes: list[str]) -> float | None:
-    """None for a task that gives each frame its one best class."""
-    if isinstance(task, Timeline):
-        return task.threshold_for(classes)
-    if isinstance(task.labels(), ManyClasses):
-        return getattr(task, "threshold", 0.5)
-    if not isinstance(task.labels(), OneClass) or not classes:
-        raise UserError("--timeline needs a run that predicts classes: classification, multilabel or timeline.")
-    return None
 
 
 class Recording(NamedTuple):
@@ -48,16 +34,18 @@ class Recording(NamedTuple):
 
 def alone(catalog: Catalog, item: int) -> Catalog:
     whole = Item(Entry(catalog.path(item)), catalog.stored(item), 0, int(catalog.lengths[item]))
-    return make_catalog(catalog.root, catalog.reader, catalog.classes, [whole])
+    columns = {name: kept_column(list(column[np.array([item])])) for name, column in catalog.columns.items()}
+    return replace(
+        make_catalog(catalog.root, catalog.reader, catalog.classes, [whole], columns), wide_columns=catalog.wide_columns
+    )
 
 
 @dataclass
 class Labeller:
-    runner: Runner
+    measure: Measure
     classes: list[str]
     step: float | None
-    smooth: int
-    threshold: float | None
+    rules: OverTime
 
     def write(self, recordings: Iterable[Recording], timeline: Path, scores: Path | None) -> list[str]:
         """Returns the files of which nothing could be read."""
@@ -77,7 +65,7 @@ class Labeller:
         windows = window_frames(schedule, self.step, recording.spread_over)
         self.damaged: list[tuple[int, int, int]] = []  # runs
         scored = self._scored(recording, windows, edges)
-        intervals = label_frames(scored, range(len(edges) - 1), self.smooth, self.threshold)
+        intervals = label_frames(scored, range(len(edges) - 1), self.rules.smooth, self.rules.threshold)
         if len(self.damaged) == len(windows):
             return False
         cues = [(edges[first], edges[stop], self.classes[label]) for first, stop, label, _ in intervals]
@@ -85,14 +73,13 @@ class Labeller:
             times = f"{start:.3f}", f"{end:.3f}"
             self.rows.writerow([path_cell(recording.name), *times, name_cell(label), f"{interval.score:.3f}"])
         if recording.subtitles:
-            background = getattr(self.runner.task, "background", None)
-            write_subtitles(recording.subtitles, [cue for cue in cues if cue[2] != background])
+            write_subtitles(recording.subtitles, [cue for cue in cues if cue[2] != self.rules.background])
         self._tell(recording, cues, edges)
         return True
 
     def _scored(self, recording: Recording, windows: Ints, edges: np.ndarray) -> Iterator[Window]:
         """On the way, shows progress, writes the scores, and notes the windows that are damaged."""
-        all_scores = window_scores(self.runner, recording.builder, windows)
+        all_scores = window_scores(self.measure, recording.builder, windows)
         bar = tqdm(all_scores, recording.name, len(windows), leave=False, unit="window", disable=None)
         for scores, frames in zip(bar, windows):
             if np.isnan(scores[0]):

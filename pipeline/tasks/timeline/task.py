@@ -26,7 +26,7 @@ from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.samplers.by_time import Sliding
 from pipeline.sampling.sliding import clip_frames
 from pipeline.settings import Share
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import OverTime, Task, outputs_of
 from pipeline.tasks.evaluation import Evaluation, Results
 from pipeline.tasks.timeline import metrics
 from pipeline.tasks.timeline.evaluation import TimelineEvaluation, Timelines
@@ -50,6 +50,9 @@ class Timeline(IntervalOptions, Task):
         """None where each frame has exactly one class."""
         return None if self.background in classes else self.threshold
 
+    def over_time(self, classes: list[str]) -> OverTime:
+        return OverTime(self.threshold_for(classes), self.smooth, self.background)
+
     def output_size(self, catalog: Catalog) -> int:
         if not set(catalog.classes) - {self.background}:
             raise UserError("No interval is marked. Name a table of them with data.annotations.")
@@ -67,7 +70,7 @@ class Timeline(IntervalOptions, Task):
             _warn_of_unlearnable(builder)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
-        logits = network(batch.inputs).float()
+        logits = outputs_of(network, batch)
         scores, labels = logits.sigmoid() if network.multilabel else logits.softmax(1), batch.fields.get(COLUMN)
         if labels is None or (not network.training and (labels < 0).any()):  # new files
             return {"scores": scores}

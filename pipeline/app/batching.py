@@ -1,0 +1,73 @@
+"""How one split's batches are made. A job gives one for training and one for validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.collate.base import Collate
+from pipeline.loading.fields.base import Field
+from pipeline.records import Catalog
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.samplers.base import Sampler
+from pipeline.sampling.schedule import Schedule
+from pipeline.training.world import World
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    sampler: Sampler
+    clip: Clip
+    collate: Collate
+    fields: Mapping[str, Field]
+    cache: Cache
+    batch_size: int
+    seed: int
+    steps_per_epoch: int | None
+    drop_last: bool
+    replace_damaged: bool
+
+    def for_validation(self, steps_per_epoch: int | None = None) -> "Batching":
+        """Fixed clips without augmentation, none of which is ever dropped for its place or replaced."""
+        return replace(
+            self,
+            sampler=self.sampler.validation(),
+            clip=self.sampler.validation_clip(self.clip),
+            collate=self.collate.validation(),
+            fields={name: field.validation() for name, field in self.fields.items()},
+            steps_per_epoch=steps_per_epoch,
+            drop_last=False,
+            replace_damaged=False,
+        )
+
+    def with_views(self, views: int, crops: int) -> "Batching":
+        """Several views of each item, where the sampler and the collate function have any."""
+        collate = self.collate.with_crops(crops)
+        repeats = crops if collate else 1
+        sampler = self.sampler.with_views(views, repeats)
+        if not sampler:
+            return self
+        batch_size = -(-self.batch_size // repeats) * repeats  # a clip's slot decides its crop
+        return replace(self, sampler=sampler, collate=collate or self.collate, batch_size=batch_size)
+
+    def builder(self, catalog: Catalog, world: World) -> BatchBuilder:
+        reaches = [field.reach(self.clip) for field in self.fields.values()]
+        schedule = Schedule(
+            catalog,
+            self.sampler,
+            self.clip,
+            batch_size=self.batch_size,
+            seed=self.seed,
+            steps_per_epoch=self.steps_per_epoch,
+            drop_last=self.drop_last,
+            reach=[longer for longer in reaches if longer != self.clip],
+        )
+        return BatchBuilder(
+            schedule,
+            self.collate,
+            self.cache,
+            fields=self.fields,
+            rank=world.rank,
+            world_size=world.size,
+            replace_damaged=self.replace_damaged,
+        )

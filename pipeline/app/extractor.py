@@ -1,0 +1,136 @@
+"""Turns items into features, for `clipline extract`, and for `predict` with a head that was trained on those."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+from pipeline.app.job import Job
+from pipeline.catalog.items import Item, make_catalog
+from pipeline.catalog.kept import kept_column, needs_float64
+from pipeline.errors import UserError
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.earlier_run import BACKBONE, take_backbone
+from pipeline.records import Reader
+from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.sampling.clips.segments import Segments
+from pipeline.sampling.samplers.all_windows import AllWindows
+from pipeline.sampling.samplers.base import Views
+from pipeline.seeding import derive
+from pipeline.storage.base import AnyPath
+from pipeline.tasks.base import outputs_of
+from pipeline.training.learner import Runner
+from pipeline.training.networks import field_shapes
+from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
+NO_CACHE = {"_target_": "pipeline.loading.cache.base.Cache", "enabled": False}
+ON_THIS_MACHINE = {"device": None, "autocast": None, "cache": NO_CACHE}
+
+
+class Extractor:
+    """A job's network without its head, on validation's clips and crops. `checkpoint` has its weights, if any."""
+
+    def __init__(self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None) -> None:
+        self.values = values
+        self.checkpoint = checkpoint
+        self.views = views
+        self.every = every
+        self.job = job = Job.of(values)
+        if not job.model.trains:
+            raise UserError("model=none has no features. Choose a model, such as model=huggingface, or add --from RUN.")
+        if every is not None and (every < 1 or isinstance(job.clip, Segments)):
+            raise UserError("--every needs 1 frame or more, and clips that move along the item: clip=dense.")
+        fields = {name: field for name, field in job.fields.items() if name in job.model.takes}
+        plain = replace(job.batching(), sampler=Views(), fields=fields).for_validation()
+        sampler = AllWindows(start_every=every, shuffle=False) if every else Views(views=views)
+        self.batching = replace(plain, sampler=sampler)
+
+    def recipe(self, runner: Runner) -> dict[str, Any]:
+        """What a folder of features keeps, so that a head trained on it can be given new videos."""
+        checkpoint = self.checkpoint and str(self.checkpoint.absolute())
+        options = {"views": self.views, "every": self.every}
+        return {"config": self.values, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
+
+    @classmethod
+    def of_recipe(cls, recipe: dict[str, Any]) -> "Extractor":
+        checkpoint = recipe["checkpoint"] and Path(recipe["checkpoint"])
+        if checkpoint and not checkpoint.is_file():
+            raise UserError(f"This run's features were made by {checkpoint}, which is gone. Put it back.")
+        return cls(recipe["config"] | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
+
+    def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
+        values = {name: [item.entry.values[name] for item in items] for name in self.job.model_columns}
+        catalog = make_catalog(root, reader, [], items, {name: kept_column(each) for name, each in values.items()})
+        wide = frozenset(name for name, each in values.items() if needs_float64(each))
+        return self.batching.builder(replace(catalog, wide_columns=wide), World())
+
+    def runner(self, builder: BatchBuilder, world: World) -> Runner:
+        job, state = self.job, load_checkpoint(self.checkpoint) if self.checkpoint else None
+        outputs = state.get("outputs", 1) if state else 1
+        torch.manual_seed(derive(job.seed, "weights"))
+        network = job.model.network(field_shapes(job.model, builder), outputs, fresh=not state)
+        if state and self.checkpoint:
+            take_backbone(network, state, self.checkpoint, (*BACKBONE, "extras"))
+        elif job.model.extra_inputs:
+            raise UserError("What a model makes of model.extra_inputs is learnt in a run. Add --from RUN.")
+        elif not job.model.has_weights:
+            log.warning(
+                "This model's weights are random. For useful features, choose a pretrained one, or add --from RUN."
+            )
+        network.head = torch.nn.Identity()
+        return job.runner(network.eval(), world)
+
+    def features(
+        self, root: AnyPath, reader: Reader, items: Sequence[Item], digest: str
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """As `item_features`, from a network whose weights must have this digest."""
+        builder = self.builder(root, reader, items)
+        runner = self.runner(builder, World())
+        if weights_digest(runner) != digest:
+            raise UserError(
+                f"The weights that made this run's features have changed ({self.checkpoint or 'the model'}). "
+                "Put them back, or extract the features and train the head again."
+            )
+        return self.item_features(builder, runner)
+
+    def item_features(self, builder: BatchBuilder, runner: Runner) -> Iterator[tuple[int, np.ndarray]]:
+        """The number and the features of each item that has no damaged clip, and whose features are finite."""
+        damaged: set[int] = set()
+        for item, group in groupby(self._clip_features(builder, runner, damaged), itemgetter(0)):
+            rows = np.stack([row for _, row in group])
+            if item not in damaged and np.isfinite(rows).all():
+                yield item, rows if self.every else rows.mean(0)
+
+    def _clip_features(
+        self, builder: BatchBuilder, runner: Runner, damaged: set[int]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each clip's item and features, in order. An item is added to `damaged` before any later item's clips come."""
+        self.job.cache.recount()
+        with self.job.usable_loader().open(builder, range(builder.schedule.steps_per_pass)) as batches:
+            for batch in batches:
+                planned = builder.schedule[batch.receipt.step].items
+                damaged.update(int(planned[clip["slot"]]) for clip in batch.receipt.dropped)
+                for part in batch.to(runner.device).split(runner.accumulate):
+                    try:
+                        with torch.no_grad(), runner.precision():
+                            features = outputs_of(runner.network, part)
+                    except torch.OutOfMemoryError:
+                        raise UserError("The GPU is out of memory. Lower batch_size, and run this again.") from None
+                    if not isinstance(features, torch.Tensor) or features.ndim != 2:
+                        raise UserError("This model has features for every pixel, and none for a clip. Choose another.")
+                    yield from zip(part.receipt.items.tolist(), features.cpu().numpy())
+
+
+def weights_digest(runner: Runner) -> str:
+    digest = xxhash.xxh3_64()
+    for tensor in runner.network.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()

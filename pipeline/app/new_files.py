@@ -1,0 +1,132 @@
+"""Files that a run has never seen, given one by one or as the rows of a table, and its predictions for them."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.app.new_tables import ROOT, entries_of_table, from_root
+from pipeline.app.trained import Trained
+from pipeline.catalog.indexes import index_files
+from pipeline.catalog.items import Item, make_catalog, usable_items
+from pipeline.catalog.kept import kept_column
+from pipeline.catalog.sources.base import Source
+from pipeline.common.files import home
+from pipeline.errors import UserError
+from pipeline.records import Catalog, Entry, Reader
+from pipeline.training.world import World
+
+
+class NewFiles:
+    """A catalog without labels. `failures` has the reason for each file that is unusable."""
+
+    def __init__(self, trained: Trained, given: Iterable[str | os.PathLike[str]], table: Path | None = None) -> None:
+        self.trained = trained
+        self.failures: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # from the entries' paths to the user's own spelling
+        paths, data = list(map(Path, given)), trained.job.data
+        if bool(paths) == bool(table):
+            raise UserError("Name either the files to predict, or a table of them with --table.")
+        if trained.job.model_columns and not table:
+            columns = ", ".join(trained.job.model_columns)
+            raise UserError(
+                f"This model also takes {columns}. Give a table with the columns path, {columns}: --table FILE."
+            )
+        reader, entries = self._entries(data, paths, table)
+        recipe = trained.run.read_record().get("extractor") or data.extractor()
+        if recipe and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
+            items = self._extracted(recipe, paths, table)
+        else:
+            items = self._indexed(reader, entries, home() / "indexes")
+            self.entries = [item.entry for item in items]
+        self.catalog = self._catalog(reader, items)
+
+    def _entries(self, data: Source, paths: Sequence[Path], table: Path | None) -> tuple[Reader, list[Entry]]:
+        """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
+        found = []
+        for reader in data.readers():
+            if table:
+                entries, names = entries_of_table(table, data, reader, self.trained.job.model_columns)
+            else:
+                names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
+                entries = [Entry(path) for path in names]
+            self.names |= names
+            found.append((reader, entries))
+        return max(found, key=lambda pair: sum(entry.path.lower().endswith(pair[0].suffixes) for entry in pair[1]))
+
+    def _indexed(self, reader: Reader, entries: Sequence[Entry], folder: Path) -> list[Item]:
+        paths = [entry.path for entry in entries]
+        verdicts = index_files(ROOT, paths, reader, folder, workers=None, timeout=self.trained.job.data.timeout)
+        items, excluded = usable_items(entries, verdicts, reader)
+        self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
+        return items
+
+    def _extracted(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
+        """A head on stored features is given those of the new videos, made as its own were."""
+        from pipeline.app.extractor import Extractor  # a leaf, which only such a run needs
+
+        extractor = Extractor.of_recipe(recipe)
+        reader, entries = self._entries(extractor.job.data, paths, table)
+        videos = self._indexed(reader, entries, home() / "indexes")
+        self.scratch = tempfile.TemporaryDirectory(prefix="clipline-features-")  # which goes when this object does
+        features = dict(extractor.features(ROOT, reader, videos, recipe["digest"]) if videos else ())
+        made: dict[str, Entry] = {}  # each file of features, with the entry of its video
+        for number, video in enumerate(videos):
+            name = self.names[video.entry.path]
+            if number not in features:
+                self.failures[name] = "damaged, or too short for the extractor"
+                continue
+            file = Path(self.scratch.name, f"{number}.npy")
+            np.save(file, features[number])
+            made[from_root(file)] = video.entry
+            self.names[from_root(file)] = name
+        entries = [Entry(path, values=entry.values) for path, entry in made.items()]
+        items = self._indexed(self.trained.job.data.reader(), entries, Path(self.scratch.name, "indexes"))
+        self.entries = [made[item.entry.path] for item in items]
+        return items
+
+    def _catalog(self, reader: Reader, items: Sequence[Item]) -> Catalog:
+        examples, columns = self.trained.example_columns, {}
+        for name, example in examples.items() if items else ():
+            columns[name] = kept_column([item.entry.values[name] for item in items])
+            values = columns[name][np.array([0])]
+            if "numbers" in example and (isinstance(values, list) or values[0].shape != np.shape(example["numbers"])):
+                raise UserError(f'The column "{name}" must hold numbers, such as {str(example["numbers"])[:60]}.')
+        catalog = make_catalog(ROOT, reader, self.trained.classes, items, columns)
+        return replace(catalog, wide_columns=frozenset(name for name in examples if examples[name].get("wide")))
+
+    def name(self, item: int) -> str:
+        return self.names[self.catalog.path(item)]
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            raise UserError("\n".join(f"{name}: {reason}." for name, reason in self.failures.items()))
+
+
+def _with_folders_opened(paths: Sequence[Path], reader: Reader) -> list[Path]:
+    files = []
+    for path in paths:
+        inside = [path / name for name in reader.find(path)] if path.is_dir() else []
+        files += inside or [path]
+    return files
+
+
+def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> Iterator[dict[str, Any]]:
+    """A record for each usable file or row, with its "path", any "start" and "end", and its "prediction"."""
+    if not len(files.catalog):
+        return
+    evaluation = trained.score(files.catalog, views, crops, World()).whole
+    if evaluation.clips and not evaluation.scores:
+        raise UserError(f"The task of {trained.run} makes no prediction for a file as a whole. Use clipline evaluate.")
+    damaged = [item for item in range(len(files.catalog)) if item not in evaluation.clips]
+    files.failures |= {files.name(item): "damaged" for item in damaged}
+    if evaluation.scores:
+        results = evaluation.results()
+        for item, record in zip(results.items.tolist(), trained.job.task.predictions(results)):
+            entry = files.entries[item]
+            times = {} if entry.start is None and entry.end is None else {"start": entry.start, "end": entry.end}
+            yield {"path": files.name(item), **times, **{key: value for key, value in record.items() if key != "label"}}

@@ -1,0 +1,122 @@
+"""What a field is given: `ClipView` for one clip, and for those that need more, the `Context` and an item's clips."""
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.common.clock import frame_times
+from pipeline.errors import UserError
+from pipeline.loading.collate.base import Collate, Draw, Planned, picked
+from pipeline.plans import NO_LABEL, Geometry
+from pipeline.records import Catalog
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import Ints
+
+
+class Context(NamedTuple):
+    """What a field may depend on, besides the plan."""
+
+    catalog: Catalog
+    schedule: Schedule
+    collate: Collate
+    frame: np.dtype  # of one frame, as the collate function delivers it
+
+    def at(self, step: int) -> "Context":
+        """With the height and width that the schedule gives this step, if it gives any."""
+        size = self.schedule.order.shape(step).size
+        if not size:
+            return self
+        collate = self.collate.with_size(size)
+        return self._replace(collate=collate, frame=collate.layout(self.catalog.layout(0)))
+
+    def geometry(self, item: int, draw: Draw) -> Geometry | None:
+        """It follows from the plan and the index, so it is known before anything is read. None if there is none."""
+        catalog, item = self.catalog.owner(item)
+        index = catalog.stored(item).index
+        shape = catalog.reader.layout(index).shape
+        if len(shape) < 2:
+            return None
+        height, width = catalog.reader.full_size(index)
+        return self.collate.geometry((height, width), (shape[0], shape[1]), draw)
+
+
+class ItemClips(NamedTuple):
+    """The clips that one item has in a batch. Clip i goes to `rows[i]`, and its frames are `data[picks[i]]`."""
+
+    item: int
+    rows: Ints
+    data: Sequence[np.ndarray] | np.ndarray
+    picks: Ints  # of the frames that this field asked for
+    input_frames: Ints  # the numbers of each clip's planned frames
+    first: Draw  # of row 0
+    planned_picks: Ints  # of those frames
+    geometry: Planned
+
+
+class Columns(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise UserError(f'A field reads the column "{name}". Give its class the line: reads_columns = ("{name}",)')
+
+
+class ClipView:
+    """All that a field may know of one clip."""
+
+    def __init__(self, context: Context, clips: ItemClips, number: int) -> None:
+        self._catalog = context.catalog
+        self._clips = clips
+        self._number = number
+        self._row = int(clips.rows[number])
+
+    @property
+    def item(self) -> int:
+        """The item's number within its split."""
+        return self._clips.item
+
+    @property
+    def path(self) -> str:
+        """Relative to `data.root`."""
+        return self._catalog.path(self.item)
+
+    @property
+    def label(self) -> str | None:
+        """The name of the item's class, before any flip."""
+        label = self._catalog.labels[self.item]
+        return None if label == NO_LABEL else self._catalog.classes[label]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The item's value in each kept column."""
+        items = np.array([self.item])
+        return Columns({name: column[items][0] for name, column in self._catalog.columns.items()})
+
+    @property
+    def frames(self) -> Sequence[np.ndarray]:
+        """The clip's whole frames, as the reader gives them. They are shared, and must not be changed."""
+        return picked(self._clips.data, self._clips.planned_picks[self._number].tolist())
+
+    @property
+    def numbers(self) -> Ints:
+        """Of those frames, counted from the start of the file."""
+        return self._clips.input_frames[self._number]
+
+    @property
+    def times(self) -> np.ndarray:
+        """When a player shows each of them, in seconds."""
+        index = self._catalog.stored(self.item).index
+        if not index.rate:
+            raise UserError(f"A field asks for times, and {self.path} has none. For descriptors, set data.fps.")
+        return frame_times(index, self.numbers)
+
+    @property
+    def geometry(self) -> Geometry:
+        """The map from the frame at full size to the delivered one."""
+        geometry = self._clips.geometry(self._row)
+        if geometry is None:
+            raise UserError("A field asks for the geometry, which needs pictures and a collate function that has one.")
+        return geometry
+
+    def random(self, purpose: str) -> random.Random:
+        """A generator that gives the same numbers for this clip and purpose, in any worker and in a replay."""
+        return self._clips.first.at(self._row).for_clip(f"field {purpose}")

@@ -1,0 +1,55 @@
+"""Gets an item's frames, from the cache or from its file, which must still be the one that was indexed."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from pipeline.common.transient import raise_if_passing
+from pipeline.errors import BadFile
+from pipeline.records import Catalog, Frames
+from pipeline.seeding import Ints
+from pipeline.storage.base import changed
+
+Reading = Callable[[str], None]  # is told which file is being read, for the timeout
+
+
+def unwatched(path: str) -> None:
+    pass
+
+
+class FrameCache(Protocol):
+    def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None]) -> Frames: ...
+
+    def holds(self, catalog: Catalog, item: int) -> bool: ...
+
+
+class Reads:
+    def __init__(self, catalog: Catalog, cache: FrameCache | None = None) -> None:
+        self.catalog = catalog
+        self.cache = cache
+        self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
+
+    def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
+        """`frames` are sorted and distinct."""
+        catalog, item = self.catalog.owner(item)
+        path = catalog.root / catalog.path(item)
+        stored = catalog.stored(item)
+        reading(str(path))
+        try:
+            untouched = catalog.reader.untouched(path, stored.stamp)
+            same = untouched or catalog.reader.fingerprint(path) == stored.fingerprint
+        except (BadFile, OSError) as error:
+            raise_if_passing(path, error)
+            same = False
+        if not same:
+            raise changed(path)
+        if self.cache and untouched:
+            found = self.cache.read(catalog, item, frames, lambda: self._still_filling(str(path), reading))
+        else:
+            found = catalog.reader.read(path, stored.index, frames)
+        return catalog.reader.finish(path, found)
+
+    def _still_filling(self, path: str, reading: Reading) -> None:
+        """A long video can take minutes to cache. A job that must stop reads only its clip."""
+        reading(path)
+        if self.stopping is not None and self.stopping.value:
+            raise InterruptedError

@@ -1,0 +1,40 @@
+"""The base of a model that is one module of your own, from named fields to the task's outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.models.base import Model, Shape
+from pipeline.models.network import Network
+
+
+class CustomModel(Model):
+    """It needs no pooled feature and no linear head. Nothing is normalised: video arrives as uint8."""
+
+    takes_fields = ("inputs",)
+
+    def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
+        """Its `forward` gets each field under its name. `shapes` has one clip's shape for each."""
+        raise NotImplementedError
+
+    def network(self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True) -> Network:
+        network = CustomNetwork(self.module(shapes, outputs), nn.Sequential(), torch.zeros(()), torch.ones(()), outputs)
+        network.takes = self.takes
+        self.freeze_parts(network.backbone)
+        if fresh:
+            self.take_earlier_backbone(network)
+        return network
+
+
+class CustomNetwork(Network):
+    """The head is empty, unless a task adds to it."""
+
+    def forward(self, inputs: Tensor | None = None, lengths: Tensor | None = None, **fields: Any) -> Any:
+        given = {"inputs": inputs, "lengths": lengths, **fields}
+        outputs = self.backbone(**{name: value for name, value in given.items() if value is not None})
+        if not isinstance(outputs, Tensor):  # such as a dict, for a task of your own
+            return outputs
+        with torch.autocast(outputs.device.type, enabled=False):
+            return self.head(outputs.float())
