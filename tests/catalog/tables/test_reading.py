@@ -20,9 +20,9 @@ from pipeline.catalog import ManyClasses, Videos
 from pipeline.catalog.kept import kept_values
 from pipeline.records import Entry
 from pipeline.tasks.timeline.intervals import Intervals
+from tests.catalog.tables.test_table_formats import read, workbook
 from tests.catalog.test_folders import folder
 from tests.catalog.test_lists import listed
-from tests.catalog.test_table_formats import read, workbook
 from tests.helpers import clipline, lines, refusal, train
 
 QUICK = ["model=none", "epochs=1", "loader.num_workers=0", "collate.size=16", "sampler.clips_per_video=1"]
