@@ -10,12 +10,12 @@ from statistics import median
 import netCDF4
 import numpy as np
 import torch
+from pipeline.mappings import MappingLog
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.datasets import Table
 from pipeline.catalog import NetCDF
 from pipeline.loading import BatchBuilder, SamplerDriven, Stack
-from pipeline.mappings import MappingLog
 from pipeline.sampling import Dense, Schedule, Stream
 
 FILES, ROWS, FEATURES, CHUNK_ROWS, BATCH_SIZE = 16, 200_000, 16, 4096, 1024

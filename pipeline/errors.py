@@ -1,5 +1,7 @@
 """The errors that are shown as one message, without a traceback."""
 
+from pipeline.moved import moved_from
+
 
 class UserError(Exception):
     """Something the user can mend. The message gives the cause and the fix."""
@@ -16,7 +18,7 @@ class BadFile(UserError):
         return f"{self.path}: {self.reason}"
 
 
-class PassingTrouble(UserError):
+class TransientError(UserError):
     """A lock, or a shortage of memory or open files. It says nothing about the file, so it is never recorded."""
 
 
@@ -37,3 +39,6 @@ class MappingError(UserError):
 
 def missing_extra(extra: str, package: str) -> UserError:
     return UserError(f'{package} is not installed. Run `pip install -e ".[{extra}]"` in the project\'s folder.')
+
+
+__getattr__ = moved_from(__name__)

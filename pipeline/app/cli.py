@@ -13,6 +13,7 @@ from pathlib import Path
 from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
 from pipeline.errors import UserError
+from pipeline.moved import moved_from
 
 COMMANDS = Path(__file__).with_name("commands")
 TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or lower loader.num_workers."
@@ -66,3 +67,6 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen and name in subparsers.choices:
             import_module(f"{__package__}.commands.{path.stem}").add_arguments(subparsers.choices[name])
     return parser
+
+
+__getattr__ = moved_from(__name__)

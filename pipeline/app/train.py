@@ -42,12 +42,12 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
     """Runs the job that the resolved config describes, and returns its summary."""
     keep_freed_memory()
     world = World.current()
-    files = Run(world.first(run.absolute))  # each rank resolves ${now:} for itself
+    files = Run(world.on_main_rank(run.absolute))  # each rank resolves ${now:} for itself
     with ExitStack() as stack:
         start_log_file = stack.enter_context(console())
         job = Job.of(values)
         loop = _set_up(job, values, overrides, RunStart(files, job.resume), world, stack)
-        world.first(lambda: start_log_file(files.log))
+        world.on_main_rank(lambda: start_log_file(files.log))
 
         schedule = loop.builders["train"].schedule
         sizes = " and ".join(f"{len(builder.catalog):,} {split}" for split, builder in loop.builders.items())
@@ -63,7 +63,7 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
         if not loop.finished:
             log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(files))}")
             stop.pass_on(world)
-        summary = world.first(lambda: _finish(job, loop))
+        summary = world.on_main_rank(lambda: _finish(job, loop))
         if stop.number:  # too late for this job, but a sweep must not start its next
             stop.pass_on(world)
         return summary
@@ -73,20 +73,22 @@ def _set_up(
     job: Job, values: dict[str, Any], overrides: Sequence[str], start: RunStart, world: World, stack: ExitStack
 ) -> Loop:
     device = world.device(job.device)
-    world.first(lambda: start.take(stack))
+    world.on_main_rank(lambda: start.take(stack))
     with naming_corrections(start.earlier):
-        splits = world.in_turn(job.source().load)
+        splits = world.main_rank_first(job.source().load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
-    memory = world.first(lambda: job.loader.memory(builders.values(), ranks_here))
+    memory = world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))
     notes = _check_loading(job, builders)
-    world.in_turn(lambda: job.cache.recount() if world.local_rank == 0 else 0)
+    world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
     fixed = fixed_settings(job, values)
-    resuming = world.first(lambda: _check_resume(job, start, fixed, splits, builders))
+    resuming = world.on_main_rank(lambda: _check_resume(job, start, fixed, splits, builders))
     network = None
     if job.model.trains:
-        network = world.in_turn(lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming))
+        network = world.main_rank_first(
+            lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming)
+        )
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
     monitor = Monitor(metric=job.best_metric, mode=job.best_mode).for_task(job.task)
@@ -108,11 +110,11 @@ def _set_up(
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.WARNING]
     facts |= {"notes": notes, "fixed": fixed}
-    world.first(lambda: start.record(values, overrides, facts | _for_later(job, builders["train"]), splits))
+    world.on_main_rank(lambda: start.record(values, overrides, facts | _for_later(job, builders["train"]), splits))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
-    if checkpoint := world.first(lambda: latest_checkpoint(start.run, tidy=True)):
+    if checkpoint := world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True)):
         loop.restore(load_checkpoint(checkpoint))
     return loop
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pipeline.common.transient import has_memory, passing_trouble, raise_if_passing
-from pipeline.errors import BadFile, PassingTrouble, missing_extra
+from pipeline.errors import BadFile, TransientError, missing_extra
 from pipeline.storage.base import AnyPath
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None
             reason = getattr(error, "strerror", error)
         if isinstance(path, Path) and _locked(path):
             if not waits:
-                raise PassingTrouble(f"{path} is locked by a program that has it open. Close it there, and run again.")
+                raise TransientError(f"{path} is locked by a program that has it open. Close it there, and run again.")
             time.sleep(waits.pop(0))
         elif failed_unlocked:
             raise BadFile(path, f"not readable as NetCDF ({reason})")
@@ -51,7 +51,7 @@ def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None
 
 
 def _locked(path: Path) -> bool:
-    """Tries what the library needs: descriptors, memory and a shared lock. A shortage raises `PassingTrouble`."""
+    """Tries what the library needs: descriptors, memory and a shared lock. A shortage raises `TransientError`."""
     with suppress(OSError), passing_trouble(path), ExitStack() as stack:
         files = [stack.enter_context(open(path, "rb")) for _ in range(SPARE_FILES)]
         if not has_memory():

@@ -26,7 +26,7 @@ class Logger(Callback):
             raise missing_extra(self.package, self.package)
 
     def start(self, loop: Loop) -> None:
-        loop.world.first(lambda: self.open(loop))
+        loop.world.on_main_rank(lambda: self.open(loop))
 
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         if record and loop.world.rank == 0:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.errors import PassingTrouble
+from pipeline.errors import TransientError
 
 NETWORK = (errno.ENOTCONN, errno.ECONNRESET, errno.ECONNABORTED, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN)
 ADVICE = {
@@ -23,8 +23,8 @@ ADVICE = {
 SPARE_MEMORY = 2**28  # bytes; with less, a library's "invalid data" may only mean that it got no buffer
 
 
-def trouble(path: object, number: int) -> PassingTrouble:
-    return PassingTrouble(f"{path} cannot be read just now ({os.strerror(number)}). {ADVICE[number]}, and run again.")
+def trouble(path: object, number: int) -> TransientError:
+    return TransientError(f"{path} cannot be read just now ({os.strerror(number)}). {ADVICE[number]}, and run again.")
 
 
 def raise_if_passing(path: object, error: BaseException) -> None:

@@ -10,7 +10,7 @@ from http.client import responses
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pipeline.common.processes import Watchdog
-from pipeline.errors import PassingTrouble, UserError
+from pipeline.errors import TransientError, UserError
 from pipeline.storage.base import Stat, changed, keys_below
 from pipeline.storage.fetching import Fetching
 
@@ -138,7 +138,7 @@ class Remote(Fetching):
                 time.sleep(max(pauses.pop(0), wait))
             else:
                 detail = f"the server asks to wait {wait:,.0f} s" if pauses else f"{len(PAUSES) + 1} attempts"
-                raise PassingTrouble(
+                raise TransientError(
                     f"{self.url(key)} cannot be read just now ({cause}, {detail}). "
                     "Check the address and the connection, and run again."
                 )

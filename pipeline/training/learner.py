@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.models.network import Network
+from pipeline.moved import moved_from
 from pipeline.tasks.base import Task
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import USE_THE_CPU, World
@@ -120,3 +121,6 @@ class Learner:
         self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
         self.network.trains_on_padding = checkpoint.get("trains_on_padding", True)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})
+
+
+__getattr__ = moved_from(__name__)

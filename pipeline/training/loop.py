@@ -77,7 +77,7 @@ class Loop:
 
     def set_weights(self, weights: Any) -> None:
         """For callbacks, on every rank: a weight for each training item, from the next epoch on."""
-        self.world.first(lambda: self.schedule.set_weights(weights, after=self.step))
+        self.world.on_main_rank(lambda: self.schedule.set_weights(weights, after=self.step))
         self.schedule.forget()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
@@ -115,7 +115,7 @@ class Loop:
             per_epoch = builder.schedule.steps_per_epoch
             steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, self.epochs * per_epoch)
         self.schedule.order.keep_in(self.run.weights)
-        self.world.first(lambda: self._rewind(steps))
+        self.world.on_main_rank(lambda: self._rewind(steps))
         self.schedule.forget()
         self.metrics = stack.enter_context(self.run.metrics.open("ab"))
         self.logs, batches = {}, {}
@@ -206,7 +206,7 @@ class Loop:
             **(self.learner.state() if self.learner else {}),
         }
         self.world.gather(None)  # every rank's log is on disk
-        self.world.first(lambda: save_checkpoint(self.run, name, state))
+        self.world.on_main_rank(lambda: save_checkpoint(self.run, name, state))
 
     def _rewind(self, steps: Mapping[str, range]) -> None:
         self.schedule.order.restore(self.schedule_state)

@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from pipeline.common import cluster
 from pipeline.errors import UserError
+from pipeline.moved import moved_from
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -96,17 +97,20 @@ class World:
                 raise UserError(f"Rank {self.rank} has lost another rank, whose own message says why.") from None
         return values
 
-    def first(self, function: Callable[[], T]) -> T:
+    def on_main_rank(self, function: Callable[[], T]) -> T:
         """Runs on rank 0 alone. Every rank gets the result, or the error."""
         return self.gather(self._if(self.rank == 0, function))[0]
 
-    def in_turn(self, function: Callable[[], T]) -> T:
+    def main_rank_first(self, function: Callable[[], T]) -> T:
         """Runs on rank 0, then once on each other node, then on the rest: what it stores is made once."""
         turn = 0 if self.rank == 0 else 1 if self.local_rank == 0 else 2
         results = []
         for each in range(3):
             results.append(self._if(turn == each, function))
         return results[turn]
+
+    first = on_main_rank  # their released names
+    in_turn = main_rank_first
 
     def _if(self, chosen: bool, function: Callable[[], Any]) -> Any:
         result, failure = None, None
@@ -164,3 +168,6 @@ def _has_kernels(device: torch.device) -> bool:
 def _has_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and (torch.cuda.device_count() > 0 or any(Path("/dev").glob("nvidia[0-9]*")))
+
+
+__getattr__ = moved_from(__name__)

@@ -18,7 +18,7 @@ MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its 
 
 @contextmanager
 def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]:
-    """Errors in the block become `PassingTrouble` if they are the machine's, and FFmpeg's others `BadFile`."""
+    """Errors in the block become `TransientError` if they are the machine's, and FFmpeg's others `BadFile`."""
     try:
         yield
     except (av.FFmpegError, OSError, MemoryError) as error:

@@ -4,9 +4,9 @@ import re
 import shutil
 
 import pytest
+from pipeline.mappings import read_steps
 
 from pipeline import Video
-from pipeline.mappings import read_steps
 from tests.helpers import AWKWARD, LOADERS, clipline, lines, losses, refusal, summary, train
 
 

@@ -14,7 +14,7 @@ from pipeline import UserError
 from pipeline.arrays import DescriptorReader, NetCDFReader
 from pipeline.catalog import NetCDF
 from pipeline.common.processes import parallel_map
-from pipeline.errors import BadFile, PassingTrouble
+from pipeline.errors import BadFile, TransientError
 from pipeline.reporting.dataset import describe_dataset
 from tests.helpers import write_rows
 
@@ -41,12 +41,12 @@ def test_a_locked_file_is_neither_stored_nor_read_as_damaged(tmp_path, monkeypat
     source = NetCDF(root=write_rows(tmp_path / "rows", [5]), variable="x", val_fraction=0)
     with open(path := tmp_path / "rows/00.nc") as writer:
         fcntl.flock(writer, fcntl.LOCK_EX)  # as HDF5 does
-        with pytest.raises(PassingTrouble, match=r"00\.nc is locked"):
+        with pytest.raises(TransientError, match=r"00\.nc is locked"):
             source.load()
         fcntl.flock(writer, fcntl.LOCK_UN)
         index = source.load()["train"].stored(0).index
         fcntl.flock(writer, fcntl.LOCK_EX)
-        with pytest.raises(PassingTrouble, match="locked"):
+        with pytest.raises(TransientError, match="locked"):
             source.reader().read(path, index, np.array([3]))
         monkeypatch.setattr("time.sleep", lambda seconds: fcntl.flock(writer, fcntl.LOCK_UN))
         assert source.reader().read(path, index, np.array([3])).data.tolist() == [[0, 3]]
@@ -69,9 +69,9 @@ def test_a_lack_of_descriptors_or_memory_is_passing_trouble(tmp_path, name):
     opener = {"00.nc": "netCDF4.Dataset", "a.npy": "numpy.lib.format.open_memmap", "a.pt": "torch.load"}[name]
     error = RuntimeError("DefaultCPUAllocator: can't allocate memory") if name == "a.pt" else MemoryError()
     for attempt in (lambda: reader.index(path), lambda: reader.read(path, index, np.array([0]))):
-        with pytest.raises(PassingTrouble, match="ulimit"), spare_descriptors(0):
+        with pytest.raises(TransientError, match="ulimit"), spare_descriptors(0):
             attempt()
-        with pytest.raises(PassingTrouble, match="memory"), patch(opener, side_effect=error):
+        with pytest.raises(TransientError, match="memory"), patch(opener, side_effect=error):
             attempt()
 
 

@@ -8,7 +8,7 @@ import pytest
 from pipeline import UserError
 from pipeline.catalog import Videos
 from pipeline.common.files import write_json_lines
-from pipeline.errors import PassingTrouble
+from pipeline.errors import TransientError
 from pipeline.video import VideoReader
 from tests.helpers import AWKWARD, exit_code, forked, lines, snapshot
 
@@ -75,6 +75,6 @@ def test_lines_without_a_checksum_open_and_only_their_verdicts_are_examined_agai
 @pytest.mark.parametrize("place", ["pipeline.video.VideoReader.index", "pipeline.records.file_fingerprint"])
 def test_a_shortage_is_no_verdict(own_videos, error, place):
     source = Videos(root=own_videos, index_workers=0)
-    with patch(place, side_effect=error), pytest.raises(PassingTrouble, match=r"000\.mp4 cannot be read just now"):
+    with patch(place, side_effect=error), pytest.raises(TransientError, match=r"000\.mp4 cannot be read just now"):
         source.load()
     assert source.load().excluded == []

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.server import Handler, serve
 from pipeline.catalog import Videos
-from pipeline.errors import PassingTrouble, UserError
+from pipeline.errors import TransientError, UserError
 from pipeline.loading import BatchBuilder, Cache, SamplerDriven
 from pipeline.sampling import Schedule
 from pipeline.sampling.samplers.weighted import Weighted
@@ -58,9 +58,9 @@ def test_requests_that_fail_or_are_cut_short_change_nothing(server, expected):
 def test_an_outage_is_never_taken_for_damage(server, expected, monkeypatch):
     builder = opened(server)
     server.failing.value = 1
-    with pytest.raises(PassingTrouble, match="cannot be read just now"):
+    with pytest.raises(TransientError, match="cannot be read just now"):
         builder[0]
-    with pytest.raises(PassingTrouble):
+    with pytest.raises(TransientError):
         builder.catalog.reader.index(builder.catalog.root / builder.catalog.path(0))
     server.failing.value = 0
     assert one_pass(builder) == expected

@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.server import Handler, serve
 from pipeline.catalog import Videos
-from pipeline.errors import BadFile, PassingTrouble, UserError
+from pipeline.errors import BadFile, TransientError, UserError
 from pipeline.storage import fetching, locate
 from tests.storage.places import GoogleHandler, aws_settings, files_of, google_server, pack
 
@@ -137,7 +137,7 @@ def test_retry_after_is_obeyed_within_reason(waits):
     with serve(Path.cwd(), handling(busy)) as server:
         file = locate(f"{server.url}/1.bin")
         assert file.stat().size == 1000
-        with pytest.raises(PassingTrouble, match="asks to wait 3,600 s"):
+        with pytest.raises(TransientError, match="asks to wait 3,600 s"):
             file.read_bytes()
     assert waits == [7, pytest.approx(100, abs=60), 0.2]
 

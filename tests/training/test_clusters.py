@@ -54,7 +54,7 @@ def test_ranks_wait_long_for_an_index_but_not_for_the_gradients_of_a_silent_rank
         torch.cuda.is_available = lambda: True
         dist.init_process_group = lambda backend, **options: init("gloo", **options)
         world = World.current()
-        assert world.first(lambda: time.sleep(2.3) or "index") == "index"
+        assert world.on_main_rank(lambda: time.sleep(2.3) or "index") == "index"
         if world.rank == 1:  # its connections stay open, as a lost rank's seem to NCCL
             wait_for((tmp_path / "gave up").exists, 20)
             return

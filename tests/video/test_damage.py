@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from pipeline import BadFile, Video
-from pipeline.errors import PassingTrouble
+from pipeline.errors import TransientError
 from tests.helpers import AWKWARD, exit_code, forked, plain_decode
 from tests.video.making import CAMERAS, numbers, write
 
@@ -73,10 +73,10 @@ def test_sound_motion_jpeg_equals_a_plain_decode(pixels):
 def test_passing_trouble_is_no_verdict_on_the_file(number, name, place, monkeypatch):
     video = Video(AWKWARD / name)
     monkeypatch.setattr(place, lambda *given, **named: av.error.err_check(-number))
-    with pytest.raises(PassingTrouble, match=name):
+    with pytest.raises(TransientError, match=name):
         video.read([30])
     if place == "av.open" or name.endswith(".avi"):
-        with pytest.raises(PassingTrouble):
+        with pytest.raises(TransientError):
             Video(AWKWARD / name)
 
 
@@ -91,7 +91,7 @@ def test_a_real_shortage_is_passing_trouble(limit):
         with suppress(MemoryError):
             while limit == resource.RLIMIT_AS:  # what earlier tests have freed
                 hoard.append(np.empty(2**24, np.uint8))
-        with pytest.raises(PassingTrouble):
+        with pytest.raises(TransientError):
             video.read([0] * 8)
 
     assert exit_code(forked(read)) == 0

@@ -43,7 +43,7 @@ def evaluate(
 ) -> None:
     world, trained = World.current(), Trained(run, checkpoint, overrides)
     with naming_corrections(trained.run):
-        splits, split = world.in_turn(lambda: _load(trained, split, changed=bool(overrides)))
+        splits, split = world.main_rank_first(lambda: _load(trained, split, changed=bool(overrides)))
     catalog, trained_on = splits[split], _used(trained.run, "train")
     if seen := sum(identity in trained_on for identity in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")

@@ -50,19 +50,19 @@ def extract(
         raise UserError("--checkpoint names one of a run's checkpoints. Add --from RUN.")
     world = World.current()
     trained = Trained(run, checkpoint, overrides) if run else None
-    values = trained.values if trained else world.in_turn(lambda: resolved(compose(*overrides)))
+    values = trained.values if trained else world.main_rank_first(lambda: resolved(compose(*overrides)))
     extractor = Extractor(values, trained.checkpoint if trained else None, views, every)
     job = extractor.job
     data = job.data.read_as(NoLabels(), job.model_columns)
-    root, items = world.in_turn(lambda: _items(data, whole_files=job.task.labels().rows_are_marks))
+    root, items = world.main_rank_first(lambda: _items(data, whole_files=job.task.labels().rows_are_marks))
     whole = extractor.builder(root, data.reader(), items)
     if short := len(whole.schedule.short_items):
         log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
     items = [items[number] for number in whole.schedule.items]
-    runner = world.in_turn(lambda: extractor.runner(whole, world))
+    runner = world.main_rank_first(lambda: extractor.runner(whole, world))
 
     record = {"settings": _settings(extractor, root, runner), "extractor": extractor.recipe(runner)}
-    waiting = world.first(lambda: _take_folder(folder, record, items))
+    waiting = world.on_main_rank(lambda: _take_folder(folder, record, items))
     log.info(f"{len(items):,} items, of which {len(items) - len(waiting):,} were done before.")
     share = [items[number] for number in waiting[world.rank :: world.size]]
     written = set()

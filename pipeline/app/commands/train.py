@@ -142,7 +142,7 @@ def _run_name(arguments: list[str]) -> str:
         return _new_name(arguments)
     from pipeline.training.world import World
 
-    return World.current().first(lambda: _new_name(arguments))
+    return World.current().on_main_rank(lambda: _new_name(arguments))
 
 
 def _new_name(arguments: list[str]) -> str:
