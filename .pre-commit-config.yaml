@@ -3,7 +3,7 @@ repos:
   - repo: local
     hooks:
       - id: lint
-        name: ruff and mypy
+        name: ruff, mypy and import-linter
         entry: make lint
         language: system
         types: [python]

@@ -51,4 +51,4 @@ def __getattr__(name: str) -> Any:
     return pkgutil.resolve_name(f"pipeline.{_HOMES[name]}:{name}")
 
 
-sys.meta_path.append(MovedModules())
+sys.meta_path.insert(0, MovedModules())

@@ -5,10 +5,10 @@ A module that is gone is made up on import. One that is still there, but has los
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -28,12 +28,14 @@ def moved_from(module: str) -> Callable[[str], Any]:
 
 
 class MovedModules(MetaPathFinder, Loader):
-    """Python asks it last, so a file of the same name wins."""
+    """A file of the same name wins. A folder that an upgrade left behind, with only `__pycache__` in it, does not."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         package, _, old = name.partition(".")
-        is_module = package == "pipeline" and ":" not in MOVED.get(old, ":")
-        return ModuleSpec(name, self, is_package=True) if is_module else None
+        if package != "pipeline" or old not in MOVED or ":" in MOVED[old]:
+            return None
+        present = PathFinder.find_spec(name, path)
+        return present if present and present.origin else ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
         module.__getattr__ = moved_from(module.__name__)  # type: ignore[method-assign]

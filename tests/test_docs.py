@@ -13,7 +13,7 @@ import yaml
 
 import pipeline
 from pipeline.app.config import CONF
-from pipeline.catalog import Synthetic
+from pipeline.catalog.sources.synthetic import Synthetic
 from tests.helpers import REPOSITORY, clipline, exit_code, forked, losses, plain_decode, summary, train
 
 FORKING = (REPOSITORY / "docs/forking.md").read_text()
@@ -24,9 +24,7 @@ def blocks(section):
     return re.findall(r"```\w+\n(.*?)```", SECTIONS[section], re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "recipe", ["A model", "A sampler", "A collate function", "A field", "A reader", "A task", "A callback"]
-)
+@pytest.mark.parametrize("recipe", [name for name in SECTIONS if name.startswith("A ")])
 def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     python, config, command = blocks(recipe)
     paths = [tmp_path / text.partition("\n")[0].removeprefix("# ") for text in (python, config)]
@@ -34,7 +32,7 @@ def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     for path, text in zip(paths, (python, config)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    package = importlib.import_module(f"pipeline.{paths[0].parent.name}")
+    package = importlib.import_module(".".join(paths[0].parent.relative_to(tmp_path).parts))
     monkeypatch.setattr(package, "__path__", [*package.__path__, str(paths[0].parent)])
     for number in range(8):
         (tmp_path / f"sounds/{number % 2}").mkdir(parents=True, exist_ok=True)
@@ -50,7 +48,10 @@ def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
         clipline("replay", run, "--step", 0, "--save", "batch.pt")
         saved = torch.load("batch.pt")
         frames = plain_decode(Synthetic().folder() / saved["clips"][0]["path"])[saved["clips"][0]["frames"]]
-        assert saved["brightness"][0].tolist() == pytest.approx(frames.mean((1, 2, 3)))
+        top, left, height, width = saved["clips"][0]["crop"]
+        found = (saved["brightest"][0].numpy() / 64 * [width, height] + [left, top]).astype(int)
+        grey = frames.sum(axis=3)
+        assert [each[y, x] for each, (x, y) in zip(grey, found)] == grey.max(axis=(1, 2)).tolist()
     if recipe == "A task":
         clipline("report", run)
         assert 0 <= summary(run)["val_worst_class"] <= summary(run)["val_top1"]

@@ -1,42 +1,110 @@
-"""A fork may delete every leaf."""
+"""A fork may delete any leaf, alone or with all the others."""
 
 import shutil
 import subprocess
 import sys
 
+import grimp
+import pytest
+
 from tests.helpers import REPOSITORY, summary
 
+# A line for each leaf: its modules, and then any other leaves that are built on it.
 LEAVES = """
-    arrays images timeline callbacks catalog/tables/published/boris.py catalog/tables/published/charades.py
-    storage/s3.py storage/gs.py
-    catalog/sources/descriptors.py catalog/sources/netcdf.py catalog/sources/public.py catalog/sources/tagged.py catalog/sources/mix.py catalog/features.py
-    catalog/sources/pictures.py catalog/sources/images.py catalog/sources/frames.py catalog/sources/generated.py video/planes.py video/stream.py
-    sampling/samplers/all_windows.py sampling/blocks.py sampling/samplers/buckets.py sampling/samplers/weighted.py sampling/combs.py
-    sampling/shares.py sampling/turns.py sampling/catch_up.py sampling/clips/whole.py
-    loading/loader/persistent_shared.py loading/loader/respawn.py loading/loader/streaming.py loading/loader/table.py loading/cache/ahead.py
-    loading/cache/kept_clips.py loading/fields/second.py loading/fields/future.py loading/fields/lengths.py loading/collate/resize.py
-    tasks/multilabel.py tasks/contrastive.py tasks/next_frames.py models/motion.py models/pretrained.py
-    models/huggingface.py models/timm.py models/linear.py
-    app/commands/predict_timeline.py app/extra_commands/export.py app/extra_commands/extract.py
-    app/extra_commands/preview.py app/commands/export.py app/export_notes.py app/commands/extract.py app/commands/preview.py
-    reporting/sections/tags.py reporting/sections/scatter.py reporting/sections/most_drawn.py
-    reporting/sections/timeline.py
-"""
+    arrays catalog.sources.descriptors catalog.sources.netcdf
+    catalog.sources.netcdf arrays.netcdf_series
+    catalog.sources.descriptors arrays.descriptors
+    images catalog.sources.pictures catalog.sources.images catalog.sources.frames
+    catalog.sources.public catalog.sources.hmdb51 catalog.sources.kinetics catalog.sources.ssv2 catalog.sources.ucf101
+    catalog.sources.frames
+    catalog.sources.generated
+    catalog.sources.mix
+    catalog.sources.tagged
+    catalog.sources.recordings
+    catalog.tables.published.boris
+    catalog.tables.published.charades
+    catalog.tables.published.mmaction
+    catalog.tables.published.ucf_crime
+    storage.s3
+    storage.gs
+    storage.web
+    video.planes
+    sampling.samplers.balanced
+    sampling.samplers.buckets
+    sampling.samplers.stream
+    sampling.samplers.weighted
+    sampling.clips.variable
+    sampling.clips.whole loading.fields.lengths
+    loading.loader.table loading.loader.persistent_shared loading.loader.respawn
+    loading.loader.streaming
+    loading.cache.ahead loading.cache.kept_clips
+    loading.fields.second
+    loading.fields.future
+    loading.collate.clip_crop loading.collate.batch_crop
+    loading.collate.resize loading.collate.pad
+    loading.collate.center_crop
+    loading.collate.stack
+    models.pretrained models.huggingface models.timm models.torchvision models.tsm
+    models.huggingface
+    models.custom
+    models.forecaster
+    models.linear
+    models.mlp
+    models.motion
+    tasks.multilabel reporting.sections.tags
+    tasks.regression tasks.row_evaluation reporting.sections.scatter
+    tasks.contrastive
+    tasks.next_frames
+    tasks.timeline reporting.sections.timeline app.commands.predict_timeline
+    sampling.samplers.by_time tasks.timeline reporting.sections.timeline app.commands.predict_timeline
+    loading.fields.frame_labels tasks.timeline reporting.sections.timeline app.commands.predict_timeline
+    training.optimizers.sgd
+    callbacks.logger callbacks.mlflow callbacks.tensorboard callbacks.wandb
+    callbacks.early_stopping
+    callbacks.ema
+    callbacks.hard_examples
+    reporting.sections.most_drawn
+    app.commands.export app.export_notes
+    app.commands.extract
+    app.commands.preview
+""".strip().splitlines()
+# These import a leaf only when an option asks for it: data.pixels=yuv, and prepare --frames.
+ON_REQUEST = {"video.planes": "catalog.sources.folder", "images.prepare": "app.commands.prepare"}
 
 
+@pytest.fixture(scope="module")
+def graph():
+    return grimp.build_graph("pipeline", cache_dir=None)
+
+
+@pytest.mark.parametrize("leaf", LEAVES, ids=lambda leaf: leaf.split()[0])
+def test_nothing_that_stays_imports_a_leaf(graph, leaf):
+    gone = {f"pipeline.{name}" for name in leaf.split()}
+    assert gone <= graph.modules
+    gone |= {each for name in gone for each in graph.find_descendants(name)}
+    for module in gone:
+        allowed = f"pipeline.{ON_REQUEST.get(module.removeprefix('pipeline.'))}"
+        assert graph.find_modules_that_directly_import(module) <= {*gone, allowed}
+
+
+@pytest.mark.slow
 def test_the_default_run_needs_no_leaf(tmp_path):
     for name in ("pipeline", "conf"):
-        shutil.copytree(REPOSITORY / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for leaf in LEAVES.split():
-        path = tmp_path / "pipeline" / leaf
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shutil.copytree(REPOSITORY / name, tmp_path / name)
+    for name in sorted({name for leaf in LEAVES for name in leaf.split()}, reverse=True):
+        path = tmp_path / "pipeline" / name.replace(".", "/")
+        shutil.rmtree(path) if path.is_dir() else path.with_suffix(".py").unlink()
     code = """if True:
+        import importlib, pkgutil, pipeline
         from pipeline.app.cli import main
+        for module in pkgutil.walk_packages(pipeline.__path__, "pipeline."):
+            if module.name != "pipeline.__main__":
+                importlib.import_module(module.name)
         main(["train", "epochs=1", "collate.size=16", "hydra.run.dir=run"])
         for command in ("replay", "evaluate"):
             main([command, "run"])
         main(["check"])
-        print(main.__code__.co_filename)
+        print(pipeline.__file__)
     """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

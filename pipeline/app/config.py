@@ -176,6 +176,11 @@ def _unknown_key(key: str, config: DictConfig) -> str:
     return f"There is no key {key} with these choices. {hint}"
 
 
+def as_yaml(values: dict[str, Any]) -> str:
+    """What a run stores, and `saved_config` reads."""
+    return OmegaConf.to_yaml(escaped(values))
+
+
 def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     run = Run(folder)
     run.read_record()

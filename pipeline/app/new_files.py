@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.app.extractor import Extractor
 from pipeline.app.new_tables import ROOT, entries_of_table, from_root
 from pipeline.app.trained import Trained
 from pipeline.catalog.indexes import index_files
@@ -28,29 +29,32 @@ class NewFiles:
         self.trained = trained
         self.failures: dict[str, str] = {}
         self.names: dict[str, str] = {}  # from the entries' paths to the user's own spelling
-        paths, data = list(map(Path, given)), trained.job.data
+        paths = list(map(Path, given))
+        data = trained.job.data
         if bool(paths) == bool(table):
             raise UserError("Name either the files to predict, or a table of them with --table.")
-        if trained.job.model_columns and not table:
-            columns = ", ".join(trained.job.model_columns)
-            raise UserError(
-                f"This model also takes {columns}. Give a table with the columns path, {columns}: --table FILE."
-            )
-        reader, entries = self._entries(data, paths, table)
+        reader, entries = self._entries(data, trained.job.model_columns, paths, table)
         recipe = trained.run.read_record().get("extractor") or data.extractor()
-        if recipe and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
+        if recipe is not None and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
             items = self._extracted(recipe, paths, table)
         else:
             items = self._indexed(reader, entries, home() / "indexes")
             self.entries = [item.entry for item in items]
         self.catalog = self._catalog(reader, items)
 
-    def _entries(self, data: Source, paths: Sequence[Path], table: Path | None) -> tuple[Reader, list[Entry]]:
+    def _entries(
+        self, data: Source, columns: list[str], paths: Sequence[Path], table: Path | None
+    ) -> tuple[Reader, list[Entry]]:
         """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
+        if columns and not table:
+            named = ", ".join(columns)
+            raise UserError(
+                f"This model also takes {named}. Give a table with the columns path, {named}: --table FILE."
+            )
         found = []
         for reader in data.readers():
             if table:
-                entries, names = entries_of_table(table, data, reader, self.trained.job.model_columns)
+                entries, names = entries_of_table(table, data, reader, columns)
             else:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]
@@ -67,10 +71,14 @@ class NewFiles:
 
     def _extracted(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
         """A head on stored features is given those of the new videos, made as its own were."""
-        from pipeline.app.extractor import Extractor  # a leaf, which only such a run needs
-
+        if not recipe:
+            raise UserError(
+                f"{self.trained.job.data.root} does not say how to make features of new files. "
+                "Give the clipline extract command that made it once more: it decodes nothing again."
+            )
         extractor = Extractor.of_recipe(recipe)
-        reader, entries = self._entries(extractor.job.data, paths, table)
+        columns = list(dict.fromkeys([*extractor.job.model_columns, *self.trained.job.model_columns]))
+        reader, entries = self._entries(extractor.job.data, columns, paths, table)
         videos = self._indexed(reader, entries, home() / "indexes")
         self.scratch = tempfile.TemporaryDirectory(prefix="clipline-features-")  # which goes when this object does
         features = dict(extractor.features(ROOT, reader, videos, recipe["digest"]) if videos else ())
@@ -90,7 +98,8 @@ class NewFiles:
         return items
 
     def _catalog(self, reader: Reader, items: Sequence[Item]) -> Catalog:
-        examples, columns = self.trained.example_columns, {}
+        examples = self.trained.example_columns
+        columns = {}
         for name, example in examples.items() if items else ():
             columns[name] = kept_column([item.entry.values[name] for item in items])
             values = columns[name][np.array([0])]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.app.config import as_yaml
 from pipeline.app.console import console
 from pipeline.app.job import Job
 from pipeline.catalog.kept import example_of
@@ -110,7 +111,9 @@ def _set_up(
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.WARNING]
     facts |= {"notes": notes, "fixed": fixed}
-    world.on_main_rank(lambda: start.record(values, overrides, facts | _for_later(job, builders["train"]), splits))
+    world.on_main_rank(
+        lambda: start.record(as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits)
+    )
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 

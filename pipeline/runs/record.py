@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
 
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
@@ -25,7 +24,6 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import settings_differences
 from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
-from pipeline.settings import escaped
 
 log = logging.getLogger(__name__)
 PACKAGE = Path(__file__).parents[1]
@@ -94,7 +92,7 @@ class RunStart:
         if corrected := corrections_since(earlier.folder, splits):
             log.warning(f"Since the run began, {corrected}.")
 
-    def record(self, values: dict[str, Any], overrides: Sequence[str], facts: dict[str, Any], splits: Splits) -> None:
+    def record(self, config: str, overrides: Sequence[str], facts: dict[str, Any], splits: Splits) -> None:
         """Writes down what the run is, and brings along the history of the run that it starts from."""
         run = self.run
         before = self.earlier.read_record() if self.earlier else {"starts": []}
@@ -103,7 +101,7 @@ class RunStart:
         record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
         record["tables"] = [table._asdict() for table in splits.reading.tables]
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
-        write_bytes(run.config, OmegaConf.to_yaml(escaped(values)).encode())
+        write_bytes(run.config, config.encode())
         write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
         write_json_lines(run.items, item_records(splits))
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)

@@ -160,33 +160,44 @@ def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
     return {name: inputs if name == "inputs" else batch[name][rows] for name in names}
 
 
-def _arguments(network: nn.Module, fields: Fields, free: dict[int, str]) -> dict[str, Any]:
-    """The inputs come first and without a name, and any other field by its name."""
-    shapes = torch.export.ShapesCollection()
-    for name, tensor in fields.items():
-        shapes[tensor] = dict.fromkeys(free if name == "inputs" else [0], DYNAMIC)
-    args, kwargs = _split(fields)
-    return {"args": args, "kwargs": kwargs, "dynamic_shapes": shapes.dynamic_shapes(network, args, kwargs)}
+class _ByName(nn.Module):
+    """Takes one dict. torch cannot load a program of several keyword arguments, nor a name with a space in it."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, fields: Fields) -> Tensor:
+        return self.network(**fields)
 
 
-def _split(fields: Fields) -> tuple[tuple[Tensor, ...], Fields]:
-    others = {name: tensor for name, tensor in fields.items() if name != "inputs"}
-    return (fields["inputs"],) if "inputs" in fields else (), others
+def _argument(fields: Fields) -> Tensor | Fields:
+    return fields["inputs"] if list(fields) == ["inputs"] else fields
+
+
+def _traced(network: nn.Module, example: Fields, free: dict[int, str]) -> tuple[nn.Module, tuple[Any], tuple[Any]]:
+    """The module to trace, its arguments, and their free axes. A network of the inputs alone takes them as they are."""
+    axes = {name: dict.fromkeys(free if name == "inputs" else [0], DYNAMIC) for name in example}
+    if list(example) == ["inputs"]:
+        return network, (example["inputs"],), (axes["inputs"],)
+    return _ByName(network).eval(), (example,), (axes,)
 
 
 def _write_program(network: nn.Module, example: Fields, free: dict[int, str], path: Path) -> Exported | None:
-    program = torch.export.export(network, **_arguments(network, example, free))
+    module, arguments, axes = _traced(network, example, free)
+    program = torch.export.export(module, arguments, dynamic_shapes=axes)
     content = io.BytesIO()
     torch.export.save(program, content)  # where a write of its own fails, torch aborts the process
     path.write_bytes(content.getbuffer())
-    module = program.module()
-    return lambda fields: module(*_split(fields)[0], **_split(fields)[1])
+    exported = program.module()
+    return lambda fields: exported(_argument(fields))
 
 
 def _write_onnx(network: nn.Module, example: Fields, free: dict[int, str], path: Path) -> Exported | None:
-    names = sorted(example, key=lambda name: name != "inputs")
-    options: dict[str, Any] = {"input_names": names, "output_names": ["outputs"], "external_data": False}
-    torch.onnx.export(network, f=path, dynamo=True, verbose=False, **options, **_arguments(network, example, free))
+    module, arguments, axes = _traced(network, example, free)
+    options: dict[str, Any] = {"input_names": list(example), "output_names": ["outputs"], "external_data": False}
+    # A dict at the end would be taken for the keyword arguments, so an empty one follows it.
+    torch.onnx.export(module, (*arguments, {}), path, dynamic_shapes=axes, dynamo=True, verbose=False, **options)
     try:
         import onnxruntime
     except ImportError:

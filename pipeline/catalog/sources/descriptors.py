@@ -32,7 +32,7 @@ class Descriptors(Source):
     def extractor(self) -> dict[str, Any] | None:
         if not isinstance(self.root, Path) or not were_extracted(self.root):
             return None
-        return read_json(self.root / RECORD, FORMAT).get("extractor")
+        return read_json(self.root / RECORD, FORMAT).get("extractor", {})
 
     def finder(self, root: AnyPath) -> FileFinder:
         return video_finder(root) if were_extracted(root) else super().finder(root)

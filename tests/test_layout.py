@@ -1,0 +1,100 @@
+"""The rule by which a newcomer finds a file. `make lint` checks the direction of imports."""
+
+import json
+import pkgutil
+from collections import Counter
+from graphlib import TopologicalSorter
+from importlib import import_module
+
+import grimp
+import pytest
+import yaml
+
+import pipeline
+from pipeline.app.config import CONF
+from pipeline.moved import MovedModules
+from tests.helpers import REPOSITORY
+
+FOLDERS = {
+    "data": "catalog.sources",
+    "sampler": "sampling.samplers",
+    "clip": "sampling.clips",
+    "fields": "loading.fields",
+    "collate": "loading.collate",
+    "cache": "loading.cache",
+    "loader": "loading.loader",
+    "model": "models",
+    "task": "tasks",
+    "optimizer": "training.optimizers",
+    "callbacks": "callbacks",
+}
+NO_CLASSES = {"experiment", "hydra", "shared"}
+# Choices whose class is not their own: it is the base class, or serves several choices.
+SHARED = {"cache/shared": "base", "model/r3d_18": "torchvision"}
+ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
+ONLY_IN |= {"simplejpeg": "images", "requests": "storage", "boto3": "storage", "google": "storage"}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return grimp.build_graph("pipeline", include_external_packages=True, cache_dir=None)
+
+
+def test_each_folder_of_conf_has_a_folder_of_python_and_each_choice_its_file():
+    assert {path.name for path in CONF.iterdir() if path.is_dir()} == {*FOLDERS, *NO_CLASSES}
+    checked = 0
+    for group, folder in FOLDERS.items():
+        assert import_module(f"pipeline.{folder}.base").__file__
+        for path in (CONF / group).glob("*.yaml"):
+            values = yaml.safe_load(path.read_text())
+            own = values.get(group) or values.get(path.stem) or values
+            if target := own.get(path.stem, own).get("_target_"):
+                module = pkgutil.resolve_name(target).__module__
+                name = SHARED.get(f"{group}/{path.stem}", path.stem)
+                assert f"{module}.".startswith(f"pipeline.{folder}.{name}.") and target.startswith(module), path
+                checked += 1
+    assert checked > 60
+
+
+def test_no_folder_is_crowded_and_the_tests_mirror_them():
+    source = REPOSITORY / "pipeline"
+    modules = Counter(path.parent for path in source.rglob("*.py"))
+    assert modules[source] <= 8
+    assert max(modules.values()) <= 20
+    mirrored = {path.parent.relative_to(REPOSITORY / "tests") for path in (REPOSITORY / "tests").rglob("test_*.py")}
+    assert {source / folder for folder in mirrored} <= set(modules)
+
+
+def test_no_modules_import_each_other_in_a_circle(graph):
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)
+
+
+def test_libraries_stay_in_their_packages(graph):
+    def users(library):
+        return {module.split(".")[1] for module in graph.find_modules_that_directly_import(library)}
+
+    assert {library: users(library) for library in ONLY_IN} == {library: {own} for library, own in ONLY_IN.items()}
+    assert "sampling" not in users("torch")
+
+
+def test_every_public_name_exists():
+    assert [getattr(pipeline, name).__name__ for name in pipeline.__all__] == pipeline.__all__
+
+
+def test_every_released_name_can_be_imported_from_its_released_place():
+    released = json.loads((REPOSITORY / "tests/golden/names.json").read_text())
+    missing = [
+        f"{module}.{name}"
+        for module, names in released.items()
+        for name in names.split()
+        if not hasattr(import_module(f"pipeline.{module}"), name)
+    ]
+    assert not missing
+
+
+def test_a_folder_that_an_upgrade_left_behind_does_not_hide_a_moved_module(tmp_path):
+    (tmp_path / "timeline/__pycache__").mkdir(parents=True)
+    (tmp_path / "mappings.py").touch()
+    assert isinstance(MovedModules().find_spec("pipeline.timeline", [str(tmp_path)]).loader, MovedModules)
+    assert MovedModules().find_spec("pipeline.mappings", [str(tmp_path)]).origin == str(tmp_path / "mappings.py")
