@@ -6,7 +6,7 @@ So each item has an account of the clips that it is owed, and the first epoch af
 
 import numpy as np
 
-from pipeline.sampling.combs import Combs
+from pipeline.sampling.strided_starts import StridedStarts
 from pipeline.seeding import Ints, derive, mix
 
 
@@ -17,13 +17,13 @@ def fair_counts(weights: np.ndarray, clips: int) -> np.ndarray:
 
 
 class CatchUp:
-    """As `Combs`, but the first `length` places settle what is `owed`."""
+    """As `StridedStarts`, but the first `length` places settle what is `owed`."""
 
-    def __init__(self, combs: Combs, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
+    def __init__(self, combs: StridedStarts, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
         # Each item keeps one head start for the whole run, or all items of one weight would fall due together.
         head_starts = mix(derive(seed, "head start"), np.arange(len(weights))) / 2**63
         due = np.where(weights > 0, owed + fair_counts(weights, length) + head_starts, -np.inf)
-        self.first = Combs(_rounded(due, length), Combs.pass_size(length), combs.seed)
+        self.first = StridedStarts(_rounded(due, length), StridedStarts.pass_size(length), combs.seed)
         self.rest, self.length = combs, length
         self.first_counts, self.item_at = self.first.counts(length), combs.item_at
 

@@ -14,7 +14,7 @@ MOST_TEETH = 1024
 BITS = 40  # teeth are 2**40 apart
 
 
-class Combs:
+class StridedStarts:
     def __init__(self, weights: np.ndarray, pass_size: int, seed: int) -> None:
         self.seed, self.teeth = seed, pass_size // self._combs_in(pass_size)
         self.line = shuffled(np.arange(len(weights)), len(weights), derive(seed, "line"))
