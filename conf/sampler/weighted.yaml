@@ -1,4 +1,4 @@
+defaults: [per_video, _self_]
+
 _target_: pipeline.sampling.samplers.weighted.Weighted
-clips_per_video: 4 # on average
-val_clips_per_video: 1
-column: null # of the table, with each item's first weight; null: equal weights
+weighted: true

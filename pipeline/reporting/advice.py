@@ -1,4 +1,4 @@
-"""Which lever would speed up the loading of this dataset on this machine, with its size and the override to paste."""
+"""Which option would speed up the loading of this dataset on this machine, with its size and the override to paste."""
 
 import math
 import shutil
@@ -8,7 +8,6 @@ import numpy as np
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.limits import memory_limit
-from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.video.container import capped
 
 SAMPLE = 200  # items that stand for the dataset
@@ -17,10 +16,12 @@ CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little mo
 
 
 def advise(builder: BatchBuilder) -> list[str]:
-    """Best first, without the levers that are in use."""
-    catalog, cache = builder.catalog, builder.cache_choice
+    """Best first, without the options that are in use."""
+    catalog = builder.catalog
+    cache = builder.cache_choice
     sample = np.unique(np.linspace(0, len(catalog) - 1, SAMPLE).astype(int)).tolist()
-    lengths, scale = catalog.lengths[sample], len(catalog) / len(sample)
+    lengths = catalog.lengths[sample]
+    scale = len(catalog) / len(sample)
     facts = [catalog.owner(item)[0].reader.facts(catalog.stored(item).index) for item in sample]
     if not all("keyframe spacing" in each for each in facts) or not builder.collate.makes_pictures:  # not video
         size = scale * (lengths * [catalog.layout(item).itemsize for item in sample]).sum()
@@ -58,16 +59,18 @@ def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:
 
 def _ahead(builder: BatchBuilder) -> list[str]:
     share = -(-builder.schedule.batch_length(0) // builder.world_size)
-    clip_bytes, room = sum(builder.field_bytes.values()) / share + 2**15, memory_limit() / 4
+    clip_bytes = sum(builder.field_bytes.values()) / share + 2**15
+    room = memory_limit() / 4
     for clips in (16, 8, 4):
         # An item has all of its later clips waiting just after it was opened, and none just before.
-        if (size := len(builder.catalog) * (clips - 1) * clip_bytes * 0.7) <= room:
+        size = len(builder.catalog) * (clips - 1) * clip_bytes * 0.7
+        if size <= room:
             return [
                 f"cache=ahead cache.clips={clips} cache.memory_gb={_gb(size)} "
                 f"builds {clips} clips from each decode, with the same batches."
             ]
     items = int(room / (3 * clip_bytes))
-    if type(builder.schedule.sampler) is not PerVideo or items < 8 * builder.schedule.batch_size:
+    if not builder.schedule.sampler.draws_items or items < 8 * builder.schedule.batch_size:
         return []
     return [
         f"cache=ahead cache.memory_gb={_gb(room)} sampler.block={items} sampler.clips_per_video=4 "

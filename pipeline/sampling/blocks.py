@@ -5,6 +5,8 @@ column of the block by itself. So batches differ from round to round, while an i
 its rank. The items left over for a last, short row stay together.
 """
 
+from typing import Protocol
+
 import numpy as np
 
 from pipeline.sampling.order import Order, Passes
@@ -12,28 +14,40 @@ from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints, derive, mix, shuffled
 
 
+class InRounds(Passes, Protocol):
+    """What blocks need of their sampler."""
+
+    @property
+    def block(self) -> int | None: ...
+
+    @property
+    def inseparable_clips(self) -> int: ...
+
+
 class Blocks(Order):
-    def __init__(self, sampler: Passes, pool: Pool, *, block: int, rounds: int, together: int) -> None:
+    def __init__(self, sampler: InRounds, pool: Pool) -> None:
         super().__init__(sampler, pool)
-        self.together = together
-        self.rounds = rounds
+        self.together = sampler.inseparable_clips
+        self.rounds = self.pass_size // (len(pool) * self.together)
         self.columns = pool.batch_size // self.together
         self.rows = pool.steps_for(len(pool), self.columns)
-        self.block_rows = -(-block // self.columns)
+        self.block_rows = -(-(sampler.block or 1) // self.columns)
         self.steps_per_pass = self.rows * self.rounds
 
     def _place(self, step: int) -> tuple[range, int, int]:
         """The rows of this step's block, the round, and the turn within the round."""
         block, within = divmod(step % self.steps_per_pass, self.block_rows * self.rounds)
         rows = range(self.rows)[block * self.block_rows :][: self.block_rows]
-        return rows, *divmod(within, len(rows))
+        round_number, turn = divmod(within, len(rows))
+        return rows, round_number, turn
 
     def batch_length(self, step: int) -> int:
         rows, _, turn = self._place(step)
         return min(self.columns, len(self.pool) - rows[turn] * self.columns) * self.together
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        pass_number, (rows, round_number, turn) = step // self.steps_per_pass, self._place(step)
+        pass_number = step // self.steps_per_pass
+        rows, round_number, turn = self._place(step)
         columns = np.arange(self.batch_length(step) // self.together)
         full_rows = min(rows.stop, len(self.pool) // self.columns) - rows.start
         turns = np.full_like(columns, turn)

@@ -6,26 +6,28 @@ So each item has an account of the clips that it is owed, and the first epoch af
 
 import numpy as np
 
-from pipeline.sampling.strided_starts import StridedStarts
+from pipeline.sampling.strided_starts import Draws, StridedStarts
 from pipeline.seeding import Ints, derive, mix
 
 
-def fair_counts(weights: np.ndarray, clips: int) -> np.ndarray:
+def fair_counts(weights: np.ndarray, clips: float) -> np.ndarray:
     """Each item's share of so many clips. A running sum is the same on every machine, which `sum` need not be."""
     scaled = weights / weights.max()
     return scaled * (clips / np.cumsum(scaled)[-1])
 
 
 class CatchUp:
-    """As `StridedStarts`, but the first `length` places settle what is `owed`."""
+    """Another sequence of draws, after a first `length` places that settle what is `owed`."""
 
-    def __init__(self, combs: StridedStarts, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
+    def __init__(self, combs: Draws, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
         # Each item keeps one head start for the whole run, or all items of one weight would fall due together.
         head_starts = mix(derive(seed, "head start"), np.arange(len(weights))) / 2**63
         due = np.where(weights > 0, owed + fair_counts(weights, length) + head_starts, -np.inf)
         self.first = StridedStarts(_rounded(due, length), StridedStarts.pass_size(length), combs.seed)
-        self.rest, self.length = combs, length
-        self.first_counts, self.item_at = self.first.counts(length), combs.item_at
+        self.first_counts = self.first.counts(length)
+        self.rest = combs
+        self.length = length
+        self.seed = combs.seed
 
     def draw(self, begin: int, end: int) -> tuple[Ints, Ints]:
         """No batch lies on both sides of `length`, which is an epoch's."""
@@ -38,6 +40,9 @@ class CatchUp:
         if end <= self.length:
             return self.first.counts(end)
         return self.first_counts + self.rest.counts(end - self.length)
+
+    def item_at(self, number: int) -> int:
+        return self.rest.item_at(number)
 
 
 def _rounded(due: np.ndarray, total: int) -> np.ndarray:

@@ -34,10 +34,21 @@ class Order:
     adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
     notes: list[str] = []  # where it departs from the settings
 
-    def __init__(self, sampler: Passes, pool: Pool) -> None:
-        self.sampler, self.pool = sampler, pool
-        self.pass_size = sampler.size(pool)
-        self.steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)
+    def __init__(
+        self, sampler: Passes, pool: Pool, *, pass_size: int | None = None, steps_per_pass: int | None = None
+    ) -> None:
+        """By default a pass has the sampler's `size`, in batches of the pool's."""
+        self.sampler = sampler
+        self.pool = pool
+        self.pass_size = sampler.size(pool) if pass_size is None else pass_size
+        if steps_per_pass is None:
+            steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)
+        self.steps_per_pass = steps_per_pass
+
+    @property
+    def cuts_plain_batches(self) -> bool:
+        """Whether a batch is just the sampler's next clips, so that a mix may take a few of those at a time."""
+        return type(self) is Order
 
     def batch_length(self, step: int) -> int:
         """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
@@ -57,7 +68,7 @@ class Order:
         return Shape()
 
     def largest_steps(self) -> list[int]:
-        """A step with the most clips for each shape, for working out sizes."""
+        """A step with the most clips for each shape, for working out sizes. One below 0 is only an example."""
         return [0]
 
     def stand_in(self, step: int, number: int) -> int:
@@ -73,7 +84,10 @@ class Order:
         return ""
 
     def set_weights(self, epoch: int, weights: Any) -> None:
-        raise UserError("Only sampler=weighted takes weights.")
+        raise UserError(
+            "These batches were planned without weights. Add sampler.weighted=true, "
+            "with sampler=per_video, balanced or buckets."
+        )
 
     def keep_in(self, folder: Path) -> None:
         """An adjustable order records its changes in this folder, and finds earlier ones there."""
@@ -86,4 +100,4 @@ class Order:
         """Undoes any change that was made after this state."""
 
     def forget(self) -> None:
-        """Is called when another process may have changed what is in the folder."""
+        """Looks at the folder again, which another process may have changed."""

@@ -36,9 +36,14 @@ class Pool:
 
     def part(self, members: Ints, name: str, batch_size: int) -> "Pool":
         """Some of the items, with a seed of their own."""
-        arrays = {"start_counts": self.start_counts[members], "labels": self.labels[members]}
-        items = None if self.items is None else self.items[members]
-        return replace(self, **arrays, items=items, batch_size=batch_size, seed=derive(self.seed, name))  # type: ignore[arg-type]
+        return replace(
+            self,
+            start_counts=self.start_counts[members],
+            labels=self.labels[members],
+            items=None if self.items is None else self.items[members],
+            batch_size=batch_size,
+            seed=derive(self.seed, name),
+        )
 
     @cached_property
     def by_class(self) -> tuple[Ints, Ints, Ints]:

@@ -40,11 +40,15 @@ class Schedule:
         """Only those starts are drawn that leave room for each clip in `reach` as well."""
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
-        self.catalog, self.sampler, self.batch_size, self.seed = catalog, sampler, batch_size, seed
+        self.catalog = catalog
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.seed = seed
         self.notes: list[str] = []  # where the schedule departs from the settings
         self.clip = self._fitted(clip)
 
-        self.start_counts = counts = sampler.start_counts(catalog, self.clip)
+        self.start_counts = sampler.start_counts(catalog, self.clip)
+        counts = self.start_counts
         for longer in reach:
             counts = np.minimum(counts, longer.start_counts(catalog))
         self.short_items = np.flatnonzero(counts < 1)
@@ -56,11 +60,13 @@ class Schedule:
                 f"{catalog.path(first)} ({catalog.lengths[first]} frames). Shorten it, or set clip.short=repeat_last."
             )
 
-        starts, labels = np.maximum(counts[self.items], 1), catalog.labels[self.items]
+        starts = np.maximum(counts[self.items], 1)
+        labels = catalog.labels[self.items]
         self.pool = Pool(starts, labels, batch_size, seed, catalog, self.items, self.clip, drop_last, steps_per_epoch)
         self.order = sampler.order(self.pool)
         self.notes += self.order.notes
-        self.pass_size, self.steps_per_pass = self.order.pass_size, self.order.steps_per_pass
+        self.pass_size = self.order.pass_size
+        self.steps_per_pass = self.order.steps_per_pass
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
         self.steps_per_epoch = steps_per_epoch or self.steps_per_pass
@@ -76,8 +82,10 @@ class Schedule:
         return Dense(frames=1)
 
     def __getitem__(self, step: int) -> BatchPlan:
-        if not (plan := self._recent.get(step % RECENT)) or plan.step != step:
-            plan = self._recent[step % RECENT] = self._plan(step, *self.order.draw(step))
+        plan = self._recent.get(step % RECENT)
+        if not plan or plan.step != step:
+            plan = self._plan(step, *self.order.draw(step))
+            self._recent[step % RECENT] = plan
         return plan
 
     def batch_length(self, step: int) -> int:
@@ -127,7 +135,9 @@ class Schedule:
         return self.catalog.firsts[items, None] + inside, offsets.max(axis=1) >= lengths[:, 0]
 
     def _plan(self, step: int, drawn: Ints, starts: Ints) -> BatchPlan:
-        items, epoch, seed = self.items[drawn], step // self.steps_per_epoch, derive(self.seed, "batch", step)
+        items = self.items[drawn]
+        epoch = step // self.steps_per_epoch
+        seed = derive(self.seed, "batch", step)
         frames, padded = self.frames(self.clip_at(step), items, starts, step)
         return BatchPlan(step, epoch, seed, items, frames, padded, starts)
 

@@ -39,8 +39,9 @@ class InShares(Sampler):
         parts = {}
         for number, (name, own) in enumerate(members.items()):
             parts[name] = Part(own, self.within.order(pool.part(own, f"part {number}", pool.batch_size)))
-        is_plain = all(type(part.order) is Order for part in parts.values())
-        return (SharedBatches if is_plain else WholeBatches)(self, pool, parts)
+        if all(part.order.cuts_plain_batches for part in parts.values()):
+            return SharedBatches(self, pool, parts)
+        return WholeBatches(self, pool, parts)
 
     def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
         return self.within.start_counts(catalog, clip)
@@ -71,7 +72,8 @@ class Dealer:
 
     def owner(self, place: int) -> tuple[int, int]:
         """Whose this one is, and how many that part has had before."""
-        before, after = self.dealt(place), self.dealt(place + 1)
+        before = self.dealt(place)
+        after = self.dealt(place + 1)
         number = next(number for number in range(len(before)) if after[number] > before[number])
         return number, before[number]
 
@@ -84,17 +86,20 @@ class SharedBatches(Order):
     """Every batch has the shares to within a clip or so. A pass has as many clips as the datasets' own together."""
 
     def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
-        self.sampler, self.pool, self.parts, self.dealer = sampler, pool, list(parts.values()), Dealer(sampler.shares)
-        self.unit = getattr(sampler.within, "clips_together", 1)  # clips that must stay in one batch
-        self.pass_size = sum(order.pass_size for _, order in self.parts)
-        self.steps_per_pass = pool.steps_for(self.pass_size, pool.batch_size)
+        super().__init__(sampler, pool, pass_size=sum(order.pass_size for _, order in parts.values()))
+        self.parts = list(parts.values())
+        self.dealer = Dealer(sampler.shares)
+        self.unit = sampler.within.inseparable_clips
         self.description = _describe(parts, sampler.shares)
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        begins, ends = (self.dealer.dealt(self.clips_before(each) // self.unit) for each in (step, step + 1))
-        drawn, batch_size = [], self.pool.batch_size
+        begins = self.dealer.dealt(self.clips_before(step) // self.unit)
+        ends = self.dealer.dealt(self.clips_before(step + 1) // self.unit)
+        batch_size = self.pool.batch_size
+        drawn = []
         for number, (members, order) in enumerate(self.parts):
-            at, end = begins[number] * self.unit, ends[number] * self.unit
+            at = begins[number] * self.unit
+            end = ends[number] * self.unit
             while at < end:  # a sampler is asked for one of its own batches at a time, or a part of one
                 own_pass, position = divmod(at, order.pass_size)
                 count = min(end - at, order.pass_size - position, batch_size - position % batch_size)
@@ -122,16 +127,18 @@ class WholeBatches(Turns):
     """The shares are still those of the clips, so a dataset with smaller batches gets more of the steps."""
 
     def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
-        self.sampler, self.pool, self.parts, self.notes = sampler, pool, list(parts.values()), []
-        clips, step_shares = 0, []
+        clips = 0
+        step_shares = []
         for (name, (_, order)), share in zip(parts.items(), sampler.shares):
-            if not (own_clips := sum(map(order.batch_length, range(order.steps_per_pass)))):
+            own_clips = sum(map(order.batch_length, range(order.steps_per_pass)))
+            if not own_clips:
                 raise UserError(f'drop_last leaves "{name}" no batch. Set drop_last=false, or lower batch_size.')
             clips += own_clips
             step_shares.append(share / sum(sampler.shares) * order.steps_per_pass / own_clips)
-            self.notes += [f"{name}: {note}" for note in order.notes]
+        steps = max(1, round(clips * sum(step_shares)))
+        super().__init__(sampler, pool, list(parts.values()), pass_size=clips, steps_per_pass=steps)
+        self.notes = [f"{name}: {note}" for name, part in parts.items() for note in part.order.notes]
         self.dealer = Dealer(step_shares)
-        self.pass_size, self.steps_per_pass = clips, max(1, round(clips * sum(step_shares)))
         self.description = _describe(parts, sampler.shares)
 
     def turn(self, step: int) -> tuple[int, int]:
@@ -150,9 +157,12 @@ class WholeBatches(Turns):
 
 
 def _describe(parts: dict[str, Part], shares: Sequence[float]) -> str:
-    clips, rows, own_texts = sum(order.pass_size for _, order in parts.values()), [], []
+    clips = sum(order.pass_size for _, order in parts.values())
+    rows = []
+    own_texts = []
     for (name, (members, order)), share in zip(parts.items(), np.divide(shares, sum(shares))):
         rows.append([name, len(members), f"{share:.1%}", f"{share * clips / order.pass_size:.2f}"])
-        own_texts += [f"{name}:\n{text}"] if (text := order.describe()) else []
+        if text := order.describe():
+            own_texts.append(f"{name}:\n{text}")
     header = ["dataset", "items", "share", "its own passes in a pass"]
     return "\n\n".join([tabulate(rows, header, disable_numparse=True, colalign=["left", *["right"] * 3]), *own_texts])

@@ -17,7 +17,8 @@ def clip_frames(catalog: Catalog, item: int, clip: Dense) -> float:
 
 def window_starts(catalog: Catalog, item: int, clip: Dense, count: int, step: float | None = None) -> Ints:
     """Of the item's `count` starts, one every `step` seconds, and the last. By default they are half a clip apart."""
-    rate, half = catalog.rates[item], max(clip.frames // 2, 1)  # in whole strides, so that windows share frames
+    rate = catalog.rates[item]
+    half = max(clip.frames // 2, 1)  # in whole strides, so that windows share frames
     if clip.fps:
         step = step or half / clip.fps
     if step and catalog.irregular[item]:

@@ -6,6 +6,9 @@ by 0, 1/2, 1/4, 3/4, 1/8 ... of the way to the next tooth. Any 2, 4 or 8 combs i
 pass gives every item its share to within one clip, and the earlier teeth on an item can be counted without a list.
 """
 
+from collections.abc import Callable
+from typing import Protocol
+
 import numpy as np
 
 from pipeline.seeding import Ints, derive, mix, shuffled
@@ -14,9 +17,35 @@ MOST_TEETH = 1024
 BITS = 40  # teeth are 2**40 apart
 
 
+class Draws(Protocol):
+    """An endless sequence of items. `StridedStarts` makes one, and others rearrange it."""
+
+    seed: int
+
+    def draw(self, begin: int, end: int) -> tuple[Ints, Ints]:
+        """The items at these places of the sequence, and how often each has come before."""
+
+    def counts(self, end: int) -> Ints:
+        """How often each item comes before this place."""
+
+    def item_at(self, number: int) -> int:
+        """One item, by weight, from a random number."""
+
+
+def cut_from(piece: Callable[[int], tuple[Ints, Ints]], length: int, begin: int, end: int) -> tuple[Ints, Ints]:
+    """These places of a sequence that is made in numbered pieces of one length."""
+    parts = []
+    for number in range(begin // length, -(-end // length)):
+        share = slice(max(begin - number * length, 0), end - number * length)
+        parts.append([array[share] for array in piece(number)])
+    items, earlier = map(np.concatenate, zip(*parts))
+    return items, earlier
+
+
 class StridedStarts:
     def __init__(self, weights: np.ndarray, pass_size: int, seed: int) -> None:
-        self.seed, self.teeth = seed, pass_size // self._combs_in(pass_size)
+        self.seed = seed
+        self.teeth = pass_size // self._combs_in(pass_size)
         self.line = shuffled(np.arange(len(weights)), len(weights), derive(seed, "line"))
         ends = np.cumsum(weights[self.line] / weights.max())
         self.bounds = np.concatenate([[0], np.rint(ends / ends[-1] * (self.teeth << BITS))]).astype(np.int64)
@@ -32,23 +61,15 @@ class StridedStarts:
         return -(-clips // cls._combs_in(clips)) * cls._combs_in(clips)
 
     def draw(self, begin: int, end: int) -> tuple[Ints, Ints]:
-        """The items at these places of the sequence, and how often each has come before."""
-        parts = []
-        for number in range(begin // self.teeth, -(-end // self.teeth)):
-            share = slice(max(begin - number * self.teeth, 0), end - number * self.teeth)
-            parts.append([array[share] for array in self._comb(number)])
-        items, earlier = map(np.concatenate, zip(*parts))
-        return items, earlier
+        return cut_from(self._comb, self.teeth, begin, end)
 
     def counts(self, end: int) -> Ints:
-        """How often each item comes before this place."""
         whole_combs, rest = divmod(end, self.teeth)
         counts = np.bincount(self._comb(whole_combs)[0][:rest], minlength=len(self.line))
         counts[self.line] += np.diff(self._teeth_below(self.bounds, whole_combs))
         return counts
 
     def item_at(self, number: int) -> int:
-        """One item, by weight, from a random number."""
         return int(self.line[np.searchsorted(self.bounds, number % self.bounds[-1], side="right") - 1])
 
     def _shift(self, comb: int) -> int:
@@ -69,7 +90,8 @@ class StridedStarts:
 
     def _teeth_below(self, points: Ints, combs: int) -> Ints:
         """Of the first so many combs. 13 combs are a finer comb of 8, then one of 4, then a single one."""
-        total, done = np.zeros_like(points), 0
+        total = np.zeros_like(points)
+        done = 0
         for power in reversed(range(combs.bit_length())):
             if combs >> power & 1:
                 spacing = 1 << (BITS - power)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pipeline.sampling.order import Order, Shape
+from pipeline.sampling.order import Order, Passes, Shape
+from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints
 
 
@@ -12,7 +13,9 @@ class Part(NamedTuple):
 
 
 class Turns(Order):
-    parts: list[Part]
+    def __init__(self, sampler: Passes, pool: Pool, parts: list[Part], *, pass_size: int, steps_per_pass: int) -> None:
+        super().__init__(sampler, pool, pass_size=pass_size, steps_per_pass=steps_per_pass)
+        self.parts = parts
 
     def turn(self, step: int) -> tuple[int, int]:
         """Which part gives this step's batch, and how many batches it has given before."""

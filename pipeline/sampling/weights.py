@@ -1,13 +1,16 @@
-"""`sampler=weighted`: items in proportion to weights that training may change from one epoch to the next.
+"""Items in proportion to weights, which training may change from one epoch to the next.
 
-A *phase* is the time for which one set of weights holds. Each is a file, which workers and replays read.
+This one order serves all that makes items come unequally often. A column, `set_weights`, equal classes and the shares
+of a mix all end as one weight for each item. A *phase* is the time for which one set of weights holds. Each is a file,
+which workers and replays read.
 """
 
+import math
 import shutil
 import tempfile
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from zipfile import BadZipFile
 
 import numpy as np
@@ -15,36 +18,55 @@ import numpy as np
 from pipeline.common.files import atomic, remove_stale_partials, require_format
 from pipeline.errors import UserError
 from pipeline.sampling.catch_up import CatchUp, fair_counts
-from pipeline.sampling.order import Order
+from pipeline.sampling.order import Order, Passes
 from pipeline.sampling.pool import Pool
-from pipeline.sampling.strided_starts import StridedStarts
+from pipeline.sampling.regrouped import Regrouped
+from pipeline.sampling.strided_starts import Draws, StridedStarts
 from pipeline.seeding import Ints, derive
 from pipeline.storage.folders import file_stamp
 
 FORMAT = 1
 
 
+class Weighing(NamedTuple):
+    """What a sampler asks of a weighted order."""
+
+    adjustable: bool  # whether training may set new weights
+    column: str | None  # with each item's first weight
+    equal_classes: bool
+    block: int | None
+    together: int  # the clips that one draw of an item gives
+
+
+class WeighsItems(Passes, Protocol):
+    def weighing(self) -> Weighing: ...
+
+
 class Phase(NamedTuple):
     epoch: int  # its first
     weights: np.ndarray  # of the pool's items
-    drawn: Ints  # the clips that each gave before it
+    drawn: Ints  # how often each was drawn before it
     owed: np.ndarray  # how far that falls short of its shares so far
 
 
 class WeightedOrder(Order):
-    adjustable = True
-
-    def __init__(self, sampler: Any, pool: Pool) -> None:
+    def __init__(self, sampler: WeighsItems, pool: Pool, *, steps_per_pass: int | None = None) -> None:
         assert pool.catalog is not None
-        super().__init__(sampler, pool)
-        self.catalog, self.steps_per_epoch = pool.catalog, pool.steps_per_epoch or self.steps_per_pass
-        everything = np.arange(len(self.catalog))
-        given = self.catalog.columns[sampler.column][everything] if sampler.column else np.ones(len(everything))
-        weights = self._checked(given, f'The column "{sampler.column}"')
+        self.weighing = sampler.weighing()
+        self.together = self.weighing.together
+        pass_size = StridedStarts.pass_size(sampler.size(pool) // self.together) * self.together
+        super().__init__(sampler, pool, pass_size=pass_size, steps_per_pass=steps_per_pass)
+        self.adjustable = self.weighing.adjustable
+        self.catalog = pool.catalog
+        self.steps_per_epoch = pool.steps_per_epoch or self.steps_per_pass
+
+        column = self.weighing.column
+        given = self.catalog.columns[column][np.arange(len(self.catalog))] if column else np.ones(len(self.catalog))
+        weights = self._in_shares(self._checked(given, f'The column "{column}"'))
         self.first_phase = Phase(0, weights, np.zeros(len(pool), np.int64), np.zeros(len(pool)))
         self.folder = Path(tempfile.mkdtemp(prefix="clipline-weights-"))  # until there is a run to keep them
         self.remove_folder: Any = Finalize(self, shutil.rmtree, (self.folder, True), exitpriority=0)
-        self.current: tuple[Phase, StridedStarts | CatchUp] | None = None
+        self.current: tuple[Phase, Draws] | None = None
         self.stamp: object = None  # of its file
         self.looked_up: int | None = None  # the epoch that `current` is for
 
@@ -60,54 +82,91 @@ class WeightedOrder(Order):
             raise UserError(
                 f"{what} must hold one number for each of the {len(self.catalog):,} items, not {list(weights.shape)}."
             )
-        if len(wrong := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+        if len(wrong):
             raise UserError(f"{what}: {self.catalog.path(wrong[0])} has {weights[wrong[0]]}. A weight is 0 or more.")
-        if not (weights := weights[self.pool.items]).any():
+        weights = weights[self.pool.items]
+        if not weights.any():
             raise UserError(f"{what}: every weight is 0, so there is nothing to draw.")
-        for members, share in self.pool.shares:  # in a mix, the weights count within each dataset
+        return weights
+
+    def _in_shares(self, weights: np.ndarray) -> np.ndarray:
+        """Each dataset of a mix keeps its share, as may each of its classes. The weights count within those."""
+        if self.weighing.equal_classes:
+            for members, _ in self.pool.shares or [(np.arange(len(weights)), 1)]:
+                _, classes = np.unique(self.pool.labels[members], return_inverse=True)
+                own = weights[members] / (weights[members].max() or 1)  # so that no sum overflows
+                totals = np.bincount(classes, own)
+                weights[members] = own / np.where(totals, totals, 1)[classes]
+        for members, share in self.pool.shares:
             if largest := weights[members].max():
                 weights[members] *= share / largest / (weights[members] / largest).sum()
         return weights
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        phase, combs = self._in_force(step // self.steps_per_epoch)
-        begin = self._clips_of(phase, step)
-        items, earlier = combs.draw(begin, begin + self.batch_length(step))
-        return items, self.pool.walk(items, phase.drawn[items] + earlier)
+        phase, draws = self._in_force(step // self.steps_per_epoch)
+        items, earlier = draws.draw(self._place(phase, step), self._place(phase, step + 1))
+        clips = (phase.drawn[items] + earlier)[:, None] * self.together + np.arange(self.together)
+        items = items.repeat(self.together)
+        return items, self.pool.walk(items, clips.ravel())
 
     def stand_in(self, step: int, number: int) -> int:
         """By weight too, so that an item of weight 0 is never used."""
-        return self._in_force(step // self.steps_per_epoch)[1].item_at(number)
+        _, draws = self._in_force(step // self.steps_per_epoch)
+        return draws.item_at(number)
 
-    def _clips_of(self, phase: Phase, step: int) -> int:
-        """Before this step."""
-        return self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)
+    def reuse_until(self, step: int) -> int:
+        if not self.weighing.block:
+            return super().reuse_until(step)
+        return step + math.ceil(self.steps_per_pass * self.weighing.block / len(self.pool)) + 1
 
-    def _in_force(self, epoch: int) -> tuple[Phase, StridedStarts | CatchUp]:
+    def _place(self, phase: Phase, step: int) -> int:
+        """Where this step begins in the phase's draws."""
+        return (self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)) // self.together
+
+    def _in_force(self, epoch: int) -> tuple[Phase, Draws]:
         """The folder is looked at once an epoch, and a phase whose file has not changed is not set up again."""
         if epoch != self.looked_up or not self.current:
             first = max((each for each in self._epochs() if each <= epoch), default=None)
             stamp = None if first is None else (first, file_stamp(self._path(first)))
             if not self.current or stamp != self.stamp:
                 phase = self.first_phase if first is None else self._read(first)
-                self.current, self.stamp = (phase, self._sequence(phase)), stamp
+                self.current = phase, self._draws(phase)
+                self.stamp = stamp
             self.looked_up = epoch
         return self.current
 
-    def _sequence(self, phase: Phase) -> StridedStarts | CatchUp:
-        combs = StridedStarts(phase.weights, self.pass_size, derive(self.pool.seed, "weights", phase.epoch))
+    def _draws(self, phase: Phase) -> Draws:
+        seed = derive(self.pool.seed, "weights", phase.epoch)
+        draws = self._by_weight(phase.weights, self.pass_size, self.pool.batch_size, seed)
+        if length := self._catch_up_length(phase):
+            return CatchUp(draws, phase.weights, phase.owed, length, self.pool.seed)
+        return draws
+
+    def _by_weight(self, weights: np.ndarray, clips: int, batch_size: int, seed: int) -> Draws:
+        """The draws of passes of about so many clips, in blocks if those are wanted."""
+        pass_size = StridedStarts.pass_size(clips // self.together)
+        draws = StridedStarts(weights, pass_size, seed)
+        if not self.weighing.block:
+            return draws
+        rows = math.ceil(clips / batch_size * self.weighing.block / len(self.pool))
+        return Regrouped(draws, pass_size, rows=min(rows, pass_size), columns=batch_size // self.together)
+
+    def _catch_up_length(self, phase: Phase) -> int:
+        """The places in the phase's first epoch, if the weights may change more often than once a pass. Else 0."""
         if phase.epoch == 0 or self.steps_per_epoch >= self.steps_per_pass:
-            return combs
-        first_epoch = self._clips_of(phase, (phase.epoch + 1) * self.steps_per_epoch)
-        return CatchUp(combs, phase.weights, phase.owed, first_epoch, self.pool.seed)
+            return 0
+        return self._place(phase, (phase.epoch + 1) * self.steps_per_epoch)
 
     def set_weights(self, epoch: int, weights: Any) -> None:
-        phase = self.first_phase._replace(epoch=epoch, weights=self._checked(weights, "The weights"))
+        if not self.adjustable:
+            return super().set_weights(epoch, weights)
+        weights = self._in_shares(self._checked(weights, "The weights"))
+        phase = self.first_phase._replace(epoch=epoch, weights=weights)
         if epoch:
-            before, sequence = self._in_force(epoch - 1)
-            clips = self._clips_of(before, epoch * self.steps_per_epoch)
-            counts = sequence.counts(clips)
-            owed = before.owed + fair_counts(before.weights, clips) - counts
+            before, draws = self._in_force(epoch - 1)
+            counts = draws.counts(self._place(before, epoch * self.steps_per_epoch))
+            owed = before.owed + fair_counts(before.weights, int(counts.sum())) - counts
             phase = phase._replace(drawn=before.drawn + counts, owed=owed)
         self._write(phase)
 
@@ -115,6 +174,7 @@ class WeightedOrder(Order):
         if self.remove_folder:
             self.remove_folder()
         self.folder = folder
+        self.forget()
 
     def state(self, step: int) -> dict[str, Any]:
         """The phase in force, and any that has been set for the next epoch."""

@@ -40,7 +40,8 @@ class Mix(Videos):
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
-        if self.sources and (unused := [key for key, value in Videos() if shared[key] != value and key not in TO_ALL]):
+        unused = [key for key, default in Videos() if shared[key] != default and key not in TO_ALL]
+        if self.sources and unused:
             raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
         members = self.sources or {
             name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
@@ -78,22 +79,22 @@ class Mix(Videos):
         catalogs: dict[str, Catalog] = {}
         for split in splits:
             parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
-            if split == "train" and strict and (empty := members.keys() - parts.keys()):
+            empty = members.keys() - parts.keys()
+            if split == "train" and strict and empty:
                 raise UserError(f'The dataset "{min(empty)}" has no usable training items. Take it out of the mix.')
             if parts:
                 catalogs[split] = join(parts, classes)
-        each_one, reading = loaded.values(), Reading()
+        each_one = loaded.values()
+        reading = Reading()
+        excluded = []
         for name, each in loaded.items():
             left_out = [row._replace(path=row.path and f"{name}/{row.path}") for row in each.reading.left_out]
             reading.add(replace(each.reading, left_out=left_out))
+            excluded += [(entry._replace(path=f"{name}/{entry.path}"), why) for entry, why in each.excluded]
         return Splits(
             catalogs,
             classes,
-            [
-                (entry._replace(path=f"{name}/{entry.path}"), why)
-                for name in loaded
-                for entry, why in loaded[name].excluded
-            ],
+            excluded,
             has_own_val=all(each.has_own_val for each in each_one),
             passed_over=sum(each.passed_over for each in each_one),
             overruns=sum(each.overruns for each in each_one),
@@ -117,7 +118,8 @@ def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
     spellings: dict[str, str] = {}
     for source, classes in lists.items():
         for name in classes:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
+            other = spellings.setdefault(name.casefold(), name)
+            if other != name:
                 raise UserError(f'The class "{name}" of "{source}" is "{other}" in another dataset. Spell it one way.')
     classes = numbered_classes(set(spellings.values()))
     # A class that comes first everywhere, such as a timeline's background, stays there.
@@ -150,7 +152,8 @@ class Joined(Catalog):
 
 class JoinedColumn:
     def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
-        self.columns, self.bounds = columns, bounds
+        self.columns = columns
+        self.bounds = bounds
 
     def __getitem__(self, items: Ints) -> np.ndarray | list[Any]:
         owners = np.searchsorted(self.bounds, items, side="right") - 1
@@ -170,7 +173,8 @@ def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Colum
 
 
 def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
-    (first_name, first), catalogs = next(iter(parts.items())), list(parts.values())
+    first_name, first = next(iter(parts.items()))
+    catalogs = list(parts.values())
     for name, each in parts.items():
         if each.columns.keys() != first.columns.keys() or "source" in each.columns:
             raise UserError(

@@ -1,6 +1,6 @@
 """The shape of a clip: how many starts an item offers, and which frames follow from a start."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +16,8 @@ Rate = Annotated[float, Field(ge=1e-6, le=1_000_000)]
 
 
 class Clip(Settings):
+    is_dense: ClassVar[bool] = False  # whether it has `Dense`'s keys: one length, and one spacing for every item
+
     short: Literal["repeat_last", "loop", "skip", "error"] = "repeat_last"  # for an item shorter than the clip
 
     @property

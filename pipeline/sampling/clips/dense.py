@@ -15,6 +15,8 @@ from pipeline.seeding import Ints
 class Dense(Clip):
     """`frames` frames, either `stride` frames or 1 / `fps` seconds apart."""
 
+    is_dense = True
+
     frames: FrameCount = 8
     stride: Stride = 1
     fps: Rate | None = None

@@ -12,7 +12,13 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 class Balanced(PerVideo):
     """Equal classes, in a pass about as long as `PerVideo`'s. A class uses all its items before any comes again."""
 
-    block: None = None
+    @property
+    def equal_classes(self) -> bool:
+        return True
+
+    @property
+    def by_weight(self) -> bool:
+        return super().by_weight or bool(self.block)  # a round of the classes would leave any block
 
     def size(self, pool: Pool) -> int:
         order, _, sizes = pool.by_class

@@ -4,10 +4,10 @@ A sampler has no state. It answers "which item and start lie at these positions 
 for any n, so a worker, a resumed run and a replay all get the same answer.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
@@ -16,14 +16,37 @@ from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints, derive, shuffled
 from pipeline.settings import Settings
 
+ITEM_KEYS = ("weighted", "column", "block", "clips_together")  # of the samplers that draw items
+
 
 class Sampler(Settings):
     """A subclass has `size` and `draw`. One whose batches differ in size or shape has an `order` instead."""
 
     sections: ClassVar[tuple[str, ...]] = ()  # of the report, as for a task
     keeps_shares: ClassVar[bool] = False  # whether it meets `pool.shares`. Otherwise each dataset gets its own order.
+    draws_items: ClassVar[bool] = False  # rather than starts. Only such a sampler can have weights and blocks.
 
     val_clips_per_video: PositiveInt = 1
+    weighted: bool = False  # whether training may set the items' weights
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_keys_for_items(cls, given: Any) -> Any:
+        if cls.draws_items or not isinstance(given, dict):
+            return given
+        for key in ITEM_KEYS:
+            is_own = key in cls.model_fields and key not in Sampler.model_fields
+            if given.get(key) and not is_own:
+                raise ValueError(
+                    f"the key {key} does not work with this choice, which draws starts and not items. "
+                    "Use sampler=per_video, weighted, balanced or buckets"
+                )
+        return given
+
+    @property
+    def inseparable_clips(self) -> int:
+        """So many successive clips must stay in one batch."""
+        return 1
 
     def size(self, pool: Pool) -> int:
         """The number of clips in a pass."""

@@ -1,17 +1,19 @@
 """`sampler=buckets`: every batch comes from one bucket of items of like shape, and has that bucket's shape.
 
 Each bucket goes through its own items as `per_video` would. A pass spreads the buckets' batches evenly among one
-another, and ends each bucket with a short batch where its clips do not fill the last one.
+another, and ends each bucket with a short batch where its clips do not fill the last one. Weights or equal
+classes take `WeightedBuckets` instead.
 """
 
 import math
+import sys
 from typing import Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
-from tabulate import tabulate
 
 from pipeline.errors import UserError
+from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.order import Order, Shape
@@ -19,16 +21,25 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler, Views
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.turns import Part, Turns
+from pipeline.sampling.weighted_buckets import Bucket, WeightedBuckets, describe_buckets
 from pipeline.seeding import Ints, derive, mix
 
 
-class Buckets(Sampler):
-    clips_per_video: PositiveInt = 4
+class Buckets(PerVideo):
+    balance: bool = False  # equal classes, as `sampler=balanced` gives
     area_of: Literal["collate"] | PositiveInt | tuple[PositiveInt, PositiveInt] | None = "collate"  # None: as they are
     ratios: list[PositiveFloat] = Field([1, 1.3333, 1.7778, 2.3333], min_length=1)  # each also on its side
     multiple: PositiveInt = 8  # of every height and width
     pixels: PositiveInt | None = None  # in a global batch, over all its frames; None takes batch_size
     views: Views | None = None  # set for validation
+
+    @property
+    def equal_classes(self) -> bool:
+        return self.balance
+
+    @property
+    def by_weight(self) -> bool:
+        return not self.views and (super().by_weight or self.balance)
 
     def fitted(self, size: tuple[int, int] | None) -> Sampler:
         return self.model_copy(update={"area_of": size}) if self.area_of == "collate" else self
@@ -41,7 +52,36 @@ class Buckets(Sampler):
         return counts
 
     def order(self, pool: Pool) -> Order:
-        return BucketOrder(self, pool)
+        if not self.by_weight:
+            return BucketOrder(self, pool)
+        if self.balance and (pool.labels == NO_LABEL).any():
+            raise UserError("sampler.balance needs labels, and these items have none. Set it to false.")
+        buckets = list(self.buckets(pool).values())
+        if not pool.drop_last:  # or a bucket of one item would come seldom, and then fill a whole batch with it
+            buckets = [
+                each._replace(batch_size=min(each.batch_size, len(each.members) * self.clips_per_video))
+                for each in buckets
+            ]
+        return WeightedBuckets(self, pool, buckets)
+
+    def buckets(self, pool: Pool) -> dict[int, Bucket]:
+        """Those that have any items, by a number for their kind of clip and their size."""
+        assert pool.catalog is not None and pool.clip is not None
+        clips, clip_choices = pool.clip.options(pool.catalog)
+        sizes, size_choices = self.sizes(pool.catalog)
+        kinds = (clip_choices * len(sizes) + size_choices)[pool.items]
+        buckets = {}
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+            shape = Shape(clips[kind // len(sizes)], sizes[kind % len(sizes)])
+            buckets[kind] = Bucket(np.flatnonzero(kinds == kind), shape, self.batch_size(shape, pool.batch_size))
+        return buckets
+
+    def within(self, share: float) -> Sampler:
+        """How a bucket with this share of the items goes through them. It has that share of each block."""
+        block = self.block and math.ceil(self.block * share)
+        return self.views or PerVideo(
+            clips_per_video=self.clips_per_video, clips_together=self.clips_together, block=block
+        )
 
     def validation(self) -> Sampler:
         return self.with_views(self.val_clips_per_video, 1)
@@ -70,7 +110,7 @@ class Buckets(Sampler):
     def batch_size(self, shape: Shape, usual: int) -> int:
         if not self.pixels or not shape.clip:
             return usual
-        unit = self.views.repeats if self.views else 1  # a clip's slot decides its crop
+        unit = self.views.repeats if self.views else self.clips_together  # a view's slot decides its crop
         return max(1, self.pixels // (shape.clip.longest * math.prod(shape.size or ()) * unit)) * unit
 
 
@@ -85,28 +125,27 @@ def _aspects(catalog: Catalog) -> np.ndarray:
 
 class BucketOrder(Turns):
     def __init__(self, sampler: Buckets, pool: Pool) -> None:
-        assert pool.catalog is not None and pool.clip is not None
-        self.sampler, self.pool, self.parts, self.shapes = sampler, pool, [], list[Shape]()
-        (clips, clip_choices), (sizes, size_choices) = pool.clip.options(pool.catalog), sampler.sizes(pool.catalog)
-        kinds = (clip_choices * len(sizes) + size_choices)[pool.items]
-        within = sampler.views or PerVideo(clips_per_video=sampler.clips_per_video)
-        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            shape, members = Shape(clips[kind // len(sizes)], sizes[kind % len(sizes)]), np.flatnonzero(kinds == kind)
-            part = pool.part(members, f"bucket {kind}", sampler.batch_size(shape, pool.batch_size))
-            self.parts.append(Part(members, within.order(part)))
-            self.shapes.append(shape)
-        self.pass_size = sum(order.pass_size for _, order in self.parts)
-        counts = [order.steps_per_pass for _, order in self.parts]
+        parts = []
+        self.buckets = []
+        for kind, bucket in sampler.buckets(pool).items():
+            own_pool = pool.part(bucket.members, f"bucket {kind}", bucket.batch_size)
+            parts.append(Part(bucket.members, sampler.within(len(own_pool) / len(pool)).order(own_pool)))
+            self.buckets.append(bucket)
+        counts = [order.steps_per_pass for _, order in parts]
         if not any(counts):
             raise UserError("No bucket fills a batch, so drop_last leaves none. Set it to false, or lower batch_size.")
-        if unused := sum(len(members) for members, order in self.parts if not order.steps_per_pass):
+        pass_size = sum(order.pass_size for _, order in parts)
+        super().__init__(sampler, pool, parts, pass_size=pass_size, steps_per_pass=sum(counts))
+        if unused := sum(len(members) for members, order in parts if not order.steps_per_pass):
             self.notes = [f"{unused:,} items are never used, because drop_last leaves their buckets no batch."]
 
         # A bucket with n batches has them at about 1/n, 2/n, ... of the way through a pass.
-        owners, turns = np.repeat(np.arange(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
+        owners = np.repeat(np.arange(len(counts)), counts)
+        turns = np.concatenate([np.arange(count) for count in counts])
         jitter = mix(derive(pool.seed, "buckets"), np.arange(len(turns))) / 2**63
         line = np.argsort((turns + jitter) / np.repeat(counts, counts), kind="stable")
-        self.owners, self.turns, self.steps_per_pass = owners[line], turns[line], len(line)
+        self.owners = owners[line]
+        self.turns = turns[line]
 
     def turn(self, step: int) -> tuple[int, int]:
         pass_number, within = divmod(step, self.steps_per_pass)
@@ -114,14 +153,18 @@ class BucketOrder(Turns):
         return number, pass_number * self.parts[number].order.steps_per_pass + int(self.turns[within])
 
     def shape(self, step: int) -> Shape:
-        return self.shapes[self.turn(step)[0]]
+        number, _ = self.turn(step)
+        return self.buckets[number].shape
 
     def largest_steps(self) -> list[int]:
         return np.flatnonzero(self.turns == 0).tolist()
 
+    def reuse_until(self, step: int) -> int:
+        number, own_step = self.turn(step)
+        own = self.parts[number].order
+        # Until then the other buckets have their turns too.
+        steps_left = -(-(own.reuse_until(own_step) - own_step) * self.steps_per_pass // own.steps_per_pass)
+        return min(step + steps_left, sys.maxsize)
+
     def describe(self) -> str:
-        rows = []
-        for (clip, size), (members, order) in zip(self.shapes, self.parts):
-            frames, sides = clip and clip.longest, "{} x {}".format(*size) if size else "as they are"
-            rows.append([sides, frames, len(members), order.pool.batch_size, order.steps_per_pass])
-        return tabulate(rows, ["bucket: height x width", "frames", "items", "batch size", "steps a pass"])
+        return describe_buckets(self.buckets, [order.steps_per_pass for _, order in self.parts])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from pydantic import PositiveInt
@@ -74,9 +74,10 @@ class Sliding(Sampler):
 
 def _parts(pool: Pool) -> tuple[Catalog, list[int], Dense]:
     assert pool.catalog is not None and pool.items is not None and pool.clip
-    if not isinstance(clip := pool.clip.validation(), Dense):
+    clip = pool.clip.validation()
+    if not clip.is_dense:
         raise UserError("This kind of clip would spread over a whole recording. A timeline needs clip=dense.")
-    return pool.catalog, pool.items.tolist(), clip
+    return pool.catalog, pool.items.tolist(), cast(Dense, clip)
 
 
 @lru_cache(maxsize=4)
@@ -103,8 +104,10 @@ def _strata(pool: Pool, balance: bool) -> Strata:
     before = np.append(0, (stops - firsts).cumsum())
     classes, first_pieces = np.unique(labels, return_index=True)
     begins = before[first_pieces]
-    sizes, turns = np.diff(begins, append=before[-1]), np.ones(len(classes), np.int64)
-    if classes[0] == UNMARKED and (others := len(classes) - 1):
+    sizes = np.diff(begins, append=before[-1])
+    turns = np.ones(len(classes), np.int64)
+    others = len(classes) - 1
+    if classes[0] == UNMARKED and others:
         turns[0] = np.clip(round(others * sizes[0] / sizes[1:].sum()), 1, others)
     order = shuffled(np.arange(turns.sum()), turns.sum(), derive(pool.seed, "order"))
     one_round = np.arange(len(classes)).repeat(turns)[order]
@@ -114,12 +117,15 @@ def _strata(pool: Pool, balance: bool) -> Strata:
 
 def _start_classes(catalog: Catalog, items: list[int], clip: Dense, counts: Ints, balance: bool) -> Iterator[Ints]:
     """For each item, the class of each start. Of several classes at once, the rarest counts."""
-    if not balance or not (column := true_runs(catalog)):
+    column = true_runs(catalog)
+    if not balance or not column:
         yield from (np.full(count, UNMARKED) for count in counts)
         return
     class_frames = np.bincount(column.runs[:, 2], column.runs[:, 1] - column.runs[:, 0])
     for item, count in zip(items, counts.tolist()):
-        runs, first, length = column.of(item), int(catalog.firsts[item]), int(catalog.lengths[item])
+        first = int(catalog.firsts[item])
+        length = int(catalog.lengths[item])
+        runs = column.of(item)
         runs = runs[runs[:, 2] != column.background]
         labels = painted(runs[np.argsort(-class_frames[runs[:, 2]], kind="stable")], first, first + length, UNMARKED)
         yield labels[_middles(catalog, item, clip, count).clip(0, length - 1)]

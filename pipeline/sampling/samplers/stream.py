@@ -33,7 +33,8 @@ class Stream(AllWindows):
             return self._locate(pool, positions, None)
         seed = derive(pool.seed, "order", pass_number)
         lane, begin = self._lane(pool, int(positions[0]))
-        end, places = begin + len(positions), []
+        end = begin + len(positions)
+        places = []
         # The batch takes samples `begin` to `end` of its lane, which may lie in more than one window.
         for window in range(begin - begin % self.window, end, self.window):
             size = min(self.window, len(lane) - window)
@@ -47,7 +48,8 @@ class Stream(AllWindows):
         100 samples in batches of 8 on 3 lanes are 4 whole rounds, and 4 samples more for the lane whose turn is next.
         So the lanes hold 36, 32 and 32 samples. Batch 7 is the third of lane 1, and begins at its sample 16.
         """
-        total, batch_size = self.size(pool), pool.batch_size
+        total = self.size(pool)
+        batch_size = pool.batch_size
         lanes = self.lanes if total >= self.lanes * self.window else 1
         whole_rounds, left_over = divmod(total, lanes * batch_size)
         in_last_round = np.clip(left_over - np.arange(lanes) * batch_size, 0, batch_size)

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pipeline.mappings import read_steps
 
 import pipeline
 from pipeline.catalog.sources.mix import join
+from pipeline.runs.mapping_log import read_steps
 from pipeline.sampling import Dense, PerVideo, Schedule, Stream, Variable
 from pipeline.sampling.samplers.buckets import Buckets
 from pipeline.sampling.samplers.weighted import Weighted
