@@ -103,7 +103,7 @@ def plain_run(small, tmp_path_factory):
 def nest(tmp_path, monkeypatch):
     """Writes `data=mine`, a mix of these sources."""
     conf = shutil.copytree(CONF, tmp_path / "conf")
-    for module in ("launch", "config"):
+    for module in ("commands.train", "config"):
         monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
 
     def write(**sources):

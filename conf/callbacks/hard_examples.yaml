@@ -2,6 +2,9 @@
 defaults:
   - override /sampler: weighted
 
+sampler:
+  weighted: true # for a sampler that the command line chooses
+
 callbacks:
   hard_examples:
     _target_: pipeline.callbacks.hard_examples.HardExamples

@@ -173,12 +173,22 @@ def _unknown_key(key: str, config: DictConfig) -> str:
     group = key.partition(".")[0] + "."
     siblings = [each.removeprefix(group) for each in known if each.startswith(group) and "._" not in each]
     hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(siblings or values)}."
+    if choices := _choices_with(key):
+        hint += f" It is a key of {group[:-1]}={', '.join(choices)}."
     return f"There is no key {key} with these choices. {hint}"
 
 
 def as_yaml(values: dict[str, Any]) -> str:
     """What a run stores, and `saved_config` reads."""
     return OmegaConf.to_yaml(escaped(values))
+
+
+def _choices_with(key: str) -> list[str]:
+    group, _, name = key.partition(".")
+    kinds = {
+        path.stem: settings_class(yaml.safe_load(path.read_text("utf-8"))) for path in CONF.glob(f"{group}/*.yaml")
+    }
+    return sorted(choice for choice, kind in kinds.items() if kind and name in kind.model_fields)
 
 
 def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Draws the items with a high recent loss more often. It sets the weights of `sampler=weighted` after each epoch."""
+"""Draws the items with a high recent loss more often. It sets the items' weights after each epoch."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class HardExamples(Callback):
 
     def check(self, loop: Loop) -> None:
         if not loop.learner or not loop.schedule.order.adjustable:
-            raise UserError("callbacks=[hard_examples] needs a model, and sampler=weighted.")
+            raise UserError("callbacks=[hard_examples] needs a model, and sampler.weighted=true.")
 
     def start(self, loop: Loop) -> None:
         self.state.setdefault("losses", torch.full([len(loop.schedule.catalog)], torch.nan, dtype=torch.float64))

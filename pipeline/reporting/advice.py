@@ -33,7 +33,7 @@ def advise(builder: BatchBuilder) -> list[str]:
     size = scale * (lengths * pixels).sum() * 1.5
     advice = [] if cache.enabled else _whole_cache(size, cache, f" data.short_side={short_side} data.pixels=yuv")
     far_keyframes = np.median([float(each["keyframe spacing"]) for each in facts]) > CLOSE_KEYFRAMES
-    if far_keyframes and type(cache) is Cache and not cache.enabled:
+    if far_keyframes and not cache.decodes_ahead and not cache.enabled:
         advice += _ahead(builder)
     if not catalog.stored(0).index.details.get("planes"):
         advice.append("data.pixels=yuv crops and resizes before converting to RGB. It changes the pixels a little.")

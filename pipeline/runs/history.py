@@ -32,6 +32,7 @@ def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoc
     steps, validations = recorded_position(run)
     gap = None
     for split, schedule in schedules.items():
+        schedule.order.keep_in(run.weights)  # which may decide how many clips a step has
         logged = step if split == "train" else epoch * schedule.steps_per_epoch
         if (first := first_gap(run.folder, split, logged, schedule.batch_length)) is not None:
             gap = f"{run.mappings / split} lacks step {first}, or a part of it"

@@ -12,6 +12,10 @@ UNRECORDED: dict[str, Any] = {
     "data.bit_depth": 16,
     "model.extra_inputs": [],
     "sampler.block": None,
+    "sampler.weighted": False,
+    "sampler.column": None,
+    "sampler.balance": False,
+    "sampler.clips_together": 1,
     "clip.lengths": None,
 }  # by earlier releases
 

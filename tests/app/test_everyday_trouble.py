@@ -104,9 +104,8 @@ def test_a_closed_pipe_is_no_traceback_and_costs_no_run(command, plain_run, vide
 
 
 def test_a_key_that_a_choice_cannot_take_is_said_so():
-    assert "sampler.block=8 does not work with this choice of sampler" in refusal(
-        "check", "sampler=balanced", "++sampler.block=8"
-    )
+    assert "the key block does not work with this choice" in refusal("check", "sampler=stream", "++sampler.block=8")
+    assert "sampler=balanced, buckets, per_video, weighted" in refusal("check", "sampler=stream", "sampler.block=8")
 
 
 def test_a_resume_clears_away_the_weights_that_a_kill_left_half_written():

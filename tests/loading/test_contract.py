@@ -171,6 +171,7 @@ LEVERS = {
     "buckets": ["sampler=buckets", "clip.lengths=[6,40]"],
     "weights": ["sampler=weighted", "sampler.column=score"],
     "whole": ["sampler=buckets", "clip=whole", "clip.stride=6"],
+    "weighted buckets": ["sampler=buckets", "clip.lengths=[6,40]", "sampler.column=score", "sampler.block=5"],
     "mix": MIX,
     "mix in buckets": [*MIX, "sampler=buckets", "clip.lengths=[6,40]"],
 }

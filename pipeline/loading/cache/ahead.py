@@ -29,6 +29,8 @@ MOST_DECODED = 2**30  # bytes of frames in one forward pass
 
 
 class Ahead(Cache):
+    decodes_ahead = True
+
     enabled: bool = False  # the cache of whole videos, which may be used as well
     clips: Annotated[int, Field(ge=1, le=1000)] = 4  # from one forward pass, the one that is due included
     memory_gb: NonNegativeFloat = 4  # for all ranks of a machine together

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
@@ -32,6 +33,8 @@ FILL_WAIT = 30  # seconds for another process to fill an entry, before decoding 
 
 
 class Cache(Settings):
+    decodes_ahead: ClassVar[bool] = False
+
     enabled: bool = True
     dir: UserPath | None = None
     max_gb: NonNegativeFloat = 20

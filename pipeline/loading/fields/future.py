@@ -9,7 +9,6 @@ from pipeline.errors import UserError
 from pipeline.loading.fields.pixels import Pixels
 from pipeline.plans import BatchPlan
 from pipeline.sampling.clips.base import Clip
-from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 
@@ -18,9 +17,9 @@ class FutureFrames(Pixels):
     length: Annotated[int, Field(ge=1, le=10_000)] = 2
 
     def reach(self, clip: Clip) -> Clip:
-        if not isinstance(clip, Dense):
+        if not clip.is_dense:
             raise UserError("The frames that follow a clip need an even spacing and one length. Use clip=dense.")
-        return clip.model_copy(update={"frames": clip.frames + self.length})
+        return clip.model_copy(update={"frames": clip.longest + self.length})
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
         frames, padded = schedule.frames(self.reach(schedule.clip), plan.items, plan.starts, plan.step)
