@@ -80,7 +80,7 @@ def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit:
         if entry.in_frames:
             size, end, excess = float(index.length), f"frame {entry.end:.0f}", max(entry.end - index.length - 1, 0)
         else:
-            size, end, excess = index.length / (index.rate or 1), f"{entry.end:g} s", overrun(entry.end, index)
+            size, end, excess = index.length / (index.rate or 1), f"{entry.end:g} s", overrun(entry, index)
         if excess:
             gross += excess > size
             overrunning.append((entry.path, end, f"{size:.0f} frames" if entry.in_frames else f"{size:.4g} s"))

@@ -25,6 +25,11 @@ class Timed(Protocol):
     def details(self) -> dict[str, Any]: ...
 
 
+class Ending(Protocol):
+    @property
+    def end(self) -> float | None: ...
+
+
 def frame_times(index: Timed, frames: np.ndarray | None = None) -> np.ndarray:
     """When a player shows each frame, or each of these, in seconds."""
     if index.times is None:
@@ -46,13 +51,13 @@ def final_spacing(times: Sequence[float] | np.ndarray, rate: float) -> float:
     return steps[(len(steps) - 1) // 2] or 1 / rate
 
 
-def overrun(seconds: float | None, index: Timed) -> float:
-    """The seconds by which an end lies past its file, or 0 if that is no more than annotators are often off."""
-    if seconds is None or not index.rate:
+def overrun(entry: Ending, index: Timed) -> float:
+    """The seconds by which the entry ends past its file, or 0 if that is no more than annotators are often off."""
+    if entry.end is None or not index.rate:
         return 0.0
     end = end_time(index)
     slack = min(max(end / 10, 1), 5)
-    return seconds - end if seconds > end + slack else 0.0
+    return entry.end - end if entry.end > end + slack else 0.0
 
 
 def frames_between(start: float, end: float, index: Timed) -> range:

@@ -58,7 +58,7 @@ class VideoReader(Reader):
     def stream(self, path: AnyPath, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
         if type(self).read is not VideoReader.read:  # a subclass's own reading must not be passed by
             return None
-        return stream_frames(path, index, frames, self.converter(index))
+        return stream_frames(self, path, index, frames)
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         details = index.details

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
@@ -14,8 +15,15 @@ from pipeline.video.decode import decode, timestamps
 from pipeline.video.faults import fairly_judged
 
 
-def stream_frames(path: AnyPath, index: FileIndex, frames: Ints, to_rgb: ToRgb) -> Iterator[tuple[int, np.ndarray]]:
+class Converting(Protocol):
+    def converter(self, index: FileIndex) -> ToRgb: ...
+
+
+def stream_frames(
+    reader: Converting, path: AnyPath, index: FileIndex, frames: Ints
+) -> Iterator[tuple[int, np.ndarray]]:
     """The numbers and pixels that a read would give, in one forward pass. Damaged frames are left out."""
+    to_rgb = reader.converter(index)
     for first, stop in index.details.get("damaged", ()):
         frames = frames[(frames < first) | (frames >= stop)]
     while len(frames):

@@ -33,7 +33,9 @@ def table(videos, rows, *overrides):
 
 
 def test_rounded_kept_numbers_are_named_and_the_run_goes_on(videos, capsys):
-    resume = earlier_run(*table(videos, ROWS, "data.keep=[day]"), catalog__source__needs_float64=lambda values: False)
+    resume = earlier_run(
+        *table(videos, ROWS, "data.keep=[day]"), catalog__sources__base__needs_float64=lambda values: False
+    )
     assert re.search('field "day".*correction.*used to be rounded', refusal("replay", "run"), re.DOTALL)
     clipline("evaluate", "run")
     clipline(*resume)
@@ -55,7 +57,7 @@ def test_dropped_rows_are_named_and_only_for_an_earlier_run(videos):
 
 def test_ignored_metadata_is_named_though_the_classes_are_others_now():
     shutil.copytree(REPOSITORY / "tests/data/misread/hf-nested-metadata/clips", "clips")
-    resume = earlier_run("data=folder", "data.root=clips", catalog__listing__metadata_files=lambda root: [])
+    resume = earlier_run("data=folder", "data.root=clips", catalog__sources__listing__metadata_files=lambda root: [])
     for command in (["replay", "run"], resume):
         assert "deeper folders used to be ignored" in refusal(*command)
     assert "deeper folders used to be ignored" in refusal("evaluate", "run")

@@ -216,7 +216,7 @@ def test_the_device_is_named_and_an_unusable_gpu_is_not_passed_over(small, monke
 
 def test_the_cpu_pins_no_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    loaders = [Job.of(resolved(pipeline.compose(f"device={device}"))).loader for device in ("cpu", "null")]
+    loaders = [Job.of(resolved(pipeline.compose(f"device={device}"))).usable_loader() for device in ("cpu", "null")]
     assert [loader.dataloader([], persistent=False).pin_memory for loader in loaders] == [False, True]
 
 

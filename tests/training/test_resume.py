@@ -84,9 +84,9 @@ def test_a_stop_signal_saves_and_resuming_reads_no_earlier_batch(small, plain_ru
     assert torch.load("run/checkpoints/last.pt", weights_only=True)["step"] == step
     built, build = [], BatchBuilder.build
 
-    def noted(self, plan, **options):
+    def noted(self, plan, *options, **named):
         built.extend([plan.step] * self.replace_damaged)
-        return build(self, plan, **options)
+        return build(self, plan, *options, **named)
 
     monkeypatch.setattr(BatchBuilder, "build", noted)
     run = train("run", *small, "resume=auto", "loader.num_workers=0")

@@ -13,7 +13,6 @@ from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError
 from pipeline.runs.folder import read_lines
-from pipeline.sampling.clips.dense import Dense
 from pipeline.tasks.timeline.predicting import Labeller, Recording, alone
 from pipeline.training.world import World
 
@@ -88,7 +87,7 @@ def _write_timeline(
         raise UserError("--timeline needs a run that predicts classes: classification, multilabel or timeline.")
     if threshold is not None and rules.threshold is None:
         raise UserError("--threshold is for multi-label runs. This one gives each frame its best class.")
-    if window and isinstance(job.clip.validation(), Dense):
+    if window and job.clip.validation().is_dense:
         raise UserError("--window is for clip=segments or clip=whole. This run's clip has a length of its own.")
     if job.data.annotations and job.data.annotations.resolve() in [
         path.resolve() for path in (timeline, scores) if path

@@ -10,6 +10,8 @@ from pipeline.seeding import Ints
 class Segments(Clip):
     """One frame from each of `frames` equal parts of the item, at the same place in each part."""
 
+    spans_item = True
+
     frames: FrameCount = 8
 
     @property

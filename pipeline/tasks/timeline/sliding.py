@@ -15,7 +15,6 @@ from pipeline.loading.filler import Filler
 from pipeline.loading.reads import Reading, Reads, unwatched
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog, Frames
-from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.sliding import spread_windows, window_starts
 from pipeline.seeding import Ints
@@ -27,7 +26,7 @@ Measure = Callable[[Batch], dict[str, Tensor]]  # the task's values for each cli
 def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> Ints:
     """`[N, T]` frames. A clip that has no spacing of its own is spread over `spread_over` frames."""
     catalog, clip = schedule.catalog, schedule.clip_at(0)
-    if not isinstance(clip, Dense):
+    if not clip.is_dense:
         return spread_windows(catalog, 0, clip, spread_over, step)
     starts = window_starts(catalog, 0, clip, max(int(schedule.start_counts[0]), 1), step)
     return schedule.frames(clip, np.zeros_like(starts), starts, 0)[0]

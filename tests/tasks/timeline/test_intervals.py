@@ -61,7 +61,7 @@ def test_each_frame_has_the_labels_of_its_time_and_follows_a_flip(options, overl
     rows += [("a.mp4", 2, 4, "up")] * overlap
     text = "".join(",".join(map(str, row)) + "\n" for row in rows)
     made = job(options(text, "data.val_fraction=0", "collate.flip=true", "batch_size=64", "sampler.min_clips=64"))
-    builder = made.builder(made.data.load(), "train", World())
+    builder = made.builder(made.source().load(), "train", World())
     batch, classes = builder[0], builder.catalog.classes
     assert classes == ["background"] * (not overlap) + ["left", "right", "up"]
     assert batch["frame_labels"].shape == ((64, 8, 3) if overlap else (64, 8))

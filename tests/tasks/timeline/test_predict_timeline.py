@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,10 +88,8 @@ def test_the_model_gets_the_pixels_that_validation_would_give_it(small, seen, ov
     seen.clear()
     clipline("predict", run, *files, "--timeline", "out.csv")
     trained = for_new_files(run, None)
-    job = trained.job.for_validation().model_copy(
-        update={"sampler": Sliding(), "batch_size": 999, "steps_per_epoch": 1}
-    )
-    assert torch.equal(torch.cat(seen), job.build_on(NewFiles(trained, files).catalog, World())[0].inputs)
+    batching = replace(trained.batching, sampler=Sliding(), batch_size=999, steps_per_epoch=1)
+    assert torch.equal(torch.cat(seen), batching.builder(NewFiles(trained, files).catalog, World())[0].inputs)
 
 
 def test_a_run_with_segments_gets_windows_like_its_items(small, seen):
@@ -120,7 +119,7 @@ def test_a_run_with_buckets_gives_each_file_the_shape_of_its_own(small, seen, cl
 def test_a_reader_that_cannot_stream_gives_the_same_scores(plain_run, monkeypatch):
     path = write(Path("long.mp4"), range(100))
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "streamed.csv")
-    monkeypatch.setattr("pipeline.tasks.timeline.sliding.VideoReader", type("Other", (), {}))
+    monkeypatch.delattr(VideoReader, "stream")
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "read.csv")
     assert rows("read.csv") == rows("streamed.csv")
 
