@@ -68,7 +68,8 @@ class NetCDFReader(Reader):
     def _index(self, path: AnyPath, file: Any) -> FileIndex:
         variables = self._variables(path, file)
         source, axis = variables["input"][0]
-        if (length := 1 if axis is None else source.shape[axis]) == 0:
+        length = 1 if axis is None else source.shape[axis]
+        if length == 0:
             raise BadFile(path, "no rows")
         # The last row shows the unpacked dtype, and whether the file has its end.
         rows = {field: self._rows(field, found, length - 1, length) for field, found in variables.items()}
@@ -78,9 +79,8 @@ class NetCDFReader(Reader):
                 raise BadFile(path, "truncated")
         chunks = source.chunking()
         row_bytes = max(1, sum(row.nbytes for row in rows.values()))
-        chunk = min(
-            chunks[axis] if isinstance(chunks, list) and axis is not None else 1, max(1, MAX_BLOCK_BYTES // row_bytes)
-        )
+        chunk_rows = chunks[axis] if isinstance(chunks, list) and axis is not None else 1
+        chunk = min(chunk_rows, max(1, MAX_BLOCK_BYTES // row_bytes))
         fields = [(name, row.dtype.name, row.shape[1:]) for name, row in rows.items()]
         details = {"fields": fields, "block": chunk * max(1, BLOCK_BYTES // (chunk * row_bytes))}
         return FileIndex(length, details if self.inputs else details | {"inputs": [source.name]})
@@ -101,9 +101,11 @@ class NetCDFReader(Reader):
             return Frames(parts[0] if len(parts) == 1 else np.concatenate(parts), frames)
 
     def finish(self, path: AnyPath, frames: Frames) -> Frames:
-        data, missing = np.asarray(frames.data), 0
+        data = np.asarray(frames.data)
+        missing = 0
         for values in [data["input"], data["target"]] if self.target else [data]:
-            if (gaps := np.isnan(values)).any():
+            gaps = np.isnan(values)
+            if gaps.any():
                 if self.missing == "error":
                     row = frames.numbers[np.argwhere(gaps)[0, 0]]
                     raise UserError(f"{path}: row {row} has a missing value. Set data.missing to nan or a number.")
@@ -135,7 +137,8 @@ class NetCDFReader(Reader):
             return with_file(path, use)
         content = self._blocks.pop((path, CONTENT), None)
         if content is None:
-            if (size := file_stat(path).size) > self.buffer_mb * 1e6 / 2:
+            size = file_stat(path).size
+            if size > self.buffer_mb * 1e6 / 2:
                 raise UserError(
                     f"{path} has {size / 1e6:,.0f} MB, and from an archive or a bucket it is read whole. Raise "
                     "data.buffer_mb to twice that (with data.join, for each variable), or copy the files to a disk."

@@ -32,7 +32,8 @@ def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None
     The library cannot read from a store, so a file there is opened from its `content`.
     """
     name = path.absolute() if isinstance(path, Path) else "stored.nc"  # any other name could be taken for a URL
-    waits, failed_unlocked = list(LOCK_WAITS), False
+    waits = list(LOCK_WAITS)
+    failed_unlocked = False
     while True:
         try:
             with import_netcdf4().Dataset(name, memory=content) as file:

@@ -72,7 +72,8 @@ class SeriesReader(NetCDFReader):
             _check_alike(path, (inputs[0], name), lines[inputs[0]], lines[name], same_grid=name in inputs)
 
         rows = {name: line[0].index.details["fields"][0][1:] for name, line in lines.items()}
-        dtype, shape = np.result_type(*(rows[name][0] for name in inputs)).name, rows[inputs[0]][1]
+        dtype = np.result_type(*(rows[name][0] for name in inputs)).name
+        shape = rows[inputs[0]][1]
         fields: list[Any] = [("input", dtype, (len(inputs), *shape) if self.has_channels else shape)]
         fields += [("target", *rows[self.target])] if self.target else []
         details: dict[str, Any] = {"fields": fields, "inputs": inputs, "files": files, "gaps": _gaps(lines[inputs[0]])}
@@ -81,14 +82,16 @@ class SeriesReader(NetCDFReader):
         return FileIndex(details["bounds"][inputs[0]][-1], details)
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        folder, rows = _folder(path), {}
+        folder = _folder(path)
+        rows = {}
         for variable in index.details["parts"]:
             pieces = []
             for name, its_index, its_frames in _pieces(index, variable, frames):
                 _check_unchanged(folder / name, *index.details["files"][name])
                 pieces.append(self._reader(variable).read(folder / name, its_index, its_frames).data)
             rows[variable] = np.concatenate(pieces)
-        data, inputs = np.empty(len(frames), self.layout(index)), [rows[name] for name in index.details["inputs"]]
+        data = np.empty(len(frames), self.layout(index))
+        inputs = [rows[name] for name in index.details["inputs"]]
         (data["input"] if self.target else data)[...] = np.stack(inputs, 1) if self.has_channels else inputs[0]
         if self.target:
             data["target"] = rows[self.target]
@@ -178,15 +181,18 @@ def _check_alike(path: AnyPath, names: tuple[str, str], one: list[Part], other: 
     if counts[0] != counts[1]:
         raise BadFile(path, f"{both} have {counts[0]:,} and {counts[1]:,} rows. Is a file missing?")
     times, other_times = _times(one), _times(other)
-    if times is not None and other_times is not None and (apart := np.flatnonzero(abs(times - other_times) > 1)).size:
-        raise BadFile(path, f"{both} are for different times, from row {apart[0]} on")
+    if times is not None and other_times is not None:
+        apart = np.flatnonzero(abs(times - other_times) > 1)
+        if apart.size:
+            raise BadFile(path, f"{both} are for different times, from row {apart[0]} on")
     if same_grid and not one[0].axes.same_grid(other[0].axes):
         raise BadFile(path, f"{both} lie on different grids in {one[0].name} and {other[0].name}")
 
 
 def _gaps(line: list[Part]) -> list[str]:
     """The files that begin much later than the usual step would have it. Months differ by a tenth."""
-    if (times := _times(line)) is None or len(times) < 3:
+    times = _times(line)
+    if times is None or len(times) < 3:
         return []
     steps = np.diff(times)
     firsts = accumulate(part.index.length for part in line[:-1])

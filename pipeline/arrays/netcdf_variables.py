@@ -53,9 +53,8 @@ def is_spatial(variable: Any, dimension: str) -> bool:
     """By its name, or by what the CF conventions say of its coordinates."""
     coordinates = variable.group().variables.get(dimension)
     axis, units = (str(getattr(coordinates, name, "")) for name in ("axis", "units"))
-    return bool(
-        re.fullmatch(SPATIAL_NAME, dimension, re.I) or axis in ("X", "Y") or re.match(r"degrees?_[NEne]", units)
-    )
+    by_name = re.fullmatch(SPATIAL_NAME, dimension, re.I)
+    return bool(by_name or axis in ("X", "Y") or re.match(r"degrees?_[NEne]", units))
 
 
 def is_scene(variable: Any) -> bool:
@@ -76,20 +75,23 @@ class Axes(NamedTuple):
 
 
 def read_axes(variable: Any, axis: int | None) -> Axes:
-    known, ends = variable.group().variables, []
+    known = variable.group().variables
+    ends = []
     for at, (name, size) in enumerate(zip(variable.dimensions, variable.shape)):
         if at != axis:
             on_map = name in known and _is_numbers(known[name]) and known[name].ndim == 1 and is_spatial(variable, name)
             first, last = (float(known[name][0]), float(known[name][-1])) if on_map else (np.nan, np.nan)
             ends.append((size, first, last))
-    names, rows = (TIME_NAMES, 1) if axis is None else ([variable.dimensions[axis], *TIME_NAMES], variable.shape[axis])
+    names = TIME_NAMES if axis is None else (variable.dimensions[axis], *TIME_NAMES)
+    rows = 1 if axis is None else variable.shape[axis]
     clocks = [known[name] for name in names if name in known and known[name].size == rows]
     return Axes(next(filter(None, map(_seconds, clocks)), None), ends)
 
 
 def _seconds(clock: Any) -> list[float] | None:
     """Each file may count from a date of its own."""
-    library, calendar = import_netcdf4(), getattr(clock, "calendar", "standard")
+    library = import_netcdf4()
+    calendar = getattr(clock, "calendar", "standard")
     try:
         dates = library.num2date(np.ravel(clock[...]), clock.units, calendar)
         return [float(time) for time in library.date2num(dates, "seconds since 1970-01-01", calendar)]

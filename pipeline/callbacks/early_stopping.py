@@ -33,7 +33,8 @@ class EarlyStopping(Callback, Monitor):
         self._judge(loop)  # a run that ended early stays ended, unless the patience has grown
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
-        merit, best = loop.merit(record, self._monitor), self.state["best"]
+        merit = loop.merit(record, self._monitor)
+        best = self.state["best"]
         if merit is not None and (best is None or self._beats(merit, best)):
             self.state.update(best=merit, waited=0)
         else:

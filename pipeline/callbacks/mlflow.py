@@ -43,9 +43,8 @@ class MLflow(Logger):
                 self._begin(client.update_run, "RUNNING")
                 return
             found = client.get_experiment_by_name(self.experiment)
-            experiment = (
-                found.experiment_id if found else client.create_experiment(self.experiment, None if uri else folder)
-            )
+            artifacts = None if uri else folder
+            experiment = found.experiment_id if found else client.create_experiment(self.experiment, artifacts)
             self.state["run"] = client.create_run(experiment, run_name=loop.run.folder.name).info.run_id
             settings = [Param(_name(key), str(value)[:500]) for key, value in _flat(loop.config).items()]
             client.log_batch(self.state["run"], params=settings)
@@ -62,7 +61,8 @@ class MLflow(Logger):
             self._due = time.monotonic() + SEND_EVERY
 
     def close(self, loop: Loop, failed: bool) -> None:
-        status = "FAILED" if failed else "FINISHED" if loop.finished else "KILLED"
+        ending = "FINISHED" if loop.finished else "KILLED"
+        status = "FAILED" if failed else ending
         deadline = time.monotonic() + LAST_WAIT
         for request, argument in [(self._client.log_batch, self._waiting), (self._client.set_terminated, status)]:
             if self._wait(deadline - time.monotonic()):

@@ -122,7 +122,8 @@ def _wrapper(paths: Sequence[str]) -> str:
     """The folders that all paths begin with. A split stays, and so does a last folder, which may be a class."""
     if not paths:
         return ""
-    shared, wrapper = posixpath.commonprefix([min(paths), max(paths)]), ""
+    shared = posixpath.commonprefix([min(paths), max(paths)])
+    wrapper = ""
     for folder in shared.split("/")[:-1][: max(path.count("/") for path in paths) - 1]:
         if folder.lower() in SPLITS:
             break

@@ -51,7 +51,8 @@ class ClassFile(NamedTuple):
         renamed = {}
         for label in sorted(labels):
             if (name := known.get(clean_name(label).casefold())) is None:
-                first, *_ = numbers = list(self.names)
+                numbers = list(self.names)
+                first = numbers[0]
                 raise UserError(
                     f'The label "{label}" is not in {self.path}, whose classes have the numbers {first} to '
                     f'{numbers[-1]}. Add it there. If labels count from 1, number the lines: "1 {self.names[first]}".'

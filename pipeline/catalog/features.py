@@ -34,7 +34,8 @@ def feature_name(entry: Entry) -> str:
 def as_features(root: AnyPath, entry: Entry) -> Entry:
     """Puts an item's features in its place. It stays in its video's group, so a made-up split is the videos' own."""
     if not entry.path.endswith(SUFFIX):
-        own, whole = feature_name(entry), entry.path + SUFFIX
+        own = feature_name(entry)
+        whole = entry.path + SUFFIX
         if own != whole and not (root / own).is_file() and (root / whole).is_file():  # the times then cut its rows
             entry = entry._replace(path=whole)
         else:

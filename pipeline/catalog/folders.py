@@ -30,25 +30,29 @@ def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidate
     tops = {path: split_of[path.partition("/")[0]] for path in paths}
     in_train = [path for path in paths if tops[path] == "train"]
     # In bus/, car/ and train/, that last one is a class.
-    nested, kinds = any(path.count("/") > 1 for path in in_train), set(tops.values())
+    nested = any(path.count("/") > 1 for path in in_train)
+    kinds = set(tops.values())
     has_splits = nested or ("train" in kinds and kinds != {"train", None})
-    entries = []
+    entries, outside = [], []
     for path in paths:
-        if (split := tops[path] if has_splits else None) or not has_splits:
+        split = tops[path] if has_splits else None
+        if split or not has_splits:
             folders = path.split("/")[1 if split else 0 : -1]
             entries.append(Entry(path, _class_name(folders[0]) if folders else None, split))
-    if has_splits and (outside := [path for path in paths if not tops[path]]):
-        log.warning(
-            f"{len(outside):,} files outside train/, val/ and test/ are not used, such as {printable(outside[0])}."
-        )
+        else:
+            outside.append(path)
+    if outside:
+        reason = "outside train/, val/ and test/"
+        log.warning(f"{len(outside):,} files {reason} are not used, such as {printable(outside[0])}.")
         for path in outside:
-            reading().leave_out(path, "outside train/, val/ and test/")
+            reading().leave_out(path, reason)
     return entries
 
 
 def _splits_of(tops: set[str], all_hold_folders: bool) -> dict[str, str | None]:
     """Longer names, such as train_set and "Test data", count only where they would otherwise become the classes."""
-    exact, within = {top: SPLITS.get(top.lower()) for top in tops}, {top: split_in_name(top) for top in tops}
+    exact = {top: SPLITS.get(top.lower()) for top in tops}
+    within = {top: split_in_name(top) for top in tops}
     all_are_splits = all_hold_folders and all(within.values()) and {"train"} < set(within.values())
     return within if all_are_splits and "train" not in exact.values() else exact
 
@@ -65,7 +69,9 @@ class FileFinder:
     """
 
     def __init__(self, root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> None:
-        self.root, self.suffixes, self.candidates = root, suffixes, candidates
+        self.root = root
+        self.suffixes = suffixes
+        self.candidates = candidates
         # A table of videos serves their features and frames too. ELAN names its own file, which is called after one.
         self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES, ".eaf"}
 

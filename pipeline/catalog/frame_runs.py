@@ -67,7 +67,8 @@ class RunColumn:
     """The runs of each item. They cover every frame once if there is a `background` class, and else may overlap."""
 
     def __init__(self, runs: Sequence[Ints], background: int | None, remarks: Sequence[tuple[str, str]] = ()) -> None:
-        self.runs, self.bounds = np.concatenate(runs), np.cumsum([0, *map(len, runs)])
+        self.runs = np.concatenate(runs)
+        self.bounds = np.cumsum([0, *map(len, runs)])
         self.background = background
         self.remarks = remarks  # about the rows that the runs came from
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pipeline.catalog.items import Item
 from pipeline.catalog.remarks import Remark
+from pipeline.catalog.splitting import group_of
 from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.records import Entry
@@ -51,10 +52,6 @@ def with_copies_together(items: Sequence[Item]) -> list[Item]:
     return [item._replace(entry=item.entry._replace(group=final(group_of(item.entry)))) for item in items]
 
 
-def group_of(entry: Entry) -> str:
-    return entry.path if entry.group is None else entry.group
-
-
 def about_leaks(items: Sequence[Item], are_held_out: Sequence[bool]) -> list[Remark]:
     """For a split that we made. Names are only looked at where the user has given no groups."""
     found = [("are identical to", "data.group_copies=true", _copies(items, are_held_out))]
@@ -63,9 +60,8 @@ def about_leaks(items: Sequence[Item], are_held_out: Sequence[bool]) -> list[Rem
         labels = {item.entry.path: item.entry.label for item in items[:LOOKED_AT]}
         for pattern in PARTS:
             if pairs := _parts(pattern, sides, labels):
-                found.append(
-                    ("seem to be cut from the same recording as", f"data.group_pattern='\"{pattern}\"'", pairs)
-                )
+                fix = f"data.group_pattern='\"{pattern}\"'"
+                found.append(("seem to be cut from the same recording as", fix, pairs))
                 break
     return [
         Remark(

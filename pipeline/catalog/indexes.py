@@ -119,6 +119,4 @@ def _index_one(root: AnyPath, reader: Reader, timeout: float, path: str) -> tupl
         except BadFile as error:
             return fingerprint, LFS_POINTER if is_lfs_pointer(root / path) else error.reason
 
-    watchdog = Watchdog(timeout, "data.timeout")
-    watchdog.reading(str(root / path))
-    return watchdog.run(index)
+    return Watchdog(timeout, "data.timeout", path=root / path).run(index)

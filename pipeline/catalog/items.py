@@ -60,9 +60,10 @@ def usable_items(
     labelled = not all(map(lacks, entries))
     for entry in entries:
         verdict = verdicts[entry.path]
+        lack = lacks(entry) if labelled and entry.split != "test" else None
         if isinstance(verdict, str):
             excluded.append((entry, verdict))
-        elif labelled and entry.split != "test" and (lack := lacks(entry)):
+        elif lack:
             excluded.append((entry, lack))
         elif frames := frames_of(entry, verdict.index):
             items.append(Item(entry, verdict, frames.start, len(frames)))

@@ -125,7 +125,9 @@ class ManyClasses(Labels):
 
     def entries(self, annotations: Annotations) -> Listing:
         annotations = usable_intervals(annotations)
-        rows, class_file, classes = annotations.rows, annotations.class_file, None
+        rows = annotations.rows
+        class_file = annotations.class_file
+        classes = None
         if annotations.unclaimed:
             tags, classes = tags_in_flags([(row.where, row.others) for row in rows])
             if not classes:
@@ -192,9 +194,8 @@ class Number(Labels):
         filled = [(where, text) for where, text in annotations.cells() if text.lower() not in NO_NUMBER]
         if not filled and not annotations.label_column:
             return super().entries(annotations)
-        if not any(is_number(text) for _, text in filled) and any(
-            row.entry.split != "test" for row in annotations.rows
-        ):
+        only_tests = all(row.entry.split == "test" for row in annotations.rows)
+        if not only_tests and not any(is_number(text) for _, text in filled):
             where, text = (filled or annotations.cells())[0]
             raise UserError(f'{where}: "{text[:80]}" is not a number, and nor is any other cell of its column. {fix}')
         annotations = usable_intervals(annotations)

@@ -42,7 +42,8 @@ class Annotations(NamedTuple):
 
 def segment(row: ListedRow) -> Entry:
     """The row's entry, for the kinds of labels that make an item of each row."""
-    start, end, unit = row.entry.start or 0, row.entry.end, "frames" if row.entry.in_frames else "s"
+    start, end = row.entry.start or 0, row.entry.end
+    unit = "frames" if row.entry.in_frames else "s"
     if end is not None and end <= start:
         raise UserError(f"{row.where}: the end ({end:g} {unit}) must come after the start ({start:g} {unit}).")
     return row.entry
@@ -57,7 +58,8 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
     labels = defaultdict(set)
     for row in rows if one_label else ():
         labels[row.span].add(clean_name(row.label).casefold())
-    usable, left_out = [], defaultdict(list)
+    usable = []
+    left_out = defaultdict(list)
     for row in rows:
         _, start, end = row.span
         if end is not None and end <= (start or 0):
@@ -72,7 +74,7 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
         return annotations
     for reason, dropped in left_out.items():
         leave_out(dropped, len(rows), reason)
-    if left_out and (gone := {row.label for row in rows} - {row.label for row in usable} - {""}):
+    if gone := {row.label for row in rows} - {row.label for row in usable} - {""}:
         log.warning(f"That leaves no item with the label {', '.join(sorted(gone))[:200]}.")
     return annotations._replace(rows=usable)
 

@@ -74,9 +74,9 @@ class ListReader:
                 label_column = table.header[table.columns["label"]]
             elif table.others and split != "test" and self.columns.label != NO_COLUMN:
                 unclaimed = f'{path} has no "label" column, only {", ".join(filter(None, table.header))}.'
-        kept = {
-            name: kept_values([(row.where, row.cells.get(f"keep {name}", "")) for row in rows]) for name in self.keep
-        }
+        kept = {}
+        for name in self.keep:
+            kept[name] = kept_values([(row.where, row.cells.get(f"keep {name}", "")) for row in rows])
         listed = []
         for at, (row, entry) in enumerate(zip(rows, entries)):
             if kept:
@@ -134,18 +134,13 @@ class ListReader:
             return sheet
         # No header has a usual name for the path. One that names the label will do, if files show where the path is.
         by_label = read(path, self.encoding, {"path": accepted["label"]})
-        if (
-            by_label
-            and not any(map(self._could_be_file, by_label.header))
-            and columns_of_files(by_label, accepted, exists)
-        ):
-            return by_label
-        return sheet
+        if not by_label or any(map(self._could_be_file, by_label.header)):
+            return sheet
+        return by_label if columns_of_files(by_label, accepted, exists) else sheet
 
     def _could_be_file(self, cell: str) -> bool:
-        return (
-            suffix_of(cell) in self.finder.listed_suffixes or "/" in cell or cell.isdecimal() or self.finder.has(cell)
-        )
+        looks_like_one = suffix_of(cell) in self.finder.listed_suffixes or "/" in cell or cell.isdecimal()
+        return looks_like_one or self.finder.has(cell)
 
     def _indexes_of(self, folder: str, rows: Sequence[Row]) -> list[FileIndex | None]:
         paths = [self.finder.find(self.finder.relative(row.cells["path"], row.where, folder)) for row in rows]
@@ -191,8 +186,10 @@ class ListReader:
     def _time(self, row: Row, name: str, decimal_comma: bool) -> float | None:
         """Seconds, or else a frame's number: only the file's index can turn that into a time."""
         text = row.cells.get(name, "")
-        if not text or self.time_unit == "seconds":
-            return parse_seconds(text, row.where, decimal_comma) if text else None
+        if not text:
+            return None
+        if self.time_unit == "seconds":
+            return parse_seconds(text, row.where, decimal_comma)
         digits = re.sub(r"\s*ms$", "", text) if self.time_unit == "milliseconds" else text
         if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", digits) and not decimal_comma:  # these units come in thousands
             digits = digits.replace(",", "")

@@ -71,25 +71,32 @@ def about_store(root: StoredPath) -> list[Remark]:
 
 def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Remark]]:
     """How many entries end far past their file's end. If nearly all reach twice as far, the times are misread."""
-    spans, gross, overrunning = [], 0, []
+    spans = []
+    gross = 0
+    overrunning = []
     for entry in entries:
-        if entry.end is None or isinstance(verdict := verdicts[entry.path], str):
+        verdict = verdicts[entry.path]
+        if entry.end is None or isinstance(verdict, str):
             continue
         index = verdict.index
         spans.append(Span(entry.start or 0, entry.end, index))
         if entry.in_frames:
-            size, end, excess = float(index.length), f"frame {entry.end:.0f}", max(entry.end - index.length - 1, 0)
+            size = float(index.length)
+            excess = max(entry.end - index.length - 1, 0)
         else:
-            size, end, excess = index.length / (index.rate or 1), f"{entry.end:g} s", overrun(entry, index)
+            size = index.length / (index.rate or 1)
+            excess = overrun(entry, index)
         if excess:
             gross += excess > size
-            overrunning.append((entry.path, end, f"{size:.0f} frames" if entry.in_frames else f"{size:.4g} s"))
+            overrunning.append((entry, size))
     if not overrunning:
         return 0, []
-    path, end, length = overrunning[0]
+    entry, size = overrunning[0]
+    end = f"frame {entry.end:.0f}" if entry.in_frames else f"{entry.end:g} s"
+    length = f"{size:.0f} frames" if entry.in_frames else f"{size:.4g} s"
     text = (
         f"{len(overrunning):,} of {len(spans):,} segments end far past the end of their file, such as one at {end} in "
-        f"{path}, which has {length}. {advice_on_times(spans, unit)}"
+        f"{entry.path}, which has {length}. {advice_on_times(spans, unit)}"
     )
     most = NEARLY_ALL * len(spans)
     are_cut = len(overrunning) >= most and are_cut_already(spans, unit)

@@ -20,6 +20,10 @@ def split_in_name(name: str) -> str | None:
     return next((SPLITS[word] for word in words if word in SPLITS), None)
 
 
+def group_of(entry: Entry) -> str:
+    return entry.path if entry.group is None else entry.group
+
+
 def held_out(
     entries: Sequence[Entry], fraction: float, seed: int, fold: int | None, strata: Sequence[str | None] | None = None
 ) -> list[bool]:
@@ -29,19 +33,22 @@ def held_out(
     middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth. Classes too small for that
     share one line, where a line of their own would skew the sizes: in folds, or if their groups mix labels.
     """
-    groups = [entry.path if entry.group is None else entry.group for entry in entries]
+    groups = list(map(group_of, entries))
     sizes = Counter(groups)
     strata = strata or [entry.label for entry in entries]
     labels = dict(zip(groups, strata))
     mixed = {group for group, label in zip(groups, strata) if label != labels[group]}
-    by_class, group_counts = defaultdict(list), Counter(labels.values())
+    by_class = defaultdict(list)
+    group_counts = Counter(labels.values())
     for group, label in labels.items():
         pooled = group_counts[label] * fraction < 1 and (fold is not None or group in mixed)
         by_class[None if pooled else label].append(group)
     chosen = set()
     for line in by_class.values():
         line.sort(key=lambda group: derive(seed, "split", group))
-        total, before, taken = sum(sizes[group] for group in line), 0, []
+        total = sum(sizes[group] for group in line)
+        before = 0
+        taken = []
         for group in line:
             if (before + sizes[group] / 2) / total // fraction == (fold or 0):
                 taken.append(group)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from statistics import median_low
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,8 +48,8 @@ def end_time(index: Timed) -> float:
 
 def final_spacing(times: Sequence[float] | np.ndarray, rate: float) -> float:
     """The usual seconds between the last few frames. The mean rate would count a still screen in."""
-    steps = sorted(np.diff(times[-9:]).tolist()) or [0]
-    return steps[(len(steps) - 1) // 2] or 1 / rate
+    steps = np.diff(times[-9:]).tolist() or [0]
+    return median_low(steps) or 1 / rate
 
 
 def overrun(entry: Ending, index: Timed) -> float:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -43,7 +44,7 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
 def keep_freed_memory() -> None:
     """Has glibc reuse freed frames and tensors, and not hand them back to be faulted in again at the next step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # their numbers in malloc.h
         for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
             ctypes.CDLL(None).mallopt(option, size)
 
@@ -59,21 +60,24 @@ def garbage_collector(*, on: bool) -> Iterator[None]:
         (gc.enable if was_on else gc.disable)()
 
 
+@dataclass(eq=False)
 class Watchdog:
     """Runs a function in a thread, and gives up on it when one file takes too long.
 
     A read from a dead network mount cannot be interrupted. It can only be left behind, in a daemon thread.
     """
 
-    def __init__(self, seconds: float, setting: str, cancelled: Callable[[], bool] = bool) -> None:
-        self.seconds, self.setting, self.cancelled = seconds, setting, cancelled
-        self.path: object = ""
-        self.since = 0.0
+    seconds: float
+    setting: str  # the key that gives `seconds`, for the message
+    cancelled: Callable[[], bool] = bool
+    path: object = ""  # the file that is being read
+    since: float = 0.0
 
     def reading(self, path: object) -> None:
         if self.cancelled():
             raise UserError("The loader was closed.")
-        self.path, self.since = path, time.monotonic()
+        self.path = path
+        self.since = time.monotonic()
 
     def run(self, function: Callable[[], T]) -> T:
         results: list[T] = []
@@ -139,7 +143,8 @@ def parallel_map(
     """
     work = partial(_each, function, ahead)
     workers = min(core_count() if workers is None else workers, len(tasks))
-    if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit != resource.RLIM_INFINITY:
         workers = min(workers, (limit - psutil.Process().num_fds() - 24) // 2)  # each takes two of our descriptors
     bar: dict[str, Any] = {"desc": label, "total": len(tasks), "unit": "file", "leave": False, "disable": None}
     if workers <= 1 or multiprocessing.current_process().daemon:

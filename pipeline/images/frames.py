@@ -58,7 +58,8 @@ class FrameReader(ImageReader):
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         """A frame of another size than the first is resized to it, as in a video."""
-        shape, data = self.layout(index).shape, []
+        shape = self.layout(index).shape
+        data = []
         for frame in frames.tolist():
             file = path / _name(index, frame)
             try:
@@ -129,7 +130,8 @@ def _numeric_order(name: str) -> tuple[list[str | int], str]:
 def _packed(names: list[str]) -> dict[str, object]:
     """A large dataset has millions of frames, so names that simply count up are stored as their rule."""
     if number := LAST_NUMBER.search(names[0]):
-        before, after, digits = names[0][: number.start()], names[0][number.end() :], len(number[0])
+        before, after = names[0][: number.start()], names[0][number.end() :]
+        digits = len(number[0])
         first = int(number[0])
         if first < 2**53 and all(name == f"{before}{first + at:0{digits}}{after}" for at, name in enumerate(names)):
             return {"rule": [before, first, digits, after]}

@@ -8,15 +8,15 @@ from typing import Annotated, Any, BinaryIO
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from pipeline.common.transient import passing_trouble, raise_if_passing
 from pipeline.errors import BadFile, UserError
-from pipeline.records import FileIndex, Frames, Reader
+from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
-from pipeline.video.container import capped
 from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
+from pipeline.video.reader import RgbReader
 
 FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
 # For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
@@ -26,12 +26,9 @@ LOOKED_AT = 20  # files, to tell which of those it is
 BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
-class ImageReader(Reader):
+class ImageReader(RgbReader):
     suffixes = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
-    same_layout = False
-    reads_stores = True
 
-    short_side: PositiveInt | None = None
     bit_depth: BitDepth = 16  # how many of a 16-bit PNG's bits the camera used
 
     def __repr_args__(self) -> Any:
@@ -43,15 +40,6 @@ class ImageReader(Reader):
         with _explained(path), path.open("rb") as file, _opened(file) as (image, _, turns):
             width, height = image.size[::-1] if turns % 2 else image.size
             return FileIndex(1, {"height": height, "width": width, "format": image.format})
-
-    def layout(self, index: FileIndex) -> np.dtype:
-        return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
-
-    def full_size(self, index: FileIndex) -> tuple[int, ...]:
-        return index.details["height"], index.details["width"]
-
-    def aspect(self, index: FileIndex) -> float:
-        return index.details.get("width", 0) / index.details.get("height", 1)
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         with passing_trouble(path):
@@ -99,7 +87,8 @@ def depth_advice(files: Sequence[AnyPath], bit_depth: int, option: str) -> str |
 def _brightest_value(path: AnyPath) -> int | None:
     """Of a PNG file of 16 bits. None for any other, and for a damaged one, which a read will report."""
     with suppress(BadFile), _explained(path), path.open("rb") as file:
-        if is_deep_png(head := file.read(HEADER_BYTES)):
+        head = file.read(HEADER_BYTES)
+        if is_deep_png(head):
             return int(deep_values(head + file.read()).max())
     return None
 

@@ -26,7 +26,9 @@ class PrepareFrames(Prepare):
         return FrameReader(pattern=self.pattern, fps=self.fps, short_side=self.short_side)
 
     def run(self) -> list[Prepared]:
-        results, reader, files = super().run(), self.reader(), []
+        results = super().run()
+        reader = self.reader()
+        files = []
         for result in results[:: len(results) // LOOKED_AT + 1]:
             with suppress(BadFile):
                 index = reader.index(self.source / result.path)

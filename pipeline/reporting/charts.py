@@ -23,7 +23,10 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
 }
-POINTS, COLUMNS, EPOCH_ROWS, CLASSES = 400, 500, 12, 20
+POINTS = 400  # the most on a curve
+COLUMNS = 500  # of an item's band in the mapping
+EPOCH_ROWS = 12  # the most lines in that band
+CLASSES = 20  # the most in a chart
 
 
 def data_url(figure: Figure) -> str:
@@ -83,7 +86,8 @@ def confusion(pairs: Sequence[tuple[str, str]]) -> Figure:
     """Of (true, predicted) pairs. With many classes, those that take part in the most mistakes."""
     mistakes = Counter(dict.fromkeys(sorted({name for pair in pairs for name in pair}), 0))
     mistakes.update(name for pair in pairs if pair[0] != pair[1] for name in pair)
-    names, counts = sorted(name for name, _ in mistakes.most_common(CLASSES)), Counter(pairs)
+    names = sorted(name for name, _ in mistakes.most_common(CLASSES))
+    counts = Counter(pairs)
     matrix = np.array([[counts[true, predicted] for predicted in names] for true in names])
     figure = Figure((3.6 + 0.2 * len(names),) * 2)
     axes = figure.subplots()

@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import FieldReceipt, Receipt
 
-CELL, SOURCE_WIDTH, CAPTION, GAP, FRAMES = 112, 200, 22, 4, 6
+CELL, SOURCE_WIDTH, CAPTION, GAP = 112, 200, 22, 4  # pixels
+FRAMES = 6
 WIDTH = SOURCE_WIDTH + FRAMES * (CELL + GAP)
 
 
@@ -20,10 +21,9 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
         for name, field in {"inputs": receipt.inputs, **receipt.fields}.items():
             if field.crops is not None:
                 flipped = "   flipped" if field.clip(row)["flip"] else ""
-                strips.append(
-                    _caption(f"{name}: frames {field.frames[row, 0]}-{field.frames[row, -1]}{flipped}", "gray")
-                )
-                source = np.asarray(builder.read(item, field.frames[row, :1]).data[0])
+                frames = field.frames[row]
+                strips.append(_caption(f"{name}: frames {frames[0]}-{frames[-1]}{flipped}", "gray"))
+                source = np.asarray(builder.read(item, frames[:1]).data[0])
                 strips.append(_frames(source, field, row, arrays[name][row]))
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 

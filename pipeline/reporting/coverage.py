@@ -20,24 +20,32 @@ class Timeline:
     seen: set[int] = field(default_factory=set)
 
 
-def read_timelines(run: Path) -> tuple[list[Timeline], int]:
-    """The first items to be drawn, and the number of steps read."""
+def training_spans(run: Run) -> dict[str, list[range]]:
+    """Returns the frames of each training item, by its file."""
     spans = defaultdict(list)
-    for item in read_lines(Run(run).items):
+    for item in read_lines(run.items):
         if item["split"] == "train":
-            spans[item["path"]].append((item["first"], item["length"]))
+            spans[item["path"]].append(range(item["first"], item["first"] + item["length"]))
+    return spans
+
+
+def read_timelines(run: Path) -> tuple[list[Timeline], int]:
+    """Returns the first items that were drawn, and the number of steps read."""
+    spans = training_spans(Run(run))
     timelines: dict[tuple[str, int], Timeline] = {}
-    watched, steps, clips = set(), 0, 0
+    watched = set()
+    steps = clips = 0
     for step in read_steps(run):
         for clip in step.clips:
             path, frames = clip["path"], clip["frames"]
-            for first, length in spans[path] if len(timelines) < ITEMS or path in watched else ():
-                if first <= frames[0] < first + length and (len(timelines) < ITEMS or (path, first) in timelines):
-                    timeline = timelines.setdefault((path, first), Timeline(path, first, length))
+            for span in spans[path] if len(timelines) < ITEMS or path in watched else ():
+                if frames[0] in span and (len(timelines) < ITEMS or (path, span.start) in timelines):
+                    timeline = timelines.setdefault((path, span.start), Timeline(path, span.start, len(span)))
                     timeline.clips[step.epoch].append((min(frames), max(frames)))
                     timeline.seen.update(frames)
                     watched.add(path)
-        steps, clips = steps + 1, clips + len(step.clips)
+        steps += 1
+        clips += len(step.clips)
         if clips >= MOST_CLIPS:
             break
     return [timelines[key] for key in sorted(timelines)], steps

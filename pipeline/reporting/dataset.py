@@ -48,8 +48,10 @@ def _facts(splits: Splits) -> str:
     cache_bytes = 0
     for split, catalog in splits.catalogs.items():
         for item in range(len(catalog)):
-            if (path := catalog.path(item)) not in frame_bytes:
-                reader, index = catalog.owner(item)[0].reader, catalog.stored(item).index
+            path = catalog.path(item)
+            if path not in frame_bytes:
+                reader = catalog.owner(item)[0].reader
+                index = catalog.stored(item).index
                 frame_bytes[path] = reader.cached_layout(index).itemsize
                 for name, value in reader.facts(index).items():
                     facts[name].append(value)

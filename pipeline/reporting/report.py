@@ -30,14 +30,17 @@ def write_report(folder: Path) -> Path:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True)
     pages.filters["data_url"] = charts.data_url
     with matplotlib.rc_context(charts.STYLE):
-        name, values = ("run", _run(run)) if run.exists() else ("sweep", _sweep(folder, jobs))
-        page = pages.get_template(f"{name}.html").render(name=folder.resolve().name, **values)
+        template = pages.get_template("run.html" if run.exists() else "sweep.html")
+        values = _run(run) if run.exists() else _sweep(folder, jobs)
+        page = template.render(name=folder.resolve().name, **values)
     write_bytes(run.report, page.encode(errors="replace"))
     return run.report
 
 
 def _run(run: Run) -> dict[str, Any]:
-    summary, series, (timelines, steps_read) = summarize(run), _series(run), read_timelines(run.folder)
+    summary = summarize(run)
+    series = _series(run)
+    timelines, steps_read = read_timelines(run.folder)
     config = run.config.read_text("utf-8")
     record = run.read_record()
     seconds = [
@@ -70,7 +73,7 @@ def _run(run: Run) -> dict[str, Any]:
         "sheet": sheet.exists() and base64.b64encode(sheet.read_bytes()).decode(),
         "sections": task_sections(run, record["sections"]),
         "time": charts.bars("seconds", seconds),
-        "levers": _levers(summary, yaml.safe_load(config), record.get("advice", [])),
+        "options": _options(summary, yaml.safe_load(config), record.get("advice", [])),
         "excluded": list(islice(read_lines(run.excluded), 20)),
     }
 
@@ -82,13 +85,9 @@ def _sweep(sweep: Path, jobs: list[Run]) -> dict[str, Any]:
     series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
     keys = ["loss", *sweep_metrics(jobs)]
     chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in keys}
-    return {
-        "rows": rows,
-        "curves": [charts.curves(title, lines) for title, lines in chosen.items() if lines],
-        "speed": charts.bars(
-            "clips a second", [(name, each["clips_per_second"]) for name, each in zip(names, summaries)]
-        ),
-    }
+    curves = [charts.curves(title, lines) for title, lines in chosen.items() if lines]
+    speeds = [(name, each["clips_per_second"]) for name, each in zip(names, summaries)]
+    return {"rows": rows, "curves": curves, "speed": charts.bars("clips a second", speeds)}
 
 
 def _series(run: Run) -> Series:
@@ -100,20 +99,21 @@ def _series(run: Run) -> Series:
             if isinstance(value, float):
                 series[name].append((step, value))
         if line["split"] == "train":
-            clips, seconds = clips + line["clips"], seconds + line["seconds"]
+            clips += line["clips"]
+            seconds += line["seconds"]
             if seconds > 0.25:  # single steps say little: a batch that was waiting takes no time at all
                 series["clips/s"].append((step, clips / seconds))
                 clips, seconds = 0, 0.0
     return series
 
 
-def _levers(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
+def _options(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
     """What to try, best first, if the loop spent over a tenth of its time waiting."""
     waiting = summary["data_wait_seconds"] - summary["first_batch_seconds"]
     if waiting <= 0.1 * summary["train_seconds"]:
         return []
     stalling = (summary["epoch_stall_seconds"] or 0) * (summary["epochs"] - 1) > waiting / 4
-    levers = [*advice, "Raise loader.num_workers, if there are idle cores."]
+    options = [*advice, "Raise loader.num_workers, if there are idle cores."]
     if stalling and "max_table_mb" in config["loader"]:
-        levers.insert(0, "loader=sampler_driven reads ahead across epochs.")
-    return levers
+        options.insert(0, "loader=sampler_driven reads ahead across epochs.")
+    return options

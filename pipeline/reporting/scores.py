@@ -24,6 +24,4 @@ def shown_scores(figures: Mapping[str, Any], class_count: int = 0) -> list[Score
     hidden = set(map(baseline_name, figures))
     if 0 < class_count <= 5:
         hidden |= {name for name in figures if name.partition("/")[0].endswith("top5")}
-    return [
-        Score(name, value, figures.get(baseline_name(name))) for name, value in figures.items() if name not in hidden
-    ]
+    return [Score(name, figures[name], figures.get(baseline_name(name))) for name in figures if name not in hidden]

@@ -29,11 +29,14 @@ def validation_scores(summary: dict[str, Any]) -> list[Score]:
 
 
 def summarize(run: Run) -> dict[str, Any]:
-    record, digest, counts = run.read_record(), xxhash.xxh3_64(), Counter(dict.fromkeys(COUNTS, 0))
+    record = run.read_record()
+    digest = xxhash.xxh3_64()
+    counts = Counter(dict.fromkeys(COUNTS, 0))
     total: Counter[str] = Counter()
     last: dict[str, Any] = {}
     validated: dict[str, Any] = dict.fromkeys(headline(record))
-    stalls, memory = [], 0
+    stalls = []
+    memory = 0
     for line in read_lines(run.metrics):
         counts.update(line["counts"])
         if line["split"] == "val":
@@ -45,7 +48,8 @@ def summarize(run: Run) -> dict[str, Any]:
         total.update(steps=1, **{name: line[name] for name in ("clips", "seconds", "data_wait")})
         total["startup"] += 0 if last else line["data_wait"]
         digest.update(line["digest"].encode())
-        last, memory = line, max(memory, line["memory_mb"])
+        last = line
+        memory = max(memory, line["memory_mb"])
     return {
         "format": FORMAT,
         "steps": total["steps"],
@@ -70,7 +74,8 @@ def summarize(run: Run) -> dict[str, Any]:
 
 
 def write_summary(run: Run) -> dict[str, Any]:
-    write_json(run.summary, summary := summarize(run))
+    summary = summarize(run)
+    write_json(run.summary, summary)
     return summary
 
 
@@ -78,7 +83,6 @@ def describe_summary(summary: dict[str, Any]) -> str:
     parts = [f"{summary['steps']:,} steps", f"{summary['clips_per_second']:,.1f} clips/s"]
     parts.append(f"{summary['data_wait_fraction']:.0%} of the time waiting for data")
     parts += map(str, validation_scores(summary))
-    parts += [
-        f"{summary[name]:,} {name.replace('_', ' ')}" for name in (*COUNTS, "missing_values") if summary.get(name)
-    ]
+    counted = [name for name in (*COUNTS, "missing_values") if summary.get(name)]
+    parts += [f"{summary[name]:,} {name.replace('_', ' ')}" for name in counted]
     return f"Done: {', '.join(parts)}."

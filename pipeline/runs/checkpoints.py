@@ -54,7 +54,7 @@ def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
 
     `tidy` sets damaged ones aside, or the next save would keep one as previous.pt.
     """
-    paths = [path for name in ("last", "previous", "best") if (path := run.checkpoint(name)).exists()]
+    paths = [path for path in map(run.checkpoint, ("last", "previous", "best")) if path.exists()]
     for path in paths:
         if _is_whole(path):
             return path

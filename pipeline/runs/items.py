@@ -11,24 +11,7 @@ import numpy as np
 import xxhash
 
 from pipeline.catalog.sources.base import Splits
-from pipeline.common.corrections import (
-    CHECKSUM,
-    COLOUR_MATRIX,
-    CUT_OFF,
-    DAMAGE,
-    IN_ARCHIVE,
-    KEPT_VALUES,
-    MIXUP,
-    NO_CONVERSION,
-    OF_FIRST_RELEASE,
-    OF_PIXELS,
-    OF_RATE,
-    OF_TIMES,
-    PASSED_OVER,
-    UNCHECKED,
-    UNEVEN,
-    WORDS,
-)
+from pipeline.common import corrections
 from pipeline.common.digests import value_bytes
 from pipeline.common.files import read_json_lines
 from pipeline.errors import BadFile, Misread, UserError
@@ -70,22 +53,23 @@ def _values_digest(catalog: Catalog, item: int) -> str:
 
 def items_difference(run: Path, splits: Splits) -> str | None:
     """The first way in which the dataset differs from the one that the run used, or the correction that caused it."""
-    before, now = list(read_json_lines(Run(run).items)), list(item_records(splits))
-    files_before, files_now, known = _by_file(before), _by_file(now), _known_corrections(run, before)
+    before = list(read_json_lines(Run(run).items))
+    now = list(item_records(splits))
+    files_before, files_now = _by_file(before), _by_file(now)
+    known = _known_corrections(run, before)
     of_tables = splits.reading.corrections - known
     if gone := files_before.keys() - files_now.keys():
         path = min(gone)
         names = _why_unusable(files_before[path][0], splits) - known
-        return _difference(
-            f"{path} is {'' if names else 'missing or '}unusable now ({len(gone)} such files)", names or of_tables
-        )
+        state = "unusable" if names else "missing or unusable"
+        return _difference(f"{path} is {state} now ({len(gone)} such files)", names or of_tables)
     if new := files_now.keys() - files_before.keys():
         path = min(new)
         names = _why_usable(run, files_now[path][0]) - known
         return _difference(f"{path} is new ({len(new)} such files)", names or of_tables)
     for path, items in files_now.items():
         old_items = files_before[path]
-        names = OF_TIMES.intersection(items[0].get("corrections", ())) - known
+        names = corrections.OF_TIMES.intersection(items[0].get("corrections", ())) - known
         if names and old_items[0]["fingerprint"] == items[0]["fingerprint"] and _spans(old_items) != _spans(items):
             return _difference(f"{path} gives other frames", names)
     nothing: dict[str, Any] = {}
@@ -111,26 +95,27 @@ def corrections_since(run: Path, splits: Splits) -> str | None:
 
 def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ()) -> str | None:
     """The corrections, other than those `known`, that matter with this run's settings."""
-    fixed, paths = Run(run).read_record()["fixed"], defaultdict(set)
+    fixed = Run(run).read_record()["fixed"]
+    paths = defaultdict(set)
     used = {item["path"] for item in read_json_lines(Run(run).items)}
     for catalog in splits.catalogs.values():
         for item in range(len(catalog)):
             for name in catalog.stored(item).index.corrections:
                 if name not in known and catalog.path(item) in used and _changes_clips(name, catalog, item, fixed):
                     paths[name].add(catalog.path(item))
-    found = [f"{WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
-    if KEPT_VALUES in splits.reading.corrections and KEPT_VALUES not in known:
-        found.append(WORDS[KEPT_VALUES])
+    found = [f"{corrections.WORDS[name]} ({min(each)}, of {len(each)} such files)" for name, each in paths.items()]
+    if corrections.KEPT_VALUES in splits.reading.corrections and corrections.KEPT_VALUES not in known:
+        found.append(corrections.WORDS[corrections.KEPT_VALUES])
     return f"a correction to Clipline changed its clips: {'; '.join(found)}" if found else None
 
 
 def mixup_correction(run: Path) -> str | None:
     """For a run that mixes clips: whether an earlier release has mixed any with another of its own item."""
-    if MIXUP in Run(run).read_record().get("corrections", ()):
+    if corrections.MIXUP in Run(run).read_record().get("corrections", ()):
         return None
     neighbours = (pair for step in read_steps(run) for pair in pairwise(step.clips))
     if any(one["path"] == other["path"] for one, other in neighbours):
-        return f"a correction to Clipline changed its training: {WORDS[MIXUP]}"
+        return f"a correction to Clipline changed its training: {corrections.WORDS[corrections.MIXUP]}"
     return None
 
 
@@ -140,12 +125,11 @@ def naming_corrections(run: Run | None) -> Iterator[None]:
     try:
         yield
     except Misread as error:
-        names = set(error.corrections or [UNCHECKED])
+        names = set(error.corrections or [corrections.UNCHECKED])
         if not run or names <= set(run.read_record().get("corrections", ())):
             raise
-        raise UserError(
-            f"{error}\n{_difference('If the data is as it was when the run began, it is refused', names)}. {OLD_RUN}"
-        ) from None
+        cause = _difference("If the data is as it was when the run began, it is refused", names)
+        raise UserError(f"{error}\n{cause}. {OLD_RUN}") from None
 
 
 def _by_file(items: Items) -> dict[str, Items]:
@@ -160,21 +144,21 @@ def _spans(items: Items) -> list[tuple[int, int]]:
 
 
 def _difference(what: str, names: set[str]) -> str:
-    words = "; ".join(WORDS[name] for name in sorted(names))
+    words = "; ".join(corrections.WORDS[name] for name in sorted(names))
     return f"{what}, {BY_CORRECTION}: {words}" if names else what
 
 
 def _known_corrections(run: Path, items: Items) -> set[str]:
     """Those that the run was last started with. The first release's came together, so one stands for all."""
     recorded = any("corrections" in item for item in items)
-    return {*(OF_FIRST_RELEASE if recorded else ()), *Run(run).read_record().get("corrections", ())}
+    return {*(corrections.OF_FIRST_RELEASE if recorded else ()), *Run(run).read_record().get("corrections", ())}
 
 
 def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     """The corrections that leave out a file which the run used."""
     reason = next((reason for entry, reason in splits.excluded if entry.path == old["path"]), None)
-    if reason == IN_ARCHIVE:
-        return {CHECKSUM}
+    if reason == corrections.IN_ARCHIVE:
+        return {corrections.CHECKSUM}
     if reason is None or not splits.catalogs:
         return set()
     catalog = next(iter(splits.catalogs.values()))
@@ -183,9 +167,9 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     try:
         if catalog.reader.fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
             return set()
-        return OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
+        return corrections.OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
     except (BadFile, OSError):
-        return {COLOUR_MATRIX} if reason == NO_CONVERSION else set()
+        return {corrections.COLOUR_MATRIX} if reason == corrections.NO_CONVERSION else set()
 
 
 def _why_usable(run: Path, item: dict[str, Any]) -> set[str]:
@@ -193,28 +177,30 @@ def _why_usable(run: Path, item: dict[str, Any]) -> set[str]:
     excluded = read_lines(Run(run).excluded)
     reason = next((each["reason"] for each in excluded if each["path"] == item["path"]), None)
     if reason is None:
-        possible = {PASSED_OVER}
+        possible = {corrections.PASSED_OVER}
     elif reason.startswith("not a video"):
-        possible = {PASSED_OVER, CUT_OFF}
+        possible = {corrections.PASSED_OVER, corrections.CUT_OFF}
     elif reason.startswith(("truncated", "cannot be decoded")):
-        possible = {CUT_OFF}
+        possible = {corrections.CUT_OFF}
     else:
-        possible = OF_TIMES if reason.startswith("no frame in its segment") else set()
+        possible = corrections.OF_TIMES if reason.startswith("no frame in its segment") else set()
     return possible.intersection(item.get("corrections", ()))
 
 
 def _changes_clips(name: str, catalog: Catalog, item: int, fixed: dict[str, Any]) -> bool:
     """Whether a correction can change the clips of an item that has the same frame numbers as before."""
     fps = fixed.get("clip.fps")
-    if name == DAMAGE:
+    if name == corrections.DAMAGE:
         first, stop = catalog.firsts[item], catalog.firsts[item] + catalog.lengths[item]
         return any(begin < stop and first < end for begin, end in catalog.stored(item).index.details["damaged"])
-    if name == UNEVEN and fps:
-        times, rate = catalog.times(item), catalog.rates[item]
+    if name == corrections.UNEVEN and fps:
+        times = catalog.times(item)
+        rate = catalog.rates[item]
         for wanted in (times + frame / fps for frame in range(1, fixed["clip.frames"])):
             # The first release took the nearest frame, and ran on at the mean rate.
             beyond = np.rint(np.maximum(wanted - times[-1], 0) * rate)
-            old, new = np.searchsorted((times[:-1] + times[1:]) / 2, wanted) + beyond, on_screen(times, rate, wanted)
+            old = np.searchsorted((times[:-1] + times[1:]) / 2, wanted) + beyond
+            new = on_screen(times, rate, wanted)
             if (old != new)[np.minimum(old, new) < len(times)].any():
                 return True
-    return name in OF_PIXELS or (name in OF_RATE and bool(fps))
+    return name in corrections.OF_PIXELS or (name in corrections.OF_RATE and bool(fps))

@@ -65,7 +65,8 @@ def _rows(receipt: Receipt) -> dict[str, Any]:
 def _clips(line: dict[str, Any]) -> list[dict[str, Any]]:
     if not (rows := line.get("rows")):
         return line["clips"]
-    digests, plain = base64.b64decode(rows["digests"]).hex(), {"label": None, "crop": None, "flip": False}
+    digests = base64.b64decode(rows["digests"]).hex()
+    plain = {"label": None, "crop": None, "flip": False}
     return [
         {"path": rows["paths"][file], "frames": [frame], **plain, "digest": digests[8 * i : 8 * i + 8]}
         for i, (file, frame) in enumerate(zip(rows["files"], rows["frames"]))

@@ -34,7 +34,8 @@ class RunStart:
     """One job's start in a run's folder: as a new run, as the same run again, or from another run."""
 
     def __init__(self, run: Run, resume: str | None) -> None:
-        self.run, self.resume = run, resume
+        self.run = run
+        self.resume = resume
         other = None if resume in (None, "auto") else Path(str(resume)).expanduser().resolve()
         self.other = Run(other) if other and other != run.folder.resolve() else None
 

@@ -1,6 +1,6 @@
 """Files that are not on a disk. A `Store` holds them, and a `StoredPath` names one, much as a `Path` would.
 
-Files on a disk stay plain `Path`s. The stores themselves are in `pipeline/storage/`.
+Files on a disk stay plain `Path`s.
 """
 
 import errno
@@ -73,7 +73,8 @@ class Store:
 
     def known(self, key: str) -> Stat:
         """As `stat`, for a file that must be there. No key leads out of a folder."""
-        if ".." in key.split("/") or not (found := self.stat(key)):
+        found = None if ".." in key.split("/") else self.stat(key)
+        if not found:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key))
         return found
 
@@ -150,7 +151,10 @@ Want = tuple[StoredPath, Sequence[float]]  # a file, and roughly where it will b
 
 class StoredFile(io.RawIOBase):
     def __init__(self, path: StoredPath) -> None:
-        self.path, self.name, self.size, self.position = path, path.name, path.stat().size, 0
+        self.path = path
+        self.name = path.name
+        self.size = path.stat().size
+        self.position = 0
 
     def readable(self) -> bool:
         return True

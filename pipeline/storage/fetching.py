@@ -38,7 +38,8 @@ class Fetching(Store):
         """Takes up to half of the keep, so that what lies ahead never pushes out what is being read."""
         room = self.keep_bytes // 2
         for path, places in wants:
-            if not path.is_file() or not (size := path.stat().size):
+            size = path.stat().size if path.is_file() else 0
+            if not size:
                 continue
             step = self.piece_size(path.key, size)
             numbers = {0, (size - 1) // step}  # headers and tables lie at either end
@@ -46,7 +47,8 @@ class Fetching(Store):
                 at = int(place * size)
                 numbers |= {max(at - step // 2, 0) // step, at // step}  # decoding starts at an earlier keyframe
             for number in sorted(numbers):
-                if (room := room - step) < 0:
+                room -= step
+                if room < 0:
                     return
                 self._piece(path.key, number * step, step, ahead=True)
 
@@ -68,7 +70,8 @@ class Keep:
 
     def __init__(self) -> None:
         self.pieces: OrderedDict[tuple, tuple[Future[bytes], int]] = OrderedDict()
-        self.size, self.lock = 0, threading.Lock()
+        self.size = 0
+        self.lock = threading.Lock()
 
     def claim(self, name: tuple, size: int, limit: int) -> tuple[Future[bytes], bool]:
         """The piece, and whether it is up to the caller to fetch it. One that failed is fetched anew."""

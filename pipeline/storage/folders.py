@@ -29,7 +29,8 @@ def each_file(root: AnyPath) -> Iterator[str]:
 
 
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in ancestors:  # a link back up the tree
+    real = os.path.realpath(folder)
+    if real in ancestors:  # a link back up the tree
         return
     folders = []
     with os.scandir(folder) as entries:

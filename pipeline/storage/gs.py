@@ -1,6 +1,5 @@
 """`gs://`, through Google's client, which finds the credentials and any other endpoint (`STORAGE_EMULATOR_HOST`)."""
 
-from functools import partial
 from typing import Any
 
 from pipeline.errors import BadFile, missing_extra
@@ -37,18 +36,7 @@ class GoogleStorage(Remote):
             adapter.init_poolmanager(connections=2, maxsize=2 * THREADS)
         return client.bucket(self.host)
 
-    def request_list(self, prefix: str) -> dict[str, Stat]:
-        found: dict[str, Stat] = {}
-        token = None
-        while page := self.ask(prefix, partial(self._page, prefix, token)):
-            stats, token = page
-            found |= stats
-            if not token:
-                break
-        return found
-
     def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
-        """One page of a listing, and the token of the next."""
         fields = "items(name,size,generation,contentEncoding),nextPageToken"
         blobs = self.client.list_blobs(prefix=prefix, page_token=token, fields=fields, timeout=TIMEOUT, retry=None)
         stats = {blob.name: self._noted(blob) for blob in next(blobs.pages)}

@@ -21,7 +21,8 @@ def locate(value: object) -> AnyPath:
         return value
     if not isinstance(value, str | os.PathLike):
         raise ValueError("input is not a valid path or URL")
-    if not (url := URL.fullmatch(text := os.fspath(value))):
+    text = os.fspath(value)
+    if not (url := URL.fullmatch(text)):
         return Path(text).expanduser().absolute()
     refuse_secrets(text)
     scheme, host, path = url[1].lower(), url[2], url[3].strip("/")

@@ -94,8 +94,7 @@ def _kept(note: Path, archive: AnyPath) -> dict | None:
 
 
 def _scan_in_time(label_key: str | None, timeout: float, archive: AnyPath) -> bytes:
-    watchdog = Watchdog(timeout, "data.timeout")
-    watchdog.reading(archive)
+    watchdog = Watchdog(timeout, "data.timeout", path=archive)
     return watchdog.run(partial(_scan, label_key, archive, watchdog))
 
 
@@ -106,13 +105,16 @@ def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
 
     def add(raw_name: str, member: Member, content: Callable[[], bytes]) -> None:
         watchdog.reading(archive)
-        if is_litter(name := _clean(raw_name)):
+        name = _clean(raw_name)
+        if is_litter(name):
             return
         members[name] = tuple(member)
         stem, suffix = posixpath.splitext(name)[0], suffix_of(name)
-        if suffix == ".cls" and not label_key and member.size <= MAX_LABEL_FILE:
+        if member.size > MAX_LABEL_FILE:
+            return
+        if suffix == ".cls" and not label_key:
             labels[stem] = content().decode("utf-8-sig", "replace").strip()
-        elif suffix == ".json" and member.size <= MAX_LABEL_FILE and (label := _label_in(content(), label_key)):
+        elif suffix == ".json" and (label := _label_in(content(), label_key)):
             labels.setdefault(stem, label)
 
     with passing_trouble(archive), archive.open("rb") as file:
@@ -179,7 +181,8 @@ def _scan_zip(archive: AnyPath, file: BinaryIO, add: Add) -> None:
     with zipfile.ZipFile(file) as zipped:
         infos = sorted(zipped.infolist(), key=lambda info: info.header_offset)
         for info, end in zip(infos, [*(info.header_offset for info in infos[1:]), zipped.start_dir]):
-            name, deflated = info.filename.replace("\\", "/"), info.compress_type == zipfile.ZIP_DEFLATED
+            name = info.filename.replace("\\", "/")
+            deflated = info.compress_type == zipfile.ZIP_DEFLATED
             if name.endswith("/"):
                 continue
             if not info.flag_bits & utf8:

@@ -36,7 +36,9 @@ class Remote(Fetching):
     refused = False  # whether a request was refused, after which `connect` looks for credentials for longer
 
     def __init__(self, scheme: str, host: str) -> None:
-        self.scheme, self.host, self.address = scheme, host, f"{scheme}://{host}"
+        self.scheme = scheme
+        self.host = host
+        self.address = f"{scheme}://{host}"
         self.stats: dict[str, Stat | None] = {}
         self.listings: dict[str, list[str]] = {}  # sorted keys, by the prefix that they share
 
@@ -53,7 +55,18 @@ class Remote(Fetching):
         raise NotImplementedError
 
     def request_list(self, prefix: str) -> dict[str, Stat]:
-        """A long listing gets each page through `ask`, so that only that page is repeated and timed."""
+        """Lists the files below a prefix. Each page goes through `ask`, so only that page is repeated and timed."""
+        found: dict[str, Stat] = {}
+        token = None
+        while page := self.ask(prefix, partial(self._page, prefix, token)):
+            stats, token = page
+            found |= stats
+            if not token:
+                break
+        return found
+
+    def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
+        """Returns one page of a listing, and the token of the next."""
         raise NotImplementedError
 
     def request_stat(self, key: str) -> Stat | None:
@@ -105,9 +118,7 @@ class Remote(Fetching):
 
     def ask(self, key: str, request: Callable[[], T]) -> T | None:
         """As `retried`, within `timeout`. The libraries time only silence, which a trickle of bytes never is."""
-        watchdog = Watchdog(self.timeout, "data.timeout")
-        watchdog.reading(self.url(key))
-        return watchdog.run(partial(self.retried, key, request))
+        return Watchdog(self.timeout, "data.timeout", path=self.url(key)).run(partial(self.retried, key, request))
 
     def retried(self, key: str, request: Callable[[], T]) -> T | None:
         """None if there is no such thing. No message quotes the library's, which may hold a signed URL."""

@@ -43,15 +43,11 @@ class S3(Remote):
         )
         return session.client("s3", config=config)
 
-    def request_list(self, prefix: str) -> dict[str, Stat]:
-        found: dict[str, Stat] = {}
-        options = {"Bucket": self.host, "Prefix": prefix}
-        while page := self.ask(prefix, lambda: self.client.list_objects_v2(**options)):
-            found |= {each["Key"]: Stat(each["Size"], _version(each)) for each in page.get("Contents", ())}
-            if not page.get("NextContinuationToken"):
-                break
-            options["ContinuationToken"] = page["NextContinuationToken"]
-        return found
+    def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
+        options = {"ContinuationToken": token} if token else {}
+        page = self.client.list_objects_v2(Bucket=self.host, Prefix=prefix, **options)
+        stats = {each["Key"]: Stat(each["Size"], _version(each)) for each in page.get("Contents", ())}
+        return stats, page.get("NextContinuationToken")
 
     def request_stat(self, key: str) -> Stat:
         found = self.client.head_object(Bucket=self.host, Key=key)

@@ -108,7 +108,8 @@ class Web(Remote):
 
         if (content := self.ask(folder, request)) is None:
             return None
-        page, keys = Links(), set()
+        page = Links()
+        keys = set()
         page.feed(content.decode(errors="replace"))
         for link in page.links:
             url = urlsplit(urljoin(address, link))

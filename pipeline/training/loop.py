@@ -91,7 +91,10 @@ class Loop:
 
     def fit(self, stop: StopRequest, show: Callable[[dict[str, Any]], None]) -> None:
         """Trains until it is finished, or a stop is requested. `show` gets each line of `metrics.jsonl`."""
-        self.meter, self.stop, self.show, self.stopping = Meter(self.world), stop, show, 0
+        self.meter = Meter(self.world)
+        self.stop = stop
+        self.show = show
+        self.stopping = 0
         with ExitStack() as stack:
             batches = self._open(stack)
             for callback in self.callbacks.values():
@@ -118,7 +121,8 @@ class Loop:
         self.world.on_main_rank(lambda: self._rewind(steps))
         self.schedule.forget()
         self.metrics = stack.enter_context(self.run.metrics.open("ab"))
-        self.logs, batches = {}, {}
+        self.logs = {}
+        batches = {}
         for split, builder in self.builders.items():
             builder.filler.reads.stopping = self.stop.shared
             self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
@@ -126,22 +130,25 @@ class Loop:
         return batches
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
-        schedule, sums, rate = self.schedule, {}, {}
+        schedule = self.schedule
+        sums = {}
+        learning_rate = {}
         batch = self.meter.fetch(batches)
         self.logs["train"].write(batch.receipt)
         if self.learner:
-            rate = {"lr": self.learner.recipe.rate(self.step, schedule.steps_per_epoch, self.epochs)}
+            learning_rate = {"lr": self.learner.recipe.rate(self.step, schedule.steps_per_epoch, self.epochs)}
             seed = derive(schedule.seed, "learn", self.step, self.world.rank)
-            sums = self.learner.learn(batch, global_clips=schedule.batch_length(self.step), seed=seed, **rate)
+            sums = self.learner.learn(batch, global_clips=schedule.batch_length(self.step), seed=seed, **learning_rate)
         record, self.stopping = self.meter.finish(batch.receipt, sums, self.stop.number)
         if not math.isfinite(record.get("loss", 0)):
             raise UserError(
                 f"The loss is {record['loss']} at step {self.step}. Lower optimizer.lr, or look at that batch:\n"
                 f"clipline replay {shlex.quote(str(self.run))} --step {self.step} --save batch.pt"
             )
-        record = {"split": "train", "step": self.step, "epoch": self.epoch, **rate, **record}
+        record = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate, **record}
         self._record(record)
-        self.step, self.receipt = self.step + 1, batch.receipt
+        self.step += 1
+        self.receipt = batch.receipt
         for callback in self.callbacks.values():
             callback.after_step(self, record)
 
@@ -167,7 +174,8 @@ class Loop:
         return monitor.merit(self.learner.runner.task, metrics) if self.learner else None
 
     def _validate(self, batches: Iterator[Batch]) -> dict[str, Any]:
-        began, builder = time.perf_counter(), self.builders["val"]
+        began = time.perf_counter()
+        builder = self.builders["val"]
         validation = Validation(self.learner.runner if self.learner else None, builder.catalog)
         if self.learner:
             self.learner.share_buffers()

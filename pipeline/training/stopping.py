@@ -51,7 +51,8 @@ class StopRequest:
 
     def pass_on(self, world: World) -> NoReturn:
         """Ends the process as the signal asked. Any earlier handler gets its turn: submitit's requeues the job."""
-        if callable(handler := self.handlers.get(self.number)):
+        handler = self.handlers.get(self.number)
+        if callable(handler):
             handler(self.number, None)
             with suppress(UserError):  # Slurm may end all tasks with the first that exits, so wait for rank 0
                 world.gather(None)

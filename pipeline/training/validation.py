@@ -16,19 +16,22 @@ class Validation:
     """Without a runner, it only counts the clips."""
 
     def __init__(self, runner: Runner | None, catalog: Catalog) -> None:
-        self.runner, self.catalog = runner, catalog
+        self.runner = runner
+        self.catalog = catalog
         self.whole = runner.task.evaluation(catalog) if runner else Evaluation(catalog)
         self.parts = {name: runner.task.evaluation(catalog) for name in catalog.parts()} if runner else {}
         self.results: Results | None = None  # once it is finished, if anything was scored
 
     def add(self, batch: Batch) -> None:
-        values, items = self.runner.measure(batch) if self.runner else {}, batch.receipt.items
+        values = self.runner.measure(batch) if self.runner else {}
+        items = batch.receipt.items
         self.whole.add(batch.receipt, values)
         if batch.targets is not None:
             self.whole.add_targets(batch.receipt, batch.targets)
         for name, evaluation in self.parts.items():
             part = self.catalog.parts()[name]
-            if len(rows := np.flatnonzero((part.start <= items) & (items < part.stop))):
+            rows = np.flatnonzero((part.start <= items) & (items < part.stop))
+            if len(rows):
                 receipt = batch.receipt.map(itemgetter(rows))
                 evaluation.add(receipt, {key: value[rows] for key, value in values.items()})
                 if batch.targets is not None:

@@ -43,8 +43,10 @@ class World:
         if place.size == 1:
             return World()
         store = None  # torchrun has its own
-        if place.launcher != "torchrun" and (store := _meet(place)) is None:
-            return World()
+        if place.launcher != "torchrun":
+            store = _meet(place)
+            if store is None:
+                return World()
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         limit = _gradient_limit() if torch.cuda.is_available() else PATIENCE
         dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=limit)
@@ -103,17 +105,16 @@ class World:
 
     def main_rank_first(self, function: Callable[[], T]) -> T:
         """Runs on rank 0, then once on each other node, then on the rest: what it stores is made once."""
-        turn = 0 if self.rank == 0 else 1 if self.local_rank == 0 else 2
-        results = []
-        for each in range(3):
-            results.append(self._if(turn == each, function))
+        later_turn = 1 if self.local_rank == 0 else 2
+        turn = 0 if self.rank == 0 else later_turn
+        results = [self._if(turn == each, function) for each in range(3)]
         return results[turn]
 
     first = on_main_rank  # their released names
     in_turn = main_rank_first
 
     def _if(self, chosen: bool, function: Callable[[], Any]) -> Any:
-        result, failure = None, None
+        result = failure = None
         try:
             result = function() if chosen else None
         except (UserError, OSError) as error:

@@ -70,25 +70,30 @@ def _open(path: AnyPath, feed: Feed | None, options: dict[str, str]) -> InputCon
     except av.FFmpegError as error:
         if is_cut_matroska(path, error):
             raise BadFile(path, "truncated in its header") from None
-        if isinstance(error, OSError) or not (end := _torn_fragment(path)):
+        end = None if isinstance(error, OSError) else _torn_fragment(path)
+        if not end:
             raise
     if feed:
         feed.position, feed.size = 0, end
     else:
-        url, options = f"subfile,,end,{end},,:{url}", options | {"protocol_whitelist": "file,subfile"}
+        url = f"subfile,,end,{end},,:{url}"
+        options = options | {"protocol_whitelist": "file,subfile"}
     return av.open(feed or url, "r", options=LIMITS, container_options=options, **LENIENT_TAGS)
 
 
 def _torn_fragment(path: AnyPath) -> int | None:
     """Where an MP4's last fragment begins, if the file ends within its header. FFmpeg then refuses all of it."""
-    at, file_size = 0, file_stat(path).size
+    at = 0
+    file_size = file_stat(path).size
     with path.open("rb") as file:
-        while len(box := file.read(16)) >= 8 and box[4:8].isalpha():  # its size, its kind, and perhaps a longer size
+        while True:
+            box = file.read(16)  # its size, its kind, and perhaps a longer size
+            if len(box) < 8 or not box[4:8].isalpha():
+                return None
             size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
             if size < 8 or at + size > file_size:
                 return at if box[4:8] == b"moof" else None
             at = file.seek(at + size)
-    return None
 
 
 def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
@@ -129,7 +134,8 @@ def preferred_stream(path: AnyPath, container: InputContainer) -> av.stream.Stre
 
 def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
     """FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
-    preferred, tracks = preferred_stream(path, container), video_tracks(container)
+    preferred = preferred_stream(path, container)
+    tracks = video_tracks(container)
     seconds = (container.duration or 0) / av.time_base  # Matroska gives rates, but no counts
     frames = {track.index: track.frames or float(track.average_rate or 0) * seconds for track in tracks}
     fullest = max(tracks, key=lambda track: frames[track.index])
@@ -148,7 +154,8 @@ class ToRgb:
 
     def __init__(self, height: int, width: int, quarter_turns: int, mirrored: bool = False) -> None:
         self.height, self.width = (width, height) if quarter_turns % 2 else (height, width)
-        self.quarter_turns, self.mirrored = quarter_turns, mirrored
+        self.quarter_turns = quarter_turns
+        self.mirrored = mirrored
         # The default converter has threads, and a process forked after its first use hangs.
         self.reformatter = VideoReformatter()
 

@@ -20,7 +20,9 @@ MIN_ENTRY_GAP = 8  # frames; closer entry points are not worth verifying
 OVERLAP = 4  # frames that must also agree past the next entry point: an open GOP reaches back over it
 # Opening these reads a table of all their frames, so opening one for each entry point would take quadratic time.
 TABLE_FORMATS = {"avi", "mov", "matroska"}
-FEW_OPENINGS, MOST_OPENINGS, SPOT_CHECKS = 32, 256, 8
+FEW_OPENINGS = 32
+MOST_OPENINGS = 256
+SPOT_CHECKS = 8
 Entries = dict[int, int]  # the frame that each verified seek leads to, and that seek
 
 
@@ -28,11 +30,14 @@ class Decoded:
     """What a front-to-back decode gave."""
 
     def __init__(self, path: AnyPath, scan: Scan) -> None:
-        self.path, self.scan, self.cut_off = path, scan, False
+        self.path = path
+        self.scan = scan
+        self.cut_off = False
         frames = frames_from(path, scan.stream, None, probing=True)
         if (first := next(frames, None)) is None:
             raise BadFile(path, "no frame can be decoded")
-        self.first, self.to_rgb = first, ToRgb(first.height, first.width, 0)
+        self.first = first
+        self.to_rgb = ToRgb(first.height, first.width, 0)
         self.identities: list[tuple[int | None, int]] = []
         self.damaged: list[int] = []
         try:
@@ -44,7 +49,8 @@ class Decoded:
 
     def _follow(self, frames: Iterator[av.VideoFrame]) -> None:
         """Notes each frame. Damage spreads to the B-frames just before it, and on to the next keyframe."""
-        spreading, after_reference = False, 0
+        spreading = False
+        after_reference = 0
         for number, frame in enumerate(frames):
             self.identities.append(self._identify(frame))
             is_b_frame = frame.pict_type == PictureType.B
@@ -68,7 +74,8 @@ class Decoded:
         probing = self.scan.format != "avi"  # an AVI header says all that a decoder needs, as a rule
         entries = self._entries(seeks, probing)
         if not probing and len(entries) + 1 <= len(seeks) / 2:
-            entries = self._entries(seeks, probing := True)
+            probing = True
+            entries = self._entries(seeks, probing)
         return {"entries": [0, *entries], "seeks": [None, *entries.values()], "probing": probing}
 
     def _entries(self, seeks: list[int], probing: bool) -> Entries:
@@ -89,10 +96,12 @@ class Decoded:
 
     def _verified(self, seeks: list[int], frames_after: Callable[[int], Iterator[av.VideoFrame]]) -> Entries:
         """From the back: an entry point holds if it reproduces every frame up to the next one that holds."""
-        entries, stop = {}, len(self.identities)
+        entries = {}
+        stop = len(self.identities)
         for seek in reversed(seeks):
             if number := self._landing(frames_after(seek), stop):
-                entries[number], stop = seek, number
+                entries[number] = seek
+                stop = number
         return dict(reversed(entries.items()))
 
     def _landing(self, frames: Iterator[av.VideoFrame], stop: int) -> int | None:

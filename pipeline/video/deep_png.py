@@ -16,6 +16,7 @@ def deep_values(content: bytes) -> np.ndarray:
     decoder = av.CodecContext.create("png", "r")
     decoder.thread_count = 1
     (frame,) = [*decoder.decode(av.Packet(content)), *decoder.decode(None)]  # type: ignore[attr-defined]
-    plane, channels = frame.planes[0], len(frame.format.components)
+    plane = frame.planes[0]
+    channels = len(frame.format.components)
     rows = np.frombuffer(bytes(plane), ">u2").reshape(frame.height, -1)[:, : frame.width * channels]
     return rows.reshape(frame.height, frame.width, channels)[..., [0, 1, 2] if channels >= 3 else [0, 0, 0]]

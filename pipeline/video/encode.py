@@ -37,7 +37,9 @@ def write_video(
     always give the same file. It would change the generated datasets on every CPU, and stored runs depend on those.
     """
     parameters = f"{FAST_ACCESS}:{REPRODUCIBLE}" if reproducible else FAST_ACCESS
-    reformatter, last, silence = VideoReformatter(), -1, None
+    reformatter = VideoReformatter()
+    last = -1
+    silence = None
     with av.open(f"file:{path.absolute()}", "w", format="mp4") as container:
         options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": parameters}
         stream = container.add_stream("libx264", rate=30, options=options)
@@ -60,7 +62,8 @@ def write_video(
             frame = reformatter.reformat(given, width, height, "yuv420p", threads=1, **colours)
             frame = _turned(frame, quarter_turns, mirrored) if quarter_turns or mirrored else frame
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
-            frame.time_base, frame.pict_type = encoder.time_base, PictureType.NONE  # or the source's would be kept
+            frame.time_base = encoder.time_base
+            frame.pict_type = PictureType.NONE  # or the source's would be kept
             container.mux(stream.encode(frame))
         packets = stream.encode(None)
         if end is not None and packets:  # MP4 keeps only the duration of the packet that is stored last
@@ -68,7 +71,8 @@ def write_video(
         container.mux(packets)
         if silence:
             sound = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
-            sound.sample_rate, sound.pts = 48_000, 0
+            sound.sample_rate = 48_000
+            sound.pts = 0
             container.mux([*silence.encode(sound), *silence.encode(None)])
 
 

@@ -13,7 +13,8 @@ from pipeline.common.transient import ADVICE, has_memory, trouble
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
 
-MATROSKA, MATROSKA_FRAMES = b"\x1a\x45\xdf\xa3", b"\x1f\x43\xb6\x75"  # how its files, and groups of frames, begin
+MATROSKA = b"\x1a\x45\xdf\xa3"  # how its files begin
+MATROSKA_FRAMES = b"\x1f\x43\xb6\x75"  # how a group of its frames begins
 
 
 @contextmanager

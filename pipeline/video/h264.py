@@ -10,7 +10,8 @@ HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
 def units(data: bytes, header: bytes) -> Iterator[tuple[int, bytes]]:
     """The kind of each unit in a packet, and its first bytes."""
     if len(header) > 4 and header[0] == 1:  # each unit has its length in front
-        prefix, at = (header[4] & 3) + 1, 0
+        prefix = (header[4] & 3) + 1
+        at = 0
         while at + prefix < len(data):
             yield data[at + prefix] & 31, data[at + prefix + 1 : at + prefix + 256]
             at += prefix + int.from_bytes(data[at : at + prefix])
@@ -27,7 +28,8 @@ def field_flag_offset(sps: bytes) -> int | None:
 
     This walks through the sequence parameter set (H.264, 7.3.2.1.1).
     """
-    bits, plane_bits = _Bits(sps), 0
+    bits = _Bits(sps)
+    plane_bits = 0
     profile = bits.fixed(24) >> 16
     bits.skip(1)
     if profile in HIGH_PROFILES:
@@ -38,7 +40,8 @@ def field_flag_offset(sps: bytes) -> int | None:
             for matrix in range(12 if full_chroma else 8):
                 if bits.fixed(1):
                     _skip_matrix(bits, 16 if matrix < 6 else 64)
-    frame_number_bits, order_type = bits.number() + 4, bits.number()
+    frame_number_bits = bits.number() + 4
+    order_type = bits.number()
     if order_type == 0:
         bits.skip(1)
     elif order_type == 1:
@@ -56,7 +59,10 @@ def is_one_field(data: bytes, header: bytes, flag_offset: int) -> bool:
     """Whether a packet holds half a frame."""
     fields = 0
     for kind, start in units(data, header):
-        if kind in (SLICE, IDR) and (bits := _Bits(start[:16])).number() == 0:  # the first slice of a picture
+        if kind not in (SLICE, IDR):
+            continue
+        bits = _Bits(start[:16])
+        if bits.number() == 0:  # the first slice of a picture
             bits.skip(2)
             bits.fixed(flag_offset)
             fields += bits.fixed(1)
@@ -68,7 +74,8 @@ class _Bits:
 
     def __init__(self, data: bytes) -> None:
         unescaped = data.replace(b"\0\0\3", b"\0\0")
-        self.text, self.at = bin(int.from_bytes(b"\1" + unescaped))[3:], 0
+        self.text = bin(int.from_bytes(b"\1" + unescaped))[3:]
+        self.at = 0
 
     def fixed(self, width: int) -> int:
         self.at += width

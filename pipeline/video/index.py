@@ -36,8 +36,11 @@ def index_video(path: AnyPath) -> FileIndex:
             ToRgb(first.height, first.width, 0)(first)  # fails now, rather than at every read
     else:
         decoded = Decoded(path, scan)
-        first, stamps, access = decoded.first, [stamp for stamp, _ in decoded.identities], decoded.access()
-        damaged, cut_off = decoded.damaged, scan.cut_off or decoded.cut_off
+        first = decoded.first
+        stamps = [stamp for stamp, _ in decoded.identities]
+        access = decoded.access()
+        damaged = decoded.damaged
+        cut_off = scan.cut_off or decoded.cut_off
 
     turns, mirrored = _orientation(first)
     height, width = (first.width, first.height) if turns % 2 else (first.height, first.width)

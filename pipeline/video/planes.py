@@ -28,8 +28,11 @@ class Planes(LazyFrames):
     """8-bit 4:2:0 frames as they are stored. `details` says how to turn them into the upright `shape`."""
 
     def __init__(self, frames: Sequence[av.VideoFrame], shape: tuple[int, ...], details: dict[str, Any]) -> None:
-        self.frames, self.frame_shape, self.details = frames, shape, details
-        self.turns, self.mirrored = details["turns"], details.get("mirrored", False)
+        self.frames = frames
+        self.frame_shape = shape
+        self.details = details
+        self.turns = details["turns"]
+        self.mirrored = details.get("mirrored", False)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -45,16 +48,21 @@ class Planes(LazyFrames):
 
     def resize(self, box: tuple[int, int, int, int], out: np.ndarray) -> None:
         # The box and the output are turned back, to how the frames are stored.
-        (top, left, rows, columns), (height, width, _) = box, self.frame_shape
+        top, left, rows, columns = box
+        height, width, _ = self.frame_shape
         for _ in range(self.turns):
-            top, left, rows, columns, height, width = left, height - top - rows, columns, rows, width, height
+            top, left = left, height - top - rows
+            rows, columns = columns, rows
+            height, width = width, height
         out = np.rot90(out, -self.turns, axes=(2, 3))
         if self.mirrored:
-            left, out = width - left - columns, out[..., ::-1]
-        graph, tags = None, None
+            left = width - left - columns
+            out = out[..., ::-1]
+        graph = tags = None
         for frame, target in zip(self.frames, out):
             if graph is None or _tags(frame) != tags:
-                graph, tags = _scaler(frame, (top, left, rows, columns), out.shape[2:]), _tags(frame)
+                graph = _scaler(frame, (top, left, rows, columns), out.shape[2:])
+                tags = _tags(frame)
             graph.push(frame)
             target[1], target[2], target[0] = _arrays(graph.pull())  # green, blue, red
 
@@ -109,7 +117,8 @@ class PlanesReader(VideoReader):
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         if not index.details.get("planes"):
             return super().read(path, index, frames)
-        size, numbers, kept = self._stored_size(index), [], []
+        size = self._stored_size(index)
+        numbers, kept = [], []
         graphs: dict[tuple[Any, ...], Graph] = {}
         with fairly_judged(path):
             for number, decoded in decode(path, index.details, frames.tolist()):
@@ -142,7 +151,8 @@ class PlanesReader(VideoReader):
     def to_cache(self, index: FileIndex, data: Any) -> Any:
         if not isinstance(data, Planes):
             return data
-        (height, width), rows = self._even_size(index), np.zeros(len(data), self.cached_layout(index))
+        height, width = self._even_size(index)
+        rows = np.zeros(len(data), self.cached_layout(index))
         for row, frame in zip(rows, data.frames):
             luma, blue, red = _arrays(frame)
             row[: height * width].reshape(height, width)[: frame.height, : frame.width] = luma
@@ -153,7 +163,8 @@ class PlanesReader(VideoReader):
     def from_cache(self, index: FileIndex, rows: Any) -> Any:
         if not index.details.get("planes"):
             return rows
-        frames, (_, width) = [], self._even_size(index)
+        _, width = self._even_size(index)
+        frames = []
         for row in rows:
             kind, matrix, value_range = row[-TAG_BYTES:][:3].tolist()
             planes = row[:-TAG_BYTES].reshape(-1, width)

@@ -61,7 +61,8 @@ class Prepare(Settings):
         return source.stat().st_size
 
     def run(self) -> list[Prepared]:
-        if not self.source.is_dir() or not (paths := self.reader().find(self.source)):
+        paths = self.reader().find(self.source) if self.source.is_dir() else []
+        if not paths:
             raise UserError(f"{self.source} is not a folder with videos in it.")
         if self.destination.resolve().is_relative_to(self.source.resolve()):
             raise UserError(f"{self.destination} is inside {self.source}. Choose a destination outside the source.")
@@ -104,7 +105,8 @@ class Prepare(Settings):
         """Writes the copy, reads it back, and returns its PSNR against the resized source."""
         video = Video(source, short_side=self.short_side)
         # 4:2:0 needs even sides, so 256 x 455 becomes 256 x 456.
-        size, turns = (video.height + video.height % 2, video.width + video.width % 2), video.index.details["turns"]
+        size = (video.height + video.height % 2, video.width + video.width % 2)
+        turns = video.index.details["turns"]
         mirrored = video.index.details.get("mirrored", False)
         to_rgb = ToRgb(*size, turns, mirrored)
         samples: dict[int, Any] = dict.fromkeys(sample_numbers(len(video)))
@@ -126,7 +128,8 @@ def sample_numbers(length: int) -> list[int]:
 
 def quality(source: Path, target: Path, length: int, samples: dict[int, np.ndarray]) -> float:
     """Reads a copy back, and returns its PSNR against some of the frames that went into it."""
-    if len(copy := Video(target)) != length:
+    copy = Video(target)
+    if len(copy) != length:
         raise BadFile(source, f"its copy has {len(copy)} frames, not {length}")
     error = np.mean(np.square(copy.read(samples).astype(np.float32) - np.stack(list(samples.values()))))
     return 10 * math.log10(255**2 / max(float(error), 1e-5))

@@ -25,16 +25,13 @@ from pipeline.video.stream import stream_frames
 INDEX_REVISION = " index 3"
 
 
-class VideoReader(Reader):
-    suffixes = SUFFIXES
+class RgbReader(Reader):
+    """Videos and images share this base. Their index holds a height and a width, which `short_side` may shrink."""
+
     same_layout = False
     reads_stores = True
 
     short_side: PositiveInt | None = None
-
-    def index(self, path: AnyPath) -> FileIndex:
-        with fairly_judged(path, reread=True):
-            return index_video(path)
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (*capped(index.details["height"], index.details["width"], self.short_side), 3)))
@@ -44,6 +41,14 @@ class VideoReader(Reader):
 
     def aspect(self, index: FileIndex) -> float:
         return index.details.get("width", 0) / index.details.get("height", 1)
+
+
+class VideoReader(RgbReader):
+    suffixes = SUFFIXES
+
+    def index(self, path: AnyPath) -> FileIndex:
+        with fairly_judged(path, reread=True):
+            return index_video(path)
 
     def converter(self, index: FileIndex) -> ToRgb:
         height, width, _ = self.layout(index).shape
@@ -107,7 +112,8 @@ class Video:
     def read(self, frames: Iterable[int]) -> np.ndarray:
         """These frames, in any order and with repeats, as uint8 `[T, H, W, 3]`."""
         numbers = np.array([operator.index(number) for number in frames], np.int64)
-        if len(outside := numbers[(numbers < 0) | (numbers >= len(self))]):
+        outside = numbers[(numbers < 0) | (numbers >= len(self))]
+        if len(outside):
             raise IndexError(f"{self.path} has frames 0 to {len(self) - 1}, and no frame {outside[0]}.")
         wanted, order = np.unique(numbers, return_inverse=True)
         data = self.reader.read(self.path, self.index, wanted).data

@@ -67,7 +67,8 @@ def _format(container: Any) -> str:
 
 
 def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int) -> Scan:
-    scan, header = _from_header(container, stream), stream.codec_context.extradata or b""
+    scan = _from_header(container, stream)
+    header = stream.codec_context.extradata or b""
     scan.tracks = len(video_tracks(container))
     scan.passes_stills = preferred_stream(path, container).index != stream.index
     known_format = scan.format in SOUND_FORMATS
@@ -75,7 +76,9 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
     if known_format and stream.frames > max_frames:
         raise too_long
     field_flag = h264.field_flag_offset(h264.header_sps(header)) if scan.codec == "h264" else None
-    end, last_dts, had_parameters = 0, None, False
+    end = 0
+    last_dts = None
+    had_parameters = False
     for count, packet in enumerate(packet for packet in demux(container, stream) if packet.size):
         if count == max_frames:
             raise too_long
@@ -97,7 +100,8 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
                 # Only an IDR frame is surely an entry point, and not if it relies on an earlier one's parameters.
                 units = dict(h264.units(bytes(packet), header))
                 scan.sound = h264.IDR in units and (h264.SPS in units or not had_parameters)
-                if had_parameters := h264.SPS in units:
+                had_parameters = h264.SPS in units
+                if had_parameters:
                     field_flag = h264.field_flag_offset(units[h264.SPS])
             elif scan.codec == "mjpeg" and (packet.is_corrupt or JPEG_PICTURE not in bytes(packet)):
                 scan.damaged.add(pts)
@@ -110,7 +114,8 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
     if scan.format == "jpeg_pipe" and len(scan.pts) == 1:
         raise BadFile(path, "not a video, but one JPEG picture")
 
-    declared, found = _declared_seconds(container, stream), end * scan.time_base
+    declared = _declared_seconds(container, stream)
+    found = end * scan.time_base
     torn = known_format and packet.is_corrupt
     declared_end = declared + (scan.starts.get(scan.stream) or 0)
     if scan.format == "mov" and stream.frames == count + 1 and not torn:
@@ -127,7 +132,8 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
 
 def _from_header(container: Any, stream: av.VideoStream) -> Scan:
     decoder = stream.codec_context
-    codec, header = decoder.codec.canonical_name, decoder.extradata or b""
+    codec = decoder.codec.canonical_name
+    header = decoder.extradata or b""
     is_raw = container.format.flags & av.format.Flags.no_timestamps.value
     own_rate = float(decoder.framerate or 0)  # MPEG-4 may give its clock's 30,000 ticks here
     return Scan(
@@ -147,8 +153,10 @@ def _from_header(container: Any, stream: av.VideoStream) -> Scan:
 
 def _declared_seconds(container: Any, stream: av.VideoStream) -> float:
     """The video's length by the header, or 0 if the header does not say."""
-    name, time_base = _format(container), float(stream.time_base or 0)
-    if name == "matroska" and (tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))):
+    name = _format(container)
+    time_base = float(stream.time_base or 0)
+    tag = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))
+    if name == "matroska" and tag:
         return int(tag[1]) * 3600 + int(tag[2]) * 60 + float(tag[3])
     return {"mov": stream.duration or 0, "avi": stream.frames}.get(name, 0) * time_base
 

@@ -12,8 +12,11 @@ from pipeline.seeding import derive, mix
 from pipeline.video.encode import write_video
 
 DIRECTIONS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
-HEIGHT, WIDTH, FPS = 64, 80, 25
-DOTS, DOT_SIZE, SPEED = 14, 7, 2
+HEIGHT, WIDTH = 64, 80
+FPS = 25
+DOTS = 14
+DOT_SIZE = 7
+SPEED = 2
 DARKEST, LEVEL = 40, 11  # digit d is drawn as 40 + 11 d
 
 

@@ -60,7 +60,8 @@ def _start(path: AnyPath, scan: Scan, first_stamp: int | None) -> float:
         first_stamp = scan.first_dts
     if first_stamp is None:
         return 0.0
-    first, starts = first_stamp * scan.time_base, scan.starts
+    first = first_stamp * scan.time_base
+    starts = scan.starts
     if scan.format in BROADCAST_FORMATS:  # this stream counts too: it may begin with frames that cannot be decoded
         origin = min((each for each in starts.values() if each is not None), default=first)
     elif first <= 0 or len(starts) == 1:

@@ -115,7 +115,8 @@ class Source(Lister):
         """The folder that paths are relative to."""
         if self.root is not None:
             return self._opened(self.root)
-        if not (folder := home() / "generated" / type(self).__name__.lower()).exists():
+        folder = home() / "generated" / type(self).__name__.lower()
+        if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
                 with garbage_collector(on=True):
@@ -134,7 +135,8 @@ class Source(Lister):
                 place.store.timeout = self.timeout
         if archives := find_archives(root, reader.suffixes):
             kept = self.index_folder() / "archives"
-            contents = contents_of(list(archives.values()), kept, self._label_key(), self.index_workers, self.timeout)
+            label_key = None if self.annotations else self.target or self.columns.label
+            contents = contents_of(list(archives.values()), kept, label_key, self.index_workers, self.timeout)
             root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
         if isinstance(root, Path):
             if not root.is_dir():
@@ -153,9 +155,6 @@ class Source(Lister):
 
     def index_folder(self) -> Path:
         return self.index_dir or home() / "indexes"
-
-    def _label_key(self) -> str | None:
-        return None if self.annotations else self.target or self.columns.label
 
     def listing(self, root: AnyPath) -> Listing:
         """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
@@ -187,10 +186,9 @@ class Source(Lister):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
-        with (
-            garbage_collector(on=False),
-            new_reading(self.time_unit, has_classes=bool(classes) or self.labels.trained),
-        ):  # a third of the time to reopen a large dataset
+        has_classes = bool(classes) or self.labels.trained
+        # The garbage collector would take a third of the time to reopen a large dataset.
+        with garbage_collector(on=False), new_reading(self.time_unit, has_classes=has_classes):
             root = self.folder()
             try:
                 return self._load(root, splits, classes, strict)
@@ -263,7 +261,8 @@ class Source(Lister):
 
     def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
         """Sums up the bad files, and raises if they are too many."""
-        (entry, reason), share = excluded[0], len(excluded) / total
+        entry, reason = excluded[0]
+        share = len(excluded) / total
         example = f"{printable(entry.path)}: {reason}"
         summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {example}."
         if share > self.max_bad_fraction or share == 1:

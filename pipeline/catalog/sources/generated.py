@@ -71,7 +71,8 @@ class GeneratedReader(Reader):
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         first = int(frames[0])
-        rows, layout = self.sample(int(path.name), first, int(frames[-1]) - first + 1), self.layout(index)
+        rows = self.sample(int(path.name), first, int(frames[-1]) - first + 1)
+        layout = self.layout(index)
         if (rows.dtype, rows.shape[1:]) != (layout.base, layout.shape):
             raise UserError(
                 f"data.function gave rows of {rows.dtype} {list(rows.shape[1:])} for item {path.name}, and of "

@@ -16,7 +16,8 @@ class HMDB51(PublicDataset):
     split_number: PositiveInt = 1
 
     def listing(self, root: AnyPath) -> Listing:
-        finder, entries = self.finder(root), []
+        finder = self.finder(root)
+        entries = []
         for path in self._files(rf".+_test_split{self.split_number}\.txt", f"wave_test_split{self.split_number}.txt"):
             label = re.sub(r"_test_split\d+$", "", path.stem, flags=re.I)
             for _, match in self._matches(path, rf"(.+?\.\w+){GAP}([012])", "name.avi 1"):

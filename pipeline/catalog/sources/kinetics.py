@@ -20,14 +20,16 @@ class Kinetics(PublicDataset):
     def listing(self, root: AnyPath) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
         columns["split"] = ["split"]
-        finder, entries = self.finder(root), []
+        finder = self.finder(root)
+        entries = []
         for path in self._files(r".*(train|val|test).*", "train.csv"):
             sheet = read_sheet(path, self.encoding, columns)
             table = sheet and make_table(sheet, columns, finder.has)
             if not table or not {"start", "end"} <= table.columns.keys():
                 raise UserError(f"{path} has no header with youtube_id, time_start and time_end. Try data=list.")
             for where, cells, _ in table.rows:
-                video, label = cells["id"], " ".join(cells.get("label", "").lower().split())
+                video = cells["id"]
+                label = " ".join(cells.get("label", "").lower().split())
                 if not video:
                     raise UserError(f"{where}: the youtube_id is empty. Fill it in, or delete the row.")
                 start, end = (int(parse_seconds(cells[name], where) or 0) for name in ("start", "end"))

@@ -43,7 +43,8 @@ class NetCDF(Source):
         return self.root if is_one else None
 
     def folder(self) -> AnyPath:
-        return file.parent if (file := self._only_file()) else super().folder()
+        file = self._only_file()
+        return file.parent if file else super().folder()
 
     def listing(self, root: AnyPath) -> Listing:
         if file := self._only_file():
@@ -67,9 +68,11 @@ class NetCDF(Source):
         if len(training) != 1 or training[0].split == "val" or not self.val_fraction or self.fold is not None:
             return entries
         index = self._indexes(root, [training[0].path]).get(training[0].path)
-        if not index or not 0 < (cut := round(index.length * (1 - self.val_fraction))) < index.length:
+        length = index.length if index else 0
+        cut = round(length * (1 - self.val_fraction))
+        if not 0 < cut < length:
             return entries
-        log.info(f"There is one series, so validation takes the last {index.length - cut:,} of its rows.")
+        log.info(f"There is one series, so validation takes the last {length - cut:,} of its rows.")
         whole = training[0]._replace(in_frames=True)
         halves = [whole._replace(split="train", start=0, end=cut), whole._replace(split="val", start=cut)]
         return [*halves, *(entry for entry in entries if entry.split == "test")]

@@ -23,7 +23,9 @@ class PublicDataset(Videos):
         """The files called like `pattern` in the folder, or the one file named. `beside` looks next to that one."""
         place = self.annotations.parent if beside and self.annotations.is_file() else self.annotations
         files = annotation_files(place, [Path(example).suffix])
-        if place.is_dir() and not (files := [path for path in files if re.fullmatch(pattern, path.name, re.I)]):
+        if place.is_dir():
+            files = [path for path in files if re.fullmatch(pattern, path.name, re.I)]
+        if not files:
             raise UserError(f"{place} has no file like {example}. Point data.annotations at the dataset's own.")
         return files
 

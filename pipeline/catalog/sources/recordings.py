@@ -16,7 +16,10 @@ from pipeline.storage.base import AnyPath
 from pipeline.video.encode import write_video
 
 DIRECTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0)}
-HEIGHT, WIDTH, DOTS, DOT_SIZE, SPEED = 48, 64, 10, 7, 20  # pixels, and pixels a second
+HEIGHT, WIDTH = 48, 64
+DOTS = 10
+DOT_SIZE = 7  # pixels
+SPEED = 20  # pixels a second
 TABLE = "intervals.csv"
 Event = tuple[float, float, str]  # start, end, class
 

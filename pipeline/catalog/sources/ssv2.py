@@ -23,7 +23,8 @@ class SomethingSomething(PublicDataset):
             numbers = {name: int(number) for name, number in self._json(index).items()}
         except (AttributeError, TypeError, ValueError):
             raise UserError(f'{index} should map each class to its number: {{"Holding something": "16"}}.') from None
-        finder, entries = self.finder(root), []
+        finder = self.finder(root)
+        entries = []
         answers = self._answers(index.parent)
         for path in self._files(r"(?!.*labels).*(train|val|test).*", "train.json"):
             videos = self._json(path)

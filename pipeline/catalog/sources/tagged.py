@@ -15,9 +15,13 @@ from pipeline.video.encode import write_video
 
 COLOURS = {"blue": (50, 70, 255), "green": (30, 220, 50), "red": (240, 40, 40), "white": (240, 240, 240)}
 DIRECTIONS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
-VIDEOS, FPS, BACKGROUND = 160, 25, 20
+VIDEOS = 160
+FPS = 25
+BACKGROUND = 20
 # Every tile of 24 pixels has a dot of each of the video's colours, so any crop shows them all.
-TILE, TILES, DOT_SIZE = 24, (3, 4), 7
+TILE = 24
+TILES = (3, 4)
+DOT_SIZE = 7
 
 
 class Tagged(Videos):
@@ -33,8 +37,10 @@ class Tagged(Videos):
         rows = [("path", "label", "speed", "caption")]
         for number in range(VIDEOS):
             tags = sorted(random.choice(list(COLOURS), random.randint(1, 4), replace=False))
-            direction, speed = random.choice(list(DIRECTIONS)), random.randint(1000, 5001)
-            picture, moments = _dots(tags, random), np.arange(random.randint(32, 48))
+            direction = random.choice(list(DIRECTIONS))
+            speed = random.randint(1000, 5001)
+            picture = _dots(tags, random)
+            moments = np.arange(random.randint(32, 48))
             # A speed of 1000 is half a pixel a frame.
             shifts = np.rint(np.outer(moments * speed / 2000, DIRECTIONS[direction])).astype(int)
             frames = (np.roll(picture, shift, (0, 1)) for shift in shifts)
@@ -47,7 +53,8 @@ class Tagged(Videos):
 
 def _dots(tags: list[str], random: np.random.RandomState) -> np.ndarray:
     """Each dot lies somewhere in a quarter of its tile, so that none hides another."""
-    picture, quarter = np.full((TILES[0] * TILE, TILES[1] * TILE, 3), BACKGROUND, np.uint8), TILE // 2
+    picture = np.full((TILES[0] * TILE, TILES[1] * TILE, 3), BACKGROUND, np.uint8)
+    quarter = TILE // 2
     for tile in np.ndindex(TILES):
         for tag, place in zip(tags, random.permutation(4)):
             corner = np.array(tile) * TILE + np.array(divmod(place, 2)) * quarter

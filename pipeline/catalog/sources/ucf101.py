@@ -21,7 +21,8 @@ class UCF101(PublicDataset):
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
         numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d{{1,9}}){GAP}(\w+)", "1 ApplyEyeMakeup")]
         classes = {name.casefold(): name for _, name in sorted(numbered)}
-        finder, entries = self.finder(root), []
+        finder = self.finder(root)
+        entries = []
         for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
             split = "val" if split_in_name(path.stem) == "test" else "train"
             for where, match in self._matches(path, rf"(\w+)/(.+?\.\w+)(?:{GAP}\d+)?", "Archery/v_Archery_g01_c01.avi"):

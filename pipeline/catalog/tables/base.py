@@ -97,7 +97,8 @@ def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
 def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
     """Gives the columns their roles, and leaves out the records that are no rows."""
     header = sheet.header
-    places, names = places_of(header, columns), list(map(plain_name, header))
+    places = places_of(header, columns)
+    names = list(map(plain_name, header))
     if twice := next((header[at] for at in places.values() if names.count(names[at]) > 1), None):
         raise UserError(f'{sheet.where}: two columns are called "{twice}". Rename one.')
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
@@ -125,7 +126,8 @@ def unsaved(where: str) -> Misread:
 
 def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
     """Without blank records, repeated headers, comments and a last row of totals. Short ones are filled up."""
-    width, rows, with_files = len(sheet.header), [], []
+    width = len(sheet.header)
+    rows, with_files = [], []
     for where, cells, commented in sheet.records:
         cells = cells + [""] * (width - len(cells))
         name = cells[path_at]
@@ -153,7 +155,8 @@ def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
 
 
 def places_of(header: list[str], columns: Columns) -> dict[str, int]:
-    names, places = list(map(plain_name, header)), {}
+    names = list(map(plain_name, header))
+    places = {}
     for role, accepted in columns.items():
         if name := next((name for name in accepted if name in names), None):
             places[role] = names.index(name)

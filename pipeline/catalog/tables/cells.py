@@ -18,7 +18,8 @@ def clean_name(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if re.fullmatch(r"\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
         return str(int(float(text)))
-    return str(int(match[1])) if (match := re.fullmatch(r"(\d{1,18})([.,]0{1,2})?", text)) else text
+    match = re.fullmatch(r"(\d{1,18})([.,]0{1,2})?", text)
+    return str(int(match[1])) if match else text
 
 
 def has_decimal_comma(cells: Iterable[str]) -> bool:
@@ -51,7 +52,8 @@ def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
                     f'{where}: "{text}" could have a decimal mark or a thousands mark. '
                     "Write the column with decimal points, and without thousands marks."
                 )
-        if not NUMBER.fullmatch(digits) or math.isinf(number := float(digits.replace(",", "."))):
+        number = float(digits.replace(",", ".")) if NUMBER.fullmatch(digits) else math.nan
+        if not math.isfinite(number):
             raise UserError(f'{where}: "{text[:80]}" is not a number. Write one, such as 3.5, or leave the cell empty.')
         numbers.append(number)
     return numbers

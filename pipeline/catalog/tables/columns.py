@@ -85,13 +85,15 @@ class ColumnNames(Settings):
 
         start = unused("start", r"start|begin|onset")
         end = None if "duration" in table.columns else unused("end", r"stop|(?<![a-z])end(?!o)|offset|length|dur")
-        has_start, has_end = "start" in table.columns, bool({"end", "duration"} & table.columns.keys())
+        has_start = "start" in table.columns
+        has_end = bool({"end", "duration"} & table.columns.keys())
         if (start and (end or has_end)) or (end and has_start):
             raise UserError(_question(path, start=start, end=end))
         role = "end" if has_start else "start"
         if (has_start and has_end) or getattr(self, role) == NO_COLUMN:
             return
-        if expected and not has_start and not start and (nested := _nested(table)):
+        lacks_times = expected and not has_start and not start
+        if lacks_times and (nested := _nested(table)):
             raise UserError(f'{path} has no column of times, and "{nested}" holds nested JSON. {OWN_ROWS}')
         if name := start or _by_values(table, expected, indexes_of):
             if expected:
@@ -104,9 +106,8 @@ def _question(path: AnyPath, **names: str | None) -> str:
     guess = " and ".join(f'"{name}" a segment\'s {role}' for role, name in found.items())
     yes = shlex.join(f"data.columns.{role}={name}" for role, name in found.items())
     no = " ".join(f"data.columns.{role}={NO_COLUMN}" for role in found)
-    return (
-        f"{path}: is {guess}? If so, add {yes} (and see data.time_unit), or call a length duration. If not, add {no}."
-    )
+    if_so = f"If so, add {yes} (and see data.time_unit), or call a length duration."
+    return f"{path}: is {guess}? {if_so} If not, add {no}."
 
 
 def _nested(table: Table) -> str | None:
@@ -117,10 +118,13 @@ def _nested(table: Table) -> str | None:
 
 def _by_values(table: Table, expected: bool, indexes_of: IndexesOf) -> str | None:
     """An ignored column, under any name or language, whose values could be the missing start or end."""
-    rows, times = table.rows[:SAMPLE_ROWS], {}
+    rows = table.rows[:SAMPLE_ROWS]
+    times = {}
     for name in table.others:
-        if not re.search(NO_TIME, plain_name(name)) and (values := _times(row.others[name] for row in rows)).size:
-            times[name] = values
+        if not re.search(NO_TIME, plain_name(name)):
+            values = _times(row.others[name] for row in rows)
+            if values.size:
+                times[name] = values
     if "start" in table.columns:
         starts = _times(row.cells["start"] for row in rows)
         return next((name for name, ends in times.items() if starts.size and not (ends < starts).any()), None)

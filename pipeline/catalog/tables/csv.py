@@ -23,7 +23,8 @@ def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
 
 
 def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[Record]:
-    reader, begin = _reader(lines[top:], separator), top
+    reader = _reader(lines[top:], separator)
+    begin = top
     try:
         for cells in reader:
             end = top + reader.line_num

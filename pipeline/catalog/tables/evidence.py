@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from pipeline.errors import Misread, UserError
 from pipeline.records import FileIndex
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 SAMPLE = 100  # rows, from all over a table
 NEARLY_ALL = 0.8
 FEWEST_RECORDS = 6  # in fewer rows, tags may rise by chance
 AS_CLASSES = "If it really is one class, list the classes in a file, one a line, and add data.classes=FILE."
 
 
-def sample(values: Sequence[str]) -> Sequence[str]:
+def sample(values: Sequence[T]) -> Sequence[T]:
     return values[:: len(values) // SAMPLE + 1]
 
 
@@ -29,7 +30,8 @@ def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -
     places = places_of(sheet.header, columns)
     if "path" in places and (named or any(map(exists, sheet.column(places["path"])))):
         return columns
-    if not named and len(found := columns_of_files(sheet, columns, exists)) == 1:
+    found = [] if named else columns_of_files(sheet, columns, exists)
+    if len(found) == 1:
         instead = f'"{sheet.header[places["path"]]}" names no file' if "path" in places else "no column is called path"
         log.warning(f'{sheet.where}: {instead}, so "{found[0]}" is the path.')
         return {**columns, "path": [plain_name(found[0])]}
@@ -43,7 +45,8 @@ def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -
 
 def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str]:
     """Those without a role whose cells mostly name files. A row's number may too, so a suffix counts for more."""
-    taken, found, with_suffix = places_of(sheet.header, columns).values(), [], []
+    taken = places_of(sheet.header, columns).values()
+    found, with_suffix = [], []
     for at, name in enumerate(sheet.header):
         cells = sample(sheet.column(at))
         if name and at not in taken and sum(map(exists, cells)) > len(cells) / 2:
@@ -129,7 +132,8 @@ def advice_on_times(spans: Sequence[Span], unit: str) -> str:
             "Each is about as long as its file, so the times seem to be those of the videos that the files were cut "
             f"from. To use the whole files, add {whole_files}."
         )
-    if (other := fitting_unit(typed)) not in (None, unit):
+    other = fitting_unit(typed)
+    if other not in (None, unit):
         return f"Times are read as {unit}, and would fit as {other}. If they are, set data.time_unit={other}."
     return (
         f"Times are read as {unit} from each file's start (see data.time_unit). If the files are cut already, add "

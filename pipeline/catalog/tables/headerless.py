@@ -67,7 +67,8 @@ def _pattern(lines: list[str], suffixes: Collection[str], exists: Exists) -> re.
     if any(files(usual, lines)):
         return usual
     # In "0 9.mp4", both may name a file. The path is the one that names more of them, or else has the suffix.
-    some, evidence = sample(lines), {}
+    some = sample(lines)
+    evidence = {}
     for pattern in map(re.compile, UNUSUAL_FORMS):
         found = list(files(pattern, some))
         if len(found) > len(some) / 2:

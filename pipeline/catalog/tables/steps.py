@@ -71,7 +71,9 @@ def _spread(step: dict[str, Any], *, strict: bool = True) -> dict[str, Any]:
 
 
 def _unnested(sheet: Sheet, at: int, path_at: int, exists: Exists) -> Sheet:
-    name, width, rows = sheet.header[at], len(sheet.header), []
+    name = sheet.header[at]
+    width = len(sheet.header)
+    rows = []
     for record, cell, path in zip(sheet.records, sheet.column(at), sheet.column(path_at)):
         try:
             steps = [_spread(step) for step in json.loads(cell or "[]")]

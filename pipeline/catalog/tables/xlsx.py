@@ -26,7 +26,8 @@ def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
         raise missing_extra("xlsx", "openpyxl") from None
     except Exception as error:  # the zip, the XML and the library each have their own kinds
         raise UserError(f"{path} is not readable as a workbook ({str(error)[:120]}).") from None
-    sheets, first_filled = {}, None
+    sheets = {}
+    first_filled = None
     for name, grid in grids.items():
         records = [Record(f"{path}, {name}, row {number}", cells) for number, cells in enumerate(grid, 1)]
         roles = [places_of(cells, columns) for cells in grid[:HEADER_WITHIN]]

@@ -19,7 +19,8 @@ def section(run: Run) -> Section | None:
     if not names:
         return None
     figure = Figure((6.5, 1.3 + 0.3 * len(names)))
-    axes, left = figure.subplots(), np.zeros(len(names))
+    axes = figure.subplots()
+    left = np.zeros(len(names))
     for (outcome, counter), colour in zip(counts.items(), ("#1f6fb5", "#e8a33d", "#c0392b")):
         widths = [counter[name] for name in names]
         axes.barh(range(len(names)), widths, left=left, label=outcome, color=colour)

@@ -14,7 +14,8 @@ from pipeline.runs.folder import Run, read_lines
 from pipeline.tasks.timeline.metrics import OVERLAPS, class_counts, per_class
 from pipeline.tasks.timeline.outputs import clock_text
 
-MOST_RIBBONS, GREY = 60, "#e3e6ea"
+MOST_RIBBONS = 60
+GREY = "#e3e6ea"
 SIDES = {"label": "true", "prediction": "predicted"}
 Record = dict[str, Any]
 
@@ -64,9 +65,8 @@ def _ribbons(record: Record, colours: dict[str, Any]) -> Figure:
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
     unit = 60 if record["end"] - record["start"] > 300 else 1  # ticks on whole minutes, or whole seconds
-    ticks = MaxNLocator(8, steps=[1, 2, 3, 5, 10], integer=True).tick_values(
-        record["start"] / unit, record["end"] / unit
-    )
+    locator = MaxNLocator(8, steps=[1, 2, 3, 5, 10], integer=True)
+    ticks = locator.tick_values(record["start"] / unit, record["end"] / unit)
     shown = [tick * unit for tick in ticks if record["start"] <= tick * unit <= record["end"]]
     axes.set_xticks(shown, [_time(tick)[:-2] for tick in shown])
     handles = [Patch(color=colours[name]) for name in names]

@@ -30,7 +30,8 @@ class Optimizer(Settings):
         trained = [(name, parameter) for name, parameter in network.named_parameters() if parameter.requires_grad]
         weights = [(name, parameter) for name, parameter in trained if parameter.ndim > 1]
         others = [(name, parameter) for name, parameter in trained if parameter.ndim <= 1]
-        depths, groups = depths_below_the_head(network), []
+        depths = depths_below_the_head(network)
+        groups = []
         for members, weight_decay in [(weights, self.weight_decay), (others, 0)]:
             if self.layer_decay == 1:
                 groups.append({"params": [parameter for _, parameter in members], "weight_decay": weight_decay})
@@ -57,7 +58,8 @@ def depths_below_the_head(network: torch.nn.Module) -> dict[str, int]:
     heights = {}
     for name, _ in network.named_parameters():
         if name.startswith("backbone."):
-            if (layer := LAYER.match(name)) and layer[0] not in layers and _has_weights(network, layer[0]):
+            layer = LAYER.match(name)
+            if layer and layer[0] not in layers and _has_weights(network, layer[0]):
                 layers[layer[0]] = len(layers) + 1
             heights[name] = len(layers)
     top = len(layers) + 1

@@ -34,7 +34,8 @@ def adapt(table: Table, context: Context) -> Table:
     if context.time_unit != "seconds":
         raise UserError(f"{table.rows[0].where}: BORIS's times are seconds. Leave data.time_unit out.")
     comma = has_decimal_comma(cell for row in table.rows for cell in (*row.cells.values(), *row.others.values()))
-    observations, totals = defaultdict(list), {}
+    observations = defaultdict(list)
+    totals = {}
     for row in table.rows:
         start, end = (parse_seconds(row.cells[role], row.where, comma) for role in ("start", "end"))
         if start is None:
@@ -56,7 +57,8 @@ def adapt(table: Table, context: Context) -> Table:
 def _places(events: list[Event], lengths: dict[str, float], total: float | None) -> dict[str, tuple[float, float]]:
     """When each file begins and ends on the observation's clock."""
     paths = list(dict.fromkeys(event.path for event in sorted(events, key=lambda event: event.start)))
-    where, unknown = events[0].row.where, [path for path in paths if path not in lengths]
+    where = events[0].row.where
+    unknown = [path for path in paths if path not in lengths]
     if unknown == paths:  # the files will be reported as unusable
         return dict.fromkeys(paths, (0, math.inf))
     rest = (total or 0) - sum(lengths.get(path, 0) for path in paths)

@@ -4,13 +4,13 @@ import logging
 import re
 
 from pipeline.catalog.tables.base import Table
+from pipeline.catalog.tables.evidence import sample
 from pipeline.catalog.tables.headerless import GAP, REST
 from pipeline.catalog.tables.published import Context
 from pipeline.storage.folders import suffix_of
 
 log = logging.getLogger(__name__)
 LINE = re.compile(rf"(\d{{1,9}}){GAP}(\d+(?:{GAP}\d+)*)")
-CHECKED = 100  # folders, from all over the list
 
 
 def adapt(table: Table, context: Context) -> Table:
@@ -19,8 +19,7 @@ def adapt(table: Table, context: Context) -> Table:
     lines = [(row, match) for row in table.rows if (match := LINE.fullmatch(row.cells.get(REST, "")))]
     if len(lines) < len(table.rows):
         return table
-    some = lines[:: len(lines) // CHECKED + 1]
-    counts = {context.finder.find(row.cells["path"]): (row.where, int(match[1])) for row, match in some}
+    counts = {context.finder.find(row.cells["path"]): (row.where, int(match[1])) for row, match in sample(lines)}
     indexes = context.indexes([path for path in counts if suffix_of(path) not in context.finder.suffixes])
     # A list that was made for optical flow counts one frame fewer.
     wrong = [path for path, index in indexes.items() if abs(index.length - counts[path][1]) > 1]
