@@ -20,7 +20,6 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.models.earlier_run import BACKBONE, take_backbone
 from pipeline.records import Reader
 from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.sampling.clips.segments import Segments
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.base import Views
 from pipeline.seeding import derive
@@ -46,7 +45,7 @@ class Extractor:
         self.job = job = Job.of(values)
         if not job.model.trains:
             raise UserError("model=none has no features. Choose a model, such as model=huggingface, or add --from RUN.")
-        if every is not None and (every < 1 or isinstance(job.clip, Segments)):
+        if every is not None and (every < 1 or job.clip.spans_item):
             raise UserError("--every needs 1 frame or more, and clips that move along the item: clip=dense.")
         fields = {name: field for name, field in job.fields.items() if name in job.model.takes}
         plain = replace(job.batching(), sampler=Views(), fields=fields).for_validation()

@@ -56,7 +56,7 @@ class NetCDFReader(Reader):
         return self._open(path, partial(self._index, path), keep=False)
 
     def dimensions(self, path: AnyPath) -> tuple[str, dict[str, bool]]:
-        """The dimension that counts samples, and whether each of the input's dimensions is an axis of a map."""
+        """Returns the dimension that counts samples, and whether each of the input's is an axis of a map."""
 
         def look(file: Any) -> tuple[str, dict[str, bool]]:
             variable, axis = self._variables(path, file)["input"][0]
@@ -160,7 +160,7 @@ class NetCDFReader(Reader):
         return np.stack(rows, 1) if field == "input" and self.has_channels else rows[0]
 
     def _variables(self, path: AnyPath, file: Any) -> dict[str, list[Found]]:
-        """The input's channels, and the target."""
+        """Finds the variables of the input's channels, and that of the target."""
         names = self.inputs or [name for name in data_variables(file) if name != self.target]
         if not self.inputs and len(names) != 1:
             has = ", ".join([*data_variables(file), *file.groups]) or "none"
@@ -183,7 +183,7 @@ class NetCDFReader(Reader):
 
 
 def _slice(variable: Any, axis: int | None, begin: int, end: int) -> np.ndarray:
-    """Unpacked rows as floats, with NaN for what is missing."""
+    """Reads unpacked rows as floats, with NaN for what is missing."""
     values: Any = np.ma.asarray(variable[... if axis is None else (slice(None),) * axis + (slice(begin, end),)])
     values = values.astype(np.result_type(values.dtype, np.float32), copy=False).filled(np.nan)
     return values[None] if axis is None else np.moveaxis(values, axis, 0)

@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 class SeriesReader(NetCDFReader):
     def find(self, root: AnyPath) -> list[str]:
-        """The folders that hold files. One that is named for a variable counts as a part of the folder above."""
+        """Lists the folders that hold files. One that is named for a variable is a part of the folder above."""
         folders = set()
         for path in find_files(root, self.suffixes):
             parts = path.split("/")[:-1]
@@ -106,7 +106,7 @@ class SeriesReader(NetCDFReader):
         return [*self.inputs, *filter(None, [self.target])]
 
     def _files(self, folder: AnyPath) -> list[str]:
-        """By name, with 2.nc before 10.nc."""
+        """Lists a series' files by name, with 2.nc before 10.nc."""
         if isinstance(folder, Path) and not folder.is_dir():
             raise BadFile(folder, "not a folder, as data.join needs" if folder.exists() else "missing")
         own = {"", *self._named()}
@@ -161,7 +161,7 @@ def _times(line: list[Part]) -> np.ndarray | None:
 
 
 def _in_order(path: AnyPath, variable: str, parts: list[Part]) -> list[Part]:
-    """By time if every file gives one, and otherwise by name, as they come."""
+    """Orders a variable's files by time if every file gives one, and otherwise leaves them in order of name."""
     for part in parts:
         if part.index.details["fields"] != parts[0].index.details["fields"]:
             raise BadFile(path, f'"{variable}" has another shape or type in {part.name} than in {parts[0].name}')
@@ -190,7 +190,7 @@ def _check_alike(path: AnyPath, names: tuple[str, str], one: list[Part], other: 
 
 
 def _gaps(line: list[Part]) -> list[str]:
-    """The files that begin much later than the usual step would have it. Months differ by a tenth."""
+    """Names the files that begin much later than the usual step would have it. Months differ by a tenth."""
     times = _times(line)
     if times is None or len(times) < 3:
         return []
@@ -201,7 +201,7 @@ def _gaps(line: list[Part]) -> list[str]:
 
 
 def _pieces(index: FileIndex, variable: str, frames: Ints) -> Iterator[tuple[str, FileIndex, Ints]]:
-    """The files that hold these rows of the series, each with its index and its own rows."""
+    """Yields the files that hold these rows of the series, each with its index and its own rows."""
     bounds = index.details["bounds"][variable]
     places = np.array([bisect_right(bounds, frame) - 1 for frame in frames.tolist()])
     for place in np.unique(places).tolist():

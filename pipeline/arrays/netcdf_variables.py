@@ -17,7 +17,7 @@ TIME_NAMES = ("time", "valid_time", "t")  # of a scene's own time
 
 
 def data_variables(file: Any) -> list[str]:
-    """Those that are neither coordinates nor there to describe another."""
+    """Names the variables that are neither coordinates nor there to describe another."""
     texts = [str(getattr(each, name, "")) for each in [file, *file.variables.values()] for name in REFERRING]
     others = {*file.dimensions, *" ".join(texts).split(), "time", "lat", "lon", "latitude", "longitude"}
     return [name for name, each in file.variables.items() if name not in others and _is_numbers(each)]
@@ -50,7 +50,7 @@ def _is_numbers(variable: Any) -> bool:
 
 
 def is_spatial(variable: Any, dimension: str) -> bool:
-    """By its name, or by what the CF conventions say of its coordinates."""
+    """Tells whether a dimension is an axis of a map, by its name or by its coordinates' CF attributes."""
     coordinates = variable.group().variables.get(dimension)
     axis, units = (str(getattr(coordinates, name, "")) for name in ("axis", "units"))
     by_name = re.fullmatch(SPATIAL_NAME, dimension, re.I)
@@ -58,7 +58,7 @@ def is_spatial(variable: Any, dimension: str) -> bool:
 
 
 def is_scene(variable: Any) -> bool:
-    """A map, or one number, with no dimension in front to count samples."""
+    """Tells whether a variable is one map or one number, with no dimension in front to count samples."""
     spatial = [is_spatial(variable, name) for name in variable.dimensions]
     return not spatial or (spatial[0] and sum(spatial) > 1)
 
@@ -89,7 +89,7 @@ def read_axes(variable: Any, axis: int | None) -> Axes:
 
 
 def _seconds(clock: Any) -> list[float] | None:
-    """Each file may count from a date of its own."""
+    """Converts a variable of times to seconds since 1970, because each file may count from a date of its own."""
     library = import_netcdf4()
     calendar = getattr(clock, "calendar", "standard")
     try:

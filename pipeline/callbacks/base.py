@@ -23,7 +23,7 @@ class Callback(Settings):
         """`record` is the step's line of metrics.jsonl."""
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
-        """At each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""
+        """Runs at each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""
 
     def end(self, loop: Loop, failed: bool) -> None:
-        """Also comes after an error, or a stop before `loop.finished`."""
+        """Runs when the loop ends, even after an error, or a stop before `loop.finished`."""

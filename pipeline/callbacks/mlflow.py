@@ -83,7 +83,7 @@ class MLflow(Logger):
         self._thread.start()
 
     def _wait(self, seconds: float) -> bool:
-        """Whether the last request is over within this time. Warns if it failed."""
+        """Waits this long for the last request, and tells whether it is over. Warns if it failed."""
         if self._thread:
             self._thread.join(seconds)
             if self._thread.is_alive():
@@ -99,7 +99,7 @@ def _name(text: str) -> str:
 
 
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"clip.frames": 8, ...}"""
+    """Flattens a nested config to keys such as "clip.frames"."""
     keys: dict[str, Any] = {}
     for key, value in config.items():
         keys |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

@@ -20,7 +20,7 @@ from pipeline.storage.members import Contents, Member, is_archive
 
 
 def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath]:
-    """The archives, by their paths below the root. There are none if any file with these suffixes lies loose."""
+    """Finds the archives, by their paths below the root. None count if a file with these suffixes lies loose."""
     if is_archive(root.name) and root.is_file():
         return {root.name: root}
     names = []
@@ -67,7 +67,7 @@ def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents],
 
 
 def label_of(path: str, labels: dict[str, str]) -> str:
-    """The label of the sample with the longest name that this path begins with."""
+    """Returns the label of the sample with the longest name that this path begins with."""
     return next((labels[name] for name in _beginnings(path) if name in labels), "")
 
 
@@ -102,7 +102,7 @@ def _label_samples(store: Archives, labels: dict[str, str], suffixes: Collection
 
 
 def _sample_of(stem: str, names: Collection[str]) -> str | None:
-    """The longest of the names that a label file's begins with. A number is never dropped: x.2.cls is not x's."""
+    """Finds the longest name that a label file's begins with. A number is never dropped: x.2.cls is not x's."""
     for name in _beginnings(stem):
         if name in names:
             return name
@@ -112,14 +112,14 @@ def _sample_of(stem: str, names: Collection[str]) -> str | None:
 
 
 def _beginnings(path: str) -> list[str]:
-    """For "v1.0/x.1.mp4" they are itself, "v1.0/x.1" and "v1.0/x"."""
+    """Cuts a path off at each dot of its name: "v1.0/x.1.mp4" gives itself, "v1.0/x.1" and "v1.0/x"."""
     folder, slash, name = path.rpartition("/")
     parts = name.split(".")
     return [folder + slash + ".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
 def _wrapper(paths: Sequence[str]) -> str:
-    """The folders that all paths begin with. A split stays, and so does a last folder, which may be a class."""
+    """Finds the folders that all paths begin with, short of a split or a last folder, which may be a class."""
     if not paths:
         return ""
     shared = posixpath.commonprefix([min(paths), max(paths)])
@@ -132,7 +132,7 @@ def _wrapper(paths: Sequence[str]) -> str:
 
 
 def _homes(names: Sequence[str], data: Sequence[Sequence[str]], wrapper: str) -> list[str]:
-    """The folder that each archive's members go into."""
+    """Chooses the folder that each archive's members go into."""
     splits = [split_in_name(posixpath.basename(name)) for name in names]
     homes = []
     for name, split, paths in zip(names, splits, data):

@@ -19,7 +19,7 @@ LIST = re.compile(r"""[\[({]\s*(['"].*['"],?|[\d.\s,]*)\s*[\])}]|\[[^\[\]]*,[^\[
 
 
 class ClassFile(NamedTuple):
-    """`data.classes`. Its lines count from 0, unless they all carry their own number, as in "1 Archery"."""
+    """This is the file `data.classes`. Its lines count from 0, unless all carry a number, as in "1 Archery"."""
 
     path: AnyPath
     names: dict[str, str]  # by number
@@ -45,7 +45,7 @@ class ClassFile(NamedTuple):
         return cls(path, names)
 
     def rename(self, labels: Collection[str]) -> dict[str, str]:
-        """The class of each label. Labels are names in any letter case, or else numbers."""
+        """Maps each label to its class. Labels are names in any letter case, or else numbers."""
         by_name = {name.casefold(): name for name in self.names.values()}
         known = by_name if all(label.casefold() in by_name for label in labels) else by_name | self.names
         renamed = {}
@@ -69,7 +69,7 @@ def numbered_classes(labels: Collection[str]) -> list[str]:
 
 
 def check_spelling(labels: Sequence[tuple[str, str]]) -> None:
-    """Takes each label after its place. "Wave" beside "wave" would be two classes."""
+    """Refuses (place, label) pairs that differ only in spelling. "Wave" beside "wave" would be two classes."""
     spellings: dict[str, tuple[str, str]] = {}
     for where, label in labels:
         first_where, first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), (where, label))
@@ -109,7 +109,7 @@ def _decimal(labels: list[str]) -> str | None:
 
 
 def _list(labels: list[str]) -> str | None:
-    """Class names hold commas too ("tench, Tinca tinca"), but their parts do not turn up in other labels."""
+    """Finds a label that lists several. "tench, Tinca tinca" does not: its parts turn up in no other label."""
     parts = {label: {part.strip() for part in re.split("[,;|]", label)} - {""} for label in labels}
     uses = Counter(part for each in parts.values() for part in each)
     for label, each in parts.items():
@@ -123,7 +123,7 @@ def _list(labels: list[str]) -> str | None:
 
 
 def _caption(labels: list[str], row_count: int) -> str | None:
-    """Sentences, or long labels that hardly repeat. A template, as in "Moving something up", is a class."""
+    """Finds a caption, if labels are sentences, or long and hardly repeat. "Moving something up" is a class."""
     long = [label for label in labels if len(label.split()) >= 4 and "something" not in label.lower()]
     long = [label for label in long if not label.istitle()]  # "Sliding Two Fingers Down" is a name
     sentences = [label for label in long if re.search(r"^(an?|the) |[.!]$", label, re.IGNORECASE)]

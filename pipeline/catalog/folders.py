@@ -24,7 +24,7 @@ Candidates = Callable[[AnyPath], list[str]]  # a reader's `find`
 
 
 def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidates | None = None) -> list[Entry]:
-    """`[split/][class/]item`. Folders below the class folder mean nothing."""
+    """Lists the items of a `[split/][class/]item` layout. Folders below the class folder mean nothing."""
     paths = FileFinder(root, suffixes, candidates).paths
     split_of = _splits_of({path.partition("/")[0] for path in paths}, all(path.count("/") > 1 for path in paths))
     tops = {path: split_of[path.partition("/")[0]] for path in paths}
@@ -50,7 +50,7 @@ def read_folders(root: AnyPath, suffixes: Collection[str], candidates: Candidate
 
 
 def _splits_of(tops: set[str], all_hold_folders: bool) -> dict[str, str | None]:
-    """Longer names, such as train_set and "Test data", count only where they would otherwise become the classes."""
+    """Maps top folders to splits. Names such as train_set count only where they would otherwise be classes."""
     exact = {top: SPLITS.get(top.lower()) for top in tops}
     within = {top: split_in_name(top) for top in tops}
     all_are_splits = all_hold_folders and all(within.values()) and {"train"} < set(within.values())
@@ -76,7 +76,7 @@ class FileFinder:
         self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES, ".eaf"}
 
     def relative(self, text: str, where: str, folder: str = "") -> str:
-        """A cell's path, relative to the root. The cell itself is absolute, or relative to `folder` of the root."""
+        """Makes a cell's path relative to the root. The cell is absolute, or relative to `folder` of the root."""
         if not text:
             raise UserError(f"{where}: the path is empty. Fill it in, or delete the row.")
         path = text.replace("\\", "/")
@@ -92,7 +92,7 @@ class FileFinder:
         return path
 
     def find(self, *names: str, prefer: Sequence[str] = ()) -> str:
-        """The first of these that names exactly one file. One without a folder may be in any folder.
+        """Finds the file for the first name that fits exactly one. A name without a folder may be in any folder.
 
         Of several copies, one in a folder named in `prefer` is taken. If no name fits, the first is returned, to be
         reported as missing.
@@ -129,7 +129,7 @@ class FileFinder:
         return name in self._files.get(_fold(name), ())
 
     def _narrowed(self, paths: list[str], prefer: Sequence[str]) -> list[str]:
-        """A link is not a second copy, and a broken one is none at all."""
+        """Narrows down files of one name. A link is not a second copy, and a broken one is none at all."""
         copies = paths
         if isinstance(self.root, Path):
             by_target: dict[str, str] = {}

@@ -29,7 +29,7 @@ def runs_in(labels: np.ndarray, first: int = 0) -> Ints:
 
 
 def painted(runs: Ints, first: int, stop: int, under: int) -> Ints:
-    """One class for each frame from `first` to `stop`. A later run covers an earlier one."""
+    """Gives one class to each frame from `first` to `stop`. A later run covers an earlier one."""
     labels = np.full(stop - first, under, np.int64)
     for begin, end, label in within(runs, first, stop).tolist():
         labels[begin - first : end - first] = label
@@ -74,7 +74,7 @@ class RunColumn:
 
     @classmethod
     def joined(cls, columns: Sequence["RunColumn"]) -> "RunColumn":
-        """For a mix of datasets."""
+        """Puts the columns of a mix's datasets end to end."""
         runs = [column.of(item) for column in columns for item in range(len(column.bounds) - 1)]
         return cls(runs, columns[0].background, [remark for column in columns for remark in column.remarks])
 
@@ -89,6 +89,6 @@ class RunColumn:
 
 
 def true_runs(catalog: Catalog) -> RunColumn | None:
-    """None for new files."""
+    """Returns the catalog's labels for frames, or None if it has none, as for new files."""
     column = catalog.columns.get(COLUMN)
     return column if isinstance(column, RunColumn) else None

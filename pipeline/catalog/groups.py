@@ -24,7 +24,7 @@ PARTS = [
 
 
 def grouped_by_pattern(entries: list[Entry], pattern: str) -> list[Entry]:
-    """An entry whose path does not match keeps the group that it has."""
+    """Groups entries by what the pattern captures. One whose path does not match keeps the group that it has."""
     matches = list(map(re.compile(pattern).search, (entry.path for entry in entries)))
     others = [entry.path for entry, match in zip(entries, matches) if not match or not match[1]]
     if len(others) == len(entries):
@@ -53,7 +53,7 @@ def with_copies_together(items: Sequence[Item]) -> list[Item]:
 
 
 def about_leaks(items: Sequence[Item], are_held_out: Sequence[bool]) -> list[Remark]:
-    """For a split that we made. Names are only looked at where the user has given no groups."""
+    """Warns of signs that a made-up split leaks. Names are only looked at where the user has given no groups."""
     found = [("are identical to", "data.group_copies=true", _copies(items, are_held_out))]
     if all(item.entry.group is None for item in items):
         sides = {item.entry.path: is_held_out for item, is_held_out in zip(items[:LOOKED_AT], are_held_out)}
@@ -81,7 +81,7 @@ def _copies(items: Sequence[Item], are_held_out: Sequence[bool]) -> list[tuple[s
 
 
 def _parts(pattern: str, sides: dict[str, bool], labels: dict[str, str | None]) -> list[tuple[str, str]]:
-    """Validation files with a training file of their source. cat_1 and cat_2 only count through their class."""
+    """Pairs validation files with a training file of their source. cat_1 and cat_2 only count by their class."""
     sources = defaultdict(list)
     for path, match in zip(sides, map(re.compile(pattern).search, sides)):
         if match:

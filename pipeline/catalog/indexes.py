@@ -77,7 +77,7 @@ def _sealed(start: bytes) -> bytes:
 
 
 def _stored_verdicts(folder: Path, stamps: dict[str, str]) -> dict[str, Verdict]:
-    """A torn or damaged line only means indexing that file again."""
+    """Reads the stored verdicts that still hold. A torn or damaged line only means indexing that file again."""
     verdicts: dict[str, Verdict] = {}
     for line in _lines(folder):
         try:

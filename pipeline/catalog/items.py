@@ -55,7 +55,7 @@ def usable_items(
     reader: Reader,
     lacks: Callable[[Entry], str | None] = lacks_label,
 ) -> tuple[list[Item], list[tuple[Entry, str]]]:
-    """The items, and the other entries with the reason for each."""
+    """Returns the usable items, and the other entries with the reason for each."""
     items, excluded = [], []
     labelled = not all(map(lacks, entries))
     for entry in entries:

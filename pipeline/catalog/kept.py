@@ -22,7 +22,7 @@ WHOLE_IN_FLOAT32 = 2**24  # above this, float32 lacks some whole numbers
 
 
 def kept_values(cells: Sequence[tuple[str, str]]) -> Sequence[Any]:
-    """Numbers or lists, if the column holds nothing else. An id such as 007, or one too long for a float, is text."""
+    """Parses a column that holds only numbers or only lists. An id such as 007, or a very long one, is text."""
     if (lists := _lists([text for _, text in cells])) is not None:
         reading().corrections.add(KEPT_VALUES)
         return lists
@@ -54,7 +54,7 @@ def _lists(texts: list[str]) -> Sequence[Any] | None:
 
 
 def _as_list(text: str) -> list[Any] | None:
-    """A list as JSON, Python or NumPy prints it. None for any other text."""
+    """Parses a list as JSON, Python or NumPy prints it. Any other text gives None."""
     if not text.startswith("["):
         return None
     if re.fullmatch(r"([-+\d\s.,e\[\]]|nan)+", text):  # NumPy's [1. nan] is JSON's [1.0,NaN]
@@ -112,5 +112,5 @@ def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
 
 
 def column_like(example: dict[str, Any]) -> Column:
-    """Of one item."""
+    """Makes a column of one item from what `example_of` stored."""
     return np.array([example["numbers"]], np.float64) if "numbers" in example else kept_column([example["value"]])

@@ -42,7 +42,7 @@ class Labels(Settings):
     trained: bool = False  # true takes the labels as classes, however unlike classes they look
 
     def label_column(self, named: str | None, target: str | None) -> str | None:
-        """The column to read, given `data.columns.label` and `data.target`. None guesses it."""
+        """Names the column to read, given `data.columns.label` and `data.target`. None has it guessed."""
         if target is not None:
             raise UserError(
                 f"data.target={target} names a number to predict, which needs task=regression. "
@@ -51,27 +51,27 @@ class Labels(Settings):
         return named
 
     def entries(self, annotations: Annotations) -> Listing:
-        """From the rows of annotation files to entries. Rows may be merged, and files may be added."""
+        """Turns the rows of annotation files into entries. Rows may be merged, and files may be added."""
         return [segment(row) for row in usable_intervals(annotations).rows], None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
-        """The final entries and classes of any source. Folders and public datasets come with an `Entry.label`."""
+        """Settles the entries and classes of any source. Folders and public datasets come with an `Entry.label`."""
         return [entry._replace(label=None) for entry in listing[0]], []
 
     def lacks(self, entry: Entry) -> str | None:
-        """Why the entry cannot be trained on. It is then left out, unless it is for testing or all are like it."""
+        """Says why the entry cannot be trained on. It is left out, unless it is for testing or all are like it."""
         return None
 
     def cut(self, items: list[Item]) -> list[Item]:
-        """The final items, now that their files' lengths are known, and before any split is made up."""
+        """Settles the items, now that their files' lengths are known, and before any split is made up."""
         return items
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
-        """A made-up validation split takes its share of each of these."""
+        """Gives each entry a stratum. A made-up validation split takes its share of each."""
         return [entry.label for entry in entries]
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
-        """From one split's indexed items to the columns of its catalog."""
+        """Makes the columns of a split's catalog from its indexed items."""
         return {}
 
     def describe(self, catalogs: Mapping[str, Catalog]) -> str:
@@ -165,7 +165,7 @@ class ManyClasses(Labels):
         return None if "labels" in entry.values else "no label (it is outside the class folders)"
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
-        """Each entry's rarest class, so that rare classes reach validation too."""
+        """Takes each entry's rarest class, so that rare classes reach validation too."""
         counts = Counter(tag for entry in entries for tag in _tags(entry))
         return [min(_tags(entry), key=lambda tag: (counts[tag], tag), default=None) for entry in entries]
 

@@ -41,7 +41,7 @@ class Annotations(NamedTuple):
 
 
 def segment(row: ListedRow) -> Entry:
-    """The row's entry, for the kinds of labels that make an item of each row."""
+    """Returns the row's entry, for labels that make an item of each row. Its end must come after its start."""
     start, end = row.entry.start or 0, row.entry.end
     unit = "frames" if row.entry.in_frames else "s"
     if end is not None and end <= start:
@@ -50,7 +50,7 @@ def segment(row: ListedRow) -> Entry:
 
 
 def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> Annotations:
-    """Without the rows of a table of intervals that cannot be an item. A warning counts and names them."""
+    """Drops the rows of a table of intervals that cannot be an item. A warning counts and names them."""
     rows = annotations.rows
     if all(row.entry.end is None for row in rows):
         _warn_of_open_ends(rows)
@@ -97,7 +97,7 @@ def _warn_of_open_ends(rows: Sequence[ListedRow]) -> None:
 
 
 def _places(rows: Sequence[ListedRow]) -> str:
-    """ "labels.csv, line 5, line 9 and 2 more"."""
+    """Names the rows, as in "labels.csv, line 5, line 9 and 2 more"."""
     file = rows[0].where.rpartition(", ")[0]
     places = ", ".join(dict.fromkeys(row.where.removeprefix(f"{file}, ") for row in rows[:NAMED]))
     return f"{file}, {places}" + (f" and {len(rows) - NAMED:,} more" if len(rows) > NAMED else "")

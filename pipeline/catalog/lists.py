@@ -40,7 +40,7 @@ class ListFile(NamedTuple):
 
 
 def read_lists(annotations: AnyPath, root: AnyPath, suffixes: Collection[str], encoding: str) -> list[Entry]:
-    """For callers in Python: the entries, with every setting at its default."""
+    """Reads the entries with every setting at its default, for callers in Python."""
     return ListReader(FileFinder(root, suffixes), encoding).read(annotations)[0]
 
 
@@ -57,7 +57,7 @@ class ListReader:
     function: str | None = None  # `data.rows`
 
     def read(self, annotations: AnyPath) -> Listing:
-        """One file, or a folder of files whose names give their split, such as train.csv and val.csv."""
+        """Reads one file, or a folder of files whose names give their split, such as train.csv and val.csv."""
         return self.labels.entries(self.rows([ListFile(annotations)] if self.function else _files(annotations)))
 
     def rows(self, files: Sequence[ListFile]) -> Annotations:
@@ -86,7 +86,7 @@ class ListReader:
         return Annotations(listed, label_column, unclaimed, self.finder, self.class_file)
 
     def _table(self, path: AnyPath, split: str | None, folder: str) -> Table:
-        """The file's plain rows, with paths that are relative to the root."""
+        """Reads the file's plain rows, with paths that are relative to the root."""
         table = self._cells(path, split, folder)
         for row in table.rows:
             row.cells["path"] = self.finder.relative(row.cells["path"], row.where, folder)
@@ -95,7 +95,7 @@ class ListReader:
         return table._replace(rows=[labelled(row, several=several) for row in table.rows])
 
     def _cells(self, path: AnyPath, split: str | None, folder: str) -> Table:
-        """The file's rows of cells, with every column that the settings name."""
+        """Reads the file's rows of cells, and requires every column that the settings name."""
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
         if split == "test":  # whose answers may be secret
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
@@ -156,7 +156,7 @@ class ListReader:
         return TableReading(printable(str(path)), len(table.rows), roles, unused, first_rows)
 
     def _shown(self, row: Row, entry: Entry) -> str:
-        """For example: line 2: a.mp4, label "wave", 1.5 to 4 s, split train."""
+        """Describes a row, as in: line 2: a.mp4, label "wave", 1.5 to 4 s, split train."""
         parts = [entry.path]
         if row.cells.get("label") and self.columns.label != NO_COLUMN:
             parts.append(f'label "{" ".join(row.cells["label"].split())[:60]}"')
@@ -184,7 +184,7 @@ class ListReader:
         return entries
 
     def _time(self, row: Row, name: str, decimal_comma: bool) -> float | None:
-        """Seconds, or else a frame's number: only the file's index can turn that into a time."""
+        """Parses a cell as seconds, or as a frame's number: only the file's index can turn that into a time."""
         text = row.cells.get(name, "")
         if not text:
             return None
@@ -200,7 +200,7 @@ class ListReader:
 
 
 def _files(annotations: AnyPath) -> list[ListFile]:
-    """Each file with its split. The name of a file that is alone means nothing."""
+    """Lists the annotation files, each with its split. The name of a file that is alone means nothing."""
     found = annotation_files(annotations, (".csv", ".tsv", ".txt", *READERS))
     texts = [path for path in found if path.suffix.lower() not in READERS]
     # Text lists come first, because a folder of them often holds other JSON or a workbook too.

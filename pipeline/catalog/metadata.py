@@ -23,7 +23,7 @@ COLUMN = b"file_name"  # a table without it is somebody's own notes
 
 
 def metadata_files(root: AnyPath) -> list[ListFile]:
-    """One for each folder that has any. One that lies deeper than usual counts only if there is none above it."""
+    """Finds a table for each folder that has any. One deeper than usual counts only if there is none above it."""
     files: dict[str, ListFile] = {}
     for path in sorted(filter(is_metadata, each_file(root)), key=lambda path: (path.count("/"), path)):
         folder = path[: path.rfind("/") + 1]
@@ -37,7 +37,7 @@ def metadata_files(root: AnyPath) -> list[ListFile]:
 
 
 def _is_usual(folder: str) -> bool:
-    """The root, train/ or data/train/."""
+    """Tells whether a folder is the root, or is like train/ or data/train/."""
     return not folder or (folder.count("/") <= 2 and folder.split("/")[-2].lower() in SPLITS)
 
 

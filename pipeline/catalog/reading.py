@@ -66,7 +66,7 @@ _open: ContextVar[Reading] = ContextVar("reading")
 
 
 def reading() -> Reading:
-    """The account that is open, or else one that nobody will look at."""
+    """Returns the account that is open, or else one that nobody will look at."""
     return _open.get(Reading())
 
 

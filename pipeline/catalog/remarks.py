@@ -36,7 +36,7 @@ def announce(remarks: Sequence[Remark]) -> None:
 
 
 def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Remark]:
-    """A warning if they look like data or fill a whole class folder. Otherwise only `clipline check` shows it."""
+    """Warns if passed-over files look like data or fill a class folder. Otherwise only `clipline check` says."""
     if not paths:
         return []
     suffixes = [os.path.splitext(path)[1].lower() for path in paths]
@@ -70,7 +70,7 @@ def about_store(root: StoredPath) -> list[Remark]:
 
 
 def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Remark]]:
-    """How many entries end far past their file's end. If nearly all reach twice as far, the times are misread."""
+    """Counts the entries that end far past their file. If nearly all reach twice as far, the times are misread."""
     spans = []
     gross = 0
     overrunning = []

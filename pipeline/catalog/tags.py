@@ -18,7 +18,7 @@ QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
 
 def tags_in_cells(cells: Sequence[tuple[str, str]], whole: Collection[str]) -> list[list[str]]:
-    """The tags in each cell. The names in `whole` are never split."""
+    """Splits each cell into its tags. The names in `whole` are never split."""
     whole = {name.casefold() for name in whole}
     lists = [_bracketed(where, text) if text.casefold() not in whole else None for where, text in cells]
     parts = [[part.strip() for part in re.split(r"[;|\n\t]", text)] for _, text in cells]
@@ -46,7 +46,7 @@ def tags_in_cells(cells: Sequence[tuple[str, str]], whole: Collection[str]) -> l
 
 
 def _bracketed(where: str, text: str) -> list[str] | None:
-    """A list as JSON, Python or NumPy prints it. None if the cell is not one."""
+    """Parses a list as JSON, Python or NumPy prints it. A cell that is not one gives None."""
     if not (match := re.fullmatch(r"""\[([^\]]*|\s*['"{\[].*)\]|[({](\s*|\s*['"\d].*)[)}]""", text, re.DOTALL)):
         return None
     with suppress(orjson.JSONDecodeError):
@@ -63,7 +63,7 @@ def _bracketed(where: str, text: str) -> list[str] | None:
 
 
 def tags_in_flags(rows: Sequence[tuple[str, Mapping[str, str]]]) -> tuple[list[list[str]], list[str]]:
-    """The tags of each row, and the classes, from the columns that hold only 0 and 1 (or yes and no)."""
+    """Reads each row's tags, and the classes, from the columns that hold only 0 and 1 (or yes and no)."""
     tags: list[list[str]] = [[] for _ in rows]
     classes = []
     for name in dict.fromkeys(name for _, cells in rows for name in cells):

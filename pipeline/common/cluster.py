@@ -44,7 +44,7 @@ def ranks_here(world_size: int) -> int:
 
 
 def may_be_alone() -> bool:
-    """A batch script and `srun --pty bash` look like task 0 of many, though nobody has started the others."""
+    """Tells whether no other task may come. A batch script and `srun --pty bash` look like task 0 of many."""
     started_by_srun = "SLURM_STEP_ID" in os.environ and "SLURM_PTY_PORT" not in os.environ
     return place().launcher == "slurm" and place().rank == 0 and not started_by_srun
 

@@ -137,7 +137,7 @@ def _each(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any
 def parallel_map(
     function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None, ahead: Ahead | None = None
 ) -> Iterator[T]:
-    """`map` over processes (None: one for each core), in order, with a progress bar.
+    """Maps a function over the tasks in processes (None: one for each core), in order, with a progress bar.
 
     Before each task, `ahead` is given it and the next few that the same process will get.
     """

@@ -28,7 +28,7 @@ def trouble(path: object, number: int) -> TransientError:
 
 
 def raise_if_passing(path: object, error: BaseException) -> None:
-    """Call it before you blame a file for an error. Libraries in C often give the cause only in words."""
+    """Raises `TransientError` if the error is the machine's. Libraries in C often give the cause only in words."""
     if isinstance(error, MemoryError) or re.search(r"(can't|cannot) allocate memory|bad_alloc", str(error), re.I):
         raise trouble(path, errno.ENOMEM) from None
     in_words = (number for number in ADVICE if os.strerror(number) in str(error))
@@ -39,7 +39,7 @@ def raise_if_passing(path: object, error: BaseException) -> None:
 
 @contextmanager
 def passing_trouble(path: object) -> Iterator[None]:
-    """Words a shortage within the block, and lets any other error through."""
+    """Turns a shortage within the block into a `TransientError`, and lets any other error through."""
     try:
         yield
     except (OSError, MemoryError) as error:

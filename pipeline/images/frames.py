@@ -86,7 +86,7 @@ class FrameReader(ImageReader):
         return bool(re.search(r"\d", name))
 
     def _frames(self, path: AnyPath) -> dict[str, Stat]:
-        """In the order of their numbers: 9.jpg comes before 10.jpg."""
+        """Lists the folder's frames in the order of their numbers: 9.jpg comes before 10.jpg."""
         try:
             names = [name for name in each_file(path) if "/" not in name and self._may_be_frame(name)]
             if not names:

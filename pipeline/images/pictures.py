@@ -55,7 +55,7 @@ class ImageReader(RgbReader):
 
 
 def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int = 16) -> np.ndarray:
-    """Upright pixels of this shape, which is `[height, width, 3]`."""
+    """Decodes an image to upright pixels of this shape, which is `[height, width, 3]`."""
     with _explained(path), _opened(io.BytesIO(content)) as (image, mirrored, turns):
         size = (shape[0], shape[1]) if turns % 2 else (shape[1], shape[0])
         pixels = _quick_jpeg(content) if image.format == "JPEG" and (image.mode, image.size) == ("RGB", size) else None
@@ -68,7 +68,7 @@ def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int
 
 
 def depth_advice(files: Sequence[AnyPath], bit_depth: int, option: str) -> str | None:
-    """A camera of 10 bits writes 0 to 1023 into a file of 16. Scaled as 16 bits, those would be 0 to 3."""
+    """Advises a bit depth. A camera of 10 bits writes 0 to 1023, which scaled as 16 bits would be 0 to 3."""
     values = {file: value for file in files if (value := _brightest_value(file))}
     if not values:
         return None
@@ -85,7 +85,7 @@ def depth_advice(files: Sequence[AnyPath], bit_depth: int, option: str) -> str |
 
 
 def _brightest_value(path: AnyPath) -> int | None:
-    """Of a PNG file of 16 bits. None for any other, and for a damaged one, which a read will report."""
+    """Reads the brightest value of a 16-bit PNG. Any other file gives None, and so does a damaged one."""
     with suppress(BadFile), _explained(path), path.open("rb") as file:
         head = file.read(HEADER_BYTES)
         if is_deep_png(head):
@@ -94,7 +94,7 @@ def _brightest_value(path: AnyPath) -> int | None:
 
 
 def _quick_jpeg(content: bytes) -> np.ndarray | None:
-    """The same pixels as Pillow gives, in little over half the time. None for an odd but sound file."""
+    """Gives the same pixels as Pillow, in little over half the time. An odd but sound file gives None."""
     try:
         return simplejpeg.decode_jpeg(content)
     except ValueError as error:

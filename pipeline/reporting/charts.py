@@ -38,7 +38,7 @@ def data_url(figure: Figure) -> str:
 
 
 def whole_numbers(most: int = 10) -> MaxNLocator:
-    """Ticks for a count. By default matplotlib falls back on fractions where only one whole number is in view."""
+    """Makes ticks for a count. By default matplotlib uses fractions where only one whole number is in view."""
     return MaxNLocator(most, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
 
 
@@ -59,7 +59,7 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]], baseli
 
 
 def mapping(timelines: Sequence[Timeline]) -> Figure:
-    """A band for each item, in which each epoch has a line of its own."""
+    """Draws a band for each item, in which each epoch has a line of its own."""
     epochs = 1 + max(epoch for timeline in timelines for epoch in timeline.clips)
     lines = min(epochs, EPOCH_ROWS)
     image = np.full((len(timelines), lines, COLUMNS), np.nan)
@@ -83,7 +83,7 @@ def mapping(timelines: Sequence[Timeline]) -> Figure:
 
 
 def confusion(pairs: Sequence[tuple[str, str]]) -> Figure:
-    """Of (true, predicted) pairs. With many classes, those that take part in the most mistakes."""
+    """Draws the matrix of (true, predicted) pairs. Of many classes, it shows those in the most mistakes."""
     mistakes = Counter(dict.fromkeys(sorted({name for pair in pairs for name in pair}), 0))
     mistakes.update(name for pair in pairs if pair[0] != pair[1] for name in pair)
     names = sorted(name for name, _ in mistakes.most_common(CLASSES))

@@ -81,7 +81,7 @@ def _spread(values: list[Any]) -> str:
 
 
 def _leaks(splits: Splits) -> str:
-    """Goes by contents, so it also finds a copy under another name."""
+    """Lists the files in both train and val. It goes by contents, so it also finds a copy under another name."""
     if not {"train", "val"} <= splits.catalogs.keys():
         return ""
     train, val = splits["train"], splits["val"]

@@ -108,7 +108,7 @@ def _series(run: Run) -> Series:
 
 
 def _options(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
-    """What to try, best first, if the loop spent over a tenth of its time waiting."""
+    """Says what to try, best first, if the loop spent over a tenth of its time waiting."""
     waiting = summary["data_wait_seconds"] - summary["first_batch_seconds"]
     if waiting <= 0.1 * summary["train_seconds"]:
         return []

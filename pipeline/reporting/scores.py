@@ -15,7 +15,7 @@ class Score(NamedTuple):
 
 
 def baseline_name(name: str) -> str:
-    """That of "top1" is "baseline_top1", and that of "val_top1/wild" is "val_baseline_top1/wild"."""
+    """Names a metric's baseline: "top1" has "baseline_top1", and "val_top1/wild" "val_baseline_top1/wild"."""
     return f"val_baseline_{name.removeprefix('val_')}" if name.startswith("val_") else f"baseline_{name}"
 
 

@@ -28,7 +28,7 @@ def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:
 
 
 def _is_whole(path: Path) -> bool:
-    """torch.load does not look at the archive's checksums."""
+    """Tests the checkpoint's checksums, which torch.load does not look at."""
     with open(path, "rb") as file:
         try:
             return zipfile.ZipFile(file).testzip() is None
@@ -50,7 +50,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
-    """The newest one that is readable, or None if the run has not written any yet.
+    """Finds the newest checkpoint that is readable, or None if the run has not written any yet.
 
     `tidy` sets damaged ones aside, or the next save would keep one as previous.pt.
     """

@@ -43,7 +43,7 @@ def _clip_difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, A
 
 
 def diff_runs(a: Path, b: Path) -> str | None:
-    """None if both runs were given the same data, in training and in validation."""
+    """Describes the first difference between two runs' data, in training or validation. None means no difference."""
     for run in (a, b):
         if not any(next(read_steps(run, split), None) for split in ("train", "val")):
             raise UserError(f"{run} has no mapping log, so there is nothing to compare.")

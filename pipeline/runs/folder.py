@@ -65,7 +65,7 @@ class Run:
         return self.checkpoints / f"{name}.pt"
 
     def best_checkpoint(self) -> Path | None:
-        """Or the latest, in a run without validation."""
+        """Returns the best checkpoint, or the latest in a run without validation."""
         return next(filter(Path.is_file, map(self.checkpoint, ("best", "last", "previous"))), None)
 
     def has_checkpoint(self) -> bool:

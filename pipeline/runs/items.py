@@ -44,7 +44,7 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
 
 
 def _values_digest(catalog: Catalog, item: int) -> str:
-    """Stands for the item's tags, numbers and texts, which may be long."""
+    """Hashes the item's tags, numbers and texts, which may be long."""
     digest = xxhash.xxh3_64()
     for name, column in sorted(catalog.columns.items()):
         digest.update(name.encode() + value_bytes(column[np.array([item])][0]))
@@ -87,14 +87,14 @@ def items_difference(run: Path, splits: Splits) -> str | None:
 
 
 def corrections_since(run: Path, splits: Splits) -> str | None:
-    """The corrections that change the clips of the run's items. Ask before a resume writes `items.jsonl` anew."""
+    """Describes the corrections that change the run's clips. Ask before a resume writes `items.jsonl` anew."""
     if not Run(run).items.exists():
         return None
     return describe_corrections(run, splits, _known_corrections(run, list(read_json_lines(Run(run).items))))
 
 
 def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ()) -> str | None:
-    """The corrections, other than those `known`, that matter with this run's settings."""
+    """Describes the corrections, other than those `known`, that matter with this run's settings."""
     fixed = Run(run).read_record()["fixed"]
     paths = defaultdict(set)
     used = {item["path"] for item in read_json_lines(Run(run).items)}
@@ -110,7 +110,7 @@ def describe_corrections(run: Path, splits: Splits, known: Collection[str] = ())
 
 
 def mixup_correction(run: Path) -> str | None:
-    """For a run that mixes clips: whether an earlier release has mixed any with another of its own item."""
+    """Says so if, in a run that mixes clips, an earlier release has mixed any with another of its own item."""
     if corrections.MIXUP in Run(run).read_record().get("corrections", ()):
         return None
     neighbours = (pair for step in read_steps(run) for pair in pairwise(step.clips))
@@ -121,7 +121,7 @@ def mixup_correction(run: Path) -> str | None:
 
 @contextmanager
 def naming_corrections(run: Run | None) -> Iterator[None]:
-    """Around the loading of a stored run's data, which an earlier release may have taken and this one refuses."""
+    """Wraps the loading of a stored run's data, to explain a refusal of what an earlier release took."""
     try:
         yield
     except Misread as error:
@@ -149,7 +149,7 @@ def _difference(what: str, names: set[str]) -> str:
 
 
 def _known_corrections(run: Path, items: Items) -> set[str]:
-    """Those that the run was last started with. The first release's came together, so one stands for all."""
+    """Names the corrections that the run last started with. Of the first release's, one stands for all."""
     recorded = any("corrections" in item for item in items)
     return {*(corrections.OF_FIRST_RELEASE if recorded else ()), *Run(run).read_record().get("corrections", ())}
 

@@ -38,26 +38,26 @@ class Store:
         raise NotImplementedError
 
     def stat(self, key: str) -> Stat | None:
-        """None if there is no such file."""
+        """Returns a file's size and version, or None if there is no such file."""
         raise NotImplementedError
 
     def read(self, key: str, start: int, stop: int) -> bytes:
-        """Exactly these bytes, which lie within the file that `stat` described."""
+        """Reads exactly these bytes, which lie within the file that `stat` described."""
         raise NotImplementedError
 
     def fetch(self, key: str, start: int, stop: int) -> bytes:
-        """As `read`, but without getting or keeping any other bytes."""
+        """Reads these bytes without getting or keeping any others."""
         return self.read(key, start, stop)
 
     def expect(self, wants: Iterable["Want"]) -> None:
-        """Is told what will be read next, in order. It may stop listening at any point."""
+        """Starts fetching what will be read next, in order. A store may stop at any point."""
 
     def afresh(self) -> Self:
-        """The same store, but one that remembers nothing of its files."""
+        """Returns a copy of the store that remembers nothing of its files."""
         return self
 
     def verifying(self) -> Self | None:
-        """The same store, but one that tests a whole file's checksum before it gives a part. None if it has none."""
+        """Returns a copy that tests a whole file's checksum before it gives a part, or None if it has none."""
         return None
 
     def unreachable(self, folder: str) -> dict[str, str]:
@@ -72,7 +72,7 @@ class Store:
         return f"{self.address}/{key}" if key else self.address
 
     def known(self, key: str) -> Stat:
-        """As `stat`, for a file that must be there. No key leads out of a folder."""
+        """Returns the size and version of a file that must be there. No key leads out of a folder."""
         found = None if ".." in key.split("/") else self.stat(key)
         if not found:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key))
@@ -80,7 +80,7 @@ class Store:
 
 
 def keys_below(keys: list[str], folder: str) -> list[str]:
-    """Of sorted keys. "0" is the character after "/"."""
+    """Picks the keys below a folder out of sorted keys. "0" is the character after "/"."""
     return keys[bisect_left(keys, f"{folder}/") : bisect_left(keys, f"{folder}0")] if folder else keys
 
 

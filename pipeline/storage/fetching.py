@@ -35,7 +35,7 @@ class Fetching(Store):
         return b"".join(parts)
 
     def expect(self, wants: Iterable[Want]) -> None:
-        """Takes up to half of the keep, so that what lies ahead never pushes out what is being read."""
+        """Fetches ahead into at most half of the keep, so that this never pushes out what is being read."""
         room = self.keep_bytes // 2
         for path, places in wants:
             size = path.stat().size if path.is_file() else 0
@@ -74,7 +74,7 @@ class Keep:
         self.lock = threading.Lock()
 
     def claim(self, name: tuple, size: int, limit: int) -> tuple[Future[bytes], bool]:
-        """The piece, and whether it is up to the caller to fetch it. One that failed is fetched anew."""
+        """Returns the piece, and whether it is up to the caller to fetch it. One that failed is fetched anew."""
         with self.lock:
             piece, old_size = self.pieces.pop(name, (None, 0))
             is_new = piece is None or (piece.done() and piece.exception() is not None)
@@ -89,7 +89,7 @@ class Keep:
 
 
 def in_threads(function: Callable[[Any], T], values: Iterable[Any]) -> list[T]:
-    """`map` for requests. The function must not call this in turn."""
+    """Maps a function over the values in the fetching threads. The function must not call this in turn."""
     tasks: list[tuple[Future[T], Any]] = [(Future(), value) for value in values]
     for result, value in tasks:
         _jobs(os.getpid()).put(partial(_settle, result, partial(function, value)))

@@ -16,12 +16,12 @@ LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in
 
 
 def all_files(root: AnyPath) -> list[str]:
-    """Relative paths, in no order. Follows links, and skips hidden files and litter."""
+    """Lists relative paths, in no order. Follows links, and skips hidden files and litter."""
     return list(each_file(root))
 
 
 def each_file(root: AnyPath) -> Iterator[str]:
-    """As `all_files`, for a caller that may stop early."""
+    """Yields what `all_files` lists, for a caller that may stop early."""
     if isinstance(root, StoredPath):
         begin = len(root.key) + 1 if root.key else 0
         return (key[begin:] for key in root.store.keys(root.key) if not is_litter(key[begin:]))

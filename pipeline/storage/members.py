@@ -55,7 +55,7 @@ def is_archive(name: str) -> bool:
 def contents_of(
     archives: Sequence[AnyPath], folder: Path, label_key: str | None, workers: int | None, timeout: float = 0
 ) -> list[Contents]:
-    """`folder` keeps the results. `label_key` names the label in .json members, and None guesses it.
+    """Lists each archive, and keeps that in `folder`. `label_key` names the label in .json members, if given.
 
     `timeout` is the seconds that one member may take, because a whole archive may rightly take hours.
     """
@@ -203,7 +203,7 @@ def _clean(name: str) -> str:
 
 
 def _label_in(text: bytes, key: str | None) -> str:
-    """As a table's cell would hold it, or empty."""
+    """Reads the label of a .json member as a table's cell would hold it. It is empty if there is none."""
     try:
         record = orjson.loads(text.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError:

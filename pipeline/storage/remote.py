@@ -44,7 +44,7 @@ class Remote(Fetching):
 
     @property
     def client(self) -> Any:
-        """One for each process: a connection that a parent and its child shared would mix up their answers."""
+        """Each process has its own client: a connection that a parent and its child shared would mix up answers."""
         lock, clients = _clients(os.getpid())
         with lock:
             if self not in clients:
@@ -117,11 +117,11 @@ class Remote(Fetching):
         return content
 
     def ask(self, key: str, request: Callable[[], T]) -> T | None:
-        """As `retried`, within `timeout`. The libraries time only silence, which a trickle of bytes never is."""
+        """Calls `retried` within `timeout`. The libraries time only silence, which a trickle of bytes never is."""
         return Watchdog(self.timeout, "data.timeout", path=self.url(key)).run(partial(self.retried, key, request))
 
     def retried(self, key: str, request: Callable[[], T]) -> T | None:
-        """None if there is no such thing. No message quotes the library's, which may hold a signed URL."""
+        """Retries a request; None means no such file. It quotes no library's message, which may hold a signed URL."""
         pauses = list(PAUSES)
         reconnected = False
         while True:

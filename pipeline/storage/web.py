@@ -181,7 +181,7 @@ def _version(response: requests.Response) -> str:
 
 
 def _size(response: requests.Response) -> int | None:
-    """Of the whole file, even if the answer holds a part of it."""
+    """Returns the size of the whole file, even if the answer holds a part of it."""
     if response.status_code == 206:
         size = response.headers.get("Content-Range", "").rpartition("/")[2]
     else:

@@ -76,7 +76,7 @@ class Loop:
         return self.builders["train"].schedule
 
     def set_weights(self, weights: Any) -> None:
-        """For callbacks, on every rank: a weight for each training item, from the next epoch on."""
+        """Gives each training item a weight, from the next epoch on. A callback must call it on every rank."""
         self.world.on_main_rank(lambda: self.schedule.set_weights(weights, after=self.step))
         self.schedule.forget()
 

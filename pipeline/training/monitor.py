@@ -27,7 +27,7 @@ class Monitor(Settings):
         return self.model_copy(update={"metric": "val_loss"})
 
     def merit(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
-        """The higher the better. None for a validation that has diverged, or has no loss."""
+        """Returns a sort key, the higher the better, or None for a validation that has diverged or has no loss."""
         if not math.isfinite(metrics.get("loss", math.nan)):
             return None
         if self.metric is None:

@@ -81,7 +81,7 @@ class World:
         return torch.device("cpu")
 
     def all_have_failed(self) -> bool:
-        """For a rank whose job has failed. Only if the others have failed too can they start another together."""
+        """Tells a failed rank whether the others have failed too. Only then can they start another job together."""
         try:
             if self.size > 1:
                 dist.all_reduce(torch.zeros(1), group=self.side_group)
@@ -90,7 +90,7 @@ class World:
         return True
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Gives every rank's value to every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             try:

@@ -39,7 +39,7 @@ LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 def open_video(
     path: AnyPath, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container and its best (or given) video stream. Errors in the block are `explained`."""
+    """Yields the container and its best (or given) video stream. Errors in the block are `explained`."""
     with Feed(path) if isinstance(path, StoredPath) else nullcontext() as feed:
         with explained(path, "not a video, or truncated before its index"):
             container = _open(path, feed, SAFE if probing else SAFE | NO_PROBING)
@@ -97,7 +97,7 @@ def _torn_fragment(path: AnyPath) -> int | None:
 
 
 def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
-    """A decoder like the stream's own, which must be unused. Flushing one would leave it its tables and buffers."""
+    """Makes a decoder like the stream's own, which must be unused. A flushed one keeps its tables and buffers."""
     own = stream.codec_context
     decoder: Any = av.CodecContext.create(own.codec)
     for name in DECODER_SETTINGS:
@@ -133,7 +133,7 @@ def preferred_stream(path: AnyPath, container: InputContainer) -> av.stream.Stre
 
 
 def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
-    """FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
+    """Takes FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
     preferred = preferred_stream(path, container)
     tracks = video_tracks(container)
     seconds = (container.duration or 0) / av.time_base  # Matroska gives rates, but no counts

@@ -69,7 +69,7 @@ class Decoded:
         return frame.pts, xxhash.xxh3_64_intdigest(self.to_rgb(frame).tobytes())
 
     def access(self) -> dict[str, Any]:
-        """What decode.py needs."""
+        """Returns the verified entry points, in the form that decode.py needs."""
         seeks = self.scan.seeks[1 :: max(1, MIN_ENTRY_GAP * len(self.scan.seeks) // len(self.identities))]
         probing = self.scan.format != "avi"  # an AVI header says all that a decoder needs, as a rule
         entries = self._entries(seeks, probing)
@@ -95,7 +95,7 @@ class Decoded:
         return self._verified(seeks[:: 1 + len(seeks) // MOST_OPENINGS], reopened)
 
     def _verified(self, seeks: list[int], frames_after: Callable[[int], Iterator[av.VideoFrame]]) -> Entries:
-        """From the back: an entry point holds if it reproduces every frame up to the next one that holds."""
+        """Tries the seeks from the back. One holds if it reproduces every frame up to the next one that holds."""
         entries = {}
         stop = len(self.identities)
         for seek in reversed(seeks):

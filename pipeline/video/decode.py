@@ -34,7 +34,7 @@ def decode(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterato
 
 
 def timestamps(details: dict[str, Any]) -> np.ndarray:
-    """Of every frame. They are stored as the steps from one to the next, and how often each step repeats."""
+    """Unpacks every frame's timestamp. They are stored as steps from one to the next, and how often each repeats."""
     steps, repeats = details["pts"]
     return np.repeat(steps, repeats).cumsum()
 

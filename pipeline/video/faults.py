@@ -37,7 +37,7 @@ def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]
 
 @contextmanager
 def fairly_judged(path: AnyPath, *, reread: bool = False) -> Iterator[None]:
-    """As `explained`, but the file is blamed only if memory is not short and, with `reread`, its bytes can be read."""
+    """Works as `explained`, but blames the file only if memory is not short and, with `reread`, it can be read."""
     try:
         with explained(path):
             yield

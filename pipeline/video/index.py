@@ -70,7 +70,7 @@ def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:
 
 
 def _ranges(numbers: Iterable[int]) -> list[list[int]]:
-    """7, 8, 9 and 20 are [7, 10] and [20, 21]."""
+    """Turns numbers into ranges: 7, 8, 9 and 20 are [7, 10] and [20, 21]."""
     ranges: list[list[int]] = []
     for number in sorted(set(numbers)):
         if ranges and ranges[-1][1] == number:
@@ -81,7 +81,7 @@ def _ranges(numbers: Iterable[int]) -> list[list[int]]:
 
 
 def _index_by_timestamp(path: AnyPath, scan: Scan) -> Found | None:
-    """None if the timestamps turn out not to name the frames."""
+    """Indexes a video by its packets' timestamps, or returns None if they turn out not to name the frames."""
     if None in scan.pts or None in scan.keyframes or len(set(scan.pts)) < len(scan.pts):
         return None
     pts = sorted(scan.pts)

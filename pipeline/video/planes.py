@@ -80,7 +80,7 @@ def _scaler(frame: av.VideoFrame, box: tuple[int, int, int, int], size: tuple[in
 
 
 def _normaliser(frame: av.VideoFrame, height: int, width: int) -> Graph:
-    """To 8 bits and this size, with each colour sample in the middle of its four pixels."""
+    """Builds a filter to 8 bits and this size, with each colour sample in the middle of its four pixels."""
     return _graph(
         frame, scale=f"{width}:{height}:flags=bilinear:out_h_chr_pos=128:out_v_chr_pos=128", format="|".join(FORMATS)
     )

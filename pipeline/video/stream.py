@@ -22,7 +22,7 @@ class Converting(Protocol):
 def stream_frames(
     reader: Converting, path: AnyPath, index: FileIndex, frames: Ints
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """The numbers and pixels that a read would give, in one forward pass. Damaged frames are left out."""
+    """Yields the numbers and pixels that a read would give, in one forward pass. Damaged frames are left out."""
     to_rgb = reader.converter(index)
     for first, stop in index.details.get("damaged", ()):
         frames = frames[(frames < first) | (frames >= stop)]

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import random
+import threading
 import time
 from contextlib import suppress
 from email.utils import formatdate
@@ -25,7 +26,14 @@ CONTENT = random.Random(0).randbytes(1000)
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     """The pauses between attempts, which are noted and not taken."""
-    monkeypatch.setattr("pipeline.storage.remote.time", SimpleNamespace(sleep=(noted := []).append))
+    noted = []
+    left_over = set(threading.enumerate()) - {threading.current_thread()}  # which may still retry an earlier server
+
+    def sleep(seconds):
+        if threading.current_thread() not in left_over:
+            noted.append(seconds)
+
+    monkeypatch.setattr("pipeline.storage.remote.time", SimpleNamespace(sleep=sleep))
     fetching._keep.cache_clear()
     return noted
 

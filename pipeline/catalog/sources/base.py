@@ -96,7 +96,7 @@ class Source(Lister):
         return reader.model_dump(mode="json", include=shown)
 
     def readers(self) -> list[Reader]:
-        """Those that could read a new file."""
+        """Lists the readers that could read a new file."""
         return [self.reader()]
 
     def extractor(self) -> dict[str, Any] | None:
@@ -126,7 +126,7 @@ class Source(Lister):
         return folder
 
     def _opened(self, root: AnyPath) -> AnyPath:
-        """The root as it is now. Archives become the folder that they hold."""
+        """Opens the root as it is now. Archives become the folder that they hold."""
         reader = self.reader()
         if isinstance(root, StoredPath):
             root = StoredPath(root.store.afresh(), root.key)
@@ -285,7 +285,7 @@ class Source(Lister):
         return kept | self.labels.columns(items, classes)
 
     def _sides(self, items: list[Item], has_val: bool) -> tuple[list[str], list[Remark]]:
-        """Each item's split, and any signs that a made-up one has separated the clips of one source."""
+        """Gives each item its split, and warns of signs that a made-up one has separated the clips of one source."""
         sides = [item.entry.split or "train" for item in items]
         if has_val or not self.val_fraction:
             return sides, []

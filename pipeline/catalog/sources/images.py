@@ -10,7 +10,7 @@ from pipeline.catalog.sources.pictures import Pictures
 
 class Images(Pictures):
     def generate(self, folder: Path) -> None:
-        """Stripes in two classes of direction, which no crop or flip changes, in any colour and size."""
+        """Draws stripes in two classes of direction, which no crop or flip changes, in any colour and size."""
         random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
         for axis, name in enumerate(["level", "upright"]):
             (folder / name).mkdir(parents=True)

@@ -43,7 +43,7 @@ class Lister(Settings):
         return names
 
     def read_as(self, labels: Labels, keep: Sequence[str] = ()) -> Self:
-        """The same data, with this kind of labels and these columns as well."""
+        """Returns the same data, with this kind of labels and these columns as well."""
         return self.model_copy(update={"labels": labels, "keep": tuple(dict.fromkeys([*self.keep, *keep]))})
 
     def reader(self) -> Reader:
@@ -53,7 +53,7 @@ class Lister(Settings):
         raise NotImplementedError
 
     def listing(self, root: AnyPath) -> Listing:
-        """By default the annotation lists, or else any metadata tables, or else the class folders."""
+        """Lists entries from the annotations, or else from any metadata tables, or else from the class folders."""
         if self.annotations:
             return self.read_annotations(self.annotations, root)
         if self.rows:
@@ -77,12 +77,12 @@ class Lister(Settings):
         return ListReader(self.finder(root), *options, partial(self._indexes, root), self.rows)
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
-        """For the few tables that only the files' lengths make sense of. Loading finds these indexes again."""
+        """Indexes files for the few tables that only their lengths make sense of. Loading reuses these indexes."""
         verdicts = self.verdicts(root, list(paths))
         return {path: verdict.index for path, verdict in verdicts.items() if not isinstance(verdict, str)}
 
     def refuse_table_keys(self, fix: str) -> None:
-        """For a source that reads no table of the user's, on which these keys would have no effect."""
+        """Refuses the keys that would have no effect, in a source that reads no table of the user's."""
         if key := self._table_key():
             keys = "data.keep, like sampler.column," if key == "keep" else f"data.{key}"
             raise UserError(f"{keys} is for the columns of your own table, and this data has none. {fix}")

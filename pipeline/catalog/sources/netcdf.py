@@ -38,7 +38,7 @@ class NetCDF(Source):
         return (SeriesReader if self.join else NetCDFReader)(**options)
 
     def _only_file(self) -> AnyPath | None:
-        """`root`, if it names one NetCDF file, and not a folder or an archive."""
+        """Returns `root` if it names one NetCDF file, and not a folder or an archive."""
         is_one = self.root and self.root.is_file() and not is_archive(self.root.name)
         return self.root if is_one else None
 

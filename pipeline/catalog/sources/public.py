@@ -20,7 +20,7 @@ class PublicDataset(Videos):
         return super().folder()
 
     def _files(self, pattern: str, example: str, *, beside: bool = False) -> list[AnyPath]:
-        """The files called like `pattern` in the folder, or the one file named. `beside` looks next to that one."""
+        """Finds the files called like `pattern` in the folder, or the one named. `beside` looks next to that."""
         place = self.annotations.parent if beside and self.annotations.is_file() else self.annotations
         files = annotation_files(place, [Path(example).suffix])
         if place.is_dir():
@@ -30,7 +30,7 @@ class PublicDataset(Videos):
         return files
 
     def _matches(self, path: AnyPath, pattern: str, example: str) -> list[tuple[str, re.Match[str]]]:
-        """Every line, from the first that matches: what is above that one is a title."""
+        """Matches every line, from the first that fits: what is above that one is a title."""
         matches = []
         for where, line in read_lines(path, self.encoding):
             if match := re.fullmatch(rf'"?{pattern}"?[\s,;]*', line.replace("\\", "/"), re.I):

@@ -60,13 +60,13 @@ class Table(NamedTuple):
         return [name for at, name in enumerate(self.header) if name and at not in self.columns.values()]
 
     def cell(self, row: Row, at: int) -> str:
-        """By its place in the header, whether or not that column has a role."""
+        """Returns a row's cell by its place in the header, whether or not that column has a role."""
         role = next((role for role, place in self.columns.items() if place == at), None)
         return row.cells[role] if role else row.others[self.header[at]]
 
 
 def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[AnyPath]:
-    """The file itself, or the files with these suffixes in the folder."""
+    """Returns the file itself, or the files with these suffixes in the folder."""
     if not annotations.exists():
         raise UserError(f"data.annotations: {annotations} does not exist.")
     return [annotations / name for name in find_files(annotations, suffixes)] if annotations.is_dir() else [annotations]
@@ -89,7 +89,7 @@ def read_text(path: AnyPath, encoding: str) -> str:
 
 
 def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
-    """The lines that hold something, each after its place for messages."""
+    """Returns a (place, text) pair for each line that holds something. The place is for messages."""
     lines = enumerate(read_text(path, encoding).split("\n"), 1)
     return [(f"{path}, line {number}", line.strip()) for number, line in lines if re.search(r'[^\s,;|"]', line)]
 
@@ -125,7 +125,7 @@ def unsaved(where: str) -> Misread:
 
 
 def _true_rows(sheet: Sheet, path_at: int, exists: Exists) -> list[Record]:
-    """Without blank records, repeated headers, comments and a last row of totals. Short ones are filled up."""
+    """Drops blank records, repeated headers, comments and a last row of totals. Short ones are filled up."""
     width = len(sheet.header)
     rows, with_files = [], []
     for where, cells, commented in sheet.records:
@@ -164,6 +164,6 @@ def places_of(header: list[str], columns: Columns) -> dict[str, int]:
 
 
 def plain_name(name: str) -> str:
-    """ "Start time (s)" is "starttime"."""
+    """Reduces a column's name for matching: "Start time (s)" becomes "starttime"."""
     name = unicodedata.normalize("NFC", name).casefold()
     return re.sub(r"\((s|sec|secs|seconds|hh:mm:ss)\)|[\s_#.:*-]", "", name)

@@ -23,7 +23,7 @@ def clean_name(text: str) -> str:
 
 
 def has_decimal_comma(cells: Iterable[str]) -> bool:
-    """1,250 may be 1.25 or 1250, until some other cell, such as 0,5, shows a decimal comma."""
+    """Looks for a cell such as 0,5 that shows a decimal comma. 1,250 alone may be 1.25 or 1250."""
     return any(re.search(r",(\d{1,2}|\d{4,})$|^[-\u2212]?0,|[:.]\d+,|\d{4},", cell) for cell in cells)
 
 
@@ -33,7 +33,7 @@ def is_number(text: str) -> bool:
 
 
 def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
-    """A column of numbers, from each cell's place and text. An empty cell, or one such as N/A, gives NaN."""
+    """Parses a column of (place, text) pairs as numbers. An empty cell, or one such as N/A, gives NaN."""
     column = [_digits(text) for _, text in cells]
     decimal_comma = has_decimal_comma(column)
     thousands_comma = any(re.search(r",\d{3}[.,]", digits) for digits in column)
@@ -60,12 +60,12 @@ def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
 
 
 def _digits(text: str) -> str:
-    """Without the spaces or apostrophes between thousands, and the apostrophe that marks text in a spreadsheet."""
+    """Drops the spaces or apostrophes between thousands, and the apostrophe that marks text in a spreadsheet."""
     return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|^'", "", text).replace("\N{MINUS SIGN}", "-")
 
 
 def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float | None:
-    """62.5 from "62.5", "62,5", "62.5 s", "1:02.5" or "00:01:02,500". None from an empty cell."""
+    """Parses "62.5", "62,5", "62.5 s", "1:02.5" or "00:01:02,500" as 62.5. An empty cell gives None."""
     if not (value := re.sub(r"(?<=\d)\s*s$", "", _digits(text))):
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value) and not decimal_comma:

@@ -111,13 +111,13 @@ def _question(path: AnyPath, **names: str | None) -> str:
 
 
 def _nested(table: Table) -> str | None:
-    """A column of lists of objects, which is where annotation tools put their intervals."""
+    """Finds a column of lists of objects, which is where annotation tools put their intervals."""
     cells = ((name, cell) for row in table.rows[:SAMPLE_ROWS] for name, cell in row.others.items())
     return next((name for name, cell in cells if re.match(r"\[\s*\{", cell)), None)
 
 
 def _by_values(table: Table, expected: bool, indexes_of: IndexesOf) -> str | None:
-    """An ignored column, under any name or language, whose values could be the missing start or end."""
+    """Finds an ignored column, under any name or language, whose values could be the missing start or end."""
     rows = table.rows[:SAMPLE_ROWS]
     times = {}
     for name in table.others:
@@ -141,7 +141,7 @@ def _by_values(table: Table, expected: bool, indexes_of: IndexesOf) -> str | Non
 
 
 def _times(cells: Iterable[str]) -> np.ndarray:
-    """NaN for an empty cell. It is empty unless the column has times, and nothing else."""
+    """Parses a column as times, with NaN for an empty cell. Any other kind of column gives an empty array."""
     try:
         values = np.array([parse_seconds(cell, "", "," in cell) for cell in cells], float)
     except UserError:

@@ -13,7 +13,7 @@ SEPARATORS = "|\t;,"
 
 
 def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
-    """None if the file has no header."""
+    """Reads a table of text, or returns None if the file has no header."""
     lines = read_text(path, encoding).split("\n")
     if not (found := _find_header(lines, columns)):
         return None
@@ -44,7 +44,7 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> An
 
 
 def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
-    """The line and separator that name most columns. A title can name some too, but comes earlier."""
+    """Finds the line and separator that name most columns. A title can name some too, but comes earlier."""
     best, best_score = None, (0, False)
     starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
     for number in range(min(HEADER_WITHIN, len(lines))):
@@ -66,7 +66,7 @@ def _trimmed(header: list[str]) -> list[str]:
 
 
 def _separators(line: str, columns: Columns) -> str:
-    """Beside tabs, or a separator that gives the files a column, a space belongs to a name, as in "Begin Time"."""
+    """Lists the separators to try. Beside tabs, or one that gives the files a column, a space is in a name."""
     for separator in (each for each in SEPARATORS if each in line.strip(f"{SEPARATORS} ")):
         if separator == "\t" or next(iter(columns)) in places_of(next(_reader([line], separator), []), columns):
             return SEPARATORS

@@ -44,7 +44,7 @@ def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -
 
 
 def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str]:
-    """Those without a role whose cells mostly name files. A row's number may too, so a suffix counts for more."""
+    """Finds unused columns whose cells mostly name files. A row's number may too, so a suffix counts for more."""
     taken = places_of(sheet.header, columns).values()
     found, with_suffix = [], []
     for at, name in enumerate(sheet.header):
@@ -56,7 +56,7 @@ def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str
 
 
 def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> None:
-    """Takes each label after its place. JSON, a box, or a class with its frames is neither a class nor tags."""
+    """Refuses (place, label) pairs that hold JSON, a box, or a class with its frames: none is a class or tags."""
     filled = [(where, label) for where, label in labels if label]
     for where, label in filled:
         if re.fullmatch(r"\[?\s*\{.*:.*\}\s*\]?", label, re.DOTALL):
@@ -72,7 +72,7 @@ def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> Non
 
 
 def _record_of_numbers(labels: list[str]) -> str | None:
-    """Tags are whole numbers, and any may stand in any place. In a record, each place has a meaning."""
+    """Says what kind of record the labels are, if any. Unlike among tags, each place in a record has a meaning."""
     parts = [re.split(r"[\s,;|]+", label.strip("[]() ")) for label in labels]
     if not parts or not all(re.fullmatch(r"-?\d*\.?\d+", part) for row in parts for part in row):
         return None
@@ -100,7 +100,7 @@ class Span(NamedTuple):
 
 
 def fitting_unit(spans: Sequence[Span]) -> str | None:
-    """The unit in which nearly all these bare numbers lie inside their files. Only seconds have fractions."""
+    """Finds the unit in which nearly all these bare numbers lie inside their files. Only seconds have fractions."""
     are_whole = all(span.start % 1 == span.end % 1 == 0 for span in spans)
     for unit in ("seconds", "frames", "milliseconds") if are_whole else ("seconds",):
         shares = [span.end / _size(span.file, unit) for span in spans]
@@ -110,7 +110,7 @@ def fitting_unit(spans: Sequence[Span]) -> str | None:
 
 
 def are_cut_already(spans: Sequence[Span], unit: str) -> bool:
-    """Whether nearly all are as long as their files, though they lie elsewhere: in the videos that were cut."""
+    """Tells whether nearly all spans are as long as their files but lie elsewhere: in the videos that were cut."""
     unit = "frames" if unit == "frames" else "seconds"
     alike = [span.start > 0 and abs((span.end - span.start) / _size(span.file, unit) - 1) <= 0.15 for span in spans]
     return sum(alike) >= NEARLY_ALL * len(spans)
@@ -123,7 +123,7 @@ def _size(file: FileIndex, unit: str) -> float:
 
 
 def advice_on_times(spans: Sequence[Span], unit: str) -> str:
-    """For spans of which some lie outside their files."""
+    """Suggests the setting to change, for spans of which some lie outside their files."""
     scale = 1000 if unit == "milliseconds" else 1
     typed = [Span(round(span.start * scale, 6), round(span.end * scale, 6), span.file) for span in spans]
     whole_files = "data.columns.start=none data.columns.end=none"

@@ -25,7 +25,7 @@ UNUSUAL_FORMS = [
 
 
 def read_headerless(path: AnyPath, encoding: str, suffixes: Collection[str], exists: Exists) -> list[Row]:
-    """Each line's path, and the rest of it, which `labelled` makes sense of."""
+    """Splits each line into its path and the rest, which `labelled` makes sense of."""
     lines = read_lines(path, encoding)
     pattern = _pattern([line for _, line in lines], suffixes, exists)
     rows: list[Row] = []
@@ -50,7 +50,7 @@ def read_headerless(path: AnyPath, encoding: str, suffixes: Collection[str], exi
 
 
 def _pattern(lines: list[str], suffixes: Collection[str], exists: Exists) -> re.Pattern[str]:
-    """A path may hold any separator, so something else must show where it ends."""
+    """Chooses the form of the lines. A path may hold any separator, so something else must show where it ends."""
     suffix = "|".join(map(re.escape, suffixes))
     forms = [
         rf'"?(?P<path>.+?(?:{suffix}))"?(?:{GAP}(?P<rest>.*?))?{END}',  # my clips/a.mp4 wave
@@ -77,7 +77,7 @@ def _pattern(lines: list[str], suffixes: Collection[str], exists: Exists) -> re.
 
 
 def labelled(row: Row, *, several: bool) -> Row:
-    """`several` allows more than one thing after the path."""
+    """Turns what stands beside a row's path into its label. `several` allows more than one thing there."""
     if REST not in row.cells:
         return row
     label = _label(row.cells[REST], row.cells[SEPARATOR], row.where, several)

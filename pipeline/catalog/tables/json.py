@@ -14,7 +14,7 @@ WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "recor
 
 
 def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
-    """JSON or JSON Lines, because libraries write either under both names."""
+    """Reads JSON or JSON Lines, because libraries write either under both names."""
     text = read_text(path, encoding)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     by_line = all(line.strip().startswith("{") and line.strip().endswith("}") for _, line in lines[:2])
@@ -35,7 +35,7 @@ def _parsed(text: str, path: AnyPath, first_line: int) -> Any:
 
 
 def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
-    """The rows of a list of objects, of an object by video or by split, or of any of pandas's layouts."""
+    """Finds the rows in a list of objects, in an object by video or by split, or in any of pandas's layouts."""
     if not isinstance(value, dict):
         rows = value if isinstance(value, list) else [value]
         if rows and all(isinstance(row, list) for row in rows):  # the first is the header

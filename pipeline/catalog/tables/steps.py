@@ -60,7 +60,7 @@ def _keys(name: str, cell: str) -> list[str]:
 
 
 def _spread(step: dict[str, Any], *, strict: bool = True) -> dict[str, Any]:
-    """The step, with a start and an end in place of a pair."""
+    """Returns the step with a start and an end in place of a pair."""
     spread: dict[str, Any] = {}
     for key, value in step.items():
         if key.lower() in PAIRS and isinstance(value, list):

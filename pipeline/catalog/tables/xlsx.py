@@ -18,7 +18,7 @@ Grid = list[list[str]]
 
 
 def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
-    """The one sheet that has a column of files. Its header may lie below a title."""
+    """Reads the one sheet that has a column of files. Its header may lie below a title."""
     content = path.read_bytes()
     try:
         grids = _grids(content)

@@ -86,5 +86,5 @@ def _pictures(records: list[Record]) -> list[tuple[str, str]]:
 
 
 def _time(seconds: float) -> str:
-    """01:02.5"""
+    """Writes a time as 01:02.5."""
     return clock_text(round(seconds, 1)).removeprefix("00:")[:-2]

@@ -17,6 +17,7 @@ Rate = Annotated[float, Field(ge=1e-6, le=1_000_000)]
 
 class Clip(Settings):
     is_dense: ClassVar[bool] = False  # whether it has `Dense`'s keys: one length, and one spacing for every item
+    spans_item: ClassVar[bool] = False  # whether every clip reaches over its whole item, and so cannot move along it
 
     short: Literal["repeat_last", "loop", "skip", "error"] = "repeat_last"  # for an item shorter than the clip
 

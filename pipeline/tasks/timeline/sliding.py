@@ -4,6 +4,7 @@ The builder and the schedule are those of that file alone, so their first step h
 """
 
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +16,7 @@ from pipeline.loading.filler import Filler
 from pipeline.loading.reads import Reading, Reads, unwatched
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog, Frames
+from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.sliding import spread_windows, window_starts
 from pipeline.seeding import Ints
@@ -28,7 +30,7 @@ def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> I
     catalog, clip = schedule.catalog, schedule.clip_at(0)
     if not clip.is_dense:
         return spread_windows(catalog, 0, clip, spread_over, step)
-    starts = window_starts(catalog, 0, clip, max(int(schedule.start_counts[0]), 1), step)
+    starts = window_starts(catalog, 0, cast(Dense, clip), max(int(schedule.start_counts[0]), 1), step)
     return schedule.frames(clip, np.zeros_like(starts), starts, 0)[0]
 
 

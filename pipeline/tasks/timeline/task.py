@@ -7,7 +7,7 @@ cross one half when the boundary is in the window's middle.
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -108,9 +108,10 @@ class Timeline(IntervalOptions, Task):
 
 def _warn_of_unlearnable(builder: BatchBuilder) -> None:
     catalog, clip, column = builder.catalog, builder.schedule.clip.validation(), true_runs(builder.catalog)
-    if not column or not isinstance(clip, Dense):
+    if not column or not clip.is_dense:
         return
-    clips = np.array([clip_frames(catalog, item, clip) for item in range(len(catalog))]).repeat(np.diff(column.bounds))
+    spans = [clip_frames(catalog, item, cast(Dense, clip)) for item in range(len(catalog))]
+    clips = np.repeat(spans, np.diff(column.bounds))
     lengths = (column.runs[:, 1] - column.runs[:, 0]) / clips
     for label, name in enumerate(catalog.classes):
         if label == column.background:

@@ -55,7 +55,7 @@ def adapt(table: Table, context: Context) -> Table:
 
 
 def _places(events: list[Event], lengths: dict[str, float], total: float | None) -> dict[str, tuple[float, float]]:
-    """When each file begins and ends on the observation's clock."""
+    """Works out when each file begins and ends on the observation's clock."""
     paths = list(dict.fromkeys(event.path for event in sorted(events, key=lambda event: event.start)))
     where = events[0].row.where
     unknown = [path for path in paths if path not in lengths]
@@ -88,7 +88,7 @@ def _places(events: list[Event], lengths: dict[str, float], total: float | None)
 
 
 def _in_files(event: Event, places: dict[str, tuple[float, float]]) -> list[Row]:
-    """The event on the clock of its own file, and of any later one that it runs on into."""
+    """Puts the event on the clock of its own file, and of any later one that it runs on into."""
     own_begin = places[event.path][0]
     later = [path for path, (begin, _) in places.items() if own_begin < begin < event.end]
     rows = []
