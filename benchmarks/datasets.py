@@ -11,9 +11,14 @@ import av
 import numpy as np
 import torch
 
-from pipeline.catalog import Source, Videos
-from pipeline.loading import BatchBuilder, Cache, ClipCrop
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 
 FRAMES, BATCH_SIZE = 16, 8
 Table = list[dict[str, Any]]

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.datasets import Table, copy_videos
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.records import FileIndex, Reader
 from pipeline.video import VideoReader
 

@@ -19,13 +19,19 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
-from pipeline.mappings import MappingLog
 
 from benchmarks.datasets import BATCH_SIZE, FRAMES, Table
-from pipeline.catalog import Videos
-from pipeline.loading import BatchBuilder, Cache, CenterCrop, ClipCrop, SamplerDriven
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.ahead import Ahead
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.collate.center_crop import CenterCrop
+from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.runs.mapping_log import MappingLog
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from pipeline.video.prepare import Prepare
 
 LEAST_SECONDS = 8

@@ -13,7 +13,9 @@ import torch
 from torch.utils.data import Dataset, default_collate
 from torchvision.transforms.v2.functional import resized_crop
 
-from pipeline.loading import BatchBuilder, Crop, Draw
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.collate.base import Draw
+from pipeline.loading.collate.crop import Crop
 from pipeline.video.decode import decode
 
 Read = Callable[[str, list[int]], torch.Tensor]  # sorted frames, as [T, H, W, 3]

@@ -13,15 +13,24 @@ import numpy as np
 import psutil
 
 from benchmarks.datasets import Table
-from pipeline.catalog import Synthetic
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.sources.mix import join
-from pipeline.loading import BatchBuilder, ClipCrop, Streaming
+from pipeline.catalog.sources.synthetic import Synthetic
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.loading.loader.streaming import Streaming
 from pipeline.records import Catalog, Entry, FileIndex, Packed, StoredIndex
-from pipeline.sampling import AllWindows, Balanced, Dense, PerVideo, Sampler, Schedule, Stream, Variable
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.variable import Variable
 from pipeline.sampling.clips.whole import Whole
+from pipeline.sampling.samplers.all_windows import AllWindows
+from pipeline.sampling.samplers.balanced import Balanced
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.samplers.stream import Stream
 from pipeline.sampling.samplers.weighted import Weighted
+from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.shares import InShares
 from pipeline.video import VideoReader
 

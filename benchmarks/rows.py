@@ -10,13 +10,17 @@ from statistics import median
 import netCDF4
 import numpy as np
 import torch
-from pipeline.mappings import MappingLog
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.datasets import Table
-from pipeline.catalog import NetCDF
-from pipeline.loading import BatchBuilder, SamplerDriven, Stack
-from pipeline.sampling import Dense, Schedule, Stream
+from pipeline.catalog.sources.netcdf import NetCDF
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.collate.stack import Stack
+from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.runs.mapping_log import MappingLog
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.stream import Stream
+from pipeline.sampling.schedule import Schedule
 
 FILES, ROWS, FEATURES, CHUNK_ROWS, BATCH_SIZE = 16, 200_000, 16, 4096, 1024
 

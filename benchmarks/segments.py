@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.datasets import Table
-from pipeline.catalog import Videos
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.catalog.sources.folder import Videos
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from pipeline.video.encode import write_video
 
 SEGMENTS, FRAMES_EACH, BATCH_SIZE = 100, 50, 8

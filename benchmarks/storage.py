@@ -19,12 +19,14 @@ from torchvision.io import decode_jpeg, read_file
 
 from benchmarks.datasets import Table, video_builder
 from benchmarks.server import serve
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.frames import FrameFolders
 from pipeline.catalog.sources.images import Images
-from pipeline.loading import BatchBuilder, SamplerDriven
+from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Draw
-from pipeline.sampling import PerVideo, Schedule
+from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from pipeline.video import Video
 
 COPIES = 8  # of each video. A timing is one pass in new workers, so nothing that was fetched is used twice.

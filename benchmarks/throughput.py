@@ -19,13 +19,16 @@ from typing import Any
 
 import psutil
 import torch
-from pipeline.mappings import MappingLog
 from torch.utils.data import DataLoader
 
 from benchmarks.datasets import Table, video_builder
 from benchmarks.peers import PEERS, PeerBatches, Read
-from pipeline.catalog import Videos
-from pipeline.loading import Batch, BatchBuilder, Cache, SamplerDriven
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.runs.mapping_log import MappingLog
 from pipeline.video.prepare import Prepare
 
 LEAST_SECONDS = 3

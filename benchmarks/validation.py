@@ -10,8 +10,8 @@ import torch
 from benchmarks.datasets import Table
 from benchmarks.planning import made_up
 from pipeline.plans import Receipt
+from pipeline.tasks.classification import Classification
 from pipeline.tasks.evaluation import write_predictions
-from pipeline.training import Classification
 from pipeline.training.world import World
 
 CLASSES, BATCH_SIZE = 4000, 100

@@ -8,10 +8,16 @@ from statistics import mean
 import psutil
 
 from benchmarks.datasets import BATCH_SIZE, Table, video_builder
-from pipeline.catalog import Synthetic, Videos
-from pipeline.loading import BatchBuilder, Cache, PersistentShared, Respawn, SamplerDriven, Streaming
+from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.sources.synthetic import Synthetic
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.loader.persistent_shared import PersistentShared
+from pipeline.loading.loader.respawn import Respawn
+from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.loading.loader.streaming import Streaming
 from pipeline.records import FileIndex, Frames, Reader
-from pipeline.sampling import Schedule
+from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 from pipeline.video import VideoReader
 

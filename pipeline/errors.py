@@ -12,7 +12,8 @@ class BadFile(UserError):
 
     def __init__(self, path: object, reason: str) -> None:
         super().__init__(str(path), reason)
-        self.path, self.reason = str(path), reason
+        self.path = str(path)
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
@@ -27,7 +28,8 @@ class Misread(UserError):
 
     def __init__(self, message: str, corrections: tuple[str, ...] = ()) -> None:
         super().__init__(message, corrections)
-        self.message, self.corrections = message, corrections
+        self.message = message
+        self.corrections = corrections
 
     def __str__(self) -> str:
         return self.message

@@ -18,7 +18,8 @@ def moved_from(module: str) -> Callable[[str], Any]:
     old = module.removeprefix("pipeline.")
 
     def find(name: str) -> Any:
-        if ":" in (place := MOVED.get(f"{old}.{name}", "")):
+        place = MOVED.get(f"{old}.{name}", "")
+        if ":" in place:
             return pkgutil.resolve_name(f"pipeline.{place}")
         if old in MOVED and not name.startswith("__") and f"{old}.{name}" not in MOVED:
             return getattr(import_module(f"pipeline.{MOVED[old]}"), name)

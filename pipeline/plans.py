@@ -157,7 +157,8 @@ class Receipt:
         part = self.map(lambda array: array[begin:end])
         part.replaced = {row - begin: clip for row, clip in self.replaced.items() if begin <= row < end}
         if begin == 0:
-            part.dropped, part.counts = self.dropped, self.counts
+            part.dropped = self.dropped
+            part.counts = self.counts
         return part
 
     @property
@@ -169,7 +170,8 @@ class Receipt:
     @property
     def clips(self) -> list[dict[str, Any]]:
         """Each clip as the mapping log shows it."""
-        clips, inputs = [], self.inputs
+        clips = []
+        inputs = self.inputs
         for row, item in enumerate(self.items.tolist()):
             label = None if self.labels[row] == NO_LABEL else int(self.labels[row])
             clip: dict[str, Any] = {"path": self.paths[item], "label": label, **inputs.clip(row)}

@@ -249,7 +249,8 @@ class Catalog:
         place = self.indexes.place(item)
         if found := self._recent.get(place):
             return found
-        stored = StoredIndex.unpack(packed := self.indexes[item])
+        packed = self.indexes[item]
+        stored = StoredIndex.unpack(packed)
         times = np.array(stored.index.times or (), np.float64)
         times.flags.writeable = False
         found = stored, times, len(packed)

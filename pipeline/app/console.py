@@ -38,7 +38,8 @@ def console() -> Iterator[Callable[[Path], None]]:
     """Yields a function that starts the log file, with all that was said before. Only rank 0 speaks."""
     held = logging.handlers.MemoryHandler(capacity=0)  # which keeps its records for as long as it has no target
     before = log.handlers, log.propagate, log.level
-    log.handlers, log.propagate = [_Terminal(), held], False
+    log.handlers = [_Terminal(), held]
+    log.propagate = False
     log.handlers[0].addFilter(lambda record: record.levelno < logging.ERROR)  # `main` prints the error
     log.setLevel(logging.INFO if cluster.place().rank == 0 else logging.CRITICAL)
 

@@ -60,7 +60,8 @@ class DataLoader:
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
             raise UserError("Give both rank and world_size, with a rank from 0 to world_size - 1, or neither.")
         values = _loading_values(config)
-        self.job, self.split = Job.of(values), split
+        self.job = Job.of(values)
+        self.split = split
         self.world = World(rank or 0, world_size) if world_size else None
         splits = self.job.source().load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
         self.builder = self.job.builder(splits, split, World())  # of the global batch
@@ -101,7 +102,8 @@ class DataLoader:
             self.step -= self.step % len(self)
         if not self.log:
             return
-        was_trial, epoch = self.log.trial, self.log.begin_validation(len(self))
+        was_trial = self.log.trial
+        epoch = self.log.begin_validation(len(self))
         if self.log.trial != was_trial:
             self.close()  # a trial's batches come from a stream that has no log
         if epoch is not None and epoch != self.step // len(self):
@@ -162,7 +164,8 @@ class DataLoader:
 
     def _restore_weights(self, state: dict[str, Any]) -> None:
         """The folder may hold weights that a killed job set after this state."""
-        order, self._fresh = self.builder.schedule.order, False
+        order = self.builder.schedule.order
+        self._fresh = False
         if order.adjustable:
             self.close()
             if self.log:
@@ -217,7 +220,8 @@ def _spare_batch(builder: BatchBuilder, step: int) -> Batch:
     """For a rank that a short batch leaves without a clip: the batch's first clip again, at no weight."""
     whole = builder.changed(rank=0, world_size=1, replace_damaged=True)
     batch = Batch.of(*whole.build(whole.schedule[step].head(1)))
-    batch.receipt.rank, batch.receipt.weight = builder.rank, 0.0
+    batch.receipt.rank = builder.rank
+    batch.receipt.weight = 0.0
     return batch
 
 

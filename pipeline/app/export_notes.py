@@ -32,7 +32,8 @@ def describe(
     trained: Trained, collate: Collate, network: Network, batch: Batch, fields: dict[str, Tensor], free: dict[int, str]
 ) -> dict[str, Any]:
     """docs/models.md explains each key."""
-    job, outputs = trained.job, outputs_of(network, batch)
+    job = trained.job
+    outputs = outputs_of(network, batch)
     if not isinstance(outputs, Tensor):
         raise UserError("This model gives something other than one tensor, so it cannot be exported.")
     extras = [_tensor(name, tensor, {0: "batch"}) for name, tensor in fields.items() if name != "inputs"]
@@ -75,7 +76,8 @@ def _clip(trained: Trained) -> dict[str, Any]:
 
 def _crop(collate: Crop) -> dict[str, Any]:
     """The steps of `Crop.copy_clip` in validation, where nothing is flipped or transformed. An example shows them."""
-    white, out = np.full((1, *EXAMPLE, 3), 255, np.uint8), np.empty((1, 3, *collate.shape), np.uint8)
+    white = np.full((1, *EXAMPLE, 3), 255, np.uint8)
+    out = np.empty((1, 3, *collate.shape), np.uint8)
     box = collate.copy_clip(list(white), out, Draw(0, 0, white.shape[1:])).crop
     keys: dict[str, Any] = {"kind": type(collate).__name__, "size": list(collate.shape)}
     if collate.with_crops(1):

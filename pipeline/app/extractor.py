@@ -72,7 +72,8 @@ class Extractor:
         return self.batching.builder(replace(catalog, wide_columns=wide), World())
 
     def runner(self, builder: BatchBuilder, world: World) -> Runner:
-        job, state = self.job, load_checkpoint(self.checkpoint) if self.checkpoint else None
+        job = self.job
+        state = load_checkpoint(self.checkpoint) if self.checkpoint else None
         outputs = state.get("outputs", 1) if state else 1
         torch.manual_seed(derive(job.seed, "weights"))
         network = job.model.network(field_shapes(job.model, builder), outputs, fresh=not state)

@@ -60,7 +60,8 @@ def _text_fields(kind: type[Settings], prefix: str) -> Iterator[tuple[str, bool]
 
 def _types(annotation: Any) -> set[Any]:
     """{list, str, NoneType} for `list[str] | None`."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is None:
         return {annotation} if isinstance(annotation, type) else set()
     inner = arguments[:1] if origin is Annotated else arguments

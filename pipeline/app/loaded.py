@@ -18,7 +18,8 @@ Name = str | os.PathLike[str]
 
 class LoadedModel:
     def __init__(self, trained: Trained) -> None:
-        self._trained, self.classes = trained, trained.classes
+        self._trained = trained
+        self.classes = trained.classes
         builder = trained.builder(stand_in(trained), views=1, crops=1, world=World())
         self.network = trained.network = trained.runner(builder, World()).network.eval()
 

@@ -29,7 +29,9 @@ class LoaderLog:
     def __init__(
         self, folder: Path, split: str, job: Job, values: dict[str, Any], splits: Splits, *, ranks_are_given: bool
     ) -> None:
-        self.run, self.split, self.values = Run(folder.expanduser().absolute()), split, values
+        self.run = Run(folder.expanduser().absolute())
+        self.split = split
+        self.values = values
         self.splits = replace(
             splits, catalogs={name: each for name, each in splits.catalogs.items() if name in ("train", "val")}
         )

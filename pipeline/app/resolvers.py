@@ -26,7 +26,8 @@ def job_folder() -> str | None:
 
 
 def _published(key: str, *, _root_: DictConfig) -> Any:
-    target, name = _root_.model._target_, str(_root_.model.name)
+    target = _root_.model._target_
+    name = str(_root_.model.name)
     try:
         values = _of_earlier_run(_root_, target, name) or _ask(target, name, os.getcwd())
     except UserError as error:

@@ -53,7 +53,8 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
         schedule = loop.builders["train"].schedule
         sizes = " and ".join(f"{len(builder.catalog):,} {split}" for split, builder in loop.builders.items())
         log.info(f"{files}: {sizes} items, {schedule.steps_per_epoch:,} steps an epoch, from step {loop.step:,}.")
-        steps, classes = job.epochs * schedule.steps_per_epoch, schedule.catalog.classes
+        steps = job.epochs * schedule.steps_per_epoch
+        classes = schedule.catalog.classes
         progress = Progress(loop.step, steps, shown=world.rank == 0, class_count=len(classes))
         with StopRequest() as stop, progress:
             try:
@@ -159,7 +160,8 @@ def _check_resume(
     if job.allow_log_gaps:
         recorded_position(source)  # a damaged line would still cost the run its summary
     else:
-        checkpoint, schedules = load_checkpoint(path), {split: each.schedule for split, each in builders.items()}
+        checkpoint = load_checkpoint(path)
+        schedules = {split: each.schedule for split, each in builders.items()}
         require_history(source, schedules, checkpoint["step"], checkpoint["epoch"])
     return True
 

@@ -108,7 +108,8 @@ class Trained:
             raise UserError(
                 f"{str(error).partition(' Lower ')[0]} Add --views 1 --crops 1, or cut the files."
             ) from None
-        validation, steps = Validation(self.runner(builder, world), catalog), builder.schedule.steps_per_pass
+        validation = Validation(self.runner(builder, world), catalog)
+        steps = builder.schedule.steps_per_pass
         with self.job.usable_loader().open(builder, range(steps)) as batches:
             for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):
                 validation.add(batch)

@@ -47,7 +47,8 @@ class Buffers:
             self.descriptor, name = tempfile.mkstemp()
             os.unlink(name)
         weakref.finalize(self, os.close, self.descriptor)
-        self.key, self.maps = id(self), dict[int, mmap.mmap]()
+        self.key = id(self)
+        self.maps = dict[int, mmap.mmap]()
         self.filling: list[tuple[np.ndarray, int]] = []  # this worker's arrays for its present batch
         _opened[self.key] = self
 

@@ -13,14 +13,16 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 def require_open_files(workers: int) -> None:
     """A DataLoader that runs out of file descriptors can hang without a word."""
-    needed, (limit, _) = psutil.Process().num_fds() + 32 + 4 * workers, resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = psutil.Process().num_fds() + 32 + 4 * workers
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= limit < needed:
         raise UserError(f"Loading needs {needed} open files, and the limit is {limit}. Raise it: ulimit -n 4096.")
 
 
 def batch_memory(sizes: Sequence[int], copies: int, decoded: int = 0) -> str:
     """Says what so many copies of each of these batches will take. Raises if they cannot fit."""
-    needed, limit = sum(sizes) * copies, memory_limit()
+    needed = sum(sizes) * copies
+    limit = memory_limit()
     text = f"A batch takes {_size(max(sizes))}, and all that are held at once take up to {_size(needed)}"
     if decoded > needed:
         text += f", beside {_size(decoded)} of frames at full size"
@@ -34,7 +36,8 @@ def batch_memory(sizes: Sequence[int], copies: int, decoded: int = 0) -> str:
 
 def memory_limit() -> int:
     """The machine's memory, or less where a container or a scheduler sets a limit."""
-    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
+    limits = [psutil.virtual_memory().total]
+    groups = Path("/proc/self/cgroup")
     for line in groups.read_text().splitlines() if groups.exists() else []:
         group = Path(line.split(":", 2)[2].lstrip("/"))
         for part in [group, *group.parents]:

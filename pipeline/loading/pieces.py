@@ -17,7 +17,9 @@ class Pieces:
     """Reads sorted, distinct frames `size` at a time, and keeps only the latest piece."""
 
     def __init__(self, read: Callable[[Ints], Frames], numbers: Ints, size: int) -> None:
-        self.read, self.numbers, self.size = read, numbers, size
+        self.read = read
+        self.numbers = numbers
+        self.size = size
         self.counts: Counter[str] = Counter()  # as for one read, however many pieces it takes
         self.held: dict[int, Sequence[np.ndarray] | np.ndarray] = {}
 
@@ -37,7 +39,9 @@ class InPieces(LazyFrames):
     """Frame i is the one at `places[i]` among the pieces' numbers."""
 
     def __init__(self, pieces: Pieces, places: Ints, frame_shape: tuple[int, ...]) -> None:
-        self.pieces, self.places, self.frame_shape = pieces, places, frame_shape
+        self.pieces = pieces
+        self.places = places
+        self.frame_shape = frame_shape
 
     def __len__(self) -> int:
         return len(self.places)

@@ -29,7 +29,8 @@ def take_backbone(
     network: nn.Module, checkpoint: Mapping[str, Any], path: Path, parts: Collection[str] = BACKBONE
 ) -> None:
     """Leaves the head, and whatever else a task has added, as it is."""
-    own, stored = _only(parts, network.state_dict()), _only(parts, checkpoint.get("model", {}))
+    own = _only(parts, network.state_dict())
+    stored = _only(parts, checkpoint.get("model", {}))
     for key in [*own, *stored]:
         there, here = (list(state[key].shape) if key in state else "absent" for state in (stored, own))
         if there != here:

@@ -24,7 +24,8 @@ class Forecaster(Model):
 class _LastFrames(nn.Module):
     def __init__(self, frames: int, layers: nn.Module) -> None:
         super().__init__()
-        self.frames, self.layers = frames, layers
+        self.frames = frames
+        self.layers = layers
 
     def forward(self, clips: Tensor) -> Tensor:
         recent = clips[:, -self.frames :]

@@ -78,7 +78,8 @@ class HuggingFace(Pretrained):
             raise UserError(f"{self.name} has positions for one size only. Set collate.size={config.image_size}.")
         if config.model_type == "vivit" and frames != config.num_frames:
             raise UserError(f"{self.name} has positions for one length only. Set clip.frames={config.num_frames}.")
-        if frames % (together := int(np.ravel(getattr(config, "tubelet_size", 1))[0])):
+        together = int(np.ravel(getattr(config, "tubelet_size", 1))[0])
+        if frames % together:
             raise UserError(f"{self.name} takes {together} frames at a time. Set clip.frames to a multiple of that.")
         if config.model_type == "videomae":
             config.num_frames = frames

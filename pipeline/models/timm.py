@@ -17,7 +17,8 @@ class Timm(Pretrained):
         return {"expects": expects | {"mean": list(own.mean), "std": list(own.std)}}
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        timm, own = timm_with(self.name), _pretrained_config(self.name)
+        timm = timm_with(self.name)
+        own = _pretrained_config(self.name)
         # A model with a position for each patch is built for the size, and timm resamples the downloaded positions.
         options = {"img_size": shape[-2:]} if own.fixed_input_size and shape[1:] != own.input_size else {}
         try:

@@ -41,7 +41,8 @@ class Shift(EachFrame):
 
     def shift(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self.frames))  # channels stay last in memory
-        count, edge = int(clips.shape[-1] * self.share), torch.zeros_like(clips[:, :1])
+        count = int(clips.shape[-1] * self.share)
+        edge = torch.zeros_like(clips[:, :1])
         later = torch.cat([clips[:, 1:, ..., :count], edge[..., :count]], dim=1)
         earlier = torch.cat([edge[..., :count], clips[:, :-1, ..., count : 2 * count]], dim=1)
         return torch.cat([later, earlier, clips[..., 2 * count :]], dim=-1).flatten(0, 1).movedim(-1, 1)

@@ -86,7 +86,8 @@ class Task(Settings):
 
     def describe(self, prediction: Mapping[str, Any]) -> str:
         """What `clipline predict` prints after a file's path."""
-        if isinstance(best := prediction["prediction"], str) and "scores" in prediction:
+        best = prediction["prediction"]
+        if isinstance(best, str) and "scores" in prediction:
             return f"{best}\t{prediction['scores'][best]:.3f}"
         return str(best)
 

@@ -20,7 +20,8 @@ def metrics(results: Results) -> dict[str, float]:
 
     if (results.catalog.labels == NO_LABEL).any():  # a test set without answers
         return {}
-    labels, scores = results.catalog.labels[results.items], results.scores
+    labels = results.catalog.labels[results.items]
+    scores = results.scores
     # The number of classes that come before the true one. Of equal scores, the lower class comes first.
     own = scores[np.arange(len(labels)), labels, None]
     ahead = ((scores > own) | (scores == own) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
@@ -39,7 +40,8 @@ def metrics(results: Results) -> dict[str, float]:
 
 
 def per_class(results: Results) -> dict[str, dict[str, float]]:
-    labels, classes = results.catalog.labels[results.items], results.catalog.classes
+    labels = results.catalog.labels[results.items]
+    classes = results.catalog.classes
     items = np.bincount(labels[labels != NO_LABEL], minlength=len(classes))
     right = np.bincount(labels[labels == results.scores.argmax(1)], minlength=len(classes))
     table = {classes[i]: {"items": int(items[i]), "top1": float(right[i] / items[i])} for i in np.flatnonzero(items)}

@@ -37,7 +37,8 @@ class Classification(Task):
         return len(catalog.classes)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        labels, own = batch.labels, None
+        labels = batch.labels
+        own = None
         if network.training and self.mixes_clips:
             shift = _partner_shift(batch)
             inputs, own = self._mix(batch.inputs, shift)

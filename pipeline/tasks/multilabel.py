@@ -60,7 +60,8 @@ class Multilabel(Task):
         return table
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
-        classes, truth = results.catalog.classes, _truth(results)
+        classes = results.catalog.classes
+        truth = _truth(results)
         answered = truth.any()
         for row, scores in zip(truth, results.scores):
             chosen = sorted(np.flatnonzero(scores >= self.threshold), key=lambda number: -scores[number])

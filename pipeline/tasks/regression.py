@@ -39,7 +39,8 @@ class Regression(Task):
     def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
         if builder.catalog.layout(0).names:
             return
-        network.head.add_module("units", units := Units())
+        units = Units()
+        network.head.add_module("units", units)
         if fresh:
             if "targets" not in builder.catalog.columns:
                 raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
@@ -67,7 +68,8 @@ class Regression(Task):
 
         if not len(results.items):  # rows, whose file says nothing as a whole
             return results.means
-        truth, predicted = _numbers(results.catalog, results.items), results.scores[:, 0]
+        truth = _numbers(results.catalog, results.items)
+        predicted = results.scores[:, 0]
         if np.isnan(truth).any():  # a test set without answers
             return {}
         if not np.isfinite(predicted).all():

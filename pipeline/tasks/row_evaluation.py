@@ -11,7 +11,8 @@ from pipeline.seeding import Ints, mix
 from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 
 # Beyond so many numbers, a sample of the rows stands for all. However wide the rows are, it has at least so many.
-MOST_NUMBERS, FEWEST_ROWS = 1_000_000, 256
+MOST_NUMBERS = 1_000_000
+FEWEST_ROWS = 256
 
 
 class RowEvaluation(Evaluation):

@@ -41,10 +41,12 @@ def evaluate(
     split: str | None,
     output: Path | None,
 ) -> None:
-    world, trained = World.current(), Trained(run, checkpoint, overrides)
+    world = World.current()
+    trained = Trained(run, checkpoint, overrides)
     with naming_corrections(trained.run):
         splits, split = world.main_rank_first(lambda: _load(trained, split, changed=bool(overrides)))
-    catalog, trained_on = splits[split], _used(trained.run, "train")
+    catalog = splits[split]
+    trained_on = _used(trained.run, "train")
     if seen := sum(identity in trained_on for identity in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
     validation = trained.score(catalog, views, crops, world)

@@ -59,10 +59,13 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
         builder = trained.builder(_examples(trained), views=3, crops=1, world=World())
-        network, batch = trained.runner(builder, World()).network.eval(), builder[0]
-        inputs, free = batch.inputs[torch.arange(3) % len(batch)], _free_axes(trained, builder)
+        network = trained.runner(builder, World()).network.eval()
+        batch = builder[0]
+        inputs = batch.inputs[torch.arange(3) % len(batch)]
+        free = _free_axes(trained, builder)
         if shape:
-            inputs, free = _in_shape(inputs, free, shape), {0: "batch"}
+            inputs = _in_shape(inputs, free, shape)
+            free = {0: "batch"}
         elif len(free) > 1:
             axes = list(free.values())[1:]
             log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
@@ -104,7 +107,8 @@ def _staging(file: Path) -> Iterator[Path]:
 
 def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
     """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
-    free, clip = {0: "batch"}, trained.batching.clip
+    free = {0: "batch"}
+    clip = trained.batching.clip
     if "lengths" in builder.fields or clip != clip.validation():
         free[1] = "frames"
     if builder.schedule.order.shape(0).size:

@@ -82,7 +82,8 @@ def extract(
 def _items(data: Source, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
     """Those of every split, each once, whatever their labels."""
     plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if whole_files else {})}
-    root, reader = data.folder(), data.reader()
+    root = data.folder()
+    reader = data.reader()
     listed = [entry._replace(**plain) for entry in data.listing(root)[0]]
     entries = list({feature_name(entry): entry for entry in listed}.values())
     if not entries:
@@ -96,7 +97,8 @@ def _items(data: Source, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
 
 def _settings(extractor: Extractor, root: AnyPath, runner: Runner) -> dict[str, Any]:
     """All that decides an item's features."""
-    job, batching = extractor.job, extractor.batching
+    job = extractor.job
+    batching = extractor.batching
     settings: dict[str, Any] = {"data.root": printable(str(root.resolve())), "autocast": runner.autocast}
     no_effect = {"weights", "compile", "dropout", "freeze", "expects", "architecture"}
     parts = {"model": job.model, "clip": batching.clip, "collate": batching.collate, "data": job.data.reader()}

@@ -82,7 +82,8 @@ def _write_timeline(
 ) -> None:
     keep_freed_memory()
     trained = for_new_files(run, checkpoint)
-    job, rules = trained.job, trained.job.task.over_time(trained.classes)
+    job = trained.job
+    rules = trained.job.task.over_time(trained.classes)
     if not rules or not trained.classes:
         raise UserError("--timeline needs a run that predicts classes: classification, multilabel or timeline.")
     if threshold is not None and rules.threshold is None:

@@ -57,7 +57,8 @@ def replay(
     if step is None:
         _require_whole_log(job, Run(run), splits)
     for name in [split or "train"] if split or step is not None else dict.fromkeys(["train", *splits.catalogs]):
-        builder, logged = job.builder(splits, name, World()), read_steps(run, name, step or 0)
+        builder = job.builder(splits, name, World())
+        logged = read_steps(run, name, step or 0)
         builder.schedule.order.keep_in(Run(run).weights)
         first = next(logged, None)
         if first is None and name == "val" and not split:  # stopped before its first validation

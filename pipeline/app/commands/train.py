@@ -65,7 +65,8 @@ def launch(arguments: list[str]) -> None:
 @contextmanager
 def _process_has(argv: list[str], environment: dict[str, str]) -> Iterator[None]:
     """`hydra.main` takes its input from the process's own arguments and environment."""
-    argv_before, environment_before = sys.argv, {name: os.environ[name] for name in environment if name in os.environ}
+    argv_before = sys.argv
+    environment_before = {name: os.environ[name] for name in environment if name in os.environ}
     sys.argv = argv
     os.environ.update(environment)
     try:
@@ -147,6 +148,7 @@ def _run_name(arguments: list[str]) -> str:
 
 def _new_name(arguments: list[str]) -> str:
     """The time, and a mark by which a requeued job knows the folder of its first attempt."""
-    mark = f"job{job}-{derive(*arguments) % 16**6:06x}" if (job := cluster.job_id()) else secrets.token_hex(2)
+    job = cluster.job_id()
+    mark = f"job{job}-{derive(*arguments) % 16**6:06x}" if job else secrets.token_hex(2)
     earlier = sorted(Path("outputs").glob(f"*_{mark}")) if cluster.is_requeued() else []
     return earlier[-1].name if earlier else f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{mark}"

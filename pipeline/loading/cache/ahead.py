@@ -107,7 +107,8 @@ class AheadFiller(Filler):
 
     def _next_clips(self, item: int, now: int, due: int) -> tuple[list[tuple[int, int]], int]:
         """The item's clips of other steps, and how many of them to build."""
-        clips, most = [clip for clip in self.upcoming.get(item, ()) if clip[0] != now], self.clips - due
+        clips = [clip for clip in self.upcoming.get(item, ()) if clip[0] != now]
+        most = self.clips - due
         # At the start, every video is new. If all gave all their clips then, every n-th round would be a slow one.
         if now - self.steps.start < self.round and sum(step > now for step, _ in clips) > most:
             most = min(most, derive(item) % self.clips, now - self.steps.start)
@@ -153,7 +154,8 @@ class AheadFiller(Filler):
 
     def _carve(self, cell: int) -> Allocate:
         """Hands out a cell's memory, one array after another."""
-        memory, used = self.kept.memory.buffer(cell), HEADER + NOTE_BYTES
+        memory = self.kept.memory.buffer(cell)
+        used = HEADER + NOTE_BYTES
 
         def allocate(shape: tuple[int, ...], layout: np.dtype) -> np.ndarray:
             nonlocal used

@@ -23,14 +23,18 @@ class CacheEntry:
 
     def __init__(self, folder: Path, catalog: Catalog, item: int) -> None:
         stored = catalog.stored(item)
-        self.reader, self.index, self.source = catalog.reader, stored.index, catalog.root / catalog.path(item)
-        self.first, self.length = int(catalog.firsts[item]), int(catalog.lengths[item])
+        self.reader = catalog.reader
+        self.index = stored.index
+        self.source = catalog.root / catalog.path(item)
+        self.first = int(catalog.firsts[item])
+        self.length = int(catalog.lengths[item])
         self.layout = catalog.reader.cached_layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
         name = xxhash.xxh3_128_hexdigest(ascii([*identity, str(self.source.resolve())]).encode())
         self.path = folder / (name + SUFFIX)
-        self.key, self.size = self.key_of(self.path), self.length * (self.layout.itemsize + 8)
+        self.key = self.key_of(self.path)
+        self.size = self.length * (self.layout.itemsize + 8)
 
     @staticmethod
     def key_of(path: Path) -> int:
@@ -43,7 +47,8 @@ class CacheEntry:
                 memory = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
         except (OSError, ValueError):
             return None
-        rows, kept = frames - self.first, np.ndarray(self.length, self.layout, memory)
+        rows = frames - self.first
+        kept = np.ndarray(self.length, self.layout, memory)
         checksums = np.ndarray(self.length, np.uint64, memory, self.length * self.layout.itemsize)
         data = [kept[row] for row in rows] if self.layout.itemsize >= LARGE_FRAME else kept.take(rows, axis=0)
         if not np.array_equal(self._checksums(data, frames), checksums[rows]):
@@ -51,7 +56,8 @@ class CacheEntry:
         return Frames(self.reader.from_cache(self.index, data), frames)
 
     def write(self, path: Path, progress: Callable[[], None]) -> None:
-        checksums, step = [], max(1, CHUNK_BYTES // self.layout.itemsize)
+        checksums = []
+        step = max(1, CHUNK_BYTES // self.layout.itemsize)
         with open(path, "r+b") as file:  # plain writes: on a full disk, a map would kill the process
             for begin in range(0, self.length, step):
                 progress()

@@ -21,7 +21,8 @@ PATIENCE = 60  # seconds for another worker to finish a clip, before reading it 
 
 class KeptClips:
     def __init__(self, cells: int, cell_bytes: int, workers: int, slots: int) -> None:
-        self.cells, self.memory = cells, Buffers(cell_bytes)
+        self.cells = cells
+        self.memory = Buffers(cell_bytes)
         self.table = Buffers(cells * CELL.itemsize)
         self.begun = multiprocessing.RawArray("q", [-1] * workers)  # the step that each worker is at
         self.reached = [multiprocessing.RawArray("b", slots) for _ in range(workers)]  # which of that step's slots

@@ -14,7 +14,8 @@ class FrameLabels(Field):
     """`[T]` class numbers or, for multi-label data, `[T, classes]` of 0 and 1. New files have -1 throughout."""
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
-        column, length = true_runs(context.catalog), plan.frames.shape[1]
+        column = true_runs(context.catalog)
+        length = plan.frames.shape[1]
         if column and column.background is None:
             return Request(np.dtype((np.float32, (length, len(context.catalog.classes)))))
         return Request(np.dtype((np.int64, (length,))))

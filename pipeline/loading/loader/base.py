@@ -96,7 +96,8 @@ class Loader(Settings):
                 yield from filter(None, running[0])
 
         def checked() -> Iterator[Batch]:
-            arrivals, waiting = received(), defaultdict[int, list[Any]](list)
+            arrivals = received()
+            waiting = defaultdict[int, list[Any]](list)
             for step in steps:
                 if worker.closed.value:
                     raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")

@@ -23,7 +23,8 @@ def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str
     dropped = [clip["slot"] for clip in receipt.dropped]
     planned = np.setdiff1d(slots, dropped) if dropped else slice(slots.start, slots.stop)
     items = plan.items[planned]
-    wanted, delivered = plan.frames[planned], receipt.frames
+    wanted = plan.frames[planned]
+    delivered = receipt.frames
     if receipt.fields:
         needs = builder.needs(plan)
         wanted = np.hstack([wanted, *(needs.frames[planned][:, needs.spans[name]] for name in receipt.fields)])

@@ -23,7 +23,8 @@ class SamplerDriven(Loader):
 
 class Plans:
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.steps = worker, range(0)
+        self.worker = worker
+        self.steps = range(0)
 
     def __iter__(self) -> Iterator[list[BatchPlan]]:
         for task in self.worker.tasks(self.steps):

@@ -22,9 +22,11 @@ class Streaming(Loader):
 
 class StepStream(IterableDataset):
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.bounds = worker, multiprocessing.RawArray("q", 2)
+        self.worker = worker
+        self.bounds = multiprocessing.RawArray("q", 2)
 
     def __iter__(self) -> Iterator[Any]:
-        first, stride = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        info = get_worker_info()
+        first, stride = (info.id, info.num_workers) if info else (0, 1)
         for task in islice(self.worker.tasks(range(*self.bounds)), first, None, stride):
             yield self.worker[[self.worker.builder.schedule[step] for step in task]]

@@ -30,7 +30,9 @@ class MappingTable(Dataset):
     """A row for each step of one epoch, kept in `memory`. `table[steps]` gives those rows' batches."""
 
     def __init__(self, worker: Worker, memory: Any) -> None:
-        self.worker, self.memory, self.schedule = worker, memory, worker.builder.schedule
+        self.worker = worker
+        self.memory = memory
+        self.schedule = worker.builder.schedule
         self.layout = row_layout(self.schedule)
 
     def _row(self, step: int) -> Any:
@@ -39,10 +41,14 @@ class MappingTable(Dataset):
 
     def write(self, steps: range) -> None:
         for step in steps:
-            plan, row = self.schedule[step], self._row(step)
-            row["step"], row["epoch"], row["seed"] = plan.step, plan.epoch, plan.seed
+            plan = self.schedule[step]
+            row = self._row(step)
+            row["step"] = plan.step
+            row["epoch"] = plan.epoch
+            row["seed"] = plan.seed
             row["clips"], row["length"] = clips, length = plan.frames.shape
-            row["items"][:clips], row["padded"][:clips] = plan.items, plan.padded
+            row["items"][:clips] = plan.items
+            row["padded"][:clips] = plan.padded
             row["starts"][:clips] = plan.starts
             row["frames"][:clips, :length] = plan.frames
 

@@ -30,7 +30,8 @@ class Worker(Dataset):
         self.stop = stop
         clips = -(-builder.schedule.batch_length(0) // builder.world_size)
         batch_bytes = max(builder.field_bytes.values())
-        self.buffers, self.closed = Buffers(batch_bytes), multiprocessing.RawValue("b", False)
+        self.buffers = Buffers(batch_bytes)
+        self.closed = multiprocessing.RawValue("b", False)
         # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
         self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
 
@@ -47,7 +48,8 @@ class Worker(Dataset):
                 yield range(first, end, self.count)
 
     def __getitem__(self, plans: list[BatchPlan]) -> list[Any]:
-        watchdog, info = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value), get_worker_info()
+        watchdog = Watchdog(self.timeout, "loader.timeout", lambda: self.closed.value)
+        info = get_worker_info()
         results: list[Any] = []
 
         def work() -> None:

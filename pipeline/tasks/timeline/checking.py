@@ -32,7 +32,8 @@ def require_fit(recordings: Marked) -> None:
         text = f"{len(past):,} of {total:,} intervals reach past the end of their file ({past[0]})."
         outside = sum(not mark.frames(item.stored.index, 0) for item, marks in recordings for mark in marks)
         spans = [Span(mark.start, mark.end, item.stored.index) for item, marks in recordings for mark in marks]
-        spans, unit = [span for span in spans if span.end < math.inf], reading().time_unit
+        spans = [span for span in spans if span.end < math.inf]
+        unit = reading().time_unit
         if outside >= NEARLY_ALL * total:
             raise UserError(f"{text} {advice_on_times(spans, unit)}")
         if len(past) >= NEARLY_ALL * total and are_cut_already(spans, unit):
@@ -80,11 +81,13 @@ def describe_time(catalogs: Mapping[str, Catalog], background: str) -> str:
 
 
 def _shares(split: str, catalog: Catalog, background: str) -> str:
-    column, total = true_runs(catalog), 0.0
+    column = true_runs(catalog)
+    total = 0.0
     assert column
     seconds: dict[str, list[float]] = {name: [] for name in [background, *catalog.classes]}
     for item, (first, length) in enumerate(zip(catalog.firsts, catalog.lengths)):
-        edges, runs = frame_edges(catalog.stored(item).index), column.of(item)
+        edges = frame_edges(catalog.stored(item).index)
+        runs = column.of(item)
         total += edges[first + length] - edges[first]
         if column.background is None:
             gaps = runs_in(painted(runs, first, first + length, -1), first)

@@ -21,7 +21,9 @@ from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 from pipeline.tasks.timeline.labelling import Interval, Window, label_frames
 from pipeline.tasks.timeline.metrics import Pair, class_counts, mistakes
 
-WORST, PICTURE_FRAMES, PICTURE_SIZE = 6, 3, (160, 160)
+WORST = 6
+PICTURE_FRAMES = 3
+PICTURE_SIZE = (160, 160)
 Scored = tuple[int, int, Window]  # after its first and last frame
 
 
@@ -44,7 +46,8 @@ class Timelines(Results):
 
     def records(self, background: str) -> Iterator[dict[str, Any]]:
         """For predictions.jsonl. They hold all that the report shows, so that it needs no video."""
-        classes, worst = self.catalog.classes, self._worst()
+        classes = self.catalog.classes
+        worst = self._worst()
         for row, (item, span) in enumerate(zip(self.items.tolist(), self.spans)):
             edges = frame_edges(self.catalog.stored(item).index)
             true = self.pairs[row][0].tolist() if self.pairs else None
@@ -66,7 +69,8 @@ class Timelines(Results):
             edges = frame_edges(self.catalog.stored(item).index)
             found += [(_place(edges, each.first, each.stop), item, each) for each in mistakes(*pair)]
         found.sort(key=lambda each: each[0]["start"] - each[0]["end"])
-        worst, classes = defaultdict(list), self.catalog.classes
+        worst = defaultdict(list)
+        classes = self.catalog.classes
         for place, item, (first, stop, true, predicted) in found[:WORST]:
             names = {"label": [classes[i] for i in true], "prediction": [classes[i] for i in predicted]}
             worst[item].append(place | names | {"picture": _picture(self.catalog, item, first, stop)})
@@ -76,7 +80,8 @@ class Timelines(Results):
 class TimelineEvaluation(Evaluation):
     def __init__(self, catalog: Catalog, smooth: int, threshold: float | None) -> None:
         super().__init__(catalog)
-        self.smooth, self.threshold = smooth, threshold
+        self.smooth = smooth
+        self.threshold = threshold
         self.windows: list[tuple[int, Scored]] = []  # after the item
 
     def add_scores(self, receipt: Receipt, scores: np.ndarray) -> None:
@@ -89,7 +94,9 @@ class TimelineEvaluation(Evaluation):
         self.windows = [each for part in world.gather(self.windows) for each in part]
 
     def results(self) -> Timelines:
-        whole, spans, intervals = super().results(), [], []
+        whole = super().results()
+        spans = []
+        intervals = []
         by_item: dict[int, dict[int, Scored]] = defaultdict(dict)
         for item, scored in self.windows:
             by_item[item][scored[0]] = scored  # a val_steps_per_epoch longer than a pass brings some twice
@@ -113,7 +120,8 @@ def _picture(catalog: Catalog, item: int, first: int, stop: int) -> str | None:
     numbers = np.unique(first + (stop - first) * (2 * np.arange(PICTURE_FRAMES) + 1) // (2 * PICTURE_FRAMES))
     catalog, item = catalog.owner(item)
     with suppress(BadFile):
-        path, content = catalog.root / catalog.path(item), io.BytesIO()
+        path = catalog.root / catalog.path(item)
+        content = io.BytesIO()
         frames = catalog.reader.finish(path, catalog.reader.read(path, catalog.stored(item).index, numbers)).data
         cells = [ImageOps.contain(Image.fromarray(np.asarray(frame)), PICTURE_SIZE) for frame in frames]
         strip = np.hstack([np.asarray(ImageOps.expand(cell, (0, 0, 4, 0), "white")) for cell in cells])

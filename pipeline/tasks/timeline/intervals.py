@@ -40,11 +40,13 @@ class Intervals(IntervalOptions, Labels):
     rows_are_marks = True
 
     def entries(self, annotations: Annotations) -> Listing:
-        files, folder = set(annotations.finder.paths), f"/{annotations.finder.root.name}/"
+        files = set(annotations.finder.paths)
+        folder = f"/{annotations.finder.root.name}/"
         recordings: dict[str, tuple[ListedRow, list[Mark]]] = {}
         for row, mark in zip(annotations.rows, read_marks(annotations)):
             # A timeline has the paths that were typed, such as footage/a.mp4 where data.root is footage.
-            path, inside = row.entry.path, f"/{row.entry.path}".partition(folder)[2]
+            path = row.entry.path
+            inside = f"/{row.entry.path}".partition(folder)[2]
             first, marks = recordings.setdefault(inside if path not in files and inside in files else path, (row, []))
             if _of_recording(row.entry) != _of_recording(first.entry):
                 raise UserError(
@@ -95,7 +97,8 @@ class Intervals(IntervalOptions, Labels):
         marked = [item for item in items if _marks(item.entry)]
         if len(marked) != 1 or marked[0].entry.split or marked[0].length < STRETCHES:
             return items
-        alone, stretches = marked[0], []
+        alone = marked[0]
+        stretches = []
         spans = [(mark, mark.frames(alone.stored.index, self.point_seconds)) for mark in _marks(alone.entry)]
         for first, stop in pairwise(alone.length * part // STRETCHES for part in range(STRETCHES + 1)):
             entry = alone.entry._replace(group=f"{alone.entry.path} from frame {first}")
@@ -138,7 +141,9 @@ class Intervals(IntervalOptions, Labels):
                 f"{pairs[0][1].where} overlaps {pairs[0][0].where}, and this run gives each frame one class. "
                 "Add task.multilabel=false, which lets the later interval win."
             )
-        first, stop, rows = item.first, item.first + item.length, []
+        first = item.first
+        stop = item.first + item.length
+        rows = []
         for mark in marks:
             if mark.label not in classes:
                 raise item.unknown_class(mark.label, classes)

@@ -44,7 +44,8 @@ def smoothed(windows: Iterable[Window], reach: int) -> Iterator[Window]:
 
 def _by_frame(windows: Iterable[Window], frames: range) -> Iterator[tuple[int, np.ndarray]]:
     """Blocks of `[frames, classes]` scores, each after its first frame. They run evenly from window to window."""
-    done, before = frames.start, None
+    done = frames.start
+    before = None
     for window in windows:
         numbers = np.arange(done, min(math.ceil(window.middle), frames.stop))[:, None]
         if len(numbers) and before:
@@ -52,7 +53,8 @@ def _by_frame(windows: Iterable[Window], frames: range) -> Iterator[tuple[int, n
             yield done, before.scores + share * (window.scores - before.scores)
         elif len(numbers):
             yield done, np.tile(window.scores, numbers.shape)
-        done, before = done + len(numbers), window
+        done = done + len(numbers)
+        before = window
     if before and done < frames.stop:
         yield done, np.tile(before.scores, (frames.stop - done, 1))
 

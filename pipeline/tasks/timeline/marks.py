@@ -65,7 +65,8 @@ def read_marks(annotations: Annotations) -> list[Mark | None]:
         refuse_records(annotations.cells(), None)
     if not annotations.class_file:
         check_spelling([(row.where, label) for row, label in zip(rows, labels)])
-    has_labels, has_ends = any(labels), any(row.entry.end is not None for row in rows)
+    has_labels = any(labels)
+    has_ends = any(row.entry.end is not None for row in rows)
     marks: list[Mark | None] = []
     is_tier = plain_name(annotations.label_column or "label") not in GUESSES["label"]
     other_tiers = _of_other_tiers(rows) if has_labels and is_tier else set()

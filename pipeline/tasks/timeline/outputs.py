@@ -25,7 +25,8 @@ def _beside_the_old(path: Path) -> Iterator[Path]:
     with atomic(path) as partial:
         yield partial
         if path.exists() and not filecmp.cmp(path, partial, shallow=False):
-            kept = next(each for n in count(1) if not (each := path.with_name(f"{path.name}.{n}.bak")).exists())
+            names = (path.with_name(f"{path.name}.{n}.bak") for n in count(1))
+            kept = next(each for each in names if not each.exists())
             path.rename(kept)
             log.info(f"The earlier {path} is now {kept.name}.")
 
@@ -60,11 +61,13 @@ def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
     blocks = ["WEBVTT\n"] if is_vtt else []
     for number, (start, end, going) in enumerate(stretches(intervals), 1):
         text = ", ".join(name for _, _, name in going)
-        times, text = f"{clock_text(start)} --> {clock_text(end)}", " ".join(text.split())
+        times = f"{clock_text(start)} --> {clock_text(end)}"
+        text = " ".join(text.split())
         if is_vtt:
             text = html.escape(text, quote=False)
         else:  # SubRip has no escapes, so an invisible character breaks up what would be markup
-            times, text = times.replace(".", ","), re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
+            times = times.replace(".", ",")
+            text = re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
         blocks.append(f"{number}\n{times}\n{text}\n")
     with _beside_the_old(path) as partial:
         partial.write_text("\n".join(blocks), "utf-8")

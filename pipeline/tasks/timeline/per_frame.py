@@ -15,7 +15,8 @@ EVEN_SHARE = 0.8  # of the gaps between rows; the others are where the label is 
 
 def row_spacing(recordings: Sequence[tuple[FileIndex, Sequence[Mark]]], point_seconds: float) -> float | None:
     """From one row to the next, in the table's unit, if all are points that come evenly and would run together."""
-    gaps, in_seconds = [], []
+    gaps = []
+    in_seconds = []
     for index, marks in recordings:
         if not all(mark.is_point for mark in marks):
             return None

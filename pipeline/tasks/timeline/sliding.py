@@ -27,7 +27,8 @@ Measure = Callable[[Batch], dict[str, Tensor]]  # the task's values for each cli
 
 def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> Ints:
     """`[N, T]` frames. A clip that has no spacing of its own is spread over `spread_over` frames."""
-    catalog, clip = schedule.catalog, schedule.clip_at(0)
+    catalog = schedule.catalog
+    clip = schedule.clip_at(0)
     if not clip.is_dense:
         return spread_windows(catalog, 0, clip, spread_over, step)
     starts = window_starts(catalog, 0, cast(Dense, clip), max(int(schedule.start_counts[0]), 1), step)

@@ -71,7 +71,8 @@ class Timeline(IntervalOptions, Task):
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         logits = outputs_of(network, batch)
-        scores, labels = logits.sigmoid() if network.multilabel else logits.softmax(1), batch.fields.get(COLUMN)
+        scores = logits.sigmoid() if network.multilabel else logits.softmax(1)
+        labels = batch.fields.get(COLUMN)
         if labels is None or (not network.training and (labels < 0).any()):  # new files
             return {"scores": scores}
         if network.multilabel:
@@ -107,7 +108,9 @@ class Timeline(IntervalOptions, Task):
 
 
 def _warn_of_unlearnable(builder: BatchBuilder) -> None:
-    catalog, clip, column = builder.catalog, builder.schedule.clip.validation(), true_runs(builder.catalog)
+    catalog = builder.catalog
+    clip = builder.schedule.clip.validation()
+    column = true_runs(builder.catalog)
     if not column or not clip.is_dense:
         return
     spans = [clip_frames(catalog, item, cast(Dense, clip)) for item in range(len(catalog))]
