@@ -47,8 +47,10 @@ def test_each_folder_of_conf_has_a_folder_of_python_and_each_choice_its_file():
         assert import_module(f"pipeline.{folder}.base").__file__
         for path in (CONF / group).glob("*.yaml"):
             values = yaml.safe_load(path.read_text())
-            own = values.get(group) or values.get(path.stem) or values
-            if target := own.get(path.stem, own).get("_target_"):
+            for key in (group, path.stem):  # a file may set other groups too, and a list's choice is under its name
+                if isinstance(values.get(key), dict):
+                    values = values[key]
+            if target := values.get("_target_"):
                 module = pkgutil.resolve_name(target).__module__
                 name = SHARED.get(f"{group}/{path.stem}", path.stem)
                 assert f"{module}.".startswith(f"pipeline.{folder}.{name}.") and target.startswith(module), path

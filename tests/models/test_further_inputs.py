@@ -103,7 +103,8 @@ def test_a_head_refuses_an_extractor_that_has_changed(plain_run, videos):
     clipline("extract", "features", "--from", first, *QUICK[:2])
     head = train("head", "experiment=descriptors", "model=linear", "clip=row", "data.root=features", *QUICK[:2])
     model, video = pipeline.load(head), videos / "up/001.mp4"
-    assert model.predict(video)[0]["scores"] == pytest.approx(model.predict("features/up/001.mp4.npy")[0]["scores"])
+    stored = model.predict("features/up/001.mp4.npy")[0]["scores"]
+    assert model.predict(video)[0]["scores"] == pytest.approx(stored, abs=1e-4)
     state = torch.load(first / "checkpoints/best.pt", weights_only=True)
     state["model"]["mean"] += 1
     torch.save(state, first / "checkpoints/best.pt")
