@@ -1,8 +1,9 @@
 """How one split's batches are made. A job gives one for training and one for validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from pipeline.catalog.kept import with_numbers
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
@@ -26,6 +27,7 @@ class Batching:
     steps_per_epoch: int | None
     drop_last: bool
     replace_damaged: bool
+    number_columns: Sequence[str] = ()
 
     def for_validation(self, steps_per_epoch: int | None = None) -> "Batching":
         """Fixed clips without augmentation, none of which is ever dropped for its place or replaced."""
@@ -53,7 +55,7 @@ class Batching:
     def builder(self, catalog: Catalog, world: World) -> BatchBuilder:
         reaches = [field.reach(self.clip) for field in self.fields.values()]
         schedule = Schedule(
-            catalog,
+            with_numbers(catalog, self.number_columns),
             self.sampler,
             self.clip,
             batch_size=self.batch_size,

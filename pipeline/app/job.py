@@ -108,6 +108,7 @@ class Job(Settings):
             steps_per_epoch=self.steps_per_epoch,
             drop_last=self.drop_last,
             replace_damaged=True,
+            number_columns=self.model.extra_inputs,
         )
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:

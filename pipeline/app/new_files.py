@@ -54,7 +54,7 @@ class NewFiles:
         found = []
         for reader in data.readers():
             if table:
-                entries, names = entries_of_table(table, data, reader, columns)
+                entries, names = entries_of_table(table, data, reader, columns, self.trained.example_columns)
             else:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.labels import NoLabels
@@ -47,7 +48,7 @@ class Anywhere(FileFinder):
 
 
 def entries_of_table(
-    table: Path, data: Source, reader: Reader, keep: Sequence[str]
+    table: Path, data: Source, reader: Reader, keep: Sequence[str], examples: dict[str, dict[str, Any]]
 ) -> tuple[list[Entry], dict[str, str]]:
     """The rows, and each path as it was typed. The columns have the run's own names, or else the usual ones."""
     if not table.is_file():
@@ -56,7 +57,8 @@ def entries_of_table(
 
     def read(**names: str | None) -> list[Entry]:
         columns = ColumnNames(label=NO_COLUMN, split=NO_COLUMN, group=NO_COLUMN, **names)
-        return ListReader(finder, data.encoding, NoLabels(), columns, keep, data.time_unit).read(table)[0]
+        lists = ListReader(finder, data.encoding, NoLabels(), columns, keep, data.time_unit, examples=examples)
+        return lists.read(table)[0]
 
     try:
         entries = read(path=data.columns.path, start=data.columns.start, end=data.columns.end)

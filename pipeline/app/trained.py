@@ -16,6 +16,7 @@ from pipeline.catalog.kept import column_like
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.fields.blank import Blank
 from pipeline.models.network import Network
 from pipeline.moved import moved_from
 from pipeline.records import Catalog
@@ -71,12 +72,7 @@ class Trained:
 
     def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
         """One pass over several views of each item, where the run's sampler and collate function have any."""
-        batching = self.batching.with_views(views, crops)
-        # New files lack the columns that the model does not take, and so the fields that read those.
-        fields = {
-            name: each for name, each in batching.fields.items() if set(each.reads_columns) <= set(catalog.columns)
-        }
-        return replace(batching, fields=fields).builder(catalog, world)
+        return self.batching.with_views(views, crops).builder(catalog, world)
 
     def with_example_columns(self, catalog: Catalog) -> Catalog:
         """Gives a made-up item the columns that the model takes."""
@@ -117,8 +113,13 @@ class Trained:
 
 
 def for_new_files(folder: Path, checkpoint: str | None, overrides: Iterable[str] = ()) -> Trained:
-    """Without the cache, and padding a short file where the run would have left it out."""
+    """Without the cache or annotations, and padding a short file where the run would have left it out."""
     trained = Trained(folder, checkpoint, ["cache=none", *overrides])
+    fields = {
+        name: Blank(like=field) if field.may_be_annotation and name not in trained.job.model.takes else field
+        for name, field in trained.batching.fields.items()
+    }
+    trained.batching = replace(trained.batching, fields=fields)
     clip = trained.batching.clip
     if clip.short in ("skip", "error"):
         trained.batching = replace(trained.batching, clip=clip.model_copy(update={"short": "repeat_last"}))

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,25 @@ def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
     if isinstance(values, list):
         return {"value": values[0]}
     return {"numbers": np.nan_to_num(values[0]).tolist(), "wide": name in catalog.wide_columns}
+
+
+def kept_like(example: dict[str, Any], cells: Sequence[tuple[str, str]]) -> Sequence[Any]:
+    """Parses a column as a run's own was parsed. A few new rows might look like another kind."""
+    if isinstance(example.get("numbers"), float):
+        return parse_numbers(cells)
+    if isinstance(example.get("value"), str):
+        return [text for _, text in cells]
+    return kept_values(cells)
+
+
+def with_numbers(catalog: Catalog, names: Sequence[str]) -> Catalog:
+    """Reads these columns as numbers where they were kept as text only for their spelling, as the hour 09 is."""
+    parsed: dict[str, Column] = {}
+    for name in set(names) & catalog.columns.keys():
+        values = catalog.columns[name][np.arange(len(catalog))]
+        if all(isinstance(each, str) and (is_number(each) or each.lower() in NO_NUMBER) for each in values):
+            parsed[name] = np.array(parse_numbers([(f'The column "{name}"', each) for each in values]), np.float64)
+    return replace(catalog, columns={**catalog.columns, **parsed}) if parsed else catalog
 
 
 def column_like(example: dict[str, Any]) -> Column:

@@ -1,14 +1,14 @@
 """`data=list`: from the cells of annotation files to entries. The kind of labels has the last word."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.kept import kept_values
+from pipeline.catalog.kept import kept_like
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import TableReading, reading
@@ -55,6 +55,7 @@ class ListReader:
     class_file: ClassFile | None = None
     indexes: Indexes = field(default=lambda paths: {})
     function: str | None = None  # `data.rows`
+    examples: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # of kept columns whose kind is known
 
     def read(self, annotations: AnyPath) -> Listing:
         """Reads one file, or a folder of files whose names give their split, such as train.csv and val.csv."""
@@ -76,7 +77,8 @@ class ListReader:
                 unclaimed = f'{path} has no "label" column, only {", ".join(filter(None, table.header))}.'
         kept = {}
         for name in self.keep:
-            kept[name] = kept_values([(row.where, row.cells.get(f"keep {name}", "")) for row in rows])
+            cells = [(row.where, row.cells.get(f"keep {name}", "")) for row in rows]
+            kept[name] = kept_like(self.examples.get(name, {}), cells)
         listed = []
         for at, (row, entry) in enumerate(zip(rows, entries)):
             if kept:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from pipeline.errors import UserError
+
 WIDTH = 64
 OCTAVES = 5
 
@@ -29,14 +31,21 @@ class ExtraInput(nn.Module):
         width = 2 * size + 2 * len(self.frequencies)
         self.layers = nn.Sequential(nn.Linear(width, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
 
+    def _rows(self, values: Tensor) -> Tensor:
+        if math.prod(values.shape[1:]) != len(self.mean):
+            raise UserError(
+                "model.extra_inputs: a field's shape varies with the clip. Use clip=dense or a CustomModel."
+            )
+        return values.reshape(-1, len(self.mean)).double()
+
     def fit(self, values: Tensor) -> None:
-        rows = values.double().reshape(len(values), -1)
+        rows = self._rows(values)
         self.mean.copy_(rows.nanmean(0).nan_to_num())
         std = (rows - self.mean).square().nanmean(0).sqrt()
         self.std.copy_(torch.where(std > 0, std, 1))
 
     def forward(self, values: Tensor) -> Tensor:
-        standard = ((values.reshape(-1, len(self.mean)).double() - self.mean) / self.std).float()
+        standard = ((self._rows(values) - self.mean) / self.std).float()
         missing = standard.isnan()
         parts = [standard.masked_fill(missing, 0), missing.float()]
         if len(self.frequencies):

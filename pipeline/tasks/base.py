@@ -15,11 +15,18 @@ from pipeline.tasks import class_scores
 from pipeline.tasks.evaluation import Evaluation, Results
 
 
+def fields_taken(network: nn.Module) -> tuple[str, ...]:
+    """A plain module, which declares nothing, takes the inputs and any lengths."""
+    return getattr(network, "takes", ("inputs", "lengths"))
+
+
 def outputs_of(network: nn.Module, batch: Batch) -> Any:
-    """Gives the network those of the batch's fields that it takes. A plain module takes the inputs and any lengths."""
-    if not hasattr(network, "takes"):
-        return network(batch.inputs, *([batch["lengths"]] if "lengths" in batch else [])).float()
-    return network(**{name: batch[name] for name in network.takes if name in batch})  # type: ignore[union-attr]
+    """Gives the network those of the batch's fields that it takes."""
+    fields = {name: batch[name] for name in fields_taken(network) if name in batch}
+    # These two go by position, because a `forward` of the user's may have other names for them.
+    first = [fields.pop(name) for name in ("inputs", "lengths") if name in fields] if "inputs" in fields else []
+    outputs = network(*first, **fields)
+    return outputs.float() if isinstance(outputs, Tensor) else outputs
 
 
 class OverTime(NamedTuple):

@@ -13,7 +13,7 @@ from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.records import Catalog
 from pipeline.settings import Share
-from pipeline.tasks.base import Task, outputs_of
+from pipeline.tasks.base import Task, fields_taken, outputs_of
 
 
 class Classification(Task):
@@ -40,6 +40,7 @@ class Classification(Task):
         labels = batch.labels
         own = None
         if network.training and self.mixes_clips:
+            _refuse_unmixable(network, batch)
             shift = _partner_shift(batch)
             inputs, own = self._mix(batch.inputs, shift)
             others = {name: _blended(name, value, own, shift) for name, value in batch.others.items()}
@@ -68,13 +69,22 @@ class Classification(Task):
         return inputs.float().roll(shift, 0) * of_partner + inputs.float() * of_own, float(shares[0, 0])
 
 
+def _refuse_unmixable(network: nn.Module, batch: Batch) -> None:
+    for name in set(fields_taken(network)) - {"inputs", "lengths"}:
+        if isinstance(batch[name], list) or not batch[name].is_floating_point():
+            raise UserError(
+                f'The model takes "{name}", which cannot be mixed. Set task.mixup_alpha and cutmix_alpha to 0.'
+            )
+
+
 def _blended(name: str, value: Any, own: float, shift: int) -> Any:
     """A field that the model may take is mixed as the labels are. A mixed clip is as long as the longer of the two."""
     if name == "lengths":
         return torch.maximum(value, value.roll(shift, 0))
     if isinstance(value, list) or not value.is_floating_point():
         return value
-    return own * value + (1 - own) * value.roll(shift, 0)
+    partner = value.roll(shift, 0)
+    return own * value + (1 - own) * torch.where(partner.isnan(), value, partner)
 
 
 def _partner_shift(batch: Batch) -> int:

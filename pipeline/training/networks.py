@@ -10,7 +10,7 @@ from pipeline.loading.draft import Draft
 from pipeline.models.base import Model, Shape
 from pipeline.models.network import Network
 from pipeline.seeding import derive
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import Task, outputs_of
 
 
 def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
@@ -18,12 +18,14 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
     torch.manual_seed(derive(builder.schedule.seed, "weights"))
     outputs = task.output_size(builder.catalog)
     network = model.network(field_shapes(model, builder), outputs, fresh=fresh)
-    network.outputs = outputs
+    network.outputs = outputs  # both are set here, because a model of the user's may build a plain module
+    network.trains_on_padding = False
     task.attach(network, builder, fresh=fresh)
     if fresh:
         if model.standardize and network.mean.ndim:
             network.standardize(builder.unshared()[0].inputs)
-        fit_extra_inputs(network, builder)
+        if model.extra_inputs:
+            fit_extra_inputs(network, builder)
         _try_sizes(network, builder)
     return network
 
@@ -76,11 +78,11 @@ def _try_sizes(network: Network, builder: BatchBuilder) -> None:
     for size, step in steps_by_size.items():
         if not size:
             continue
-        fields = blank_batch(builder, step).fields
-        if "lengths" in fields:
-            fields["lengths"] += fields["inputs"].shape[1]
+        batch = blank_batch(builder, step)
+        if "lengths" in batch:
+            batch["lengths"].fill_(batch.inputs.shape[1])
         try:
-            network.eval()(**{name: fields[name] for name in network.takes if name in fields})
+            outputs_of(network.eval(), batch)
         except (RuntimeError, ValueError, AssertionError, UserError):
             raise UserError(
                 f"This model does not take frames of {size[0]} x {size[1]}, which some batches have. "

@@ -8,6 +8,9 @@ import pytest
 import pipeline
 from pipeline.app.config import CONF
 from pipeline.errors import UserError
+from pipeline.loading.collate.base import Drawn
+from pipeline.loading.collate.crop import Crop
+from pipeline.loading.collate.resize import Resize
 from pipeline.loading.fields.base import Field
 from pipeline.video.encode import write_video
 from tests.helpers import clipline, train
@@ -127,3 +130,25 @@ def test_a_field_that_breaks_its_word_is_told(dots, mistake, message, monkeypatc
     config = pipeline.compose(*dots, field("Wrong", monkeypatch), f"+fields.own.mistake={mistake}")
     with pytest.raises(UserError, match=message), pipeline.open_batches(config) as batches:
         next(iter(batches))
+
+
+class InACorner(Resize):
+    def resize(self, frames, box, flip, out):
+        out[...] = 7
+        super().resize(frames, box, flip, out[..., :32, :32])
+
+
+class WithoutBox(Crop):
+    def copy_clip(self, frames, out, draw):
+        out[...] = 7
+        return Drawn((0, 0, 1, 1))
+
+
+@pytest.mark.parametrize("kind", [InACorner, WithoutBox])
+def test_a_crop_that_goes_its_own_way_works_and_gives_no_false_geometry(dots, kind, monkeypatch):
+    monkeypatch.setattr("pipeline.loading.collate.crop.Own", kind, raising=False)
+    options = [*dots, "collate=resize", "collate._target_=pipeline.loading.collate.crop.Own"]
+    with pipeline.open_batches(pipeline.compose(*options)) as batches:
+        assert (next(iter(batches)).inputs[..., 40:] == 7).all()
+    with pytest.raises(UserError, match="`place`"):
+        assert_on_the_dot([*options, field("Dot", monkeypatch)], "train")

@@ -11,7 +11,10 @@ import torch
 from torch import nn
 
 import pipeline
+from pipeline.loading.fields.base import Field
 from pipeline.models.custom import CustomModel
+from pipeline.models.tiny import Tiny
+from pipeline.tasks.classification import Classification, _blended
 from tests.helpers import clipline, refusal, summary, train
 
 QUICK = ["loader.num_workers=0", "data.index_workers=0", "collate.size=16", "clip.frames=2"]
@@ -27,7 +30,7 @@ def hours(videos, tmp_path_factory):
     root, rows = tmp_path_factory.mktemp("hours"), ["path,label,split,hour,place"]
     for number in range(48):
         shutil.copy(videos / "up/000.mp4", root / f"{number}.mp4")
-        rows.append(f"{number}.mp4,{class_of(number % 24)},{'train' if number < 24 else 'val'},{number % 24},barn")
+        rows.append(f"{number}.mp4,{class_of(number % 24)},{'train' if number < 24 else 'val'},{number % 24:02},barn")
     (root / "labels.csv").write_text("\n".join(rows))
     return ["data=list", f"data.root={root}", f"data.annotations={root}/labels.csv", *QUICK]
 
@@ -41,7 +44,7 @@ def run(hours, tmp_path_factory):
 @pytest.fixture
 def new_table(videos):
     shutil.copy(videos / "up/000.mp4", "new.mp4")
-    Path("new.csv").write_text("Hour;Path\n" + "".join(f"{hour};new.mp4\n" for hour in (2, 9, 14, 22)))
+    Path("new.csv").write_text("Hour;Path\n" + "".join(f"{hour:02};new.mp4\n" for hour in (2, 9, 14, 22)))
     return "new.csv"
 
 
@@ -58,7 +61,7 @@ def test_a_column_alone_decides_the_class(run, new_table, capsys):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(None, "path, hour: --table"), ("path\nnew.mp4\n", "hour"), ("path,hour\nnew.mp4,noon\n", "must hold numbers")],
+    [(None, "path, hour: --table"), ("path\nnew.mp4\n", "hour"), ("path,hour\nnew.mp4,noon\n", "noon")],
 )
 def test_predict_says_what_the_model_lacks(run, new_table, text, message):
     Path(new_table).write_text(text or "")
@@ -132,7 +135,7 @@ class ByHour(CustomModel):
 
 def test_a_model_needs_no_pixels_no_feature_and_no_head(hours, new_table, monkeypatch):
     monkeypatch.setattr("pipeline.models.custom.ByHour", ByHour, raising=False)
-    own = ["model=linear", "model._target_=pipeline.models.custom.ByHour"]
+    own = ["model=linear", "model._target_=pipeline.models.custom.ByHour", "model.extra_inputs=[hour]"]
     run = train("run", *hours, *own, "epochs=1")
     assert summary(run)["val_top1"] == 1
     predicted = pipeline.load(run).predict(table=new_table)
@@ -140,3 +143,78 @@ def test_a_model_needs_no_pixels_no_feature_and_no_head(hours, new_table, monkey
     clipline("export", run, "model.pt2")
     outputs = torch.export.load("model.pt2").module()({"hour": torch.tensor([3.0, 7.0, 20.0])})
     assert outputs.argmax(1).tolist() == [1, 0, 1]
+
+
+def own_class(key, kind, monkeypatch):
+    monkeypatch.setattr(f"pipeline.models.custom.{kind.__name__}", kind, raising=False)
+    return f"++{key}._target_=pipeline.models.custom.{kind.__name__}"
+
+
+def test_a_lone_empty_cell_is_missing(run, new_table):
+    Path(new_table).write_text("path,hour\nnew.mp4,\n")
+    assert sum(pipeline.load(run).predict(table=new_table)[0]["scores"].values()) == pytest.approx(1, abs=1e-4)
+
+
+class Words(nn.Linear):
+    def forward(self, place):
+        return super().forward(torch.tensor([[float(len(each))] for each in place]))
+
+
+class ByPlace(CustomModel):
+    takes_fields = ("place",)
+
+    def module(self, shapes, outputs):
+        return Words(1, outputs)
+
+
+def test_a_column_of_text_stays_text_for_new_rows_and_cannot_be_mixed(hours, new_table, monkeypatch):
+    options = [*hours, "model=linear", own_class("model", ByPlace, monkeypatch), "epochs=1", "steps_per_epoch=1"]
+    model = pipeline.load(train("run", *options))
+    Path(new_table).write_text("path,place\nnew.mp4,12\n")
+    truth = model.network(place=["12"]).softmax(1)[0].tolist()
+    assert list(model.predict(table=new_table)[0]["scores"].values()) == pytest.approx(truth, abs=1e-4)
+    assert "cannot be mixed" in refusal("train", *options, "task.mixup_alpha=1")
+
+
+def test_mixing_does_not_spread_a_missing_value():
+    mixed = _blended("hour", torch.tensor([4, 8, torch.nan, 2]), 0.75, 1)
+    np.testing.assert_array_equal(mixed, [3.5, 7, np.nan, 2])
+
+
+class Target(Field):
+    reads_columns = ("place",)
+
+    def layout(self, frames):
+        return np.dtype((np.float32, (frames,)))
+
+    def value(self, clip):
+        return clip.times * len(clip.columns["place"])
+
+
+class WithTarget(Classification):
+    def step(self, network, batch):
+        values = super().step(network, batch)
+        return values | {"loss": values["loss"] + batch["target"].mean(1)}
+
+
+class Plain(Tiny):
+    def build(self, shape, outputs, *, fresh=True):
+        return Renamed(3, outputs)
+
+
+class Renamed(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.float().mean((1, 3, 4)))
+
+
+def test_new_files_need_no_target_and_a_model_may_build_a_plain_module(hours, new_table, monkeypatch):
+    kinds = {"fields.target": Target, "task": WithTarget, "model": Plain}
+    run = train("run", *hours, *(own_class(*pair, monkeypatch) for pair in kinds.items()), "epochs=1")
+    assert pipeline.load(run).predict("new.mp4")[0]["prediction"] in ("day", "night")
+    clipline("export", run, "model.pt2")
+    assert torch.export.load("model.pt2").module()(torch.zeros(5, 2, 3, 16, 16, dtype=torch.uint8)).shape == (5, 2)
+
+
+def test_an_input_whose_shape_varies_is_refused(hours, monkeypatch):
+    options = [own_class("fields.target", Target, monkeypatch), "model.extra_inputs=[target]", "clip=variable"]
+    assert "shape varies" in refusal("train", *(each for each in hours if each != "clip.frames=2"), *options)

@@ -30,6 +30,7 @@ from pipeline.models.network import Network
 from pipeline.records import Catalog, Entry, FileIndex, Frames, Reader, StoredIndex
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
+from pipeline.tasks.base import fields_taken
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -158,7 +159,7 @@ def _examples(trained: Trained) -> Catalog:
 def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
     """The file's inputs, for as many clips as `inputs` has. A whole item has no padding, so it needs no lengths."""
     rows = torch.arange(len(inputs)) % len(batch)
-    names = [name for name in network.takes if name != "lengths"]
+    names = [name for name in fields_taken(network) if name != "lengths"]
     if text := next((name for name in names if isinstance(batch[name], list)), None):
         raise UserError(f'The model takes "{text}", which is no tensor, so it cannot be exported.')
     return {name: inputs if name == "inputs" else batch[name][rows] for name in names}
@@ -219,7 +220,7 @@ def _compare(exported: Exported, network: nn.Module, fields: Fields, free: dict[
         doubled = [name for name in fields if axis == 0 or name == "inputs"]
         trials.append(fields | {name: torch.cat([fields[name]] * 2, axis) for name in doubled})
     for trial in trials:
-        truth = network(**trial)
+        truth = _traced(network, trial, free)[0](_argument(trial))
         difference = float((exported(trial) - truth).abs().max())
         if not difference <= TOLERANCE * max(float(truth.abs().max()), 1):
             raise UserError(f"The exported model differs from the run's by {difference:.2g}, so nothing was written.")

@@ -52,6 +52,11 @@ class Collate(Settings):
         """None if frames stay as they are."""
         return None
 
+    @property
+    def follows_geometry(self) -> bool:
+        """Whether the pixels do land where `geometry` says."""
+        return True
+
     def layout(self, frame: np.dtype) -> np.dtype:
         """The dtype and shape of a delivered frame, given the reader's."""
         return frame

@@ -61,6 +61,12 @@ class Crop(Collate):
     def delivered_size(self) -> Size:
         return self.shape
 
+    @property
+    def follows_geometry(self) -> bool:
+        """A subclass with its own `resize` must also say, in `place`, where that puts the box."""
+        kind = type(self)
+        return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place is not Crop.place)
+
     def box(self, height: int, width: int, draw: Draw) -> Box:
         raise NotImplementedError
 
@@ -98,9 +104,11 @@ class Crop(Collate):
         first: Draw,
         planned: Planned,
     ) -> dict[int, Drawn]:
+        if self._copies_itself:
+            return self.copy_clips(data, picks, out, rows, first)
         geometries = {row: planned(row) for row in rows.tolist()}
         sizes = {geometry and geometry.read_size for geometry in geometries.values()}
-        if self._copies_itself or sizes != {_frame_size(data)}:
+        if sizes != {_frame_size(data)}:
             return self.copy_clips(data, picks, out, rows, first)
         drawn = {row: Drawn(geometry.box, geometry.flip) for row, geometry in geometries.items() if geometry}
         distinct, places = np.unique(picks, return_inverse=True) if len(rows) > 1 else (picks[0], picks)

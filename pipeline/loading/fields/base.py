@@ -31,6 +31,11 @@ class Field(Settings):
     reads_columns: ClassVar[tuple[str, ...]] = ()  # of the table. They are kept, as if by `data.keep`.
     logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
 
+    @property
+    def may_be_annotation(self) -> bool:
+        """Whether it may draw on what new files lack. `predict` then leaves it blank, unless the model takes it."""
+        return bool(self.reads_columns) or type(self).value is not Field.value
+
     def layout(self, frames: int) -> np.dtype:
         """The dtype and shape of the value for a clip of so many frames. `object` is a text or a list."""
         raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")

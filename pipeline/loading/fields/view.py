@@ -36,7 +36,7 @@ class Context(NamedTuple):
         catalog, item = self.catalog.owner(item)
         index = catalog.stored(item).index
         shape = catalog.reader.layout(index).shape
-        if len(shape) < 2:
+        if len(shape) < 2 or not self.collate.follows_geometry:
             return None
         height, width = catalog.reader.full_size(index)
         return self.collate.geometry((height, width), (shape[0], shape[1]), draw)
@@ -114,7 +114,10 @@ class ClipView:
         """The map from the frame at full size to the delivered one."""
         geometry = self._clips.geometry(self._row)
         if geometry is None:
-            raise UserError("A field asks for the geometry, which needs pictures and a collate function that has one.")
+            raise UserError(
+                "A field asks for the geometry, and this collate function or this data has none. "
+                "A crop of your own needs the method `box`, and `place` if it has its own `resize`."
+            )
         return geometry
 
     def random(self, purpose: str) -> random.Random:
