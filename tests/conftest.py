@@ -1,4 +1,5 @@
 import atexit
+import gc
 import json
 import multiprocessing
 import os
@@ -15,7 +16,8 @@ from hypothesis import settings
 
 from pipeline.app.config import CONF
 from pipeline.catalog import Synthetic
-from tests.helpers import REPOSITORY, train
+from tests import hydra_memory
+from tests.helpers import REPOSITORY, WORKERS, train
 
 # Variables that point a library at a cache, an account or a server of the user's.
 USERS_OWN = ("XDG_", "HF_", "HUGGING", "TRANSFORMERS_", "TORCH_HOME", "TIMM_", "MPLCONFIGDIR", "NETRC")
@@ -42,11 +44,25 @@ WITH_GPUS = dict(os.environ)
 os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
 torch.set_num_threads(1)
 multiprocessing.set_forkserver_preload(["pipeline.loading", "pipeline.video"])
+hydra_memory.install()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
-    os.environ["CLIPLINE_HOME"] = str(tmp_path_factory.mktemp("home"))
+    """A home for each of pytest's processes. They share the generated datasets, which take seconds to make."""
+    folder = tmp_path_factory.mktemp("home")
+    os.environ["CLIPLINE_HOME"] = str(folder)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = tmp_path_factory.getbasetemp().with_name("generated")
+        shared.mkdir(exist_ok=True)
+        (folder / "generated").symlink_to(shared)
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """Hides all that is imported by now from the garbage collector, which takes a second to search it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +112,7 @@ def small(videos):
 @pytest.fixture(scope="session")
 def plain_run(small, tmp_path_factory):
     """A run that nothing interrupted. Tests must not change what it holds."""
-    return train(tmp_path_factory.mktemp("runs") / "plain", *small)
+    return train(tmp_path_factory.mktemp("runs") / "plain", *small, WORKERS)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from pipeline.records import Entry, FileIndex, StoredIndex
 REPOSITORY = Path(__file__).parents[1]
 AWKWARD = REPOSITORY / "tests/data/awkward"
 LOADERS = sorted(path.stem for path in (REPOSITORY / "conf/loader").glob("*.yaml"))
+WORKERS = "loader.num_workers=2"
 
 
 def clipline(*arguments):
@@ -28,7 +29,13 @@ def clipline(*arguments):
 
 
 def train(run, *overrides, report=False):
-    """Runs `clipline train` in this process. Drawing the report takes longer than the run, so it is optional."""
+    """Runs `clipline train` in this process.
+
+    Workers and the report take longer than the run. So it has workers only if an override names the loader or the
+    cache, as `WORKERS` does, and a report only if that is asked for.
+    """
+    if not any(str(each).startswith(("loader", "cache")) for each in overrides):
+        overrides = ("loader.num_workers=0", *overrides)
     with nullcontext() if report else patch("pipeline.app.train.write_report"):
         clipline("train", *overrides, f"hydra.run.dir={run}")
     return Path(run)

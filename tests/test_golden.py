@@ -71,6 +71,7 @@ def test_a_released_run_resumes_as_the_release_went_on(name, tmp_path, capsys):
         assert lines(run / "mappings/train/rank0.jsonl") == lines(whole / "mappings/train/rank0.jsonl")
 
 
+@pytest.mark.slow
 def test_a_released_checkpoint_gives_the_released_scores(name, capsys):
     clipline("report", f"{name}/whole")
     clipline("evaluate", f"{name}/half", "--views", 2, "--output", "again")
@@ -105,6 +106,7 @@ def test_released_features_are_kept_and_made_alike(name, capsys):
     assert snapshot(Path("extracted/left")) == others
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weights"], indirect=True)
 def test_a_released_run_exports_as_the_release_did(name):
     notes = read("model.pt2.json")

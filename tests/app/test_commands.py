@@ -7,18 +7,20 @@ import pytest
 from pipeline.mappings import read_steps
 
 from pipeline import Video
-from tests.helpers import AWKWARD, LOADERS, clipline, lines, losses, refusal, summary, train
+from tests.helpers import AWKWARD, LOADERS, WORKERS, clipline, lines, losses, refusal, summary, train
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("runs") / "default")
+    return train(tmp_path_factory.mktemp("runs") / "default", WORKERS)
 
 
+@pytest.mark.slow
 def test_the_default_run_learns(trained):
     assert summary(trained)["val_top1"] >= 0.9
 
 
+@pytest.mark.slow
 def test_evaluate_scores_views_by_crops(trained, tmp_path):
     clipline("evaluate", trained, "--views", 2, "loader=streaming", "--crops", 3, "--output", "out")
     metrics, predictions = json.loads((tmp_path / "out/metrics.json").read_text()), lines("out/predictions.jsonl")
@@ -27,6 +29,7 @@ def test_evaluate_scores_views_by_crops(trained, tmp_path):
     assert sum(each["top1"] for each in metrics["per_class"].values()) / 4 == pytest.approx(metrics["top1"])
 
 
+@pytest.mark.slow
 def test_evaluate_keeps_the_runs_classes_and_warns_of_training_items(trained, videos, tmp_path, capsys):
     shutil.copytree(videos / "up", "new/up")
     clipline("evaluate", trained, "data=folder", "data.root=new", "--output", "out")
@@ -34,6 +37,7 @@ def test_evaluate_keeps_the_runs_classes_and_warns_of_training_items(trained, vi
     assert [(each["label"], each["prediction"]) for each in lines("out/predictions.jsonl")] == [("up", "up")] * 3
 
 
+@pytest.mark.slow
 def test_predict_needs_only_the_runs_folder(trained, videos, tmp_path, monkeypatch, capsys):
     run = shutil.copytree(trained, tmp_path / "moved")
     monkeypatch.setenv("CLIPLINE_HOME", str(tmp_path / "empty"))
@@ -49,6 +53,7 @@ def test_predict_needs_only_the_runs_folder(trained, videos, tmp_path, monkeypat
     assert not (tmp_path / "empty/generated").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_loaders_gives_the_same_batches_and_losses(small, plain_run, tmp_path, capsys):
     clipline("train", "-m", *small, f"loader={','.join(LOADERS)}", "hydra.sweep.dir=sweep")
     assert capsys.readouterr().out.count("all equal") == 4
@@ -58,6 +63,7 @@ def test_a_sweep_of_loaders_gives_the_same_batches_and_losses(small, plain_run, 
         assert losses(tmp_path / "sweep" / number) == losses(plain_run)
 
 
+@pytest.mark.slow
 def test_a_failed_job_leaves_no_worker_and_the_sweep_goes_on(small, capsys):
     assert "The loss is" in refusal("train", *small, "optimizer=sgd", "-m", "optimizer.lr=1e30,0.1")
     assert re.search(r"unfinished at step \d\n1 .* its own", capsys.readouterr().out)
@@ -88,8 +94,9 @@ def test_check_describes_the_dataset(own_videos, capsys):
         assert fact in out
 
 
+@pytest.mark.slow
 def test_every_real_file_loads_for_three_epochs(real_data):
-    options = ["model=none", "data.val_fraction=0", "epochs=3", "sampler.clips_per_video=1"]
+    options = [WORKERS, "model=none", "data.val_fraction=0", "epochs=3", "sampler.clips_per_video=1"]
     run = train("run", "data=folder", f"data.root={real_data}/real", *options)
     clips = [(step.epoch, clip["path"]) for step in read_steps(run) for clip in step.clips]
     assert sorted(clips) == [(epoch, path.name) for epoch in range(3) for path in sorted(real_data.glob("real/*"))]

@@ -9,6 +9,7 @@ import pytest
 import pipeline
 from pipeline.app.config import CONF, resolved
 from pipeline.app.job import Job
+from tests import hydra_memory
 from tests.helpers import clipline, losses, refusal, summary, train
 
 CHOICES = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml") if path.parent.name != "shared")
@@ -33,6 +34,15 @@ def test_every_yaml_composes_into_a_job(choice):
     Job.of(resolved(pipeline.compose(*overrides)))
 
 
+@pytest.mark.parametrize("overrides", ["seed=1", "experiment=finetune fields=[second] clip=whole ++clip.stride=3"])
+def test_what_the_suite_remembers_of_conf_is_what_hydra_composes(overrides, monkeypatch):
+    pipeline.compose(*overrides.split(), "epochs=99").loader.num_workers = 99
+    remembered = pipeline.compose(*overrides.split())
+    monkeypatch.setattr(hydra_memory, "remembered", lambda repository, key, make: make())
+    monkeypatch.setattr(hydra_memory.config_loader_impl, "create_defaults_list", hydra_memory.create_defaults_list)
+    assert remembered == pipeline.compose(*overrides.split())
+
+
 def test_the_suite_has_no_home_or_cache_of_the_users():
     from huggingface_hub.constants import HF_HUB_CACHE
     from torch.hub import get_dir
@@ -47,6 +57,7 @@ def test_the_slurm_launcher_composes(capsys):
     assert "SlurmLauncher" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [path.stem for path in sorted(CONF.glob("experiment/*.yaml"))])
 def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB

@@ -66,6 +66,7 @@ def test_the_state_resumes_on_other_workers_and_ranks(small, logged):
     clipline("replay", "log")
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_rank_get_the_same_batches_and_log_them_once(small, plain_run):
     def process():
         dist.init_process_group("gloo")
@@ -131,6 +132,7 @@ def test_a_run_from_python_equals_one_from_the_command_line(small, plain_run):
     assert (summary["steps"], summary["last_loss"]) == (12, lines(plain_run / "metrics.jsonl")[-2]["loss"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["video", "descriptors"])
 def test_a_loaded_model_needs_no_data_and_gives_the_runs_scores(small, own_videos, kind, monkeypatch, capsys):
     root = own_videos if kind == "video" else shutil.copytree(Descriptors().folder(), "arrays")

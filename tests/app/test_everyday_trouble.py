@@ -66,6 +66,7 @@ def test_a_file_too_long_to_predict_gets_advice_that_predict_takes(videos, monke
     clipline("predict", run, videos / "up/000.mp4", "--views", 1, "--crops", 1)
 
 
+@pytest.mark.slow
 def test_a_dollar_and_braces_may_be_in_any_path(videos, monkeypatch):
     shutil.copytree(videos, "here${x}/clips${y}")
     monkeypatch.chdir("here${x}")
@@ -85,6 +86,7 @@ def test_a_dollar_and_braces_may_be_in_any_path(videos, monkeypatch):
     assert "put a backslash" in refusal("check", "data=folder", "data.root=missing${y}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "sweep", "predict", "check"])
 def test_a_closed_pipe_is_no_traceback_and_costs_no_run(command, plain_run, videos):
     data = ["data=folder", f"data.root={videos}", *QUICK]

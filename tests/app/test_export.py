@@ -50,6 +50,7 @@ def scores_of(run, paths):
     return trained.score(NewFiles(trained, paths).catalog, 1, 1, World()).whole.results().scores
 
 
+@pytest.mark.slow
 def test_exported_models_give_the_runs_scores_without_clipline(own_videos, videos, tmp_path):
     data = ["data=folder", f"data.root={own_videos}", "clip.stride=2", *QUICK]
     runs = {
@@ -68,6 +69,7 @@ def test_exported_models_give_the_runs_scores_without_clipline(own_videos, video
         np.testing.assert_allclose(np.load(f"{file}.npy"), scores_of(run, paths), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "function"),
     [
@@ -93,12 +95,14 @@ def test_the_notes_say_how_each_tasks_outputs_become_scores(videos, overrides, f
     assert sorted(path.name for path in Path("out").iterdir()) == ["model.pt2", "model.pt2.json"]
 
 
+@pytest.mark.slow
 def test_a_head_on_arrays_exports_too():
     clipline("export", train("run", "experiment=descriptors", "model=linear", *QUICK), "head.pt2")
     notes = json.loads(Path("head.pt2.json").read_text())
     assert (notes["input"]["dtype"], notes["scores"]) == ("float32", "softmax")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["data=images", "data=frames", "data=mine"])
 def test_a_run_on_pictures_exports_without_its_files(data, videos, nest, tmp_path):
     for video in videos.glob("[du]*/*"):
@@ -123,6 +127,7 @@ def export_to_a_full_disk(run, file):
     assert f"{file} was not written: File too large. Free some space" in refusal("export", run, file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.pt2", "model.onnx"])
 def test_a_full_disk_is_named_and_leaves_an_earlier_export_whole(plain_run, name):
     (out := Path("out")).mkdir()
@@ -133,6 +138,7 @@ def test_a_full_disk_is_named_and_leaves_an_earlier_export_whole(plain_run, name
     assert snapshot(out) == before
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_from_the_run_is_not_kept(plain_run, monkeypatch):
     monkeypatch.setattr("torch.export.ExportedProgram.module", lambda self: lambda inputs: torch.ones(len(inputs), 4))
     assert "differs from the run's" in refusal("export", plain_run, "out/model.pt2")
@@ -140,6 +146,7 @@ def test_an_export_that_differs_from_the_run_is_not_kept(plain_run, monkeypatch)
     assert not list(Path("out").iterdir())
 
 
+@pytest.mark.slow
 def test_a_preview_shows_what_a_run_then_gets(plain_run, small):
     clipline("preview", "before.png", *small, "--step", 5, "--clips", 5)
     clipline("replay", plain_run, "--step", 5, "--picture", "after.png")

@@ -140,6 +140,7 @@ def test_an_item_with_a_damaged_clip_is_named_and_left_out(videos, monkeypatch):
     assert len(features("out")) == 11
 
 
+@pytest.mark.slow
 def test_two_ranks_write_what_one_does(plain_run):
     clipline("extract", "one", "--from", plain_run, *QUICK)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

@@ -41,6 +41,7 @@ def run_example(main, ranks, options, killed_at=None):
     return [exit_code(each, 60) for each in [forked(rank, number) for number in range(ranks)]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("trainer", ["lightning", "huggingface", "accelerate"])
 def test_a_killed_and_resumed_trainer_sees_the_batches_of_our_own_loop(small, plain_run, trainer, ranks):
@@ -55,6 +56,7 @@ def test_a_killed_and_resumed_trainer_sees_the_batches_of_our_own_loop(small, pl
     clipline("replay", "theirs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", ["lightning", "huggingface"])
 def test_a_checkpoint_on_an_epochs_last_step_resumes_with_the_next_epoch(small, trainer):
     main = import_module(f"examples.with_{trainer}").main
@@ -65,6 +67,7 @@ def test_a_checkpoint_on_an_epochs_last_step_resumes_with_the_next_epoch(small, 
     clipline("replay", "theirs")
 
 
+@pytest.mark.slow
 def test_lightnings_own_checkpoints_at_an_epochs_end_resume_the_data_too(small, plain_run):
     main, options = import_module("examples.with_lightning").main, [*small, "device=cpu", "loader.num_workers=0"]
     assert all(run_example(main, 1, options, killed_at=5))
@@ -73,6 +76,7 @@ def test_lightnings_own_checkpoints_at_an_epochs_end_resume_the_data_too(small, 
     clipline("diff", "theirs", plain_run)
 
 
+@pytest.mark.slow
 def test_a_scheduler_added_to_the_accelerate_example_steps_once_a_step_on_two_ranks(small, monkeypatch):
     example = import_module("examples.with_accelerate")
 
@@ -87,6 +91,7 @@ def test_a_scheduler_added_to_the_accelerate_example_steps_once_a_step_on_two_ra
     assert run_example(example.main, 2, [*small, "epochs=0", "device=cpu"]) == [0, 0]
 
 
+@pytest.mark.slow
 def test_lightning_tells_deepspeed_a_ranks_share_of_the_batch(small):
     loader, strategy = pipeline.DataLoader(pipeline.compose(*small), rank=0, world_size=2), Mock()
     strategy.lightning_module.trainer.fit_loop._data_source.dataloader.return_value = loader

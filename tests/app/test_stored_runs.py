@@ -32,6 +32,7 @@ def table(videos, rows, *overrides):
     return ["data=list", f"data.root={videos}", "data.annotations=t.json", *overrides]
 
 
+@pytest.mark.slow
 def test_rounded_kept_numbers_are_named_and_the_run_goes_on(videos, capsys):
     resume = earlier_run(
         *table(videos, ROWS, "data.keep=[day]"), catalog__sources__base__needs_float64=lambda values: False
@@ -43,6 +44,7 @@ def test_rounded_kept_numbers_are_named_and_the_run_goes_on(videos, capsys):
     assert re.search("If an earlier release began this run.*rounded", refusal("replay", "run"))
 
 
+@pytest.mark.slow
 def test_dropped_rows_are_named_and_only_for_an_earlier_run(videos):
     rows = [{"note": "# 1" if number == 1 else "", **row} for number, row in enumerate(ROWS)]
     resume = earlier_run(*table(videos, rows[:1] + rows[2:]))

@@ -41,6 +41,7 @@ def test_each_sample_arrives_once_a_pass(tmp_path, ranks):
         assert found == {(file, row): 1 for file, length in enumerate(lengths) for row in range(length)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_batches_that_travel_together_arrive_in_order(tmp_path, loader):
     root, options = write_rows(tmp_path / "rows", [900, 1500]), ["batch_size=64", "steps_per_epoch=29", "epochs=2"]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pipeline.training import Classification, loop
-from tests.helpers import clipline, exit_code, forked, lines, losses, refusal, summary, train
+from tests.helpers import WORKERS, clipline, exit_code, forked, lines, losses, refusal, summary, train
 from tests.training.test_resume import BEFORE_A_CHECKPOINT, IN_VALIDATION, MID_EPOCH, assert_same_run, interrupted
 
 
@@ -22,6 +22,7 @@ def script(monkeypatch, **series):
     monkeypatch.setattr(Classification, "metrics", lambda *given: metrics(*given) | dict(zip(series, next(values))))
 
 
+@pytest.mark.slow
 def test_early_stopping_is_a_normal_end_until_the_patience_grows(small, monkeypatch):
     script(monkeypatch, top1=[0.2, 0.5, 0.5, 0.6, 0.4, 0.62, 0.1, 0.1, 0.1])
     options = [*small, "epochs=20", "steps_per_epoch=1", "resume=auto", "callbacks=[early_stopping]"]
@@ -44,7 +45,7 @@ def test_the_named_metric_picks_the_best_checkpoint(small, monkeypatch, keys, ep
 def test_a_misspelt_metric_costs_no_training(small, plain_run):
     assert "only val_loss" in refusal("train", *small, "best_metric=accuracy", "hydra.run.dir=run")
     assert torch.load("run/checkpoints/last.pt")["step"] == 4
-    assert_same_run(train("run", *small, "resume=auto"), plain_run)
+    assert_same_run(train("run", *small, WORKERS, "resume=auto"), plain_run)
 
 
 def test_the_average_is_what_is_validated_and_leaves_training_alone(small, plain_run, monkeypatch, tmp_path):
@@ -69,8 +70,9 @@ def test_the_average_is_what_is_validated_and_leaves_training_alone(small, plain
     assert lines("out/predictions.jsonl") == lines(run / "predictions.jsonl")
 
 
+@pytest.mark.slow
 def test_a_run_with_early_stopping_and_the_average_is_the_same_after_kills(small):
-    options = [*small, "epochs=30", "callbacks=[early_stopping,ema]", "checkpoint_every=2", "resume=auto"]
+    options = [*small, WORKERS, "epochs=30", "callbacks=[early_stopping,ema]", "checkpoint_every=2", "resume=auto"]
     options += ["callbacks.early_stopping.patience=3", "callbacks.early_stopping.min_delta=0.9"]
     unbroken = train("unbroken", *options)
     for moment in (MID_EPOCH, IN_VALIDATION, BEFORE_A_CHECKPOINT, (loop.Learner, "learn", 8)):
@@ -86,15 +88,15 @@ def test_a_callback_that_cannot_work_is_refused_before_anything_is_written(small
     assert not list(tmp_path.glob("outputs/*"))
 
 
+@pytest.mark.slow
 def test_mlflow_keeps_one_run_across_a_resume(small, tmp_path):
     def job():  # in a process of its own, because MLflow sets up threads and logging
         os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
         from mlflow import MlflowClient
 
         for epochs in (1, 2):
-            run = train(
-                "run", *small, f"epochs={epochs}", "resume=auto", "callbacks=[mlflow]", "callbacks.mlflow.dir=my runs"
-            )
+            logger = ["callbacks=[mlflow]", "callbacks.mlflow.dir=my runs"]
+            run = train("run", *small, WORKERS, f"epochs={epochs}", "resume=auto", *logger)
         client = MlflowClient(f"sqlite:///{tmp_path}/my runs/mlflow.db")
         (logged,) = client.search_runs([client.get_experiment_by_name("clipline").experiment_id])
         history = client.get_metric_history(logged.info.run_id, "train/loss")
@@ -130,6 +132,7 @@ def test_an_mlflow_outage_holds_up_neither_the_steps_nor_the_end_nor_a_resume(sm
     assert not timed_out
 
 
+@pytest.mark.slow
 def test_wandb_keeps_one_run_across_a_resume(small, tmp_path):
     def job():
         os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -137,7 +140,7 @@ def test_wandb_keeps_one_run_across_a_resume(small, tmp_path):
         import wandb
 
         for epochs in (1, 2):
-            train("run", *small, f"epochs={epochs}", "resume=auto", "callbacks=[wandb]")
+            train("run", *small, WORKERS, f"epochs={epochs}", "resume=auto", "callbacks=[wandb]")
         wandb.teardown()
 
     assert exit_code(forked(job)) == 0

@@ -282,6 +282,7 @@ def test_a_new_kind_of_labels_can_make_whole_recordings_of_interval_rows(root):
     assert (column(catalog, "frame_sum").tolist(), set(catalog.lengths)) == ([0, 30, 0, 0, 0], {50})
 
 
+@pytest.mark.slow
 def test_the_generated_tags_and_speeds_are_in_the_pixels():
     many = Tagged(labels=ManyClasses(), keep=["speed", "caption"]).load()["val"]
     assert 28 <= len(many) <= 36

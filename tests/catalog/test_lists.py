@@ -90,7 +90,7 @@ names = st.text(
 def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator):
     rows = [(f"{path} {number}.mp4", f"class {number}{label}") for number, (path, label) in enumerate(rows)]
     csv.writer(out := io.StringIO(), delimiter=separator).writerows([("path", "label"), *rows])
-    assert [entry[:2] for entry in listed(tmp_path_factory.getbasetemp(), out.getvalue())] == rows
+    assert [entry[:2] for entry in listed(tmp_path_factory.mktemp("table"), out.getvalue())] == rows
 
 
 @given(st.integers(0, 10**7), st.sampled_from(".,"))

@@ -62,6 +62,7 @@ def test_another_format_is_refused_whatever_its_name():
         read("a.jpg")
 
 
+@pytest.mark.slow
 def test_images_train_by_default_with_one_box_for_a_batch(caplog, capsys):
     run = train("run", "data=images", "epochs=3", "collate.size=32", "loader.num_workers=0")
     assert summary(run)["val_top1"] > 0.9 and not summary(run).get("padded_clips")

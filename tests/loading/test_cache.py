@@ -96,6 +96,7 @@ def test_a_full_disk_only_means_decoding(videos, cache):
     assert cache.recount() == 0
 
 
+@pytest.mark.slow
 def test_waiting_for_a_slow_fill_is_no_timeout(videos, monkeypatch):
     read = VideoReader.read
     monkeypatch.setattr("pipeline.loading.cache.entry.CHUNK_BYTES", 1)

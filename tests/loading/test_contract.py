@@ -59,6 +59,7 @@ def expected(options):
     return contents(delivered(*options, "loader.num_workers=0"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "start"), [(0, "null"), (1, "fork"), (3, "fork"), (1, "spawn"), (3, "forkserver")])
 @pytest.mark.parametrize("loader", LOADERS)
 def test_every_loader_yields_the_same_batches(options, expected, loader, workers, start):
@@ -80,6 +81,7 @@ def test_every_loader_yields_the_same_batches(options, expected, loader, workers
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, loader):
     def assert_whole(batch):
@@ -107,6 +109,7 @@ def joined(*overrides, ranks):
     return [tuple(reduce(add, parts) for parts in zip(*step)) for step in zip(*shares)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loader", "ranks"), [*((loader, 2) for loader in LOADERS), ("sampler_driven", 3)])
 def test_ranks_and_the_cache_change_nothing(options, expected, loader, ranks):
     assert joined(*options, f"loader={loader}", "cache=shared", ranks=ranks) == expected
@@ -187,6 +190,7 @@ def damaged(videos, table, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lever", LEVERS)
 def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damaged, lever):
     data = [f"data.root={damaged}", f"data.annotations={damaged}/metadata.csv", "data.val_fraction=0"]

@@ -8,7 +8,7 @@ import pytest
 import pipeline
 from pipeline.loading.cache.kept_clips import KeptClips
 from pipeline.video import VideoReader
-from tests.helpers import clipline, summary, train
+from tests.helpers import WORKERS, clipline, summary, train
 from tests.training.test_resume import MID_EPOCH, assert_same_run, interrupted
 
 
@@ -30,6 +30,7 @@ def counts(*overrides, **where):
         return [batch.receipt.counts for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
     found = counts("sampler.clips_per_video=1", "epochs=12", "batch_size=4", f"loader.num_workers={workers}")
@@ -37,6 +38,7 @@ def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
     assert 3 <= min(reads().values()) <= reads().total() / 80 <= 4.3  # one more, for the staggered start
 
 
+@pytest.mark.slow
 def test_the_first_step_builds_nothing_but_its_own_clips(monkeypatch):
     sizes, read = [], VideoReader.read
     monkeypatch.setattr(VideoReader, "read", lambda self, *given: sizes.append(len(given[-1])) or read(self, *given))
@@ -58,9 +60,10 @@ def test_in_blocks_each_rank_opens_only_its_own_videos_once(reads):
     assert list(reads().values()) == [1] * 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lever", [[], ["sampler.block=5", "data.pixels=yuv"]])
 def test_a_kill_leaves_nothing_and_resuming_needs_nothing(small, tmp_path, monkeypatch, lever):
-    plain = train("plain", *small, *lever)
+    plain = train("plain", *small, WORKERS, *lever)
     options = [*small, *lever, "cache=ahead", "checkpoint_every=2", "resume=auto"]
     monkeypatch.setenv("CLIPLINE_HOME", str(tmp_path / "home"))
     assert interrupted("run", options, MID_EPOCH) == -signal.SIGKILL
@@ -69,6 +72,7 @@ def test_a_kill_leaves_nothing_and_resuming_needs_nothing(small, tmp_path, monke
     assert summary(run)["cache_hits"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "lever"), [(10**11, "cache.clips=16"), (2 * 10**7, "sampler.block=")])
 def test_check_advises_a_lever_that_fits_and_can_be_pasted(monkeypatch, capsys, memory, lever):
     monkeypatch.setattr("pipeline.reporting.advice.memory_limit", lambda: memory)

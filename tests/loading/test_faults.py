@@ -10,7 +10,7 @@ from pipeline.mappings import read_steps
 
 import pipeline
 from pipeline.video import VideoReader
-from tests.helpers import AWKWARD, LOADERS, alive, clipline, exit_code, forked, lines, summary, train, wait_for
+from tests.helpers import AWKWARD, LOADERS, WORKERS, alive, clipline, exit_code, forked, lines, summary, train, wait_for
 
 FORK = "loader.multiprocessing_context=fork"
 
@@ -22,9 +22,10 @@ def drain(*overrides, after_first=lambda: None):
         return 1 + sum(1 for _ in batches)
 
 
+@pytest.mark.slow
 def test_a_run_over_every_awkward_file_finishes_and_repeats():
     options = ["data=folder", f"data.root={AWKWARD}", "data.max_bad_fraction=0.5", "data.val_fraction=0", "model=none"]
-    first, second = train("a", *options, "epochs=2"), train("b", *options, "epochs=2", "loader=respawn")
+    first, second = train("a", *options, WORKERS, "epochs=2"), train("b", *options, "epochs=2", "loader=respawn")
     clipline("diff", first, second)
     unusable = [
         name for name, facts in json.loads(AWKWARD.with_suffix(".json").read_text()).items() if "unusable" in facts
@@ -77,6 +78,7 @@ def test_stop_iteration_in_a_reader_does_not_end_the_epoch(small, monkeypatch):
         drain(*small, FORK, "loader=streaming")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_a_killed_worker_ends_in_a_message(small, loader):
     others = set(psutil.Process().children())
@@ -103,7 +105,7 @@ def test_batches_need_no_room_in_dev_shm(small, monkeypatch):
 
 
 def test_nothing_outlives_a_killed_main_process(small, tmp_path):
-    job = forked(train, "run", *small, "epochs=10000", "collate.size=96")
+    job = forked(train, "run", *small, WORKERS, "epochs=10000", "collate.size=96")
     wait_for((tmp_path / "run/checkpoints/last.pt").exists)
     workers = psutil.Process(job.pid).children(recursive=True)
     job.kill()

@@ -95,6 +95,7 @@ def test_another_shape_works_or_gets_a_message(name, shape, message, tmp_path):
         assert model.build(shape, 3)(torch.zeros(2, *shape)).shape == (2, 3)
 
 
+@pytest.mark.slow
 def test_a_run_needs_nothing_but_its_own_folder(videos, tmp_path, capsys):
     overrides, *_ = pretrained.save(pretrained.dinov2, tmp_path / "model")
     data = ["data=folder", f"data.root={videos}", "loader.num_workers=0", "steps_per_epoch=1", "batch_size=2"]

@@ -13,6 +13,7 @@ TORCHVISION = ["r3d_18", "r2plus1d_18", "mvit_v2_s", "swin3d_t"]
 SHAPE = (2, 3, 32, 32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*TORCHVISION, "tsm"])
 def test_each_model_runs_a_step_with_random_weights(videos, name, monkeypatch):
     monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB

@@ -37,6 +37,7 @@ def test_the_page_stands_alone_and_names_stay_text(small, own_videos):
     assert len(page) < 500_000
 
 
+@pytest.mark.slow
 def test_a_loop_that_waits_is_given_levers():
     page = (train("run", "epochs=1", "model=none", "loader.num_workers=0", report=True) / "report.html").read_text()
     assert "<li>cache=shared" in page

@@ -61,11 +61,13 @@ def expected(small):
     return delivered(*small, "loader.num_workers=0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_every_storage_yields_the_same_batches(small, expected, top, reach, place):
     assert delivered(*small, f"data.root={reach(top, place)}") == expected
 
 
+@pytest.mark.slow
 def test_so_does_every_loader_start_method_rank_and_cache(small, expected, top, reach):
     options = [*small, f"data.root={reach(top, 'http://bucket/shards')}"]
     assert delivered(*options, "loader.num_workers=0") == expected  # the workers below inherit its threads' locks
@@ -76,6 +78,7 @@ def test_so_does_every_loader_start_method_rank_and_cache(small, expected, top, 
     assert [tuple(a + b for a, b in zip(*step)) for step in zip(*shares)] == expected
 
 
+@pytest.mark.slow
 def test_the_fight_clips_give_the_same_digests_everywhere(real_data, tmp_path, reach):
     for path in sorted((real_data / "fights").rglob("*.mp4"))[::10]:
         (tmp_path / "fights" / path.parent.name).mkdir(parents=True, exist_ok=True)

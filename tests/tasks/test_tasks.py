@@ -38,6 +38,7 @@ def tagged():
         return {row["path"]: row for row in csv.DictReader(file)}
 
 
+@pytest.mark.slow
 def test_tags_are_learnt(tagged, capsys):
     run = train("run", "data=tagged", "task=multilabel", "epochs=3", "collate.size=32")
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_map", "Classes")
@@ -46,9 +47,10 @@ def test_tags_are_learnt(tagged, capsys):
     assert all(each["label"] == tagged[each["path"]]["label"].split(";") for each in lines("out/predictions.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
     # The default model sees nothing of the speed for some 150 steps, and the default run has only 192.
-    longer = ["epochs=14", "optimizer.decay=cosine", "collate.size=32", "cache=shared"]
+    longer = ["epochs=14", "optimizer.decay=cosine", "collate.size=32", "cache=shared", "loader.num_workers=0"]
     run = train("run", "data=tagged", "task=regression", "data.target=speed", *longer)
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_mae", "val_spearman", "against true")
     truth, predicted = np.array(
@@ -65,6 +67,7 @@ def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
     assert 500 < record["prediction"] < 6000
 
 
+@pytest.mark.slow
 def test_the_scale_of_the_numbers_changes_nothing_but_the_units(small, videos, tmp_path):
     errors = []
     for scale in (1e-6, 1e9):
@@ -78,6 +81,7 @@ def test_the_scale_of_the_numbers_changes_nothing_but_the_units(small, videos, t
     assert "no target" in refusal("train", *small, "task=regression")
 
 
+@pytest.mark.slow
 def test_next_frames_beat_a_copy_of_the_last_frame(videos, capsys):
     run = train("run", "experiment=next_frames", "epochs=3", "collate.size=32", "model.width=16")
     metrics, line, record = use(run, videos / "up/000.mp4", capsys, "val_mse", "val_copy_mse")
@@ -92,6 +96,7 @@ def test_next_frames_beat_a_copy_of_the_last_frame(videos, capsys):
     assert "model=forecaster" in refusal("train", "experiment=next_frames", "model=tiny", "loader.num_workers=0")
 
 
+@pytest.mark.slow
 def test_unlabelled_clips_learn_to_find_their_own_video(capsys):
     options = ["experiment=contrastive", "data=tagged", "collate.size=32", "clip.frames=4"]
     untrained = summary(train("still", *options, "epochs=1", "steps_per_epoch=1", "optimizer.lr=0"))
@@ -111,6 +116,7 @@ def test_clips_of_one_video_are_no_rivals(small):
     assert Contrastive().step(nn.Flatten(), batch)["loss"].tolist() == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_tasks_own_modules_train_on_ranks_and_resume(small, tmp_path):
     options = [*small, "task=contrastive", "fields=[second]", "loader.num_workers=0", "resume=auto"]
     for run, epochs in [("whole", 2), ("resumed", 1), ("resumed", 2)]:

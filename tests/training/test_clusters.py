@@ -40,6 +40,7 @@ def as_tasks(variables, function, *arguments):
     return [exit_code(each) for each in [forked(task, number) for number in range(2)]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["slurm", "submitit"])
 def test_a_schedulers_tasks_are_ranks_of_one_run(small, plain_run, tmp_path, launcher):
     assert as_tasks(cluster.LAUNCHERS[launcher], clipline, "train", *small, "loader.num_workers=0") == [0, 0]
@@ -48,6 +49,7 @@ def test_a_schedulers_tasks_are_ranks_of_one_run(small, plain_run, tmp_path, lau
     clipline("diff", run, plain_run)
 
 
+@pytest.mark.slow
 def test_ranks_wait_long_for_an_index_but_not_for_the_gradients_of_a_silent_rank(tmp_path):
     def task():
         pipeline.training.world.GRADIENTS, init = timedelta(seconds=2), dist.init_process_group
@@ -80,6 +82,7 @@ def test_a_rank_with_a_gpu_aborts_its_group_at_exit_and_then_destroys_it():
     assert as_tasks(cluster.LAUNCHERS["slurm"], task) == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_batch_script_without_srun_trains_alone_and_says_so(small, monkeypatch, capsys):
     for name, value in (LOOPBACK | {"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "MASTER_PORT": free_port()}).items():
         monkeypatch.setenv(name, str(value))
@@ -98,6 +101,7 @@ def test_tasks_meet_on_the_first_node(nodes, host, monkeypatch):
     assert cluster.meeting_point()[0] == host
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_when_one_rank_fails_and_goes_on_when_all_do(small, tmp_path):
     def sweep(*overrides):
         pipeline.training.world.MOMENT = timedelta(seconds=4)
@@ -119,6 +123,7 @@ def test_a_sweep_ends_when_one_rank_fails_and_goes_on_when_all_do(small, tmp_pat
     assert summary(tmp_path / "all/1")["steps"] == 4
 
 
+@pytest.mark.slow
 def test_a_job_that_ran_out_of_memory_lets_go_of_its_network(small, monkeypatch):
     networks, survivors = [], []
 
@@ -148,6 +153,7 @@ def test_sigterm_after_sigusr2_still_requeues():
     assert exit_code(forked(job)) == 77
 
 
+@pytest.mark.slow
 def test_ranks_save_when_a_signal_kills_torchrun_and_never_reaches_them(small, tmp_path):
     with torchrun(*small, "epochs=1", "steps_per_epoch=1000000", "hydra.run.dir=run") as job:
         try:
@@ -179,6 +185,7 @@ def test_a_stop_does_not_wait_for_a_cache_fill(small, tmp_path, monkeypatch, wor
     assert not list(tmp_path.glob("cache/*.frames*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [["hydra.run.dir=outputs/mine"], []])
 def test_a_requeued_job_goes_on_without_being_told(small, tmp_path, monkeypatch, folder):
     monkeypatch.setenv("SLURM_JOB_ID", "71")

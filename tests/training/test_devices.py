@@ -77,6 +77,7 @@ def test_a_loaded_model_takes_a_batch_size(plain_run, videos, room_for):
         pipeline.load(plain_run, batch_size=0)
 
 
+@pytest.mark.slow
 def test_a_small_gpu_gives_the_same_scores_in_parts(plain_run, videos, room_for, capsys):
     path = videos / "up/000.mp4"
     (whole,) = pipeline.load(plain_run).predict(path)
@@ -92,6 +93,7 @@ def test_a_small_gpu_gives_the_same_scores_in_parts(plain_run, videos, room_for,
     clipline("predict", plain_run, path, "--timeline", "timeline.csv")
 
 
+@pytest.mark.slow
 def test_a_gpu_without_room_for_one_clip_or_the_model_gets_a_message(plain_run, videos, room_for, monkeypatch):
     def full(self, device):
         raise torch.OutOfMemoryError

@@ -39,6 +39,7 @@ def torchrun(*overrides):
     return subprocess.Popen(command, env=os.environ | LOOPBACK, stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 def test_a_run_can_change_its_ranks_loader_and_workers(small, plain_run, tmp_path):
     for epochs, (ranks, loader, workers) in enumerate(
         [(1, "respawn", 0), (3, "streaming", 1), (2, "persistent_shared", 2)], 1
@@ -50,6 +51,7 @@ def test_a_run_can_change_its_ranks_loader_and_workers(small, plain_run, tmp_pat
     assert summary(tmp_path / "run")["data_digest"] == summary(plain_run)["data_digest"]
 
 
+@pytest.mark.slow
 def test_gradients_do_not_depend_on_the_ranks_even_when_some_have_no_clip(small, tmp_path):
     options = [*small, "model.dropout=0", "optimizer=sgd", "optimizer.lr=0.1", "epochs=1", "loader.num_workers=0"]
     for ranks, parts in [(1, 1), (2, 3), (3, 1)]:
@@ -64,6 +66,7 @@ def test_gradients_do_not_depend_on_the_ranks_even_when_some_have_no_clip(small,
         assert (summary(run)["val_clips"], summary(run)["val_top1"]) == (4, summary(tmp_path / "run1")["val_top1"])
 
 
+@pytest.mark.slow
 def test_batch_norm_and_uneven_parts_do_not_hang(small, tmp_path):
     model = ["model=tsm", "model.name=resnet10t", "model.pretrained=false", "clip.frames=2", "optimizer=sgd"]
     options = [each for each in small if not each.startswith("model.")]
@@ -73,6 +76,7 @@ def test_batch_norm_and_uneven_parts_do_not_hang(small, tmp_path):
     assert alone["loss"] == pytest.approx(summary(tmp_path / "run")["val_loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_one_checkpoint_gives_one_result_on_any_ranks(plain_run, tmp_path):
     results = []
     for ranks in (1, 2, 3):
@@ -83,6 +87,7 @@ def test_one_checkpoint_gives_one_result_on_any_ranks(plain_run, tmp_path):
         assert result == results[0] | {"loss": pytest.approx(results[0]["loss"], rel=1e-6)}
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_under_torchrun_and_sigterm_saves_and_leaves_no_process(small, plain_run, tmp_path):
     options = [each for each in small if not each.startswith("epochs")]
     with torchrun("-m", *options, "epochs=3,3,100000") as job:
@@ -101,6 +106,7 @@ def test_a_sweep_runs_under_torchrun_and_sigterm_saves_and_leaves_no_process(sma
         clipline("diff", sweep / number, plain_run)
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_under_submitit(small, plain_run, tmp_path):
     command = [
         sys.executable,

@@ -64,6 +64,7 @@ def test_clipping_bounds_the_update(small):
     assert update.norm() == pytest.approx(0.001, rel=0.01)
 
 
+@pytest.mark.slow
 def test_accumulating_keeps_the_global_batch(small):
     whole, parts = (train(f"run{n}", *small, "model.dropout=0", "optimizer=sgd", f"accumulate={n}") for n in (1, 3))
     assert dict(losses(parts)) == pytest.approx(dict(losses(whole)), rel=1e-5)

@@ -12,6 +12,7 @@ from pipeline.loading import BatchBuilder
 from pipeline.training import loop
 from tests.helpers import (
     LOADERS,
+    WORKERS,
     clipline,
     exit_code,
     forked,
@@ -47,7 +48,7 @@ def interrupted(run, options, moment, number=signal.SIGKILL):
             return original(*arguments, **options)
 
         setattr(owner, name, hooked)
-        train(run, *options)
+        train(run, WORKERS, *options)
 
     return exit_code(forked(job))
 
@@ -59,6 +60,7 @@ def assert_same_run(run, plain):
         assert (run / log).read_bytes() == (plain / log).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.parametrize("kind", ["video", "netcdf"])
 def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain_run, tmp_path, kind, loader):
@@ -66,7 +68,7 @@ def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain
     if kind == "netcdf":
         data = [f"data.root={write_rows(tmp_path / 'rows', [30, 17, 25, 9])}", "data.variable=x", "data.target=y"]
         options = ["experiment=netcdf", *data, "batch_size=7", "steps_per_epoch=4", "val_steps_per_epoch=2"]
-        plain = train("plain", *options)
+        plain = train("plain", *options, WORKERS)
     options = [*options, f"loader={loader}", "checkpoint_every=2", "resume=auto"]
     for moment in (MID_EPOCH, IN_VALIDATION, BEFORE_A_CHECKPOINT, AT_AN_EPOCHS_START, BETWEEN_ITS_RENAMES):
         assert interrupted("run", options, moment) == -signal.SIGKILL
@@ -75,6 +77,7 @@ def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain
     assert_same_run(train("run", *options), plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "moment", "step"),
     [(signal.SIGTERM, MID_EPOCH, 3), (signal.SIGUSR1, IN_VALIDATION, 4), (signal.SIGINT, MID_EPOCH, 3)],
@@ -94,8 +97,9 @@ def test_a_stop_signal_saves_and_resuming_reads_no_earlier_batch(small, plain_ru
     assert weights(run) == weights(plain_run)
 
 
+@pytest.mark.slow
 def test_another_run_can_be_continued_elsewhere_with_other_transport(small, plain_run, own_videos):
-    before = snapshot(first := train("first", *small, "epochs=1"))
+    before = snapshot(first := train("first", *small, WORKERS, "epochs=1"))
     changes = ["loader=streaming", "cache=shared", "loader.num_workers=3", f"data.root={own_videos}"]
     for _ in range(2):  # the second time, as a requeued job
         second = train("second", *small, *changes, f"resume={first}")
@@ -103,6 +107,7 @@ def test_another_run_can_be_continued_elsewhere_with_other_transport(small, plai
     assert (weights(second), summary(second)["steps"], snapshot(first)) == (weights(plain_run), 12, before)
 
 
+@pytest.mark.slow
 def test_the_same_command_finds_its_run_again(small, tmp_path):
     for epochs in (1, 2):
         clipline("train", *small, "resume=auto", f"epochs={epochs}")
@@ -134,12 +139,13 @@ def test_a_changed_file_is_refused_by_name(small, plain_run, own_videos):
     assert "contents of left/001.mp4" in refusal("train", *small, f"data.root={own_videos}", f"resume={plain_run}")
 
 
+@pytest.mark.slow
 def test_an_unreadable_checkpoint_falls_back_with_a_warning(small, plain_run, capsys):
-    last = train("run", *small, "epochs=2") / "checkpoints/last.pt"
+    last = train("run", *small, WORKERS, "epochs=2") / "checkpoints/last.pt"
     content, at = bytearray(last.read_bytes()), last.read_bytes().index(weights(last.parents[1])["head.1.weight"])
     content[at] ^= 1
     last.write_bytes(content)
-    assert_same_run(train("run", *small, "resume=auto"), plain_run)
+    assert_same_run(train("run", *small, WORKERS, "resume=auto"), plain_run)
     out, err = capsys.readouterr()
     assert "last.pt: not a readable checkpoint" in err
     assert "from step 4" in out
@@ -148,18 +154,19 @@ def test_an_unreadable_checkpoint_falls_back_with_a_warning(small, plain_run, ca
     assert "No checkpoint" in refusal("train", *small, "resume=auto", "hydra.run.dir=run")
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_in_a_message_and_the_run_goes_on_later(small, plain_run):
     def without_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         assert "Free some space" in refusal("train", *small, "resume=auto", "hydra.run.dir=run")
 
-    train("run", *small, "epochs=1")
+    train("run", *small, WORKERS, "epochs=1")
     assert exit_code(forked(without_room)) == 0
-    assert_same_run(train("run", *small, "resume=auto"), plain_run)
+    assert_same_run(train("run", *small, WORKERS, "resume=auto"), plain_run)
 
 
 def test_two_jobs_cannot_share_a_folder(small, tmp_path):
-    job = forked(train, "run", *small, "epochs=10000")
+    job = forked(train, "run", *small, WORKERS, "epochs=10000")
     try:
         wait_for((tmp_path / "run/metrics.jsonl").exists)
         assert "Another job is running" in refusal("train", *small, "resume=auto", "hydra.run.dir=run")

@@ -93,6 +93,7 @@ def test_a_model_of_one_size_is_refused_before_the_run(videos, tmp_path):
     assert not Path("run/run.json").exists()
 
 
+@pytest.mark.slow
 def test_an_export_takes_every_bucket_and_length(small):
     run = train("run", *small, *QUICK, "sampler=buckets", "clip=variable")
     clipline("export", run, "model.onnx")
@@ -113,6 +114,7 @@ def test_an_export_takes_every_bucket_and_length(small):
     assert "frames" in refusal("export", run, "one.pt2", "--shape", 5)
 
 
+@pytest.mark.slow
 def test_an_export_takes_whole_items_of_any_length():
     run = train("run", "experiment=descriptors", "clip=whole", "steps_per_epoch=2", *QUICK)
     clipline("export", run, "model.pt2")

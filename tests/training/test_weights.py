@@ -14,7 +14,7 @@ from pipeline.catalog import Descriptors
 from pipeline.reporting.sections.most_drawn import most_drawn
 from pipeline.runs.folder import Run
 from pipeline.training import loop
-from tests.helpers import LOADERS, clipline, lines, losses, refusal, train, weights
+from tests.helpers import LOADERS, WORKERS, clipline, lines, losses, refusal, train, weights
 from tests.training.test_distributed import on_ranks
 from tests.training.test_resume import BEFORE_A_CHECKPOINT, interrupted
 
@@ -23,6 +23,7 @@ def items(batches):
     return [item for batch in batches for item in batch["receipt"].items.tolist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LOADERS)
 def test_new_weights_hold_from_the_next_epochs_first_step_with_the_same_workers(small, kind):
     with pipeline.DataLoader(pipeline.compose(*small, "sampler=weighted", f"loader={kind}"), folder="log") as loader:
@@ -55,10 +56,11 @@ def test_a_loaders_state_has_its_weights_and_undoes_later_ones(small, folder):
     assert len(set(items(after))) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epoch", [[], ["sampler.clips_per_video=5", "steps_per_epoch=4"]], ids=["a pass", "short"])
 def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small, epoch):
     options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto", *epoch]
-    unbroken = train("unbroken", *options)
+    unbroken = train("unbroken", *options, WORKERS)
     assert interrupted("run", options, BEFORE_A_CHECKPOINT) == -signal.SIGKILL  # the next weights are on disk already
     assert interrupted("run", [*options, "loader=respawn"], (loop.Learner, "learn", 8)) == -signal.SIGKILL
     run = train("run", *options, "loader=streaming", "loader.num_workers=3")
@@ -70,11 +72,13 @@ def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small, epo
     assert "differs at train step 4" in refusal("replay", run)
 
 
+@pytest.mark.slow
 def test_all_ranks_follow_the_same_weights(small):
     on_ranks(2, train, "run", *small, "callbacks=[hard_examples]", "loader=streaming", "loader.num_workers=1")
     clipline("replay", "run")
 
 
+@pytest.mark.slow
 def test_wrong_labels_are_among_the_most_drawn(tmp_path):
     root = Descriptors().folder()
     paths = sorted(str(path.relative_to(root)) for path in root.glob("*/*.npy"))
@@ -116,6 +120,7 @@ def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(smal
     assert "replaces the log" in caplog.text
 
 
+@pytest.mark.slow
 def test_other_data_needs_no_column_of_weights(small, videos):
     rows = [f"{path.relative_to(videos)};{path.parent.name};0,{path.stem}5" for path in videos.glob("*/*")]
     Path("labels.csv").write_text("\n".join(["path;label;Weight", *rows]))

@@ -123,6 +123,7 @@ def test_a_users_own_change_is_not_blamed_on_a_correction(root):
     assert items_difference(run, loaded(run)) == "the label, start or end of late_picture.mp4 changed"
 
 
+@pytest.mark.slow
 def test_a_replay_names_the_correction_before_and_after_a_resume(root):
     with patch("pipeline.video.index._orientation", return_value=(2, False)):
         run = run_on(root, "mirrored.mov", "data.index_dir=old")

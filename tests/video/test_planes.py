@@ -50,6 +50,7 @@ def test_real_video_is_within_40_db_of_the_default(real_data, short_side):
     assert {name: value for name, value in lowest.items() if value < (25 if colour_bars.match(name) else 40)} == {}
 
 
+@pytest.mark.slow
 def test_real_footage_is_as_close_in_every_matrix_range_depth_and_odd_size(real_data, tmp_path):
     frames = Video(real_data / "real/kinetics_SOX5yA1l24A.mp4").read([100, 101])
     kinds = product(

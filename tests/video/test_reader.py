@@ -32,6 +32,7 @@ def test_random_reads_equal_a_front_to_back_decode(name):
     assert_exact(AWKWARD / name, EXPECTED[name], reads=25)
 
 
+@pytest.mark.slow
 def test_random_reads_of_real_files_equal_a_front_to_back_decode(real_data):
     for name, expected in json.loads((real_data / "real.json").read_text()).items():
         assert_exact(real_data / "real" / name, expected, reads=4)

@@ -18,6 +18,7 @@ def delivered(*overrides, **where):
         return [(batch.inputs.tolist(), batch.receipt.clips) for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [[], ["data.length=40"]])
 def test_the_function_gets_each_clips_item_and_length_however_it_is_loaded(room, monkeypatch):
     monkeypatch.setattr(Waves, "rows", told)
@@ -35,6 +36,7 @@ def test_the_function_gets_each_clips_item_and_length_however_it_is_loaded(room,
     assert delivered(*options, "loader.num_workers=0", "data.sample_seed=1") != expected
 
 
+@pytest.mark.slow
 def test_a_run_learns_replays_and_notices_another_function(monkeypatch):
     options = ["experiment=generated_length", "loader.num_workers=0", "epochs=2"]
     run = train("run", *options)

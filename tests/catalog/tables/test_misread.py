@@ -85,6 +85,7 @@ def test_label_studio_is_sent_to_a_function_such_as_the_manuals(bring):
     assert intervals(load(*shlex.split(command.replace("\\\n", ""))[2:])) == [("sit", 10, 30), ("walk", 40, 60)]
 
 
+@pytest.mark.slow
 def test_a_label_on_each_frame_holds_until_the_next(bring):
     bring("per-frame-labels")
     overrides = [*TIMELINE, "data.annotations=all.csv"]

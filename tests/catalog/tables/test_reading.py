@@ -105,7 +105,7 @@ def test_a_videos_own_class_stands_unless_its_steps_are_asked_for(caplog):
 @given(st.lists(st.sets(st.integers(0, 400), min_size=1, max_size=4), min_size=1, max_size=12))
 def test_sorted_class_numbers_are_always_tags(tmp_path_factory, rows):
     text = "path;label\n" + "".join(f"{at}.mp4;{sorted(tags)}\n" for at, tags in enumerate(rows))
-    found = listed(tmp_path_factory.getbasetemp(), text, labels=ManyClasses())
+    found = listed(tmp_path_factory.mktemp("table"), text, labels=ManyClasses())
     assert [set(map(int, each.values["labels"])) for each in found] == rows
 
 

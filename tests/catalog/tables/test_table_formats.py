@@ -80,7 +80,7 @@ def test_json_lines_and_json_by_split_or_of_bare_labels():
 
 @given(st.lists(st.tuples(st.text("aé ,;\"'[\n", max_size=6), st.floats(-1e9, 1e9)), min_size=1, max_size=4))
 def test_json_gives_what_the_same_csv_gives(tmp_path_factory, rows):
-    base = tmp_path_factory.getbasetemp()
+    base = tmp_path_factory.mktemp("table")
     records = [{"path": f"{at}.mp4", "label": number, "note": f"a{text}a"} for at, (text, number) in enumerate(rows)]
     (base / "same.json").write_text(json.dumps(records))
     with open(base / "same.csv", "w", newline="") as file:

@@ -166,6 +166,7 @@ def test_workers_ranks_and_the_cache_change_no_label(options):
     assert [first + second for first, second in zip(*shares)] == labels()
 
 
+@pytest.mark.slow
 def test_thumos14_gives_its_labels_on_stand_in_videos(real_data, tmp_path):
     table = real_data / "annotations/thumos14/val_Annotation_ours.csv"
     expected = defaultdict(set)
@@ -231,6 +232,7 @@ def test_times_under_unknown_names_are_asked_about(options, header, row, key):
     assert f"data.columns.{key}" in refusal("check", *options(f"a.mp4,{row},walk\n", header=f"{header}\n"))
 
 
+@pytest.mark.slow
 def test_features_of_whole_recordings_serve_a_table_with_times(options, capsys):
     timeline = options("a.mp4,2,4,walk\n", "steps_per_epoch=1")
     clipline("check", *timeline)

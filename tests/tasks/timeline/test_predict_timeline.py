@@ -38,6 +38,7 @@ def learnt(request, tmp_path_factory):
     return root, train(root.with_name("run"), "experiment=timeline", *data, *sizes)
 
 
+@pytest.mark.slow
 def test_known_events_are_found_to_within_half_a_clip_as_in_validation(learnt):
     root, run = learnt
     assert summary(run)["val_frame_f1"] >= 0.9
@@ -73,6 +74,7 @@ def seen(monkeypatch):
     return batches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
