@@ -5,6 +5,7 @@ import pickle
 import resource
 import shutil
 from itertools import islice
+from multiprocessing.util import Finalize
 
 import psutil
 import pytest
@@ -151,3 +152,16 @@ def test_a_loaded_model_needs_no_data_and_gives_the_runs_scores(small, own_video
     assert model.predict(path) == model.predict([path]) == [json.loads(capsys.readouterr().out)]
     with pytest.raises(pipeline.UserError, match="missing"):
         model.predict([path, "gone.mp4"])
+
+
+def test_workers_need_not_be_killed_when_a_process_ends_with_its_loader_open(small, tmp_path):
+    kept = []
+
+    def job():
+        kept.append(pipeline.DataLoader(pipeline.compose(*small, "loader.num_workers=1")))
+        list(kept[0])
+        (worker,) = multiprocessing.active_children()
+        Finalize(None, lambda: (tmp_path / "code").write_text(str(worker.exitcode)), exitpriority=0)
+
+    assert exit_code(forked(job)) == 0
+    assert (tmp_path / "code").read_text() == "0"

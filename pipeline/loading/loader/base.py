@@ -111,7 +111,8 @@ class Loader(Settings):
 
         with ExitStack() as stack:
             # Also runs when the process ends with the block open. `atexit` would not, in a rank that was spawned.
-            stack.callback(Finalize(None, close, exitpriority=10))
+            # It must come before the queues close, at priority 10, or each worker would be waited for in vain for 5 s.
+            stack.callback(Finalize(None, close, exitpriority=20))
             try:
                 yield checked()
             except (RuntimeError, ConnectionError, EOFError) as error:
