@@ -15,7 +15,7 @@ import torch
 from hypothesis import settings
 
 from pipeline.app.config import CONF
-from pipeline.catalog import Synthetic
+from pipeline.catalog.sources.synthetic import Synthetic
 from tests import hydra_memory
 from tests.helpers import REPOSITORY, WORKERS, train
 

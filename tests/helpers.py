@@ -14,7 +14,7 @@ import torch
 from av.video.reformatter import VideoReformatter
 
 from pipeline.app.cli import main
-from pipeline.arrays import DescriptorReader
+from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.records import Entry, FileIndex, StoredIndex
 

@@ -24,6 +24,7 @@ def blocks(section):
     return re.findall(r"```\w+\n(.*?)```", SECTIONS[section], re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [name for name in SECTIONS if name.startswith("A ")])
 def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
     python, config, command = blocks(recipe)
@@ -72,6 +73,7 @@ def test_the_python_examples_run_as_printed(code, videos, capsys):
     assert re.search(r"torch\.Size|'prediction'|loss", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_readmes_loop_runs_where_workers_are_spawned(videos, tmp_path):
     def as_on_a_mac():
         pipeline.DataLoader(pipeline.compose("data=folder", "data.root=clips"))  # indexes, without a spawned pool
@@ -84,6 +86,7 @@ def test_the_readmes_loop_runs_where_workers_are_spawned(videos, tmp_path):
     assert exit_code(forked(as_on_a_mac)) == 0
 
 
+@pytest.mark.slow
 def test_a_script_without_the_main_guard_is_told_of_it(small, tmp_path):
     options = [*small, "loader.num_workers=1", "loader.multiprocessing_context=spawn"]
     (tmp_path / "loop.py").write_text(f"import pipeline\nlist(pipeline.DataLoader(pipeline.compose(*{options})))")

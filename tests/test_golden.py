@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline.mappings import read_steps
 
+from pipeline.runs.mapping_log import read_steps
 from tests.golden.make import BUILD, EXTRACT, GOLDEN, RUNS, borrow_data, exported_outputs, new_files, timeline_scores
 from tests.helpers import clipline, lines, losses, snapshot, summary, train
 

@@ -33,9 +33,7 @@ class ExtraInput(nn.Module):
 
     def _rows(self, values: Tensor) -> Tensor:
         if math.prod(values.shape[1:]) != len(self.mean):
-            raise UserError(
-                "model.extra_inputs: a field's shape varies with the clip. Use clip=dense or a CustomModel."
-            )
+            raise UserError("model.extra_inputs: a field's shape varies. Use clip=dense or a CustomModel.")
         return values.reshape(-1, len(self.mean)).double()
 
     def fit(self, values: Tensor) -> None:

@@ -72,9 +72,7 @@ class Classification(Task):
 def _refuse_unmixable(network: nn.Module, batch: Batch) -> None:
     for name in set(fields_taken(network)) - {"inputs", "lengths"}:
         if isinstance(batch[name], list) or not batch[name].is_floating_point():
-            raise UserError(
-                f'The model takes "{name}", which cannot be mixed. Set task.mixup_alpha and cutmix_alpha to 0.'
-            )
+            raise UserError(f'The model takes "{name}", which cannot be mixed. Leave mixup and cutmix off.')
 
 
 def _blended(name: str, value: Any, own: float, shift: int) -> Any:

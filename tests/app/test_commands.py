@@ -4,9 +4,9 @@ import re
 import shutil
 
 import pytest
-from pipeline.mappings import read_steps
 
 from pipeline import Video
+from pipeline.runs.mapping_log import read_steps
 from tests.helpers import AWKWARD, LOADERS, WORKERS, clipline, lines, losses, refusal, summary, train
 
 

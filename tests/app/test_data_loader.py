@@ -12,10 +12,10 @@ import pytest
 import torch.distributed as dist
 import xxhash
 from omegaconf import OmegaConf
-from pipeline.mappings import read_steps
 
 import pipeline
-from pipeline.catalog import Descriptors
+from pipeline.catalog.sources.descriptors import Descriptors
+from pipeline.runs.mapping_log import read_steps
 from tests.helpers import LOADERS, clipline, exit_code, forked, lines, wait_for
 from tests.training.test_distributed import on_ranks
 

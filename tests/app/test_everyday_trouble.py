@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.training import Classification
+from pipeline.tasks.classification import Classification
 from tests.helpers import clipline, exit_code, forked, refusal, summary, train
 
 QUICK = ["epochs=1", "loader.num_workers=0", "collate.size=16", "model.width=4", "sampler.clips_per_video=1"]

@@ -12,7 +12,7 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.errors import BadFile
-from pipeline.training import Tiny
+from pipeline.models.tiny import Tiny
 from pipeline.video import VideoReader
 from tests import pretrained
 from tests.helpers import REPOSITORY, clipline, plain_decode, refusal, snapshot, summary, train

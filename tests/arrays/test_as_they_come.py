@@ -9,8 +9,10 @@ import torch
 
 import pipeline
 from pipeline import UserError
-from pipeline.arrays import DescriptorReader, NetCDFReader
-from pipeline.catalog import Descriptors, NetCDF
+from pipeline.arrays.descriptors import DescriptorReader
+from pipeline.arrays.netcdf import NetCDFReader
+from pipeline.catalog.sources.descriptors import Descriptors
+from pipeline.catalog.sources.netcdf import NetCDF
 from pipeline.storage.base import Stat, Store, StoredPath
 
 BASES = {"u": 1000, "v": 2000, "rain": 3000}

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.arrays import DescriptorReader
-from pipeline.catalog import Descriptors
+from pipeline.arrays.descriptors import DescriptorReader
+from pipeline.catalog.sources.descriptors import Descriptors
 from tests.helpers import summary, train
 
 

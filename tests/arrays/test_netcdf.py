@@ -4,9 +4,9 @@ import netCDF4
 import numpy as np
 import pytest
 import torch
-from pipeline.mappings import read_steps
 
 import pipeline
+from pipeline.runs.mapping_log import read_steps
 from tests.helpers import LOADERS, refusal, summary, train, write_rows
 
 

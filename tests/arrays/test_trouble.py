@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from pipeline import UserError
-from pipeline.arrays import DescriptorReader, NetCDFReader
-from pipeline.catalog import NetCDF
+from pipeline.arrays.descriptors import DescriptorReader
+from pipeline.arrays.netcdf import NetCDFReader
+from pipeline.catalog.sources.netcdf import NetCDF
 from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, TransientError
 from pipeline.reporting.dataset import describe_dataset

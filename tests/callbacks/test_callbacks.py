@@ -7,7 +7,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from pipeline.training import Classification, loop
+from pipeline.tasks.classification import Classification
+from pipeline.training import loop
 from tests.helpers import WORKERS, clipline, exit_code, forked, lines, losses, refusal, summary, train
 from tests.training.test_resume import BEFORE_A_CHECKPOINT, IN_VALIDATION, MID_EPOCH, assert_same_run, interrupted
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog import Descriptors, NoLabels, OneClass
+from pipeline.catalog.labels import NoLabels, OneClass
+from pipeline.catalog.sources.descriptors import Descriptors
 from tests.helpers import lines, refusal, train
 
 QUICK = ["experiment=descriptors", "data.root=data", "model=none", "epochs=1", "loader.num_workers=0"]

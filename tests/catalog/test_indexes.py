@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.common.files import write_json_lines
 from pipeline.errors import TransientError
 from pipeline.video import VideoReader

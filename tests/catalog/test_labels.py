@@ -9,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import UserError
-from pipeline.catalog import Labels, ManyClasses, NetCDF, NoLabels, Number, Synthetic, Videos
 from pipeline.catalog.items import frames_of
+from pipeline.catalog.labels import Labels, ManyClasses, NoLabels, Number
+from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.sources.netcdf import NetCDF
+from pipeline.catalog.sources.synthetic import Synthetic
 from pipeline.catalog.sources.tagged import COLOURS, Tagged
 from pipeline.catalog.tables.cells import parse_numbers
 from pipeline.plans import NO_LABEL

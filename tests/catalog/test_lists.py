@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import UserError
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.tables.cells import parse_seconds
 from pipeline.records import Entry
 from tests.helpers import AWKWARD

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog import ManyClasses, Number, Videos
 from pipeline.catalog.items import Item, make_catalog
+from pipeline.catalog.labels import ManyClasses, Number
+from pipeline.catalog.sources.folder import Videos
 from pipeline.common.files import atomic
 from pipeline.records import Entry, FileIndex, StoredIndex
 from pipeline.reporting.dataset import describe_dataset

@@ -10,7 +10,8 @@ from benchmarks.server import serve
 from pipeline.catalog.sources.frames import FrameFolders
 from pipeline.errors import BadFile, UserError
 from pipeline.images.frames import FrameReader, _name, _numeric_order, _packed
-from pipeline.loading import Cache, SamplerDriven
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.loader.sampler_driven import SamplerDriven
 from pipeline.records import FileIndex
 from pipeline.video import Video
 from tests.helpers import clipline, train

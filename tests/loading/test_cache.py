@@ -8,8 +8,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pipeline.catalog import Videos
-from pipeline.loading import Cache
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.entry import CacheEntry
 from pipeline.video import VideoReader
 from tests.helpers import clipline, exit_code, forked, plain_decode, summary, train

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.loading import Loader
+from pipeline.loading.loader.base import Loader
 from pipeline.training.world import World
 from pipeline.video.synthetic import frame_number
 from tests.helpers import AWKWARD, LOADERS

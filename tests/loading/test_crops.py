@@ -6,9 +6,17 @@ from hypothesis import strategies as st
 from torchvision.transforms import v2
 
 from pipeline import UserError
-from pipeline.catalog import Videos
-from pipeline.loading import BatchBuilder, BatchCrop, Box, CenterCrop, ClipCrop, Crop, Draw
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.collate.base import Draw
+from pipeline.loading.collate.batch_crop import BatchCrop
+from pipeline.loading.collate.center_crop import CenterCrop
+from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.loading.collate.crop import Crop
+from pipeline.plans import Box
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from pipeline.video import VideoReader
 from tests.helpers import plain_decode
 

@@ -6,9 +6,9 @@ import time
 import psutil
 import pytest
 import torch
-from pipeline.mappings import read_steps
 
 import pipeline
+from pipeline.runs.mapping_log import read_steps
 from pipeline.video import VideoReader
 from tests.helpers import AWKWARD, LOADERS, WORKERS, alive, clipline, exit_code, forked, lines, summary, train, wait_for
 

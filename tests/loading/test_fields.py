@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pipeline.mappings import read_steps
 from torchvision.transforms.v2.functional import resized_crop
 
 import pipeline
+from pipeline.runs.mapping_log import read_steps
 from pipeline.video import VideoReader
 from pipeline.video.synthetic import frame_number
 from tests.helpers import AWKWARD, clipline, lines, plain_decode, refusal, summary, train

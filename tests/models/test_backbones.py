@@ -11,9 +11,12 @@ from safetensors.torch import save_file
 import pipeline
 import pipeline.app.resolvers
 from pipeline.models.linear import Linear
+from pipeline.models.network import Network
 from pipeline.models.timm import Timm
-from pipeline.training import SGD, AdamW, Network, Tiny
+from pipeline.models.tiny import Tiny
+from pipeline.training.optimizers.adamw import AdamW
 from pipeline.training.optimizers.base import depths_below_the_head
+from pipeline.training.optimizers.sgd import SGD
 from tests.helpers import refusal, train, weights
 
 SHAPE = (2, 3, 32, 32)

@@ -5,8 +5,10 @@ import torchvision
 from safetensors.torch import save_file
 
 import pipeline
-from pipeline.models.tsm import Shift
-from pipeline.training import MLP, TemporalShift, Tiny, Torchvision
+from pipeline.models.mlp import MLP
+from pipeline.models.tiny import Tiny
+from pipeline.models.torchvision import Torchvision
+from pipeline.models.tsm import Shift, TemporalShift
 from tests.helpers import losses, train
 
 TORCHVISION = ["r3d_18", "r2plus1d_18", "mvit_v2_s", "swin3d_t"]

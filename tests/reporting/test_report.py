@@ -3,7 +3,6 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from pipeline.mappings import read_steps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pipeline.reporting import charts, coverage
@@ -11,6 +10,7 @@ from pipeline.reporting.progress import Progress
 from pipeline.reporting.summary import describe_summary
 from pipeline.reporting.sweep import sweep_rows
 from pipeline.runs.folder import Run
+from pipeline.runs.mapping_log import read_steps
 from tests.helpers import REPOSITORY, clipline, lines, losses, refusal, summary, train
 
 

@@ -3,9 +3,9 @@ import shutil
 import pytest
 import torch
 from PIL import Image
-from pipeline.mappings import read_steps
 
 from pipeline import Video
+from pipeline.runs.mapping_log import read_steps
 from pipeline.video.encode import write_video
 from pipeline.video.synthetic import frame_number
 from tests.helpers import clipline, lines, refusal, train

@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from pipeline import UserError
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.records import Entry, FileIndex, StoredIndex
-from pipeline.sampling import Dense, PerVideo, Schedule, Variable
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.variable import Variable
 from pipeline.sampling.clips.whole import Whole
 from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.samplers.weighted import Weighted
+from pipeline.sampling.schedule import Schedule
 from pipeline.video import VideoReader
 from tests.helpers import made_up_catalog
 
@@ -84,6 +87,7 @@ def test_starts_do_not_repeat_early_however_the_weights_change(changes, steps_pe
     assert drawn(worker, range((len(changes) + 1) * size)) == found
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(weight, min_size=12, max_size=12).filter(any), min_size=1, max_size=3),
     st.integers(1, 3),

@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import UserError
-from pipeline.sampling import AllWindows, Balanced, Dense, PerVideo, Schedule, Stream, Views
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.all_windows import AllWindows
+from pipeline.sampling.samplers.balanced import Balanced
+from pipeline.sampling.samplers.base import Views
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.samplers.stream import Stream
+from pipeline.sampling.schedule import Schedule
 from tests.helpers import made_up_catalog
 
 lengths = st.lists(st.integers(1, 40), min_size=1, max_size=12)

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import UserError
-from pipeline.sampling import AllWindows, Balanced, Dense, PerVideo, Schedule, Segments, Stream, Variable
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.segments import Segments
+from pipeline.sampling.clips.variable import Variable
+from pipeline.sampling.samplers.all_windows import AllWindows
+from pipeline.sampling.samplers.balanced import Balanced
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.samplers.stream import Stream
+from pipeline.sampling.schedule import Schedule
 from tests.helpers import made_up_catalog
 
 IN_ORDER = AllWindows(shuffle=False)

@@ -15,8 +15,11 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from benchmarks.server import Handler, serve
-from pipeline.loading import BatchBuilder, ClipCrop
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from tests.helpers import wait_for
 
 SECRET = "made-up-secret"

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pipeline.catalog import ManyClasses, Number, Source, Videos
 from pipeline.catalog.archived import label_of
+from pipeline.catalog.labels import ManyClasses, Number
+from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.images import Images
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader

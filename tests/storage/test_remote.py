@@ -6,12 +6,15 @@ from pathlib import Path
 import pytest
 
 from benchmarks.server import Handler, serve
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import TransientError, UserError
-from pipeline.loading import BatchBuilder, Cache, SamplerDriven
-from pipeline.sampling import Schedule
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.loader.sampler_driven import SamplerDriven
 from pipeline.sampling.samplers.weighted import Weighted
-from pipeline.storage import fetching, locate
+from pipeline.sampling.schedule import Schedule
+from pipeline.storage import fetching
+from pipeline.storage.locations import locate
 from tests.helpers import refusal, wait_for
 from tests.storage.places import builder_of, one_pass
 

@@ -9,7 +9,7 @@ import pytest
 
 import pipeline
 from benchmarks.server import serve
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import BadFile, UserError
 from pipeline.video import VideoReader
 from tests.helpers import AWKWARD, LOADERS, clipline, snapshot, train

@@ -15,9 +15,10 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from benchmarks.server import Handler, serve
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import BadFile, TransientError, UserError
-from pipeline.storage import fetching, locate
+from pipeline.storage import fetching
+from pipeline.storage.locations import locate
 from tests.storage.places import GoogleHandler, aws_settings, files_of, google_server, pack
 
 CONTENT = random.Random(0).randbytes(1000)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 
+from pipeline.tasks.classification import Classification
+from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
-from pipeline.training import Classification, Results
 from tests.helpers import REPOSITORY, clipline, made_up_catalog, summary, train, write_rows
 from tests.training.test_distributed import on_ranks
 

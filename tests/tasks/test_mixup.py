@@ -7,7 +7,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from pipeline import Batch
-from pipeline.training import Classification
+from pipeline.tasks.classification import Classification
 
 
 class Recorder(torch.nn.Module):

@@ -11,9 +11,10 @@ from torch import nn
 
 import pipeline
 from pipeline.catalog.sources.tagged import Tagged
+from pipeline.tasks.classification import Classification
 from pipeline.tasks.contrastive import Contrastive
+from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
-from pipeline.training import Classification, Results
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
 from tests.training.test_distributed import on_ranks
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.training import Classification, Network
+from pipeline.models.network import Network
+from pipeline.tasks.classification import Classification
 from pipeline.training.world import World
 from tests.helpers import clipline, lines, refusal
 

@@ -6,9 +6,13 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import pipeline
-from pipeline.loading import Batch
-from pipeline.training import SGD, AdamW, Classification, Regression, Tiny
+from pipeline.loading.batch import Batch
+from pipeline.models.tiny import Tiny
+from pipeline.tasks.classification import Classification
+from pipeline.tasks.regression import Regression
 from pipeline.training.learner import Learner, Runner
+from pipeline.training.optimizers.adamw import AdamW
+from pipeline.training.optimizers.sgd import SGD
 from pipeline.training.world import World
 from tests.helpers import clipline, lines, losses, refusal, summary, train
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import torch
 
-from pipeline.loading import BatchBuilder
+from pipeline.loading.builder import BatchBuilder
 from pipeline.training import loop
 from tests.helpers import (
     LOADERS,

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.catalog import Descriptors
+from pipeline.catalog.sources.descriptors import Descriptors
 from tests import pretrained
 from tests.helpers import AWKWARD, clipline, lines, plain_decode, refusal, summary, train
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.catalog import Descriptors
+from pipeline.catalog.sources.descriptors import Descriptors
 from pipeline.reporting.sections.most_drawn import most_drawn
 from pipeline.runs.folder import Run
 from pipeline.training import loop

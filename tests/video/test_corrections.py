@@ -13,7 +13,7 @@ import xxhash
 from pipeline import Video
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.common.files import write_json_lines
 from pipeline.loading.cache.entry import CacheEntry
 from pipeline.runs.items import corrections_since, items_difference

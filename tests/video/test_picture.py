@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from pipeline import BadFile, Video
-from pipeline.catalog import Videos
+from pipeline.catalog.sources.folder import Videos
 from pipeline.video import h264
 from tests.helpers import AWKWARD, plain_decode
 from tests.video.making import CAMERAS, numbered, numbers, write

@@ -11,10 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Video
-from pipeline.catalog import Videos
-from pipeline.loading import BatchBuilder, Cache, ClipCrop
+from pipeline.catalog.sources.folder import Videos
+from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.base import Cache
+from pipeline.loading.collate.clip_crop import ClipCrop
 from pipeline.loading.collate.pad import Pad
-from pipeline.sampling import Dense, PerVideo, Schedule
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.schedule import Schedule
 from pipeline.video.synthetic import frame_number
 from tests.helpers import AWKWARD, refusal, train
 

@@ -10,7 +10,9 @@ from pipeline import Video
 from pipeline.catalog.items import segment_frames
 from pipeline.common.clock import end_time, overrun
 from pipeline.records import Entry, FileIndex
-from pipeline.sampling import Dense, Segments, Variable
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.segments import Segments
+from pipeline.sampling.clips.variable import Variable
 from tests.helpers import AWKWARD, made_up_catalog, refusal
 from tests.video.making import CAMERAS, numbers, write
 

@@ -14,9 +14,13 @@ from PIL import Image
 import pipeline
 from pipeline.catalog.sources.mix import join
 from pipeline.runs.mapping_log import read_steps
-from pipeline.sampling import Dense, PerVideo, Schedule, Stream, Variable
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.variable import Variable
 from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.per_video import PerVideo
+from pipeline.sampling.samplers.stream import Stream
 from pipeline.sampling.samplers.weighted import Weighted
+from pipeline.sampling.schedule import Schedule
 from pipeline.sampling.shares import InShares
 from pipeline.video import VideoReader
 from pipeline.video.synthetic import frame_number

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog import Labels, ManyClasses, Videos
+from pipeline.catalog.labels import Labels, ManyClasses
+from pipeline.catalog.sources.folder import Videos
 from pipeline.records import Entry
 from pipeline.video.encode import write_video
 from tests.catalog.test_lists import listed, saved_forms

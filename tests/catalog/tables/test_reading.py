@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline import UserError
-from pipeline.catalog import ManyClasses, Videos
 from pipeline.catalog.kept import kept_values
+from pipeline.catalog.labels import ManyClasses
+from pipeline.catalog.sources.folder import Videos
 from pipeline.records import Entry
 from pipeline.tasks.timeline.intervals import Intervals
 from tests.catalog.tables.test_table_formats import read, workbook

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pipeline import UserError
-from pipeline.catalog import UCF101, ManyClasses, Number, Videos
+from pipeline.catalog.labels import ManyClasses, Number
+from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.frames import FrameFolders
+from pipeline.catalog.sources.ucf101 import UCF101
 from pipeline.records import Entry
 from pipeline.storage.base import StoredPath
 from tests.arrays.test_as_they_come import Shelf

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from pipeline.catalog.frame_runs import RunColumn, runs_in
 from pipeline.errors import UserError
-from pipeline.sampling import Dense, Schedule, Segments
+from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.clips.segments import Segments
 from pipeline.sampling.samplers.by_time import ByTime, Sliding
+from pipeline.sampling.schedule import Schedule
 from tests.helpers import made_up_catalog
 
 

@@ -10,7 +10,7 @@ import torch
 from pipeline.app.new_files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.catalog.sources.recordings import write_recordings
-from pipeline.loading import CenterCrop
+from pipeline.loading.collate.center_crop import CenterCrop
 from pipeline.sampling.samplers.by_time import Sliding
 from pipeline.tasks.timeline.outputs import name_cell, path_cell, write_subtitles
 from pipeline.training.learner import Runner
