@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.runs.mapping_log import read_steps
 from tests.golden.make import BUILD, EXTRACT, GOLDEN, RUNS, borrow_data, exported_outputs, new_files, timeline_scores
-from tests.helpers import clipline, lines, losses, snapshot, summary, train
+from tests.helpers import WORKERS, clipline, lines, losses, snapshot, summary, train
 
 RELEASES = {name: release for release, runs in RUNS.items() for name in runs}
 OVERRIDES = {name: overrides.split() for runs in RUNS.values() for name, overrides in runs.items()}
@@ -61,7 +61,7 @@ def test_a_released_run_replays(name, capsys):
 
 
 def test_a_released_run_resumes_as_the_release_went_on(name, tmp_path, capsys):
-    options = [*OVERRIDES[name], "epochs=2", "resume=auto"]
+    options = [WORKERS, *OVERRIDES[name], "epochs=2", "resume=auto"]
     run, whole = train(f"{name}/half", *options, report=RELEASES[name] == "0.1.0"), tmp_path / name / "whole"
     assert "correct" not in capsys.readouterr().err
     clipline("diff", run, whole)

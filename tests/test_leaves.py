@@ -40,7 +40,6 @@ LEAVES = """
     loading.cache.ahead loading.cache.kept_clips
     loading.fields.second
     loading.fields.future
-    loading.collate.clip_crop loading.collate.batch_crop
     loading.collate.resize loading.collate.pad
     loading.collate.center_crop
     loading.collate.stack

@@ -111,6 +111,7 @@ def test_each_combination_works_or_has_its_reason(name):
             plan_two_epochs(name, options)
 
 
+@pytest.mark.slow
 def test_weights_buckets_and_blocks_resume_and_replay_under_another_loader(videos):
     shapes = ["sampler=buckets", "clip=variable", "clip.lengths=[6,40]", "collate=resize", "collate.size=16"]
     options = ["data=folder", f"data.root={videos}", *shapes, "sampler.pixels=12000", "sampler.block=4"]
