@@ -1,7 +1,7 @@
 defaults: [/shared/data, _self_]
 
 _target_: pipeline.catalog.sources.frames.FrameFolders
-pattern: null # such as img_*.jpg; null: the folder's one series of numbered images
+pattern: null
 fps: 30
 short_side: null
-bit_depth: 16 # how many bits of 16-bit PNG files are in use
+bit_depth: 16

@@ -5,5 +5,5 @@ root: null
 function:
   _target_: pipeline.catalog.sources.generated.Waves
 items: 400
-length: ${oc.select:clip.max_frames,${oc.select:clip.frames,8}} # the rows that an item has room for
+length: ${oc.select:clip.max_frames,${oc.select:clip.frames,8}}
 sample_seed: 0

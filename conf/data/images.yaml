@@ -7,7 +7,7 @@ data:
   _target_: pipeline.catalog.sources.images.Images
   root: null # null: generated on first use
   short_side: null
-  bit_depth: 16 # how many bits of 16-bit PNG files are in use
+  bit_depth: 16
 
 model:
   expects:

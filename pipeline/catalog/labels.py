@@ -39,7 +39,7 @@ class Labels(Settings):
     several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
     rows_are_marks: ClassVar[bool] = False  # whether items are whole files, in which the rows mark times
 
-    trained: bool = False  # true takes the labels as classes, however unlike classes they look
+    trained: bool = False  # whether to take the labels as classes, however unlike classes they look
 
     def label_column(self, named: str | None, target: str | None) -> str | None:
         """Names the column to read, given `data.columns.label` and `data.target`. None has it guessed."""

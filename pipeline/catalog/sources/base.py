@@ -63,16 +63,24 @@ class Splits:
 
 
 class Source(Lister):
+    # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
     root: Location | None = None
+    # The share that is set aside if the data has no validation split of its own. 0 turns validation off.
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    split_seed: int = 0
-    fold: NonNegativeInt | None = None
+    split_seed: int = 0  # the seed that chooses the validation share
+    fold: NonNegativeInt | None = None  # which share to set aside in cross-validation: 0 to 4 if `val_fraction` is 0.2
+    # A regular expression whose first capture in an item's path is its group, which the validation share never
+    # separates. Where it matches, it takes the place of a `group` column.
     group_pattern: str | None = None
-    group_copies: bool = False
-    max_bad_fraction: Share = 0.1
-    index_dir: UserPath | None = None
-    index_workers: NonNegativeInt | None = None
+    group_copies: bool = False  # whether the validation share also keeps identical files on one side
+    max_bad_fraction: Share = 0.1  # the share of unusable items past which a run stops
+    index_dir: UserPath | None = None  # where indexes are kept; null means under `$CLIPLINE_HOME`
+    index_workers: NonNegativeInt | None = None  # how many processes index files; null means one for each core
+    # The seconds allowed for indexing one file, for each member in the listing of an archive, and for one request with
+    # its retries, so that a server that only trickles bytes cannot hang a run. 0 is no limit.
     timeout: NonNegativeFloat = 600
+    # The megabytes of a bucket's or web server's most recent files that each worker keeps. At most half of that is
+    # fetched ahead.
     fetch_mb: PositiveFloat = 256
 
     @field_validator("group_pattern")

@@ -20,11 +20,14 @@ from pipeline.storage.folders import all_files, suffix_of
 
 
 class Descriptors(Source):
-    sequence: bool | None = None
-    time_axis: int = 0
-    variable: str | None = None
-    fps: PositiveFloat | None = None
-    max_bad_fraction: Share = 0  # an odd array is a mistake, where an odd video is a fact of life
+    """An array of features for each item, as `.npy`, `.npz`, `.pt` or `.pth`. Without `root`, some are generated."""
+
+    sequence: bool | None = None  # whether one axis is time; null means yes, if there are several axes
+    time_axis: int = 0  # which axis is time; -1 is the last
+    variable: str | None = None  # the array to read from each `.npz`; null means its only one
+    fps: PositiveFloat | None = None  # the rows in a second, which a table with times needs; null means no clock
+    # The share of unusable items past which a run stops. An odd array is a mistake, so none is allowed.
+    max_bad_fraction: Share = 0
 
     def reader(self) -> Reader:
         return DescriptorReader(sequence=self.sequence, time_axis=self.time_axis, variable=self.variable, fps=self.fps)

@@ -15,8 +15,13 @@ from pipeline.video.reader import VideoReader
 
 
 class Videos(Source):
+    """Video files, whose labels come from class folders, a Hugging Face metadata table or `annotations`."""
+
+    # Larger frames are scaled down to this shorter side, in pixels, as they are decoded.
     short_side: PositiveInt | None = None
-    pixels: Literal["rgb", "yuv"] = "rgb"  # the form in which frames are cropped, resized and cached
+    # The form in which frames are cropped, resized and cached. `yuv` converts only the result to RGB, which is quicker
+    # but changes the pixels a little. It cannot change within a run.
+    pixels: Literal["rgb", "yuv"] = "rgb"
 
     def fixed(self) -> dict[str, Any]:
         return super().fixed() | {"pixels": self.pixels}

@@ -10,8 +10,13 @@ from pipeline.storage.base import AnyPath
 
 
 class FrameFolders(Pictures):
+    """Folders of numbered images, each of which is one video. They lie in class folders, or a list names them."""
+
+    # The frames' names, such as `img_*.jpg`, `img_{:05}.jpg` or `img_%05d.jpg`, or `'*'` for dates and times. Null
+    # takes the images whose names differ only in their last number, and leaves optical flow (`x_00001.jpg`,
+    # `flow_y_00001.jpg`) alone. A folder with any other second series is unusable until you choose one.
     pattern: str | None = None
-    fps: PositiveFloat = 30
+    fps: PositiveFloat = 30  # the frame rate, for `clip.fps` and for times in a list
 
     def reader(self) -> FrameReader:
         return FrameReader(pattern=self.pattern, fps=self.fps, short_side=self.short_side, bit_depth=self.bit_depth)

@@ -31,8 +31,8 @@ class SampleFunction(Settings):
 class Waves(SampleFunction):
     """Noisy waves that make one cycle over the clip, whatever its length. The class decides where they are centred."""
 
-    features: PositiveInt = 8
-    classes: PositiveInt = 4
+    features: PositiveInt = 8  # the numbers in each row
+    classes: PositiveInt = 4  # how many classes there are
 
     def rows(self, item: int, length: int, random: np.random.RandomState) -> np.ndarray:
         phases = np.linspace(0, 2 * np.pi, length, endpoint=False)[:, None] + random.uniform(0, 7, self.features)
@@ -82,9 +82,16 @@ class GeneratedReader(Reader):
 
 
 class Generated(Source):
-    function: SampleFunction = Waves()
-    items: PositiveInt = 400
-    length: PositiveInt = 8  # the rows that an item has room for
+    """Samples with no files behind them. A worker makes each clip by calling your function, and none is cached."""
+
+    function: SampleFunction = Waves()  # the `_target_` of a `SampleFunction`, and any fields of that class
+    items: PositiveInt = 400  # how many items there are, of which `val_fraction` go to validation
+    # The rows that an item has room for. By default that is the longest clip, so an item gives the same sample whenever
+    # it has the same length. With more, clips begin at other rows too, and each pass brings new samples. With
+    # `clip.stride`, raise it to the clip's span: the function makes the whole span, and the clip takes its rows from
+    # that.
+    length: PositiveInt = 8
+    # Seeds each sample, along with its item, first row and length. The run's `seed` only orders the samples.
     sample_seed: int = 0
 
     def reader(self) -> GeneratedReader:

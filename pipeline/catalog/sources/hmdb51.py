@@ -11,9 +11,13 @@ from pipeline.storage.base import AnyPath
 
 
 class HMDB51(PublicDataset):
-    """A list for each class, whose numbers mean train (1), test (2, which serves as validation) or unused (0)."""
+    """HMDB51 as published, with the folder `testTrainMulti_7030_splits` as `annotations`. The test videos serve as
+    validation.
 
-    split_number: PositiveInt = 1
+    There is a list for each class, whose numbers mean train (1), test (2) or unused (0).
+    """
+
+    split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
     def listing(self, root: AnyPath) -> Listing:
         finder = self.finder(root)

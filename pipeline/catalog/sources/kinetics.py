@@ -12,9 +12,9 @@ from pipeline.storage.base import AnyPath
 
 
 class Kinetics(PublicDataset):
-    """The files are trimmed already, so the times only serve to find them.
-
-    CVDF ships sound copies of its corrupt files in replacement/, and links to all files in videos/.
+    """Kinetics, with the folder of `train.csv` and `val.csv` as `annotations`. The files are trimmed already, lie in
+    any folders, and are named `{id}_{start:06}_{end:06}.mp4` or `{id}.mp4`. CVDF's download works as it is: its sound
+    copies in `replacement/` are preferred, and its links in `videos/` are not taken for second copies.
     """
 
     def listing(self, root: AnyPath) -> Listing:

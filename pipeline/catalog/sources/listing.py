@@ -23,15 +23,26 @@ from pipeline.storage.locations import Location
 
 
 class Lister(Settings):
+    # A table or list, or a folder of them such as `train.txt` and `val.txt`, as a path or a URL. Without it, the
+    # folders give the classes and splits.
     annotations: Location | None = None
-    rows: str | None = None  # module:function, which reads the annotations in our place
-    encoding: str = "utf-8"
-    columns: ColumnNames = ColumnNames()
+    rows: str | None = None  # your own `module:function`, which reads `annotations` in any format and yields rows
+    encoding: str = "utf-8"  # the text encoding of `annotations` and `classes`, such as `cp1252` or `utf-16`
+    columns: ColumnNames = ColumnNames()  # each column's name in the header; null guesses it, and `none` does without
+    # Other columns to carry into every batch, under any name but `inputs`, `labels`, `targets`, `lengths` and
+    # `receipt`. Numbers arrive as float32 `[B]`, with NaN for an empty cell, or as float64 if float32 would change a
+    # whole part, as in 20240131. Lists of numbers of one shape, as JSON, Python or NumPy prints them, arrive as `[B,
+    # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings.
     keep: tuple[str, ...] = ()
+    # The unit of a table's `start`, `end` and `duration`. Frames count from 0, and a segment stops just before its end,
+    # so 0 to 30 is 30 frames.
     time_unit: TimeUnit = "seconds"
+    # A file of class names in their order, one a line. Labels are then those names, or numbers that count the lines
+    # from 0. If yours count from 1, number the lines, as in `1 Archery`. Without it, classes are numbered in sorted
+    # order, unless the labels are whole numbers or the dataset numbers them itself. `run.json` keeps the list.
     classes: Location | None = None
-    target: str | None = None
-    labels: Labels = OneClass()  # in no YAML file: the task chooses it
+    target: str | None = None  # the column that `task=regression` predicts (null: the label), or in NetCDF a variable
+    labels: Labels = OneClass()  # how the label cells are read; the task chooses this, so it is in no YAML file
 
     @field_validator("keep", mode="before")
     @classmethod

@@ -29,9 +29,17 @@ TO_ALL = ("labels", "keep")  # the keys that every source gets from its mix
 
 
 class Mix(Videos):
-    roots: list[Location] = []  # folders of videos, each of which gets this source's other keys
-    sources: dict[str, Source] = {}  # or any sources, by name
-    weights: list[PositiveFloat] | None = None  # None: by their sizes
+    """Several datasets at once, each with its own root, reader and split. Classes are matched by name."""
+
+    # Folders of videos, with class folders or a `metadata.csv` in each. They all get the other `data` keys. Each is
+    # known by the name of its folder or archive, so keep that name when you move it.
+    roots: list[Location] = []
+    sources: dict[str, Source] = {}  # datasets of any kind by name, each with its own keys, in place of `roots`
+    # Each dataset's share of the clips. Null shuffles the datasets together as one. Every batch has the shares to
+    # within about one clip. With buckets or blocks the datasets take turns giving a whole batch, so one with smaller
+    # batches gets more steps. With items' weights, or equal classes in buckets or blocks, each dataset keeps its share
+    # of a pass and divides it among its items. One whose items all weigh 0 is left out.
+    weights: list[PositiveFloat] | None = None
 
     def members(self) -> dict[str, Source]:
         if bool(self.roots) == bool(self.sources) or self.root or self.annotations:

@@ -23,12 +23,22 @@ log = logging.getLogger(__name__)
 
 
 class NetCDF(Source):
-    """`root` is a folder, or one file. Folders give splits, but no classes. `target` is a variable."""
+    """Rows of variables in NetCDF-3 or NetCDF-4 files. `root` is a folder or one file, and without it some are
+    generated. Folders give splits, but no classes. `target` is a variable.
+    """
 
+    # The input variable, written `group/name` if it is in a group. A list of variables with the same dimensions gives
+    # channels, on each row's first axis. Null means the only one besides coordinates, their bounds and the target.
     variable: Variables | None = None
+    # The dimension that counts samples. `none` makes each file one sample. Null means the variable's first, but the run
+    # stops if that is an axis of a map, as in `t2m(lat, lon)`, because each sample would be a strip of the scene.
     dimension: str | None = None
-    join: bool = False
+    join: bool = False  # whether the files of a folder are one series, whose clips run from file to file
+    # What a missing value becomes: `nan`, a number, or an `error`. `model=mlp` takes a NaN input as the feature's mean,
+    # and a NaN target as no error.
     missing: Missing = "nan"
+    # The megabytes of decompressed blocks that each worker keeps, which the variables of a series share equally. A file
+    # in an archive or a bucket is fetched whole and kept there too, so one that is larger than half of this is refused.
     buffer_mb: PositiveFloat = 512
 
     def reader(self) -> NetCDFReader:

@@ -13,7 +13,11 @@ from pipeline.storage.base import AnyPath
 
 
 class Pictures(Source):
+    # Larger images are scaled down to this shorter side, in pixels, as they are decoded. That makes photographs several
+    # times quicker to read.
     short_side: PositiveInt | None = None
+    # How many bits of 16-bit PNG files are in use. A camera of 10 or 12 bits often writes its values unscaled, and they
+    # would then arrive nearly black. Up to 20 files are looked at, and a warning gives the number.
     bit_depth: BitDepth = 16
 
     def reader(self) -> ImageReader:

@@ -13,7 +13,7 @@ GAP = r'"?[\s,;]+"?'
 
 
 class PublicDataset(Videos):
-    annotations: Location
+    annotations: Location  # the folder of the dataset's own lists, as published
 
     def folder(self) -> AnyPath:
         self.refuse_table_keys("Use data=list, or leave the key out.")

@@ -25,6 +25,8 @@ Event = tuple[float, float, str]  # start, end, class
 
 
 class Recordings(Videos):
+    """Long videos with a table of intervals, for a timeline. Without `root`, ten short ones are generated."""
+
     def listing(self, root: AnyPath) -> Listing:
         if self.root and not self.annotations:
             raise UserError("Add data.annotations=FILE: a table with the columns path, start, end and label.")

@@ -15,7 +15,11 @@ from pipeline.storage.base import AnyPath
 
 
 class SomethingSomething(PublicDataset):
-    """A video's class is its template without the square brackets, numbered as in labels.json."""
+    """Something-Something v2, with the folder of `labels.json`, `train.json` and `validation.json` as `annotations`. A
+    `test-answers.csv` there labels the test videos. With `collate.flip=true`, a flip swaps the left and right classes.
+
+    A video's class is its template without the square brackets, numbered as in labels.json.
+    """
 
     def listing(self, root: AnyPath) -> Listing:
         index = self._files(r".*labels.*", "labels.json", beside=True)[0]

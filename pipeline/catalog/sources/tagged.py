@@ -25,6 +25,10 @@ DOT_SIZE = 7
 
 
 class Tagged(Videos):
+    """160 generated videos with a table, for trying other tasks. Its columns are `label` (one to three colours),
+    `speed` (1000 to 5000) and `caption`.
+    """
+
     def listing(self, root: AnyPath) -> Listing:
         return self.read_annotations(self.annotations or root / "labels.csv", root)
 

@@ -13,9 +13,11 @@ from pipeline.storage.base import AnyPath
 
 
 class UCF101(PublicDataset):
-    """The test list serves as validation. Classes are numbered as in classInd.txt, but from 0."""
+    """UCF101 as published, with the folder `ucfTrainTestlist` as `annotations`. The test list serves as validation.
+    Classes are numbered as in `classInd.txt`, but from 0.
+    """
 
-    split_number: PositiveInt = 1
+    split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
     def listing(self, root: AnyPath) -> Listing:
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]

@@ -41,12 +41,12 @@ GUESSES = {
 class ColumnNames(Settings):
     """`data.columns`: each role's name in the header. None guesses it, and "none" does without."""
 
-    path: str | None = None
-    label: str | None = None
-    split: str | None = None
-    group: str | None = None
-    start: str | None = None
-    end: str | None = None
+    path: str | None = None  # the column that names each file, relative to `data.root`
+    label: str | None = None  # the column of labels: a class, tags or a number, as the task reads it
+    split: str | None = None  # the column that says `train`, `val` or `test`
+    group: str | None = None  # the column that says which items must stay on one side of the validation split
+    start: str | None = None  # the column with the time at which a segment starts
+    end: str | None = None  # the column with the time at which it ends; an empty cell is the end of the file
 
     def named(self) -> dict[str, str]:
         return {role: name for role, name in self if name is not None and name != NO_COLUMN}
