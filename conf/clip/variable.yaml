@@ -3,4 +3,4 @@ min_frames: 4
 max_frames: 12
 stride: 1
 short: repeat_last
-lengths: null # only these, such as [17, 33, 49], in place of the range
+lengths: null

@@ -2,7 +2,7 @@
 clip:
   _target_: pipeline.sampling.clips.whole.Whole
   stride: 1
-  max_frames: null # a longer item gives stretches of this many
+  max_frames: null
   short: repeat_last # or loop
 fields:
   lengths:

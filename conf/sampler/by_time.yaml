@@ -1,3 +1,3 @@
 _target_: pipeline.sampling.samplers.by_time.ByTime
 balance: true
-min_clips: 1000 # in a pass
+min_clips: 1000

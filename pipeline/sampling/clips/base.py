@@ -19,7 +19,9 @@ class Clip(Settings):
     is_dense: ClassVar[bool] = False  # whether it has `Dense`'s keys: one length, and one spacing for every item
     spans_item: ClassVar[bool] = False  # whether every clip reaches over its whole item, and so cannot move along it
 
-    short: Literal["repeat_last", "loop", "skip", "error"] = "repeat_last"  # for an item shorter than the clip
+    # What happens to an item that is shorter than the clip. `repeat_last` repeats its last frame, `loop` starts it
+    # again, `skip` leaves it out, and `error` stops the run. A filled clip is marked `padded`, and counted.
+    short: Literal["repeat_last", "loop", "skip", "error"] = "repeat_last"
 
     @property
     def longest(self) -> int:

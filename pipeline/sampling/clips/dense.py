@@ -13,12 +13,13 @@ from pipeline.seeding import Ints
 
 
 class Dense(Clip):
-    """`frames` frames, either `stride` frames or 1 / `fps` seconds apart."""
+    """Evenly spaced frames, `stride` frames or 1 / `fps` seconds apart. A pretrained model sets the defaults."""
 
     is_dense = True
 
-    frames: FrameCount = 8
-    stride: Stride = 1
+    frames: FrameCount = 8  # the frames in a clip, at most a million
+    stride: Stride = 1  # takes every n-th frame, where n is at most a billion
+    # Frames a second by the video's own clock, from 0.000001 to a million, in place of `stride`.
     fps: Rate | None = None
 
     @model_validator(mode="after")

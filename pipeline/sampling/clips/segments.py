@@ -12,7 +12,7 @@ class Segments(Clip):
 
     spans_item = True
 
-    frames: FrameCount = 8
+    frames: FrameCount = 8  # the frames in a clip, at most a million
 
     @property
     def longest(self) -> int:

@@ -13,12 +13,15 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class Variable(Clip):
-    """One length for a whole batch, and another for the next."""
+    """Evenly spaced frames, with one length for a whole batch and another for the next. Validation takes the longest,
+    except with `sampler=buckets`, where each item gets the longest that it has room for.
+    """
 
-    min_frames: FrameCount = 4
-    max_frames: FrameCount = 12
-    stride: Stride = 1
-    lengths: Annotated[list[FrameCount], Field(min_length=1)] | None = None  # only these, in place of the range
+    min_frames: FrameCount = 4  # the frames in the shortest clip
+    max_frames: FrameCount = 12  # the frames in the longest clip, at most a million
+    stride: Stride = 1  # takes every n-th frame, where n is at most a billion
+    # The only lengths allowed, such as `[17,33,49]`, in place of the range.
+    lengths: Annotated[list[FrameCount], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -14,8 +14,12 @@ Count = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
 class Whole(Clip):
-    stride: Count = 1
-    max_frames: Count | None = None  # a longer item gives stretches of this many
+    """Each item whole, padded to the batch's longest. `batch["lengths"]` says how many of its frames are real."""
+
+    stride: Count = 1  # takes every n-th frame
+    # A longer item gives stretches of this many frames. Set it for long videos: a worker holds only about 0.5 GB of
+    # frames at full size, and reads a longer clip in pieces, but the batch and the model's memory grow with the length.
+    max_frames: Count | None = None
 
     def fitted(self, catalog: Catalog) -> Clip:
         return self.model_copy(update={"max_frames": int(self._frames(catalog.lengths).max())})

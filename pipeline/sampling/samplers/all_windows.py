@@ -20,10 +20,10 @@ def line_up(pool: Pool, start_every: int, seed: int | None) -> tuple[Ints, Ints]
 
 
 class AllWindows(Sampler):
-    """Every `start_every`-th start, shuffled over the whole pass."""
+    """Every start of every item, once a pass, in one shuffle."""
 
-    start_every: PositiveInt = 1
-    shuffle: bool = True
+    start_every: PositiveInt = 1  # takes only every n-th start
+    shuffle: bool = True  # false gives the clips in order
 
     def size(self, pool: Pool) -> int:
         return int(line_up(pool, self.start_every, None)[1][-1])

@@ -10,7 +10,10 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class Balanced(PerVideo):
-    """Equal classes, in a pass about as long as `PerVideo`'s. A class uses all its items before any comes again."""
+    """The same number of clips of every class, in a pass about as long as that of `per_video`. A class uses all its
+    items before any comes again. Weights divide a class's share among its items, and in a mix the classes are equal
+    within each dataset.
+    """
 
     @property
     def equal_classes(self) -> bool:

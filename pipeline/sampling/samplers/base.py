@@ -26,8 +26,10 @@ class Sampler(Settings):
     keeps_shares: ClassVar[bool] = False  # whether it meets `pool.shares`. Otherwise each dataset gets its own order.
     draws_items: ClassVar[bool] = False  # rather than starts. Only such a sampler can have weights and blocks.
 
+    # Validation takes this many fixed, evenly spread clips of each item. `stream` and `by_time` ignore it.
     val_clips_per_video: PositiveInt = 1
-    weighted: bool = False  # whether training may set the items' weights
+    # Whether training may set the items' weights; `all_windows`, `stream` and `by_time` refuse it.
+    weighted: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -87,8 +89,8 @@ class Views(Sampler):
     The items have a fixed, mixed order, so that a part of a pass is not just the first few classes.
     """
 
-    views: PositiveInt = 1
-    repeats: PositiveInt = 1
+    views: PositiveInt = 1  # the clips of each item
+    repeats: PositiveInt = 1  # how often each clip comes
 
     def size(self, pool: Pool) -> int:
         return len(pool) * self.views * self.repeats

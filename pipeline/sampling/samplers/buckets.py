@@ -26,12 +26,21 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class Buckets(PerVideo):
-    balance: bool = False  # equal classes, as `sampler=balanced` gives
-    area_of: Literal["collate"] | PositiveInt | tuple[PositiveInt, PositiveInt] | None = "collate"  # None: as they are
-    ratios: list[PositiveFloat] = Field([1, 1.3333, 1.7778, 2.3333], min_length=1)  # each also on its side
-    multiple: PositiveInt = 8  # of every height and width
-    pixels: PositiveInt | None = None  # in a global batch, over all its frames; None takes batch_size
-    views: Views | None = None  # set for validation
+    """Sorts the items by shape, and takes each batch from one bucket, in validation too. With weights or equal classes,
+    each step draws a bucket by its items' weights, and then a full batch of those. A bucket then gets its share to
+    within about one batch, and a pass has as many steps as equal weights would need.
+    """
+
+    balance: bool = False  # whether the classes come equally often, as under `sampler=balanced`
+    # The size whose area the buckets keep. `collate` means `collate.size`, and null sorts by length alone.
+    area_of: Literal["collate"] | PositiveInt | tuple[PositiveInt, PositiveInt] | None = "collate"
+    # The widths over heights on offer, each also on its side. An item takes the nearest.
+    ratios: list[PositiveFloat] = Field([1, 1.3333, 1.7778, 2.3333], min_length=1)
+    multiple: PositiveInt = 8  # heights and widths are multiples of this: at a size of 64, 16:9 becomes 48 x 88
+    # A budget for frames times height times width over a global batch. It replaces `batch_size`, so that short clips
+    # come in larger batches. With weights, the number of clips in a pass then follows the weights.
+    pixels: PositiveInt | None = None
+    views: Views | None = None  # the clips that validation takes; Clipline sets this, so it is in no YAML file
 
     @property
     def equal_classes(self) -> bool:

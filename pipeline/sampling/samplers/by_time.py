@@ -33,13 +33,14 @@ class Strata(NamedTuple):
 
 
 class ByTime(Sampler):
-    """A round has one clip of each class, and at most as many of the background as of all others together.
+    """Clips from anywhere in long recordings, for a timeline, with rare classes as often as common ones.
 
-    A start belongs to the class in the middle of its clip, and a class uses all its starts before any comes again.
+    A round has one clip of each class, and at most as many of the background as of all others together. A start belongs
+    to the class in the middle of its clip, and a class uses all its starts before any comes again.
     """
 
-    balance: bool = True  # or else every start is as likely as any other
-    min_clips: PositiveInt = 1000  # in a pass, which otherwise has as many as fit in the footage end to end
+    balance: bool = True  # whether every class gets as many clips; false makes every start as likely as any other
+    min_clips: PositiveInt = 1000  # the fewest clips in a pass, which otherwise has as many as fit end to end
 
     def size(self, pool: Pool) -> int:
         return _pass_size(pool, self.min_clips)

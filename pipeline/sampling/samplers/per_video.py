@@ -13,14 +13,21 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class PerVideo(Sampler):
-    """`clips_per_video` new clips of every item in every pass. A pass is several rounds over all items."""
+    """The same number of new clips of every item in every pass. A pass is several rounds over all items."""
 
     draws_items = True
 
-    clips_per_video: PositiveInt = 4  # with weights, on average
+    clips_per_video: PositiveInt = 4  # the clips of each item in a pass; with weights, their average
+    # This many clips of an item share a batch, and one decode. It must divide `clips_per_video` and `batch_size`.
+    # Weights are then met to within this many clips.
     clips_together: PositiveInt = 1
-    block: PositiveInt | None = None  # items that give all their clips of a pass before the next ones give any
-    column: str | None = None  # with each item's first weight
+    # A pass goes through this many items at a time, and each block gives all its clips before the next begins. Blocks
+    # are drawn anew for each pass, and rounded up to whole batches. With buckets, each has its share of every block,
+    # rounded up likewise. With weights or equal classes, a pass has the same clips as without blocks, a block is as
+    # many clips as this many items give on average, and most items stay in one block and on one rank. If epochs are
+    # shorter than a pass, the first epoch of each new set of weights is not in blocks.
+    block: PositiveInt | None = None
+    column: str | None = None  # the column of your table with each item's first weight, which training may then change
 
     @property
     def sections(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -19,13 +19,16 @@ def _window_order(size: int, seed: int, begin: int) -> Ints:
 
 
 class Stream(AllWindows):
-    """Files in a seeded order, read from front to back, and shuffled within `window` samples.
+    """Every start once a pass, but file after file in a seeded order, and shuffled only within a window. It suits very
+    many small rows. Validation takes every sample, in order.
 
-    A long stream is cut into `lanes` stretches, which take turns giving a batch. Workers also take turns, so
-    with 8 lanes and 2, 4 or 8 workers each stretch goes to one worker, and no block is decompressed twice.
+    Workers take turns as the lanes do, so with 8 lanes and 2, 4 or 8 workers each stretch goes to one worker, and no
+    block is decompressed twice.
     """
 
-    window: Annotated[int, Field(ge=1, le=2**22)] = 32768
+    window: Annotated[int, Field(ge=1, le=2**22)] = 32768  # the samples within which it shuffles, at most 4,194,304
+    # A long pass is cut into this many stretches, which take turns giving a batch. Make it a multiple of
+    # `loader.num_workers`, so that each stretch stays with one worker.
     lanes: PositiveInt = 8
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
