@@ -1,7 +1,7 @@
 defaults: [/shared/model, _self_]
 
 _target_: pipeline.models.huggingface.HuggingFace
-name: facebook/dinov2-small # on huggingface.co, or a folder
+name: facebook/dinov2-small
 pretrained: true
 architecture: ${published:architecture} # differs from the class, which looks it up when it is built
 expects: # differs from the class: these are the weights' own

@@ -1,3 +1,4 @@
+# A 3D ResNet of torchvision, with Kinetics-400 weights: 16 frames of 112 pixels, at 15 a second.
 defaults: [/shared/model, _self_]
 
 _target_: pipeline.models.torchvision.Torchvision

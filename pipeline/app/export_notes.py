@@ -31,7 +31,7 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 def describe(
     trained: Trained, collate: Collate, network: Network, batch: Batch, fields: dict[str, Tensor], free: dict[int, str]
 ) -> dict[str, Any]:
-    """docs/models.md explains each key."""
+    """docs/export.md explains each key."""
     job = trained.job
     outputs = outputs_of(network, batch)
     if not isinstance(outputs, Tensor):

@@ -23,13 +23,13 @@ Shape = tuple[int, ...]  # of one clip: (T, 3, H, W) for video
 class Expects(Settings):
     """The input that a model's weights were trained on. The clip and collate YAML files take their defaults from it."""
 
-    frames: PositiveInt = 8
-    stride: PositiveInt = 1
-    fps: PositiveFloat | None = None
-    size: PositiveInt = 64
-    center_fraction: Share = 0.875
-    mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # of RGB values from 0 to 1
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)
+    frames: PositiveInt = 8  # the frames of a clip, and the default of `clip.frames`
+    stride: PositiveInt = 1  # their spacing in frames, and the default of `clip.stride`
+    fps: PositiveFloat | None = None  # their rate a second, and the default of `clip.fps`
+    size: PositiveInt = 64  # the side of a frame, and the default of `collate.size`
+    center_fraction: Share = 0.875  # the default of `collate.center_fraction`
+    mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # subtracted from RGB values from 0 to 1
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)  # then divides them
 
 
 class Model(Settings):
@@ -38,13 +38,21 @@ class Model(Settings):
     trains: ClassVar[bool] = True
     free_on_resume = ("weights", "compile")
 
-    expects: Expects = Expects()
-    weights: UserPath | None = None  # an earlier run, or one of its checkpoints, whose backbone this one starts from
-    dropout: Share = 0  # before the head
-    freeze: list[str] = []  # parts of the backbone, such as "layer1"; "*" is all of it
-    standardize: bool = False  # measure the mean and deviation on the first batch, in place of `expects`
-    compile: bool = False
-    extra_inputs: list[str] = []  # further fields or columns of numbers, which join the features before the head
+    expects: Expects = Expects()  # the input that the weights were trained on
+    # An earlier run, whose backbone and normalisation this one starts from. It takes `best.pt`, unless you name a file
+    # such as `RUN/checkpoints/last.pt`.
+    weights: UserPath | None = None
+    dropout: Share = 0  # the share of the features that is dropped before the head
+    # Parts of the backbone that do not learn, such as `[conv1,layer1]`, or `['*']` for all of it. Their batch norms
+    # keep their statistics. A wrong name gets a list of the parts.
+    freeze: list[str] = []
+    # Measures each input's mean and deviation on the first batch, in place of those of `expects` or an earlier run.
+    standardize: bool = False
+    compile: bool = False  # trains through `torch.compile`
+    # Columns or fields of numbers that the model takes beside the clip. Each is standardised, a column over the
+    # training items and a field over the first batch, and an empty cell is marked as missing. It then goes through two
+    # small layers, whose output joins the backbone's features before the head.
+    extra_inputs: list[str] = []
 
     @field_validator("extra_inputs", mode="before")
     @classmethod

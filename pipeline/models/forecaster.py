@@ -8,10 +8,13 @@ from pipeline.models.base import Model, Shape
 
 
 class Forecaster(Model):
-    """Convolutions at full size over the clip's last frames. The features are `[B, H, W, width]`."""
+    """Convolutions at full size over the clip's last frames, for `task=next_frames`.
 
-    width: PositiveInt = 32
-    history: PositiveInt = 3  # frames
+    The features are `[B, H, W, width]`.
+    """
+
+    width: PositiveInt = 32  # the channels of each layer
+    history: PositiveInt = 3  # how many of the clip's last frames it sees
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         frames = min(self.history, shape[0])

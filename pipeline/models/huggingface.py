@@ -1,7 +1,4 @@
-"""`model=huggingface`: one of transformers' video models, or one of its image models on each frame.
-
-No code from a model's repository is ever run.
-"""
+"""`model=huggingface`. No code from a model's repository is ever run."""
 
 import inspect
 import json
@@ -25,7 +22,12 @@ LOADS_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quan
 
 
 class HuggingFace(Pretrained):
-    architecture: str = ""  # the model's config as JSON, so that a run can rebuild it alone; empty: look it up
+    """A video model of transformers, or an image model on each frame, with its own clip length, size and normalisation.
+    It needs the `huggingface` extra. A clip's features are the mean of the tokens for V-JEPA 2 and VideoMAE, the class
+    token for TimeSformer and ViViT, and the mean of the frames' features for an image model.
+    """
+
+    architecture: str = ""  # the model's config as JSON, so that a run can rebuild it alone. It is filled in for you.
 
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:

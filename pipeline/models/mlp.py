@@ -10,11 +10,11 @@ from pipeline.models.base import Model, Shape, mean_row
 
 
 class MLP(Model):
-    """Two layers on each row, then the mean over the clip's rows beside its last one. Missing values count as 0."""
+    """For arrays: two layers on each row, then the rows' mean beside the last one. Missing values count as 0."""
 
     takes_video = False
 
-    width: PositiveInt = 128
+    width: PositiveInt = 128  # the size of each layer
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         layers = nn.Linear(math.prod(shape[1:]), self.width), nn.ReLU(), nn.Linear(self.width, self.width), nn.ReLU()

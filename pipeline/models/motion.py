@@ -15,7 +15,7 @@ GROUPS = 4
 class Motion(Model):
     """Three 3D convolutions on each frame beside its difference from the one before."""
 
-    width: int = Field(16, gt=0, multiple_of=GROUPS)
+    width: int = Field(16, gt=0, multiple_of=GROUPS)  # the first layer's channels
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         widths = [6, self.width, 2 * self.width, 4 * self.width]

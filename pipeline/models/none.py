@@ -4,6 +4,6 @@ from pipeline.models.base import Model
 
 
 class NoModel(Model):
-    """Only loads the data, and times it."""
+    """No model. The run only loads the data, and times it."""
 
     trains = False

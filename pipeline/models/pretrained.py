@@ -12,9 +12,11 @@ from pipeline.settings import UserPath
 
 
 class Pretrained(Model):
-    name: str
-    pretrained: bool = True
-    weights: UserPath | None = None  # a run, or a state dict (.pt, .pth or .safetensors), in place of the download
+    name: str  # which model it is, by its library's name for it. For `huggingface` it may be a folder.
+    pretrained: bool = True  # whether to download its weights. Otherwise they start at random.
+    # What to start from in place of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
+    # backbone and normalisation. Of a run it takes `best.pt`, unless you name another checkpoint's file.
+    weights: UserPath | None = None
 
     @property
     def has_weights(self) -> bool:

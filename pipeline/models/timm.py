@@ -1,4 +1,4 @@
-"""`model=timm`: any of timm's image models on each frame. A clip's features are the mean of its frames'."""
+"""`model=timm`."""
 
 from typing import Any
 
@@ -10,6 +10,10 @@ from pipeline.models.pretrained import EachFrame, Pretrained, timm_with
 
 
 class Timm(Pretrained):
+    """Any of timm's image models on each of 8 frames, at the model's own size, with weights from huggingface.co. A
+    clip's features are the mean of its frames'. It needs the `timm` extra.
+    """
+
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:
         own = _pretrained_config(name)

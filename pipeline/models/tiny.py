@@ -11,7 +11,7 @@ from pipeline.models.base import Model, Shape, channels_first
 class Tiny(Model):
     """Three 3D convolutions. Group norm treats each clip alone, so the number of ranks changes no gradient."""
 
-    width: PositiveInt = 16
+    width: PositiveInt = 16  # the first layer's channels
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         widths = [3, self.width, 2 * self.width, 4 * self.width]

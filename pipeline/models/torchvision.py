@@ -1,4 +1,4 @@
-"""torchvision's video models, such as `model=r3d_18`."""
+"""`model=r3d_18` and its like."""
 
 from torch import nn
 
@@ -8,6 +8,8 @@ from pipeline.models.pretrained import Pretrained
 
 
 class Torchvision(Pretrained):
+    """One of torchvision's video models, with weights from Kinetics-400."""
+
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         from torchvision import models
 

@@ -13,10 +13,12 @@ from pipeline.models.pretrained import EachFrame, Pretrained, timm_with
 
 
 class TemporalShift(Pretrained):
-    """TSM (Lin, Gan and Han, 2019): an image model whose blocks borrow channels from the neighbouring frames."""
+    """TSM (Lin, Gan and Han, 2019): a timm ResNet whose blocks borrow channels from the neighbouring frames. It starts
+    from ImageNet weights, on 8 frames of 224 pixels at 7.5 a second. It needs the `timm` extra.
+    """
 
-    shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # of the channels, each way
-    shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # the modules whose input is shifted
+    shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # the share of the channels that is shifted each way
+    shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # matches the modules whose input is shifted
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)

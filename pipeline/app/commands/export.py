@@ -42,10 +42,18 @@ Exported = Callable[[Fields], Tensor]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=user_path)
-    parser.add_argument("file", type=user_path)
+    parser.add_argument("run", type=user_path, help="a run's folder")
+    parser.add_argument(
+        "file", type=user_path, help="FILE.onnx, which needs the onnx extra, or FILE.pt2 for torch.export"
+    )
     add_checkpoint(parser)
-    parser.add_argument("--shape", type=count, nargs="+", help="after buckets: only these frames, height and width")
+    parser.add_argument(
+        "--shape",
+        type=count,
+        nargs="+",
+        help="after buckets or whole items: fix the axes that varied at these sizes, such as 16 48 88 for frames, "
+        "height and width. Use it if free axes fail, or take many minutes as they do for swin3d_t",
+    )
     parser.set_defaults(function=export)
 
 

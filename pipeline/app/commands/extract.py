@@ -32,14 +32,29 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=user_path)
+    parser.add_argument("folder", type=user_path, help="where the features go, as a .npy file for each item")
     add_overrides(parser)
     # Not "--run", which torchrun would take for its own --run-path.
-    parser.add_argument("--from", dest="run", type=user_path, help="take the model and all settings from this run")
+    parser.add_argument(
+        "--from",
+        dest="run",
+        type=user_path,
+        help="take the backbone and all settings from this run, which overrides may change",
+    )
     add_checkpoint(parser)
     clips = parser.add_mutually_exclusive_group()
-    clips.add_argument("--views", type=count, default=1, help="write the mean of this many clips (default: 1)")
-    clips.add_argument("--every", type=int, metavar="FRAMES", help="write a row for a clip every so many frames")
+    clips.add_argument(
+        "--views",
+        type=count,
+        default=1,
+        help="write one vector, the mean of this many clips spread over the item (default: 1, in the middle)",
+    )
+    clips.add_argument(
+        "--every",
+        type=int,
+        metavar="FRAMES",
+        help="write [rows, features], where row i is the clip that starts at frame i * FRAMES of the item",
+    )
     parser.set_defaults(function=extract)
 
 

@@ -18,11 +18,13 @@ MOST_CLIPS = 64
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("picture", type=user_path)
+    parser.add_argument("picture", type=user_path, help="the .png or .jpg file to write")
     add_overrides(parser)
-    parser.add_argument("--clips", type=count, default=8, help="the first so many of the batch (default: 8)")
+    parser.add_argument("--clips", type=count, default=8, help="how many of the batch, at most 64 (default: 8)")
     parser.add_argument("--step", type=int, default=0, help="whose batch is drawn (default: 0)")
-    parser.add_argument("--split", choices=["train", "val", "test"], default="train", help="default: train")
+    parser.add_argument(
+        "--split", choices=["train", "val", "test"], default="train", help="to draw from (default: train)"
+    )
     parser.set_defaults(function=preview)
 
 
