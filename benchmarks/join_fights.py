@@ -1,9 +1,26 @@
-"""Joins the fight clips into ten recordings, with tables of intervals. docs/timelines.md has the results.
+"""Joins the fight clips into ten recordings, with tables of intervals. docs/figures.md has the mean results.
 
     python -m benchmarks.join_fights FIGHTS DESTINATION
 
 FIGHTS has a labels.csv of path, label and group. All clips of a group go into one recording. Eight recordings go to
-footage/, with footage.csv, and two to new/, with new.csv.
+footage/, with footage.csv, and two to new/, with new.csv. Of the eight, six train and two validate. Each is about a
+minute long. These commands give the figures below, with the default settings on a CPU:
+
+    python -m benchmarks.join_fights fights joined --fold 0
+    clipline train experiment=timeline data.root=joined/footage data.annotations=joined/footage.csv hydra.run.dir=run
+    clipline evaluate run data.root=joined/new data.annotations=joined/new.csv
+
+    On the new footage of fold               0      1      2      3      4      Mean
+    Frame F1                                 0.56   0.78   0.63   0.69   0.74   0.68
+    Frame F1 of saying "fight" throughout    0.41   0.77   0.65   0.75   0.78   0.67
+    Recall of fights                         0.80   0.77   0.59   0.63   0.76   0.71
+    Recall of the background                 0.63   0.63   0.75   0.71   0.51   0.65
+    Segment F1 at 10%                        0.60   0.55   0.51   0.72   0.59   0.59
+    Segment F1 at 25%                        0.60   0.50   0.37   0.56   0.45   0.50
+    Segment F1 at 50%                        0.37   0.27   0.19   0.46   0.41   0.34
+
+The model gets 68% of the frames right, where fights fill 52%. Every new scene is unknown to it. Each boundary is also a
+cut between two clips, which real footage does not have.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 # @package _global_
-# Long recordings and a table of intervals: learns when each class occurs. See docs/timelines.md.
+# Long recordings and a table of intervals: learns when each class occurs.
 defaults:
   - override /data: recordings
   - override /sampler: by_time

@@ -25,13 +25,35 @@ OPTIONS = ("scores", "subtitles", *RANGES)
 def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(function=predict)
     add = parser.add_argument_group("over time").add_argument
-    add("--timeline", type=user_path, metavar="OUT.csv", help="write when each class occurs in each file")
-    add("--scores", type=user_path, metavar="OUT.csv", help="also write the scores of each window")
-    add("--subtitles", type=user_path, metavar="OUT.vtt", help="or .srt; {name} stands for each file's name")
+    add(
+        "--timeline",
+        type=user_path,
+        metavar="OUT.csv",
+        help="write when each class occurs in each file; --views and --crops then have no effect",
+    )
+    add("--scores", type=user_path, metavar="OUT.csv", help="also write each window's scores, before smoothing")
+    add(
+        "--subtitles",
+        type=user_path,
+        metavar="OUT.vtt",
+        help="also write .vtt or .srt subtitles, for a player to show; {name} stands for each video's name",
+    )
     add("--step", type=float, metavar="SECONDS", help="from one window to the next (default: half a clip)")
-    add("--smooth", type=int, metavar="N", help="mix in N windows on each side (default: the run's, or 1)")
+    add(
+        "--smooth",
+        type=int,
+        metavar="N",
+        help="mix N windows on each side into each one, the nearer ones more. Raise it if the timeline flickers; "
+        "0 keeps the shortest events (default: the run's task.smooth, or 1)",
+    )
     add("--threshold", type=float, help="multi-label runs: the score from which a class counts (default: the run's)")
-    add("--window", type=float, metavar="SECONDS", help="clip=segments: its length (default: a training item's)")
+    add(
+        "--window",
+        type=float,
+        metavar="SECONDS",
+        help="with clip=segments or clip=whole: the time that a clip is spread over "
+        "(default: as many frames as the run's median item)",
+    )
 
 
 def predict(timeline: Path | None, **arguments: Any) -> None:

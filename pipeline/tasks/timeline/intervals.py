@@ -28,10 +28,16 @@ STRETCHES = 5  # of a recording that is alone, so that the usual fifth for valid
 
 
 class IntervalOptions(Settings):
-    background: str = "background"  # the class of unmarked time
-    unlisted: Literal["skip", "background"] = "skip"  # for a recording that no row names
-    point_seconds: PositiveFloat = 1.0  # the width of an event that ends when it starts
-    multilabel: bool | None = None  # None: if intervals of different classes overlap
+    background: str = "background"  # the name of the class of unmarked time. Rows with that label mark nothing.
+    # Whether a recording that no row names is left out, with a warning, or is all background.
+    unlisted: Literal["skip", "background"] = "skip"
+    # The width of a point event, which never makes the data multi-label by itself. If a table has only points, evenly
+    # spaced and closer together than this, each label holds until the next row. To keep them as events, lower this to
+    # their spacing or less. For a state that is noted once a second, raise it.
+    point_seconds: PositiveFloat = 1.0
+    # Whether a frame may have several classes. Null says yes if intervals of different classes overlap. With false, the
+    # interval that began later wins.
+    multilabel: bool | None = None
 
 
 class Intervals(IntervalOptions, Labels):

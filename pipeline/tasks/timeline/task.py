@@ -36,11 +36,15 @@ log = logging.getLogger(__name__)
 
 
 class Timeline(IntervalOptions, Task):
+    """When each class occurs in long recordings. The network gives one answer for a clip, and learns which share of the
+    clip's frames each class has.
+    """
+
     headline = ("frame_f1", "segment_f1_50")
     goal = "frame_f1"
     sections = ("timeline",)
 
-    smooth: Annotated[int, Field(ge=0, le=1000)] = 1  # windows on each side
+    smooth: Annotated[int, Field(ge=0, le=1000)] = 1  # the windows on each side that are mixed into each one
     threshold: Share = 0.5  # for multi-label data: the score from which a class is predicted
 
     def labels(self) -> Labels:
