@@ -1,4 +1,4 @@
-"""`task=classification`: one class for each item."""
+"""`task=classification`."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,11 +17,17 @@ from pipeline.tasks.base import Task, fields_taken, outputs_of
 
 
 class Classification(Task):
+    """One class for each item. `labels` holds class numbers, `[B]`."""
+
     headline = ("top1", "macro_f1")
 
-    label_smoothing: Share = 0
+    label_smoothing: Share = 0  # moves this share of the target to the other classes, in training
+    # Above 0, blends each clip with one of another item in the same rank's part of the batch. A warning says if the
+    # parts are too small for that. The mixed clips are float32. Further inputs are blended in the same shares, so leave
+    # this off where the mean of two values misleads, as for hours.
     mixup_alpha: NonNegativeFloat = 0
-    cutmix_alpha: NonNegativeFloat = 0  # with both set, each batch gets one of the two
+    # The same, but pastes in a box of the other clip. With both set, each batch gets one of the two.
+    cutmix_alpha: NonNegativeFloat = 0
 
     @property
     def mixes_clips(self) -> bool:

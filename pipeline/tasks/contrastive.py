@@ -26,12 +26,14 @@ CHUNK = 1024  # items compared with all others at a time
 
 
 class Contrastive(Task):
+    """Without labels, two clips of one item learn to lie closer together than others. It needs `fields=[second]`."""
+
     headline = ("retrieval",)
     goal = "retrieval"
     sections = ()
 
-    width: PositiveInt = 64  # of the embedding
-    temperature: PositiveFloat = 0.1
+    width: PositiveInt = 64  # the length of the embedding
+    temperature: PositiveFloat = 0.1  # divides the similarities
 
     def labels(self) -> Labels:
         return NoLabels()

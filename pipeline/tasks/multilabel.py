@@ -1,4 +1,4 @@
-"""`task=multilabel`: any number of classes for each item, each with a probability of its own."""
+"""`task=multilabel`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,6 +18,8 @@ from pipeline.tasks.evaluation import Results
 
 
 class Multilabel(Task):
+    """Any number of classes for each item, each with its own probability. `labels` is `[B, classes]` of 0 and 1."""
+
     headline = ("map",)
     goal = "map"
     sections = ("tags",)

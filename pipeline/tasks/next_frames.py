@@ -1,4 +1,4 @@
-"""`task=next_frames`: without labels, a network learns to draw the frames that follow a clip."""
+"""`task=next_frames`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +17,11 @@ from pipeline.tasks.evaluation import Results
 
 
 class NextFrames(Task):
-    """The network gives each pixel's change from the clip's last frame. Errors are of values from 0 to 1."""
+    """Without labels, draws the frames that follow a clip. It needs `fields=[future]`, and a model that keeps every
+    pixel, such as `forecaster`.
+
+    The network gives each pixel's change from the clip's last frame. Errors are of values from 0 to 1.
+    """
 
     headline = ("mse",)
     goal = None

@@ -20,9 +20,13 @@ from pipeline.tasks.row_evaluation import RowEvaluation
 
 
 class Regression(Task):
-    """Predicts an item's number, or the target of a clip's last row, by mean squared error.
+    """Predicts the number that `data.target` names, which a batch has as `targets`. For a column, the loss is the
+    squared error in standard deviations of the training numbers, so the learning rate need not change with their scale.
+    Numbers travel as float32, which keeps seven digits. For a NetCDF variable, it predicts the value in a clip's last
+    row, which is not rescaled. A missing one counts as no error, and the metric `present` is the share that is not
+    missing.
 
-    A missing target counts as no error. Divide by `present`, the share that is not missing, for the mean of the rest.
+    Divide by `present` for the mean error of the rest.
     """
 
     headline = ("mae",)

@@ -23,10 +23,14 @@ Identity = tuple[str, int]  # of an item wherever it lies: its file's fingerprin
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=user_path)
+    parser.add_argument("run", type=user_path, help="a run's folder")
     add_overrides(parser)
-    parser.add_argument("--split", choices=["train", "val", "test", "all"], help="default: val, or all of new data")
-    parser.add_argument("--output", type=user_path, metavar="FOLDER", help="default: under RUN/evaluations")
+    parser.add_argument(
+        "--split", choices=["train", "val", "test", "all"], help="the items to score (default: val, or all of new data)"
+    )
+    parser.add_argument(
+        "--output", type=user_path, metavar="FOLDER", help="for the results (default: under RUN/evaluations)"
+    )
     add_views(parser)
     add_checkpoint(parser)
     parser.set_defaults(function=evaluate)

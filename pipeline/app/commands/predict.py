@@ -11,10 +11,15 @@ from pipeline.common.files import json_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=user_path)
-    parser.add_argument("files", nargs="*", type=user_path)
+    parser.add_argument("run", type=user_path, help="a run's folder")
+    parser.add_argument("files", nargs="*", type=user_path, help="files, or folders of them")
     parser.add_argument(
-        "--table", type=user_path, metavar="FILE", help="predict its rows, whose columns the model may take"
+        "--table",
+        type=user_path,
+        metavar="FILE",
+        help="predict each row of this table. It needs a path, and the columns that the model takes. A row with a "
+        "start and an end is a segment, and its line has those too. A path is looked for beside the table, then in "
+        "the working folder, and then under the run's data.root",
     )
     parser.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     add_views(parser)
