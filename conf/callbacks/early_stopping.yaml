@@ -1,6 +1,6 @@
 early_stopping:
   _target_: pipeline.callbacks.early_stopping.EarlyStopping
-  metric: null # null: what picks best.pt
-  mode: null # min or max
+  metric: null
+  mode: null
   patience: 3 # epochs
   min_delta: 0

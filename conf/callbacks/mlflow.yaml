@@ -1,4 +1,4 @@
 mlflow:
   _target_: pipeline.callbacks.mlflow.MLflow
   experiment: clipline
-  dir: null # null: MLFLOW_TRACKING_URI if that is set, or else mlruns
+  dir: null

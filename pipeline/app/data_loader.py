@@ -44,6 +44,7 @@ DEFAULTS = {
 class DataLoader:
     """Each loop over it gives the rest of the present epoch, as dicts of "inputs", "labels", ... and "receipt".
 
+    `split` is "train", "val", "test", or "all" for every item. Only "train" has random clips and augmentation.
     The rank and the number of ranks come from torch.distributed, at the first batch, unless they are given.
     With a `folder`, it writes the mapping log there, for `clipline replay` and `clipline diff`.
     """

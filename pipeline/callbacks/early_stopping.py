@@ -1,4 +1,4 @@
-"""Ends a run, as a normal end, when its validation has not improved for some epochs."""
+"""`callbacks=[early_stopping]`."""
 
 import logging
 from typing import Any
@@ -14,10 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class EarlyStopping(Callback, Monitor):
-    """Without a `metric`, it watches what picks best.pt."""
+    """Ends the run, with its summary and report, when validation has stopped improving."""
 
-    patience: PositiveInt = 3  # epochs
-    min_delta: NonNegativeFloat = 0  # a smaller gain is no improvement
+    patience: PositiveInt = 3  # the validations without a gain that end the run. Resume with more to go on.
+    min_delta: NonNegativeFloat = 0  # a gain must be above this to count
     _monitor: Monitor = Monitor()
 
     def check(self, loop: Loop) -> None:

@@ -1,4 +1,4 @@
-"""Keeps an exponential moving average of the weights. That is what is validated, evaluated and exported."""
+"""`callbacks=[ema]`."""
 
 import copy
 from typing import Any
@@ -12,7 +12,9 @@ from pipeline.training.loop import Loop
 
 
 class EMA(Callback):
-    decay: float = Field(0.999, ge=0, lt=1)
+    """Keeps an exponential moving average of the weights. That is what is validated, evaluated and exported."""
+
+    decay: float = Field(0.999, ge=0, lt=1)  # the share of the average that a step keeps. It rises to this from 0.1.
 
     def check(self, loop: Loop) -> None:
         if not loop.learner:

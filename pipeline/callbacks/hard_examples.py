@@ -1,4 +1,4 @@
-"""Draws the items with a high recent loss more often. It sets the items' weights after each epoch."""
+"""`callbacks=[hard_examples]`."""
 
 from typing import Any
 
@@ -12,9 +12,11 @@ from pipeline.training.loop import Loop
 
 
 class HardExamples(Callback):
+    """Draws the items with a high recent loss more often. It sets the items' weights after each epoch."""
+
     memory: float = Field(0.5, ge=0, lt=1)  # the share of an item's earlier loss that each new one leaves
     uniform: float = Field(0.5, gt=0, le=1)  # the share of the draws that ignores the loss, so that every item is seen
-    most: float = Field(10, ge=1)  # times the mean loss; a higher one counts as this
+    most: float = Field(10, ge=1)  # a loss above this many times the mean counts as that
 
     def check(self, loop: Loop) -> None:
         if not loop.learner or not loop.schedule.order.adjustable:

@@ -1,4 +1,4 @@
-"""Logs to MLflow: to the server in MLFLOW_TRACKING_URI, or else to a database in a local folder."""
+"""`callbacks=[mlflow]`."""
 
 import logging
 import os
@@ -19,10 +19,13 @@ LAST_WAIT = 20  # seconds for the server at a run's end
 
 
 class MLflow(Logger):
+    """Logs to an MLflow server, or to a database in a local folder. It needs the `mlflow` extra."""
+
     package = "mlflow"
 
-    experiment: str = "clipline"
-    dir: UserPath | None = None  # None: MLFLOW_TRACKING_URI if that is set, or else mlruns
+    experiment: str = "clipline"  # the MLflow experiment that the run belongs to
+    # A folder for `mlflow.db`. Null takes the server in `MLFLOW_TRACKING_URI` if that is set, or else `mlruns`.
+    dir: UserPath | None = None
     _client: Any = None
     _waiting: list[Any] = []
     _due: float = 0

@@ -1,4 +1,4 @@
-"""Logs to `tensorboard/` in the run's folder."""
+"""`callbacks=[tensorboard]`."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from pipeline.training.loop import Loop
 
 
 class TensorBoard(Logger):
+    """Logs to `tensorboard/` in the run's folder. It needs the `tensorboard` extra."""
+
     package = "tensorboard"
     _writer: Any = None
 

@@ -1,4 +1,4 @@
-"""Logs to Weights & Biases. Its own settings, such as the key and the team, come from its usual places."""
+"""`callbacks=[wandb]`."""
 
 from typing import Any, Literal
 
@@ -8,10 +8,12 @@ from pipeline.training.loop import Loop
 
 
 class WandB(Logger):
+    """Logs to Weights & Biases, which finds its key and team in its usual places. It needs the `wandb` extra."""
+
     package = "wandb"
 
-    project: str = "clipline"
-    mode: Literal["online", "offline", "disabled"] | None = None  # None: as WANDB_MODE says
+    project: str = "clipline"  # the project that the run belongs to
+    mode: Literal["online", "offline", "disabled"] | None = None  # where the figures go. Null follows `WANDB_MODE`.
     _run: Any = None
 
     def open(self, loop: Loop) -> None:

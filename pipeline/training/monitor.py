@@ -10,8 +10,9 @@ from pipeline.tasks.base import Task
 
 
 class Monitor(Settings):
-    metric: str | None = None  # such as val_macro_f1; None leaves it to the task
-    mode: Literal["min", "max"] | None = None  # None: the lowest loss or error, and the highest of anything else
+    metric: str | None = None  # the metric to watch, such as `val_macro_f1`, or null for what picks `best.pt`
+    # Which way is better. Null takes the lowest of a loss or an error, and the highest of anything else.
+    mode: Literal["min", "max"] | None = None
 
     @property
     def key(self) -> str | None:
