@@ -36,6 +36,12 @@ from pipeline.video import VideoReader
 
 
 def run(options: Namespace) -> Table:
+    """The schedule and its first plan.
+
+    Result: 2 and 21 ms, and 3 and 32 MB, for 100,000 and 1 M videos, and no more at step 10 M. A worker's private
+    memory is 36 and 35 MB, under `fork`. For 10 billion rows in 100,000 files it is at most 35 ms and 9 MB, at any of
+    three steps up to 1 billion.
+    """
     table = []
     for videos in (100_000, 1_000_000):
         catalog = made_up(np.full(videos, 32))
@@ -74,7 +80,13 @@ def _worker_mb(catalog: Catalog) -> float:
 
 
 def orders(options: Namespace) -> Table:
-    """A million items, in steps of 64 clips: the set-up, and 200 steps each from step 0 and from step 10 million."""
+    """A million items, in steps of 64 clips: the set-up, and 200 steps each from step 0 and from step 10 million.
+
+    Result: a step takes at most 1.9 ms, and 0.1 to 0.9 ms as a rule, under each sampler and in mixes. The exception is
+    the first step of each pass of `stream`, which takes 35 to 60 ms to line the items up. Setting up takes at most 0.4
+    s, and so does a set of new weights. `by_time` is for a few long recordings, and is left out: on the same items it
+    takes 19 s to set up.
+    """
     random, table = np.random.RandomState(0), []
     halves = _varied(500_000, random), _varied(500_000, random)
     mixed, catalog = join(dict(zip("ab", halves)), halves[0].classes), _varied(1_000_000, random)

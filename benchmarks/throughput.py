@@ -1,7 +1,10 @@
 """Clips a second, against the peers. The rows take turns, round after round, so that noise falls on all alike.
 
-A timing covers whole passes, from starting the workers to the last batch. Clipline's include its digests,
-its receipt check and its mapping log.
+A timing covers whole passes, from starting the workers to the last batch. Clipline's include its digests, its receipt
+check and its mapping log.
+
+docs/figures.md has the results. With a warm cache, what is left of a UCF101 clip is the resize and its copies (about
+55%), and mapping and checksumming the frames (about 25%).
 """
 
 import math

@@ -1,3 +1,3 @@
 _target_: pipeline.loading.cache.ahead.Ahead
-clips: 4 # from one forward pass
-memory_gb: 4 # for the clips that wait, over all ranks of a machine
+clips: 4
+memory_gb: 4

@@ -1,3 +1,4 @@
+# Decodes each item once, into a file that every worker, rank and later run maps.
 _target_: pipeline.loading.cache.base.Cache
 enabled: true
 dir: null

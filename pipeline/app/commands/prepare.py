@@ -15,14 +15,14 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", type=user_path)
-    parser.add_argument("destination", type=user_path)
+    parser.add_argument("source", type=user_path, help="the folder to copy")
+    parser.add_argument("destination", type=user_path, help="the copy; the same command goes on after an interruption")
     parser.add_argument("--short-side", type=int, default=256, help="a cap in pixels, or 0 for none (default: 256)")
     parser.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
     parser.add_argument("--fps", type=float, help="of folders of frames (default: 30)")
     parser.add_argument("--pattern", help="of the names of their images (default: as for data=frames)")
     parser.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files (default: 16)")
-    parser.add_argument("--workers", type=int, help="default: one for each core")
+    parser.add_argument("--workers", type=int, help="processes, which do not change the copy (default: one a core)")
     parser.set_defaults(function=prepare)
 
 

@@ -29,11 +29,20 @@ MOST_DECODED = 2**30  # bytes of frames in one forward pass
 
 
 class Ahead(Cache):
+    """A worker that opens a video also builds that video's next clips, and keeps them in memory until their steps come.
+
+    In the first round the videos give different numbers of clips, so the start is not held up, and later rounds cost
+    about the same.
+    """
+
     decodes_ahead = True
 
-    enabled: bool = False  # the cache of whole videos, which may be used as well
-    clips: Annotated[int, Field(ge=1, le=1000)] = 4  # from one forward pass, the one that is due included
-    memory_gb: NonNegativeFloat = 4  # for all ranks of a machine together
+    enabled: bool = False  # whether to keep whole decoded items on disk as well, as `cache=shared` does
+    clips: Annotated[int, Field(ge=1, le=1000)] = 4  # the clips from one forward pass, counting the one that is due
+    # The bound on the clips that wait. A machine's ranks divide it, and each rank's workers share its part. A clip that
+    # does not fit is read as usual, and the summary counts hits and misses. Besides this, a worker holds the frames of
+    # the pass that it is in, up to 1 GB.
+    memory_gb: NonNegativeFloat = 4
 
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
         if self.memory_gb * 1e9 > memory_limit():

@@ -33,11 +33,15 @@ FILL_WAIT = 30  # seconds for another process to fill an entry, before decoding 
 
 
 class Cache(Settings):
+    """Decodes each item once, into a file that every worker, rank and later run maps."""
+
     decodes_ahead: ClassVar[bool] = False
 
-    enabled: bool = True
+    enabled: bool = True  # whether whole decoded items are kept on disk
+    # The folder of the decoded items, or null for `$CLIPLINE_HOME/cache`. It must support `fcntl` locks, and is fastest
+    # when it fits in the page cache.
     dir: UserPath | None = None
-    max_gb: NonNegativeFloat = 20
+    max_gb: NonNegativeFloat = 20  # once the folder holds this much, the other items are decoded as usual
 
     @cached_property
     def folder(self) -> Path:
