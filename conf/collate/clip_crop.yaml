@@ -1,5 +1,5 @@
 defaults: [/shared/crop, _self_]
 
 _target_: pipeline.loading.collate.clip_crop.ClipCrop
-scale: [0.4, 1.0] # of the frame's area
+scale: [0.4, 1.0]
 ratio: [0.75, 1.3333]

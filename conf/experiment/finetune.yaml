@@ -1,5 +1,5 @@
 # @package _global_
-# A pretrained model on a few hundred clips of your own, small enough for a CPU.
+# A pretrained model on a few hundred clips of your own, small enough for a CPU. It needs the `timm` extra.
 defaults:
   - override /data: folder
   - override /clip: segments

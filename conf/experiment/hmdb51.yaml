@@ -1,5 +1,5 @@
 # @package _global_
-# The UCF101 recipe, on HMDB51.
+# The UCF101 recipe, on HMDB51. A starting point: its accuracy has not been measured.
 defaults:
   - ucf101
   - override /data: hmdb51

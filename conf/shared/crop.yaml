@@ -2,5 +2,5 @@
 size: ${oc.select:model.expects.size,64}
 center_fraction: ${oc.select:model.expects.center_fraction,0.875}
 flip: false
-flip_swaps: [[left, right]] # a flipped "turn left" is labelled "turn right", if both are classes
+flip_swaps: [[left, right]]
 transforms: []

@@ -2,5 +2,5 @@
 num_workers: 2
 prefetch_factor: 2
 pin_memory: true
-timeout: 300 # seconds to read one file
+timeout: 300
 multiprocessing_context: null

@@ -15,7 +15,7 @@ def count(text: str) -> int:
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", default=[], help="key=value")
+    parser.add_argument("overrides", nargs="*", default=[], help="key=value, as for clipline train")
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:

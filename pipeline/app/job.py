@@ -36,33 +36,52 @@ TENSORBOARD = {"_target_": "pipeline.callbacks.tensorboard.TensorBoard"}  # whic
 
 
 class Job(Settings):
+    # Decides the clips, the crops, the first weights and dropout. The split has its own, `data.split_seed`.
     seed: Annotated[int, pydantic.Field(ge=-(2**63), lt=2**64)]
-    epochs: NonNegativeInt
+    epochs: NonNegativeInt  # how many epochs to train, which you may raise when you resume
+    # The steps between two validations, or null for one pass. The next epoch goes on where this one stopped.
     steps_per_epoch: PositiveInt | None = None
+    # The steps of a validation, or null for the whole split. The next validation goes on where this one stopped.
     val_steps_per_epoch: PositiveInt | None = None
-    batch_size: PositiveInt
-    drop_last: bool = False
+    batch_size: PositiveInt  # the clips in a step, over all ranks together
+    drop_last: bool = False  # leaves out the short last batch of each training pass
+    # Each rank computes its share of a batch in this many parts, which saves memory. The batch stays the same.
     accumulate: PositiveInt = 1
+    # `auto` goes on from the checkpoint in the run's folder, if there is one. Another run's folder goes on from that
+    # run, in a new folder. Without `hydra.run.dir`, `auto` names the folder after the overrides, apart from `epochs`,
+    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard` and `allow_log_gaps`. After any other
+    # change, name the folder yourself.
     resume: str | None = None
+    # Resumes even though the logs lack a step. Delete any damaged line first. The summary and `replay` then cannot
+    # cover the whole run.
     allow_log_gaps: bool = False
-    checkpoint_every: PositiveInt | None = None
-    best_metric: str | None = None
+    checkpoint_every: PositiveInt | None = None  # the steps between checkpoints, besides the one at each epoch's end
+    best_metric: str | None = None  # the metric that picks `best.pt`, such as `val_macro_f1`, or null for the task's
+    # Whether the lowest or the highest `best_metric` is the best. Null takes the lowest of a loss or an error, and the
+    # highest of anything else. Without `best_metric`, `min` means the lowest loss, and `max` the task's own metric.
     best_mode: Literal["min", "max"] | None = None
-    device: Literal["cpu", "cuda"] | None = None
-    autocast: bool | None = None
-    tensorboard: bool = False
+    device: Literal["cpu", "cuda"] | None = None  # where the network runs. Null takes CUDA if there is a GPU.
+    autocast: bool | None = None  # whether to compute in bfloat16. Null does so on GPUs that have it.
+    tensorboard: bool = False  # the same as `callbacks=[tensorboard]`
 
-    data: Source
-    sampler: Sampler
-    clip: Clip
-    collate: Collate
+    data: Source  # the items, with their labels and splits
+    sampler: Sampler  # chooses the items of each batch, and the start of each clip
+    clip: Clip  # says which frames follow from a start
+    collate: Collate  # turns a clip's frames into a row of the batch
+    # What a batch holds besides `inputs`, `labels` and the columns in `data.keep`, as in `'fields=[second,future]'`. An
+    # item is decoded once for all of them.
     fields: dict[str, Field] = {}
+    # How plans reach the workers. All four loaders give the same batches. `clipline check` and the start of a run say
+    # how much memory the batches will take, and refuse what cannot fit.
     loader: Loader
-    cache: Cache
+    cache: Cache  # keeps decoded frames or finished clips, without changing the batches
+    # The backbone. It also sets the defaults of the clip's length and rate, the crop's size and the normalisation.
     model: Model
-    task: Task
+    task: Task  # what is learnt: how the labels are read, the head, the loss, the metrics and the predictions
+    # Updates the weights, and sets each step's learning rate. Made in Python, as `AdamW()` or `SGD()`, both have a rate
+    # of 0.001 and no weight decay.
     optimizer: Optimizer
-    callbacks: dict[str, Callback] = {}
+    callbacks: dict[str, Callback] = {}  # additions to the loop, as in `'callbacks=[early_stopping,ema]'`
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Job":

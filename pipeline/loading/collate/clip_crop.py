@@ -14,10 +14,11 @@ Ordered = AfterValidator(lambda bounds: tuple(sorted(bounds)))
 
 
 class ClipCrop(Crop):
-    """A random resized crop for each clip."""
+    """A random resized crop for each clip. Validation takes the centre."""
 
-    scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # of the frame's area
-    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)  # 1 is the output's own shape
+    scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # the range of a box's share of the frame's area
+    # The range of a box's width over its height, where 1 is the shape of `size`.
+    ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         return self._random_box(height, width, draw.for_clip("crop"))

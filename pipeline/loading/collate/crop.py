@@ -43,15 +43,21 @@ class Crop(Collate):
 
     makes_pictures = True
 
-    size: Side | tuple[Side, Side] = 64  # one side of a square, or the height and the width
-    center_fraction: Fraction = 0.875  # of the short side, in a centre crop: 224 of 256
-    flip: bool = False
-    flip_swaps: list[tuple[str, str]] = [("left", "right")]  # words of class names that a flip exchanges
-    transforms: list[Callable[[Any], Any]] = []  # torchvision v2, on uint8 [T, 3, height, width]
+    # The side of the delivered frames, or their height and width, as in `'collate.size=[96,160]'`.
+    size: Side | tuple[Side, Side] = 64
+    center_fraction: Fraction = 0.875  # the centre box's sides, as a share of the largest box that would fit
+    flip: bool = False  # mirrors half of the training clips, or with `batch_crop` half of the batches
+    # A mirrored clip changes its class if swapping these words gives the name of another class, as from "turn left" to
+    # "turn right".
+    flip_swaps: list[tuple[str, str]] = [("left", "right")]
+    # Transforms of torchvision v2 for training, as in `'collate.transforms=[{_target_:
+    # torchvision.transforms.v2.ColorJitter, brightness: 0.4}]'`. They come after the crop, on uint8 `[T, 3, H, W]`, and
+    # must keep that type and size. They are seeded for each clip, so they must draw from torch's generator.
+    transforms: list[Callable[[Any], Any]] = []
 
-    crops: PositiveInt = 1  # centre crops: with 3, successive slots take the start, middle and end of the long side
-    centered: bool = False  # takes the centre in place of `box`
-    validating: bool = False  # for a subclass that augments in `copy_clip`
+    crops: PositiveInt = 1  # set by `--crops`: 3 centre crops take the start, middle and end of the long side
+    centered: bool = False  # takes the centre in place of the choice's own box, as validation does
+    validating: bool = False  # set for validation, so that a subclass that augments in `copy_clip` can tell
 
     @property
     def shape(self) -> tuple[int, int]:

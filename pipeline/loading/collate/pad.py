@@ -1,10 +1,12 @@
-"""`collate=pad`: the whole frame, fitted into the size between black bars."""
+"""`collate=pad`."""
 
 from pipeline.loading.collate.resize import Resize
 from pipeline.plans import Box, Size
 
 
 class Pad(Resize):
+    """The whole frame in its own proportions, fitted into the size between black bars."""
+
     def place(self, box: Box, size: Size) -> Box:
         height, width = size
         scale = min(height / box.height, width / box.width)

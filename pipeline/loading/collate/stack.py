@@ -11,7 +11,10 @@ from pipeline.seeding import Ints
 
 
 class Stack(Collate):
-    """Frames or rows as they are, all of an item's clips in one copy."""
+    """Frames or rows as they are. It is for arrays: video would stay `[B, T, H, W, 3]`.
+
+    All of an item's clips go in one copy.
+    """
 
     def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
         whole = Box(0, 0, *read_size)

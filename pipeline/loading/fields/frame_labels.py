@@ -1,4 +1,4 @@
-"""`fields=[frame_labels]`: the class of each of a clip's frames."""
+"""`fields=[frame_labels]`."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from pipeline.seeding import Ints
 
 
 class FrameLabels(Field):
-    """`[T]` class numbers or, for multi-label data, `[T, classes]` of 0 and 1. New files have -1 throughout."""
+    """The class of each of a clip's frames, in a timeline. That is `[B, T]` class numbers, with the background as 0, or
+    for multi-label data `[B, T, classes]` of 0 and 1. A flip swaps left and right in them. New files have -1
+    throughout.
+    """
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         column = true_runs(context.catalog)

@@ -1,4 +1,4 @@
-"""`fields=[future]`: the frames that follow the inputs, at the same spacing and in the same box."""
+"""`fields=[future]`."""
 
 from typing import Annotated
 
@@ -14,7 +14,11 @@ from pipeline.seeding import Ints
 
 
 class FutureFrames(Pixels):
-    length: Annotated[int, Field(ge=1, le=10_000)] = 2
+    """The frames that follow the inputs, at the same spacing and in the same box. Only starts that leave room for them
+    are drawn. It needs `clip=dense`.
+    """
+
+    length: Annotated[int, Field(ge=1, le=10_000)] = 2  # how many frames follow
 
     def reach(self, clip: Clip) -> Clip:
         if not clip.is_dense:

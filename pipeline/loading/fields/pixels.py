@@ -14,7 +14,7 @@ from pipeline.seeding import Ints, derive
 class Pixels(Field):
     """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
 
-    own_box: str | None = None  # a name for random draws of its own; None shares the inputs' box and flip
+    own_box: str | None = None  # a name for random draws of its own, or null to share the inputs' box and flip
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
         """The `[B, T]` frames, and whether each item was too short for them."""

@@ -1,4 +1,4 @@
-"""`fields=[second]`: another clip of the same item, from another start and with a box of its own."""
+"""`fields=[second]`."""
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class SecondClip(Pixels):
+    """Another clip of the same item, from another start and with a box of its own."""
+
     own_box: str | None = "second"
-    random: bool = True  # or else half of the item's starts further on
+    random: bool = True  # draws the start at random. Otherwise, as in validation, it is half of the starts further on.
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
         counts = np.maximum(schedule.start_counts[plan.items], 1)

@@ -29,10 +29,13 @@ START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 class Loader(Settings):
     """A subclass decides how plans reach the workers."""
 
+    # The processes that build batches, on each rank. Validation has as many again, which are idle during training.
     num_workers: NonNegativeInt = 2
-    prefetch_factor: PositiveInt | None = 2
-    pin_memory: bool = True  # where there is a GPU
-    timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # seconds for one file; 0 is no limit
+    prefetch_factor: PositiveInt | None = 2  # the batches that each worker builds ahead
+    pin_memory: bool = True  # pins batches for a quicker copy to the GPU. It does nothing on a CPU.
+    timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # the seconds allowed for reading one file, or 0 for no limit
+    # How workers start, or null for Python's default. Under `spawn` and `forkserver`, each worker has its own copy of
+    # the catalog.
     multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
 
     def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:

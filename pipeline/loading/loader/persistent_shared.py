@@ -1,7 +1,4 @@
-"""Persistent workers read the epoch's mapping from shared memory.
-
-It is rewritten only between iterators. Under a live one, workers that read ahead would get torn batches.
-"""
+"""`loader=persistent_shared`."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -13,6 +10,11 @@ from pipeline.loading.loader.worker import Worker
 
 
 class PersistentShared(TableLoader):
+    """Persistent workers read the epoch's mapping from shared memory. Each epoch begins with a wait for one batch.
+
+    It is rewritten only between iterators. Under a live one, workers that read ahead would get torn batches.
+    """
+
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         table = MappingTable(worker, multiprocessing.RawArray("B", table_bytes(worker.builder.schedule)))
         order: list[range] = []

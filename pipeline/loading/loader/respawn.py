@@ -1,4 +1,4 @@
-"""Each epoch starts new workers, which get a copy of its mapping. The plainest way, and the longest stall."""
+"""`loader=respawn`."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,8 @@ from pipeline.loading.loader.worker import Worker
 
 
 class Respawn(TableLoader):
+    """Each epoch starts new workers, which get a copy of its mapping. The plainest way, and the longest stall."""
+
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         table = MappingTable(worker, bytearray(table_bytes(worker.builder.schedule)))
         for epoch in self.epochs(table.schedule, steps):

@@ -1,7 +1,4 @@
-"""The main process plans, and each plan travels through DataLoader's index queue.
-
-One iterator serves the whole run, so the workers read ahead across epochs, unless training may change the schedule.
-"""
+"""`loader=sampler_driven`."""
 
 from collections.abc import Iterator
 
@@ -13,6 +10,11 @@ from pipeline.plans import BatchPlan
 
 
 class SamplerDriven(Loader):
+    """The main process plans, and each plan travels through DataLoader's index queue to persistent workers.
+
+    One iterator serves the whole run, so the workers read ahead across epochs, unless training may change the schedule.
+    """
+
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         plans = Plans(worker)
         dataloader = self.dataloader(worker, plans, persistent=True)

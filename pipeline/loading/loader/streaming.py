@@ -1,4 +1,4 @@
-"""No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
+"""`loader=streaming`."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from pipeline.loading.loader.worker import Worker
 
 
 class Streaming(Loader):
+    """No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
+
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         stream = StepStream(worker)
         dataloader = self.dataloader(stream, persistent=True)

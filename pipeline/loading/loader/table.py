@@ -63,7 +63,7 @@ class MappingTable(Dataset):
 
 
 class TableLoader(Loader):
-    max_table_mb: PositiveFloat = 256
+    max_table_mb: PositiveFloat = 256  # the largest mapping of an epoch that the loader will hold
 
     def check(self, builder: BatchBuilder) -> None:
         if (megabytes := table_bytes(builder.schedule) / 1e6) > self.max_table_mb:

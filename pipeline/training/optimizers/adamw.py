@@ -9,7 +9,9 @@ from pipeline.training.optimizers.base import Optimizer
 
 
 class AdamW(Optimizer):
-    betas: tuple[Share, Share] = (0.9, 0.999)
+    """Adam with decoupled weight decay."""
+
+    betas: tuple[Share, Share] = (0.9, 0.999)  # the decay rates of the averages of the gradient and of its square
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(groups, self.lr, self.betas)

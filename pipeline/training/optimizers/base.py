@@ -15,12 +15,18 @@ LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 
 
 class Optimizer(Settings):
-    lr: NonNegativeFloat = 1e-3
-    weight_decay: NonNegativeFloat = 0  # not of biases and norms
-    warmup_epochs: NonNegativeFloat = 0
+    lr: NonNegativeFloat = 1e-3  # the highest learning rate
+    weight_decay: NonNegativeFloat = 0  # pulls the weights towards 0, apart from biases and norms
+    warmup_epochs: NonNegativeFloat = 0  # the rate rises evenly to `lr` over this many epochs
+    # With `cosine`, the rate falls to 0 after the warm-up. It always aims at the present `epochs`, so changing them on
+    # a resume changes the rate from there on.
     decay: Literal["constant", "cosine"] = "constant"
-    max_grad_norm: PositiveFloat | None = None
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1  # each layer's rate, over that of the layer after it
+    max_grad_norm: PositiveFloat | None = None  # a longer gradient is scaled down to this length
+    # Each layer's rate as a share of that of the layer after it. With 0.75, the head learns at `lr`, the backbone's
+    # last layer at 0.75 of that, the one before at 0.56, and so on. The warm-up and the decay scale them all. A layer
+    # is a numbered part of the backbone, such as `encoder.layer.5` or `layer2.0`. The embeddings before the first such
+    # part are the slowest layer.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         raise NotImplementedError

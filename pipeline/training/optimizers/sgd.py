@@ -9,8 +9,10 @@ from pipeline.training.optimizers.base import Optimizer
 
 
 class SGD(Optimizer):
-    momentum: Share = 0.9
-    nesterov: bool = False
+    """Stochastic gradient descent with momentum."""
+
+    momentum: Share = 0.9  # the share of the last update that the next one keeps
+    nesterov: bool = False  # whether to use Nesterov's momentum
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.nesterov and self.momentum > 0)
