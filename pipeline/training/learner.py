@@ -75,7 +75,10 @@ class Learner:
 
     def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int) -> dict[str, float]:
         """One optimizer step. Returns the sums of the task's values over this rank's clips."""
-        torch.manual_seed(seed)  # so dropout and mixup have no state to save either
+        # So dropout and mixup have no state to save either. `torch.manual_seed` would take 6 ms for absent devices.
+        torch.default_generator.manual_seed(seed)
+        if self.runner.device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
         self.module.train()
         self.optimizer.zero_grad()
         batch = batch.to(self.runner.device)
