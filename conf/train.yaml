@@ -1,4 +1,4 @@
-# Every key is described in docs/config.md.
+# Every key is described in docs/reference/config.md.
 defaults:
   - _self_
   - data: synthetic
@@ -12,7 +12,7 @@ defaults:
   - task: classification
   - optimizer: adamw
   - callbacks: []
-  - experiment: null
+  - experiment: default
   - override hydra/job_logging: none
 
 seed: 0

@@ -36,11 +36,11 @@ class Misread(UserError):
 
 
 class MappingError(UserError):
-    """A worker delivered something other than what the schedule planned."""
+    """A batch was not what its step must hold: a worker's differed from the plan, or `check_contract` found two."""
 
 
 def missing_extra(extra: str, package: str) -> UserError:
-    return UserError(f'{package} is not installed. Run `pip install -e ".[{extra}]"` in the project\'s folder.')
+    return UserError(f'{package} is not installed. Run `pip install "clipline[{extra}]"`.')
 
 
 __getattr__ = moved_from(__name__)

@@ -1,5 +1,6 @@
 import atexit
 import gc
+import importlib
 import json
 import multiprocessing
 import os
@@ -8,20 +9,20 @@ import site
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
-from pipeline.app.config import CONF
 from pipeline.catalog.sources.synthetic import Synthetic
 from tests import hydra_memory
-from tests.helpers import REPOSITORY, WORKERS, train
+from tests.helpers import REPOSITORY, WORKERS, forget_modules, train
 
 # Variables that point a library at a cache, an account or a server of the user's.
 USERS_OWN = ("XDG_", "HF_", "HUGGING", "TRANSFORMERS_", "TORCH_HOME", "TIMM_", "MPLCONFIGDIR", "NETRC")
-USERS_OWN += ("AWS_", "GOOGLE_", "CLOUDSDK_", "RCLONE_", "MLFLOW_", "WANDB_")
+USERS_OWN += ("AWS_", "GOOGLE_", "CLOUDSDK_", "RCLONE_", "MLFLOW_", "WANDB_", "CLIPLINE_PROJECT")
 
 
 def move_into_an_empty_home():
@@ -116,14 +117,33 @@ def plain_run(small, tmp_path_factory):
 
 
 @pytest.fixture
-def nest(tmp_path, monkeypatch):
+def projects_come_and_go(monkeypatch):
+    """A project's place on Python's path, and its modules, whose names begin with my_, are forgotten afterwards."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a file may change twice within a second
+    yield
+    forget_modules("my_")
+
+
+@pytest.fixture
+def project(tmp_path, projects_come_and_go):
+    """Makes the working folder a project, and writes a file into it."""
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text))
+        importlib.invalidate_caches()
+
+    write("pyproject.toml", "[tool.clipline]")
+    return write
+
+
+@pytest.fixture
+def nest(project):
     """Writes `data=mine`, a mix of these sources."""
-    conf = shutil.copytree(CONF, tmp_path / "conf")
-    for module in ("commands.train", "config"):
-        monkeypatch.setattr(f"pipeline.app.{module}.CONF", conf)
 
     def write(**sources):
         mine = {"_target_": "pipeline.catalog.sources.mix.Mix", "weights": [1, 2], "sources": sources}
-        (conf / "data/mine.yaml").write_text(json.dumps(mine))
+        project("conf/data/mine.yaml", json.dumps(mine))
 
     return write

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import sys
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -47,6 +48,11 @@ def refusal(*arguments):
         clipline(*arguments)
     assert isinstance(stopped.value.code, str)
     return stopped.value.code
+
+
+def forget_modules(prefix):
+    for name in [name for name in sys.modules if name.startswith(prefix)]:
+        del sys.modules[name]
 
 
 def forked(function, *arguments):

@@ -1,7 +1,7 @@
 """Has Hydra remember what it made of conf/, which no test changes.
 
 Hydra reads and merges the YAML files anew for each config, and twice for each job, which takes longer than a small run.
-Values from the command line are still applied each time, and a copy of conf/ is always read afresh.
+Values from the command line are still applied each time, and a project's conf/ is always read afresh.
 """
 
 import pickle
@@ -12,7 +12,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.defaults_list import Overrides, create_defaults_list
 
-from pipeline.app.config import CONF
+from pipeline.app.project import CONF
 
 REMEMBERED = {}
 read_file = ConfigRepository.load_config
@@ -22,7 +22,7 @@ merge_files = ConfigLoaderImpl._compose_config_from_defaults_list
 def remembered(repository, key, make):
     """Each caller gets a copy of its own, because Hydra goes on to change it."""
     folders = tuple(source.path for source in repository.get_sources())
-    if str(CONF) not in folders:
+    if str(CONF) not in folders or any(source.provider == "project" for source in repository.get_sources()):
         return make()
     if (folders, key) not in REMEMBERED:
         REMEMBERED[folders, key] = pickle.dumps(make())

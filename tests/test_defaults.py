@@ -6,8 +6,8 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from pipeline.app.config import CONF
 from pipeline.app.keys import settings_class
+from pipeline.app.project import CONF
 
 # Files that are a variant of their class, and keys for which callers from YAML and from Python get different values.
 OWN_VALUES = {

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import pipeline
-from pipeline.app.config import CONF
+from pipeline.app.project import CONF
 from pipeline.moved import MovedModules
 from tests.helpers import REPOSITORY
 

@@ -19,16 +19,17 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.app import resolvers  # noqa: F401  # YAML files use them
-from pipeline.app.keys import make_paths_absolute, settings_class, text_keys
+from pipeline.app.keys import import_target, make_paths_absolute, settings_class, targets, text_keys
+from pipeline.app.project import CONF, ProjectFirst, choice_files, read_choices
 from pipeline.errors import UserError
+from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
 log = logging.getLogger(__name__)
 
-PACKAGE = Path(__file__).parents[1]
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"  # in a wheel, or in a checkout
+NEEDS_HEADER = 'must have "# @package _global_" as its very first line, above any other comment.'
 ROOT_TEXT_KEYS = ("resume", "hydra.run.dir", "hydra.sweep.dir")
 PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNORECASE)  # Hydra takes it as it is
 
@@ -37,29 +38,40 @@ def compose(*overrides: str) -> DictConfig:
     """The config that `python train.py` would use with these overrides."""
     if not all(isinstance(each, str) for each in overrides):
         raise UserError('Give each override as a text of its own: compose("data=folder", "data.root=clips").')
+    config = _compose(overrides)
+    drop_inherited(config, overrides)
+    return config
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
     callers = GlobalHydra.instance().hydra  # Hydra allows one at a time, and the caller may be a Hydra app too
     GlobalHydra.instance().clear()
+    ProjectFirst.register()
     try:
         with explained(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            config = hydra.compose("train", [literal(override) for override in overrides])
-            drop_inherited(config, overrides)
-            return config
+            return hydra.compose("train", [literal(override) for override in overrides])
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def _compose_choice(group: str, choice: object) -> DictConfig:
+    """With nothing that a project's default experiment would add."""
+    return _compose(["~experiment", f"{group}={choice}"])
 
 
 def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
     """An experiment sets the keys of its own choices. Another choice, made on the command line, may lack some."""
     typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    if "experiment" not in typed:
-        return
-    for group in typed:
-        if (CONF / group).is_dir() and (kind := settings_class(config.get(group))):
-            for key in list(config[group]):
-                if key not in (*kind.model_fields, "_target_") and f"{group}.{key}" not in typed:
-                    log.warning(f"{group}={typed[group]} has no {key}, so the experiment's {group}.{key} is left out.")
-                    with open_dict(config):
-                        del config[group][key]
+    for group, choice in typed.items():
+        kind = settings_class(config.get(group)) if choice in choice_files(group) else None
+        if not kind:
+            continue
+        for key in list(config[group]):
+            is_unknown = key not in (*kind.model_fields, "_target_") and f"{group}.{key}" not in typed
+            if is_unknown and key not in _compose_choice(group, choice)[group]:
+                log.warning(f"{group}={choice} has no {key}, so the experiment's {group}.{key} is left out.")
+                with open_dict(config):
+                    del config[group][key]
 
 
 def literal(override: str, *, sweep: bool = False) -> str:
@@ -86,7 +98,7 @@ def _is_text(key: str, value: str) -> bool:
         return True
     if "." not in key or PLAIN_WORD.fullmatch(value):  # which saves importing the group's classes
         return False
-    takes_lists = text_keys(CONF, key.partition(".")[0]).get(key)
+    takes_lists = text_keys(key.partition(".")[0]).get(key)
     return takes_lists is not None and not (takes_lists and value.startswith("["))
 
 
@@ -112,8 +124,8 @@ def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
 
 def _choose(config: DictConfig, group: str, choice: object) -> None:
     """Replaces a whole group. A choice may bring a field, as clip=whole brings the lengths, and that goes with it."""
-    chosen: Any = OmegaConf.to_container(compose(f"{group}={choice}"))
-    choices = [yaml.safe_load(path.read_text("utf-8")) or {} for path in CONF.glob(f"{group}/*.yaml")]
+    chosen: Any = OmegaConf.to_container(_compose_choice(group, choice))
+    choices = read_choices(group).values()
     brought = {name for each in choices for name in (each if group == "fields" else each.get("fields", ()))}
     others = {name: field for name, field in config.get("fields", {}).items() if name not in brought}
     with open_dict(config):
@@ -132,6 +144,8 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     """Plain values with absolute paths, which mean the same wherever they are read."""
     with explained([]):
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    if "experiment" in values:
+        raise UserError(f"The experiment's file {NEEDS_HEADER}")
     make_paths_absolute(values)
     return values
 
@@ -146,8 +160,7 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             fix = "Write a folder as data.root=FOLDER, and put quotes around any argument that has a space in it."
         raise UserError(f"{error.override}: expected key=value. {fix}") from None
     except MissingConfigException as error:
-        options = f" Choose from: {', '.join(error.options)}." if error.options else ""
-        raise UserError(f"There is no {str(error.missing_cfg_file).replace('/', '=')}.{options}") from None
+        raise UserError(_unknown_choice(str(error.missing_cfg_file), error.options)) from None
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} is not set. Add {error.full_key}=... to the command.") from None
     except InterpolationKeyError as error:
@@ -157,11 +170,29 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         ) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if found := re.match(r"Could not override '([^']+)'", str(error)):
-            groups = [each for each in overrides if (CONF / each.replace("=", "/", 1)).with_suffix(".yaml").is_file()]
+            groups = [each for each in overrides if _is_choice(each)]
             raise UserError(_unknown_key(found[1], compose(*groups))) from None
+        if found := re.match(r"Multiple values for (\S+)\.", str(error)):
+            raise UserError(f"{found[1]} has a choice already. Write {found[1]}=NAME, without a +.") from None
+        if found := re.match(r"In '(experiment/[^']+)': Could not override '\w+@experiment", str(error)):
+            raise UserError(f"{found[1]}.yaml {NEEDS_HEADER}") from None
         if "Ambiguous value" in str(error):
             raise UserError(f"{str(error).splitlines()[0]}. To sweep, add -m. For a list, write key=[a,b].") from None
         raise UserError(" ".join(str(error).partition("\n    full_key")[0].split())[:400]) from None
+
+
+def _unknown_choice(file: str, options: Sequence[str] | None) -> str:
+    options = options or sorted(choice_files(file.rpartition("/")[0]))  # Hydra names none for a list, such as fields
+    hint = f" Choose from: {', '.join(options)}." if options else ""
+    if Path(f"conf/{file}.yaml").is_file():
+        hint = " To have the conf/ of this folder searched, add the line [tool.clipline] to a pyproject.toml beside it."
+    return f"There is no {file.replace('/', '=')}.{hint}"
+
+
+def _is_choice(override: str) -> bool:
+    group, _, value = override.partition("=")
+    choices = choice_files(group)
+    return all(name.strip() in choices for name in value.strip("[]").split(","))
 
 
 def _unknown_key(key: str, config: DictConfig) -> str:
@@ -185,9 +216,7 @@ def as_yaml(values: dict[str, Any]) -> str:
 
 def _choices_with(key: str) -> list[str]:
     group, _, name = key.partition(".")
-    kinds = {
-        path.stem: settings_class(yaml.safe_load(path.read_text("utf-8"))) for path in CONF.glob(f"{group}/*.yaml")
-    }
+    kinds = {choice: settings_class(node) for choice, node in read_choices(group).items()}
     return sorted(choice for choice, kind in kinds.items() if kind and name in kind.model_fields)
 
 
@@ -197,4 +226,23 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     with explained([]):
         config = OmegaConf.load(run.config)
     assert isinstance(config, DictConfig)
-    return resolved(overridden(config, overrides))
+    values = resolved(overridden(config, overrides))
+    _require_code(run, values)
+    return values
+
+
+def _require_code(run: Run, values: dict[str, Any]) -> None:
+    for name in targets(values):
+        try:
+            import_target(name)
+        except ModuleNotFoundError as error:
+            missing = str(error.name)
+            if missing.partition(".")[0] != "pipeline" and name.startswith(f"{missing}."):
+                raise UserError(
+                    f"{run} needs the module {missing}, for {name}, and it cannot be imported here. "
+                    + how_to_provide(run, missing)
+                ) from None
+        except (ImportError, AttributeError, ValueError):  # building the job says what is wrong
+            continue
+    if changed := changed_code(run):
+        log.warning(f"Since the run, {changed}.")

@@ -1,6 +1,5 @@
 """The root of the config, as checked, plain objects."""
 
-import pkgutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +11,7 @@ from hydra.utils import instantiate
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
 from pipeline.app.batching import Batching
+from pipeline.app.keys import import_target, targets
 from pipeline.callbacks.base import Callback
 from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.sources.base import Source, Splits
@@ -150,7 +150,8 @@ class Job(Settings):
 def _build(key: str, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    _check_targets(key, value)
+    for name in targets(value):
+        _check_target(key, name)
     try:
         return instantiate(_with_paths(value), _convert_="all")
     except InstantiationException as error:
@@ -169,15 +170,11 @@ def _with_paths(node: Any) -> Any:
     return Path(node) if isinstance(node, str) and "${" in node else node
 
 
-def _check_targets(key: str, node: Any) -> None:
+def _check_target(key: str, name: str) -> None:
     """A run's folder may come from anyone, so a config can name settings and transforms, but not just any function."""
-    if isinstance(node, dict) and "_target_" in node:
-        name = str(node["_target_"])
-        try:
-            target = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UserError(f"{key}: the _target_ {name} cannot be imported ({error}).") from None
-        if not (isinstance(target, type) and issubclass(target, Settings | torch.nn.Module)):
-            raise UserError(f"{key}: the _target_ {name} must be a subclass of one of Clipline's, or of nn.Module.")
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        _check_targets(key, child)
+    try:
+        target = import_target(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key}: the _target_ {name} cannot be imported ({error}).") from None
+    if not (isinstance(target, type) and issubclass(target, Settings | torch.nn.Module)):
+        raise UserError(f"{key}: the _target_ {name} must be a subclass of one of Clipline's, or of nn.Module.")

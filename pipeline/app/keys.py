@@ -2,21 +2,47 @@
 
 import pkgutil
 from collections.abc import Iterator
-from functools import cache
+from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from pipeline.app.project import make_importable, read_choices
+from pipeline.catalog.tables.own_rows import module_of
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 
 
+def import_target(name: str) -> Any:
+    """`pkgutil.resolve_name` would blame a missing attribute where the target's module fails to import another."""
+    make_importable()
+    module = name.rpartition(".")[0]
+    try:
+        return pkgutil.resolve_name(name)
+    except AttributeError:
+        import_module(module)
+        raise
+
+
+def targets(node: Any) -> Iterator[str]:
+    """Every `_target_` in a config's plain values."""
+    if isinstance(node, dict) and "_target_" in node:
+        yield str(node["_target_"])
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from targets(child)
+
+
+def named_modules(values: dict[str, Any]) -> list[str]:
+    """The modules that a config takes classes from, and that of its `data.rows`."""
+    rows = values["data"].get("rows")
+    return [*(name.rpartition(".")[0] for name in targets(values)), *([module_of(rows)] if rows else [])]
+
+
 def settings_class(node: Any) -> type[Settings] | None:
     try:
-        target = pkgutil.resolve_name(node["_target_"])
+        target = import_target(node["_target_"])
     except (ImportError, AttributeError, ValueError, KeyError, TypeError):  # building the job says what is wrong
         return None
     return target if isinstance(target, type) and issubclass(target, Settings) else None
@@ -36,12 +62,10 @@ def make_paths_absolute(node: Any) -> None:
         make_paths_absolute(child)
 
 
-@cache
-def text_keys(conf: Path, group: str) -> dict[str, bool]:
+def text_keys(group: str) -> dict[str, bool]:
     """The keys that any choice of this group takes as text, each with whether it takes a list of texts too."""
     keys: dict[str, bool] = {}
-    for path in conf.glob(f"{group}/*.yaml"):
-        node = yaml.safe_load(path.read_text("utf-8")) or {}
+    for node in read_choices(group).values():
         # In a group such as `callbacks`, each choice stands under its own name.
         for prefix, part in [(group, node), *((f"{group}.{name}", child) for name, child in node.items())]:
             if kind := settings_class(part):

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pipeline.app.config import as_yaml
 from pipeline.app.job import Job
+from pipeline.app.keys import named_modules
 from pipeline.catalog.sources.base import Splits
 from pipeline.common.files import cut_lines
 from pipeline.errors import UserError
@@ -67,7 +68,7 @@ class LoaderLog:
             if step == 0 and self.split == "train" and any(read_lines(self.run.mapping_log("train", 0))):
                 log.warning(f"The loader starts at step 0, and replaces the log in {self.run}. No state was loaded.")
             facts = dataset_facts(self.splits, ()) | {"ranks": world_size, "device": "cpu", "fixed": self.fixed}
-            RunStart(self.run, "auto").record(as_yaml(self.values), [], facts, self.splits)
+            RunStart(self.run, "auto").record(as_yaml(self.values), [], facts, self.splits, named_modules(self.values))
         self.recorded = True
         if self.trial:  # which may come before a resumed trainer has restored its training loader
             return self

@@ -5,7 +5,6 @@ that run's values, so it needs neither the hub nor the model's first folder.
 """
 
 import os
-import pkgutil
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
+from pipeline.app.keys import import_target
 from pipeline.errors import UserError
 from pipeline.moved import present_target
 from pipeline.runs.folder import Run
@@ -40,7 +40,7 @@ def _published(key: str, *, _root_: DictConfig) -> Any:
 @cache
 def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
     """A name may be a relative path, so the answer is kept for each working folder."""
-    return pkgutil.resolve_name(target).published(name)
+    return import_target(target).published(name)
 
 
 def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:

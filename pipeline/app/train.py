@@ -13,6 +13,7 @@ import torch
 from pipeline.app.config import as_yaml
 from pipeline.app.console import console
 from pipeline.app.job import Job
+from pipeline.app.keys import named_modules
 from pipeline.catalog.kept import example_of
 from pipeline.catalog.sources.base import Splits
 from pipeline.common.processes import keep_freed_memory
@@ -112,8 +113,9 @@ def _set_up(
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.WARNING]
     facts |= {"notes": notes, "fixed": fixed}
+    modules = named_modules(values)
     world.on_main_rank(
-        lambda: start.record(as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits)
+        lambda: start.record(as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, modules)
     )
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")

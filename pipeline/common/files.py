@@ -16,6 +16,14 @@ import xxhash
 
 from pipeline.errors import UserError
 
+PACKAGE = Path(__file__).parents[1]
+CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # None where Clipline came from a wheel
+
+
+def shipped(name: str) -> Path:
+    """A folder at the top of the repository, which a wheel has inside the package."""
+    return (CHECKOUT or PACKAGE) / name
+
 
 def home() -> Path:
     """Where indexes, caches and generated data go by default."""

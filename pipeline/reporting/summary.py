@@ -7,6 +7,7 @@ import xxhash
 
 from pipeline.common.files import write_json
 from pipeline.reporting.scores import Score, shown_scores
+from pipeline.runs.code import recorded_code
 from pipeline.runs.folder import FORMAT, Run, read_lines
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
@@ -70,6 +71,7 @@ def summarize(run: Run) -> dict[str, Any]:
         **counts,
         "data_digest": digest.hexdigest(),
         **{name: record["starts"][-1][name] for name in ("versions", "git_commit")},
+        "own_commits": {package: code["git_commit"] for package, code in recorded_code(run).items()},
     }
 
 

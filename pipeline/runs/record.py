@@ -1,12 +1,10 @@
 """A run's folder: taking it, making sure that it is this job's, and recording what the run is."""
 
 import fcntl
-import importlib.metadata
 import logging
 import platform
 import shlex
 import shutil
-import subprocess
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -21,13 +19,12 @@ from pipeline.common.corrections import WORDS
 from pipeline.common.files import printable, write_bytes, write_json, write_json_lines
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
+from pipeline.runs.code import changed_code, describe_code
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import settings_differences
 from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
 
 log = logging.getLogger(__name__)
-PACKAGE = Path(__file__).parents[1]
-LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm", "transformers")
 
 
 class RunStart:
@@ -90,15 +87,18 @@ class RunStart:
             fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
             fix = OLD_RUN if BY_CORRECTION in differences[-1] else fix
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
-        if corrected := corrections_since(earlier.folder, splits):
-            log.warning(f"Since the run began, {corrected}.")
+        for change in filter(None, [corrections_since(earlier.folder, splits), changed_code(earlier)]):
+            log.warning(f"Since the run began, {change}.")
 
-    def record(self, config: str, overrides: Sequence[str], facts: dict[str, Any], splits: Splits) -> None:
+    def record(
+        self, config: str, overrides: Sequence[str], facts: dict[str, Any], splits: Splits, modules: Iterable[str] = ()
+    ) -> None:
         """Writes down what the run is, and brings along the history of the run that it starts from."""
         run = self.run
         before = self.earlier.read_record() if self.earlier else {"starts": []}
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
-        start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **_environment()}
+        start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **describe_code(modules)}
+        start |= {"platform": platform.platform(), "job": cluster.job_id()}
         record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
         record["tables"] = [table._asdict() for table in splits.reading.tables]
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
@@ -138,15 +138,3 @@ def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str,
         "overrunning_items": splits.overruns,
         "short_items": sum(len(builder.schedule.short_items) for builder in builders),
     }
-
-
-def _environment() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for name in LIBRARIES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    commit = None
-    if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        commit = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True).stdout.strip() or None
-    return {"versions": versions, "git_commit": commit, "platform": platform.platform(), "job": cluster.job_id()}

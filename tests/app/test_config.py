@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.app.config import CONF, resolved
+from pipeline.app.config import resolved
 from pipeline.app.job import Job
+from pipeline.app.project import CONF
 from tests import hydra_memory
 from tests.helpers import clipline, losses, refusal, summary, train
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.app.config import CONF
+from pipeline.app.project import CONF
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.collate.crop import Crop

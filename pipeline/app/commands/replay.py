@@ -17,6 +17,7 @@ from pipeline.common.files import atomic
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.runs.code import changed_code
 from pipeline.runs.compare import replay_difference
 from pipeline.runs.folder import Run
 from pipeline.runs.history import recorded_position
@@ -94,7 +95,8 @@ def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
 
 def _cause(run: Path, splits: Splits, changed: str | None) -> str:
     is_named = BY_CORRECTION in (changed or "")
-    if causes := [each for each in (changed, None if is_named else corrections_since(run, splits)) if each]:
+    corrected = None if is_named else corrections_since(run, splits)
+    if causes := list(filter(None, [changed, corrected, changed_code(Run(run))])):
         return f"Since the run, {', and '.join(causes)}."
     advice = "Compare your libraries with those in run.json."
     # A resume records the corrections, though the steps before it may have been made without them.

@@ -21,8 +21,9 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from pipeline.app.config import CONF, drop_inherited, explained, literal, quoted, resolved
+from pipeline.app.config import drop_inherited, explained, literal, quoted, resolved
 from pipeline.app.console import console
+from pipeline.app.project import CONF, VARIABLE, ProjectFirst, find_project
 from pipeline.app.resolvers import job_folder
 from pipeline.common import cluster
 from pipeline.runs.folder import Run
@@ -49,8 +50,10 @@ def launch(arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))  # Hydra needs overrides unbroken
     environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
+    environment[VARIABLE] = str(find_project() or "")  # a launcher's jobs do not run the project's own script
     argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
     NoteSweep.folder = None
+    ProjectFirst.register()
     logging.raiseExceptions = False  # or Hydra's own messages would each print a traceback into a closed pipe
     try:
         with _process_has(argv, environment), explained(arguments):

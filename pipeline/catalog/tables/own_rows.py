@@ -34,10 +34,14 @@ def read_own_rows(name: str, annotations: AnyPath) -> Sheet:
         raise UserError(f"data.rows: {place}: {type(error).__name__}: {str(error)[:200]}") from None
 
 
+def module_of(name: str) -> str:
+    return name.partition(":")[0].removeprefix("./").removesuffix(".py").replace("/", ".")
+
+
 def _function(name: str) -> Callable[[AnyPath], Any]:
     """A config may come from anyone, so it cannot name just any function, such as one that runs a command."""
-    path, _, attribute = name.partition(":")
-    module = path.removeprefix("./").removesuffix(".py").replace("/", ".")
+    module = module_of(name)
+    attribute = name.partition(":")[2]
     if not attribute or not all(part.isidentifier() for part in module.split(".")):
         raise UserError(f"data.rows={name} should be module:function, such as my_rows:read for my_rows.py.")
     try:

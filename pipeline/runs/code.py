@@ -1,0 +1,88 @@
+"""The code that a run was made with: Clipline, its libraries, and any of the user's own that the config names."""
+
+import importlib.metadata
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from pipeline.common.files import CHECKOUT, printable
+from pipeline.runs.folder import Run
+
+LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "netCDF4", "timm", "transformers")
+
+
+def describe_code(modules: Iterable[str]) -> dict[str, Any]:
+    """What each start of a run records. `modules` are those that its config names."""
+    packages = sorted({name.partition(".")[0] for name in modules} - {"pipeline", *LIBRARIES})
+    versions = {"python": platform.python_version()}
+    for name in (*LIBRARIES, *packages):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    own_code = {package: _describe_package(package) for package in packages}
+    return {"versions": versions, "git_commit": CHECKOUT and _git_commit(CHECKOUT), "own_code": own_code}
+
+
+def _describe_package(package: str) -> dict[str, Any]:
+    """A digest for each module, because a project's changes are often not committed, and it may have no git at all."""
+    files = _loaded_files(package)
+    if not files:  # it was typed into a notebook
+        return {"folder": None, "git_commit": None, "modules": {}}
+    name, file = next(iter(files.items()))
+    folder = file.parents[name.count(".") + (file.stem == "__init__")]
+    if folder.name in ("site-packages", "dist-packages"):  # its version says what it is
+        return {"folder": None, "git_commit": None, "modules": {}}
+    return {"folder": printable(str(folder)), "git_commit": _git_commit(folder), "modules": _digests(package)}
+
+
+def _loaded_files(package: str) -> dict[str, Path]:
+    names = sorted(name for name in sys.modules.copy() if name.partition(".")[0] == package)
+    files = {name: vars(sys.modules[name]).get("__file__") for name in names if sys.modules[name]}
+    return {name: Path(file).absolute() for name, file in files.items() if file and Path(file).is_file()}
+
+
+def _digests(package: str) -> dict[str, str]:
+    return {name: xxhash.xxh3_64_hexdigest(file.read_bytes()) for name, file in _loaded_files(package).items()}
+
+
+def _git_commit(folder: Path) -> str | None:
+    """None unless git tracks something in the folder, which may merely lie inside another's repository."""
+
+    def git(*arguments: str) -> bytes:
+        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True).stdout.strip()
+
+    if not shutil.which("git") or not git("ls-files"):
+        return None
+    return git("describe", "--always", "--dirty", "--abbrev=40", "--exclude=*").decode() or None
+
+
+def recorded_code(run: Run) -> dict[str, dict[str, Any]]:
+    return run.read_record()["starts"][-1].get("own_code", {})
+
+
+def changed_code(run: Run) -> str | None:
+    """Names those of the user's modules that are loaded now, and differ from what the run last had."""
+    changed = []
+    for package, recorded in recorded_code(run).items():
+        now = _digests(package)
+        changed += [name for name, digest in recorded["modules"].items() if now.get(name, digest) != digest]
+    return f"the code of {', '.join(changed)} has changed" if changed else None
+
+
+def how_to_provide(run: Run, module: str) -> str:
+    """The recorded folder is only ever shown, never imported from, because a run may come from anyone."""
+    recorded = recorded_code(run).get(module.partition(".")[0], {})
+    commit = f", at commit {recorded['git_commit']}" if recorded.get("git_commit") else ""
+    place = f"When the run was made, it lay in {recorded['folder']}{commit}. " if recorded.get("folder") else ""
+    folder = shlex.quote(recorded.get("folder") or "FOLDER")
+    return (
+        f"{place}Run the command in that project's folder, or put CLIPLINE_PROJECT={folder} before it, "
+        "or install the project with pip."
+    )
