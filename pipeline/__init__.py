@@ -12,6 +12,7 @@ from pipeline.moved import MovedModules
 if TYPE_CHECKING:
     from pipeline.app.api import open_batches, train
     from pipeline.app.config import compose
+    from pipeline.app.contract import check_contract
     from pipeline.app.data_loader import DataLoader
     from pipeline.app.loaded import load
     from pipeline.errors import BadFile, MappingError, UserError
@@ -27,6 +28,7 @@ __all__ = [
     "Receipt",
     "UserError",
     "Video",
+    "check_contract",
     "compose",
     "load",
     "open_batches",
@@ -40,6 +42,7 @@ _HOMES = {
     "DataLoader": "app.data_loader",
     "Receipt": "plans",
     "Video": "video.reader",
+    "check_contract": "app.contract",
     "compose": "app.config",
     "load": "app.loaded",
 }

@@ -1,0 +1,139 @@
+"""`pipeline.check_contract`: tries a config's own parts against the promise that a step always has the same batch."""
+
+import copy
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from omegaconf import DictConfig
+
+from pipeline.app.config import overridden, resolved
+from pipeline.app.job import Job
+from pipeline.app.project import choice_files
+from pipeline.catalog.sources.base import Splits
+from pipeline.errors import MappingError, UserError
+from pipeline.loading.batch import Batch
+from pipeline.training.world import World
+
+Clip = dict[str, str]  # what was chosen, and then each field's value in short
+Steps = dict[int, list[Clip]]
+CHOICE = "the sampler's choice of item and frames"
+STATE = (
+    "It keeps state between calls, such as a counter, a list or a generator of its own, or it reads the clock. "
+    "Work each value out from the method's arguments alone."
+)
+GLOBAL_RANDOMNESS = (
+    "It draws from a global generator: random, numpy.random or torch. Use clip.random(purpose) in a field, "
+    "draw.for_clip(purpose) in a collate function, and derive(pool.seed, ...) in a sampler."
+)
+NEIGHBOURS = "It depends on the other clips of its batch, or keeps state between calls. Use the one clip alone."
+PROCESS = "It depends on the process that builds it, or changes frames that it is only meant to read."
+
+
+def check_contract(config: DictConfig, steps: int = 6) -> None:
+    """Raises a `MappingError`, which names the field, unless the config gives the same batches however they are made.
+
+    It builds the first `steps` of training and of validation as two epochs. Then it builds them again: with other
+    global random seeds, from the middle as a resumed run does, on two and on three ranks, and under every loader,
+    with workers. It trains nothing, and writes no run.
+    """
+    if not isinstance(config, DictConfig):
+        raise UserError('check_contract takes a config, such as pipeline.compose("experiment=mine").')
+    if steps < 2:
+        raise UserError("check_contract needs at least 2 steps.")
+    config = copy.deepcopy(config)
+    config.steps_per_epoch = config.val_steps_per_epoch = -(-steps // 2)
+    plain = _changed(config, "cache=none")
+    with _global_seed(0):
+        splits = Job.of(plain).source().load()
+    for split in splits.catalogs:
+        _check_split(config, plain, splits, split, range(steps))
+
+
+def _check_split(config: DictConfig, plain: dict[str, Any], splits: Splits, split: str, steps: range) -> None:
+    """Each trial changes one more thing than those before it, so the first that fails tells the cause."""
+    truth = _built(plain, splits, split, steps)
+
+    def require_same(found: Steps, when: str, cause: str) -> None:
+        if difference := _first_difference(truth, found):
+            what, where = difference
+            raise MappingError(f"{what[0].upper()}{what[1:]} differs {when}, in {split} {where}.\n{cause}")
+
+    require_same(_built(plain, splits, split, steps), "when the same step is built again", STATE)
+    with _global_seed(1):
+        listed_again = Job.of(plain).source().load()
+    require_same(_built(plain, listed_again, split, steps, seed=1), "under another global seed", GLOBAL_RANDOMNESS)
+    require_same(_built(plain, splits, split, steps[1:]), "when a run resumes at step 1", STATE)
+    for ranks in (2, 3):
+        require_same(_built(plain, splits, split, steps, ranks=ranks), f"on {ranks} ranks", NEIGHBOURS)
+
+    start_method = f"loader.multiprocessing_context={config.loader.get('multiprocessing_context') or 'null'}"
+    for number, loader in enumerate(choice_files("loader")):
+        overrides = [f"loader={loader}", f"loader.num_workers={2 + number % 2}"]
+        job = Job.of(_changed(config, *overrides, start_method))
+        with job.usable_loader().open(job.builder(splits, split, World()), steps) as batches:
+            found = {step: _clips(batch) for step, batch in zip(steps, batches)}
+        require_same(found, f"with {' '.join(overrides)}", PROCESS)
+
+
+def _changed(config: DictConfig, *overrides: str) -> dict[str, Any]:
+    return resolved(overridden(copy.deepcopy(config), overrides))
+
+
+def _built(values: dict[str, Any], splits: Splits, split: str, steps: range, *, seed: int = 0, ranks: int = 1) -> Steps:
+    """The global batches, built in this process. Each rank gets new objects, as it would in a process of its own."""
+    found: Steps = {step: [] for step in steps}
+    for rank in range(ranks):
+        with _global_seed(seed):
+            builder = Job.of(values).builder(splits, split, World(rank, ranks))
+            for step in steps:
+                found[step] += _clips(builder[step])
+    return found
+
+
+@contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """Seeds the three global generators, and gives the caller's back afterwards."""
+    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        torch.set_rng_state(before[2])
+
+
+def _clips(batch: Batch) -> list[Clip]:
+    assert batch.receipt
+    clips = []
+    for row, logged in enumerate(batch.receipt.clips):
+        fields = {f'the field "{name}"': _in_short(values[row]) for name, values in batch.fields.items()}
+        clips.append({CHOICE: f"{logged['path']}, frames {logged['frames']}", **fields})
+    return clips
+
+
+def _in_short(value: Any) -> str:
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    if value.numel() <= 4:
+        return repr(value.tolist())
+    return f"{list(value.shape)} values with the digest {xxhash.xxh3_64_hexdigest(value.numpy().tobytes())}"
+
+
+def _first_difference(truth: Steps, found: Steps) -> tuple[str, str] | None:
+    """What differs, and where with both values."""
+    for step, clips in found.items():
+        if len(clips) != len(truth[step]):
+            return "the number of clips", f"step {step}: {len(truth[step])}, and then {len(clips)}"
+        for slot, (one, other) in enumerate(zip(truth[step], clips)):
+            for what in one:
+                if one[what] != other.get(what):
+                    return what, f"step {step}, clip {slot}: {one[what]:.100}, and then {other.get(what)!s:.100}"
+    return None
