@@ -1,0 +1,12 @@
+# @package _global_
+# What every command uses in this project, unless it names another experiment.
+defaults:
+  - override /data: synthetic # for your own clips, make this `folder`, and set data.root below
+  - override /model: differences
+  - override /task: focal
+
+# data:
+#   root: /path/to/clips
+epochs: 6
+optimizer:
+  lr: 0.003

@@ -1,0 +1,3 @@
+activity:
+  _target_: my_project.fields.activity.Activity
+  every: 4

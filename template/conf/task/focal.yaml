@@ -1,0 +1,2 @@
+_target_: my_project.tasks.focal.Focal
+gamma: 1.0
