@@ -16,6 +16,8 @@ Size = tuple[int, int]  # height and width
 
 
 class Box(NamedTuple):
+    """A rectangle of whole pixels."""
+
     top: int
     left: int
     height: int
@@ -28,10 +30,10 @@ class Geometry(NamedTuple):
     A point is x and y, where pixel i spans i to i + 1. So the middle of the top left pixel is (0.5, 0.5).
     """
 
-    full_size: Size  # of the upright frame in the file
+    full_size: Size  # the height and width of the upright frame in the file
     read_size: Size  # of that frame as the reader gives it, which `data.short_side` may have shrunk
     box: Box  # what is taken, in pixels of `read_size`
-    flip: bool
+    flip: bool  # whether the clip is mirrored
     place: Box  # where that lands in the delivered frame: all of it, unless there are black bars
 
     @property
@@ -106,19 +108,18 @@ class FieldReceipt(NamedTuple):
 
 @dataclass(eq=False)
 class Receipt:
-    """What one worker really read for one rank's share of a step. The arrays have a row for each clip.
+    """What one worker really read for one rank's share of a step. The arrays have a row for each clip."""
 
-    `frames`, `digests`, `crops` and `flips` are those of the inputs. `fields` has the same for any other field.
-    """
+    # `frames`, `digests`, `crops` and `flips` are those of the inputs. `fields` has the same for any other field.
 
     step: int
     epoch: int
     rank: int
-    worker: int | None  # None in the main process
+    worker: int | None  # the worker that built it, or `None` for the main process
     paths: dict[int, str]  # of each item in `items`
-    items: Ints
+    items: Ints  # `[B]`, each clip's item, as its number within the split
     labels: Ints
-    frames: Ints
+    frames: Ints  # `[B, T]`, counted from the start of each file
     padded: np.ndarray
     digests: np.ndarray
     crops: Ints | None = None  # top, left, height, width

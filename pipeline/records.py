@@ -33,8 +33,8 @@ class Entry(NamedTuple):
 class FileIndex(NamedTuple):
     """What a reader learnt of one file. It is stored as JSON, and handed back with every read."""
 
-    length: int  # frames, or rows
-    details: dict[str, Any] = {}  # the reader's own
+    length: int  # the number of frames, or of rows
+    details: dict[str, Any] = {}  # whatever else the reader wants to remember
     rate: float = 0.0  # frames a second; 0 where there is no clock
     times: list[float] | None = None  # seconds from the first frame, where `rate` does not give them
     start: float = 0.0  # when a player shows the first frame, in seconds
@@ -77,7 +77,7 @@ class Reader(Settings):
     A `path` is a `Path`. With `reads_stores`, it may also be a `StoredPath`, in an archive or a bucket.
     """
 
-    suffixes: ClassVar[tuple[str, ...]]
+    suffixes: ClassVar[tuple[str, ...]]  # the endings of its files, in lower case and with the dot
     version: ClassVar[int] = 1  # raise it when `index` or `read` would give something else than before
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
     reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
@@ -104,6 +104,7 @@ class Reader(Settings):
         return [(path, (frames / index.length).tolist())]
 
     def index(self, path: Any) -> FileIndex:
+        """Looks a file over. The result is kept until the file changes."""
         raise NotImplementedError
 
     def layout(self, index: FileIndex) -> np.dtype:
@@ -200,19 +201,20 @@ class StoredIndex(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """The usable items of one split, in columns. Item i is `lengths[i]` frames of a file, from `firsts[i]` on."""
+    """The usable items of one split, in columns."""
 
     root: AnyPath
     reader: Reader
-    classes: list[str]
+    classes: list[str]  # their names, by class number
     paths: Packed
     indexes: Packed
-    labels: Ints
-    firsts: Ints
-    lengths: Ints
+    labels: Ints  # each item's class number, or -1
+    firsts: Ints  # each item's first frame in its file
+    lengths: Ints  # each item's number of frames
     rates: np.ndarray
     irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
-    columns: Mapping[str, Column] = field(default_factory=dict)  # each becomes a field of the batch
+    # The table's kept columns, each of which becomes a field of the batch. Index one with an array of items.
+    columns: Mapping[str, Column] = field(default_factory=dict)
     aspects: np.ndarray | None = None
     wide_columns: frozenset[str] = frozenset()  # of numbers that the batch has as float64, and not as float32
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
@@ -224,6 +226,7 @@ class Catalog:
         return len(self.lengths)
 
     def path(self, item: int) -> str:
+        """An item's path under `data.root`."""
         return os.fsdecode(self.paths[item])
 
     def owner(self, item: int) -> tuple["Catalog", int]:

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-Ints = NDArray[np.int64]
+Ints = NDArray[np.int64]  # an array of whole numbers
 
 
 def derive(*parts: int | str) -> int:

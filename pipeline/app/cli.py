@@ -20,6 +20,7 @@ TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or 
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Runs `clipline` with these arguments, by default the process's own. A mistake raises `SystemExit`."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a name
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if arguments[:1] == ["train"]:
             import_module(f"{__package__}.commands.train").launch(arguments[1:])
             return
-        parser = _parser(arguments[0] if arguments else None)
+        parser = command_parser(arguments[0] if arguments else None)
         known, rest = parser.parse_known_args(arguments)  # overrides and files may stand between options
         options = vars(known)
         if rest and (not {"overrides", "files"} & options.keys() or any(each.startswith("-") for each in rest)):
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(130) from None
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def command_parser(chosen: str | None) -> argparse.ArgumentParser:
     """Each file in commands/ is a command. One called COMMAND_x adds its arguments to that command."""
     parser = argparse.ArgumentParser("clipline", description="A training pipeline for video. Overrides are key=value.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -64,7 +65,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == path.stem:
             summary = str(ast.get_docstring(ast.parse(path.read_bytes()))).partition("\n")[0]
             subparsers.add_parser(name, help=summary, description=summary)
-        if name == chosen and name in subparsers.choices:
+        if name == chosen != "train" and name in subparsers.choices:  # Hydra parses that one's
             import_module(f"{__package__}.commands.{path.stem}").add_arguments(subparsers.choices[name])
     return parser
 

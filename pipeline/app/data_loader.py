@@ -79,6 +79,7 @@ class DataLoader:
 
     @property
     def classes(self) -> list[str]:
+        """Their names, by class number."""
         return self.builder.catalog.classes
 
     @property
@@ -87,6 +88,7 @@ class DataLoader:
         return [self.builder.catalog.path(item) for item in range(len(self.builder.catalog))]
 
     def __len__(self) -> int:
+        """The steps in an epoch."""
         return self.builder.schedule.steps_per_epoch
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -143,6 +145,7 @@ class DataLoader:
         return {"step": self.step, **self.builder.schedule.order.state(self.step)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict`, with any workers and ranks."""
         if not isinstance(state.get("step"), int) or state["step"] < 0:
             raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
         self._move_to(state["step"])

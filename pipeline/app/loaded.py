@@ -17,10 +17,13 @@ Name = str | os.PathLike[str]
 
 
 class LoadedModel:
+    """What `pipeline.load` returns."""
+
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
-        self.classes = trained.classes
+        self.classes: list[str] = trained.classes  # in the order of the network's outputs
         builder = trained.builder(stand_in(trained), views=1, crops=1, world=World())
+        # The `nn.Module`, in evaluation mode. It takes uint8 `[B, T, 3, H, W]`, any `lengths`, and other fields by name.
         self.network = trained.network = trained.runner(builder, World()).network.eval()
 
     def predict(
@@ -39,7 +42,7 @@ class LoadedModel:
 def load(
     run: Name, checkpoint: str | None = None, *, device: str | None = None, batch_size: int | None = None
 ) -> LoadedModel:
-    """`checkpoint` is "best", "last" or a file. By default it is the best, if there is one.
+    """A run's trained model. `checkpoint` is "best", "last" or a file, and by default the best if there is one.
 
     `device` is "cpu" or "cuda", by default a GPU if there is one. `batch_size` is by default the run's.
     """

@@ -8,19 +8,21 @@ from pipeline.training.loop import Loop
 
 
 class Callback(Settings):
+    """An addition to the loop, on every rank. A subclass overrides the moments that it needs."""
+
     @cached_property
     def state(self) -> dict[str, Any]:
         """Checkpoints keep rank 0's, and a resumed run has it back before `start`. Use tensors and plain values."""
         return {}
 
     def check(self, loop: Loop) -> None:
-        """Raises if this cannot work with the job. Nothing has been written yet."""
+        """Raises a `UserError` if this cannot work with the job. Nothing has been written yet."""
 
     def start(self, loop: Loop) -> None:
-        pass
+        """Runs before the first step of a new or a resumed run."""
 
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
-        """`record` is the step's line of metrics.jsonl."""
+        """Runs after each step. `record` is the step's line of metrics.jsonl."""
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
         """Runs at each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""

@@ -21,10 +21,10 @@ class Batch:
     `batch[name]` is a field: a tensor with a row for each clip, or a list of texts.
     """
 
-    inputs: torch.Tensor  # video: uint8 [B, T, 3, H, W]; arrays: [B, T, ...]
-    labels: torch.Tensor  # [B] class numbers, -1 where there is none, unless a field of this name takes their place
-    targets: torch.Tensor | None
-    receipt: Receipt
+    inputs: torch.Tensor  # uint8 `[B, T, 3, H, W]` for video, and `[B, T, ...]` for arrays
+    labels: torch.Tensor  # `[B]` class numbers, -1 where there is none, unless a field of this name takes their place
+    targets: torch.Tensor | None  # the numbers to learn, from a table's column or an array's variable
+    receipt: Receipt  # what was really read
     others: dict[str, Any] = field(default_factory=dict)  # the fields with any other name
 
     @classmethod
@@ -46,6 +46,7 @@ class Batch:
 
     @property
     def fields(self) -> dict[str, Any]:
+        """Every field, by its name."""
         targets = {} if self.targets is None else {"targets": self.targets}
         return {"inputs": self.inputs, "labels": self.labels, **targets, **self.others}
 
@@ -61,6 +62,7 @@ class Batch:
         return len(self.labels)
 
     def to(self, device: torch.device | str) -> "Batch":
+        """A batch whose tensors are on this device."""
         return self._map_tensors(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pin_memory(self) -> "Batch":

@@ -17,7 +17,7 @@ from pipeline.models.network import Network
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.settings import Settings, Share, UserPath
 
-Shape = tuple[int, ...]  # of one clip: (T, 3, H, W) for video
+Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
 
 
 class Expects(Settings):
@@ -33,6 +33,8 @@ class Expects(Settings):
 
 
 class Model(Settings):
+    """A subclass supplies a backbone. Normalisation, the head, freezing and further inputs come with it."""
+
     takes_video: ClassVar[bool] = True
     takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
     trains: ClassVar[bool] = True
@@ -84,7 +86,7 @@ class Model(Settings):
         return network
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        """A module from float `[B, *shape]` to `[B, features]`, and `features`.
+        """Returns a module from normalised float `[B, *shape]` to `[B, features]`, and the number of features.
 
         Unless it is `fresh`, a checkpoint is about to replace its weights, so none need fetching.
         """

@@ -11,12 +11,15 @@ from pipeline.models.network import Network
 
 
 class CustomModel(Model):
-    """It needs no pooled feature and no linear head. Nothing is normalised: video arrives as uint8."""
+    """One module of your own, with no pooled feature or linear head. Nothing is normalised: video arrives as uint8."""
 
-    takes_fields = ("inputs",)
+    takes_fields = ("inputs",)  # the fields that `forward` gets. A name that is no field is a column of the table.
 
     def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
-        """Its `forward` gets each field under its name. `shapes` has one clip's shape for each."""
+        """Returns the module, whose `forward` gets each field under its name, and gives `[B, outputs]`.
+
+        `shapes` has one clip's shape for each field.
+        """
         raise NotImplementedError
 
     def network(self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True) -> Network:

@@ -15,13 +15,13 @@ GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """What a sampler draws from: item i has `labels[i]`, and starts 0 to `start_counts[i] - 1`."""
+    """The items that a sampler draws from, numbered from 0 to `len(pool) - 1`."""
 
-    start_counts: Ints
-    labels: Ints
-    batch_size: int
-    seed: int
-    catalog: Catalog | None = None  # for a sampler that needs to know more
+    start_counts: Ints  # item i has the starts 0 to `start_counts[i] - 1`
+    labels: Ints  # each item's class number, or -1
+    batch_size: int  # the clips of a step, on all ranks together
+    seed: int  # all of a sampler's randomness must come from this and from the pass's number
+    catalog: Catalog | None = None  # the split, for a sampler that needs paths, lengths or columns
     items: Ints | None = None  # each item's number in the catalog
     clip: Clip | None = None
     drop_last: bool = False

@@ -69,7 +69,7 @@ class Schedule:
         self.steps_per_pass = self.order.steps_per_pass
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
-        self.steps_per_epoch = steps_per_epoch or self.steps_per_pass
+        self.steps_per_epoch: int = steps_per_epoch or self.steps_per_pass  # as given, or else those of a pass
         self._recent: dict[int, BatchPlan] = {}
 
     def _fitted(self, clip: Clip) -> Clip:

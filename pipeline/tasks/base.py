@@ -38,7 +38,10 @@ class OverTime(NamedTuple):
 
 
 class Task(Settings):
-    """A subclass needs `output_size` and `step`. Unless it says otherwise, its scores are those of the classes."""
+    """A loss, metrics and predictions. A subclass needs `output_size` and `step`.
+
+    Unless it says otherwise, its scores are those of the classes.
+    """
 
     headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
     goal: ClassVar[str | None] = "top1"  # the metric whose highest value picks best.pt; without it, the lowest loss

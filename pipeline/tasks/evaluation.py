@@ -25,10 +25,10 @@ class Ranks(Protocol):
 class Results:
     """A whole validation, from which a task works out its metrics and predictions."""
 
-    catalog: Catalog
-    means: dict[str, float]  # of each of the task's values, over all clips
-    items: Ints  # [N], those that have scores, in order
-    scores: np.ndarray  # [N, ...], each the mean over its item's clips
+    catalog: Catalog  # the split, so the true classes are `catalog.labels[items]`
+    means: dict[str, float]  # the mean of each of the task's values, over all clips
+    items: Ints  # `[N]`, the numbers of the items that have scores, in order
+    scores: np.ndarray  # `[N, ...]`, each the mean over its item's clips. A classifier's are probabilities.
 
 
 class Evaluation:

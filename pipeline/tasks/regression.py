@@ -24,9 +24,7 @@ class Regression(Task):
     squared error in standard deviations of the training numbers, so the learning rate need not change with their scale.
     Numbers travel as float32, which keeps seven digits. For a NetCDF variable, it predicts the value in a clip's last
     row, which is not rescaled. A missing one counts as no error, and the metric `present` is the share that is not
-    missing.
-
-    Divide by `present` for the mean error of the rest.
+    missing. Divide by it for the mean error of the rest.
     """
 
     headline = ("mae",)

@@ -49,6 +49,8 @@ class Hooks(Protocol):
 
 @dataclass
 class Loop:
+    """The training loop, as a callback sees it."""
+
     run: Run
     world: World
     loader: Loader
@@ -60,15 +62,16 @@ class Loop:
     monitor: Monitor = field(default_factory=Monitor)  # picks best.pt
     config: dict[str, Any] = field(default_factory=dict)  # for loggers
 
-    step: int = 0  # steps done
-    epoch: int = 0  # epochs done, with their validation
+    step: int = 0  # the number of steps done
+    epoch: int = 0  # the number of epochs done, with their validation
     best: list[float] | None = None  # the merit of best.pt
-    receipt: Receipt | None = None  # of the latest training batch
+    receipt: Receipt | None = None  # that of the latest training batch
     schedule_state: dict[str, Any] = field(default_factory=dict)  # as restored
-    ended_early: bool = False  # a callback may set this, after a validation
+    ended_early: bool = False  # a callback may set this after a validation, to end the run
 
     @property
     def finished(self) -> bool:
+        """Whether the run is over, and not just stopped."""
         return self.epoch >= self.epochs or self.ended_early
 
     @property

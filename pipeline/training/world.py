@@ -60,7 +60,7 @@ class World:
         if kind is None and not torch.cuda.is_available() and _has_gpu():
             log.warning(
                 f"This machine has an NVIDIA GPU that torch {torch.__version__} cannot use, so the CPU is used. "
-                "Install a torch that fits the driver (see docs/runs.md), or set device=cpu."
+                "Install a torch that fits the driver (see docs/clusters.md), or set device=cpu."
             )
         if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
             return torch.device("cpu")
@@ -73,7 +73,7 @@ class World:
             return device
         lack = (
             f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}. "
-            "Install a torch that fits this GPU (see docs/runs.md)"
+            "Install a torch that fits this GPU (see docs/clusters.md)"
         )
         if kind == "cuda" or self.size > 1:  # the other ranks may have GPUs that work
             raise UserError(f"{lack}, or set device=cpu.")

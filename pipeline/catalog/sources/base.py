@@ -63,6 +63,8 @@ class Splits:
 
 
 class Source(Lister):
+    """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
+
     # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
     root: Location | None = None
     # The share that is set aside if the data has no validation split of its own. 0 turns validation off.

@@ -25,6 +25,7 @@ class SampleFunction(Settings):
         raise NotImplementedError
 
     def label(self, item: int) -> str | None:
+        """The name of the item's class, if it has one."""
         return None
 
 

@@ -58,6 +58,7 @@ class Lister(Settings):
         return self.model_copy(update={"labels": labels, "keep": tuple(dict.fromkeys([*self.keep, *keep]))})
 
     def reader(self) -> Reader:
+        """The reader of its files."""
         raise NotImplementedError
 
     def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:

@@ -25,9 +25,11 @@ class Draw(NamedTuple):
         return self._replace(slot=self.slot + row)
 
     def for_batch(self, purpose: str) -> random.Random:
+        """A generator that gives all clips of the global batch the same numbers."""
         return random.Random(derive(self.seed, purpose))
 
     def for_clip(self, purpose: str) -> random.Random:
+        """A generator that gives each clip numbers of its own."""
         return random.Random(derive(self.seed, purpose, self.slot))
 
 

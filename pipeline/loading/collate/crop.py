@@ -74,6 +74,7 @@ class Crop(Collate):
         return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place is not Crop.place)
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
+        """What a training clip takes from frames of this size."""
         raise NotImplementedError
 
     def flips(self, draw: Draw) -> bool:

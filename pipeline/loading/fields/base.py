@@ -28,7 +28,10 @@ class Request(NamedTuple):
 
 
 class Field(Settings):
-    reads_columns: ClassVar[tuple[str, ...]] = ()  # of the table. They are kept, as if by `data.keep`.
+    """One named part of a batch. A subclass has `layout` and `value`."""
+
+    # The table's columns that `value` reads. They are kept as if by `data.keep`, and so are fields of the batch too.
+    reads_columns: ClassVar[tuple[str, ...]] = ()
     logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
 
     @property
@@ -41,7 +44,7 @@ class Field(Settings):
         raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
 
     def value(self, clip: ClipView) -> Any:
-        """Must depend on nothing but the clip. Take any randomness from `clip.random`."""
+        """One clip's value. It must depend on nothing but the clip, so take any randomness from `clip.random`."""
         raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
@@ -88,4 +91,5 @@ class Field(Settings):
         return clip
 
     def validation(self) -> "Field":
+        """The field as validation and `predict` use it, such as without its randomness."""
         return self

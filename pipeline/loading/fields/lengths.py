@@ -1,4 +1,4 @@
-"""The field "lengths" of `clip=whole`: how many of each clip's frames come before its padding."""
+"""The field "lengths" of `clip=whole`."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from pipeline.loading.fields.view import Context, ItemClips
 
 
 class Lengths(Field):
+    """How many of each clip's frames come before its padding."""
+
     def layout(self, frames: int) -> np.dtype:
         return np.dtype(np.int64)
 

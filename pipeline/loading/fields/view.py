@@ -76,34 +76,37 @@ class ClipView:
 
     @property
     def path(self) -> str:
-        """Relative to `data.root`."""
+        """The item's path under `data.root`."""
         return self._catalog.path(self.item)
 
     @property
     def label(self) -> str | None:
-        """The name of the item's class, before any flip."""
+        """The name of the item's class, before any flip, or `None`."""
         label = self._catalog.labels[self.item]
         return None if label == NO_LABEL else self._catalog.classes[label]
 
     @property
     def columns(self) -> dict[str, Any]:
-        """The item's value in each kept column."""
+        """The item's value in each kept column of the table: a number, a text or a list."""
         items = np.array([self.item])
         return Columns({name: column[items][0] for name, column in self._catalog.columns.items()})
 
     @property
     def frames(self) -> Sequence[np.ndarray]:
-        """The clip's whole frames, as the reader gives them. They are shared, and must not be changed."""
+        """The clip's whole frames before any crop: for video, each uint8 `[H, W, 3]`.
+
+        `data.short_side` has already shrunk them. They are shared, and must not be changed.
+        """
         return picked(self._clips.data, self._clips.planned_picks[self._number].tolist())
 
     @property
     def numbers(self) -> Ints:
-        """Of those frames, counted from the start of the file."""
+        """Each frame's number, counted from the start of the file."""
         return self._clips.input_frames[self._number]
 
     @property
     def times(self) -> np.ndarray:
-        """When a player shows each of them, in seconds."""
+        """When a player shows each frame, in seconds."""
         index = self._catalog.stored(self.item).index
         if not index.rate:
             raise UserError(f"A field asks for times, and {self.path} has none. For descriptors, set data.fps.")
@@ -111,7 +114,7 @@ class ClipView:
 
     @property
     def geometry(self) -> Geometry:
-        """The map from the frame at full size to the delivered one."""
+        """The map from the frame at full size to the delivered one, through any shrinking, crop, flip and padding."""
         geometry = self._clips.geometry(self._row)
         if geometry is None:
             raise UserError(

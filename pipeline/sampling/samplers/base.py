@@ -20,7 +20,7 @@ ITEM_KEYS = ("weighted", "column", "block", "clips_together")  # of the samplers
 
 
 class Sampler(Settings):
-    """A subclass has `size` and `draw`. One whose batches differ in size or shape has an `order` instead."""
+    """Says which item and start lie at given positions of a pass. A subclass has `size` and `draw`, and no state."""
 
     sections: ClassVar[tuple[str, ...]] = ()  # of the report, as for a task
     keeps_shares: ClassVar[bool] = False  # whether it meets `pool.shares`. Otherwise each dataset gets its own order.
@@ -59,6 +59,7 @@ class Sampler(Settings):
         raise NotImplementedError
 
     def order(self, pool: Pool) -> Order:
+        """A sampler whose batches differ in size or shape returns a subclass of its own, as buckets.py does."""
         return Order(self, pool)
 
     def fitted(self, size: tuple[int, int] | None) -> "Sampler":
@@ -69,7 +70,7 @@ class Sampler(Settings):
         return clip.start_counts(catalog)
 
     def columns(self) -> list[str]:
-        """The table's columns that it needs in the catalog."""
+        """The table's columns that it reads from `pool.catalog.columns`."""
         return []
 
     def validation(self) -> "Sampler":

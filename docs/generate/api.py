@@ -1,0 +1,128 @@
+"""The public API. A name that is added here has to be kept for ever."""
+
+import ast
+from collections.abc import Iterator
+from importlib import import_module
+
+from docs.generate.source import definition, described, member
+
+INTRODUCTION = """\
+What this page lists is the public API, which later versions keep, as they keep the names that versions 0.1 and 0.2
+offered. Anything else may change. A class that a YAML file can name takes its [config keys](config.md) as keyword
+arguments. [Extending](../extending.md) has an example of each kind of part."""
+
+# Under each heading: the names below `pipeline`, each with its public members.
+PUBLIC = {
+    "Running": {
+        "compose": "",
+        "train": "",
+        "load": "",
+        "app.loaded.LoadedModel": "classes network predict",
+        "check_contract": "",
+        "app.cli.main": "",
+    },
+    "Batches": {
+        "DataLoader": "__init__ __len__ classes items state_dict load_state_dict set_weights set_epoch close",
+        "open_batches": "",
+        "Batch": "inputs labels targets receipt fields to",
+        "Receipt": "step epoch rank worker items frames weight clips",
+        "Video": "__init__ __len__ fps times read",
+        "runs.mapping_log.read_steps": "",
+    },
+    "Errors": {"UserError": "", "BadFile": "__init__", "MappingError": ""},
+    "Models": {
+        "models.base.Model": "backbone",
+        "models.custom.CustomModel": "takes_fields module",
+        "models.base.Shape": "",
+        "models.base.channels_first": "",
+    },
+    "Fields": {
+        "loading.fields.base.Field": "reads_columns layout value validation",
+        "loading.fields.view.ClipView": "item path label columns frames numbers times geometry random",
+        "plans.Geometry": "full_size flip matrix to_delivered to_full_size",
+        "loading.fields.pixels.Pixels": "own_box frames",
+    },
+    "Tasks": {
+        "tasks.base.Task": "headline goal errors output_size step metrics per_class predictions describe",
+        "tasks.classification.Classification": "",
+        "tasks.multilabel.Multilabel": "",
+        "tasks.regression.Regression": "",
+        "tasks.base.outputs_of": "",
+        "tasks.evaluation.Results": "catalog means items scores",
+        "records.Catalog": "__len__ classes labels lengths columns path",
+    },
+    "Samplers": {
+        "sampling.samplers.base.Sampler": "size draw columns",
+        "sampling.pool.Pool": "__len__ start_counts labels batch_size seed catalog items walk",
+        "seeding.derive": "",
+        "seeding.mix": "",
+        "seeding.shuffled": "",
+        "seeding.Ints": "",
+    },
+    "Collate functions": {
+        "loading.collate.crop.Crop": "validating box place copy_clip",
+        "loading.collate.base.Draw": "for_clip for_batch",
+        "plans.Box": "top left height width",
+    },
+    "Data": {
+        "catalog.sources.base.Source": "reader load",
+        "records.Reader": "suffixes version reads_stores index layout read",
+        "records.FileIndex": "length details rate",
+        "records.Frames": "data numbers",
+        "catalog.sources.generated.SampleFunction": "rows label",
+    },
+    "Callbacks": {
+        "callbacks.base.Callback": "state check start after_step after_validation end",
+        "training.loop.Loop": "step epoch receipt ended_early finished set_weights",
+    },
+    "The parts without Hydra": {
+        "catalog.sources.folder.Videos": "",
+        "sampling.samplers.per_video.PerVideo": "",
+        "sampling.clips.dense.Dense": "",
+        "sampling.schedule.Schedule": "__init__ steps_per_epoch",
+        "loading.collate.clip_crop.ClipCrop": "",
+        "loading.builder.BatchBuilder": "__init__ __getitem__",
+        "loading.loader.sampler_driven.SamplerDriven": "open",
+    },
+}
+
+
+def blocks() -> Iterator[str]:
+    yield "# API"
+    yield INTRODUCTION
+    for heading, names in PUBLIC.items():
+        yield f"## {heading}"
+        for path, members in names.items():
+            yield from _entry(path, members.split())
+
+
+def _entry(path: str, members: list[str]) -> Iterator[str]:
+    module, _, name = f"pipeline.{path}".rpartition(".")
+    found = getattr(import_module(module), name)
+    file = import_module(found.__module__ if module == "pipeline" else module).__file__
+    node = definition(file, name)
+    yield f"### {name}"
+    declared = [] if isinstance(node, ast.ClassDef) else [_declared(node)]
+    yield "\n".join(["```python", f"from {module} import {name}", *declared, "```"])
+    if not (text := described(file, node)):
+        raise SystemExit(f"{module}.{name} needs a docstring.")
+    yield from text
+    lines = []
+    for each in members:
+        node, text = member(found, each)
+        lines.append(f"- `{_declared(node).replace('__init__', name)}`" + (f"  \n  {' '.join(text)}" if text else ""))
+    yield "\n".join(lines)
+
+
+def _declared(node: ast.AST) -> str:
+    """A function's signature, or an attribute with its type."""
+    if isinstance(node, ast.FunctionDef):
+        returns = ast.unparse(node.returns)
+        if any(ast.unparse(each).endswith("property") for each in node.decorator_list):
+            return f"{node.name}: {returns}"
+        arguments = ast.unparse(node.args).removeprefix("self").removeprefix(", ").replace("=", " = ")
+        return f"{node.name}({arguments})" + (f" -> {returns}" if returns != "None" else "")
+    if isinstance(node, ast.AnnAssign):
+        return f"{ast.unparse(node.target).removeprefix('self.')}: {ast.unparse(node.annotation)}"
+    target = ast.unparse(node.targets[0])
+    return target.removeprefix("self.") if target.startswith("self.") else ast.unparse(node)
