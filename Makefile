@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test quick lint bench
+.PHONY: train test quick lint docs bench
 
 train: .venv/.base
 	$(BIN)/python train.py $(ARGS)
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.dev
+	$(BIN)/python -m docs.generate
+	$(BIN)/mkdocs build
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

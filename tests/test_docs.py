@@ -1,10 +1,11 @@
-import importlib
 import multiprocessing
+import os
 import re
 import runpy
 import shlex
 import shutil
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,38 +13,68 @@ import torch
 import yaml
 
 import pipeline
-from pipeline.app.config import CONF
+from docs.generate import REFERENCE, pages
+from pipeline.app.project import CONF
 from pipeline.catalog.sources.synthetic import Synthetic
-from tests.helpers import REPOSITORY, clipline, exit_code, forked, losses, plain_decode, summary, train
+from tests.helpers import REPOSITORY, clipline, exit_code, forked, lines, losses, plain_decode, summary, train
 
-FORKING = (REPOSITORY / "docs/forking.md").read_text()
-SECTIONS = dict(section.split("\n", 1) for section in FORKING.split("\n## ")[1:])
+EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
+SECTIONS = dict(section.split("\n", 1) for section in EXTENDING.split("\n## ")[1:])
+RECIPES = [name for name, text in SECTIONS.items() if "```yaml" in text]
 
 
-def blocks(section):
-    return re.findall(r"```\w+\n(.*?)```", SECTIONS[section], re.DOTALL)
+def blocks(text):
+    """Each with its language."""
+    return re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
+
+
+def file_name(block):
+    return re.search(r"# (\w+/\S+)\n", block)[1]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", [name for name in SECTIONS if name.startswith("A ")])
-def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
-    python, config, command = blocks(recipe)
-    paths = [tmp_path / text.partition("\n")[0].removeprefix("# ") for text in (python, config)]
-    monkeypatch.setattr("pipeline.app.commands.train.CONF", shutil.copytree(CONF, tmp_path / "conf"))
-    for path, text in zip(paths, (python, config)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    package = importlib.import_module(".".join(paths[0].parent.relative_to(tmp_path).parts))
-    monkeypatch.setattr(package, "__path__", [*package.__path__, str(paths[0].parent)])
+def test_the_tutorial_runs_as_printed(tmp_path, monkeypatch, capsys, projects_come_and_go):
+    for language, block in blocks((REPOSITORY / "docs/tutorial.md").read_text()):
+        if language != "sh":
+            Path(file_name(block)).write_text(block)
+            continue
+        for program, *arguments in map(shlex.split, block.splitlines()):
+            if program == "cd":
+                monkeypatch.chdir(arguments[0])
+            elif program == "cp":  # of a few videos, to save time
+                source = arguments[1].replace("~/.cache/clipline", os.environ["CLIPLINE_HOME"])
+                shutil.copytree(source, arguments[2], ignore=shutil.ignore_patterns("0[12]?.mp4", "00[5-9].mp4"))
+            elif program == "python":
+                clipline("train", *arguments[1:], "loader.num_workers=0")
+            elif program == "clipline":
+                clipline(*arguments)
+            else:  # tests/app/test_new.py runs the project's own tests
+                assert (program, arguments) == ("pytest", [])
+                pipeline.check_contract(pipeline.compose("experiment=mine", "batch_size=4"), steps=2)
+
+    generated = min(Path("outputs").glob("2*/**/summary.json")).parent
+    assert summary(generated)["val_top1"] > 0.9
+    assert len(re.findall(r"clips/\w+/00\d.mp4\t", capsys.readouterr().out)) == 2 * 20
+    exported = torch.export.load("model.pt2").module()
+    assert exported(torch.zeros(2, 8, 3, 64, 64, dtype=torch.uint8)).shape == (2, 4)
+    assert pipeline.load("outputs/second").network.takes[-1] == "colour"
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recipe_runs_as_printed(recipe, tmp_path, project):
+    python, config, command = (text for _, text in blocks(SECTIONS[recipe]))
+    for text in (python, config):
+        project(file_name(text), text)
     for number in range(8):
         (tmp_path / f"sounds/{number % 2}").mkdir(parents=True, exist_ok=True)
         with wave.open(f"sounds/{number % 2}/{number}.wav", "w") as file:
             file.setparams((1, 2, 16000, 0, "NONE", ""))
             file.writeframes((1000 * np.sin(np.arange(8000) / (1 + number))).astype(np.int16).tobytes())
 
-    run = train("run", *shlex.split(command)[2:], "epochs=1", "steps_per_epoch=2")
+    short = ["epochs=1", "steps_per_epoch=2", "batch_size=4", "loader.num_workers=0"]
+    run = train("run", *shlex.split(command)[2:], *short)
     assert len(losses(run)) == 2
-    assert f"{package.__name__}.{paths[0].stem}." in (run / ".hydra/config.yaml").read_text()
+    assert file_name(python).removesuffix("py").replace("/", ".") in (run / ".hydra/config.yaml").read_text()
     clipline("replay", run)
     if recipe == "A field":
         clipline("replay", run, "--step", 0, "--save", "batch.pt")
@@ -53,10 +84,12 @@ def test_a_forking_recipe_runs_as_printed(recipe, tmp_path, monkeypatch):
         found = (saved["brightest"][0].numpy() / 64 * [width, height] + [left, top]).astype(int)
         grey = frames.sum(axis=3)
         assert [each[y, x] for each, (x, y) in zip(grey, found)] == grey.max(axis=(1, 2)).tolist()
-    if recipe == "A task":
+    if recipe == "A metric":
         clipline("report", run)
-        assert 0 <= summary(run)["val_worst_class"] <= summary(run)["val_top1"]
-        assert "val_worst_class" in (run / "report.html").read_text()
+        rows = lines(run / "predictions.jsonl")
+        hits = [row["label"] in sorted(row["scores"], key=row["scores"].get)[-2:] for row in rows]
+        assert summary(run)["val_top2"] == pytest.approx(np.mean(hits))
+        assert "val_top2" in (run / "report.html").read_text()
 
 
 def examples():
@@ -94,13 +127,24 @@ def test_a_script_without_the_main_guard_is_told_of_it(small, tmp_path):
         runpy.run_path(str(tmp_path / "loop.py"), run_name="__main__")
 
 
-def test_the_manual_names_every_choice_and_key():
-    quoted = re.findall(r"`[^`\n]+`", "".join(page.read_text() for page in REPOSITORY.glob("docs/*.md")))
-    words = set(re.findall(r"\w+", " ".join(quoted)))
-    choices = [path for path in CONF.glob("*/*.yaml") if path.parent.name != "shared"]
-    keys = {key for path in [CONF / "train.yaml", *CONF.glob("*/*.yaml")] for key in yaml.safe_load(path.read_text())}
-    groups = {path.name for path in CONF.iterdir()}
-    assert {*keys, *(path.stem for path in choices)} - words - groups == {"defaults"}
+def test_the_reference_is_up_to_date():
+    assert {path.name: path.read_text() for path in REFERENCE.iterdir()} == pages(), "Run `make docs`."
+
+
+def test_the_reference_has_every_choice_and_key():
+    reference = (REFERENCE / "config.md").read_text()
+    sections = dict(section.split("\n", 1) for section in reference.split("\n## ")[1:])
+    root = yaml.safe_load((CONF / "train.yaml").read_text()).keys() - {"defaults", "hydra"}
+    assert set(re.findall(r"\*\*`(\w+)`", sections["Root keys"])) == root
+    for path in CONF.glob("*/*.yaml"):
+        group = path.parent.name
+        if group == "shared":
+            continue
+        assert f"- `{path.stem}`: " in sections[group]
+        if group != "experiment":
+            node = pipeline.compose(f"{group}={path.stem}")[group]
+            for key in node.get(path.stem, node) if group in ("fields", "callbacks") else node:
+                assert key == "_target_" or f".{key}`**" in sections[group], (path, key)
 
 
 def test_links_between_pages_lead_somewhere():

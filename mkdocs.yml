@@ -1,0 +1,23 @@
+site_name: Clipline
+strict: true
+use_directory_urls: false # so that site/index.html opens from a disk
+exclude_docs: generate/
+theme:
+  name: material
+  font: false # nothing is fetched from elsewhere
+  features: [navigation.sections, navigation.footer, content.code.copy]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+validation: { omitted_files: warn, anchors: warn, unrecognized_links: warn }
+
+nav:
+  - Home: index.md
+  - tutorial.md
+  - problems.md
+  - Data: [data.md, tables.md, video.md, arrays.md, storage.md]
+  - Learning: [config.md, tasks.md, timelines.md, models.md, features.md, sampling.md, callbacks.md]
+  - Running: [runs.md, clusters.md, performance.md, figures.md, export.md, upgrading.md]
+  - Your code: [project.md, extending.md, loops.md, forking.md, architecture.md]
+  - Reference: [reference/config.md, reference/commands.md, reference/api.md]
