@@ -22,7 +22,7 @@ from av.video.reformatter import VideoReformatter
 
 from benchmarks.datasets import Table
 from pipeline.app.cli import main
-from pipeline.app.new_files import NewFiles
+from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
 from pipeline.tasks.timeline.sliding import window_frames

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.app.new_files import NewFiles, predictions
+from pipeline.app.predicting.files import NewFiles, predictions
 from pipeline.app.trained import Trained, for_new_files
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.records import Catalog, Entry, FileIndex, Reader, StoredIndex

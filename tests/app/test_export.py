@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline.app.new_files import NewFiles
+from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.training.world import World
 from tests import pretrained

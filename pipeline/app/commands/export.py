@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from pipeline.app.arguments import add_checkpoint, count, user_path
 from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
-from pipeline.app.new_tables import ROOT
+from pipeline.app.predicting.tables import ROOT
 from pipeline.app.trained import Trained, for_new_files
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.common.files import write_json

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from pipeline.app.arguments import add_checkpoint, add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
-from pipeline.app.extractor import Extractor, weights_digest
+from pipeline.app.predicting.extractor import Extractor, weights_digest
 from pipeline.app.trained import Trained
 from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, usable_items

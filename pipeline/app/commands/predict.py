@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from pipeline.app.arguments import add_checkpoint, add_views, user_path
-from pipeline.app.new_files import NewFiles, predictions
+from pipeline.app.predicting.files import NewFiles, predictions
 from pipeline.app.trained import for_new_files
 from pipeline.common.files import json_line
 

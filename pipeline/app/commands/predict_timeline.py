@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.app.arguments import user_path
 from pipeline.app.commands.predict import predict as predict_whole_files
-from pipeline.app.new_files import NewFiles
+from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
 from pipeline.errors import UserError

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.app.new_files import NewFiles
+from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.catalog.sources.recordings import write_recordings
 from pipeline.loading.collate.center_crop import CenterCrop

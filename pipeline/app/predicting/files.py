@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.app.extractor import Extractor
-from pipeline.app.new_tables import ROOT, entries_of_table, from_root
+from pipeline.app.predicting.extractor import Extractor
+from pipeline.app.predicting.tables import ROOT, entries_of_table, from_root
 from pipeline.app.trained import Trained
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items

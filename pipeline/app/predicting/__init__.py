@@ -1,0 +1,1 @@
+"""From files that a run has never seen to its predictions or features."""
