@@ -23,7 +23,7 @@ class LoadedModel:
         self._trained = trained
         self.classes: list[str] = trained.classes  # in the order of the network's outputs
         builder = trained.builder(stand_in(trained), views=1, crops=1, world=World())
-        # The `nn.Module`, in evaluation mode. It takes uint8 `[B, T, 3, H, W]`, any `lengths`, and other fields by name.
+        # An `nn.Module` in evaluation mode. It takes uint8 `[B, T, 3, H, W]`, any `lengths`, and other fields by name.
         self.network = trained.network = trained.runner(builder, World()).network.eval()
 
     def predict(
