@@ -1,9 +1,11 @@
 import atexit
+import ctypes
 import gc
 import importlib
 import json
 import multiprocessing
 import os
+import platform
 import shutil
 import site
 import subprocess
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -44,7 +47,7 @@ settings.load_profile("quick")
 WITH_GPUS = dict(os.environ)
 os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
 torch.set_num_threads(1)
-multiprocessing.set_forkserver_preload(["pipeline.loading", "pipeline.video"])
+multiprocessing.set_forkserver_preload(["pipeline.app.job", "pipeline.video.reader"])
 hydra_memory.install()
 
 
@@ -61,9 +64,27 @@ def home(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_heap():
-    """Hides all that is imported by now from the garbage collector, which takes a second to search it."""
+    """Hides all that is imported by now from the garbage collector, which takes a second to search it.
+
+    It also hands back what a large model has freed, because a fork costs as much as its process holds.
+    """
     gc.collect()
     gc.freeze()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(2**26)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_processes():
+    """A fork takes longer than indexing a test's few files, so only `index_workers` starts a pool."""
+    with patch("pipeline.common.processes.core_count", return_value=1):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def unmeasured_memory(monkeypatch):
+    """Counting the pages of a run's processes takes as long as its steps. tests/training/test_meter.py does so."""
+    monkeypatch.setattr("pipeline.training.meter._megabytes", lambda processes: 1)
 
 
 @pytest.fixture(autouse=True)

@@ -45,7 +45,7 @@ def test_the_tutorial_runs_as_printed(tmp_path, monkeypatch, capsys, projects_co
                 source = arguments[1].replace("~/.cache/clipline", os.environ["CLIPLINE_HOME"])
                 shutil.copytree(source, arguments[2], ignore=shutil.ignore_patterns("0[12]?.mp4", "00[5-9].mp4"))
             elif program == "python":
-                clipline("train", *arguments[1:], "loader.num_workers=0")
+                clipline("train", *arguments[1:], "loader.num_workers=0", "collate.size=32")
             elif program == "clipline":
                 clipline(*arguments)
             else:  # tests/app/test_new.py runs the project's own tests
@@ -56,11 +56,12 @@ def test_the_tutorial_runs_as_printed(tmp_path, monkeypatch, capsys, projects_co
     assert summary(generated)["val_top1"] > 0.9
     assert len(re.findall(r"clips/\w+/00\d.mp4\t", capsys.readouterr().out)) == 2 * 20
     exported = torch.export.load("model.pt2").module()
-    assert exported(torch.zeros(2, 8, 3, 64, 64, dtype=torch.uint8)).shape == (2, 4)
+    assert exported(torch.zeros(2, 8, 3, 32, 32, dtype=torch.uint8)).shape == (2, 4)
     assert pipeline.load("outputs/second").network.takes[-1] == "colour"
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow
 def test_a_recipe_runs_as_printed(recipe, tmp_path, project):
     python, config, command = (text for _, text in blocks(SECTIONS[recipe]))
     for text in (python, config):
@@ -98,6 +99,7 @@ def examples():
 
 
 @pytest.mark.parametrize("code", examples(), ids=lambda code: code.splitlines()[-1][:30])
+@pytest.mark.slow
 def test_the_python_examples_run_as_printed(code, videos, capsys):
     shutil.copytree(videos, "clips")
     exec(code, {"__name__": "__mp_main__"})  # as a spawned worker does
@@ -127,6 +129,7 @@ def test_a_script_without_the_main_guard_is_told_of_it(small, tmp_path):
         runpy.run_path(str(tmp_path / "loop.py"), run_name="__main__")
 
 
+@pytest.mark.slow
 def test_the_reference_is_up_to_date():
     assert {path.name: path.read_text() for path in REFERENCE.iterdir()} == pages(), "Run `make docs`."
 

@@ -100,8 +100,8 @@ def test_the_default_run_needs_no_leaf(tmp_path):
             if module.name != "pipeline.__main__":
                 importlib.import_module(module.name)
         main(["train", "epochs=1", "collate.size=16", "hydra.run.dir=run"])
-        for command in ("replay", "evaluate"):
-            main([command, "run"])
+        main(["replay", "run"])
+        main(["evaluate", "run", "--views", "1"])
         main(["check"])
         print(pipeline.__file__)
     """

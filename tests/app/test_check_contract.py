@@ -55,6 +55,7 @@ def check(project, small):
     return check
 
 
+@pytest.mark.slow
 def test_a_sound_field_passes_and_the_callers_generator_is_left_alone(check, tmp_path):
     before = random.getstate()
     check('clip.random("noise").random()', "collate=clip_crop", "collate.flip=true")

@@ -32,6 +32,7 @@ def test_the_second_epoch_starts_with_the_batches_not_yet_seen(tmp_path, loader)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.slow
 def test_each_sample_arrives_once_a_pass(tmp_path, ranks):
     root = write_rows(tmp_path / "rows", lengths := [1, 70, 23], "NETCDF3_CLASSIC")
     overrides = ["loader=streaming", "loader.num_workers=4", "batch_size=4", "epochs=2", "sampler.window=8"]

@@ -59,9 +59,15 @@ def expected(options):
     return contents(delivered(*options, "loader.num_workers=0"))
 
 
+# A fork server's workers get everything pickled, as spawned ones do, and need not import torch.
+STARTS = [(0, "null"), (1, "fork"), (3, "fork"), (3, "forkserver")]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("workers", "start"), [(0, "null"), (1, "fork"), (3, "fork"), (1, "spawn"), (3, "forkserver")])
-@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize(
+    ("loader", "workers", "start"),
+    [*((loader, *start) for loader in LOADERS for start in STARTS), ("persistent_shared", 1, "spawn")],
+)
 def test_every_loader_yields_the_same_batches(options, expected, loader, workers, start):
     batches = delivered(
         *options, f"loader={loader}", f"loader.num_workers={workers}", f"loader.multiprocessing_context={start}"
@@ -200,7 +206,7 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
     for loader, workers, cache in zip(LOADERS, (2, 0, 3, 2), ("ahead", "ahead", "ahead", "shared")):
         transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
         assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
-    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", ranks=2) == contents(truth)
+    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=1", ranks=2) == contents(truth)
 
 
 def test_spawned_workers_share_kept_clips_and_follow_new_weights(options):

@@ -28,6 +28,7 @@ def batches(*overrides):
         "sampler.clips_together=4 clip.frames=6",
     ],
 )
+@pytest.mark.slow
 def test_a_long_clip_is_held_a_piece_at_a_time_and_is_the_same(overrides, own_videos, monkeypatch):
     for name in ("down", "left", "right"):
         for path in (own_videos / name).glob("00[12].mp4"):

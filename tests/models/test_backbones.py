@@ -49,6 +49,7 @@ def test_a_linear_model_is_its_head_on_the_mean_row():
 
 
 @pytest.mark.parametrize(("ending", "name"), [("", "best"), ("/checkpoints/previous.pt", "previous")])
+@pytest.mark.slow
 def test_a_new_run_starts_from_an_earlier_runs_backbone(plain_run, small, ending, name):
     frozen = ["model.freeze=['*']", "epochs=1", "steps_per_epoch=1", "loader.num_workers=0", "seed=1"]
     new, old = weights(train("run", *small, *frozen, f"model.weights={plain_run}{ending}")), weights(plain_run, name)

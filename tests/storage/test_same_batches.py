@@ -11,6 +11,7 @@ import pipeline
 from benchmarks.server import serve
 from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import BadFile, UserError
+from pipeline.storage import fetching
 from pipeline.video import VideoReader
 from tests.helpers import AWKWARD, LOADERS, clipline, snapshot, train
 from tests.storage.places import SECRET, builder_of, files_of, google_server, one_pass, pack, s3_server
@@ -38,6 +39,7 @@ def top(videos, tmp_path_factory):
 @pytest.fixture
 def reach(tmp_path):
     """The root for a place, with its server running."""
+    fetching._keep.cache_clear()  # an earlier test's bucket had the same address and files
     with ExitStack() as stack:
 
         def root(top, place):

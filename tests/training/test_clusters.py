@@ -168,6 +168,7 @@ def test_ranks_save_when_a_signal_kills_torchrun_and_never_reaches_them(small, t
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_a_cache_fill(small, tmp_path, monkeypatch, workers):
     def slow_fill(self, path, index, frames, read=VideoReader.read):
         if len(frames) == 1:

@@ -2,11 +2,17 @@ import threading
 from types import SimpleNamespace
 
 import psutil
+import pytest
 
 import pipeline
 from pipeline.training.meter import Meter
 from pipeline.training.world import World
 from tests.helpers import wait_for
+
+
+@pytest.fixture
+def unmeasured_memory():
+    """Here it is measured."""
 
 
 def test_steps_go_on_and_workers_are_forked_while_memory_is_measured(small, monkeypatch):

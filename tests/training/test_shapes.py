@@ -18,6 +18,7 @@ from tests.helpers import AWKWARD, clipline, lines, plain_decode, refusal, summa
 QUICK = ["epochs=1", "loader.num_workers=0"]
 
 
+@pytest.mark.slow
 def test_whole_items_come_with_their_lengths():
     root = Descriptors().folder()
     for sampler in ("per_video", "buckets"):

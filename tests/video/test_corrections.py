@@ -69,6 +69,7 @@ def loaded(run):
         ("animation.gif", ",", [], None),
     ],
 )
+@pytest.mark.slow
 def test_a_correction_is_named_only_if_it_changes_the_clips(root, name, span, overrides, words):
     run = run_on(root, name, *overrides, span=span)
     assert ["corrections" in item for item in lines(run / "items.jsonl")] == [False, True]

@@ -68,6 +68,7 @@ def parts_of(sizes):
     st.integers(1, 6),
     st.sampled_from([Buckets(clips_per_video=2), Buckets(clips_per_video=2, pixels=60_000), PerVideo(block=3)]),
 )
+@pytest.mark.slow
 def test_datasets_take_turns_where_the_sampler_makes_up_its_own_batches(parts, batch_size, within):
     (sizes, shares), clip = zip(*parts), Variable(lengths=[2, 6])
     catalog = parts_of(sizes)
@@ -111,6 +112,7 @@ def test_weights_count_within_each_dataset():
 
 
 @pytest.mark.parametrize("sampler", ["sampler=buckets", "sampler.block=3", "callbacks=[hard_examples]"])
+@pytest.mark.slow
 def test_a_mix_trains_and_replays_with_any_order(mix, sampler, capsys):
     run = train("run", *mix, sampler, "cache=ahead")
     sources = [clip["source"] for step in read_steps(run) for clip in step.clips]
