@@ -197,16 +197,25 @@ def _is_choice(override: str) -> bool:
 
 def _unknown_key(key: str, config: DictConfig) -> str:
     values: Any = OmegaConf.to_container(config)
-    nested = [f"{group}.{name}" for group, node in values.items() if isinstance(node, dict) for name in node]
-    known = [*values, "experiment", *nested]
+    known = ["experiment", *_dotted_keys(values)]
     same_name = [each for each in known if each.endswith("." + key.rpartition(".")[2])]
     close = same_name or difflib.get_close_matches(key, known, 1, 0.75)
-    group = key.partition(".")[0] + "."
-    siblings = [each.removeprefix(group) for each in known if each.startswith(group) and "._" not in each]
+    group = key.partition(".")[0]
+    node = values.get(group)
+    siblings = [name for name in node if name != "_target_"] if isinstance(node, dict) else []
     hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(siblings or values)}."
     if choices := _choices_with(key):
-        hint += f" It is a key of {group[:-1]}={', '.join(choices)}."
+        hint += f" It is a key of {group}={', '.join(choices)}."
     return f"There is no key {key} with these choices. {hint}"
+
+
+def _dotted_keys(values: dict[str, Any]) -> list[str]:
+    """The shallowest come first."""
+    keys = list(values)
+    for name, node in values.items():
+        if isinstance(node, dict):
+            keys += [f"{name}.{key}" for key in _dotted_keys(node)]
+    return sorted(keys, key=lambda key: str(key).count("."))
 
 
 def as_yaml(values: dict[str, Any]) -> str:

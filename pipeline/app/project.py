@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +57,16 @@ def choice_files(group: str) -> dict[str, Path]:
 
 def read_choices(group: str) -> dict[str, dict[str, Any]]:
     """What each choice's own file holds. A file with a mistake is left for Hydra to refuse, if it is ever chosen."""
-    choices = {}
-    for name, path in choice_files(group).items():
-        try:
-            content = yaml.safe_load(path.read_bytes())
-        except yaml.YAMLError:
-            continue
-        choices[name] = content if isinstance(content, dict) else {}
-    return choices
+    return {name: _parsed(path.read_bytes()) for name, path in choice_files(group).items()}
+
+
+@cache  # each override asks for its group's files
+def _parsed(text: bytes) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(text)
+    except yaml.YAMLError:
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 class ProjectFirst(SearchPathPlugin):
