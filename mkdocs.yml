@@ -20,4 +20,4 @@ nav:
   - Learning: [config.md, tasks.md, timelines.md, models.md, features.md, sampling.md, callbacks.md]
   - Running: [runs.md, clusters.md, performance.md, figures.md, export.md, upgrading.md]
   - Your code: [project.md, extending.md, loops.md, forking.md, architecture.md]
-  - Reference: [reference/config.md, reference/commands.md, reference/api.md]
+  - Reference: [reference/config.md, reference/commands.md, API: reference/api.md]

@@ -1,5 +1,6 @@
 """The base of everything that a YAML file names as its `_target_`."""
 
+import inspect
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -18,6 +19,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+
+def declaring_class(settings: Settings, key: str) -> type:
+    """A user's subclass may have had a key of this name before its base did, and have another use for it."""
+    return next(each for each in type(settings).__mro__ if key in inspect.get_annotations(each))
 
 
 def describe_invalid(error: ValidationError, prefix: str = "") -> str:

@@ -19,9 +19,11 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--checkpoint", help="of the run: best, last or a file (default: best, if there is one)")
+    parser.add_argument(
+        "--checkpoint", help="the weights to use: best, last or a file (default: best, if there is one)"
+    )
 
 
 def add_views(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--views", type=count, default=4, help="clips, spread over each item (default: 4)")
-    parser.add_argument("--crops", type=count, default=3, help="crops of each clip (default: 3)")
+    parser.add_argument("--views", type=count, default=4, help="how many clips are spread over each item (default: 4)")
+    parser.add_argument("--crops", type=count, default=3, help="how many crops are taken of each clip (default: 3)")

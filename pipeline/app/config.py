@@ -76,6 +76,8 @@ def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
 
 def literal(override: str, *, sweep: bool = False) -> str:
     """Quotes a path or a name for Hydra, which would refuse `clips (old)` and read `2024_01` as 202401."""
+    if re.match(r"\+\w+\.[\w.]+=", override):  # Hydra would refuse to add a key that a later YAML file has
+        override = f"+{override}"
     key, _, value = override.partition("=")
     if key.lstrip("+").startswith("data."):
         refuse_secrets(value)  # before Hydra writes a sweep's overrides down, or quotes one in an error

@@ -1,6 +1,5 @@
 """What `model=` selects. A model supplies a backbone, and `Network` puts normalisation before it and a head after."""
 
-import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +14,7 @@ from pipeline.models.earlier_run import checkpoint_of, take_backbone
 from pipeline.models.extra_inputs import WIDTH, ExtraInput
 from pipeline.models.network import Network
 from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.settings import Settings, Share, UserPath
+from pipeline.settings import Settings, Share, UserPath, declaring_class
 
 Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
 
@@ -128,8 +127,7 @@ class Model(Settings):
         """A subclass that declares `weights` again is left to read whatever is not a run."""
         if isinstance(self.weights, Path) and (found := checkpoint_of(self.weights)):
             return found
-        declaring = next(each for each in type(self).__mro__ if "weights" in inspect.get_annotations(each))
-        if self.weights is None or declaring is not Model:
+        if self.weights is None or declaring_class(self, "weights") is not Model:
             return None
         if not self.weights.is_file():
             raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")

@@ -181,3 +181,7 @@ def test_another_choice_leaves_out_an_experiments_keys_but_not_typed_ones(videos
 def test_check_says_when_training_would_stop(videos, capsys):
     clipline("check", "data=folder", f"data.root={videos}/up")
     assert "Training would stop. These items have no labels" in capsys.readouterr().err
+
+
+def test_a_key_that_had_to_be_added_can_still_be_once_the_yaml_has_it():
+    assert pipeline.compose("fields=[second]", "+fields.second.random=false").fields.second.random is False

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run_a", type=user_path, help="a run's folder")
-    parser.add_argument("run_b", type=user_path, help="another, whose loader and ranks may differ")
+    parser.add_argument("run_b", type=user_path, help="another run, whose loader and ranks may differ")
     parser.set_defaults(function=diff)
 
 

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--split", choices=["train", "val", "test", "all"], help="the items to score (default: val, or all of new data)"
     )
     parser.add_argument(
-        "--output", type=user_path, metavar="FOLDER", help="for the results (default: under RUN/evaluations)"
+        "--output", type=user_path, metavar="FOLDER", help="where the results go (default: under RUN/evaluations)"
     )
     add_views(parser)
     add_checkpoint(parser)

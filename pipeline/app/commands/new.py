@@ -26,7 +26,7 @@ TAKEN = ("clipline", "conf", "outputs", "tests", "train")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=user_path, metavar="DIR", help="it may exist, but no file in it is overwritten")
+    parser.add_argument("folder", type=user_path, metavar="DIR", help="a folder, in which nothing is overwritten")
     parser.set_defaults(function=new)
 
 

@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--clips", type=count, default=8, help="how many of the batch, at most 64 (default: 8)")
     parser.add_argument("--step", type=int, default=0, help="whose batch is drawn (default: 0)")
     parser.add_argument(
-        "--split", choices=["train", "val", "test"], default="train", help="to draw from (default: train)"
+        "--split", choices=["train", "val", "test"], default="train", help="the split to draw from (default: train)"
     )
     parser.set_defaults(function=preview)
 

@@ -38,7 +38,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=user_path, help="a run's folder")
     add_overrides(parser)
     parser.add_argument("--step", type=int, help="build only this step (default: every step)")
-    parser.add_argument("--split", choices=["train", "val"], help="to build (default: train for one step, else both)")
+    parser.add_argument(
+        "--split", choices=["train", "val"], help="the split to build (default: train for one step, else both)"
+    )
     parser.add_argument("--save", type=user_path, metavar="FILE.pt", help="save the step's tensors")
     parser.add_argument("--picture", type=user_path, metavar="FILE.png", help="draw the step's clips and crops")
     parser.set_defaults(function=replay)

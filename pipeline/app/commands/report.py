@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=user_path, help="of a run or a sweep, which may still be going on")
+    parser.add_argument("folder", type=user_path, help="the folder of a run or a sweep, which may still be going on")
     parser.set_defaults(function=report)
 
 

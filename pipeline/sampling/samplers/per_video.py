@@ -10,6 +10,7 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.weights import Weighing, WeightedOrder
 from pipeline.seeding import Ints, derive, mix, shuffled
+from pipeline.settings import declaring_class
 
 
 class PerVideo(Sampler):
@@ -51,8 +52,9 @@ class PerVideo(Sampler):
         return self.weighing().adjustable
 
     def weighing(self) -> Weighing:
-        adjustable = self.weighted or bool(self.column)
-        return Weighing(adjustable, self.column, self.equal_classes, self.block, self.clips_together)
+        is_for_weights = self.weighted or declaring_class(self, "column") is PerVideo
+        column = self.column if is_for_weights else None
+        return Weighing(self.weighted or bool(column), column, self.equal_classes, self.block, self.clips_together)
 
     def columns(self) -> list[str]:
         return [self.column] if self.column else []
