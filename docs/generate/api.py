@@ -43,7 +43,7 @@ PUBLIC = {
         "loading.fields.pixels.Pixels": "own_box frames",
     },
     "Tasks": {
-        "tasks.base.Task": "headline goal errors output_size step metrics per_class predictions describe",
+        "tasks.base.Task": "headline goal errors labels output_size step metrics per_class predictions describe",
         "tasks.classification.Classification": "",
         "tasks.multilabel.Multilabel": "",
         "tasks.regression.Regression": "",
@@ -52,7 +52,7 @@ PUBLIC = {
         "records.Catalog": "__len__ classes labels lengths columns path",
     },
     "Samplers": {
-        "sampling.samplers.base.Sampler": "size draw columns",
+        "sampling.samplers.base.Sampler": "size draw columns order",
         "sampling.pool.Pool": "__len__ start_counts labels batch_size seed catalog items walk",
         "seeding.derive": "",
         "seeding.mix": "",
@@ -69,6 +69,7 @@ PUBLIC = {
         "records.Reader": "suffixes version reads_stores index layout read",
         "records.FileIndex": "length details rate",
         "records.Frames": "data numbers",
+        "catalog.labels.Labels": "entries columns",
         "catalog.sources.generated.SampleFunction": "rows label",
     },
     "Callbacks": {

@@ -84,7 +84,7 @@ def _keys(kind: type[Settings], node: dict[str, Any], prefix: str) -> Iterator[t
             raise SystemExit(f"{kind.__name__}.{name} needs a comment that says what the key is.")
         literals = [each for each in (field.annotation, *get_args(field.annotation)) if get_origin(each) is Literal]
         values = [f"`{value}`" for each in literals for value in get_args(each)]
-        if not all(value in meaning for value in values):
+        if len(values) > 1 and not all(value in meaning for value in values):
             meaning += f" The values are {', '.join(values)}."
         is_nested = isinstance(node[name], dict) and isinstance(field.default, Settings)
         yield Key(prefix + name, meaning), "see its keys" if is_nested else _shown(node[name])
@@ -97,8 +97,8 @@ def _shown(value: Any) -> str:
         return "required"
     if isinstance(value, str) and "${" in value:
         selected = re.fullmatch(r"\$\{oc\.select:([\w.]+),(.*)\}", value)
-        return f"`{selected[1]}`, or else `{selected[2]}`" if selected else "what the model's makers publish"
-    return "`" + json.dumps(value).replace('"', "") + "`"
+        return f"`{selected[1]}`, or else {_shown(selected[2])}" if selected else "what the model's makers publish"
+    return "`" + json.dumps(value).replace('"', "").replace("\\\\", "\\") + "`"
 
 
 def _defaults(by_choice: dict[str, str]) -> str:

@@ -63,12 +63,16 @@ def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
     """An experiment sets the keys of its own choices. Another choice, made on the command line, may lack some."""
     typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
     for group, choice in typed.items():
-        kind = settings_class(config.get(group)) if choice in choice_files(group) else None
+        kind = settings_class(config.get(group)) if choice_files(group) else None
         if not kind:
             continue
-        for key in list(config[group]):
-            is_unknown = key not in (*kind.model_fields, "_target_") and f"{group}.{key}" not in typed
-            if is_unknown and key not in _compose_choice(group, choice)[group]:
+        known = {*kind.model_fields, "_target_", *(key.split(".")[1] for key in typed if key.startswith(f"{group}."))}
+        for key in [key for key in config[group] if key not in known]:
+            if choice in choice_files(group):
+                is_inherited = key not in _compose_choice(group, choice)[group]
+            else:  # it is from --config-dir, which only Hydra's own command line searches
+                is_inherited = "experiment" in typed
+            if is_inherited:
                 log.warning(f"{group}={choice} has no {key}, so the experiment's {group}.{key} is left out.")
                 with open_dict(config):
                     del config[group][key]
@@ -199,8 +203,12 @@ def _is_choice(override: str) -> bool:
 
 def _unknown_key(key: str, config: DictConfig) -> str:
     values: Any = OmegaConf.to_container(config)
+    parent, _, name = key.rpartition(".")
+    kind = settings_class(OmegaConf.select(config, parent, default=None)) if parent else None
+    if kind and name in kind.model_fields:
+        return f"{kind.__name__} has the key {name}, but its YAML file lacks it. Add it there, or write +{key}=..."
     known = ["experiment", *_dotted_keys(values)]
-    same_name = [each for each in known if each.endswith("." + key.rpartition(".")[2])]
+    same_name = [each for each in known if each.endswith(f".{name}")]
     close = same_name or difflib.get_close_matches(key, known, 1, 0.75)
     group = key.partition(".")[0]
     node = values.get(group)

@@ -31,7 +31,10 @@ GLOBAL_RANDOMNESS = (
     "draw.for_clip(purpose) in a collate function, and derive(pool.seed, ...) in a sampler."
 )
 NEIGHBOURS = "It depends on the other clips of its batch, or keeps state between calls. Use the one clip alone."
-PROCESS = "It depends on the process that builds it, or changes frames that it is only meant to read."
+PROCESS = (
+    "It depends on the process that builds it, as hash() and the order of a set do, "
+    "or it changes frames that it is only meant to read."
+)
 
 
 def check_contract(config: DictConfig, steps: int = 6) -> None:
@@ -39,7 +42,8 @@ def check_contract(config: DictConfig, steps: int = 6) -> None:
 
     It builds the first `steps` of training and of validation as two epochs. Then it builds them again: with other
     global random seeds, from the middle as a resumed run does, on two and on three ranks, and under every loader,
-    with workers. It trains nothing, and writes no run.
+    with workers. One worker is a new Python process, so a script needs `if __name__ == "__main__":`. It trains nothing,
+    and writes no run.
     """
     if not isinstance(config, DictConfig):
         raise UserError('check_contract takes a config, such as pipeline.compose("experiment=mine").')
@@ -72,9 +76,12 @@ def _check_split(config: DictConfig, plain: dict[str, Any], splits: Splits, spli
         require_same(_built(plain, splits, split, steps, ranks=ranks), f"on {ranks} ranks", NEIGHBOURS)
 
     start_method = f"loader.multiprocessing_context={config.loader.get('multiprocessing_context') or 'null'}"
-    for number, loader in enumerate(choice_files("loader")):
-        overrides = [f"loader={loader}", f"loader.num_workers={2 + number % 2}"]
-        job = Job.of(_changed(config, *overrides, start_method))
+    loaders = enumerate(choice_files("loader"))
+    trials = [[f"loader={loader}", f"loader.num_workers={2 + number % 2}"] for number, loader in loaders]
+    if split == "train":  # only once, because it takes seconds to start
+        trials.append(["loader.num_workers=1", "loader.multiprocessing_context=spawn"])
+    for overrides in trials:
+        job = Job.of(_changed(config, start_method, *overrides))
         with job.usable_loader().open(job.builder(splits, split, World()), steps) as batches:
             found = {step: _clips(batch) for step, batch in zip(steps, batches)}
         require_same(found, f"with {' '.join(overrides)}", PROCESS)

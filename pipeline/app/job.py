@@ -41,7 +41,8 @@ class Job(Settings):
     epochs: NonNegativeInt  # how many epochs to train, which you may raise when you resume
     # The steps between two validations, or null for one pass. The next epoch goes on where this one stopped.
     steps_per_epoch: PositiveInt | None = None
-    # The steps of a validation, or null for the whole split. The next validation goes on where this one stopped.
+    # The steps of a validation, or null for the whole split. The next validation goes on where this one stopped, so
+    # `best.pt` is then chosen between scores on different items.
     val_steps_per_epoch: PositiveInt | None = None
     batch_size: PositiveInt  # the clips in a step, over all ranks together
     drop_last: bool = False  # leaves out the short last batch of each training pass

@@ -31,6 +31,7 @@ from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer, suffix_of
 
 TIMES = ("start", "end", "duration")
 SHOWN_ROWS = 3
+KEPT_BY = "Mend data.keep or sampler.column. If the model takes it as a field, add that to fields=[...]."
 
 
 class ListFile(NamedTuple):
@@ -119,9 +120,9 @@ class ListReader:
         for role, name in needed.items():
             if role not in table.columns:
                 keys = {"label": "data.columns.label or data.target"}.get(role, f"data.columns.{role}")
-                keys = "data.keep or sampler.column" if role.startswith("keep") else keys
+                fix = KEPT_BY if role.startswith("keep") else f"Mend {keys}."
                 header = ", ".join(filter(None, table.header))
-                raise UserError(f'{path} has no column "{name}", only {header}. Mend {keys}.')
+                raise UserError(f'{path} has no column "{name}", only {header}. {fix}')
         self.columns.check_times(table, path, partial(self._indexes_of, folder), expected=self.labels.rows_are_marks)
         return table
 

@@ -8,7 +8,7 @@ from pipeline.models.base import Model, Shape, mean_row
 
 
 class Linear(Model):
-    """The head alone, on the mean of an array's rows. Missing values count as 0."""
+    """The head alone, on the mean of an array's rows. A missing value is the mean."""
 
     takes_video = False
 

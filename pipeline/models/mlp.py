@@ -10,7 +10,7 @@ from pipeline.models.base import Model, Shape, mean_row
 
 
 class MLP(Model):
-    """For arrays: two layers on each row, then the rows' mean beside the last one. Missing values count as 0."""
+    """For arrays: two layers on each row, then the rows' mean beside the last one. A missing value is the mean."""
 
     takes_video = False
 

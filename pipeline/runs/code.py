@@ -37,8 +37,8 @@ def _describe_package(package: str) -> dict[str, Any]:
         return {"folder": None, "git_commit": None, "modules": {}}
     name, file = next(iter(files.items()))
     folder = file.parents[name.count(".") + (file.stem == "__init__")]
-    if folder.name in ("site-packages", "dist-packages"):  # its version says what it is
-        return {"folder": None, "git_commit": None, "modules": {}}
+    if folder.name in ("site-packages", "dist-packages"):
+        return {"folder": None, "git_commit": None, "modules": _digests(package)}
     return {"folder": printable(str(folder)), "git_commit": _git_commit(folder), "modules": _digests(package)}
 
 
@@ -67,13 +67,15 @@ def recorded_code(run: Run) -> dict[str, dict[str, Any]]:
     return run.read_record()["starts"][-1].get("own_code", {})
 
 
-def changed_code(run: Run) -> str | None:
-    """Names those of the user's modules that are loaded now, and differ from what the run last had."""
-    changed = []
-    for package, recorded in recorded_code(run).items():
-        now = _digests(package)
-        changed += [name for name, digest in recorded["modules"].items() if now.get(name, digest) != digest]
-    return f"the code of {', '.join(changed)} has changed" if changed else None
+def changed_code(run: Run, *, ever: bool = False) -> str | None:
+    """Names those of the user's modules that are loaded now, and differ from what the run last had, or `ever` had."""
+    starts = run.read_record()["starts"]
+    changed: set[str] = set()
+    for start in starts if ever else starts[-1:]:
+        for package, recorded in start.get("own_code", {}).items():
+            now = _digests(package)
+            changed |= {name for name, digest in recorded["modules"].items() if now.get(name, digest) != digest}
+    return f"the code of {', '.join(sorted(changed))} has changed" if changed else None
 
 
 def how_to_provide(run: Run, module: str) -> str:

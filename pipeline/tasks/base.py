@@ -44,8 +44,9 @@ class Task(Settings):
     """
 
     headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
-    goal: ClassVar[str | None] = "top1"  # the metric whose highest value picks best.pt; without it, the lowest loss
-    errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")  # metrics that end so are better when lower
+    goal: ClassVar[str | None] = "top1"  # the metric whose best value picks best.pt; without it, the lowest loss
+    # A metric whose name ends in one of these is better when it is lower. Any other is better when it is higher.
+    errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
 
     @property
@@ -107,4 +108,6 @@ class Task(Settings):
 
     def merit(self, metrics: Mapping[str, float]) -> list[float]:
         """Orders validation results. The highest is kept as the best checkpoint."""
-        return [metrics.get(self.goal or "", 0), -metrics["loss"]]
+        goal = self.goal or ""
+        sign = -1 if goal.endswith(self.errors) else 1
+        return [sign * metrics.get(goal, 0), -metrics["loss"]]

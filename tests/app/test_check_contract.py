@@ -73,9 +73,11 @@ def test_a_sound_field_passes_and_the_callers_generator_is_left_alone(check, tmp
         ("OWN.random()", "keeps state"),
         ("np.random.default_rng().random()", "generator of its own"),
         ("os.getpid() == MAIN", "the process"),
+        pytest.param("hash(clip.path) % 10**6", "hash", marks=pytest.mark.slow),
     ],
 )
-def test_an_unsound_field_is_named_with_its_cause(check, value, cause):
+def test_an_unsound_field_is_named_with_its_cause(check, value, cause, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     with pytest.raises(pipeline.MappingError, match=f'(?s)The field "noise" differs .* step \\d.*{cause}'):
         check(value)
 

@@ -185,3 +185,19 @@ def test_check_says_when_training_would_stop(videos, capsys):
 
 def test_a_key_that_had_to_be_added_can_still_be_once_the_yaml_has_it():
     assert pipeline.compose("fields=[second]", "+fields.second.random=false").fields.second.random is False
+
+
+def test_a_nested_key_that_was_typed_is_kept():
+    assert pipeline.compose("model=tiny", "+model.own.x=1").model.own.x == 1
+
+
+def test_a_choice_from_another_folder_drops_the_experiments_keys(small, tmp_path):
+    for name in ("experiment", "sampler"):
+        (tmp_path / "extra" / name).mkdir(parents=True)
+    (tmp_path / "extra/experiment/two.yaml").write_text("# @package _global_\nsampler: {clips_per_video: 2}")
+    shutil.copy(CONF / "sampler/all_windows.yaml", "extra/sampler/mine.yaml")
+    options = [*small[:2], "experiment=two", "sampler=mine", "epochs=0", "loader.num_workers=0", "hydra.run.dir=run"]
+    clipline("train", *options, "--config-dir", "extra")
+    assert "clips_per_video:" not in (tmp_path / "run/.hydra/config.yaml").read_text().replace(
+        "val_clips_per_video", ""
+    )

@@ -85,8 +85,15 @@ def test_it_writes_beside_other_files_in_the_working_folder(tmp_path, monkeypatc
     assert Path("clips/a.mp4").read_text() == "mine" and Path("birds/models/differences.py").is_file()
 
 
-def test_it_depends_on_the_commit_that_was_installed(monkeypatch):
-    origin = {"url": "file:///a%20b/clipline", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+@pytest.mark.parametrize(
+    ("kind", "place"),
+    [
+        ({"vcs_info": {"vcs": "git", "commit_id": "abc"}}, "git+file:///a%20b/clipline@abc"),
+        ({"dir_info": {}}, "file:///a%20b/clipline"),
+    ],
+)
+def test_it_depends_on_the_very_clipline_that_was_installed(monkeypatch, kind, place):
+    origin = {"url": "file:///a%20b/clipline", **kind}
     read = metadata.PathDistribution.read_text
 
     def from_git(self, name):
@@ -95,4 +102,4 @@ def test_it_depends_on_the_commit_that_was_installed(monkeypatch):
     monkeypatch.setattr(metadata.PathDistribution, "read_text", from_git)
     clipline("new", "mine")
     dependencies = tomllib.loads(Path("mine/pyproject.toml").read_text())["project"]["dependencies"]
-    assert dependencies == ["clipline @ git+file:///a%20b/clipline@abc"]
+    assert dependencies == [f"clipline @ {place}"]

@@ -116,6 +116,7 @@ def test_changed_code_is_named_when_a_run_is_replayed_or_resumed(own_run, with_f
     train(own_run, *small, "epochs=2", "fields=[first]", "model.extra_inputs=[first]", "resume=auto")
     assert "the code of my_parts.first has changed" in "".join(capsys.readouterr())
     assert summary(own_run)["steps"] == 8
+    assert "the code of my_parts.first has changed" in refusal("replay", own_run)
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
@@ -141,3 +142,9 @@ def test_spawned_workers_import_its_code(with_field, small):
     with pipeline.DataLoader(config) as loader:
         batch = next(iter(loader))
     assert batch["receipt"].worker == 0 and batch["first"].tolist() == batch["receipt"].frames[:, 0].tolist()
+
+
+def test_a_key_that_the_yaml_file_lacks_gets_a_fix_that_works(with_field):
+    with_field("conf/fields/first.yaml", "first: {_target_: my_parts.first.First}")
+    assert "write +fields.first.note=" in refusal("check", "fields=[first]", "fields.first.note=a")
+    assert pipeline.compose("fields=[first]", "+fields.first.note=a").fields.first.note == "a"

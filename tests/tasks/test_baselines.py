@@ -85,3 +85,12 @@ def test_a_run_that_recorded_no_baseline_gets_one_from_evaluate(tmp_path, capsys
     assert f"top1 {found['top1']:.4g} (baseline 0.5)" in shown
     assert "top5" in found
     assert "top5" not in shown
+
+
+def test_a_goal_that_is_an_error_is_best_when_lowest():
+    class Calibrated(Classification):
+        goal, errors = "brier", ("brier",)
+
+    scores = [{"brier": value, "top1": value, "loss": 1.0} for value in (0.78, 0.82, 0.77)]
+    assert max(scores, key=Calibrated().merit) is scores[2]
+    assert max(scores, key=Classification().merit) is scores[1]

@@ -69,9 +69,9 @@ def _files(package: str) -> dict[Path, str]:
 
 
 def _requirement() -> str:
-    """This very Clipline, as a quoted dependency: its commit if pip took it from git, or else its version."""
+    """This very Clipline, as a quoted dependency. By its bare name, pip might fetch another package from an index."""
     installed = importlib.metadata.distribution("clipline")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if git := origin.get("vcs_info"):
         return json.dumps(f"clipline @ {git['vcs']}+{origin['url']}@{git['commit_id']}")
-    return json.dumps(f"clipline>={installed.version}")
+    return json.dumps(f"clipline @ {origin['url']}" if origin else f"clipline>={installed.version}")

@@ -98,7 +98,7 @@ def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
 def _cause(run: Path, splits: Splits, changed: str | None) -> str:
     is_named = BY_CORRECTION in (changed or "")
     corrected = None if is_named else corrections_since(run, splits)
-    if causes := list(filter(None, [changed, corrected, changed_code(Run(run))])):
+    if causes := list(filter(None, [changed, corrected, changed_code(Run(run), ever=True)])):
         return f"Since the run, {', and '.join(causes)}."
     advice = "Compare your libraries with those in run.json."
     # A resume records the corrections, though the steps before it may have been made without them.

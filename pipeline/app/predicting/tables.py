@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.labels import NoLabels
-from pipeline.catalog.lists import ListReader
+from pipeline.catalog.lists import KEPT_BY, ListReader
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames
 from pipeline.errors import UserError
@@ -66,7 +66,7 @@ def entries_of_table(
         try:
             entries = read()
         except UserError as error:
-            raise UserError(str(error).replace(" Mend data.keep or sampler.column.", " The model takes it.")) from None
+            raise UserError(str(error).replace(KEPT_BY, "The model takes it.")) from None
     if not entries:
         raise UserError(f"--table: {table} has no rows with a path.")
     return entries, finder.as_typed

@@ -96,7 +96,10 @@ class Lister(Settings):
     def refuse_table_keys(self, fix: str) -> None:
         """Refuses the keys that would have no effect, in a source that reads no table of the user's."""
         if key := self._table_key():
-            keys = "data.keep, like sampler.column," if key == "keep" else f"data.{key}"
+            keys = f"data.{key}"
+            if key == "keep":
+                keys = "data.keep, like sampler.column,"
+                fix += f" If the model takes {self.keep[0]} as a field, add that to fields=[...]."
             raise UserError(f"{keys} is for the columns of your own table, and this data has none. {fix}")
 
     def _table_key(self) -> str | None:

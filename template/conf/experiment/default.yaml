@@ -8,5 +8,3 @@ defaults:
 # data:
 #   root: /path/to/clips
 epochs: 6
-optimizer:
-  lr: 0.003
