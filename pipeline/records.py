@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import orjson
@@ -15,6 +15,17 @@ from pipeline.seeding import Ints
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath, StoredPath, Want
 from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
+
+MAIN = "inputs"  # the stream on which clips are picked
+Holds = Literal["pictures", "numbers"] | None  # None is a stream that only a field of its own can deliver
+
+
+class Track(NamedTuple):
+    """Where one of an entry's further streams lies."""
+
+    path: str  # relative to data.root
+    offset: float = 0.0  # its clock minus the main stream's, in seconds
+    first: int | None = None  # if given, its frames go with the item's one for one, from this one on
 
 
 class Entry(NamedTuple):
@@ -28,6 +39,8 @@ class Entry(NamedTuple):
     end: float | None = None
     values: Mapping[str, Any] = {}  # what else a table says of it, by the name of the field that will carry it
     in_frames: bool = False  # whether `start` and `end` are frame numbers, and not seconds
+    tracks: Mapping[str, Track] = {}  # by the name of the stream
+    fault: str | None = None  # why it is unusable, if the listing knows that already
 
 
 class FileIndex(NamedTuple):
@@ -145,6 +158,10 @@ class Reader(Settings):
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
 
+    def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+        """What a user should know about these files of a stream, in whole sentences."""
+        return []
+
     def index_key(self) -> str:
         """Indexes are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
@@ -152,6 +169,11 @@ class Reader(Settings):
     def cache_key(self) -> str:
         """Cached frames are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
+
+
+class StreamKind(NamedTuple):
+    reader: Reader
+    holds: Holds = None
 
 
 def describe_layout(layout: np.dtype) -> str:
@@ -199,6 +221,15 @@ class StoredIndex(NamedTuple):
         return StoredIndex(stamp, fingerprint, FileIndex(*index))
 
 
+class Stream(NamedTuple):
+    """A further stream of a catalog's items, such as another camera."""
+
+    files: "Catalog"  # each item's file, and its part of that, under the item's own number
+    holds: Holds
+    in_step: np.ndarray  # whether an item's frames go with the stream's one for one, and not by the clock
+    offsets: np.ndarray  # the stream's clock minus the main one's, in seconds, or in frames if they are in step
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """The usable items of one split, in columns."""
@@ -217,6 +248,8 @@ class Catalog:
     columns: Mapping[str, Column] = field(default_factory=dict)
     aspects: np.ndarray | None = None
     wide_columns: frozenset[str] = frozenset()  # of numbers that the batch has as float64, and not as float32
+    streams: Mapping[str, Stream] = field(default_factory=dict)
+    main_name: str | None = None  # a second name for the inputs, where the dataset names its cameras
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
 
     RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22
@@ -228,6 +261,10 @@ class Catalog:
     def path(self, item: int) -> str:
         """An item's path under `data.root`."""
         return os.fsdecode(self.paths[item])
+
+    def stream(self, name: str) -> "Catalog":
+        """The files of one stream."""
+        return self if name == MAIN else self.streams[name].files
 
     def owner(self, item: int) -> tuple["Catalog", int]:
         """The catalog whose root and reader serve an item, and its number there. One made of others has several."""

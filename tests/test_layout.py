@@ -31,7 +31,7 @@ FOLDERS = {
 NO_CLASSES = {"experiment", "hydra", "shared"}
 # Choices whose class is not their own: it is the base class, or serves several choices.
 SHARED = {"cache/shared": "base", "model/r3d_18": "torchvision"}
-ONLY_IN = {"av": "video", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
+ONLY_IN = {"av": "video audio", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
 ONLY_IN |= {"simplejpeg": "images", "requests": "storage", "boto3": "storage", "google": "storage"}
 
 
@@ -76,7 +76,7 @@ def test_libraries_stay_in_their_packages(graph):
     def users(library):
         return {module.split(".")[1] for module in graph.find_modules_that_directly_import(library)}
 
-    assert {library: users(library) for library in ONLY_IN} == {library: {own} for library, own in ONLY_IN.items()}
+    assert {name: users(name) for name in ONLY_IN} == {name: set(own.split()) for name, own in ONLY_IN.items()}
     assert "sampling" not in users("torch")
 
 

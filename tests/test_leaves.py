@@ -14,7 +14,15 @@ LEAVES = """
     arrays catalog.sources.descriptors catalog.sources.netcdf
     catalog.sources.netcdf arrays.netcdf_series
     catalog.sources.descriptors arrays.descriptors
-    images catalog.sources.pictures catalog.sources.images catalog.sources.frames
+    images catalog.sources.pictures catalog.sources.images catalog.sources.frames catalog.sources.lerobot
+    audio loading.fields.audio
+    catalog.sources.lerobot loading.fields.episode
+    loading.fields.action
+    loading.fields.times
+    loading.collate.full_size
+    sampling.clips.history
+    models.policy
+    tasks.imitation reporting.sections.actions
     catalog.sources.public catalog.sources.hmdb51 catalog.sources.kinetics catalog.sources.ssv2 catalog.sources.ucf101
     catalog.sources.frames
     catalog.sources.generated
@@ -45,7 +53,7 @@ LEAVES = """
     loading.collate.stack
     models.pretrained models.huggingface models.timm models.torchvision models.tsm
     models.huggingface
-    models.custom
+    models.custom models.policy
     models.forecaster
     models.linear
     models.mlp

@@ -11,6 +11,8 @@ columns:
   start: null
   end: null
 keep: []
+streams: []
+offsets: null
 time_unit: seconds # or milliseconds, or frames
 classes: null
 target: null

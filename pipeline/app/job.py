@@ -23,6 +23,7 @@ from pipeline.loading.fields.base import Field
 from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
 from pipeline.models.network import Network
+from pipeline.records import Reader
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.shares import InShares
@@ -104,17 +105,20 @@ class Job(Settings):
         columns: list[str] = []
         for name in self.model.takes:
             if name in self.fields:
-                columns += self.fields[name].reads_columns
+                columns += [*self.fields[name].reads_columns, *self.data.stream_columns(self.fields[name].readers())]
             elif name not in BATCH_NAMES:
-                columns.append(name)
+                columns += [name, *self.data.stream_columns([name])]
         return list(dict.fromkeys(columns))
 
     def source(self, *, training: bool = True) -> Source:
         """The data, with the task's kind of labels and every needed column. Only training needs the sampler's."""
         of_fields = [name for field in self.fields.values() for name in field.reads_columns]
-        return self.data.read_as(
-            self.task.labels(), [*self.model_columns, *of_fields, *(self.sampler.columns() if training else ())]
-        )
+        columns = [*self.model_columns, *of_fields, *(self.sampler.columns() if training else ())]
+        return self.data.read_as(self.task.labels(), columns, self.stream_readers)
+
+    @property
+    def stream_readers(self) -> dict[str, Reader]:
+        return {name: reader for field in self.fields.values() for name, reader in field.readers().items()}
 
     def batching(self) -> Batching:
         return Batching(

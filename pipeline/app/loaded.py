@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from pipeline.app.predicting.files import NewFiles, predictions
 from pipeline.app.trained import Trained, for_new_files
-from pipeline.catalog.items import Item, make_catalog
-from pipeline.records import Catalog, Entry, FileIndex, Reader, StoredIndex
+from pipeline.catalog.items import Item, Placed, make_catalog
+from pipeline.records import Catalog, Entry, FileIndex, Frames, Reader, StoredIndex, StreamKind
+from pipeline.seeding import Ints
+from pipeline.storage.base import AnyPath
 from pipeline.training.world import World
 
 Name = str | os.PathLike[str]
+BLOCKS = 8  # along each axis of a made-up frame
 
 
 class LoadedModel:
@@ -51,20 +55,41 @@ def load(
     return LoadedModel(for_new_files(Path(run).expanduser(), checkpoint, overrides))
 
 
-class _Layout(Reader):
+class _Blocks(Reader):
+    """Makes up frames of random blocks, with no file behind them."""
+
     frame: np.dtype
+
+    def untouched(self, path: AnyPath, stamp: str) -> bool:
+        return True
 
     def layout(self, index: FileIndex) -> np.dtype:
         return self.frame
 
+    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
+        # Noise would be plain grey once it is resized. Three pictures take turns, because a frame may be large.
+        blocks = np.random.default_rng(0).integers(0, 256, (3, *[BLOCKS] * self.frame.ndim)).astype(self.frame.base)
+        blocks = blocks / 256 if blocks.dtype.kind == "f" else blocks  # no louder than a sound can be
+        spread = np.ix_(*(np.arange(size) * BLOCKS // size for size in self.frame.shape))
+        pictures = [each[spread] for each in blocks]
+        return Frames([pictures[number % len(pictures)] for number in frames], frames)
 
-def stand_in(trained: Trained) -> Catalog:
-    """One item like the run's, with no file behind it. That is all it takes to build the network."""
+
+def _reader(described: dict[str, Any]) -> Reader:
+    return _Blocks(frame=np.lib.format.descr_to_dtype(described["layout"])["frame"])
+
+
+def stand_in(trained: Trained, index: FileIndex | None = None) -> Catalog:
+    """One item like the run's, with no file behind it. That is all it takes to build the network, or to export it."""
     example = trained.run.read_record().get("example")
     if not example and not trained.job.collate.makes_pictures:  # the first release did not record one
         return trained.job.source(training=False).load(["all"], classes=trained.classes)["all"]
     example = example or {"layout": [["frame", "|u1", [64, 64, 3]]], "length": 1, "rate": 25}
-    reader = _Layout(frame=np.lib.format.descr_to_dtype(example["layout"])["frame"])
-    stored = StoredIndex("", "", FileIndex(example["length"], rate=example["rate"]))
-    item = Item(Entry("example"), stored, 0, example["length"])
-    return trained.with_example_columns(make_catalog(Path("/"), reader, trained.classes, [item]))
+    index = index or FileIndex(example["length"], rate=example["rate"])
+    item = Item(Entry("example"), StoredIndex("", "", index), 0, index.length)
+    streams = {
+        name: Placed(StreamKind(_reader(stream), stream["holds"]), item, offset=0, in_step=True)
+        for name, stream in example.get("streams", {}).items()
+    }
+    catalog = make_catalog(Path("/"), _reader(example), trained.classes, [item._replace(streams=streams)])
+    return trained.with_example_columns(replace(catalog, main_name=example.get("main_name")))

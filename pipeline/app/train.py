@@ -171,21 +171,30 @@ def _check_resume(
 def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     """What reports and `pipeline.load` need to know, when neither the data nor the task's class may be at hand."""
     catalog = builder.catalog
-    layout = np.dtype([("frame", catalog.layout(0))]).descr
-    columns = {name: example_of(catalog, name) for name in job.model_columns}
+    columns = {name: example_of(catalog, name) for name in job.model_columns if name in catalog.columns}
+    streams = {
+        name: {"layout": _described(stream.files.layout(0)), "holds": stream.holds}
+        for name, stream in catalog.streams.items()
+    }
     return {
         "headline": job.task.headline,
         "goal": job.task.goal,
         "sections": job.task.sections + job.sampler.sections,
         "advice": advise(builder),
         "example": {
-            "layout": layout,
+            "layout": _described(catalog.layout(0)),
             "length": int(catalog.lengths.max()),
             "rate": float(catalog.rates[0]),
             "columns": columns,
+            "streams": streams,
+            "main_name": catalog.main_name,
         },
         "extractor": job.data.extractor(),
     }
+
+
+def _described(layout: np.dtype) -> Any:
+    return np.dtype([("frame", layout)]).descr
 
 
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:

@@ -12,8 +12,29 @@ from pipeline.catalog.indexes import Verdict
 from pipeline.common.clock import frames_between
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
-from pipeline.records import Catalog, Column, Entry, FileIndex, Packed, Reader, StoredIndex, describe_layout
+from pipeline.records import (
+    Catalog,
+    Column,
+    Entry,
+    FileIndex,
+    Packed,
+    Reader,
+    StoredIndex,
+    Stream,
+    StreamKind,
+    describe_layout,
+)
 from pipeline.storage.base import AnyPath
+
+
+class Placed(NamedTuple):
+    """One item's row of a `Stream`."""
+
+    kind: StreamKind
+    part: "Item"
+    offset: float
+    in_step: bool
+    is_short: bool = False  # whether the item begins before it, or ends after it
 
 
 class Item(NamedTuple):
@@ -21,6 +42,7 @@ class Item(NamedTuple):
     stored: StoredIndex  # one object for all the segments of a file
     first: int
     length: int
+    streams: Mapping[str, Placed] = {}
 
     def unknown_class(self, label: str | None, classes: list[str]) -> UserError:
         return UserError(f'{self.entry.path} has the label "{label}", which is none of the {len(classes)} classes.')
@@ -63,8 +85,8 @@ def usable_items(
         lack = lacks(entry) if labelled and entry.split != "test" else None
         if isinstance(verdict, str):
             excluded.append((entry, verdict))
-        elif lack:
-            excluded.append((entry, lack))
+        elif reason := entry.fault or lack:
+            excluded.append((entry, reason))
         elif frames := frames_of(entry, verdict.index):
             items.append(Item(entry, verdict, frames.start, len(frames)))
         else:
@@ -93,6 +115,7 @@ def make_catalog(
         raise unknown.unknown_class(unknown.entry.label, classes)
     files = {item.entry.path: item.stored for item in items}
     places = {path: place for place, path in enumerate(files)}
+    names = items[0].streams if items else ()
     return Catalog(
         root=root,
         reader=reader,
@@ -106,4 +129,11 @@ def make_catalog(
         irregular=np.array([item.stored.index.times is not None for item in items], bool),
         columns=columns or {},
         aspects=np.array([reader.aspect(item.stored.index) for item in items], np.float64),
+        streams={name: _stream(root, [item.streams[name] for item in items]) for name in names},
     )
+
+
+def _stream(root: AnyPath, rows: Sequence[Placed]) -> Stream:
+    reader, holds = rows[0].kind
+    files = make_catalog(root, reader, [], [row.part for row in rows])
+    return Stream(files, holds, np.array([row.in_step for row in rows]), np.array([row.offset for row in rows], float))

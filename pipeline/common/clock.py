@@ -38,6 +38,16 @@ def frame_times(index: Timed, frames: np.ndarray | None = None) -> np.ndarray:
     return index.start + np.array(index.times if frames is None else [index.times[frame] for frame in frames])
 
 
+def frames_shown(index: Timed, seconds: np.ndarray) -> np.ndarray:
+    """The frame on a player's screen at each time: -1 before the first, and `index.length` after the last has gone."""
+    slack = min(TOLERANCE, 0.25 / index.rate)
+    since = seconds - index.start + slack
+    if index.times is None:
+        return np.floor(since * index.rate).clip(-1, index.length).astype(np.int64)
+    frames = np.array([bisect_right(index.times, each) - 1 for each in since.tolist()], np.int64)
+    return frames + (seconds + slack >= end_time(index))
+
+
 def end_time(index: Timed) -> float:
     """When the last frame leaves a player's screen. A reader gives `last_frame_seconds` if it stays unusually long."""
     if index.times is None:

@@ -1,7 +1,7 @@
 """Turns a plan into a batch and its receipt. This is all that a worker does.
 
-For each item of the batch: gather the frames that any field wants, read them in one forward pass, and fill the
-fields. Then deal with the clips that turned out to be damaged.
+For each item of the batch, and each of its streams: gather the frames that any field wants, read them in one forward
+pass, and fill the fields. Then deal with the clips that turned out to be damaged.
 """
 
 from collections.abc import Mapping
@@ -20,11 +20,12 @@ from pipeline.loading.fields.base import Field
 from pipeline.loading.fields.column import FromColumn
 from pipeline.loading.fields.labels import ClassNumber
 from pipeline.loading.fields.pixels import Pixels
+from pipeline.loading.fields.stream import stream_fields
 from pipeline.loading.fields.view import Context
 from pipeline.loading.filler import Filler
 from pipeline.loading.reads import Reading, Reads, unwatched
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
-from pipeline.records import Frames
+from pipeline.records import MAIN, Frames
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 
@@ -35,7 +36,7 @@ Damaged = dict[int, dict[str, Any]]  # by row: the slot, path, frames and reason
 class BatchBuilder:
     """Builds one rank's share of each step. A damaged clip is replaced or, unless `replace_damaged`, dropped.
 
-    The batch has the fields "inputs" and "labels", a field for each column of the catalog, and any `fields`.
+    The batch has the fields "inputs" and "labels", a field for each column and stream of the catalog, and any `fields`.
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class BatchBuilder:
         self.flipped_labels = np.array([*collate.flipped_labels(self.catalog.classes), NO_LABEL])
         self.context = Context(self.catalog, schedule, collate, self.layout)
         columns = {name: FromColumn(name=name) for name in self.catalog.columns}
-        self.fields: dict[str, Field] = {"inputs": Pixels(), "labels": ClassNumber(), **columns, **(fields or {})}
+        self.fields: dict[str, Field] = {"inputs": Pixels(), "labels": ClassNumber(), **columns}
+        self.fields |= stream_fields(self.catalog) | dict(fields or {})
         self.share = Share(self.fields, self.context, rank, world_size, replace_damaged)
         self.filler = Filler(self.share, Reads(self.catalog, self.cache))
 
@@ -103,9 +105,9 @@ class BatchBuilder:
         """Starts fetching the files of these steps, if they lie in a remote store."""
         fetch_ahead(self.share, self.cache, steps)
 
-    def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
+    def read(self, item: int, frames: Ints, reading: Reading = unwatched, stream: str = MAIN) -> Frames:
         """Sorted, distinct frames of one item."""
-        return self.filler.reads.read(item, frames, reading)
+        return self.filler.read(item, stream, frames, reading)
 
     def build(
         self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = unwatched, filler: Filler | None = None

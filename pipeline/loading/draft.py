@@ -11,32 +11,43 @@ from pipeline.loading.collate.base import Draw, Drawn
 from pipeline.loading.fields.base import Field, Request
 from pipeline.loading.fields.view import Context, ItemClips
 from pipeline.plans import BatchPlan, FieldReceipt, Geometry, Receipt
-from pipeline.records import Frames
+from pipeline.records import MAIN, Frames
 from pipeline.seeding import Ints
 
 Allocate = Callable[[Any, np.dtype], np.ndarray]  # like np.empty
 
 
 class Needs:
-    """What all fields ask of a plan. `frames` has the planned frames, and beside them any others that a field wants."""
+    """What all fields ask of a plan.
+
+    `frames` has the planned frames, and beside them any others that a field wants: those of the main stream first, and
+    then those of each further one.
+    """
 
     def __init__(self, fields: Mapping[str, Field], plan: BatchPlan, context: Context) -> None:
         self.context = context.at(plan.step)
         self.requests: dict[str, Request] = {name: field.plan(plan, self.context) for name, field in fields.items()}
         self.planned = slice(0, plan.frames.shape[1])
         self.spans: dict[str, slice] = {}  # the columns of `frames` that each field asked for
+        self.streams: dict[str, slice] = {}  # and those of each stream
         self.padded = plan.padded.copy()
         blocks = [plan.frames]
-        for name, request in self.requests.items():
-            self.padded |= request.padded
-            if request.frames is None:
-                self.spans[name] = slice(0, 0)
-            elif request.frames is plan.frames:
-                self.spans[name] = self.planned
-            else:
-                begin = sum(block.shape[1] for block in blocks)
-                self.spans[name] = slice(begin, begin + request.frames.shape[1])
-                blocks.append(request.frames)
+        width = plan.frames.shape[1]
+        for stream in dict.fromkeys([MAIN, *(request.stream for request in self.requests.values())]):
+            begin = 0 if stream == MAIN else width
+            for name, request in self.requests.items():
+                if request.stream != stream:
+                    continue
+                self.padded |= request.padded
+                if request.frames is None:
+                    self.spans[name] = slice(0, 0)
+                elif request.frames is plan.frames and stream == MAIN:
+                    self.spans[name] = self.planned
+                else:
+                    self.spans[name] = slice(width, width + request.frames.shape[1])
+                    width += request.frames.shape[1]
+                    blocks.append(request.frames)
+            self.streams[stream] = slice(begin, width)
         self.frames: Ints = np.concatenate(blocks, axis=1)
 
 
@@ -89,19 +100,27 @@ class Draft:
         order = np.argsort(self.items, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.items[order])) + 1) if len(order) else []
 
-    def gather(self, rows: Ints) -> tuple[Ints, Ints]:
-        """The distinct frames that any field wants for these rows of one item, and each row's picks among them."""
-        distinct, picks = np.unique(self.wanted[rows], return_inverse=True)
+    def wants(self, rows: Ints, stream: str) -> Ints:
+        """The frames of a stream that any field wants, for each of these rows."""
+        return self.wanted[rows, self.needs.streams[stream]]
+
+    def gather(self, rows: Ints, stream: str) -> tuple[Ints, Ints]:
+        """The distinct ones among those, for rows of one item, and each row's picks among them."""
+        distinct, picks = np.unique(self.wants(rows, stream), return_inverse=True)
         return distinct, picks.reshape(len(rows), -1)
 
-    def fill(self, rows: Ints, frames: Frames, picks: Ints) -> None:
-        numbers = frames.numbers[picks]
-        self.delivered[rows] = numbers
+    def fill(self, rows: Ints, stream: str, frames: Frames, picks: Ints) -> None:
+        """Fills the fields of one stream. The main one must come first."""
+        columns = self.needs.streams[stream]
+        self.delivered[rows, columns] = frames.numbers[picks]
         item = int(self.items[rows[0]])
-        planned_numbers = numbers[:, self.needs.planned]
-        planned_picks = picks[:, self.needs.planned]
+        planned_numbers = self.delivered[rows, self.needs.planned]
         for name, field in self.share.fields.items():
-            own_picks = picks[:, self.needs.spans[name]]
+            if self.needs.requests[name].stream != stream:
+                continue
+            span = self.needs.spans[name]
+            own_picks = picks[:, span.start - columns.start : span.stop - columns.start]
+            planned_picks = picks[:, self.needs.planned] if stream == MAIN else own_picks
             clips = ItemClips(
                 item, rows, frames.data, own_picks, planned_numbers, self.first, planned_picks, self.geometry
             )

@@ -30,9 +30,13 @@ def _wants(share: Share, cache: FrameCache | None, catalog: Catalog, first: int,
         plan = share.context.schedule[step]
         slots = share.slots(plan)
         items = plan.items[slots.start : slots.stop] - first
-        frames = share.needs(plan).frames[slots.start : slots.stop]
+        needs = share.needs(plan)
+        frames = needs.frames[slots.start : slots.stop]
         clips += max(len(items), 1)
         for item in np.unique(items[(items >= 0) & (items < len(catalog))]).tolist():
-            if not (cache and cache.holds(catalog, item)):
-                path: Any = catalog.root / catalog.path(item)
-                yield from catalog.reader.wants(path, catalog.stored(item).index, np.unique(frames[items == item]))
+            for stream, columns in needs.streams.items():
+                files = catalog.stream(stream)
+                if not (cache and cache.holds(files, item)):
+                    path: Any = files.root / files.path(item)
+                    wanted = np.unique(frames[items == item, columns])
+                    yield from files.reader.wants(path, files.stored(item).index, wanted)

@@ -1,14 +1,15 @@
-"""Fills a draft's rows, with one read for each item. A cache of finished clips has a subclass of its own."""
+"""Fills a draft's rows, with one read for each item and stream. A cache of finished clips has a subclass of its own."""
 
 import sys
 from collections.abc import Iterable
 
 import numpy as np
 
+from pipeline.errors import BadFile
 from pipeline.loading.draft import Draft, Share
 from pipeline.loading.pieces import InPieces, Pieces
 from pipeline.loading.reads import Reading, Reads
-from pipeline.records import Frames
+from pipeline.records import MAIN, Frames
 from pipeline.seeding import Ints
 
 MOST_HELD = 2**29  # bytes of frames at full size, in one worker
@@ -26,21 +27,36 @@ class Filler:
 
     def fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
         """Fills these rows, which are of one item. Raises `BadFile` if a frame of any is damaged."""
+        for stream in draft.needs.streams:
+            self._fill_stream(draft, rows, stream, reading)
+
+    def _fill_stream(self, draft: Draft, rows: Ints, stream: str, reading: Reading) -> None:
         item = int(draft.items[rows[0]])
-        wanted, picks = draft.gather(rows)
-        room = self.room(item)
+        wanted, picks = draft.gather(rows, stream)
+        room = self.room(item, stream)
         if len(wanted) <= room:
-            draft.fill(rows, self.reads.read(item, wanted, reading), picks)
+            draft.fill(rows, stream, self.read(item, stream, wanted, reading), picks)
         elif len(rows) > 1 and len(np.unique(picks[0])) <= room:
             for half in np.array_split(rows, 2):
-                Filler.fill(self, draft, half, reading)
+                self._fill_stream(draft, half, stream, reading)
         else:
-            pieces = Pieces(lambda numbers: self.reads.read(item, numbers, reading), wanted, max(room // 2, 1))
-            data = InPieces(pieces, np.arange(len(wanted)), self.catalog.layout(item).shape)
-            draft.fill(rows, Frames(data, wanted, pieces.counts), picks)
+            pieces = Pieces(lambda numbers: self.read(item, stream, numbers, reading), wanted, max(room // 2, 1))
+            data = InPieces(pieces, np.arange(len(wanted)), self.catalog.stream(stream).layout(item).shape)
+            draft.fill(rows, stream, Frames(data, wanted, pieces.counts), picks)
 
-    def room(self, item: int) -> int:
+    def read(self, item: int, stream: str, frames: Ints, reading: Reading) -> Frames:
+        if stream == MAIN:
+            return self.reads.read(item, frames, reading)
+        files = self.catalog.stream(stream)
+        try:
+            return Reads(files, self.reads.cache, self.reads.stopping).read(item, frames, reading)
+        except BadFile as error:
+            raise BadFile(error.path, f'its stream "{stream}", {files.path(item)}: {error.reason}') from None
+
+    def room(self, item: int, stream: str = MAIN) -> int:
         """How many of the item's frames may be held at once. Only those that are to be resized can come in pieces."""
-        if not self.share.context.collate.makes_pictures or self.catalog.reader.by_clip:
+        files = self.catalog.stream(stream)
+        holds_pictures = stream == MAIN or self.catalog.streams[stream].holds == "pictures"
+        if not (holds_pictures and self.share.context.collate.makes_pictures) or files.reader.by_clip:
             return sys.maxsize
-        return max(MOST_HELD // self.catalog.layout(item).itemsize, 1)
+        return max(MOST_HELD // files.layout(item).itemsize, 1)

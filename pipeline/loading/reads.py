@@ -23,10 +23,10 @@ class FrameCache(Protocol):
 
 
 class Reads:
-    def __init__(self, catalog: Catalog, cache: FrameCache | None = None) -> None:
+    def __init__(self, catalog: Catalog, cache: FrameCache | None = None, stopping: Any = None) -> None:
         self.catalog = catalog
         self.cache = cache
-        self.stopping: Any = None  # a shared value, which the loop sets when it has been told to stop
+        self.stopping = stopping  # a shared value, which the loop sets when it has been told to stop
 
     def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
         """`frames` are sorted and distinct."""

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.errors import UserError
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
-from pipeline.models.extra_inputs import WIDTH, ExtraInput
+from pipeline.models.extra_inputs import KINDS, WIDTH
 from pipeline.models.network import Network
+from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.settings import Settings, Share, UserPath, declaring_class
 
@@ -50,9 +51,10 @@ class Model(Settings):
     # Measures each input's mean and deviation on the first batch, in place of those of `expects` or an earlier run.
     standardize: bool = False
     compile: bool = False  # trains through `torch.compile`
-    # Columns or fields of numbers that the model takes beside the clip. Each is standardised, a column over the
-    # training items and a field over the first batch, and an empty cell is marked as missing. It then goes through two
-    # small layers, whose output joins the backbone's features before the head.
+    # Columns, fields or streams that the model takes beside the clip. Numbers are standardised, a column over the
+    # training items and a field over the first batch, and an empty cell is marked as missing. They then go through two
+    # small layers. Sound and another camera each get a small convolutional network. All join the backbone's features
+    # before the head.
     extra_inputs: list[str] = []
 
     @field_validator("extra_inputs", mode="before")
@@ -73,13 +75,22 @@ class Model(Settings):
         """Whether a new network of it has learnt anything yet."""
         return self.weights is not None
 
-    def network(self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True) -> Network:
-        """For fields whose clips have these shapes."""
+    def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
+        """As `takes`, for a model that also takes fields whose names only the data knows, such as its cameras."""
+        return self.takes
+
+    def fit(self, network: Network, catalog: Catalog) -> None:
+        """May measure the training split, before a new network's first step."""
+
+    def network(
+        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
+    ) -> Network:
+        """For fields whose clips have these shapes. `holds` says which of them are not plain numbers."""
         network = self.build(shapes["inputs"], outputs, fresh=fresh)
         if self.extra_inputs:
             network.takes = self.takes
             network.extra_names = self.extra_inputs
-            network.extras.extend(ExtraInput(shapes[name]) for name in self.extra_inputs)
+            network.extras.extend(KINDS[holds.get(name, "numbers")](shapes[name]) for name in self.extra_inputs)
             network.features += WIDTH * len(self.extra_inputs)
             network.head = self._head(network.features, outputs)
         return network

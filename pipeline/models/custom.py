@@ -22,9 +22,11 @@ class CustomModel(Model):
         """
         raise NotImplementedError
 
-    def network(self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True) -> Network:
+    def network(
+        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
+    ) -> Network:
         network = CustomNetwork(self.module(shapes, outputs), nn.Sequential(), torch.zeros(()), torch.ones(()), outputs)
-        network.takes = self.takes
+        network.takes = tuple(dict.fromkeys([*self.takes, *shapes]))
         self.freeze_parts(network.backbone)
         if fresh:
             self.take_earlier_backbone(network)

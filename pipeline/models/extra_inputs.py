@@ -1,6 +1,7 @@
 """`model.extra_inputs`: a small network for each further field, whose output joins the backbone's before the head."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -49,3 +50,67 @@ class ExtraInput(nn.Module):
         if len(self.frequencies):
             parts += [(parts[0] * self.frequencies).sin(), (parts[0] * self.frequencies).cos()]
         return self.layers(torch.cat(parts, dim=1))
+
+
+def convolutions(*widths: int, stride: int = 2) -> list[nn.Module]:
+    """Group norm treats each clip alone, so the number of ranks changes no gradient."""
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Conv2d(before, after, 3, stride, padding=1), nn.GroupNorm(1, after), nn.ReLU()]
+    return layers
+
+
+class PictureInput(nn.Module):
+    """Three convolutions over space and time, for another clip of uint8 `[B, T, 3, H, W]`."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        if len(shape) != 4 or shape[1] != 3:
+            raise UserError(
+                f"model.extra_inputs: a clip is {list(shape)}, which is not cropped video. Use a CustomModel."
+            )
+        self.layers = nn.Sequential()
+        for before, after in pairwise([3, WIDTH // 4, WIDTH // 2, WIDTH]):
+            self.layers.extend([nn.Conv3d(before, after, 3, (1, 2, 2), padding=1), nn.GroupNorm(1, after), nn.ReLU()])
+
+    def fit(self, values: Tensor) -> None:
+        pass
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.layers(clips.transpose(1, 2) / 64 - 2).mean((2, 3, 4))
+
+
+class SoundInput(nn.Module):
+    """Three convolutions on the log spectrogram of `[B, channels, samples]`, whose bands widen as the ear's do.
+
+    The transform is a plain convolution, because ONNX has no complex numbers.
+    """
+
+    WINDOW, HOP, BANDS = 512, 160, 48  # 32 ms in steps of 10, at 16,000 samples a second
+    waves: Tensor
+    bands: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        bins = torch.arange(self.WINDOW // 2 + 1)
+        angles = 2 * math.pi * bins[:, None] * torch.arange(self.WINDOW) / self.WINDOW
+        waves = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(self.WINDOW)
+        self.register_buffer("waves", waves[:, None], persistent=False)
+        mels = torch.log1p(bins / 22)  # bin 22 is the mel scale's 700 Hz
+        places = mels / mels[-1] * (self.BANDS + 1) - 1
+        self.register_buffer("bands", (1 - (places - torch.arange(self.BANDS)[:, None]).abs()).relu(), persistent=False)
+        self.layers = nn.Sequential(*convolutions(shape[0], 16, 32, 64))
+        self.last = nn.Sequential(nn.Linear(64 * self.BANDS // 8, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU())
+
+    def fit(self, values: Tensor) -> None:
+        pass
+
+    def forward(self, sound: Tensor) -> Tensor:
+        parts = nn.functional.conv1d(sound.flatten(0, 1)[:, None], self.waves, None, self.HOP, self.WINDOW // 2)
+        power = parts.square().unflatten(1, (2, -1)).sum(1)
+        spectrogram = torch.log10(self.bands @ power + 1e-4) / 2 + 2  # silence is 0
+        maps = self.layers(spectrogram.unflatten(0, (-1, sound.shape[1])))
+        return self.last(maps.amax(3).flatten(1))  # over time, so that it does not matter when a sound comes
+
+
+KINDS = {"numbers": ExtraInput, "pictures": PictureInput, "sound": SoundInput}

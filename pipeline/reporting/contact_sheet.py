@@ -1,30 +1,46 @@
-"""A batch as a picture. Each field of pixels gets a row: its first frame with the box, then frames as delivered."""
+"""A batch as a picture.
 
+Each field of pixels gets a row: its first frame with the box, then frames as delivered. A sound or a stream of numbers
+is drawn below them, with a mark at each of those frames.
+"""
+
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from pipeline.common.clock import frame_times
 from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.fields.base import Trace
 from pipeline.plans import FieldReceipt, Receipt
+from pipeline.records import FileIndex
 
 CELL, SOURCE_WIDTH, CAPTION, GAP = 112, 200, 22, 4  # pixels
 FRAMES = 6
+TRACE = 64  # the height of a trace
+COLOURS = ("royalblue", "darkorange", "seagreen", "crimson", "purple", "sienna")
 WIDTH = SOURCE_WIDTH + FRAMES * (CELL + GAP)
 
 
 def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image.Image:
     arrays, receipt = builder.build(builder.schedule[step].head(clips))
+    requests = builder.needs(builder.schedule[step].head(1)).requests
     strips = [_caption(f"step {step}")]
     for row, item in enumerate(receipt.items.tolist()):
-        strips.append(_caption(_describe_clip(arrays, receipt, row, builder.catalog.classes)))
+        traces = {name: trace for name in receipt.fields if (trace := builder.fields[name].trace(arrays[name][row]))}
+        described = {name: array for name, array in arrays.items() if name not in traces}
+        strips.append(_caption(_describe_clip(described, receipt, row, builder.catalog.classes)))
         for name, field in {"inputs": receipt.inputs, **receipt.fields}.items():
-            if field.crops is not None:
+            if field.crops is not None and not (name == "inputs" and builder.catalog.main_name):
                 flipped = "   flipped" if field.clip(row)["flip"] else ""
                 frames = field.frames[row]
                 strips.append(_caption(f"{name}: frames {frames[0]}-{frames[-1]}{flipped}", "gray"))
-                source = np.asarray(builder.read(item, frames[:1]).data[0])
+                source = np.asarray(builder.read(item, frames[:1], stream=requests[name].stream).data[0])
                 strips.append(_frames(source, field, row, arrays[name][row]))
+        for name, trace in traces.items():
+            places, marks = _places(trace, builder.catalog.stored(item).index, receipt.frames[row])
+            strips.append(_trace(name, trace.values, places, marks))
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
@@ -32,7 +48,7 @@ def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, cl
     label = receipt.labels[row]
     words = [receipt.paths[receipt.items[row]], *([classes[label]] if label >= 0 else [])]
     for name, field in receipt.fields.items():
-        if field.crops is None:
+        if field.crops is None and name in arrays:
             words.append(f"{name}: {_describe_value(arrays[name][row], classes if name.endswith('labels') else [])}")
     return "   ".join(words)
 
@@ -40,6 +56,8 @@ def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, cl
 def _describe_value(value: Any, classes: list[str]) -> str:
     if isinstance(value, str | list):
         return str(value)
+    if np.ndim(value) and value.dtype == bool:
+        return "".join(map(str, np.ravel(value)[:32].astype(int)))
     if classes and value.dtype.kind == "f":  # a 0 or a 1 for each class
         return ", ".join(classes[number] for number in np.flatnonzero(value.reshape(-1, len(classes)).any(0)))
     if classes:
@@ -53,6 +71,41 @@ def _caption(text: str, colour: str = "black") -> Image.Image:
     return strip
 
 
+def _shown(frames: int) -> np.ndarray:
+    return np.unique(np.linspace(0, frames - 1, FRAMES).round().astype(int))
+
+
+def _places(trace: Trace, index: FileIndex, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The x of each of a trace's rows, and of the left edge of each shown frame. What comes later is cut off."""
+    shown = _shown(len(frames))
+    marks = SOURCE_WIDTH + GAP + np.arange(len(shown)) * (CELL + GAP)
+    count = len(trace.values)
+    if trace.rate and frames[-1] > frames[0]:
+        times = frame_times(index, frames[shown]) - frame_times(index, frames[:1])
+        ends = np.append(times, times[-1] * len(shown) / (len(shown) - 1))
+        return np.interp(np.arange(count) / trace.rate, ends, np.append(marks, marks[-1] + CELL), right=np.nan), marks
+    if not trace.rate and count == len(frames):
+        return np.interp(np.arange(count), shown, marks), marks
+    return np.linspace(marks[-1], WIDTH - 1, count), marks[-1:]
+
+
+def _trace(name: str, values: np.ndarray, places: np.ndarray, marks: np.ndarray) -> Image.Image:
+    """Each line fills the strip's height."""
+    strip = Image.new("RGB", (WIDTH, TRACE), "white")
+    draw = ImageDraw.Draw(strip)
+    for mark in marks.tolist():
+        draw.line([(mark, 0), (mark, TRACE)], "silver")
+    values = np.ma.masked_invalid(values[~np.isnan(places)].astype(float))
+    places = places[~np.isnan(places)]
+    for line, colour in zip(values.T, cycle(COLOURS)):
+        if line.count():
+            heights = TRACE / 2 - (line - (line.max() + line.min()) / 2) / (np.ma.ptp(line) or 1) * (TRACE - 8)
+            draw.line(list(zip(places[~np.ma.getmaskarray(line)], heights.compressed())), colour)
+    span = f"{values.min():.3g} to {values.max():.3g}" if values.count() else "no values"
+    draw.text((0, 5), f"{name[:28]}\n{span}", "gray", ImageFont.load_default(13))
+    return strip
+
+
 def _frames(frame: np.ndarray, field: FieldReceipt, row: int, delivered: np.ndarray) -> Image.Image:
     strip = Image.new("RGB", (WIDTH, CELL), "white")
     source = ImageOps.contain(Image.fromarray(frame), (SOURCE_WIDTH, CELL))
@@ -60,7 +113,7 @@ def _frames(frame: np.ndarray, field: FieldReceipt, row: int, delivered: np.ndar
     box = (left, top, left + max(width - 1, 0), top + max(height - 1, 0))
     ImageDraw.Draw(source).rectangle(box, outline="yellow", width=2)
     strip.paste(source)
-    for column, time in enumerate(np.unique(np.linspace(0, len(delivered) - 1, FRAMES).round().astype(int))):
+    for column, time in enumerate(_shown(len(delivered))):
         picture = Image.fromarray(delivered[time].transpose(1, 2, 0).astype(np.uint8).squeeze())
         strip.paste(ImageOps.contain(picture, (CELL, CELL)), (SOURCE_WIDTH + GAP + column * (CELL + GAP), 0))
     return strip

@@ -8,11 +8,16 @@ from tabulate import tabulate
 
 from pipeline.catalog.sources.base import Splits
 from pipeline.plans import NO_LABEL
-from pipeline.records import Catalog
+from pipeline.records import MAIN, Catalog
 
 
 def describe_dataset(splits: Splits) -> str:
-    parts = [_counts(splits), _facts(splits), _leaks(splits)] if splits.catalogs else []
+    parts = []
+    if splits.catalogs:
+        streams = [
+            f'The stream "{name}":\n{_facts(splits, name)}' for name in next(iter(splits.catalogs.values())).streams
+        ]
+        parts = [_counts(splits), _facts(splits, MAIN), *streams, _leaks(splits)]
     parts.append(splits.reading.describe())
     parts.append("\n".join(remark.text for remark in splits.remarks))
     bad = [f"  {entry.path!r}: {reason}" for entry, reason in splits.excluded]
@@ -42,11 +47,12 @@ def _class_counts(catalog: Catalog) -> Counter[int]:
     return counts
 
 
-def _facts(splits: Splits) -> str:
+def _facts(splits: Splits, stream: str) -> str:
     facts: dict[str, list[Any]] = defaultdict(list)
     frame_bytes: dict[str, int] = {}  # by file
     cache_bytes = 0
-    for split, catalog in splits.catalogs.items():
+    for split, whole in splits.catalogs.items():
+        catalog = whole.stream(stream)
         for item in range(len(catalog)):
             path = catalog.path(item)
             if path not in frame_bytes:
@@ -57,7 +63,7 @@ def _facts(splits: Splits) -> str:
                     facts[name].append(value)
             cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * frame_bytes[path]
     rows = [["files", f"{len(frame_bytes):,}"], *([name, _spread(values)] for name, values in facts.items())]
-    rows += [*_numbers(splits), ["a full cache", f"{cache_bytes / 1e9:,.3f} GB"]]
+    rows += [*(_numbers(splits) if stream == MAIN else ()), ["a full cache", f"{cache_bytes / 1e9:,.3f} GB"]]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 

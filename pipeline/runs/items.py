@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.streams import streams_of
 from pipeline.common import corrections
 from pipeline.common.digests import value_bytes
 from pipeline.common.files import read_json_lines
@@ -40,7 +41,15 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
                 "fingerprint": stored.fingerprint,
                 **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
                 **({"values": _values_digest(catalog, item)} if catalog.columns else {}),
+                **({"streams": _stream_records(catalog, item)} if catalog.streams else {}),
             }
+
+
+def _stream_records(catalog: Catalog, item: int) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"path": each.part.entry.path, "fingerprint": each.part.stored.fingerprint, "offset": each.offset}
+        for name, each in streams_of(catalog, item).items()
+    }
 
 
 def _values_digest(catalog: Catalog, item: int) -> str:
@@ -80,6 +89,10 @@ def items_difference(run: Path, splits: Splits) -> str | None:
             if old["fingerprint"] != item["fingerprint"]:
                 return f"the contents of {old['path']} changed"
             what = "label, start or end"
+            streams, old_streams = item.get("streams", {}), old.get("streams", {})
+            for name in [*streams, *old_streams]:
+                if streams.get(name) != old_streams.get(name):
+                    what = f'stream "{name}"'
             if old.get("values") != item.get("values"):
                 what = "tags, target or kept columns"
             return _difference(f"the {what} of {old['path']} changed", of_tables)

@@ -17,7 +17,7 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
     """Unless it is `fresh`, its weights are left to a checkpoint."""
     torch.manual_seed(derive(builder.schedule.seed, "weights"))
     outputs = task.output_size(builder.catalog)
-    network = model.network(field_shapes(model, builder), outputs, fresh=fresh)
+    network = model_network(model, builder, outputs, fresh=fresh)
     network.outputs = outputs  # both are set here, because a model of the user's may build a plain module
     network.trains_on_padding = False
     task.attach(network, builder, fresh=fresh)
@@ -26,15 +26,23 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
             network.standardize(builder.unshared()[0].inputs)
         if model.extra_inputs:
             fit_extra_inputs(network, builder)
+        model.fit(network, builder.catalog)
         _try_sizes(network, builder)
     return network
+
+
+def model_network(model: Model, builder: BatchBuilder, outputs: int, *, fresh: bool) -> Network:
+    """As the model builds it, before a task has added to it."""
+    shapes = field_shapes(model, builder)
+    holds = {name: field.holds for name, field in builder.fields.items()}
+    return model.network(shapes, outputs, fresh=fresh, holds=holds)
 
 
 def field_shapes(model: Model, builder: BatchBuilder) -> dict[str, Shape]:
     """One clip's shape in each field that the model takes. That of the inputs is the longest clip's."""
     batch = blank_batch(builder)
     shapes = {}
-    for name in model.takes:
+    for name in model.takes_of(builder.catalog):
         if name not in batch and name != "lengths":
             raise UserError(f'The model takes "{name}", and a batch has only {", ".join(batch.fields)}.')
         if name in model.extra_inputs and isinstance(batch[name], list):

@@ -36,29 +36,42 @@ LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 
 
 @contextmanager
+def open_container(path: AnyPath, options: dict[str, str], fault: str) -> Iterator[InputContainer]:
+    """`fault` describes a file that cannot be opened. Errors in the block are `explained`."""
+    with Feed(path) if isinstance(path, StoredPath) else nullcontext() as feed:
+        with explained(path, fault):
+            container = _open(path, feed, options)
+        with explained(path), container:
+            yield container
+
+
+@contextmanager
 def open_video(
     path: AnyPath, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Yields the container and its best (or given) video stream. Errors in the block are `explained`."""
-    with Feed(path) if isinstance(path, StoredPath) else nullcontext() as feed:
-        with explained(path, "not a video, or truncated before its index"):
-            container = _open(path, feed, SAFE if probing else SAFE | NO_PROBING)
-        with explained(path), container:
-            if stream_index is not None and stream_index >= len(container.streams):
-                raise BadFile(path, "its video stream is not in its header")
-            stream = _best_stream(path, container) if stream_index is None else container.streams[stream_index]
-            assert isinstance(stream, av.VideoStream)
-            decoder = stream.codec_context
-            if decoder is None:
-                raise BadFile(path, "no decoder for its video codec")
-            if decoder.width * decoder.height > MAX_PIXELS:
-                raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
-            decoder.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
-            decoder.options = dict(LIMITS)
-            for other in container.streams:
-                if other.index != stream.index:
-                    other.discard = Discard.all
-            yield container, stream
+    options = SAFE if probing else SAFE | NO_PROBING
+    with open_container(path, options, "not a video, or truncated before its index") as container:
+        if stream_index is not None and stream_index >= len(container.streams):
+            raise BadFile(path, "its video stream is not in its header")
+        stream = _best_stream(path, container) if stream_index is None else container.streams[stream_index]
+        assert isinstance(stream, av.VideoStream)
+        decoder = stream.codec_context
+        if decoder is None:
+            raise BadFile(path, "no decoder for its video codec")
+        if decoder.width * decoder.height > MAX_PIXELS:
+            raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
+        decoder.options = dict(LIMITS)
+        read_only(container, stream)
+        yield container, stream
+
+
+def read_only(container: InputContainer, stream: av.stream.Stream) -> None:
+    """Has the container pass over its other streams."""
+    stream.codec_context.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = Discard.all
 
 
 def _open(path: AnyPath, feed: Feed | None, options: dict[str, str]) -> InputContainer:
@@ -108,7 +121,7 @@ def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
     return decoder
 
 
-def demux(container: Any, stream: av.VideoStream) -> Iterator[av.Packet]:
+def demux(container: Any, stream: av.stream.Stream) -> Iterator[av.Packet]:
     """PyAV's own generator leaks memory if it is dropped half-way without being closed. This one closes it."""
     # If damage made a stream appear half-way, PyAV may raise IndexError, after our stream's last packet.
     with closing(container.demux(stream)) as packets, suppress(IndexError):

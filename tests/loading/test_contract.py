@@ -1,5 +1,7 @@
 """Promise 1: nothing about the transport changes one byte of a global batch."""
 
+import csv
+import io
 import multiprocessing
 import shutil
 from functools import reduce
@@ -17,6 +19,7 @@ from pipeline.app.job import Job
 from pipeline.loading.loader.base import Loader
 from pipeline.training.world import World
 from pipeline.video.synthetic import frame_number
+from tests import episodes
 from tests.helpers import AWKWARD, LOADERS
 
 
@@ -183,6 +186,13 @@ LEVERS = {
     "weighted buckets": ["sampler=buckets", "clip.lengths=[6,40]", "sampler.column=score", "sampler.block=5"],
     "mix": MIX,
     "mix in buckets": [*MIX, "sampler=buckets", "clip.lengths=[6,40]"],
+    "streams and sound in a mix": [
+        *MIX,
+        "data.streams=[side,pose,audio]",
+        "data.offsets={{side:0.1}}",
+        "fields=[second,audio,times]",
+        "fields.audio.seconds=0.1",
+    ],
 }
 
 
@@ -192,7 +202,12 @@ def damaged(videos, table, tmp_path_factory):
     root = shutil.copytree(videos, tmp_path_factory.mktemp("damaged") / "videos")
     shutil.copy(AWKWARD / "damaged_middle.mp4", root)
     rows = table.read_text("utf-8").replace("path", "file_name", 1) + "\ndamaged_middle.mp4,up,Bars,4"
-    (root / "metadata.csv").write_text(rows, "utf-8")
+    header, *rows = csv.reader(io.StringIO(rows))
+    shutil.copy(AWKWARD.with_name("beeps") / "aac.mp4", root / "beeps.m4a")
+    (root / "pose.csv").write_text("\n".join(["time,x", *(f"{n / 7},{n}" for n in range(30))]))
+    rows = [[*row, other[0], "pose.csv", "beeps.m4a"] for row, other in zip(rows, rows[::-1])]
+    with open(root / "metadata.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([[*header, "side", "pose", "audio"], *rows])
     return root
 
 
@@ -207,6 +222,21 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
         transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
         assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
     assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=1", ranks=2) == contents(truth)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("loader", "cache", "start"),
+    list(zip(LOADERS, ("shared", "ahead", "ahead", "shared"), ("forkserver", "fork", "fork", "fork"))),
+)
+def test_a_robots_whole_pass_is_right_under_every_loader_and_cache(loader, cache, start):
+    transport = [f"loader={loader}", f"cache={cache}", f"loader.multiprocessing_context={start}", "batch_size=12"]
+    batches = delivered(*episodes.options(), *transport)
+    assert sorted(episodes.right_rows(batches)) == list(range(240))
+    assert sum(batch.receipt.counts.get("cache_hits", 0) for batch in batches) > 50
+    last = [*episodes.options(), "batch_size=12", "loader.num_workers=0"]
+    shares = [contents(delivered(*last, start_step=19, rank=rank, world_size=2))[0] for rank in range(2)]
+    assert [tuple(map(add, *shares))] == contents(batches[19:])
 
 
 def test_spawned_workers_share_kept_clips_and_follow_new_weights(options):

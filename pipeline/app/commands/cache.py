@@ -13,7 +13,7 @@ from pipeline.app.job import Job
 from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.cache.base import Cache
-from pipeline.records import Catalog
+from pipeline.records import MAIN, Catalog
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,9 @@ def fill_cache(overrides: list[str]) -> None:
     job.cache.recount()
     outcomes: Counter[str] = Counter()
     for split, catalog in job.source().load().catalogs.items():
-        fill = partial(_fill, job.cache, catalog)
-        outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))
+        for stream in (MAIN, *catalog.streams):
+            fill = partial(_fill, job.cache, catalog.stream(stream))
+            outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))
     done = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
     log.info(f"Items: {done}. {job.cache.folder} holds {job.cache.recount() / 1e9:.2f} of {job.cache.max_gb:g} GB.")
 

@@ -2,25 +2,37 @@
 
 import logging
 from argparse import ArgumentParser
+from pathlib import Path
 
-from pipeline.app.arguments import add_overrides
+from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.catalog.remarks import announce
+from pipeline.common.files import atomic
 from pipeline.errors import UserError
+from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
+from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
+PICTURE = Path("outputs/streams.png")
+CLIPS = 4
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_overrides(parser)
+    parser.add_argument(
+        "--picture",
+        type=user_path,
+        metavar="FILE.png",
+        help=f"where a few clips of data with further streams are drawn (default: {PICTURE})",
+    )
     parser.set_defaults(function=check)
 
 
-def check(overrides: list[str]) -> None:
+def check(overrides: list[str], picture: Path | None = None) -> None:
     job = Job.of(resolved(compose(*overrides)))
     splits = job.source().load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
@@ -53,3 +65,14 @@ def check(overrides: list[str]) -> None:
         log.info(job.loader.memory(in_a_run))
     if "train" in builders and (levers := advise(builders["train"])):
         log.info("\n- ".join(["\nIf training waits for data, these fit here:", *levers]))
+    first = next(iter(builders.values()), None)
+    if first and job.collate.makes_pictures and (picture or first.catalog.streams):
+        _draw(first, picture or PICTURE)
+
+
+def _draw(builder: BatchBuilder, picture: Path) -> None:
+    sheet = draw_contact_sheet(builder, 0, clips=CLIPS)
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(picture) as partial:
+        sheet.save(partial, "PNG")
+    log.info(f"\n{picture} shows the streams of a few clips side by side. If one runs early or late, set data.offsets.")

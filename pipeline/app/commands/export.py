@@ -12,30 +12,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pipeline.app.arguments import add_checkpoint, count, user_path
 from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
-from pipeline.app.predicting.tables import ROOT
 from pipeline.app.trained import Trained, for_new_files
-from pipeline.catalog.items import Item, make_catalog
 from pipeline.common.files import write_json
 from pipeline.errors import UserError, missing_extra
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
-from pipeline.records import Catalog, Entry, FileIndex, Frames, Reader, StoredIndex
-from pipeline.seeding import Ints
-from pipeline.storage.base import AnyPath
+from pipeline.records import Catalog, FileIndex
 from pipeline.tasks.base import fields_taken
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-4  # of the largest output, or of 1
-BLOCKS = 8  # along each axis of a made-up frame
 DYNAMIC = torch.export.Dim.DYNAMIC
 Fields = dict[str, Tensor]
 Exported = Callable[[Fields], Tensor]
@@ -135,33 +129,11 @@ def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
     return inputs
 
 
-class _Blocks(Reader):
-    """Makes up frames of random blocks, with no file behind them."""
-
-    frame: np.dtype
-
-    def untouched(self, path: AnyPath, stamp: str) -> bool:
-        return True
-
-    def layout(self, index: FileIndex) -> np.dtype:
-        return self.frame
-
-    def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        # Noise would be plain grey once it is resized. Three pictures take turns, because a frame may be large.
-        blocks = np.random.default_rng(0).integers(0, 256, (3, *[BLOCKS] * self.frame.ndim)).astype(self.frame.base)
-        spread = np.ix_(*(np.arange(size) * BLOCKS // size for size in self.frame.shape))
-        pictures = [each[spread] for each in blocks]
-        return Frames([pictures[number % len(pictures)] for number in frames], frames)
-
-
 def _examples(trained: Trained) -> Catalog:
     """A made-up item, so that the run's own need not be here. A run on arrays needs its data, for their layout."""
     if not trained.job.collate.makes_pictures:
         return trained.job.source(training=False).load(["all"], classes=trained.classes)["all"]
-    index = FileIndex(32, rate=25)
-    item = Item(Entry("example"), StoredIndex("", "", index), 0, index.length)
-    reader = _Blocks(frame=stand_in(trained).layout(0))
-    return trained.with_example_columns(make_catalog(ROOT, reader, trained.classes, [item]))
+    return stand_in(trained, FileIndex(32, rate=25))
 
 
 def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:

@@ -6,6 +6,7 @@ Each rank takes whole items, and writes its own files.
 import logging
 import shlex
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,9 @@ def extract(
     values = trained.values if trained else world.main_rank_first(lambda: resolved(compose(*overrides)))
     extractor = Extractor(values, trained.checkpoint if trained else None, views, every)
     job = extractor.job
-    data = job.data.read_as(NoLabels(), job.model_columns)
-    root, items = world.main_rank_first(lambda: _items(data, whole_files=job.task.labels().rows_are_marks))
+    data = job.data.read_as(NoLabels(), job.model_columns, job.stream_readers)
+    whole_files = job.task.labels().rows_are_marks
+    root, items = world.main_rank_first(lambda: _items(data, job.model.takes, whole_files=whole_files))
     whole = extractor.builder(root, data.reader(), items)
     if short := len(whole.schedule.short_items):
         log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
@@ -94,7 +96,7 @@ def extract(
     log.info(f"Done. To train on them: experiment=descriptors data.root={shlex.quote(str(folder))}")
 
 
-def _items(data: Source, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
+def _items(data: Source, streams: Sequence[str], *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
     """Those of every split, each once, whatever their labels."""
     plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if whole_files else {})}
     root = data.folder()
@@ -105,6 +107,8 @@ def _items(data: Source, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
         raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
     verdicts = data.verdicts(root, [entry.path for entry in entries])
     items, excluded = usable_items(entries, verdicts, reader)
+    items, without_streams = data.with_streams(root, items, streams)
+    excluded += without_streams
     if excluded:
         log.warning(data.judge(excluded, len(entries)))
     return root, items

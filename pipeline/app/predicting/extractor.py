@@ -26,7 +26,7 @@ from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 from pipeline.tasks.base import outputs_of
 from pipeline.training.learner import Runner
-from pipeline.training.networks import field_shapes
+from pipeline.training.networks import model_network
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,8 @@ class Extractor:
         return cls(recipe["config"] | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
 
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
-        values = {name: [item.entry.values[name] for item in items] for name in self.job.model_columns}
+        names = [name for name in self.job.model_columns if name not in self.job.data.streams]
+        values = {name: [item.entry.values[name] for item in items] for name in names}
         catalog = make_catalog(root, reader, [], items, {name: kept_column(each) for name, each in values.items()})
         wide = frozenset(name for name, each in values.items() if needs_float64(each))
         return self.batching.builder(replace(catalog, wide_columns=wide), World())
@@ -76,7 +77,7 @@ class Extractor:
         state = load_checkpoint(self.checkpoint) if self.checkpoint else None
         outputs = state.get("outputs", 1) if state else 1
         torch.manual_seed(derive(job.seed, "weights"))
-        network = job.model.network(field_shapes(job.model, builder), outputs, fresh=not state)
+        network = model_network(job.model, builder, outputs, fresh=not state)
         if state and self.checkpoint:
             take_backbone(network, state, self.checkpoint, (*BACKBONE, "extras"))
         elif job.model.extra_inputs:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor
-from pipeline.app.predicting.tables import ROOT, entries_of_table, from_root
+from pipeline.app.predicting.tables import ROOT, Anywhere, entries_of_table, from_root
 from pipeline.app.trained import Trained
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
@@ -38,7 +39,7 @@ class NewFiles:
         if recipe is not None and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
             items = self._extracted(recipe, paths, table)
         else:
-            items = self._indexed(reader, entries, home() / "indexes")
+            items = self._with_streams(trained.job, self._indexed(reader, entries, home() / "indexes"), table)
             self.entries = [item.entry for item in items]
         self.catalog = self._catalog(reader, items)
 
@@ -46,13 +47,14 @@ class NewFiles:
         self, data: Source, columns: list[str], paths: Sequence[Path], table: Path | None
     ) -> tuple[Reader, list[Entry]]:
         """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
+        readers = data.readers()
         if columns and not table:
             named = ", ".join(columns)
             raise UserError(
                 f"This model also takes {named}. Give a table with the columns path, {named}: --table FILE."
             )
         found = []
-        for reader in data.readers():
+        for reader in readers:
             if table:
                 entries, names = entries_of_table(table, data, reader, columns, self.trained.example_columns)
             else:
@@ -69,6 +71,14 @@ class NewFiles:
         self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
         return items
 
+    def _with_streams(self, job: Job, items: list[Item], table: Path | None) -> list[Item]:
+        """Those that the model takes, and any that fields ask for."""
+        data = job.source(training=False).model_copy(update={"index_dir": None})
+        finder = Anywhere(table or Path(), data, data.readers()[0])
+        items, excluded = data.with_streams(ROOT, items, job.model.takes, lambda cell, entry: finder.beside(cell))
+        self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
+        return items
+
     def _extracted(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
         """A head on stored features is given those of the new videos, made as its own were."""
         if not recipe:
@@ -79,7 +89,7 @@ class NewFiles:
         extractor = Extractor.of_recipe(recipe)
         columns = list(dict.fromkeys([*extractor.job.model_columns, *self.trained.job.model_columns]))
         reader, entries = self._entries(extractor.job.data, columns, paths, table)
-        videos = self._indexed(reader, entries, home() / "indexes")
+        videos = self._with_streams(extractor.job, self._indexed(reader, entries, home() / "indexes"), table)
         self.scratch = tempfile.TemporaryDirectory(prefix="clipline-features-")  # which goes when this object does
         features = dict(extractor.features(ROOT, reader, videos, recipe["digest"]) if videos else ())
         made: dict[str, Entry] = {}  # each file of features, with the entry of its video

@@ -43,6 +43,13 @@ class Anywhere(FileFinder):
         self.as_typed[path] = text
         return path
 
+    def beside(self, text: str) -> str:
+        """Finds the file of a further stream, which must have exactly this name."""
+        typed = Path(os.path.expanduser(text.replace("\\", "/")))
+        folders = [*self.folders, *([Path(str(self.of_run.root))] if self.of_run else [])]
+        found = next((each / typed for each in folders if os.path.exists(each / typed)), typed)
+        return from_root(Path(os.path.abspath(found)))
+
     def _fitting(self, name: str) -> list[str]:
         return [name] if os.path.exists(ROOT / name) else []
 

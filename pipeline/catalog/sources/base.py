@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,8 @@ from pipeline.catalog.reading import Reading, new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
 from pipeline.catalog.sources.listing import Lister
 from pipeline.catalog.splitting import held_out
+from pipeline.catalog.stream_columns import Locate, UnderRoot, column_track, kind_of
+from pipeline.catalog.streams import Excluded, about_streams, with_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
@@ -30,12 +33,13 @@ from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
-from pipeline.records import Catalog, Column, Entry, Reader
+from pipeline.records import Catalog, Column, Entry, Reader, StreamKind
 from pipeline.settings import Share, UserPath
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.locations import Location
 from pipeline.storage.members import contents_of
+from pipeline.video.reader import VideoReader
 
 log = logging.getLogger(__name__)
 NAMESAKES = "several files or folders have that name"
@@ -143,11 +147,11 @@ class Source(Lister):
         for place in (root, self.annotations, self.classes):
             if isinstance(place, StoredPath):
                 place.store.timeout = self.timeout
-        if archives := find_archives(root, reader.suffixes):
+        if archives := find_archives(root, self.suffixes()):
             kept = self.index_folder() / "archives"
             label_key = None if self.annotations else self.target or self.columns.label
             contents = contents_of(list(archives.values()), kept, label_key, self.index_workers, self.timeout)
-            root = StoredPath(as_folder(root, list(archives), contents, reader.suffixes))
+            root = StoredPath(as_folder(root, list(archives), contents, self.suffixes()))
         if isinstance(root, Path):
             if not root.is_dir():
                 raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
@@ -162,6 +166,10 @@ class Source(Lister):
             raise UserError(" ".join([text, *(remark.text for remark in about_store(root))]))
         root.store.keep_bytes = int(self.fetch_mb * 1e6)
         return root
+
+    def suffixes(self) -> tuple[str, ...]:
+        """Those of the files that make up the dataset, which tell where its root is within an archive."""
+        return self.reader().suffixes
 
     def index_folder(self) -> Path:
         return self.index_dir or home() / "indexes"
@@ -186,8 +194,46 @@ class Source(Lister):
 
     def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
         """Each file's index, or why it is unusable."""
-        kept = self.index_folder()
-        return index_files(root, paths, self.reader(), kept, workers=self.index_workers, timeout=self.timeout)
+        return self.indexed(root, self.reader_of(root), paths)
+
+    def indexed(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
+        return index_files(root, paths, reader, self.index_folder(), workers=self.index_workers, timeout=self.timeout)
+
+    def reader_of(self, root: AnyPath) -> Reader:
+        """The reader, for a dataset whose own files say which one it needs."""
+        return self.reader()
+
+    def camera_reader(self) -> Reader:
+        """The reader of the videos in `streams`."""
+        return VideoReader()
+
+    def with_tracks(
+        self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate
+    ) -> tuple[list[Item], dict[str, StreamKind]]:
+        """Gives each entry a track for each of these streams, and says how those are read."""
+        offsets = self.offsets or {}
+        if unknown := offsets.keys() - {*self.streams, *self.stream_readers}:
+            raise UserError(f'data.offsets: there is no stream "{min(unknown)}". Name it in data.streams.')
+        kinds = {}
+        for name in names:
+            tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
+            entries = [item.entry._replace(tracks={**item.entry.tracks, name: own}) for item, own in zip(items, tracks)]
+            items = [item._replace(entry=entry) for item, entry in zip(items, entries)]
+            if name in self.stream_readers:
+                kinds[name] = StreamKind(self.stream_readers[name])
+            else:
+                kinds[name] = kind_of(name, tracks, self.camera_reader(), self.encoding)
+        return items, kinds
+
+    def with_streams(
+        self, root: AnyPath, items: list[Item], only: Collection[str] | None = None, locate: Locate | None = None
+    ) -> tuple[list[Item], Excluded]:
+        """Opens the items' further streams: those that fields ask for, and all the others or `only` some."""
+        if not items:
+            return [], []
+        names = [*(name for name in self.streams if only is None or name in only), *self.stream_readers]
+        items, kinds = self.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
+        return with_streams(items, kinds, partial(self.indexed, root))
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -208,7 +254,7 @@ class Source(Lister):
                 raise
 
     def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        reader = self.reader()
+        reader = self.reader_of(root)
         entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
         passed_over = self.passed_over(root)
         remarks = about_passed_over(passed_over, entries)
@@ -230,9 +276,10 @@ class Source(Lister):
             if isinstance(verdicts.get(name), str):
                 verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
-        items = self.labels.cut(items)
+        items, without_streams = self.with_streams(root, self.labels.cut(items))
+        excluded += without_streams
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
-        remarks += about_them + self.remarks(root, items)
+        remarks += about_them + self.remarks(root, items) + about_streams(items)
         remarks += about_store(root) if isinstance(root, StoredPath) else []
         if strict:
             if account := reading().describe():

@@ -33,6 +33,9 @@ class Videos(Source):
             return PlanesReader(short_side=self.short_side)
         return VideoReader(short_side=self.short_side)
 
+    def camera_reader(self) -> Reader:
+        return Videos.reader(self)
+
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         files = {item.entry.path: item.stored.index for item in items if "other_tracks" in item.stored.index.details}
         if not files:

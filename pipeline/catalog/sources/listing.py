@@ -1,6 +1,6 @@
 """The first half of a source: from folders or annotations to entries."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Self
 
@@ -34,6 +34,12 @@ class Lister(Settings):
     # whole part, as in 20240131. Lists of numbers of one shape, as JSON, Python or NumPy prints them, arrive as `[B,
     # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings.
     keep: tuple[str, ...] = ()
+    # Columns that name further files of each item: the video of another camera, or numbers for each moment as CSV,
+    # Parquet or `.npy`. Each becomes a field, at the times of the inputs.
+    streams: tuple[str, ...] = ()
+    # Each stream's clock minus the main video's, as in `'data.offsets={side:0.2}'` if the side camera was started 0.2 s
+    # earlier. A column's name in place of the number gives each item its own.
+    offsets: dict[str, float | str] | None = None
     # The unit of a table's `start`, `end` and `duration`. Frames count from 0, and a segment stops just before its end,
     # so 0 to 30 is 30 frames.
     time_unit: TimeUnit = "seconds"
@@ -43,8 +49,9 @@ class Lister(Settings):
     classes: Location | None = None
     target: str | None = None  # the column that `task=regression` predicts (null: the label), or in NetCDF a variable
     labels: Labels = OneClass()  # how the label cells are read; the task chooses this, so it is in no YAML file
+    stream_readers: dict[str, Reader] = {}  # of the streams that fields ask for, so it is in no YAML file either
 
-    @field_validator("keep", mode="before")
+    @field_validator("keep", "streams", mode="before")
     @classmethod
     def _check_keep(cls, names: object) -> object:
         if not isinstance(names, list | tuple):
@@ -53,9 +60,17 @@ class Lister(Settings):
             raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
         return names
 
-    def read_as(self, labels: Labels, keep: Sequence[str] = ()) -> Self:
-        """Returns the same data, with this kind of labels and these columns as well."""
-        return self.model_copy(update={"labels": labels, "keep": tuple(dict.fromkeys([*self.keep, *keep]))})
+    def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
+        """Returns the same data, with this kind of labels, and with these columns and streams as well."""
+        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in self.streams)
+        return self.model_copy(
+            update={"labels": labels, "keep": kept, "stream_readers": self.stream_readers | dict(readers)}
+        )
+
+    def stream_columns(self, names: Collection[str]) -> list[str]:
+        """The table's columns that give the files and offsets of these streams."""
+        offsets = [offset for name, offset in (self.offsets or {}).items() if name in names and isinstance(offset, str)]
+        return [*(name for name in self.streams if name in names), *offsets]
 
     def reader(self) -> Reader:
         """The reader of its files."""
@@ -85,7 +100,8 @@ class Lister(Settings):
     def _lists(self, root: AnyPath) -> ListReader:
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
-        options = (self.encoding, self.labels, columns, self.keep, self.time_unit, self._class_file())
+        keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.streams, *self.stream_readers])]))
+        options = (self.encoding, self.labels, columns, keep, self.time_unit, self._class_file())
         return ListReader(self.finder(root), *options, partial(self._indexes, root), self.rows)
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
@@ -104,7 +120,7 @@ class Lister(Settings):
 
     def _table_key(self) -> str | None:
         given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
-        given["rows"] = self.rows
+        given |= {"rows": self.rows, "streams": self.streams, "offsets": self.stream_columns(self.stream_readers)}
         return next((key for key, value in given.items() if value), None)
 
     def _class_file(self) -> ClassFile | None:

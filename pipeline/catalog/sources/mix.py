@@ -17,7 +17,7 @@ from pipeline.catalog.reading import Reading
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import UserError
-from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, describe_layout
+from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.locations import Location
@@ -25,7 +25,7 @@ from pipeline.storage.members import is_archive
 
 log = logging.getLogger(__name__)
 
-TO_ALL = ("labels", "keep")  # the keys that every source gets from its mix
+TO_ALL = ("labels", "keep", "stream_readers")  # the keys that every source gets from its mix
 
 
 class Mix(Videos):
@@ -56,7 +56,7 @@ class Mix(Videos):
         }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
-        return {name: each.read_as(self.labels, self.keep) for name, each in members.items()}
+        return {name: each.read_as(self.labels, self.keep, self.stream_readers) for name, each in members.items()}
 
     def reader(self) -> Reader:
         return self.readers()[0]
@@ -188,6 +188,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
             raise UserError(
                 f'The datasets "{first_name}" and "{name}" must keep the same columns, and none called source.'
             )
+        if (each.streams.keys(), each.main_name) != (first.streams.keys(), first.main_name):
+            raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams.')
         if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
             layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
@@ -211,6 +213,15 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
         **arrays,
         columns=columns,
         wide_columns=wide,
+        streams={
+            name: _join_streams({key: each.streams[name] for key, each in parts.items()}) for name in first.streams
+        },
+        main_name=first.main_name,
         members=parts,
         bounds=bounds,
     )
+
+
+def _join_streams(parts: Mapping[str, Stream]) -> Stream:
+    files, holds, in_step, offsets = zip(*parts.values())
+    return Stream(join(dict(zip(parts, files)), []), holds[0], np.concatenate(in_step), np.concatenate(offsets))

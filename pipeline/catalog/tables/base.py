@@ -77,8 +77,12 @@ def read_text(path: AnyPath, encoding: str) -> str:
         raise UserError(
             f"{path} cannot be read here. Save the sheet as CSV (or, for data=list, as .xlsx), and name that file."
         )
+    return decoded(path, path.read_bytes(), encoding)
+
+
+def decoded(path: AnyPath, content: bytes, encoding: str) -> str:
     try:
-        text = io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding).read().lstrip("\ufeff")
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().lstrip("\ufeff")
     except UnicodeError:
         text = "\0"
     except LookupError:

@@ -21,6 +21,7 @@ from pipeline.loading.filler import Filler
 from pipeline.loading.handover import HEADER
 from pipeline.loading.limits import memory_limit
 from pipeline.loading.reads import Reading, Reads
+from pipeline.records import MAIN
 from pipeline.seeding import Ints, derive
 
 NOTE_BYTES = 2**14  # at a cell's start, for its frame numbers, boxes and texts. The arrays follow.
@@ -121,29 +122,38 @@ class AheadFiller(Filler):
         # At the start, every video is new. If all gave all their clips then, every n-th round would be a slow one.
         if now - self.steps.start < self.round and sum(step > now for step, _ in clips) > most:
             most = min(most, derive(item) % self.clips, now - self.steps.start)
-        frames_that_fit = MOST_DECODED // self.catalog.layout(item).itemsize
+        cameras = [MAIN, *(name for name, stream in self.catalog.streams.items() if stream.holds == "pictures")]
+        frames_that_fit = MOST_DECODED // sum(self.catalog.stream(name).layout(item).itemsize for name in cameras)
         if self.catalog.lengths[item] > frames_that_fit:
             most = min(most, frames_that_fit // self.schedule.clip.longest - due)
-        if self.schedule.clip.longest > self.room(item):  # such a clip is read alone, in pieces
+        if self.schedule.clip.longest > min(self.room(item, name) for name in cameras):  # it is read alone, in pieces
             most = 0
         return clips, max(most, 0)
 
     def _fill_with(self, draft: Draft, rows: Ints, claimed: dict[tuple[int, int], int], reading: Reading) -> None:
-        """Fills these rows and the claimed cells from one read. A cell that is done is taken out of `claimed`."""
+        """Fills these rows and the claimed cells from one read of each stream. A cell that is done leaves `claimed`."""
         later = {
             (step, slot): Draft(self.share, self.schedule[step], range(slot, slot + 1), self._carve(cell))
             for (step, slot), cell in claimed.items()
         }
-        wanted = np.unique(np.concatenate([draft.wanted[rows], *(each.wanted for each in later.values())], axis=None))
-        frames = self.reads.read(int(draft.items[rows[0]]), wanted, reading)
+        only_row = np.array([0])
+        read = {}
+        for stream in draft.needs.streams:
+            wants = [draft.wants(rows, stream), *(each.wants(only_row, stream) for each in later.values())]
+            wanted = np.unique(np.concatenate(wants, axis=None))
+            read[stream] = wanted, self.read(int(draft.items[rows[0]]), stream, wanted, reading)
         for key, each in later.items():  # first, because another worker may be waiting for one
-            each.fill(np.array([0]), frames._replace(counts={}), np.searchsorted(wanted, each.wanted))
+            for stream, (wanted, frames) in read.items():
+                each.fill(
+                    only_row, stream, frames._replace(counts={}), wanted.searchsorted(each.wants(only_row, stream))
+                )
             texts = {name: array for name, array in each.arrays.items() if array.dtype == object}
             note = pickle.dumps((each.delivered[0], each.drawn, texts))
             if len(note) <= NOTE_BYTES:
                 self.kept.memory.buffer(claimed[key])[HEADER : HEADER + len(note)] = note
                 self.kept.mark(claimed.pop(key), READY)
-        draft.fill(rows, frames, np.searchsorted(wanted, draft.wanted[rows]))
+        for stream, (wanted, frames) in read.items():
+            draft.fill(rows, stream, frames, wanted.searchsorted(draft.wants(rows, stream)))
 
     def _take(self, draft: Draft, row: int, reading: Reading) -> bool:
         """Copies a row from its cell, if it has one."""

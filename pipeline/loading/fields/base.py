@@ -5,7 +5,7 @@ and `fill_item` in their place.
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pipeline.errors import UserError
 from pipeline.loading.collate.base import Draw, Drawn
 from pipeline.loading.fields.view import ClipView, Context, ItemClips
 from pipeline.plans import BatchPlan
+from pipeline.records import MAIN, Reader
 from pipeline.sampling.clips.base import Clip
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
@@ -24,7 +25,17 @@ class Request(NamedTuple):
 
     layout: np.dtype  # of one clip's value
     frames: Ints | None = None  # [B, T] frames to read, counted from the start of each file
-    padded: np.ndarray | bool = False  # [B], whether the item was too short for those
+    padded: np.ndarray | np.bool_ | bool = False  # [B], whether the item was too short for those
+    stream: str = MAIN  # whose frames they are
+
+
+class Trace(NamedTuple):
+    """How a value is drawn under a clip's frames."""
+
+    values: np.ndarray  # [N, lines]
+    rate: float | None = (
+        None  # rows a second, from the clip's first frame. None spreads them from its first to its last.
+    )
 
 
 class Field(Settings):
@@ -33,6 +44,7 @@ class Field(Settings):
     # The table's columns that `value` reads. They are kept as if by `data.keep`, and so are fields of the batch too.
     reads_columns: ClassVar[tuple[str, ...]] = ()
     logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
+    holds: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
 
     @property
     def may_be_annotation(self) -> bool:
@@ -85,6 +97,13 @@ class Field(Settings):
         if out.dtype == object:
             return row_digests([np.frombuffer(value_bytes(value), np.uint8) for value in out])
         return row_digests(out)
+
+    def readers(self) -> dict[str, Reader]:
+        """The streams that it needs. Each is in the item's own file, unless `data.streams` has a column of its name."""
+        return {}
+
+    def trace(self, value: np.ndarray) -> Trace | None:
+        return None
 
     def reach(self, clip: Clip) -> Clip:
         """The clip that an item must have room for, if this field looks past the planned frames."""

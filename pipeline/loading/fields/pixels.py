@@ -11,8 +11,16 @@ from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints, derive
 
 
+def clip_layout(frame: np.dtype, frames: int) -> np.dtype:
+    if (size := frame.itemsize * frames) >= 2**31:  # NumPy's limit for a layout
+        raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
+    return np.dtype((frame.base, (frames, *frame.shape)))
+
+
 class Pixels(Field):
     """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
+
+    holds = "pictures"
 
     own_box: str | None = None  # a name for random draws of its own, or null to share the inputs' box and flip
 
@@ -22,9 +30,7 @@ class Pixels(Field):
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         frames, padded = self.frames(plan, context.schedule)
-        if (size := context.frame.itemsize * frames.shape[1]) >= 2**31:  # NumPy's limit for a layout
-            raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
-        return Request(np.dtype((context.frame, frames.shape[1:])), frames, padded)
+        return Request(clip_layout(context.frame, frames.shape[1]), frames, padded)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         if not self.own_box:

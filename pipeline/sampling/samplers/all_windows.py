@@ -24,6 +24,14 @@ class AllWindows(Sampler):
 
     start_every: PositiveInt = 1  # takes only every n-th start
     shuffle: bool = True  # false gives the clips in order
+    val_start_every: PositiveInt | None = None  # validation takes every n-th start, in place of `val_clips_per_video`
+
+    def validation(self) -> Sampler:
+        return (
+            AllWindows(start_every=self.val_start_every, shuffle=False)
+            if self.val_start_every
+            else super().validation()
+        )
 
     def size(self, pool: Pool) -> int:
         return int(line_up(pool, self.start_every, None)[1][-1])

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from pipeline.catalog.frame_runs import as_runs, frame_edges, joined
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column
+from pipeline.catalog.streams import streams_of
 from pipeline.loading.builder import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.seeding import Ints
@@ -33,7 +34,9 @@ class Recording(NamedTuple):
 
 
 def alone(catalog: Catalog, item: int) -> Catalog:
-    whole = Item(Entry(catalog.path(item)), catalog.stored(item), 0, int(catalog.lengths[item]))
+    whole = Item(
+        Entry(catalog.path(item)), catalog.stored(item), 0, int(catalog.lengths[item]), streams_of(catalog, item)
+    )
     columns = {name: kept_column(list(column[np.array([item])])) for name, column in catalog.columns.items()}
     return replace(
         make_catalog(catalog.root, catalog.reader, catalog.classes, [whole], columns), wide_columns=catalog.wide_columns

@@ -1,0 +1,3 @@
+_target_: pipeline.sampling.clips.history.History
+frames: 1
+stride: 1

@@ -1,0 +1,2 @@
+times:
+  _target_: pipeline.loading.fields.times.Times

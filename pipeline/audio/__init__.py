@@ -1,0 +1,1 @@
+"""Sound, decoded with PyAV and placed on a player's clock."""

@@ -1,0 +1,151 @@
+"""An item's further streams: finding its part of each file, and the frames there that go with the clip's own."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from pipeline.catalog.indexes import Verdict
+from pipeline.catalog.items import Item, Placed
+from pipeline.catalog.remarks import Remark
+from pipeline.common.clock import end_time, frame_times, frames_shown
+from pipeline.common.files import printable
+from pipeline.errors import BadFile, UserError
+from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamKind, Track, describe_layout
+from pipeline.seeding import Ints
+
+SPARE_ROWS = 2  # a logger may run on a little. With more, a table without times is likely at another rate.
+Index = Callable[[Reader, list[str]], dict[str, Verdict]]
+Excluded = list[tuple[Entry, str]]
+
+
+def with_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index: Index) -> tuple[list[Item], Excluded]:
+    """Returns the items whose streams are all usable, and the other entries with the reason for each."""
+    usable = list(items)
+    excluded: Excluded = []
+    for name, kind in kinds.items():
+        tracks = [item.entry.tracks[name] for item in usable]
+        verdicts = index(kind.reader, [track.path for track in tracks if track.path])
+        usual = _usual_rows(kind.reader, verdicts)
+        candidates, usable = usable, []
+        for item, track in zip(candidates, tracks):
+            try:
+                placed = _placed(item, track, kind, verdicts.get(track.path, "its cell is empty"), usual)
+                usable.append(item._replace(streams={**item.streams, name: placed}))
+            except BadFile as error:
+                excluded.append((item.entry, f'its stream "{name}", {printable(track.path)}: {error.reason}'))
+    return usable, excluded
+
+
+def _rows(reader: Reader, index: FileIndex) -> str:
+    """What all files of a stream must agree on: the layout, and the columns' names where they have any."""
+    names = ", ".join(index.details.get("names", ())).casefold()
+    return f"{describe_layout(reader.layout(index))} {names}".strip() if reader.same_layout else ""
+
+
+def _usual_rows(reader: Reader, verdicts: Mapping[str, Verdict]) -> str:
+    counts = Counter(_rows(reader, each.index) for each in verdicts.values() if not isinstance(each, str))
+    return max(counts, key=counts.__getitem__, default="")
+
+
+def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_rows: str) -> Placed:
+    if isinstance(verdict, str):
+        raise BadFile(track.path, verdict)
+    own, main = verdict.index, item.stored.index
+    if (rows := _rows(kind.reader, own)) != usual_rows:
+        raise BadFile(track.path, f"its rows are {rows[:200]}, and the others' are {usual_rows[:200]}")
+    in_step = track.first is not None or not own.rate
+    if not main.rate and (track.offset or not in_step):
+        raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
+
+    if in_step:
+        offset = _frame_offset(item, track, own)
+        first, stop = item.first + offset, item.first + item.length + offset
+    elif kind.holds:
+        times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
+        first, last = frames_shown(own, times).tolist()
+        stop = last + 1
+    else:  # its field may look anywhere
+        first, stop = 0, own.length
+    inside = range(max(first, 0), min(stop, own.length))
+    if not inside:
+        span = f"runs from {own.start:.10g} to {end_time(own):.10g} s" if own.rate else f"has {own.length:,} rows"
+        raise BadFile(track.path, f"it {span}, and none of that is in the item. See data.offsets")
+    part = Item(Entry(track.path), verdict, inside.start, len(inside))
+    return Placed(kind, part, offset if in_step else track.offset, in_step, len(inside) < stop - first)
+
+
+def _frame_offset(item: Item, track: Track, own: FileIndex) -> int:
+    """For a stream with a row for each frame: its row's number, minus that of the frame."""
+    main = item.stored.index
+    if track.first is not None:
+        return track.first - item.first
+    counts_from_one = own.details.get("first_frame") == 1 and own.length == main.length + 1
+    if own.length > main.length + SPARE_ROWS and not track.offset:
+        raise BadFile(track.path, f"it has {own.length:,} rows for {main.length:,} frames. Give it a column of times")
+    return round(track.offset * main.rate) + counts_from_one
+
+
+def about_streams(items: Sequence[Item]) -> list[Remark]:
+    """Warns of the streams that do not cover their items, and of whatever their readers have to say."""
+    remarks = []
+    for name in items[0].streams if items else ():
+        streams = [item.streams[name] for item in items]
+        if short := [each.part.entry.path for each in streams if each.is_short]:
+            text = (
+                f'In {len(short):,} items, the stream "{name}" begins late or ends early, '
+                f"such as {printable(short[0])}. Its nearest frame or row is held there, and the clip counts as padded."
+            )
+            remarks.append(Remark(logging.WARNING, text))
+        indexes = {each.part.entry.path: each.part.stored.index for each in streams}
+        remarks += [Remark(logging.WARNING, printable(text)) for text in streams[0].kind.reader.cautions(indexes)]
+    return remarks
+
+
+def frames_at(catalog: Catalog, name: str, items: Ints, frames: Ints) -> tuple[Ints, np.ndarray]:
+    """The stream's `[B, T]` frames that go with these frames of the items, and for each whether it had to be held.
+
+    Frame 7 at 30 a second is shown at 0.233 s. A camera of 10 a second then still shows its frame 2.
+    """
+    stream = catalog.streams[name]
+    found = frames + stream.offsets[items, None].astype(np.int64)
+    for row in np.flatnonzero(~stream.in_step[items]).tolist():
+        item = items[row]
+        times = frame_times(catalog.stored(item).index, frames[row]) + stream.offsets[item]
+        found[row] = frames_shown(stream.files.stored(item).index, times)
+    return held(stream.files, items, found)
+
+
+def held(catalog: Catalog, items: Ints, frames: Ints) -> tuple[Ints, np.ndarray]:
+    """Keeps `[B, T]` frames within their items, and says which lay outside."""
+    firsts = catalog.firsts[items, None]
+    inside = np.clip(frames, firsts, firsts + catalog.lengths[items, None] - 1)
+    return inside, inside != frames
+
+
+def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:
+    """An item's streams, for making another catalog of it."""
+    placed = {}
+    for name, stream in catalog.streams.items():
+        files = stream.files
+        part = Item(Entry(files.path(item)), files.stored(item), int(files.firsts[item]), int(files.lengths[item]))
+        kind = StreamKind(files.reader, stream.holds)
+        placed[name] = Placed(kind, part, float(stream.offsets[item]), bool(stream.in_step[item]))
+    return placed
+
+
+def scale_of(rows: np.ndarray) -> np.ndarray:
+    """Each part's deviation, plus the median one, so that a joint that hardly moves is not blown up to noise."""
+    spread = np.nan_to_num(np.nanstd(rows, axis=0))
+    return np.where(spread > 0, spread + np.median(spread), np.median(spread) or 1.0)
+
+
+def training_rows(catalog: Catalog, name: str, most_items: int = 500) -> list[np.ndarray]:
+    """All the rows of a stream of numbers, for each of some evenly spread items. It is for normalising."""
+    rows = []
+    for number in np.unique(np.linspace(0, len(catalog) - 1, most_items).astype(int)).tolist():
+        files, item = catalog.streams[name].files.owner(number)
+        frames = files.firsts[item] + np.arange(files.lengths[item])
+        rows.append(np.asarray(files.reader.read(files.root / files.path(item), files.stored(item).index, frames).data))
+    return rows

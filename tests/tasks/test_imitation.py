@@ -1,0 +1,80 @@
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+import pipeline
+from pipeline.catalog.sources.lerobot import LeRobot
+from pipeline.runs.mapping_log import read_steps
+from pipeline.training import loop
+from tests.episodes import BOUNDS, STATE, TOP, WRIST, options
+from tests.helpers import clipline, lines, losses, refusal, summary, train, weights
+from tests.training.test_resume import interrupted
+
+SMALL = [*options(), "data.val_fraction=0.34", "model.width=8", "batch_size=32", "sampler.val_start_every=3"]
+
+
+@pytest.mark.slow
+def test_a_policy_learns_what_only_the_cameras_show_and_exports_by_name():
+    quick = ["collate.size=[32,48]", "cache=shared", "loader.num_workers=0", "fields.action.length=4", "epochs=8"]
+    run = train("run", "experiment=imitation", *quick, "batch_size=32", "sampler.start_every=2", report=True)
+    assert summary(run)["val_mae"] < 0.6 * summary(run)["val_baseline_mae"]
+    assert "Predicted against true actions" in (run / "report.html").read_text()
+
+    held_out = [item["path"][-18:-4] for item in lines(run / "items.jsonl") if item["split"] == "val"]
+    errors = []
+    for name in held_out:
+        rows = pq.read_table(LeRobot().folder() / f"data/{name}.parquet").to_pydict()
+        errors += [
+            np.abs(np.subtract(rows["action"][at : at + 4], state)).mean() for at, state in enumerate(rows[STATE])
+        ]
+    assert summary(run)["val_baseline_mae"] == pytest.approx(np.mean(errors), rel=1e-5)
+    chunks = lines(run / "predictions.jsonl")[0]["chunks"]
+    first = pq.read_table(LeRobot().folder() / f"data/{held_out[0]}.parquet")["action"].to_pylist()
+    drawn = [row for chunk in chunks for row in chunk["true"] if None not in row]
+    np.testing.assert_allclose(drawn, first, atol=1e-6)
+
+    clipline("export", run, "policy.onnx")
+    names = [each["name"] for each in json.loads(Path("policy.onnx.json").read_text())["extra_inputs"]]
+    assert names == [TOP, "observation.images.side", STATE]
+    with pipeline.open_batches(pipeline.compose("experiment=imitation", *quick), "val") as batches:
+        batch = next(batches)
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {name: batch[name].numpy() for name in names})
+    np.testing.assert_allclose(actions, pipeline.load(run).network(**{n: batch[n] for n in names}).detach(), atol=1e-4)
+    assert abs(actions - batch["action"].numpy()).mean() < 0.6 * (batch[STATE] - batch["action"]).abs().mean()
+    assert "clipline evaluate RUN" in refusal("predict", run, "a.mp4")
+
+
+def test_only_the_training_split_sets_the_normalisation():
+    run = train("run", *SMALL, "steps_per_epoch=1", "val_steps_per_epoch=1")
+    trained_on = [item for item in lines(run / "items.jsonl") if item["split"] == "train"]
+    rows = [n + item["first"] + 147 * ("001" in item["path"]) for item in trained_on for n in range(item["length"])]
+    state = torch.load(run / "checkpoints/last.pt")["model"]
+    assert len(rows) < BOUNDS[-1] and state["backbone.mean"][0] == pytest.approx(np.mean(rows))
+    assert state["head.actions.mean"][0, 0] == pytest.approx(-np.mean(rows) - 3, abs=0.3)
+
+
+@pytest.mark.slow
+def test_a_killed_run_ends_like_a_plain_one_and_replays():
+    options = [*SMALL, "checkpoint_every=2", "resume=auto"]
+    plain = train("plain", *options)
+    assert interrupted("run", [*options, "cache=ahead"], (loop.Learner, "learn", 4)) == -signal.SIGKILL
+    run = train("run", *options, "loader=streaming", "cache=shared")
+    assert (weights(run), losses(run)) == (weights(plain), losses(plain))
+    clipline("diff", run, plain)
+    clipline("replay", run)
+    clips = [clip for step in read_steps(run) for clip in step.clips]
+    assert all(clip["fields"][WRIST]["frames"] == clip["frames"] for clip in clips)
+    clipline("evaluate", run, "--output", "again")
+    assert json.loads(Path("again/metrics.json").read_text())["mae"] == pytest.approx(summary(run)["val_mae"])
+
+
+def test_a_stock_model_can_be_the_policy():
+    run = train("run", *SMALL[:-3], "model=tiny", f"model.extra_inputs=[{STATE},{WRIST}]", "steps_per_epoch=2")
+    assert len(losses(run)) == 2
+    assert 'needs a stream "action"' in refusal("train", "task=imitation")
