@@ -22,7 +22,7 @@ def own_keys(path):
     shared = [
         yaml.safe_load((CONF / f"{name[1:]}.yaml").read_text())
         for name in node.get("defaults", [])
-        if str(name).startswith("/shared/")
+        if str(name).startswith("/shared/") and "@" not in name
     ]
     return {key: value for part in [*shared, node] for key, value in part.items()}
 

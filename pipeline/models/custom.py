@@ -26,7 +26,7 @@ class CustomModel(Model):
         self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
     ) -> Network:
         network = CustomNetwork(self.module(shapes, outputs), nn.Sequential(), torch.zeros(()), torch.ones(()), outputs)
-        network.takes = tuple(dict.fromkeys([*self.takes, *shapes]))
+        network.takes = tuple(dict.fromkeys([*shapes, *self.takes]))
         self.freeze_parts(network.backbone)
         if fresh:
             self.take_earlier_backbone(network)

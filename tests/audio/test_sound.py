@@ -202,5 +202,5 @@ def test_spoken_digits_are_learnt_with_a_picture_that_tells_nothing(real_data):
             path = Path("data", row["split"], row["label"], row["path"]).with_suffix(".mov")
             path.parent.mkdir(parents=True, exist_ok=True)
             blank_with(path, real_data / "sounds/digits" / row["path"])
-    run = train("run", "data=folder", "data.root=data", *LISTENING, "cache=shared", "loader.num_workers=0")
+    run = train("run", "data=folder", "data.root=data", *LISTENING, "cache=shared", "loader.num_workers=0", "epochs=3")
     assert summary(run)["val_top1"] >= 0.85

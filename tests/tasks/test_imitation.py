@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.catalog.sources.lerobot import LeRobot
+from pipeline.catalog.sources.lerobot.source import LeRobot
 from pipeline.runs.mapping_log import read_steps
 from pipeline.training import loop
 from tests.episodes import BOUNDS, STATE, TOP, WRIST, options
@@ -21,8 +21,15 @@ SMALL = [*options(), "data.val_fraction=0.34", "model.width=8", "batch_size=32",
 
 @pytest.mark.slow
 def test_a_policy_learns_what_only_the_cameras_show_and_exports_by_name():
-    quick = ["collate.size=[32,48]", "cache=shared", "loader.num_workers=0", "fields.action.length=4", "epochs=8"]
-    run = train("run", "experiment=imitation", *quick, "batch_size=32", "sampler.start_every=2", report=True)
+    quick = [
+        "collate.size=[24,32]",
+        "clip.frames=1",
+        "cache=shared",
+        "loader.num_workers=0",
+        "fields.action.length=4",
+        "epochs=4",
+    ]
+    run = train("run", "experiment=imitation", *quick, "batch_size=32", report=True)
     assert summary(run)["val_mae"] < 0.6 * summary(run)["val_baseline_mae"]
     assert "Predicted against true actions" in (run / "report.html").read_text()
 

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import pipeline
-from pipeline.catalog.sources.lerobot import LeRobot
+from pipeline.catalog.sources.lerobot.source import LeRobot
 from pipeline.video.encode import write_video
 from tests.episodes import BOUNDS, EPISODES, STATE, TASKS, TOP, WRIST, options, right_rows
 from tests.helpers import clipline, refusal
