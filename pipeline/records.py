@@ -158,6 +158,18 @@ class Reader(Settings):
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
 
+    def names(self, index: FileIndex) -> list[str]:
+        """What the numbers in a row are called, if the file says. All files of a stream must agree."""
+        return []
+
+    def extent(self, index: FileIndex) -> tuple[float, float] | None:
+        """When a file begins and ends, in seconds, if its frames reach further than that."""
+        return None
+
+    def doubt(self, index: FileIndex, seconds: float) -> str | None:
+        """Why this file cannot be a stream of a video of so many seconds, if it seems to be misread."""
+        return None
+
     def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         """What a user should know about these files of a stream, in whole sentences."""
         return []
@@ -228,6 +240,10 @@ class Stream(NamedTuple):
     holds: Holds
     in_step: np.ndarray  # whether an item's frames go with the stream's one for one, and not by the clock
     offsets: np.ndarray  # the stream's clock minus the main one's, in seconds, or in frames if they are in step
+
+    @property
+    def names(self) -> list[str]:
+        return self.files.owner(0)[0].reader.names(self.files.stored(0).index)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,6 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.loading.collate.crop import Crop
 from pipeline.models.network import Network
-from pipeline.sampling.clips.dense import Dense
-from pipeline.sampling.clips.segments import Segments
 from pipeline.settings import Settings
 from pipeline.tasks.base import outputs_of
 
@@ -38,7 +36,12 @@ def describe(
         raise UserError("This model gives something other than one tensor, so it cannot be exported.")
     extras = [_tensor(name, tensor, {0: "batch"}) for name, tensor in fields.items() if name != "inputs"]
     collating = _crop(collate) if isinstance(collate, Crop) else _keys(collate)
-    preprocessing = {"reader": _keys(job.data.reader()), "clip": _clip(trained), "collate": collating}
+    preprocessing: dict[str, Any] = {"reader": _keys(job.data.reader()), "clip": _clip(trained), "collate": collating}
+    example = trained.run.read_record().get("example", {})
+    if streams := example.get("streams"):
+        preprocessing["frames_a_second"] = example["rate"]
+        preprocessing["names"] = {name: stream["names"] for name, stream in streams.items() if stream["names"]}
+        preprocessing["fields"] = {name: _keys(field) for name, field in job.fields.items() if name in fields}
     if "height" in free.values():
         how = "Give each video the nearest of `ratios`, or of their inverses, at about the area of `area_of`."
         preprocessing["buckets"] = _keys(job.batching().sampler) | {"how": how}
@@ -66,12 +69,7 @@ def _keys(settings: Settings) -> dict[str, Any]:
 
 def _clip(trained: Trained) -> dict[str, Any]:
     clip = trained.batching.clip
-    keys = _keys(clip)
-    if type(clip) is Segments:
-        keys["how"] = "Cut the video into `frames` equal parts, and take the frame at the same place in each."
-    elif type(clip) is Dense:
-        keys["how"] = f"Take `frames` frames, {'1 / `fps` seconds' if clip.fps else '`stride` frames'} apart."
-    return keys
+    return _keys(clip) | ({"how": clip.how} if "how" in vars(type(clip)) else {})
 
 
 def _crop(collate: Crop) -> dict[str, Any]:

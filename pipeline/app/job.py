@@ -97,17 +97,20 @@ class Job(Settings):
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
         if clash := job.fields.keys() & set(job.data.keep):
             raise UserError(f'"{clash.pop()}" is both a field and a column in data.keep. Rename one.')
+        if unknown := job.stream_readers.keys() - {*job.fields, *job.data.typical().streams}:
+            raise UserError(f'A field reads the stream "{min(unknown)}". Name that column in data.streams.')
         return job
 
     @property
     def model_columns(self) -> list[str]:
         """The columns of a table without which the model cannot be run."""
+        data = self.data.typical()
         columns: list[str] = []
         for name in self.model.takes:
             if name in self.fields:
-                columns += [*self.fields[name].reads_columns, *self.data.stream_columns(self.fields[name].readers())]
+                columns += [*self.fields[name].reads_columns, *data.stream_columns(self.fields[name].readers())]
             elif name not in BATCH_NAMES:
-                columns += [name, *self.data.stream_columns([name])]
+                columns += [name, *data.stream_columns([name])]
         return list(dict.fromkeys(columns))
 
     def source(self, *, training: bool = True) -> Source:

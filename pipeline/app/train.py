@@ -173,7 +173,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     catalog = builder.catalog
     columns = {name: example_of(catalog, name) for name in job.model_columns if name in catalog.columns}
     streams = {
-        name: {"layout": _described(stream.files.layout(0)), "holds": stream.holds}
+        name: {"layout": _described(stream.files.layout(0)), "holds": stream.holds, "names": stream.names}
         for name, stream in catalog.streams.items()
     }
     return {

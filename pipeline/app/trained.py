@@ -13,6 +13,7 @@ from tqdm import tqdm
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.kept import column_like
+from pipeline.catalog.streams import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
@@ -72,7 +73,25 @@ class Trained:
 
     def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
         """One pass over several views of each item, where the run's sampler and collate function have any."""
-        return self.batching.with_views(views, crops).builder(catalog, world)
+        self._require_like_streams(catalog)
+        fields = {
+            name: field
+            for name, field in self.batching.fields.items()
+            if not isinstance(field, Blank) or field.like.reads_stream in (None, *catalog.streams)
+        }
+        return replace(self.batching, fields=fields).with_views(views, crops).builder(catalog, world)
+
+    def _require_like_streams(self, catalog: Catalog) -> None:
+        """New files need only the streams that the model takes. A dataset that names its cameras must have them all."""
+        example = self.run.read_record().get("example", {})
+        trained_on = {name: stream["names"] for name, stream in example.get("streams", {}).items()}
+        found = stream_names(catalog)
+        if example.get("main_name"):
+            trained_on[example["main_name"]] = []
+        else:
+            trained_on = {name: trained_on.get(name, []) for name in found}
+        if difference := other_streams(trained_on, found):
+            raise UserError(f"The run's data and this data must have the same streams, but {difference}.")
 
     def with_example_columns(self, catalog: Catalog) -> Catalog:
         """Gives a made-up item the columns that the model takes."""

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from statistics import median_low
+from typing import Any, NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from pipeline.errors import BadFile
@@ -42,12 +44,51 @@ def origin_of(container: InputContainer) -> float:
     return first if container.format.name in BROADCAST_FORMATS else max(first, 0.0)
 
 
-def decoded(container: Any, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-    """A packet that cannot be decoded leaves a gap. After a seek, the first is often only half of one."""
+class Stretch(NamedTuple):
+    """A part of a broadcast's pictures, between two jumps of its clock."""
+
+    times: tuple[float, float]  # its first and last timestamp
+    places: tuple[int, int]  # where those lie in the file
+    origin: float  # the timestamp that would be 0 on a player's clock
+
+    def distance(self, time: float, place: int) -> tuple[bool, float]:
+        """How badly a frame of sound fits into it."""
+        is_outside = not self.times[0] - LONGEST_GAP < time < self.times[1] + LONGEST_GAP
+        return is_outside, abs(float(np.interp(time, self.times, self.places)) - place)
+
+
+def picture_stretches(path: AnyPath, origin: float) -> list[Stretch]:
+    """Closes each jump as video/timing.py does, so that the sound can follow. A file without pictures has none."""
+    parts: list[list[tuple[float, int]]] = []
+    with open_container(path, OPTIONS, "not a video or a sound") as container:
+        stream = container.streams.best("video")
+        last = None
+        for packet in demux(container, stream) if stream else ():
+            if packet.pts is None or packet.dts is None or packet.pos is None:
+                continue
+            tick = float(packet.time_base)
+            if last is None or not 0 <= packet.dts * tick - last <= LONGEST_GAP:
+                parts.append([])
+            last = packet.dts * tick
+            parts[-1].append((packet.pts * tick, packet.pos))
+    steps = [step for part in parts for step in np.diff(sorted(time for time, _ in part)).tolist()]
+    stretches: list[Stretch] = []
+    for part in parts:
+        (first, begin), (final, end) = min(part), max(part)
+        if stretches:
+            origin += first - stretches[-1].times[1] - median_low(steps or [0])
+        stretches.append(Stretch((first, final), (begin, end), origin))
+    return stretches
+
+
+def decoded(container: Any, stream: av.AudioStream) -> Iterator[tuple[int, av.AudioFrame]]:
+    """Each frame after its place in the file. A packet that cannot be decoded leaves a gap, as after a seek."""
+    place = 0
     for packet in demux(container, stream):
+        place = packet.pos or place
         try:
             if packet.size or packet.dts is None:
-                yield from packet.decode()
+                yield from ((place, frame) for frame in packet.decode())
         except (av.InvalidDataError, av.ArgumentError, av.PatchWelcomeError, av.PermissionError, av.UndefinedError):
             continue
 
@@ -57,12 +98,19 @@ class Placer:
     """Matroska rounds times to milliseconds, so placing each frame by its own time would add clicks."""
 
     origin: float
-    may_jump_ahead: bool  # whether a long gap is a jump of the clock, as it is for the pictures
+    may_jump_ahead: bool  # whether a long gap is a jump of the clock, as in a broadcast with no pictures to say
+    jumps: dict[str, float]  # the new origin at each of the pictures' jumps, by the number of the frame that follows
+    count: int = 0
     position: int | None = None  # where the next frame goes, if it follows on
     is_orderly: bool = True  # whether timestamps have named the frames so far, as a seek needs
 
     def place(self, frame: av.AudioFrame) -> int:
         rate = frame.sample_rate
+        if str(self.count) in self.jumps:
+            self.origin = self.jumps[str(self.count)]
+            self.position = None
+            self.is_orderly = False
+        self.count += 1
         position = self.position or 0
         if frame.time is None:
             self.is_orderly = False

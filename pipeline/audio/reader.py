@@ -13,7 +13,7 @@ import av
 import numpy as np
 from scipy.signal import resample_poly
 
-from pipeline.audio.decode import Placer, decoded, open_sound, origin_of
+from pipeline.audio.decode import Placer, Stretch, decoded, open_sound, origin_of, picture_stretches
 from pipeline.common.clock import TOLERANCE
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Frames, Reader
@@ -44,7 +44,9 @@ class SoundReader(Reader):
             if stream:
                 name = container.format.name.split(",")[0]
                 details = {"stream": stream.index, "origin": origin_of(container), "format": name}
-                details |= _survey(path, decoded(container, stream), _placer(details))
+                stretches = picture_stretches(path, details["origin"]) if name in BROADCAST_FORMATS else []
+                details |= {"may_jump_ahead": name in BROADCAST_FORMATS and not stretches, "jumps": {}}
+                details |= _survey(path, decoded(container, stream), _placer(details), stretches)
         end = max((stop for _, stop in details["spans"]), default=0)
         return FileIndex(max(math.ceil(end), 1), details, rate=1.0)
 
@@ -95,7 +97,19 @@ class SoundReader(Reader):
 
     def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         silent = [path for path, index in indexes.items() if not index.details["spans"]]
-        return [f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence."] if silent else []
+        slow = [path for path, index in indexes.items() if index.length > 60 and not index.details["anchors"]]
+        found = []
+        if silent:
+            fix = "For sound in files of its own, name them in a column audio, and add data.streams=[audio]."
+            found.append(f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence. {fix}")
+        if slow:
+            fix = "A copy has no jumps: ffmpeg -i IN -c copy OUT.mkv."
+            found.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
+        return found
+
+    def extent(self, index: FileIndex) -> tuple[float, float] | None:
+        spans = index.details["spans"]
+        return (spans[0][0], spans[-1][1]) if spans else None
 
     def index_key(self) -> str:
         return f"sound {self.version} av {av.__version__}"
@@ -110,16 +124,21 @@ def heard(index: FileIndex, start: float, stop: float) -> float:
 
 
 def _placer(details: dict[str, Any]) -> Placer:
-    return Placer(details["origin"], details["format"] in BROADCAST_FORMATS)
+    return Placer(details["origin"], details["may_jump_ahead"], dict(details["jumps"]))
 
 
-def _survey(path: AnyPath, frames: Iterable[av.AudioFrame], placer: Placer) -> dict[str, Any]:
+def _survey(path: AnyPath, frames: PlacedFrames, placer: Placer, stretches: list[Stretch]) -> dict[str, Any]:
     """Finds the stretches of sound, and for each second an anchor: the time and position of a frame just before it."""
     found: dict[str, Any] = {}
     spans: list[list[int]] = []
     anchors: list[tuple[float, int] | None] = []
     latest = None
-    for frame in frames:
+    followed = placer.origin
+    for place, frame in frames:
+        if len(stretches) > 1 and frame.time is not None:
+            _, origin = min((each.distance(frame.time, place), each.origin) for each in stretches)
+            if origin != followed:
+                placer.jumps[str(placer.count)] = followed = origin
         rate = found.setdefault("rate", frame.sample_rate)
         found.setdefault("channels", frame.layout.name)
         if frame.sample_rate != rate:
@@ -135,7 +154,7 @@ def _survey(path: AnyPath, frames: Iterable[av.AudioFrame], placer: Placer) -> d
         else:
             spans.append([position, position + frame.samples])
     found["anchors"] = [*anchors, latest] if placer.is_orderly else []
-    return found | {"spans": [[start / rate, stop / rate] for start, stop in spans]}
+    return found | {"spans": [[start / rate, stop / rate] for start, stop in spans], "jumps": placer.jumps}
 
 
 def _frames_for(path: AnyPath, details: dict[str, Any], second: int) -> Iterator[tuple[int, av.AudioFrame]]:
@@ -154,7 +173,7 @@ def _frames_for(path: AnyPath, details: dict[str, Any], second: int) -> Iterator
         if not stream:
             raise BadFile(path, "its sound is missing")
         placer = _placer(details)
-        yield from ((placer.place(frame), frame) for frame in decoded(container, stream))
+        yield from ((placer.place(frame), frame) for _, frame in decoded(container, stream))
 
 
 def _from_anchor(
@@ -167,7 +186,7 @@ def _from_anchor(
         container.seek(int((time - early) / (stream.time_base or 1)), stream=stream)
     except (av.PermissionError, av.ArgumentError, av.EOFError):  # which is how FFmpeg says that it cannot
         return None
-    frames = decoded(container, stream)
+    frames = (frame for _, frame in decoded(container, stream))
     is_warm = False
     for frame in frames:
         if frame.time is None:

@@ -31,7 +31,7 @@ from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer, suffix_of
 
 TIMES = ("start", "end", "duration")
 SHOWN_ROWS = 3
-KEPT_BY = "Mend data.keep, data.streams or sampler.column. If the model takes it as a field, add that to fields=[...]."
+KEPT_BY = "Mend data.keep, data.streams, data.offsets or sampler.column. If it is a field, add it to fields=[...]."
 
 
 class ListFile(NamedTuple):

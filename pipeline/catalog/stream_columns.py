@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.tables.cells import parse_moment
 from pipeline.catalog.tables.number_files import NumberReader
 from pipeline.errors import UserError
 from pipeline.records import Entry, Reader, StreamKind, Track
@@ -33,10 +34,17 @@ class UnderRoot:
         return finder.find(finder.relative(cell, f"The row of {entry.path}", folder))
 
 
+def signed_moment(text: str, where: str) -> float:
+    seconds = parse_moment(text.removeprefix("-"), where) or 0.0
+    return -seconds if text.startswith("-") else seconds
+
+
 def column_track(entry: Entry, name: str, offset: float | str, locate: Locate) -> Track:
     """The file in the column of this name, or the item's own if there is no such column."""
     if isinstance(offset, str):
-        seconds = entry.values[offset]
+        seconds = entry.values.get(offset, 0.0)  # new files have it only if the model takes the stream
+        if isinstance(seconds, str):
+            seconds = signed_moment(seconds, f'data.offsets: the "{offset}" of {entry.path}')
         if not isinstance(seconds, float):
             raise UserError(f'data.offsets: the column "{offset}" must hold seconds, such as -0.25.')
         offset = 0.0 if math.isnan(seconds) else seconds

@@ -16,11 +16,13 @@ from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamKind, Trac
 from pipeline.seeding import Ints
 
 SPARE_ROWS = 2  # a logger may run on a little. With more, a table without times is likely at another rate.
+SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
+NAME_TIMES = "If one of its columns holds times, call that time_s or time_ms"
 Index = Callable[[Reader, list[str]], dict[str, Verdict]]
 Excluded = list[tuple[Entry, str]]
 
 
-def with_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index: Index) -> tuple[list[Item], Excluded]:
+def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index: Index) -> tuple[list[Item], Excluded]:
     """Returns the items whose streams are all usable, and the other entries with the reason for each."""
     usable = list(items)
     excluded: Excluded = []
@@ -40,7 +42,7 @@ def with_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index: 
 
 def _rows(reader: Reader, index: FileIndex) -> str:
     """What all files of a stream must agree on: the layout, and the columns' names where they have any."""
-    names = ", ".join(index.details.get("names", ())).casefold()
+    names = ", ".join(reader.names(index)).casefold()
     return f"{describe_layout(reader.layout(index))} {names}".strip() if reader.same_layout else ""
 
 
@@ -58,16 +60,20 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     in_step = track.first is not None or not own.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
+    if doubt := main.rate and kind.reader.doubt(own, end_time(main)):
+        raise BadFile(track.path, doubt)
 
     if in_step:
         offset = _frame_offset(item, track, own)
         first, stop = item.first + offset, item.first + item.length + offset
-    elif kind.holds:
+    else:
         times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
+        if not kind.holds:  # its field may look anywhere in the file
+            begin, end = kind.reader.extent(own) or times
+            is_short = begin > times[0] + SPARE_SECONDS or end < times[1] - SPARE_SECONDS
+            return Placed(kind, Item(Entry(track.path), verdict, 0, own.length), track.offset, False, is_short)
         first, last = frames_shown(own, times).tolist()
         stop = last + 1
-    else:  # its field may look anywhere
-        first, stop = 0, own.length
     inside = range(max(first, 0), min(stop, own.length))
     if not inside:
         span = f"runs from {own.start:.10g} to {end_time(own):.10g} s" if own.rate else f"has {own.length:,} rows"
@@ -83,7 +89,7 @@ def _frame_offset(item: Item, track: Track, own: FileIndex) -> int:
         return track.first - item.first
     counts_from_one = own.details.get("first_frame") == 1 and own.length == main.length + 1
     if own.length > main.length + SPARE_ROWS and not track.offset:
-        raise BadFile(track.path, f"it has {own.length:,} rows for {main.length:,} frames. Give it a column of times")
+        raise BadFile(track.path, f"it has {own.length:,} rows for {main.length:,} frames. {NAME_TIMES}")
     return round(track.offset * main.rate) + counts_from_one
 
 
@@ -92,11 +98,12 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
     remarks = []
     for name in items[0].streams if items else ():
         streams = [item.streams[name] for item in items]
-        if short := [each.part.entry.path for each in streams if each.is_short]:
+        if short := [each for each in streams if each.is_short]:
             text = (
                 f'In {len(short):,} items, the stream "{name}" begins late or ends early, '
-                f"such as {printable(short[0])}. Its nearest frame or row is held there, and the clip counts as padded."
+                f"such as {printable(short[0].part.entry.path)}. Clips there count as padded."
             )
+            text += f" Its rows are taken as frames. {NAME_TIMES}." if short[0].in_step else ""
             remarks.append(Remark(logging.WARNING, text))
         indexes = {each.part.entry.path: each.part.stored.index for each in streams}
         remarks += [Remark(logging.WARNING, printable(text)) for text in streams[0].kind.reader.cautions(indexes)]
@@ -133,6 +140,23 @@ def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:
         kind = StreamKind(files.reader, stream.holds)
         placed[name] = Placed(kind, part, float(stream.offsets[item]), bool(stream.in_step[item]))
     return placed
+
+
+def stream_names(catalog: Catalog) -> dict[str, list[str]]:
+    """Each stream by its name, with the names of its numbers."""
+    main: dict[str, list[str]] = {catalog.main_name: []} if catalog.main_name else {}
+    return main | {name: stream.names for name, stream in catalog.streams.items()}
+
+
+def other_streams(one: Mapping[str, list[str]], other: Mapping[str, list[str]]) -> str | None:
+    """How two results of `stream_names` differ. A file that names no numbers agrees with any."""
+    if one.keys() != other.keys():
+        return f"the first has {', '.join(one) or 'none'}, and the second {', '.join(other) or 'none'}"
+    for name in one:
+        ours, theirs = (", ".join(each[name]) for each in (one, other))
+        if ours and theirs and ours.casefold() != theirs.casefold():
+            return f'"{name}" has {ours[:200]} in the first, and {theirs[:200]} in the second'
+    return None
 
 
 def scale_of(rows: np.ndarray) -> np.ndarray:

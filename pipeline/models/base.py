@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.errors import UserError
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
-from pipeline.models.extra_inputs import KINDS, WIDTH
+from pipeline.models.extra_inputs import WIDTH, extra_input
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
@@ -90,7 +90,7 @@ class Model(Settings):
         if self.extra_inputs:
             network.takes = self.takes
             network.extra_names = self.extra_inputs
-            network.extras.extend(KINDS[holds.get(name, "numbers")](shapes[name]) for name in self.extra_inputs)
+            network.extras.extend(extra_input(holds.get(name), shapes[name]) for name in self.extra_inputs)
             network.features += WIDTH * len(self.extra_inputs)
             network.head = self._head(network.features, outputs)
         return network

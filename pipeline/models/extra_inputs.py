@@ -63,12 +63,8 @@ def convolutions(*widths: int, stride: int = 2) -> list[nn.Module]:
 class PictureInput(nn.Module):
     """Three convolutions over space and time, for another clip of uint8 `[B, T, 3, H, W]`."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        if len(shape) != 4 or shape[1] != 3:
-            raise UserError(
-                f"model.extra_inputs: a clip is {list(shape)}, which is not cropped video. Use a CustomModel."
-            )
         self.layers = nn.Sequential()
         for before, after in pairwise([3, WIDTH // 4, WIDTH // 2, WIDTH]):
             self.layers.extend([nn.Conv3d(before, after, 3, (1, 2, 2), padding=1), nn.GroupNorm(1, after), nn.ReLU()])
@@ -113,4 +109,8 @@ class SoundInput(nn.Module):
         return self.last(maps.amax(3).flatten(1))  # over time, so that it does not matter when a sound comes
 
 
-KINDS = {"numbers": ExtraInput, "pictures": PictureInput, "sound": SoundInput}
+def extra_input(holds: str | None, shape: tuple[int, ...]) -> nn.Module:
+    if holds == "sound":
+        return SoundInput(shape)
+    is_cropped_video = holds == "pictures" and len(shape) == 4 and shape[1] == 3
+    return PictureInput() if is_cropped_video else ExtraInput(shape)

@@ -71,7 +71,7 @@ class PolicyNetwork(nn.Module):
 
     def __init__(self, shapes: Mapping[str, Shape], width: int, dropout: float, outputs: int) -> None:
         super().__init__()
-        self.cameras = [name for name in shapes if name != STATE]
+        self.cameras = sorted(shapes.keys() - {STATE})  # whatever their order in another dataset
         self.spots = nn.ModuleList(Spots() for _ in self.cameras)
         for name in ("mean", "scale", "change_scale"):
             self.register_buffer(name, torch.ones(shapes[STATE][1:]))

@@ -49,13 +49,13 @@ class Imitation(Task):
         if "action_is_pad" not in requests or len(requests["action"].layout.shape) != 2:
             raise UserError("task=imitation needs fields=[action], with a list of numbers in each row.")
         length, width = requests["action"].layout.shape
-        has_like_state = STATE in network.takes and requests[STATE].layout.shape[1:] == (width,)
+        can_add_state = STATE in network.takes and requests[STATE].layout.shape[1:] == (width,)
         actions = Actions(network.outputs, length, width)
         network.head.add_module("actions", actions)
-        if has_like_state:
+        if can_add_state:
             network.register_forward_hook(_add_state, with_kwargs=True)
         if fresh:
-            states = training_rows(builder.catalog, STATE) if has_like_state else None
+            states = training_rows(builder.catalog, STATE) if can_add_state else None
             actions.fit(training_rows(builder.catalog, "action"), states)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:

@@ -134,6 +134,37 @@ def test_a_broadcasts_clock_may_start_again():
     assert abs(both[48_000 + 2000 : 2 * 48_000 - 2000] - alone[2000:-2000]).max() < 0.01
 
 
+def as_broadcast(name, keep=lambda packet: True):
+    """A file's packets, in MPEG-TS."""
+    with av.open(str(BEEPS / name)) as source, av.open("part.ts", "w") as container:
+        streams = {each.index: container.add_stream_from_template(each) for each in source.streams}
+        for packet in source.demux():
+            if packet.size and keep(packet):
+                packet.stream = streams[packet.stream.index]
+                container.mux(packet)
+    return Path("part.ts").read_bytes()
+
+
+@pytest.mark.parametrize(("name", "beeps"), [("aac.mp4", 8), ("short_sound.mp4", 5)])
+def test_sound_follows_the_pictures_across_jumps_of_the_clock(name, beeps):
+    path = Path("joined.ts").absolute()
+    path.write_bytes(3 * as_broadcast(name))
+    loud = np.flatnonzero(abs(whole(path)[0]) > 0.15)
+    onsets = loud[np.diff(loud, prepend=-9999) > 4000] / 16_000
+    frames = [200 * part + 25 * k for part in range(3) for k in range(beeps)]
+    assert onsets == pytest.approx(pipeline.Video(path).times[frames], abs=0.002)
+
+
+def test_a_long_gap_in_a_broadcasts_sound_is_silence_while_its_pictures_go_on(monkeypatch):
+    monkeypatch.setattr("pipeline.audio.decode.LONGEST_GAP", 2)
+    path = Path("gap.ts").absolute()
+    path.write_bytes(
+        as_broadcast("aac.mp4", lambda it: it.stream.type == "video" or not 1.5 < it.pts * it.time_base < 6.5)
+    )
+    last = np.flatnonzero(abs(whole(path)[0]) > 0.15)[-1] / 16_000
+    assert last == pytest.approx(pipeline.Video(path).times[175] + 0.04, abs=0.003)
+
+
 def write_wave(path, samples, rate):
     with wave.open(str(path), "w") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
@@ -156,7 +187,10 @@ def test_a_column_can_name_the_sound_and_an_offset_moves_it(capsys):
 
 def test_a_file_without_sound_is_named(capsys):
     run = train("run", "data=folder", f"data.root={BEEPS}", "fields=[audio]", "model=none", "epochs=0")
-    assert "1 files have no sound, such as no_sound.mp4" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert (
+        "1 files have no sound, such as no_sound.mp4" in said and 'In 2 items, the stream "audio" begins late' in said
+    )
     assert all(item["streams"]["audio"]["path"] == item["path"] for item in lines(run / "items.jsonl"))
 
 

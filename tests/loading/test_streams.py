@@ -17,6 +17,7 @@ import pipeline
 from benchmarks.server import serve
 from pipeline.common.clock import frames_shown
 from pipeline.records import FileIndex
+from pipeline.reporting import stream_chart
 from pipeline.video import VideoReader
 from tests.episodes import shown
 from tests.helpers import AWKWARD, clipline, lines, refusal, summary, train
@@ -110,6 +111,55 @@ def test_segments_and_each_items_own_offset_move_every_stream(table):
         assert clip["points"].tolist() == [[[n + 3] * 2] * 3 for n in frames]
 
 
+@pytest.mark.parametrize("offset", ["'14:22:10'", "began", "date"])
+def test_a_log_in_clock_time_is_placed_by_the_time_at_which_the_video_began(table, offset):
+    day = "2024-05-03 " * (offset == "date")
+    Path("data/clock.csv").write_text("\n".join(["time,n", *(f"{day}14:22:{9 + n / 10:04.1f},{n}" for n in range(40))]))
+    options = table("path,pose,began,date", "main.mp4,clock.csv,14:22:10,2024-05-03 14:22:10")
+    for clip, _ in clips_of(*options, "data.columns.label=none", f"data.offsets={{pose:{offset}}}"):
+        assert clip["pose"].tolist() == [[10 + n // 3] for n in shown(clip["inputs"])]
+
+
+@pytest.mark.parametrize(("step", "name"), [(50, "time_ms"), (1, "frame")])
+def test_times_in_an_unnamed_unit_are_refused_with_a_fix_that_works(table, step, name):
+    options = table("path,pose", "main.mp4,log.csv")
+    rows = [f"{step * n},{n}" for n in range(60)]
+    Path("data/log.csv").write_text("\n".join(["t,n", *rows]))
+    assert "call the column time_s, time_ms or frame" in refusal("train", *options)
+    Path("data/log.csv").write_text("\n".join([f"{name},n", *rows]))
+    for clip, _ in clips_of(*options):
+        assert clip["pose"].tolist() == [[n * 2 // 3 if step == 50 else n] for n in shown(clip["inputs"])]
+
+
+def test_the_datasets_of_a_mix_and_new_files_must_have_the_same_columns(table, nest):
+    for name in ("xy", "yx"):
+        Path(f"data/{name}.csv").write_text("\n".join([",".join(name), *["1.5,2.5"] * 60]))
+        Path(f"{name}.csv").write_text(f"path,label,pose\nmain.mp4,a,{name}.csv\nslow.mkv,b,timed_{name}.csv")
+        Path(f"data/timed_{name}.csv").write_text(f"time,{','.join(name)}\n0,1,2\n1,3,4")
+    kind = {
+        "_target_": "pipeline.catalog.sources.folder.Videos",
+        "root": "data",
+        "streams": ["pose"],
+        "val_fraction": 0,
+    }
+    nest(a=kind | {"annotations": "xy.csv"}, b=kind | {"annotations": "yx.csv"})
+    assert '"pose" has x, y in the first, and y, x in the second' in refusal("check", "data=mine")
+    nest(a=kind | {"annotations": "xy.csv"}, b=kind | {"annotations": "xy.csv"})
+    run = train("run", "data=mine", "model.extra_inputs=[pose]", "epochs=1", "steps_per_epoch=1", "collate.size=8")
+    assert len(pipeline.load(run).predict(table="xy.csv", views=1, crops=1)) == 2
+    assert "x, y in the first, and y, x in the second" in refusal("predict", run, "--table", "yx.csv")
+
+
+def test_new_files_need_no_stream_that_the_model_does_not_take(table, capsys):
+    options = table("path,label,pose,lag", "main.mp4,a,timed.csv,0.1", "slow.mp4,b,timed.csv,0")
+    fields = ["fields=[audio,action]", "fields.action.stream=pose", "data.offsets={audio:lag}"]
+    run = train("run", *options, *fields, "steps_per_epoch=1")
+    capsys.readouterr()
+    clipline("predict", run, "data/fast.avi")
+    out, err = capsys.readouterr()
+    assert out.startswith("data/fast.avi\t") and "1 files have no sound" in err
+
+
 def test_cameras_share_their_flip_and_a_like_box(table):
     options = [each for each in table("path,side", "main.mp4,main.mp4") if each != "collate=resize"]
     clips = clips_of(*options, "collate=clip_crop", "collate.flip=true")
@@ -188,12 +238,13 @@ def test_a_damaged_camera_has_its_clips_replaced_and_a_changed_one_is_noticed(ta
         ("main.mp4,slow.mp4", "data.offsets={side:100}", "runs from 0 to 2 s"),
         ("main.mp4,slow.mp4", "data.streams=[labels]", 'a batch has its own "labels"'),
         ("main.mp4,voice.wav", "seed=0", "fields.audio.stream=side"),
+        ("main.mp4,slow.mp4", "fields=[audio] fields.audio.stream=mic", "Name that column in data.streams"),
         ("main.mp4,17", "seed=0", "must name files"),
         ("main.mp4,../slow.mp4", "seed=0", "is not under"),
     ],
 )
 def test_a_mistake_gets_a_message(table, row, override, words):
-    assert words in refusal("train", *table("path,side", row), override)
+    assert words in refusal("train", *table("path,side", row), *override.split())
 
 
 def test_check_draws_the_streams_under_the_frames(table, capsys):
@@ -201,9 +252,21 @@ def test_check_draws_the_streams_under_the_frames(table, capsys):
     said = capsys.readouterr().out
     assert 'The stream "pose"' in said and "outputs/streams.png" in said
     picture = np.asarray(Image.open("outputs/streams.png"))
-    rows, columns = np.nonzero((picture[:400] == (65, 105, 225)).all(axis=2))
+    rows, columns = np.nonzero((picture[350:750] == (65, 105, 225)).all(axis=2))
     assert (columns.min(), columns.max()) == (204, 204 + 2 * 116)  # from the first frame's left edge to the third's
     assert np.corrcoef(rows, columns)[0, 1] < -0.99  # it rises
+
+
+def test_the_chart_of_a_whole_item_shows_each_stream_where_batches_have_it(table):
+    shutil.copy(AWKWARD.with_name("beeps") / "pcm.mov", "data")
+    options = [*table("path,pose", "pcm.mov,timed.csv"), "fields=[audio]", "data.offsets={pose:-0.5,audio:-0.25}"]
+    measured = stream_chart._measured(pipeline.DataLoader(pipeline.compose(*options)).builder)
+    times, rows = map(np.concatenate, zip(*measured["pose"]))
+    assert rows[:, 0] == pytest.approx(np.clip(100 * (times - 0.5), 0, 199))
+    times, sound = map(np.concatenate, zip(*measured["audio"]))
+    assert (
+        set(times[abs(sound[:, 0]) > 0.2].round(1) % 1 < 0.35) == {True} and times[abs(sound[:, 0]) > 0.2].min() > 0.25
+    )
 
 
 @pytest.mark.slow
@@ -221,6 +284,9 @@ def test_a_stock_model_takes_streams_in_training_predict_extract_and_export(tabl
     assert [each["prediction"] for each in pipeline.load(run).predict(table="new.csv")] == ["b", "a"]
     clipline("extract", "features", "--from", run)
     assert not np.allclose(np.load("features/0.mp4.npy"), np.load("features/1.mp4.npy"))
+    shutil.copy("data/1.npy", "data/0.npy")
+    clipline("extract", "features", "--from", run)
+    np.testing.assert_allclose(np.load("features/0.mp4.npy"), np.load("features/1.mp4.npy"), atol=1e-5)
 
     clipline("export", run, "model.onnx")
     assert [each["name"] for each in json.loads(Path("model.onnx.json").read_text())["extra_inputs"]] == [

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pipeline
 from pipeline.catalog.sources.lerobot.source import LeRobot
 from pipeline.runs.mapping_log import read_steps
 from pipeline.training import loop
-from tests.episodes import BOUNDS, STATE, TOP, WRIST, options
+from tests.episodes import BOUNDS, EPISODES, STATE, TOP, WRIST, options
 from tests.helpers import clipline, lines, losses, refusal, summary, train, weights
 from tests.training.test_resume import interrupted
 
@@ -79,6 +80,25 @@ def test_a_killed_run_ends_like_a_plain_one_and_replays():
     assert all(clip["fields"][WRIST]["frames"] == clip["frames"] for clip in clips)
     clipline("evaluate", run, "--output", "again")
     assert json.loads(Path("again/metrics.json").read_text())["mae"] == pytest.approx(summary(run)["val_mae"])
+
+
+def test_another_dataset_must_have_the_same_cameras_and_joints_in_any_order(tmp_path):
+    run = train("run", *SMALL, "steps_per_epoch=2")
+    info = json.loads((shutil.copytree(EPISODES, tmp_path / "copy") / "meta/info.json").read_text())
+
+    def evaluate(command, features):
+        Path("copy/meta/info.json").write_text(json.dumps(info | {"features": features}))
+        return command("evaluate", run, "data.root=copy", "--split", "all", "--output", "out")
+
+    scores = []
+    for features in (info["features"], dict(reversed(info["features"].items()))):
+        evaluate(clipline, features)
+        scores.append(json.loads(Path("out/metrics.json").read_text())["mae"])
+    assert scores[0] == scores[1]
+    assert f"the first has {WRIST}" in evaluate(refusal, {k: v for k, v in info["features"].items() if k != WRIST})
+    info["features"][STATE]["names"].reverse()
+    assert "number, episode, frame in the first" in evaluate(refusal, info["features"])
+    assert "takes single files" in refusal("extract", "features", "--from", run)
 
 
 def test_a_stock_model_can_be_the_policy():

@@ -4,6 +4,9 @@ import logging
 from argparse import ArgumentParser
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
@@ -14,6 +17,7 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.dataset import describe_dataset
+from pipeline.reporting.stream_chart import draw_streams
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -71,8 +75,9 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
 
 
 def _draw(builder: BatchBuilder, picture: Path) -> None:
-    sheet = draw_contact_sheet(builder, 0, clips=CLIPS)
+    clips = draw_contact_sheet(builder, 0, clips=CLIPS)
+    sheet = Image.fromarray(np.concatenate([np.asarray(draw_streams(builder, clips.width)), np.asarray(clips)]))
     picture.parent.mkdir(parents=True, exist_ok=True)
     with atomic(picture) as partial:
         sheet.save(partial, "PNG")
-    log.info(f"\n{picture} shows the streams of a few clips side by side. If one runs early or late, set data.offsets.")
+    log.info(f"\n{picture} shows the streams side by side. If one runs early or late, set data.offsets.")

@@ -84,7 +84,7 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
             raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
         if exported:
             _compare(exported, network, fields, free)
-    log.info(f"Written to {file}. {beside} has the classes and the preprocessing.")
+    log.info(f"Written to {file}. {beside} says how to use it.")
 
 
 @contextmanager

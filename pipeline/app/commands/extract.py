@@ -20,7 +20,9 @@ from pipeline.app.trained import Trained
 from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, usable_items
 from pipeline.catalog.labels import NoLabels
+from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source
+from pipeline.catalog.streams import about_streams
 from pipeline.common.files import atomic, printable, read_json, write_json
 from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences
@@ -100,7 +102,7 @@ def _items(data: Source, streams: Sequence[str], *, whole_files: bool) -> tuple[
     """Those of every split, each once, whatever their labels."""
     plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if whole_files else {})}
     root = data.folder()
-    reader = data.reader()
+    reader = data.readers()[0]
     listed = [entry._replace(**plain) for entry in data.listing(root)[0]]
     entries = list({feature_name(entry): entry for entry in listed}.values())
     if not entries:
@@ -109,6 +111,7 @@ def _items(data: Source, streams: Sequence[str], *, whole_files: bool) -> tuple[
     items, excluded = usable_items(entries, verdicts, reader)
     items, without_streams = data.with_streams(root, items, streams)
     excluded += without_streams
+    announce(about_streams(items))
     if excluded:
         log.warning(data.judge(excluded, len(entries)))
     return root, items
@@ -121,6 +124,7 @@ def _settings(extractor: Extractor, root: AnyPath, runner: Runner) -> dict[str, 
     settings: dict[str, Any] = {"data.root": printable(str(root.resolve())), "autocast": runner.autocast}
     no_effect = {"weights", "compile", "dropout", "freeze", "expects", "architecture"}
     parts = {"model": job.model, "clip": batching.clip, "collate": batching.collate, "data": job.data.reader()}
+    parts |= {f"fields.{name}": field for name, field in batching.fields.items()}
     for group, part in parts.items():
         keys = part.model_dump(mode="json", exclude=no_effect)
         settings |= {group: type(part).__name__} | {f"{group}.{key}": value for key, value in keys.items()}
@@ -133,9 +137,11 @@ def _take_folder(folder: Path, record: dict[str, Any], items: list[Item]) -> lis
     known = _fingerprints(folder, record["settings"])
     names = [feature_name(item.entry) for item in items]
     for name, item in zip(names, items):
-        if known.get(printable(name), item.stored.fingerprint) != item.stored.fingerprint:
-            (folder / name).unlink(missing_ok=True)  # its video has changed
-        known[printable(name)] = item.stored.fingerprint
+        streams = (f"{each.part.stored.fingerprint}@{each.offset}" for each in item.streams.values())
+        fingerprint = " ".join([item.stored.fingerprint, *streams])
+        if known.get(printable(name), fingerprint) != fingerprint:
+            (folder / name).unlink(missing_ok=True)  # its video or another of its streams has changed
+        known[printable(name)] = fingerprint
     write_json(folder / RECORD, {"format": FORMAT, **record, "fingerprints": known})
     return [number for number, name in enumerate(names) if not (folder / name).exists()]
 

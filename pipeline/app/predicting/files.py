@@ -16,7 +16,9 @@ from pipeline.app.trained import Trained
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column
+from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source
+from pipeline.catalog.streams import about_streams
 from pipeline.common.files import home
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Entry, Reader
@@ -56,7 +58,7 @@ class NewFiles:
         found = []
         for reader in readers:
             if table:
-                entries, names = entries_of_table(table, data, reader, columns, self.trained.example_columns)
+                entries, names = entries_of_table(table, data.typical(), reader, columns, self.trained.example_columns)
             else:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]
@@ -73,9 +75,10 @@ class NewFiles:
 
     def _with_streams(self, job: Job, items: list[Item], table: Path | None) -> list[Item]:
         """Those that the model takes, and any that fields ask for."""
-        data = job.source(training=False).model_copy(update={"index_dir": None})
+        data = job.source(training=False).typical().model_copy(update={"index_dir": None})
         finder = Anywhere(table or Path(), data, data.readers()[0])
         items, excluded = data.with_streams(ROOT, items, job.model.takes, lambda cell, entry: finder.beside(cell))
+        announce(about_streams(items))
         self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
         return items
 

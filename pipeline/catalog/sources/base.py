@@ -25,7 +25,7 @@ from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, 
 from pipeline.catalog.sources.listing import Lister
 from pipeline.catalog.splitting import held_out
 from pipeline.catalog.stream_columns import Locate, UnderRoot, column_track, kind_of
-from pipeline.catalog.streams import Excluded, about_streams, with_streams
+from pipeline.catalog.streams import Excluded, about_streams, place_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
@@ -112,6 +112,10 @@ class Source(Lister):
     def readers(self) -> list[Reader]:
         """Lists the readers that could read a new file."""
         return [self.reader()]
+
+    def typical(self) -> "Source":
+        """The source whose streams a new file should have."""
+        return self
 
     def extractor(self) -> dict[str, Any] | None:
         """For features that `clipline extract` wrote: what it takes to make those of a new video."""
@@ -233,7 +237,7 @@ class Source(Lister):
             return [], []
         names = [*(name for name in self.streams if only is None or name in only), *self.stream_readers]
         items, kinds = self.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
-        return with_streams(items, kinds, partial(self.indexed, root))
+        return place_streams(items, kinds, partial(self.indexed, root))
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True

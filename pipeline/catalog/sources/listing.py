@@ -1,6 +1,7 @@
 """The first half of a source: from folders or annotations to entries."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -13,6 +14,7 @@ from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
+from pipeline.catalog.stream_columns import signed_moment
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
 from pipeline.errors import UserError
 from pipeline.records import FileIndex, Reader
@@ -59,6 +61,16 @@ class Lister(Settings):
         if clash := next((name for name in names if name in BATCH_NAMES), None):
             raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
         return names
+
+    @field_validator("offsets")
+    @classmethod
+    def _read_times(cls, offsets: dict[str, float | str] | None) -> dict[str, float | str] | None:
+        """A text such as 14:22:10 is a time, and any other is a column's name."""
+        for name, offset in (offsets or {}).items():
+            with suppress(UserError):
+                if offsets and isinstance(offset, str):
+                    offsets[name] = signed_moment(offset, "")
+        return offsets
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
         """Returns the same data, with this kind of labels, and with these columns and streams as well."""
@@ -114,8 +126,7 @@ class Lister(Settings):
         if key := self._table_key():
             keys = f"data.{key}"
             if key == "keep":
-                keys = "data.keep, like sampler.column,"
-                fix += f" If the model takes {self.keep[0]} as a field, add that to fields=[...]."
+                keys = f"If {self.keep[0]} is a field, add fields=[{self.keep[0]}]. data.keep, like sampler.column,"
             raise UserError(f"{keys} is for the columns of your own table, and this data has none. {fix}")
 
     def _table_key(self) -> str | None:

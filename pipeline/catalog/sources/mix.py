@@ -16,6 +16,7 @@ from pipeline.catalog.kept import kept_column
 from pipeline.catalog.reading import Reading
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.streams import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
 from pipeline.seeding import Ints
@@ -63,6 +64,9 @@ class Mix(Videos):
 
     def readers(self) -> list[Reader]:
         return [each.reader() for each in self.members().values()]
+
+    def typical(self) -> Source:
+        return next(iter(self.members().values())) if self.sources else self
 
     def folder(self) -> AnyPath:
         raise UserError("This command takes one dataset. Run it on each of the mix's, without data=mix.")
@@ -188,8 +192,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
             raise UserError(
                 f'The datasets "{first_name}" and "{name}" must keep the same columns, and none called source.'
             )
-        if (each.streams.keys(), each.main_name) != (first.streams.keys(), first.main_name):
-            raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams.')
+        if difference := other_streams(stream_names(first), stream_names(each)):
+            raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams, but {difference}.')
         if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
             layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')

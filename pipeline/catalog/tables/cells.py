@@ -4,6 +4,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from pipeline.errors import UserError
 
@@ -62,6 +64,15 @@ def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
 def _digits(text: str) -> str:
     """Drops the spaces or apostrophes between thousands, and the apostrophe that marks text in a spreadsheet."""
     return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|^'", "", text).replace("\N{MINUS SIGN}", "-")
+
+
+def parse_moment(text: str, where: str, decimal_comma: bool = False) -> float | None:
+    """As `parse_seconds`, but a date with a time gives Unix seconds. Without a zone, it is taken as UTC."""
+    if re.match(r"\d{4}-\d\d-\d\d[ T]", text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return parse_seconds(text, where, decimal_comma)
 
 
 def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float | None:

@@ -30,7 +30,7 @@ def open_parquet(path: AnyPath, metadata: Any = None) -> Iterator[Any]:
 
 
 def column_values(column: Any) -> np.ndarray:
-    """A column as an array, with an axis for each level of lists. Lists of several lengths stay objects."""
+    """A column as an array, with an axis for each level of lists. Times become seconds, and ragged lists objects."""
     import pyarrow.compute
 
     values = column.combine_chunks()
@@ -43,6 +43,7 @@ def column_values(column: Any) -> np.ndarray:
         shape.append(lengths[0])
         values = values.flatten()
     array = values.to_numpy(zero_copy_only=False).reshape(shape)
+    array = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
     return array / np.timedelta64(1, "s") if array.dtype.kind == "m" else array
 
 

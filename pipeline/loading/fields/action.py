@@ -29,6 +29,10 @@ class ActionChunk(Rows):
     def may_be_annotation(self) -> bool:
         return True
 
+    @property
+    def reads_stream(self) -> str:
+        return self.stream
+
     def rows(self, catalog: Catalog, items: Ints, frames: Ints) -> tuple[Ints, np.ndarray]:
         if self.stream not in catalog.streams:
             raise UserError(f'fields=[action] needs a stream "{self.stream}". Use data=lerobot, or data.streams.')

@@ -20,7 +20,8 @@ class Window(Field):
     """The time from the moment that a clip's first frame appears."""
 
     seconds: Annotated[float, pydantic.Field(ge=0.01, le=600)] = 1.0  # how long the sound lasts, at most 600
-    # If `data.streams` has a column of this name, its files give the sound. Otherwise each video gives its own.
+    # If `data.streams` has a column of this name, its files give the sound, and no picture. Otherwise each video gives
+    # its own.
     stream: str = "audio"
 
     def start(self, catalog: Catalog, item: int, frames: Ints) -> float:

@@ -98,6 +98,11 @@ class Field(Settings):
             return row_digests([np.frombuffer(value_bytes(value), np.uint8) for value in out])
         return row_digests(out)
 
+    @property
+    def reads_stream(self) -> str | None:
+        """The further stream without which it cannot be planned."""
+        return None
+
     def readers(self) -> dict[str, Reader]:
         """The streams that it needs. Each is in the item's own file, unless `data.streams` has a column of its name."""
         return {}

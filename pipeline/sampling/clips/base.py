@@ -33,6 +33,11 @@ class Clip(Settings):
         """The frames from one of a clip's frames to the next, at least, unless the next is padding."""
         return 1
 
+    @property
+    def how(self) -> str | None:
+        """How a program without Clipline takes such a clip, for an export's notes. Subclasses do not inherit it."""
+        return None
+
     def start_counts(self, catalog: Catalog) -> Ints:
         """How many different clips each item offers: 0 or less if it is too short for one."""
         raise NotImplementedError

@@ -36,6 +36,10 @@ class Dense(Clip):
     def least_gap(self) -> int:
         return self.stride
 
+    @property
+    def how(self) -> str:
+        return f"Take `frames` frames, {'1 / `fps` seconds' if self.fps else '`stride` frames'} apart."
+
     def start_counts(self, catalog: Catalog) -> Ints:
         if not self.fps:
             # 16 frames at stride 4 span 61 frames, so a 300-frame video has starts 0..239.

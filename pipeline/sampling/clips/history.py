@@ -23,6 +23,10 @@ class History(Clip):
     def least_gap(self) -> int:
         return self.stride
 
+    @property
+    def how(self) -> str:
+        return "Take `frames` frames, `stride` apart, oldest first. The last is now, when a chunk of actions begins."
+
     def start_counts(self, catalog: Catalog) -> Ints:
         return catalog.lengths
 

@@ -18,6 +18,10 @@ class Segments(Clip):
     def longest(self) -> int:
         return self.frames
 
+    @property
+    def how(self) -> str:
+        return "Cut the video into `frames` equal parts, and take the frame at the same place in each."
+
     def start_counts(self, catalog: Catalog) -> Ints:
         return np.where(catalog.lengths < self.frames, 0, -(-catalog.lengths // self.frames))
 

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pipeline.catalog.items import Item
-from pipeline.catalog.streams import with_streams
+from pipeline.catalog.streams import place_streams
 from pipeline.catalog.tables.number_files import NumberReader
 from pipeline.common.clock import frame_times, frames_shown
 from pipeline.errors import BadFile
@@ -80,6 +80,34 @@ def test_parquet_may_have_durations_lists_and_truths():
     assert frame_times(index) == pytest.approx(TIMES)
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2024-05-03 14:22:10", "2024-05-03 14:22:10.500000"],
+        ["2024-05-03T16:22:10.000+02:00", "2024-05-03T16:22:10.500+02:00"],
+        ["2024-05-03T14:22:10Z", "2024-05-03T14:22:10.5Z"],
+        *([1714746130 * scale, 1714746130 * scale + scale // 2] for scale in (10**3, 10**6, 10**9)),
+    ],
+)
+def test_dates_and_unix_times_of_any_unit_are_seconds(times):
+    _, index = read(f"timestamp,x\n{times[0]},1\n{times[1]},2")
+    assert frame_times(index) - 1714746130 == pytest.approx([0, 0.5], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("time,x\n0,1\n0.1,1\n0.2,1\n1.9,1", "no row for 1.7 s"),
+        ("frame,x\n0,1\n5,1", "no row for 4 of its frames"),
+        ("frame,x\n1,1\n2,1", "begins at frame 1"),
+        ("x,y,note\n1,2,a\n3,4,b", "not used: note"),
+    ],
+)
+def test_a_hole_or_a_guess_is_warned_of(text, words):
+    (caution,) = NumberReader().cautions({"a.csv": read(text)[1]})
+    assert words in caution
+
+
 def test_empty_cells_and_frames_without_a_row_are_nan():
     rows, _ = read("frame,x,seen\n0,,true\n2,N/A,FALSE\n3,4,")
     np.testing.assert_array_equal(rows, [[np.nan, 1], [np.nan, np.nan], [np.nan, 0], [4, np.nan]])
@@ -96,7 +124,7 @@ def test_rounded_times_give_each_frame_its_own_row(rate, digits):
 def test_frames_count_from_0_unless_they_run_from_1_to_the_videos_length(first, count, offset):
     _, index = read("\n".join(["frame,x", *(f"{first + n},7" for n in range(count))]))
     item = Item(Entry("a.mp4", tracks={"x": Track("a.csv")}), StoredIndex("", "", FileIndex(5, rate=25)), 0, 5)
-    (item,), _ = with_streams(
+    (item,), _ = place_streams(
         [item], {"x": StreamKind(NumberReader(), "numbers")}, lambda *_: {"a.csv": StoredIndex("", "", index)}
     )
     assert item.streams["x"].offset == offset
@@ -107,7 +135,8 @@ def test_frames_count_from_0_unless_they_run_from_1_to_the_videos_length(first, 
     [
         ("time,x\n0,1\n1,oops\n2,3", ".csv", 'line 3: "oops" is not a number'),
         ("time,x\n0,1\n,2\n2,3", ".csv", "has an empty cell"),
-        ("time,x\n2026-01-02 10:00:00,1\n2026-01-02 10:00:01,2", ".csv", "is not a time"),
+        ("time,x\n01/02/2026 10:00:00,1\n01/02/2026 10:00:01,2", ".csv", "is not a time"),
+        ("time,animal,x\n0,1,5\n0,2,6\n1,1,7\n1,2,8", ".csv", "several rows for each time"),
         ("frame,x\n0,1\n0,2\n1,3", ".csv", "one row for each"),
         ("x\n0,5\n1,5\n2,5", ".csv", "no line above them names as many"),
         ("x,y\n1,2\n1,2,3\n4,5", ".csv", "line 3: 3 values"),

@@ -29,6 +29,10 @@ class ColumnReader(Reader):
     reads_stores = True
 
     column: str
+    parts: list[str] = Field(default=[], repr=False)  # the names of a row's numbers
+
+    def names(self, index: FileIndex) -> list[str]:
+        return self.parts
 
     def index(self, path: AnyPath) -> FileIndex:
         length = _length(path, self.column)
@@ -128,7 +132,8 @@ def _length(path: AnyPath, column: str) -> int:
 
 def _size(values: np.ndarray) -> int:
     pictures = values.tolist() if values.dtype == object else ()
-    return values.nbytes + sum(len(each.get("bytes") or "") for each in pictures if isinstance(each, dict))
+    size = values.nbytes + sum(len(each.get("bytes") or "") for each in pictures if isinstance(each, dict))
+    return min(size, KEPT_BYTES)  # so that a larger one is still kept, alone
 
 
 @cached(LRUCache(KEPT_BYTES, getsizeof=_size))

@@ -24,6 +24,15 @@ class Feature(BaseModel):
     dtype: str
     shape: list[int] = []
     info: dict[str, Any] | None = None
+    names: Any = None
+
+    @property
+    def parts(self) -> list[str]:
+        """The names of its numbers, which come as a list, a list of lists, or {"motors": [...]}."""
+        names = list(self.names.values()) if isinstance(self.names, dict) else self.names
+        groups = [each if isinstance(each, list) else [each] for each in names] if isinstance(names, list) else []
+        parts = [str(name) for group in groups for name in group]
+        return parts if [len(parts)] == self.shape else []
 
 
 class Info(BaseModel):

@@ -48,8 +48,8 @@ class LeRobot(Videos):
 
     def readers(self) -> list[Reader]:
         raise UserError(
-            "A robot's sample is more than a file. Score other episodes with clipline evaluate RUN data.root=DIR, "
-            "or use clipline export."
+            "This command takes single files, and a robot's sample is more than that. "
+            "Score other episodes with clipline evaluate RUN data.root=DIR, or use clipline export."
         )
 
     def suffixes(self) -> tuple[str, ...]:
@@ -108,7 +108,8 @@ class LeRobot(Videos):
     ) -> tuple[list[Item], dict[str, StreamKind]]:
         info = read_info(root)
         kinds = {name: StreamKind(self._camera_reader(info, name), "pictures") for name in self._cameras(info)[1:]}
-        kinds |= {name: StreamKind(ColumnReader(column=key), "numbers") for name, key in self._numbers(info).items()}
+        for name, key in self._numbers(info).items():
+            kinds[name] = StreamKind(ColumnReader(column=key, parts=info.features[key].parts), "numbers")
         kinds["task"] = StreamKind(TaskReader(texts=read_tasks(root)))
         items, of_fields = super().with_tracks(root, items, self.stream_readers, locate)
         return items, kinds | of_fields
