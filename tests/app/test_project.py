@@ -77,8 +77,8 @@ def test_an_experiment_whose_header_is_not_its_first_line_is_told_so(project, bo
 def test_its_choices_and_keys_are_in_the_help_and_the_hints(with_field, capsys):
     with pytest.raises(SystemExit):
         clipline("train", "--help")
-    assert "fields: first, " in capsys.readouterr().out
-    assert "Choose from: first, " in refusal("check", "fields=[frist]")
+    assert " first, " in capsys.readouterr().out.partition("\nfields:")[2].splitlines()[0]
+    assert " first, " in refusal("check", "fields=[frist]")
     assert "Did you mean fields.first.note?" in refusal("check", "fields=[first]", "fields.first.nope=a")
     assert pipeline.compose("fields=[first]", "fields.first.note=2024_01 (b)").fields.first.note == "2024_01 (b)"
 

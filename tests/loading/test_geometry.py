@@ -16,7 +16,7 @@ from pipeline.video.encode import write_video
 from tests.helpers import clipline, train
 
 SIZES = [(96, 160), (150, 100), (122, 122), (90, 134)]
-COLLATES = sorted(path.stem for path in (CONF / "collate").glob("*.yaml") if path.stem != "stack")
+COLLATES = sorted(path.stem for path in (CONF / "collate").glob("*.yaml") if path.stem not in ("stack", "full_size"))
 
 
 class Dot(Field):
@@ -100,12 +100,13 @@ def test_a_point_follows_the_pixels_beside_other_options(dots, other, monkeypatc
     assert assert_on_the_dot(options, "train") == {False, True}
 
 
-def test_a_point_follows_frames_that_are_only_stacked(dots, tmp_path, monkeypatch):
+@pytest.mark.parametrize("collate", ["stack", "full_size"])
+def test_a_point_follows_frames_that_are_not_resized(dots, collate, tmp_path, monkeypatch):
     table = next(each for each in dots if each.startswith("data.annotations=")).partition("=")[2]
     with open(table) as file:
         header, first, *_ = file
     (tmp_path / "one.csv").write_text(header + first)
-    options = [*dots, "data.annotations=one.csv", "data.val_fraction=0", "collate=stack", "data.short_side=48"]
+    options = [*dots, "data.annotations=one.csv", "data.val_fraction=0", f"collate={collate}", "data.short_side=48"]
     assert_on_the_dot([*options, field("Dot", monkeypatch)], "train")
 
 

@@ -134,7 +134,7 @@ def test_times_in_an_unnamed_unit_are_refused_with_a_fix_that_works(table, step,
 def test_the_datasets_of_a_mix_and_new_files_must_have_the_same_columns(table, nest):
     for name in ("xy", "yx"):
         Path(f"data/{name}.csv").write_text("\n".join([",".join(name), *["1.5,2.5"] * 60]))
-        Path(f"{name}.csv").write_text(f"path,label,pose\nmain.mp4,a,{name}.csv\nslow.mkv,b,timed_{name}.csv")
+        Path(f"of_{name}.csv").write_text(f"path,label,pose\nmain.mp4,a,{name}.csv\nslow.mkv,b,timed_{name}.csv")
         Path(f"data/timed_{name}.csv").write_text(f"time,{','.join(name)}\n0,1,2\n1,3,4")
     kind = {
         "_target_": "pipeline.catalog.sources.folder.Videos",
@@ -142,12 +142,12 @@ def test_the_datasets_of_a_mix_and_new_files_must_have_the_same_columns(table, n
         "streams": ["pose"],
         "val_fraction": 0,
     }
-    nest(a=kind | {"annotations": "xy.csv"}, b=kind | {"annotations": "yx.csv"})
+    nest(a=kind | {"annotations": "of_xy.csv"}, b=kind | {"annotations": "of_yx.csv"})
     assert '"pose" has x, y in the first, and y, x in the second' in refusal("check", "data=mine")
-    nest(a=kind | {"annotations": "xy.csv"}, b=kind | {"annotations": "xy.csv"})
+    nest(a=kind | {"annotations": "of_xy.csv"}, b=kind | {"annotations": "of_xy.csv"})
     run = train("run", "data=mine", "model.extra_inputs=[pose]", "epochs=1", "steps_per_epoch=1", "collate.size=8")
-    assert len(pipeline.load(run).predict(table="xy.csv", views=1, crops=1)) == 2
-    assert "x, y in the first, and y, x in the second" in refusal("predict", run, "--table", "yx.csv")
+    assert len(pipeline.load(run).predict(table="of_xy.csv", views=1, crops=1)) == 2
+    assert "x, y in the first, and y, x in the second" in refusal("predict", run, "--table", "of_yx.csv")
 
 
 def test_new_files_need_no_stream_that_the_model_does_not_take(table, capsys):
