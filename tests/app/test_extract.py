@@ -1,7 +1,4 @@
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +12,8 @@ from pipeline.errors import BadFile
 from pipeline.models.tiny import Tiny
 from pipeline.video import VideoReader
 from tests import pretrained
-from tests.helpers import REPOSITORY, clipline, plain_decode, refusal, snapshot, summary, train
+from tests.helpers import clipline, plain_decode, refusal, snapshot, summary, train
+from tests.training.test_distributed import on_ranks
 
 QUICK = ["loader.num_workers=0", "data.index_workers=0", "batch_size=5"]
 
@@ -143,9 +141,7 @@ def test_an_item_with_a_damaged_clip_is_named_and_left_out(videos, monkeypatch):
 @pytest.mark.slow
 def test_two_ranks_write_what_one_does(plain_run):
     clipline("extract", "one", "--from", plain_run, *QUICK)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*torchrun, "--nproc-per-node=2", "-m", "pipeline", "extract", "two", f"--from={plain_run}", *QUICK]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}, check=True, timeout=200)
+    on_ranks(2, clipline, "extract", "two", f"--from={plain_run}", *QUICK)
     one, two = features("one"), features("two")
     assert list(one) == list(two)
     np.testing.assert_allclose(list(one.values()), list(two.values()), atol=1e-5)

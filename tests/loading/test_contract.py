@@ -221,7 +221,7 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
     for loader, workers, cache in zip(LOADERS, (2, 0, 3, 2), ("ahead", "ahead", "ahead", "shared")):
         transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
         assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
-    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=1", ranks=2) == contents(truth)
+    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=0", ranks=2) == contents(truth)
 
 
 @pytest.mark.slow

@@ -50,9 +50,10 @@ def test_tags_are_learnt(tagged, capsys):
 
 @pytest.mark.slow
 def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
-    # The default model sees nothing of the speed for some 150 steps, and the default run has only 192.
-    longer = ["epochs=14", "optimizer.decay=cosine", "collate.size=32", "cache=shared", "loader.num_workers=0"]
-    run = train("run", "data=tagged", "task=regression", "data.target=speed", *longer)
+    # The default model and crop take three times as long to see anything of the speed.
+    quick = ["epochs=8", "optimizer.decay=cosine", "collate.size=32", "cache=shared", "loader.num_workers=0"]
+    quick += ["model=motion", "clip.frames=4", "collate=center_crop"]
+    run = train("run", "data=tagged", "task=regression", "data.target=speed", *quick)
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_mae", "val_spearman", "against true")
     truth, predicted = np.array(
         [(int(tagged[each["path"]]["speed"]), each["prediction"]) for each in lines(run / "predictions.jsonl")]
