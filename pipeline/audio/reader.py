@@ -5,29 +5,20 @@ own, from a newly opened file, and is the same whatever else is read.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Mapping
 from typing import Any
 
 import av
 import numpy as np
 from scipy.signal import resample_poly
 
-from pipeline.audio.decode import Placer, Stretch, decoded, open_sound, origin_of, picture_stretches
-from pipeline.common.clock import TOLERANCE
-from pipeline.errors import BadFile
+from pipeline.audio.anchors import MARGIN, PlacedFrames, frames_for, survey
+from pipeline.audio.decode import decoded, open_sound, origin_of, picture_stretches
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.faults import fairly_judged
-from pipeline.video.scan import SOUND_FORMATS
 from pipeline.video.timing import BROADCAST_FORMATS
-
-MARGIN = 0.02  # seconds on each side of a second, of which the resampler's filter needs up to half
-WARM_UP = 0.2  # seconds that a decoder gets after a seek. AAC needs one frame, and Opus 0.08 s.
-SEEKS = (0.3, 2, 20)  # how many seconds early to seek, in turn, because MPEG-PS and TS land late
-MOST_SECONDS = 1_000_000
-PlacedFrames = Iterable[tuple[int, av.AudioFrame]]
 
 
 class SoundReader(Reader):
@@ -46,7 +37,7 @@ class SoundReader(Reader):
                 details = {"stream": stream.index, "origin": origin_of(container), "format": name}
                 stretches = picture_stretches(path, details["origin"]) if name in BROADCAST_FORMATS else []
                 details |= {"may_jump_ahead": name in BROADCAST_FORMATS and not stretches, "jumps": {}}
-                details |= _survey(path, decoded(container, stream), _placer(details), stretches)
+                details |= survey(path, decoded(container, stream), details, stretches)
         end = max((stop for _, stop in details["spans"]), default=0)
         return FileIndex(max(math.ceil(end), 1), details, rate=1.0)
 
@@ -64,7 +55,7 @@ class SoundReader(Reader):
     def _second(self, path: AnyPath, details: dict[str, Any], second: int) -> np.ndarray:
         native = details["rate"]
         margin = math.ceil(MARGIN * native)
-        samples = self._mixed(_frames_for(path, details, second), second * native - margin, native + 2 * margin)
+        samples = self._mixed(frames_for(path, details, second), second * native - margin, native + 2 * margin)
         shared = math.gcd(self.rate, native)
         up, down = self.rate // shared, native // shared
         # With a margin of whole periods, every second is resampled on one grid, and they join without a seam.
@@ -121,81 +112,3 @@ class SoundReader(Reader):
 def heard(index: FileIndex, start: float, stop: float) -> float:
     """The seconds between these times for which the file has sound."""
     return sum(max(min(stop, end) - max(start, begin), 0) for begin, end in index.details.get("spans", ()))
-
-
-def _placer(details: dict[str, Any]) -> Placer:
-    return Placer(details["origin"], details["may_jump_ahead"], dict(details["jumps"]))
-
-
-def _survey(path: AnyPath, frames: PlacedFrames, placer: Placer, stretches: list[Stretch]) -> dict[str, Any]:
-    """Finds the stretches of sound, and for each second an anchor: the time and position of a frame just before it."""
-    found: dict[str, Any] = {}
-    spans: list[list[int]] = []
-    anchors: list[tuple[float, int] | None] = []
-    latest = None
-    followed = placer.origin
-    for place, frame in frames:
-        if len(stretches) > 1 and frame.time is not None:
-            _, origin = min((each.distance(frame.time, place), each.origin) for each in stretches)
-            if origin != followed:
-                placer.jumps[str(placer.count)] = followed = origin
-        rate = found.setdefault("rate", frame.sample_rate)
-        found.setdefault("channels", frame.layout.name)
-        if frame.sample_rate != rate:
-            raise BadFile(path, f"its sound changes from {rate} to {frame.sample_rate} samples a second")
-        position = placer.place(frame)
-        if position > MOST_SECONDS * rate:
-            raise BadFile(path, f"its sound runs past the limit of {MOST_SECONDS:,} seconds")
-        while (len(anchors) - MARGIN) * rate - 1 < position:
-            anchors.append(latest)
-        latest = (frame.time or 0.0, position)
-        if spans and position <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], position + frame.samples)
-        else:
-            spans.append([position, position + frame.samples])
-    found["anchors"] = [*anchors, latest] if placer.is_orderly else []
-    return found | {"spans": [[start / rate, stop / rate] for start, stop in spans], "jumps": placer.jumps}
-
-
-def _frames_for(path: AnyPath, details: dict[str, Any], second: int) -> Iterator[tuple[int, av.AudioFrame]]:
-    """Placed frames from before this second on: after a seek if that works, and otherwise from the start."""
-    anchors = details["anchors"]
-    anchor = anchors[min(second, len(anchors) - 1)] if anchors else None
-    probing = details["format"] not in SOUND_FORMATS
-    for early in SEEKS:
-        if not anchor or anchor[1] / details["rate"] - early <= details["spans"][0][0]:
-            break
-        with open_sound(path, details["stream"], probing=probing) as (container, stream):
-            if stream and (frames := _from_anchor(container, stream, details, anchor, early)):
-                yield from frames
-                return
-    with open_sound(path, details["stream"], probing=probing) as (container, stream):
-        if not stream:
-            raise BadFile(path, "its sound is missing")
-        placer = _placer(details)
-        yield from ((placer.place(frame), frame) for _, frame in decoded(container, stream))
-
-
-def _from_anchor(
-    container: Any, stream: av.AudioStream, details: dict[str, Any], anchor: tuple[float, int], early: float
-) -> PlacedFrames | None:
-    """None if the seek fails, or lands too late to warm the decoder up."""
-    time, position = anchor
-    rate = details["rate"]
-    try:
-        container.seek(int((time - early) / (stream.time_base or 1)), stream=stream)
-    except (av.PermissionError, av.ArgumentError, av.EOFError):  # which is how FFmpeg says that it cannot
-        return None
-    frames = (frame for _, frame in decoded(container, stream))
-    is_warm = False
-    for frame in frames:
-        if frame.time is None:
-            continue
-        is_warm |= frame.time <= time - WARM_UP
-        # The frame that holds the anchor's time. Only in raw sound can it begin elsewhere, and there times are exact.
-        if frame.time + frame.samples / rate > time + 2 * TOLERANCE:
-            placer = _placer(details)
-            placer.position = position + round((frame.time - time) * rate)
-            is_found = is_warm and frame.time < time + 2 * TOLERANCE
-            return ((placer.place(each), each) for each in chain([frame], frames)) if is_found else None
-    return None

@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from pipeline.catalog.streams import scale_of, training_rows
+from pipeline.catalog.streams.statistics import scale_of, training_rows
 from pipeline.errors import UserError
 from pipeline.models.base import Shape
 from pipeline.models.custom import CustomModel

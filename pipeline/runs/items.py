@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from pipeline.catalog.sources.base import Splits
-from pipeline.catalog.streams import streams_of
+from pipeline.catalog.streams.placing import streams_of
 from pipeline.common import corrections
 from pipeline.common.digests import value_bytes
 from pipeline.common.files import read_json_lines

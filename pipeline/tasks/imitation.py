@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.catalog.labels import Labels, NoLabels
-from pipeline.catalog.streams import scale_of, training_rows
+from pipeline.catalog.streams.statistics import scale_of, training_rows
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder

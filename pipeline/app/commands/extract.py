@@ -22,7 +22,7 @@ from pipeline.catalog.items import Item, usable_items
 from pipeline.catalog.labels import NoLabels
 from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source
-from pipeline.catalog.streams import about_streams
+from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.files import atomic, printable, read_json, write_json
 from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences

@@ -18,7 +18,7 @@ from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column
 from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source
-from pipeline.catalog.streams import about_streams
+from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.files import home
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Entry, Reader

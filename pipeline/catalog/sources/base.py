@@ -24,8 +24,8 @@ from pipeline.catalog.reading import Reading, new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
 from pipeline.catalog.sources.listing import Lister
 from pipeline.catalog.splitting import held_out
-from pipeline.catalog.stream_columns import Locate, UnderRoot, column_track, kind_of
-from pipeline.catalog.streams import Excluded, about_streams, place_streams
+from pipeline.catalog.streams.columns import Locate, UnderRoot, column_track, kind_of
+from pipeline.catalog.streams.placing import Excluded, about_streams, place_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER

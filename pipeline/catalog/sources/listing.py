@@ -14,7 +14,7 @@ from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
-from pipeline.catalog.stream_columns import signed_moment
+from pipeline.catalog.streams.columns import signed_moment
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
 from pipeline.errors import UserError
 from pipeline.records import FileIndex, Reader

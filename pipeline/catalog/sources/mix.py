@@ -16,7 +16,7 @@ from pipeline.catalog.kept import kept_column
 from pipeline.catalog.reading import Reading
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.streams import other_streams, stream_names
+from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
 from pipeline.seeding import Ints

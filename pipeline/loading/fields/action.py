@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from pipeline.catalog.streams import frames_at, held
+from pipeline.catalog.streams.frames import frames_at, held
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Request

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.catalog.streams import frames_at
+from pipeline.catalog.streams.frames import frames_at
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Field, Request
 from pipeline.loading.fields.view import Context, ItemClips

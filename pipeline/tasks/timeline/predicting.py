@@ -14,7 +14,7 @@ from tqdm import tqdm
 from pipeline.catalog.frame_runs import as_runs, frame_edges, joined
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column
-from pipeline.catalog.streams import streams_of
+from pipeline.catalog.streams.placing import streams_of
 from pipeline.loading.builder import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.seeding import Ints

@@ -18,7 +18,7 @@ from pipeline.catalog.sources.lerobot.columns import ColumnReader, EpisodeReader
 from pipeline.catalog.sources.lerobot.differences import differences
 from pipeline.catalog.sources.lerobot.generated import write_episodes
 from pipeline.catalog.sources.lerobot.meta import Episode, Info, read_episodes, read_info, read_tasks
-from pipeline.catalog.stream_columns import Locate
+from pipeline.catalog.streams.columns import Locate
 from pipeline.common.clock import frames_shown
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Column, Entry, Reader, StreamKind, Track

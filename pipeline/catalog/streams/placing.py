@@ -1,4 +1,4 @@
-"""An item's further streams: finding its part of each file, and the frames there that go with the clip's own."""
+"""Finds each item's part of its streams' files, or says why it has none."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,6 @@ from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.common.files import printable
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamKind, Track, describe_layout
-from pipeline.seeding import Ints
 
 SPARE_ROWS = 2  # a logger may run on a little. With more, a table without times is likely at another rate.
 SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
@@ -48,7 +47,7 @@ def _rows(reader: Reader, index: FileIndex) -> str:
 
 def _usual_rows(reader: Reader, verdicts: Mapping[str, Verdict]) -> str:
     counts = Counter(_rows(reader, each.index) for each in verdicts.values() if not isinstance(each, str))
-    return max(counts, key=counts.__getitem__, default="")
+    return max(sorted(counts), key=counts.__getitem__, default="")
 
 
 def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_rows: str) -> Placed:
@@ -110,27 +109,6 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
     return remarks
 
 
-def frames_at(catalog: Catalog, name: str, items: Ints, frames: Ints) -> tuple[Ints, np.ndarray]:
-    """The stream's `[B, T]` frames that go with these frames of the items, and for each whether it had to be held.
-
-    Frame 7 at 30 a second is shown at 0.233 s. A camera of 10 a second then still shows its frame 2.
-    """
-    stream = catalog.streams[name]
-    found = frames + stream.offsets[items, None].astype(np.int64)
-    for row in np.flatnonzero(~stream.in_step[items]).tolist():
-        item = items[row]
-        times = frame_times(catalog.stored(item).index, frames[row]) + stream.offsets[item]
-        found[row] = frames_shown(stream.files.stored(item).index, times)
-    return held(stream.files, items, found)
-
-
-def held(catalog: Catalog, items: Ints, frames: Ints) -> tuple[Ints, np.ndarray]:
-    """Keeps `[B, T]` frames within their items, and says which lay outside."""
-    firsts = catalog.firsts[items, None]
-    inside = np.clip(frames, firsts, firsts + catalog.lengths[items, None] - 1)
-    return inside, inside != frames
-
-
 def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:
     """An item's streams, for making another catalog of it."""
     placed = {}
@@ -140,36 +118,3 @@ def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:
         kind = StreamKind(files.reader, stream.holds)
         placed[name] = Placed(kind, part, float(stream.offsets[item]), bool(stream.in_step[item]))
     return placed
-
-
-def stream_names(catalog: Catalog) -> dict[str, list[str]]:
-    """Each stream by its name, with the names of its numbers."""
-    main: dict[str, list[str]] = {catalog.main_name: []} if catalog.main_name else {}
-    return main | {name: stream.names for name, stream in catalog.streams.items()}
-
-
-def other_streams(one: Mapping[str, list[str]], other: Mapping[str, list[str]]) -> str | None:
-    """How two results of `stream_names` differ. A file that names no numbers agrees with any."""
-    if one.keys() != other.keys():
-        return f"the first has {', '.join(one) or 'none'}, and the second {', '.join(other) or 'none'}"
-    for name in one:
-        ours, theirs = (", ".join(each[name]) for each in (one, other))
-        if ours and theirs and ours.casefold() != theirs.casefold():
-            return f'"{name}" has {ours[:200]} in the first, and {theirs[:200]} in the second'
-    return None
-
-
-def scale_of(rows: np.ndarray) -> np.ndarray:
-    """Each part's deviation, plus the median one, so that a joint that hardly moves is not blown up to noise."""
-    spread = np.nan_to_num(np.nanstd(rows, axis=0))
-    return np.where(spread > 0, spread + np.median(spread), np.median(spread) or 1.0)
-
-
-def training_rows(catalog: Catalog, name: str, most_items: int = 500) -> list[np.ndarray]:
-    """All the rows of a stream of numbers, for each of some evenly spread items. It is for normalising."""
-    rows = []
-    for number in np.unique(np.linspace(0, len(catalog) - 1, most_items).astype(int)).tolist():
-        files, item = catalog.streams[name].files.owner(number)
-        frames = files.firsts[item] + np.arange(files.lengths[item])
-        rows.append(np.asarray(files.reader.read(files.root / files.path(item), files.stored(item).index, frames).data))
-    return rows

@@ -1,0 +1,1 @@
+"""An item's further streams, such as another camera, a table of numbers or its sound."""

@@ -1,0 +1,21 @@
+"""What a model or a task measures of a stream of numbers, to normalise it."""
+
+import numpy as np
+
+from pipeline.records import Catalog
+
+
+def scale_of(rows: np.ndarray) -> np.ndarray:
+    """Each part's deviation, plus the median one, so that a joint that hardly moves is not blown up to noise."""
+    spread = np.nan_to_num(np.nanstd(rows, axis=0))
+    return np.where(spread > 0, spread + np.median(spread), np.median(spread) or 1.0)
+
+
+def training_rows(catalog: Catalog, name: str, most_items: int = 500) -> list[np.ndarray]:
+    """All the rows of a stream of numbers, for each of some evenly spread items. It is for normalising."""
+    rows = []
+    for number in np.unique(np.linspace(0, len(catalog) - 1, most_items).astype(int)).tolist():
+        files, item = catalog.streams[name].files.owner(number)
+        frames = files.firsts[item] + np.arange(files.lengths[item])
+        rows.append(np.asarray(files.reader.read(files.root / files.path(item), files.stored(item).index, frames).data))
+    return rows
