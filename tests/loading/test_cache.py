@@ -105,3 +105,10 @@ def test_waiting_for_a_slow_fill_is_no_timeout(videos, monkeypatch):
     options = ["data.root=.", "data.val_fraction=0", "model=none", "epochs=1", "batch_size=1", "loader.timeout=1.5"]
     run = train("run", "data=folder", *options, "cache=shared", "loader.multiprocessing_context=fork")
     assert (summary(run)["cache_misses"], summary(run)["cache_hits"]) == (1, 3)
+
+
+def test_an_entry_is_found_through_a_link_to_its_folder_or_its_file(own_videos, tmp_path):
+    (tmp_path / "folder").symlink_to(own_videos)
+    shutil.copytree(own_videos, tmp_path / "files", copy_function=os.symlink)
+    catalogs = [Videos(root=root).load(["all"])["all"] for root in (own_videos, "folder", "files")]
+    assert len({CacheEntry(tmp_path, catalog, 0).path for catalog in catalogs}) == 1

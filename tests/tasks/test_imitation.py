@@ -15,6 +15,7 @@ from pipeline.runs.mapping_log import read_steps
 from pipeline.training import loop
 from tests.episodes import BOUNDS, EPISODES, STATE, TOP, WRIST, options
 from tests.helpers import clipline, lines, losses, refusal, summary, train, weights
+from tests.training.test_distributed import on_ranks
 from tests.training.test_resume import interrupted
 
 SMALL = [*options(), "data.val_fraction=0.34", "model.width=8", "batch_size=32", "sampler.val_start_every=3"]
@@ -99,6 +100,15 @@ def test_another_dataset_must_have_the_same_cameras_and_joints_in_any_order(tmp_
     info["features"][STATE]["names"].reverse()
     assert "number, episode, frame in the first" in evaluate(refusal, info["features"])
     assert "takes single files" in refusal("extract", "features", "--from", run)
+
+
+@pytest.mark.slow
+def test_a_policy_trains_on_two_ranks_with_an_average_and_exports_as_a_program():
+    on_ranks(2, train, "run", *SMALL, "steps_per_epoch=2", "callbacks=[ema]", "fields=[action,times]")
+    assert sum("chunks" in record for record in lines("run/predictions.jsonl")) == 2
+    clipline("export", "run", "policy.pt2")
+    given = {name: torch.zeros(2, 3, 3, 8, 48, dtype=torch.uint8) for name in (TOP, WRIST)}
+    assert torch.export.load("policy.pt2").module()(given | {STATE: torch.zeros(2, 3, 3)}).shape == (2, 7, 2)
 
 
 def test_a_stock_model_can_be_the_policy():

@@ -1,7 +1,9 @@
 """One item in the cache: its frames as the reader gave them, then a checksum for each."""
 
 import mmap
+import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,23 @@ from pipeline.common.corrections import OF_PIXELS
 from pipeline.common.digests import row_digests
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints, mix
+from pipeline.storage.base import AnyPath
 
 FORMAT = 1
 SUFFIX = f".frames{FORMAT}"
 CHUNK_BYTES = 2**28  # decoded at a time, while filling
 LARGE_FRAME = 2**14  # bytes; from here on, frames are handed out as views of the map
+
+
+_real_folder = lru_cache(maxsize=1024)(os.path.realpath)
+
+
+def _real_name(path: AnyPath) -> str:
+    """As `path.resolve()`, which would take a tenth of a small clip's time by looking at each folder anew."""
+    if not isinstance(path, Path) or path.is_symlink():
+        return str(path.resolve())
+    folder, name = os.path.split(path.absolute())
+    return os.path.join(_real_folder(folder), name)
 
 
 class CacheEntry:
@@ -31,7 +45,7 @@ class CacheEntry:
         self.layout = catalog.reader.cached_layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
-        name = xxhash.xxh3_128_hexdigest(ascii([*identity, str(self.source.resolve())]).encode())
+        name = xxhash.xxh3_128_hexdigest(ascii([*identity, _real_name(self.source)]).encode())
         self.path = folder / (name + SUFFIX)
         self.key = self.key_of(self.path)
         self.size = self.length * (self.layout.itemsize + 8)
