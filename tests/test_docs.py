@@ -134,6 +134,7 @@ def test_the_reference_is_up_to_date():
     assert {path.name: path.read_text() for path in REFERENCE.iterdir()} == pages(), "Run `make docs`."
 
 
+@pytest.mark.slow
 def test_the_reference_has_every_choice_and_key():
     reference = (REFERENCE / "config.md").read_text()
     sections = dict(section.split("\n", 1) for section in reference.split("\n## ")[1:])

@@ -60,6 +60,7 @@ def test_a_released_run_replays(name, capsys):
     assert capsys.readouterr().out.count("bit for bit") == 2
 
 
+@pytest.mark.slow
 def test_a_released_run_resumes_as_the_release_went_on(name, tmp_path, capsys):
     options = [WORKERS, *OVERRIDES[name], "epochs=2", "resume=auto"]
     run, whole = train(f"{name}/half", *options, report=RELEASES[name] == "0.1.0"), tmp_path / name / "whole"

@@ -76,6 +76,7 @@ def test_a_sound_field_passes_and_the_callers_generator_is_left_alone(check, tmp
         pytest.param("hash(clip.path) % 10**6", "hash", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_an_unsound_field_is_named_with_its_cause(check, value, cause, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     with pytest.raises(pipeline.MappingError, match=f'(?s)The field "noise" differs .* step \\d.*{cause}'):

@@ -26,6 +26,7 @@ PUBLIC = {
 
 
 @pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.slow
 def test_every_yaml_composes_into_a_job(choice):
     overrides = [choice, "data.root=anywhere", "data.annotations=anything"]
     if choice == "model=huggingface":  # which asks the model for its sizes

@@ -34,6 +34,7 @@ def logged(plain_run):
 
 
 @pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.slow
 def test_each_loop_is_one_epoch_and_a_break_loses_nothing(small, logged, kind):
     with loader(small, f"loader={kind}") as batches:
         first = list(batches)

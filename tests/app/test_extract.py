@@ -71,6 +71,7 @@ def test_a_segment_has_features_of_its_own_frames_alone(whole_frames, videos):
         ("path,label", "{folder}/{stem}.MP4,{folder};all", "multilabel"),
     ],
 )
+@pytest.mark.slow
 def test_the_same_annotations_give_the_same_labels_and_split(videos, header, row, task):
     table = [f"task={task}", "data.val_fraction=0.34", *QUICK]
     if row:

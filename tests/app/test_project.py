@@ -59,6 +59,7 @@ def test_another_apps_conf_is_left_alone_and_the_message_says_how_to_use_it(proj
     assert "[tool.clipline]" in refusal("check", "model=mine")
 
 
+@pytest.mark.slow
 def test_its_default_experiment_gives_way_to_the_command_line(project):
     project("conf/experiment/default.yaml", "# @package _global_\nepochs: 99\nmodel: {width: 7}")
     assert (pipeline.compose().epochs, pipeline.compose("epochs=3").epochs) == (99, 3)
@@ -88,6 +89,7 @@ def test_a_module_that_fails_to_import_another_is_named(with_field, small):
     assert "no_such_library" in refusal("check", *small, "fields=[first]")
 
 
+@pytest.mark.slow
 def test_a_run_says_which_module_it_lacks_and_the_fix_works(own_run, videos, tmp_path, tmp_path_factory, monkeypatch):
     leave_the_project(monkeypatch, tmp_path, tmp_path_factory.mktemp("elsewhere"))
     commands = [["predict", own_run, videos / "up"], ["replay", own_run], ["evaluate", own_run, "--views", 1]]
@@ -106,6 +108,7 @@ def test_a_run_says_which_module_it_lacks_and_the_fix_works(own_run, videos, tmp
     assert "no such folder" in refusal("check")
 
 
+@pytest.mark.slow
 def test_changed_code_is_named_when_a_run_is_replayed_or_resumed(own_run, with_field, small, capsys):
     clipline("replay", own_run)
     assert "has changed" not in "".join(capsys.readouterr())

@@ -91,6 +91,7 @@ def test_a_track_of_stills_is_named_and_prepared_anew(monkeypatch):
     assert len(Video("copy/a/motion.mp4")) == 90
 
 
+@pytest.mark.slow
 def test_mixup_within_an_item_is_named_once(videos, capsys):
     resume = earlier_run(*table(videos, ROWS, "task.mixup_alpha=1", "sampler.clips_together=2"))
     clipline(*resume)

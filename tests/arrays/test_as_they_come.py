@@ -120,6 +120,7 @@ def test_variables_in_separate_files_line_up_by_time(tmp_path, name, stored):
 @pytest.mark.parametrize(
     ("scene", "clock", "cache"), [(False, True, "none"), (True, True, "shared"), (True, False, "none")]
 )
+@pytest.mark.slow
 def test_clips_run_across_files_of_one_step_each(tmp_path, scene, clock, cache):
     for hour in range(15):
         write(tmp_path / f"steps/{14 - hour if clock else hour}.nc", ["u", "v"], [hour], scene=scene, clock=clock)

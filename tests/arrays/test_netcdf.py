@@ -24,6 +24,7 @@ def samples(delivered):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.slow
 def test_the_second_epoch_starts_with_the_batches_not_yet_seen(tmp_path, loader):
     root = write_rows(tmp_path / "rows", [10] * 10)
     delivered = batches(root, f"loader={loader}", "batch_size=10", "steps_per_epoch=6", "epochs=2")

@@ -77,6 +77,7 @@ def test_every_beep_is_where_a_player_plays_it_from_any_start(rate, channels, se
     assert beeps > 400
 
 
+@pytest.mark.slow
 def test_a_clips_samples_do_not_depend_on_the_other_clips_of_its_read():
     together = clips_of(BEEPS, "sampler.start_every=40", "batch_size=45")
     alone = clips_of(BEEPS, "sampler.start_every=40", "batch_size=1")
@@ -115,6 +116,7 @@ def chirp(rate, seconds=4):
         ("a.flv", "aac", 44_100),
     ],
 )
+@pytest.mark.slow
 def test_the_seconds_join_to_a_front_to_back_decode(name, codec, rate):
     path = write_sound(Path(name), codec, rate, chirp(rate))
     with av.open(str(path)) as container:

@@ -30,6 +30,7 @@ def on_both_sides(run, source_of):
 
 
 @pytest.mark.parametrize("form", ["v_{0}_g{1:02}_c{2:02}", "{0}{1} Part {2}", "{0}-{1}-clip{2}", "{0}cam{1}_{2:03}"])
+@pytest.mark.slow
 def test_training_warns_of_numbered_parts_and_its_override_keeps_them_together(form, capsys):
     sources = {
         f"{label}/{form.format(label, n, part)}": (label, n) for label in "ab" for n in range(5) for part in range(4)

@@ -32,6 +32,7 @@ def read_all(cache, root):
     return counts
 
 
+@pytest.mark.slow
 def test_each_video_is_decoded_once_for_all_workers_and_runs(small, plain_run, tmp_path, monkeypatch):
     def counted(self, path, index, frames, read=VideoReader.read):
         with open(tmp_path / "decodes", "a") as file:

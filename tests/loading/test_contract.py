@@ -109,6 +109,7 @@ def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, lo
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.slow
 def test_starting_anywhere_gives_the_same_batches(options, expected, loader):
     assert contents(delivered(*options, f"loader={loader}", start_step=3)) == expected[3:]
 
@@ -124,6 +125,7 @@ def test_ranks_and_the_cache_change_nothing(options, expected, loader, ranks):
     assert joined(*options, f"loader={loader}", "cache=shared", ranks=ranks) == expected
 
 
+@pytest.mark.slow
 def test_transforms_are_seeded_by_clip_and_leave_the_global_generator_alone(options):
     jitter = [*options, "epochs=1", "collate.transforms=[{_target_: torchvision.transforms.v2.ColorJitter, hue: 0.4}]"]
     state = torch.get_rng_state()

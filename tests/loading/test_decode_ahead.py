@@ -47,6 +47,7 @@ def test_the_first_step_builds_nothing_but_its_own_clips(monkeypatch):
     assert sum(sizes[:80]) < 0.5 * 16 * 80
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_read_as_usual_and_blocks_make_it_fit(reads):
     small_store = ["cache.memory_gb=0.0008", "epochs=1", "batch_size=4", "loader.num_workers=0"]  # 25 clips
     hits = sum(each["cache_hits"] for each in counts(*small_store))

@@ -57,6 +57,7 @@ def test_damage_in_validation_is_counted_and_never_replaced(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_a_stuck_read_times_out_and_names_the_file(small, monkeypatch, workers):
     monkeypatch.setattr(VideoReader, "read", lambda *arguments: time.sleep(600))
     with pytest.raises(pipeline.UserError, match=r"00\d\.mp4: reading took over 0\.3 s"):
@@ -104,6 +105,7 @@ def test_batches_need_no_room_in_dev_shm(small, monkeypatch):
     assert drain(*small, FORK, "collate.size=224", "epochs=1", after_first=look) == 4
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_main_process(small, tmp_path):
     job = forked(train, "run", *small, WORKERS, "epochs=10000", "collate.size=96")
     wait_for((tmp_path / "run/checkpoints/last.pt").exists)

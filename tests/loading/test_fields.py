@@ -66,6 +66,7 @@ def test_damage_replaces_or_drops_every_field_of_a_clip(small, own_videos):
         assert [frame_number(clip[0]) for clip in batch["future"]] == (batch.receipt.frames[:, -1] + 1).tolist()
 
 
+@pytest.mark.slow
 def test_the_log_replay_and_diff_cover_every_field(small, videos, tmp_path):
     def table(name, note):
         rows = [f"{path.relative_to(videos)},{path.parent.name},{note}" for path in videos.glob("*/*")]
@@ -88,6 +89,7 @@ def test_the_log_replay_and_diff_cover_every_field(small, videos, tmp_path):
 
 @pytest.mark.parametrize("collate", ["clip_crop", "batch_crop", "center_crop", "resize"])
 @pytest.mark.parametrize("size", [[12, 30], [30, 12]])
+@pytest.mark.slow
 def test_any_height_and_width(small, videos, collate, size):
     options = [*small, f"collate={collate}", f"collate.size={size}".replace(" ", ""), "collate.flip=true", "epochs=1"]
     training, validation = batches(*options)[0], batches(*options, split="val")[0]

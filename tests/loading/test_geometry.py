@@ -110,6 +110,7 @@ def test_a_point_follows_frames_that_are_not_resized(dots, collate, tmp_path, mo
     assert_on_the_dot([*options, field("Dot", monkeypatch)], "train")
 
 
+@pytest.mark.slow
 def test_a_field_sees_its_clips_numbers_times_and_frames_and_is_replayed(dots, monkeypatch):
     options = [*dots, field("Seen", monkeypatch), "clip.stride=2", "data.short_side=40"]
     with pipeline.open_batches(pipeline.compose(*options)) as batches:

@@ -80,6 +80,7 @@ def on_screen(times, moment):
     ],
 )
 @pytest.mark.parametrize("offset", ["0", "0.25", "-0.5"])
+@pytest.mark.slow
 def test_another_camera_gives_the_frame_that_a_player_shows(table, file, times, offset):
     clips = clips_of(*table("path,side", f"main.mp4,{file}"), f"data.offsets={{side:{offset}}}")
     assert len(clips) == 52

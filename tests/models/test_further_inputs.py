@@ -48,6 +48,7 @@ def new_table(videos):
     return "new.csv"
 
 
+@pytest.mark.slow
 def test_a_column_alone_decides_the_class(run, new_table, capsys):
     assert summary(run)["val_top1"] == 1
     clipline("evaluate", run, "--views", 1, "--crops", 1)

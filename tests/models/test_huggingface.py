@@ -40,6 +40,7 @@ OWN_FEATURES = {
 
 
 @pytest.mark.parametrize("name", OWN_FEATURES)
+@pytest.mark.slow
 def test_features_are_those_of_the_librarys_own_processor_and_model(name, tmp_path):
     overrides, model, processor = pretrained.save(getattr(pretrained, name), tmp_path / name)
     job = job_of(*overrides, "collate=center_crop")

@@ -27,6 +27,7 @@ def test_runs_with_the_same_hole_are_not_called_equal(run):
 
 
 @pytest.mark.parametrize(("split", "step"), [("train", 0), ("train", 5), ("train", 11), ("val", 2)])
+@pytest.mark.slow
 def test_a_missing_step_stops_replay_and_resume(run, small, split, step):
     change_line(run / f"mappings/{split}/rank0.jsonl", step)
     before = snapshot(run)

@@ -100,6 +100,7 @@ def plan_two_epochs(name, options):
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.slow
 def test_each_combination_works_or_has_its_reason(name):
     for options in GRID:
         chosen = {name, *options}

@@ -207,6 +207,7 @@ def test_whole_items_in_buckets_waste_little_on_padding():
     st.integers(1, 5),
     seeds,
 )
+@pytest.mark.slow
 def test_blocks_give_all_their_rounds_in_turn_and_keep_an_item_on_its_rank(
     count, rounds, together, columns, block, ranks, seed
 ):

@@ -107,6 +107,7 @@ def test_awkward_files_are_judged_and_read_as_on_a_disk(folder, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["bucket/all.tar", "http://bucket/plain", "s3://bucket/plain", "gs://bucket/plain"])
+@pytest.mark.slow
 def test_a_change_stops_a_run_and_is_indexed_by_the_next(videos, tmp_path, reach, place):
     top = lay_out(videos, tmp_path)
     source = Videos(root=reach(top, place), index_workers=2)

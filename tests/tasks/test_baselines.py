@@ -67,6 +67,7 @@ def test_the_baseline_of_rows_is_the_error_of_their_mean_in_each_part_of_a_mix(r
         assert found[f"val_baseline_mae/{name}"] == pytest.approx(error_of_the_mean(targets), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sample_of_many_rows_is_the_same_on_any_ranks(rows, monkeypatch, tmp_path):
     monkeypatch.setattr("pipeline.tasks.row_evaluation.MOST_NUMBERS", 1)
     alone = summary(train("alone", *ON_ROWS))

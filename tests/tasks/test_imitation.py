@@ -83,6 +83,7 @@ def test_a_killed_run_ends_like_a_plain_one_and_replays():
     assert json.loads(Path("again/metrics.json").read_text())["mae"] == pytest.approx(summary(run)["val_mae"])
 
 
+@pytest.mark.slow
 def test_another_dataset_must_have_the_same_cameras_and_joints_in_any_order(tmp_path):
     run = train("run", *SMALL, "steps_per_epoch=2")
     info = json.loads((shutil.copytree(EPISODES, tmp_path / "copy") / "meta/info.json").read_text())

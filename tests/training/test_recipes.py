@@ -74,6 +74,7 @@ def test_accumulating_keeps_the_global_batch(small):
     assert dict(losses(parts)) == pytest.approx(dict(losses(whole)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_compiling_changes_neither_the_losses_nor_the_checkpoints_keys(small, plain_run, monkeypatch):
     compiled, compile = [], torch.compile
     monkeypatch.setattr(torch, "compile", lambda module: compiled.append(1) or compile(module, backend="eager"))
@@ -91,6 +92,7 @@ def test_a_non_finite_loss_stops_the_run_with_a_replay_command_that_works(small,
 
 
 @pytest.mark.parametrize("parts", [2, 3])
+@pytest.mark.slow
 def test_scores_go_to_their_own_items_in_any_number_of_parts(parts, tmp_path):
     run = train("run", "experiment=descriptors", "epochs=1", f"accumulate={parts}")
     assert summary(run)["val_top1"] == 1
@@ -101,6 +103,7 @@ def test_scores_go_to_their_own_items_in_any_number_of_parts(parts, tmp_path):
 
 
 @pytest.mark.parametrize(("parts", "sizes"), [(2, [8, 8]), (3, [4, 8, 4]), (4, [4] * 4), (8, [2] * 8), (99, [1] * 16)])
+@pytest.mark.slow
 def test_parts_keep_clips_together_and_have_their_own_receipts(small, parts, sizes):
     config = pipeline.compose(*small, "batch_size=16", "sampler.clips_per_video=4", "sampler.clips_together=4")
     with pipeline.open_batches(config) as batches:

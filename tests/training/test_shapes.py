@@ -50,6 +50,7 @@ def test_buckets_need_no_other_key_and_check_lists_them(capsys):
 
 
 @pytest.mark.parametrize("model", ["mlp", "linear", "tiny"])
+@pytest.mark.slow
 def test_padding_does_not_change_what_a_model_says_of_an_item(small, videos, model):
     is_video = model == "tiny"
     data = small if is_video else ["experiment=descriptors", f"model={model}", "steps_per_epoch=3"]

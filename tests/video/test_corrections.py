@@ -92,6 +92,7 @@ def test_a_correction_is_named_only_if_it_changes_the_clips(root, name, span, ov
         ("webcam.asf", ",", None, "passed over"),
     ],
 )
+@pytest.mark.slow
 def test_a_resume_names_the_correction_that_changed_the_items(root, name, span, then, words):
     run = run_on(root, name, span=span)
     with as_first_release(run) as items:

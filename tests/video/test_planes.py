@@ -47,6 +47,7 @@ def decibels(root, collate, **options):
 
 
 @pytest.mark.parametrize("short_side", [None, 256])
+@pytest.mark.slow
 def test_real_video_is_within_40_db_of_the_default(real_data, short_side):
     lowest = decibels(real_data / "real", ClipCrop(size=224, flip=True), short_side=short_side, clips=1)
     assert lowest.keys() == json.loads((real_data / "real.json").read_text()).keys()

@@ -28,6 +28,7 @@ def assert_exact(path, expected, reads):
 
 
 @pytest.mark.parametrize("name", [name for name, facts in EXPECTED.items() if "frames" in facts])
+@pytest.mark.slow
 def test_random_reads_equal_a_front_to_back_decode(name):
     assert_exact(AWKWARD / name, EXPECTED[name], reads=25)
 
@@ -120,6 +121,7 @@ def test_too_many_frames_are_refused(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's count of allocated bytes")
 @pytest.mark.parametrize("name", ["base.mp4", "xvid_packed.avi"])
+@pytest.mark.slow
 def test_reading_leaks_no_memory(name):
     class Usage(ctypes.Structure):
         _fields_ = [("others", ctypes.c_size_t * 7), ("allocated", ctypes.c_size_t), ("rest", ctypes.c_size_t * 2)]

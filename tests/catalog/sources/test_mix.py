@@ -41,6 +41,7 @@ def mix(videos):
     st.integers(1, 9),
     st.sampled_from([PerVideo(clips_per_video=2), Stream(window=4, lanes=2)]),
 )
+@pytest.mark.slow
 def test_shares_hold_all_along_and_each_part_has_its_own_passes(parts, batch_size, within):
     catalog = join(
         {str(i): replace(made_up_catalog([5] * size), reader=VideoReader()) for i, (size, _) in enumerate(parts)}, ["0"]
@@ -131,6 +132,7 @@ def test_a_mix_matches_classes_by_name_and_names_each_clips_source(mix, tmp_path
                 assert (clip["source"], frame_number(batch["inputs"][row, 0])) == (source, clip["frames"][0])
 
 
+@pytest.mark.slow
 def test_validation_is_reported_for_each_source_and_the_run_replays(mix, tmp_path, capsys):
     run = train("run", *mix, report=True)
     assert {clip["source"] for step in read_steps(run) for clip in step.clips} == {"studio", "wild"}
@@ -211,6 +213,7 @@ def test_numbered_classes_and_keys_that_reach_no_source_are_not_silent(mix, nest
 
 
 @pytest.mark.parametrize("shares", ["[1,2]", "null"])
+@pytest.mark.slow
 def test_yaml_can_nest_any_sources(mix, nest, monkeypatch, shares):
     Path("wild.csv").write_text("path,label\nright/000.mp4,up\nup/001.mp4,other\n")
     nest(a=videos_in("studio"), b=videos_in("wild", annotations="wild.csv", short_side=32, pixels="yuv"))

@@ -198,6 +198,7 @@ def test_boris_gives_its_labels_on_stand_in_videos(real_data, tmp_path):
     assert second == sorted([*((*each, "s") for each in states), *((*each, "p") for each in points)])
 
 
+@pytest.mark.slow
 def test_recordings_mix_with_their_own_labels(nest):
     sources = {}
     for name, kept in {"a": "left", "b": "right"}.items():

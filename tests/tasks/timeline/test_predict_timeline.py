@@ -107,6 +107,7 @@ def test_a_run_with_segments_gets_windows_like_its_items(small, seen):
 
 
 @pytest.mark.parametrize("clip", ["variable", "whole"])
+@pytest.mark.slow
 def test_a_run_with_buckets_gives_each_file_the_shape_of_its_own(small, seen, clip):
     run = train("run", *small, *QUICK, "sampler=buckets", f"clip={clip}", "collate.size=32")
     files = [write(Path("wide.mp4"), range(12)), write(Path("tall.mp4"), range(12), width=48, height=96)]
