@@ -136,7 +136,7 @@ class Reader(Settings):
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError
 
-    def stream(self, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
+    def one_pass(self, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
         """Each of these frames that is sound, after its number, where one pass is much quicker than many reads."""
         return None
 
@@ -158,19 +158,19 @@ class Reader(Settings):
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
 
-    def names(self, index: FileIndex) -> list[str]:
+    def column_names(self, index: FileIndex) -> list[str]:
         """What the numbers in a row are called, if the file says. All files of a stream must agree."""
         return []
 
-    def extent(self, index: FileIndex) -> tuple[float, float] | None:
+    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
         """When a file begins and ends, in seconds, if its frames reach further than that."""
         return None
 
-    def doubt(self, index: FileIndex, seconds: float) -> str | None:
+    def stream_fault(self, index: FileIndex, seconds: float) -> str | None:
         """Why this file cannot be a stream of a video of so many seconds, if it seems to be misread."""
         return None
 
-    def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         """What a user should know about these files of a stream, in whole sentences."""
         return []
 
@@ -243,7 +243,7 @@ class Stream(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return self.files.owner(0)[0].reader.names(self.files.stored(0).index)
+        return self.files.owner(0)[0].reader.column_names(self.files.stored(0).index)
 
 
 @dataclass(frozen=True, eq=False)

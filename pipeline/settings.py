@@ -26,6 +26,14 @@ def declaring_class(settings: Settings, key: str) -> type:
     return next(each for each in type(settings).__mro__ if key in inspect.get_annotations(each))
 
 
+def built_in(settings: Settings, key: str) -> Any:
+    """A key's value for Clipline's own use. That is its default, if a user's subclass has declared it again."""
+    if declaring_class(settings, key).__module__.startswith("pipeline."):
+        return getattr(settings, key)
+    ours: Any = next(each for each in type(settings).__mro__ if each.__module__.startswith("pipeline."))
+    return ours.model_fields[key].default
+
+
 def describe_invalid(error: ValidationError, prefix: str = "") -> str:
     """The first fault, as "clip.frames=0: input should be greater than 0."."""
     fault = error.errors()[0]

@@ -69,7 +69,7 @@ def _keys(settings: Settings) -> dict[str, Any]:
 
 def _clip(trained: Trained) -> dict[str, Any]:
     clip = trained.batching.clip
-    return _keys(clip) | ({"how": clip.how} if "how" in vars(type(clip)) else {})
+    return _keys(clip) | ({"how": clip.how_to_take} if "how_to_take" in vars(type(clip)) else {})
 
 
 def _crop(collate: Crop) -> dict[str, Any]:

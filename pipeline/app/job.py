@@ -97,18 +97,18 @@ class Job(Settings):
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
         if clash := job.fields.keys() & set(job.data.keep):
             raise UserError(f'"{clash.pop()}" is both a field and a column in data.keep. Rename one.')
-        if unknown := job.stream_readers.keys() - {*job.fields, *job.data.typical().streams}:
+        if unknown := job.stream_readers.keys() - {*job.fields, *job.data.typical_member().stream_names}:
             raise UserError(f'A field reads the stream "{min(unknown)}". Name that column in data.streams.')
         return job
 
     @property
     def model_columns(self) -> list[str]:
         """The columns of a table without which the model cannot be run."""
-        data = self.data.typical()
+        data = self.data.typical_member()
         columns: list[str] = []
-        for name in self.model.takes:
+        for name in self.model.taken_fields:
             if name in self.fields:
-                columns += [*self.fields[name].reads_columns, *data.stream_columns(self.fields[name].readers())]
+                columns += [*self.fields[name].reads_columns, *data.stream_columns(self.fields[name].stream_readers())]
             elif name not in BATCH_NAMES:
                 columns += [name, *data.stream_columns([name])]
         return list(dict.fromkeys(columns))
@@ -121,7 +121,7 @@ class Job(Settings):
 
     @property
     def stream_readers(self) -> dict[str, Reader]:
-        return {name: reader for field in self.fields.values() for name, reader in field.readers().items()}
+        return {name: reader for field in self.fields.values() for name, reader in field.stream_readers().items()}
 
     def batching(self) -> Batching:
         return Batching(

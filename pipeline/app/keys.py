@@ -37,7 +37,7 @@ def targets(node: Any) -> Iterator[str]:
 def named_modules(values: dict[str, Any]) -> list[str]:
     """The modules that a config takes classes from, and that of its `data.rows`."""
     rows = values["data"].get("rows")
-    return [*(name.rpartition(".")[0] for name in targets(values)), *([module_of(rows)] if rows else [])]
+    return [*(name.rpartition(".")[0] for name in targets(values)), *([module_of(rows)] if ":" in str(rows) else [])]
 
 
 def settings_class(node: Any) -> type[Settings] | None:

@@ -189,7 +189,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
             "streams": streams,
             "main_name": catalog.main_name,
         },
-        "extractor": job.data.extractor(),
+        "extractor": job.data.feature_recipe(),
     }
 
 

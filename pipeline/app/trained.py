@@ -135,7 +135,7 @@ def for_new_files(folder: Path, checkpoint: str | None, overrides: Iterable[str]
     """Without the cache or annotations, and padding a short file where the run would have left it out."""
     trained = Trained(folder, checkpoint, ["cache=none", *overrides])
     fields = {
-        name: Blank(like=field) if field.may_be_annotation and name not in trained.job.model.takes else field
+        name: Blank(like=field) if field.may_be_annotation and name not in trained.job.model.taken_fields else field
         for name, field in trained.batching.fields.items()
     }
     trained.batching = replace(trained.batching, fields=fields)

@@ -86,7 +86,7 @@ class SoundReader(Reader):
         sound = f"{details['channels']} at {details['rate']} Hz" if details["spans"] else "none"
         return {"sound": sound, "seconds": sum(stop - start for start, stop in details["spans"])}
 
-    def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         silent = [path for path, index in indexes.items() if not index.details["spans"]]
         slow = [path for path, index in indexes.items() if index.length > 60 and not index.details["anchors"]]
         found = []
@@ -98,7 +98,7 @@ class SoundReader(Reader):
             found.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
         return found
 
-    def extent(self, index: FileIndex) -> tuple[float, float] | None:
+    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
         spans = index.details["spans"]
         return (spans[0][0], spans[-1][1]) if spans else None
 

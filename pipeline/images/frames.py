@@ -72,7 +72,7 @@ class FrameReader(ImageReader):
             data.append(decode(file, content, shape, self.bit_depth))
         return Frames(data, frames)
 
-    def picture(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
+    def picture_file(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
         return path / _name(index, frame)
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:

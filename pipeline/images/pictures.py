@@ -46,7 +46,7 @@ class ImageReader(RgbReader):
             pixels = decode(path, path.read_bytes(), self.layout(index).shape, self.bit_depth)
         return Frames([pixels], np.zeros(1, np.int64))
 
-    def picture(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
+    def picture_file(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
         """The file that holds a frame."""
         return path
 

@@ -32,7 +32,7 @@ class PrepareFrames(Prepare):
         for result in results[:: len(results) // LOOKED_AT + 1]:
             with suppress(BadFile):
                 index = reader.index(self.source / result.path)
-                files.append(reader.picture(self.source / result.path, index, index.length // 2))
+                files.append(reader.picture_file(self.source / result.path, index, index.length // 2))
         if advice := depth_advice(files, self.bit_depth, "--bit-depth "):
             log.warning(advice)
         return results

@@ -160,7 +160,7 @@ class Draft:
             labels[flipped] = flipped_labels[labels[flipped]]
             for name, field in self.share.fields.items():
                 field.flip(self.arrays[name], flipped, flipped_labels[:-1])
-        receipts = {name: self._receipt(name) for name, field in self.share.fields.items() if field.logged}
+        receipts = {name: self._receipt(name) for name, field in self.share.fields.items() if field.is_logged}
         items = set(self.items.tolist())
         return Receipt(
             step=self.plan.step,

@@ -36,7 +36,7 @@ def _wants(share: Share, cache: FrameCache | None, catalog: Catalog, first: int,
         for item in np.unique(items[(items >= 0) & (items < len(catalog))]).tolist():
             for stream, columns in needs.streams.items():
                 files = catalog.stream(stream)
-                if not (cache and cache.holds(files, item)):
+                if not (cache and cache.has_item(files, item)):
                     path: Any = files.root / files.path(item)
                     wanted = np.unique(frames[items == item, columns])
                     yield from files.reader.wants(path, files.stored(item).index, wanted)

@@ -66,7 +66,7 @@ class Model(Settings):
         return list(dict.fromkeys(names))
 
     @property
-    def takes(self) -> tuple[str, ...]:
+    def taken_fields(self) -> tuple[str, ...]:
         """The fields that training, `evaluate`, `predict`, `extract` and `export` give it."""
         return (*self.takes_fields, *self.extra_inputs)
 
@@ -76,19 +76,19 @@ class Model(Settings):
         return self.weights is not None
 
     def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
-        """As `takes`, for a model that also takes fields whose names only the data knows, such as its cameras."""
-        return self.takes
+        """As `taken_fields`, with any fields whose names only the data knows, such as its cameras."""
+        return self.taken_fields
 
-    def fit(self, network: Network, catalog: Catalog) -> None:
+    def fit_to(self, network: Network, catalog: Catalog) -> None:
         """May measure the training split, before a new network's first step."""
 
-    def network(
+    def network_for(
         self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
     ) -> Network:
         """For fields whose clips have these shapes. `holds` says which of them are not plain numbers."""
         network = self.build(shapes["inputs"], outputs, fresh=fresh)
         if self.extra_inputs:
-            network.takes = self.takes
+            network.takes = self.taken_fields
             network.extra_names = self.extra_inputs
             network.extras.extend(extra_input(holds.get(name), shapes[name]) for name in self.extra_inputs)
             network.features += WIDTH * len(self.extra_inputs)

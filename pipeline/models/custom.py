@@ -22,11 +22,11 @@ class CustomModel(Model):
         """
         raise NotImplementedError
 
-    def network(
+    def network_for(
         self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
     ) -> Network:
         network = CustomNetwork(self.module(shapes, outputs), nn.Sequential(), torch.zeros(()), torch.ones(()), outputs)
-        network.takes = tuple(dict.fromkeys([*shapes, *self.takes]))
+        network.takes = tuple(dict.fromkeys([*shapes, *self.taken_fields]))
         self.freeze_parts(network.backbone)
         if fresh:
             self.take_earlier_backbone(network)

@@ -52,11 +52,11 @@ class ExtraInput(nn.Module):
         return self.layers(torch.cat(parts, dim=1))
 
 
-def convolutions(*widths: int, stride: int = 2) -> list[nn.Module]:
+def convolutions(*widths: int) -> list[nn.Module]:
     """Group norm treats each clip alone, so the number of ranks changes no gradient."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Conv2d(before, after, 3, stride, padding=1), nn.GroupNorm(1, after), nn.ReLU()]
+        layers += [nn.Conv2d(before, after, 3, 2, padding=1), nn.GroupNorm(1, after), nn.ReLU()]
     return layers
 
 

@@ -39,7 +39,7 @@ class Policy(CustomModel):
     def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
         return PolicyNetwork(shapes, self.width, self.dropout, outputs)
 
-    def fit(self, network: Network, catalog: Catalog) -> None:
+    def fit_to(self, network: Network, catalog: Catalog) -> None:
         episodes = training_rows(catalog, STATE)
         states = np.concatenate(episodes, dtype=np.float64)
         changes = np.concatenate([np.diff(rows, axis=0, prepend=rows[:1]) for rows in episodes])

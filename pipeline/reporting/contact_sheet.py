@@ -28,7 +28,9 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
     requests = builder.needs(builder.schedule[step].head(1)).requests
     strips = [_caption(f"step {step}")]
     for row, item in enumerate(receipt.items.tolist()):
-        traces = {name: trace for name in receipt.fields if (trace := builder.fields[name].trace(arrays[name][row]))}
+        traces = {
+            name: trace for name in receipt.fields if (trace := builder.fields[name].drawn_trace(arrays[name][row]))
+        }
         described = {name: array for name, array in arrays.items() if name not in traces}
         strips.append(_caption(_describe_clip(described, receipt, row, builder.catalog.classes)))
         for name, field in {"inputs": receipt.inputs, **receipt.fields}.items():

@@ -41,7 +41,7 @@ def draw_streams(builder: BatchBuilder, width: int) -> Image.Image:
 def _measured(builder: BatchBuilder) -> dict[str, Pieces]:
     """The first item as batches would have it: each camera's brightness, and the trace of anything else."""
     catalog = builder.catalog
-    of_streams = {name: field for name, field in builder.fields.items() if field.readers()}
+    of_streams = {name: field for name, field in builder.fields.items() if field.stream_readers()}
     builder = builder.changed(fields=of_streams, replace_damaged=False)
     frames = catalog.firsts[0] + np.arange(min(catalog.lengths[0], MOST_FRAMES))
     moments = frame_times(catalog.stored(0).index, frames) if catalog.rates[0] else frames
@@ -53,9 +53,9 @@ def _measured(builder: BatchBuilder) -> dict[str, Pieces]:
         arrays, receipt = builder.build(BatchPlan(0, 0, 0, zero, frames[None, begin : begin + AT_ONCE], zero > 0, zero))
         for name, field in builder.fields.items() if len(receipt.items) else ():
             value = arrays[name][0]
-            if field.holds == "pictures" and not (name == "inputs" and catalog.main_name):
+            if field.value_kind == "pictures" and not (name == "inputs" and catalog.main_name):
                 streams[f"{name}: brightness"].append((times, value.reshape(len(times), -1).mean(1, keepdims=True)))
-            elif trace := field.trace(value):
+            elif trace := field.drawn_trace(value):
                 own = times[0] + np.arange(len(trace.values)) / trace.rate if trace.rate else times
                 streams[name].append((own[own <= until], trace.values[own <= until]))
     return streams

@@ -39,7 +39,7 @@ class Weighing(NamedTuple):
 
 
 class WeighsItems(Passes, Protocol):
-    def weighing(self) -> Weighing: ...
+    def item_weighing(self) -> Weighing: ...
 
 
 class Phase(NamedTuple):
@@ -52,7 +52,7 @@ class Phase(NamedTuple):
 class WeightedOrder(Order):
     def __init__(self, sampler: WeighsItems, pool: Pool, *, steps_per_pass: int | None = None) -> None:
         assert pool.catalog is not None
-        self.weighing = sampler.weighing()
+        self.weighing = sampler.item_weighing()
         self.together = self.weighing.together
         pass_size = StridedStarts.pass_size(sampler.size(pool) // self.together) * self.together
         super().__init__(sampler, pool, pass_size=pass_size, steps_per_pass=steps_per_pass)

@@ -26,7 +26,7 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
             network.standardize(builder.unshared()[0].inputs)
         if model.extra_inputs:
             fit_extra_inputs(network, builder)
-        model.fit(network, builder.catalog)
+        model.fit_to(network, builder.catalog)
         _try_sizes(network, builder)
     return network
 
@@ -34,8 +34,8 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
 def model_network(model: Model, builder: BatchBuilder, outputs: int, *, fresh: bool) -> Network:
     """As the model builds it, before a task has added to it."""
     shapes = field_shapes(model, builder)
-    holds = {name: field.holds for name, field in builder.fields.items()}
-    return model.network(shapes, outputs, fresh=fresh, holds=holds)
+    holds = {name: field.value_kind for name, field in builder.fields.items()}
+    return model.network_for(shapes, outputs, fresh=fresh, holds=holds)
 
 
 def field_shapes(model: Model, builder: BatchBuilder) -> dict[str, Shape]:

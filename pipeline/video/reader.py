@@ -60,7 +60,7 @@ class VideoReader(RgbReader):
             decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
 
-    def stream(self, path: AnyPath, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
+    def one_pass(self, path: AnyPath, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
         if type(self).read is not VideoReader.read:  # a subclass's own reading must not be passed by
             return None
         return stream_frames(self, path, index, frames)

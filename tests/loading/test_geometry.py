@@ -152,5 +152,5 @@ def test_a_crop_that_goes_its_own_way_works_and_gives_no_false_geometry(dots, ki
     options = [*dots, "collate=resize", "collate._target_=pipeline.loading.collate.crop.Own"]
     with pipeline.open_batches(pipeline.compose(*options)) as batches:
         assert (next(iter(batches)).inputs[..., 40:] == 7).all()
-    with pytest.raises(UserError, match="`place`"):
+    with pytest.raises(UserError, match="`place_box`"):
         assert_on_the_dot([*options, field("Dot", monkeypatch)], "train")

@@ -73,7 +73,7 @@ def extract(
     job = extractor.job
     data = job.data.read_as(NoLabels(), job.model_columns, job.stream_readers)
     whole_files = job.task.labels().rows_are_marks
-    root, items = world.main_rank_first(lambda: _items(data, job.model.takes, whole_files=whole_files))
+    root, items = world.main_rank_first(lambda: _items(data, job.model.taken_fields, whole_files=whole_files))
     whole = extractor.builder(root, data.reader(), items)
     if short := len(whole.schedule.short_items):
         log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")

@@ -134,7 +134,7 @@ def _write_timeline(
     def recording(item: int) -> Recording:
         builder = trained.builder(alone(new.catalog, item), views=1, crops=1, world=World())
         builder = builder.changed(
-            fields={name: builder.fields[name] for name in job.model.takes if name in builder.fields}
+            fields={name: builder.fields[name] for name in job.model.taken_fields if name in builder.fields}
         )
         spread_over = max(round(window * new.catalog.rates[item] if window else usual_frames), 1)
         return Recording(names[item], builder, spread_over, subtitle_files[item] if subtitles else None)

@@ -47,7 +47,7 @@ class Extractor:
             raise UserError("model=none has no features. Choose a model, such as model=huggingface, or add --from RUN.")
         if every is not None and (every < 1 or job.clip.spans_item):
             raise UserError("--every needs 1 frame or more, and clips that move along the item: clip=dense.")
-        fields = {name: field for name, field in job.fields.items() if name in job.model.takes}
+        fields = {name: field for name, field in job.fields.items() if name in job.model.taken_fields}
         plain = replace(job.batching(), sampler=Views(), fields=fields).for_validation()
         sampler = AllWindows(start_every=every, shuffle=False) if every else Views(views=views)
         self.batching = replace(plain, sampler=sampler)
@@ -66,7 +66,7 @@ class Extractor:
         return cls(recipe["config"] | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
 
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
-        names = [name for name in self.job.model_columns if name not in self.job.data.streams]
+        names = [name for name in self.job.model_columns if name not in self.job.data.stream_names]
         values = {name: [item.entry.values[name] for item in items] for name in names}
         catalog = make_catalog(root, reader, [], items, {name: kept_column(each) for name, each in values.items()})
         wide = frozenset(name for name, each in values.items() if needs_float64(each))

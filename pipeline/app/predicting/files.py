@@ -37,7 +37,7 @@ class NewFiles:
         if bool(paths) == bool(table):
             raise UserError("Name either the files to predict, or a table of them with --table.")
         reader, entries = self._entries(data, trained.job.model_columns, paths, table)
-        recipe = trained.run.read_record().get("extractor") or data.extractor()
+        recipe = trained.run.read_record().get("extractor") or data.feature_recipe()
         if recipe is not None and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
             items = self._extracted(recipe, paths, table)
         else:
@@ -58,7 +58,9 @@ class NewFiles:
         found = []
         for reader in readers:
             if table:
-                entries, names = entries_of_table(table, data.typical(), reader, columns, self.trained.example_columns)
+                entries, names = entries_of_table(
+                    table, data.typical_member(), reader, columns, self.trained.example_columns
+                )
             else:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]
@@ -75,9 +77,11 @@ class NewFiles:
 
     def _with_streams(self, job: Job, items: list[Item], table: Path | None) -> list[Item]:
         """Those that the model takes, and any that fields ask for."""
-        data = job.source(training=False).typical().model_copy(update={"index_dir": None})
+        data = job.source(training=False).typical_member().model_copy(update={"index_dir": None})
         finder = Anywhere(table or Path(), data, data.readers()[0])
-        items, excluded = data.with_streams(ROOT, items, job.model.takes, lambda cell, entry: finder.beside(cell))
+        items, excluded = data.with_streams(
+            ROOT, items, job.model.taken_fields, lambda cell, entry: finder.beside(cell)
+        )
         announce(about_streams(items))
         self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
         return items

@@ -34,7 +34,7 @@ from pipeline.common.files import home, printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
 from pipeline.records import Catalog, Column, Entry, Reader, StreamKind
-from pipeline.settings import Share, UserPath
+from pipeline.settings import Share, UserPath, built_in
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.locations import Location
@@ -113,11 +113,11 @@ class Source(Lister):
         """Lists the readers that could read a new file."""
         return [self.reader()]
 
-    def typical(self) -> "Source":
+    def typical_member(self) -> "Source":
         """The source whose streams a new file should have."""
         return self
 
-    def extractor(self) -> dict[str, Any] | None:
+    def feature_recipe(self) -> dict[str, Any] | None:
         """For features that `clipline extract` wrote: what it takes to make those of a new video."""
         return None
 
@@ -151,11 +151,11 @@ class Source(Lister):
         for place in (root, self.annotations, self.classes):
             if isinstance(place, StoredPath):
                 place.store.timeout = self.timeout
-        if archives := find_archives(root, self.suffixes()):
+        if archives := find_archives(root, self.dataset_suffixes()):
             kept = self.index_folder() / "archives"
             label_key = None if self.annotations else self.target or self.columns.label
             contents = contents_of(list(archives.values()), kept, label_key, self.index_workers, self.timeout)
-            root = StoredPath(as_folder(root, list(archives), contents, self.suffixes()))
+            root = StoredPath(as_folder(root, list(archives), contents, self.dataset_suffixes()))
         if isinstance(root, Path):
             if not root.is_dir():
                 raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
@@ -171,7 +171,7 @@ class Source(Lister):
         root.store.keep_bytes = int(self.fetch_mb * 1e6)
         return root
 
-    def suffixes(self) -> tuple[str, ...]:
+    def dataset_suffixes(self) -> tuple[str, ...]:
         """Those of the files that make up the dataset, which tell where its root is within an archive."""
         return self.reader().suffixes
 
@@ -198,9 +198,9 @@ class Source(Lister):
 
     def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
         """Each file's index, or why it is unusable."""
-        return self.indexed(root, self.reader_of(root), paths)
+        return self.index_with(root, self.reader_of(root), paths)
 
-    def indexed(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
+    def index_with(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
         return index_files(root, paths, reader, self.index_folder(), workers=self.index_workers, timeout=self.timeout)
 
     def reader_of(self, root: AnyPath) -> Reader:
@@ -215,8 +215,8 @@ class Source(Lister):
         self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate
     ) -> tuple[list[Item], dict[str, StreamKind]]:
         """Gives each entry a track for each of these streams, and says how those are read."""
-        offsets = self.offsets or {}
-        if unknown := offsets.keys() - {*self.streams, *self.stream_readers}:
+        offsets = self.stream_offsets
+        if unknown := offsets.keys() - {*self.stream_names, *self.stream_readers}:
             raise UserError(f'data.offsets: there is no stream "{min(unknown)}". Name it in data.streams.')
         kinds = {}
         for name in names:
@@ -235,9 +235,9 @@ class Source(Lister):
         """Opens the items' further streams: those that fields ask for, and all the others or `only` some."""
         if not items:
             return [], []
-        names = [*(name for name in self.streams if only is None or name in only), *self.stream_readers]
+        names = [*(name for name in self.stream_names if only is None or name in only), *self.stream_readers]
         items, kinds = self.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
-        return place_streams(items, kinds, partial(self.indexed, root))
+        return place_streams(items, kinds, partial(self.index_with, root))
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -264,7 +264,11 @@ class Source(Lister):
         remarks = about_passed_over(passed_over, entries)
         if not entries:
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
-            ways_on = [NO_HEADER, OWN_ROWS] if self.annotations and not self.rows else [each.text for each in remarks]
+            ways_on = (
+                [NO_HEADER, OWN_ROWS]
+                if self.annotations and not built_in(self, "rows")
+                else [each.text for each in remarks]
+            )
             raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
         classes = classes or own_classes
         if self.group_pattern:

@@ -32,7 +32,7 @@ class Descriptors(Source):
     def reader(self) -> Reader:
         return DescriptorReader(sequence=self.sequence, time_axis=self.time_axis, variable=self.variable, fps=self.fps)
 
-    def extractor(self) -> dict[str, Any] | None:
+    def feature_recipe(self) -> dict[str, Any] | None:
         if not isinstance(self.root, Path) or not were_extracted(self.root):
             return None
         return read_json(self.root / RECORD, FORMAT).get("extractor", {})

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import field_validator
+from pydantic import AfterValidator, BeforeValidator
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder, read_folders
@@ -18,10 +18,29 @@ from pipeline.catalog.streams.columns import signed_moment
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
 from pipeline.errors import UserError
 from pipeline.records import FileIndex, Reader
-from pipeline.settings import Settings
+from pipeline.settings import Settings, built_in
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import all_files, suffix_of
 from pipeline.storage.locations import Location
+
+
+def _column_names(names: object) -> object:
+    if not isinstance(names, list | tuple):
+        names = [] if names is None else [names]
+    if clash := next((name for name in names if name in BATCH_NAMES), None):
+        raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
+    return names
+
+
+def _seconds_or_column(offset: float | str) -> float | str:
+    """A text such as 14:22:10 is a time, and any other is a column's name."""
+    with suppress(UserError):
+        return signed_moment(offset, "") if isinstance(offset, str) else offset
+    return offset
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_column_names)]
+Offset = Annotated[float | str, AfterValidator(_seconds_or_column)]
 
 
 class Lister(Settings):
@@ -35,13 +54,13 @@ class Lister(Settings):
     # `receipt`. Numbers arrive as float32 `[B]`, with NaN for an empty cell, or as float64 if float32 would change a
     # whole part, as in 20240131. Lists of numbers of one shape, as JSON, Python or NumPy prints them, arrive as `[B,
     # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings.
-    keep: tuple[str, ...] = ()
+    keep: Names = ()
     # Columns that name further files of each item: the video of another camera, or numbers for each moment as CSV,
     # Parquet or `.npy`. Each becomes a field, at the times of the inputs.
-    streams: tuple[str, ...] = ()
+    streams: Names = ()
     # Each stream's clock minus the main video's, as in `'data.offsets={side:0.2}'` if the side camera was started 0.2 s
     # earlier. A column's name in place of the number gives each item its own.
-    offsets: dict[str, float | str] | None = None
+    offsets: dict[str, Offset] | None = None
     # The unit of a table's `start`, `end` and `duration`. Frames count from 0, and a segment stops just before its end,
     # so 0 to 30 is 30 frames.
     time_unit: TimeUnit = "seconds"
@@ -53,36 +72,25 @@ class Lister(Settings):
     labels: Labels = OneClass()  # how the label cells are read; the task chooses this, so it is in no YAML file
     stream_readers: dict[str, Reader] = {}  # of the streams that fields ask for, so it is in no YAML file either
 
-    @field_validator("keep", "streams", mode="before")
-    @classmethod
-    def _check_keep(cls, names: object) -> object:
-        if not isinstance(names, list | tuple):
-            names = [] if names is None else [names]
-        if clash := next((name for name in names if name in BATCH_NAMES), None):
-            raise ValueError(f'a batch has its own "{clash}", so give that column another name in the table')
-        return names
+    @property
+    def stream_names(self) -> tuple[str, ...]:
+        return built_in(self, "streams")
 
-    @field_validator("offsets")
-    @classmethod
-    def _read_times(cls, offsets: dict[str, float | str] | None) -> dict[str, float | str] | None:
-        """A text such as 14:22:10 is a time, and any other is a column's name."""
-        for name, offset in (offsets or {}).items():
-            with suppress(UserError):
-                if offsets and isinstance(offset, str):
-                    offsets[name] = signed_moment(offset, "")
-        return offsets
+    @property
+    def stream_offsets(self) -> dict[str, float | str]:
+        return built_in(self, "offsets") or {}
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
         """Returns the same data, with this kind of labels, and with these columns and streams as well."""
-        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in self.streams)
+        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in self.stream_names)
         return self.model_copy(
             update={"labels": labels, "keep": kept, "stream_readers": self.stream_readers | dict(readers)}
         )
 
     def stream_columns(self, names: Collection[str]) -> list[str]:
         """The table's columns that give the files and offsets of these streams."""
-        offsets = [offset for name, offset in (self.offsets or {}).items() if name in names and isinstance(offset, str)]
-        return [*(name for name in self.streams if name in names), *offsets]
+        offsets = [offset for name, offset in self.stream_offsets.items() if name in names and isinstance(offset, str)]
+        return [*(name for name in self.stream_names if name in names), *offsets]
 
     def reader(self) -> Reader:
         """The reader of its files."""
@@ -95,7 +103,7 @@ class Lister(Settings):
         """Lists entries from the annotations, or else from any metadata tables, or else from the class folders."""
         if self.annotations:
             return self.read_annotations(self.annotations, root)
-        if self.rows:
+        if built_in(self, "rows"):
             raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
         if files := metadata_files(root):
@@ -112,9 +120,9 @@ class Lister(Settings):
     def _lists(self, root: AnyPath) -> ListReader:
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
-        keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.streams, *self.stream_readers])]))
+        keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.stream_names, *self.stream_readers])]))
         options = (self.encoding, self.labels, columns, keep, self.time_unit, self._class_file())
-        return ListReader(self.finder(root), *options, partial(self._indexes, root), self.rows)
+        return ListReader(self.finder(root), *options, partial(self._indexes, root), built_in(self, "rows"))
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
         """Indexes files for the few tables that only their lengths make sense of. Loading reuses these indexes."""
@@ -131,7 +139,11 @@ class Lister(Settings):
 
     def _table_key(self) -> str | None:
         given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
-        given |= {"rows": self.rows, "streams": self.streams, "offsets": self.stream_columns(self.stream_readers)}
+        given |= {
+            "rows": built_in(self, "rows"),
+            "streams": self.stream_names,
+            "offsets": self.stream_columns(self.stream_readers),
+        }
         return next((key for key, value in given.items() if value), None)
 
     def _class_file(self) -> ClassFile | None:

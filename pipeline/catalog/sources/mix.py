@@ -65,7 +65,7 @@ class Mix(Videos):
     def readers(self) -> list[Reader]:
         return [each.reader() for each in self.members().values()]
 
-    def typical(self) -> Source:
+    def typical_member(self) -> Source:
         return next(iter(self.members().values())) if self.sources else self
 
     def folder(self) -> AnyPath:

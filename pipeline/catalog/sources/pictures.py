@@ -27,7 +27,7 @@ class Pictures(Source):
         reader = self.reader()
         pngs = [item for item in items if item.stored.index.details.get("format") == "PNG"]
         files = [
-            reader.picture(root / item.entry.path, item.stored.index, item.first + item.length // 2)
+            reader.picture_file(root / item.entry.path, item.stored.index, item.first + item.length // 2)
             for item in pngs[:: len(pngs) // LOOKED_AT + 1]
         ]
         advice = depth_advice(files, self.bit_depth, "data.bit_depth=")

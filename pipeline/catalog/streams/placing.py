@@ -41,7 +41,7 @@ def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index:
 
 def _rows(reader: Reader, index: FileIndex) -> str:
     """What all files of a stream must agree on: the layout, and the columns' names where they have any."""
-    names = ", ".join(reader.names(index)).casefold()
+    names = ", ".join(reader.column_names(index)).casefold()
     return f"{describe_layout(reader.layout(index))} {names}".strip() if reader.same_layout else ""
 
 
@@ -59,7 +59,7 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     in_step = track.first is not None or not own.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
-    if doubt := main.rate and kind.reader.doubt(own, end_time(main)):
+    if doubt := main.rate and kind.reader.stream_fault(own, end_time(main)):
         raise BadFile(track.path, doubt)
 
     if in_step:
@@ -68,7 +68,7 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     else:
         times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
         if not kind.holds:  # its field may look anywhere in the file
-            begin, end = kind.reader.extent(own) or times
+            begin, end = kind.reader.time_extent(own) or times
             is_short = begin > times[0] + SPARE_SECONDS or end < times[1] - SPARE_SECONDS
             return Placed(kind, Item(Entry(track.path), verdict, 0, own.length), track.offset, False, is_short)
         first, last = frames_shown(own, times).tolist()
@@ -105,7 +105,9 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
             text += f" Its rows are taken as frames. {NAME_TIMES}." if short[0].in_step else ""
             remarks.append(Remark(logging.WARNING, text))
         indexes = {each.part.entry.path: each.part.stored.index for each in streams}
-        remarks += [Remark(logging.WARNING, printable(text)) for text in streams[0].kind.reader.cautions(indexes)]
+        remarks += [
+            Remark(logging.WARNING, printable(text)) for text in streams[0].kind.reader.stream_warnings(indexes)
+        ]
     return remarks
 
 

@@ -66,17 +66,17 @@ class NumberReader(Reader):
         clock = {"rows a second": index.rate, "seconds": index.length / index.rate} if index.rate else {}
         return {"rows": index.length, "columns": names[:80], "placed": placed, **clock}
 
-    def names(self, index: FileIndex) -> list[str]:
+    def column_names(self, index: FileIndex) -> list[str]:
         return index.details["names"]
 
-    def doubt(self, index: FileIndex, seconds: float) -> str | None:
+    def stream_fault(self, index: FileIndex, seconds: float) -> str | None:
         """Milliseconds or frames, read as seconds, are a second or more apart, and run on for far too long."""
         if not 0 < index.rate <= 1 or index.details["has_unit"] or index.length / index.rate < 10 * seconds:
             return None
         span = f"its times span {index.length / index.rate:,.0f}, and the video has {seconds:.3g} s"
         return f"{span}. Say what they count: call the column time_s, time_ms or frame"
 
-    def cautions(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         found: dict[str, str] = {}  # one example of each kind
         for path, index in reversed(list(indexes.items())):
             details = index.details

@@ -55,7 +55,7 @@ class Cache(Settings):
         """What workers fill these steps' batches with. A cache of finished clips gives one of its own."""
         return filler
 
-    def holds(self, catalog: Catalog, item: int) -> bool:
+    def has_item(self, catalog: Catalog, item: int) -> bool:
         return CacheEntry(self.folder, catalog, item).path.exists()
 
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:

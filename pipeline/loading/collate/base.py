@@ -56,14 +56,14 @@ class Collate(Settings):
 
     @property
     def follows_geometry(self) -> bool:
-        """Whether the pixels do land where `geometry` says."""
+        """Whether the pixels do land where `plan_geometry` says."""
         return True
 
     def layout(self, frame: np.dtype) -> np.dtype:
         """The dtype and shape of a delivered frame, given the reader's."""
         return frame
 
-    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
+    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
         """Where the clip of this draw will come from. None if this collate function cannot say."""
         return None
 

@@ -69,9 +69,9 @@ class Crop(Collate):
 
     @property
     def follows_geometry(self) -> bool:
-        """A subclass with its own `resize` must also say, in `place`, where that puts the box."""
+        """A subclass with its own `resize` must also say, in `place_box`, where that puts the box."""
         kind = type(self)
-        return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place is not Crop.place)
+        return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place_box is not Crop.place_box)
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         """What a training clip takes from frames of this size."""
@@ -94,13 +94,13 @@ class Crop(Collate):
             raise UserError("These items are not video, so they cannot be cropped. Use collate=stack.")
         return np.dtype((np.uint8, (3, *self.shape)))
 
-    def place(self, box: Box, size: Size) -> Box:
+    def place_box(self, box: Box, size: Size) -> Box:
         """Where the box lands in a delivered frame of this size. The rest is black."""
         return Box(0, 0, *size)
 
-    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
         box = Box(*(self.center_box(*read_size, draw) if self.centered else self.box(*read_size, draw)))
-        return Geometry(full_size, read_size, box, self.flip and self.flips(draw), self.place(box, self.shape))
+        return Geometry(full_size, read_size, box, self.flip and self.flips(draw), self.place_box(box, self.shape))
 
     def copy_planned(
         self,
@@ -137,7 +137,7 @@ class Crop(Collate):
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
         size = _frame_size(frames)
-        geometry = self.geometry(size, size, draw)
+        geometry = self.plan_geometry(size, size, draw)
         drawn = Drawn(geometry.box, geometry.flip)
         self._render(frames, drawn, out, draw)
         return drawn
@@ -149,7 +149,7 @@ class Crop(Collate):
 
     def resize(self, frames: Sequence[np.ndarray], box: Box, flip: bool, out: np.ndarray) -> None:
         """Fills `out`, which is `[T, 3, height, width]`, with the box of each frame."""
-        top, left, height, width = self.place(box, (out.shape[-2], out.shape[-1]))
+        top, left, height, width = self.place_box(box, (out.shape[-2], out.shape[-1]))
         if (height, width) != out.shape[-2:]:
             out[...] = 0
         inside = out[..., top : top + height, left : left + width]

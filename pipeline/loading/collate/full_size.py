@@ -19,7 +19,7 @@ class FullSize(Collate):
             raise UserError("These items are not video. Use collate=stack.")
         return np.dtype((np.uint8, (3, *frame.shape[:2])))
 
-    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
         whole = Box(0, 0, *read_size)
         return Geometry(full_size, read_size, whole, False, whole)
 

@@ -16,7 +16,7 @@ class Stack(Collate):
     All of an item's clips go in one copy.
     """
 
-    def geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
         whole = Box(0, 0, *read_size)
         return Geometry(full_size, read_size, whole, False, whole)
 

@@ -54,5 +54,5 @@ class ActionIsPad(ActionChunk):
         out[clips.rows] = self.rows(context.catalog, np.full(len(clips.rows), clips.item), clips.input_frames)[1]
         return {}
 
-    def trace(self, value: np.ndarray) -> None:
+    def drawn_trace(self, value: np.ndarray) -> None:
         return None

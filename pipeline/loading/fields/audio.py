@@ -37,7 +37,7 @@ class Audio(Window):
     Silence fills what the file lacks, and the clip then counts as padded. `has_audio` is false if all of it is lacking.
     """
 
-    holds = "sound"
+    value_kind = "sound"
 
     rate: Annotated[int, pydantic.Field(ge=1000, le=192_000)] = 16_000  # samples a second, from 1,000 to 192,000
     channels: Annotated[int, pydantic.Field(ge=1, le=7)] = 1  # the file's own are mixed to this many, at most 7
@@ -46,7 +46,7 @@ class Audio(Window):
     def samples(self) -> int:
         return round(self.seconds * self.rate)
 
-    def readers(self) -> dict[str, Reader]:
+    def stream_readers(self) -> dict[str, Reader]:
         return {self.stream: SoundReader(rate=self.rate, channels=self.channels)}
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
@@ -71,7 +71,7 @@ class Audio(Window):
             out[row] = np.concatenate(parts, axis=1)[:, within:][:, : self.samples]
         return {}
 
-    def trace(self, value: np.ndarray) -> Trace | None:
+    def drawn_trace(self, value: np.ndarray) -> Trace | None:
         return Trace(value.T, self.rate)
 
 

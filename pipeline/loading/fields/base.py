@@ -43,8 +43,8 @@ class Field(Settings):
 
     # The table's columns that `value` reads. They are kept as if by `data.keep`, and so are fields of the batch too.
     reads_columns: ClassVar[tuple[str, ...]] = ()
-    logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
-    holds: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
+    is_logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
+    value_kind: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
 
     @property
     def may_be_annotation(self) -> bool:
@@ -103,11 +103,11 @@ class Field(Settings):
         """The further stream without which it cannot be planned."""
         return None
 
-    def readers(self) -> dict[str, Reader]:
+    def stream_readers(self) -> dict[str, Reader]:
         """The streams that it needs. Each is in the item's own file, unless `data.streams` has a column of its name."""
         return {}
 
-    def trace(self, value: np.ndarray) -> Trace | None:
+    def drawn_trace(self, value: np.ndarray) -> Trace | None:
         return None
 
     def reach(self, clip: Clip) -> Clip:

@@ -12,7 +12,7 @@ from pipeline.seeding import Ints
 class ClassNumber(Field):
     """The number of the item's class, or -1. A column or a field of the same name takes its place."""
 
-    logged = False  # each clip's "label" says the same
+    is_logged = False  # each clip's "label" says the same
 
     def layout(self, frames: int) -> np.dtype:
         return np.dtype(np.int64)

@@ -20,7 +20,7 @@ def clip_layout(frame: np.dtype, frames: int) -> np.dtype:
 class Pixels(Field):
     """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
 
-    holds = "pictures"
+    value_kind = "pictures"
 
     own_box: str | None = None  # a name for random draws of its own, or null to share the inputs' box and flip
 

@@ -14,7 +14,7 @@ from pipeline.records import Catalog
 class Camera(Field):
     """Another camera through the collate function. It gets the inputs' draws, so the same flip and a like box."""
 
-    holds = "pictures"
+    value_kind = "pictures"
 
     stream: str
 
@@ -46,7 +46,7 @@ class Rows(Field):
         out[clips.rows] = np.asarray(clips.data)[clips.picks]
         return {}
 
-    def trace(self, value: np.ndarray) -> Trace | None:
+    def drawn_trace(self, value: np.ndarray) -> Trace | None:
         return Trace(value.reshape(len(value), -1)) if len(value) > 1 else None
 
 

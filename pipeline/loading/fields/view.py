@@ -39,7 +39,7 @@ class Context(NamedTuple):
         if len(shape) < 2 or not self.collate.follows_geometry:
             return None
         height, width = catalog.reader.full_size(index)
-        return self.collate.geometry((height, width), (shape[0], shape[1]), draw)
+        return self.collate.plan_geometry((height, width), (shape[0], shape[1]), draw)
 
 
 class ItemClips(NamedTuple):
@@ -119,7 +119,7 @@ class ClipView:
         if geometry is None:
             raise UserError(
                 "A field asks for the geometry, and this collate function or this data has none. "
-                "A crop of your own needs the method `box`, and `place` if it has its own `resize`."
+                "A crop of your own needs the method `box`, and `place_box` if it has its own `resize`."
             )
         return geometry
 

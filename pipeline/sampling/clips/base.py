@@ -34,7 +34,7 @@ class Clip(Settings):
         return 1
 
     @property
-    def how(self) -> str | None:
+    def how_to_take(self) -> str | None:
         """How a program without Clipline takes such a clip, for an export's notes. Subclasses do not inherit it."""
         return None
 

@@ -37,7 +37,7 @@ class Dense(Clip):
         return self.stride
 
     @property
-    def how(self) -> str:
+    def how_to_take(self) -> str:
         return f"Take `frames` frames, {'1 / `fps` seconds' if self.fps else '`stride` frames'} apart."
 
     def start_counts(self, catalog: Catalog) -> Ints:

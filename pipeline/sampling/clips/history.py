@@ -24,7 +24,7 @@ class History(Clip):
         return self.stride
 
     @property
-    def how(self) -> str:
+    def how_to_take(self) -> str:
         return "Take `frames` frames, `stride` apart, oldest first. The last is now, when a chunk of actions begins."
 
     def start_counts(self, catalog: Catalog) -> Ints:

@@ -19,7 +19,7 @@ class Segments(Clip):
         return self.frames
 
     @property
-    def how(self) -> str:
+    def how_to_take(self) -> str:
         return "Cut the video into `frames` equal parts, and take the frame at the same place in each."
 
     def start_counts(self, catalog: Catalog) -> Ints:

@@ -4,6 +4,7 @@ A sampler has no state. It answers "which item and start lie at these positions 
 for any n, so a worker, a resumed run and a replay all get the same answer.
 """
 
+import inspect
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,7 +38,7 @@ class Sampler(Settings):
         if cls.draws_items or not isinstance(given, dict):
             return given
         for key in ITEM_KEYS:
-            is_own = key in cls.model_fields and key not in Sampler.model_fields
+            is_own = any(key in inspect.get_annotations(each) for each in cls.__mro__ if each is not Sampler)
             if given.get(key) and not is_own:
                 raise ValueError(
                     f"the key {key} does not work with this choice, which draws starts and not items. "

@@ -10,7 +10,7 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.weights import Weighing, WeightedOrder
 from pipeline.seeding import Ints, derive, mix, shuffled
-from pipeline.settings import declaring_class
+from pipeline.settings import built_in, declaring_class
 
 
 class PerVideo(Sampler):
@@ -32,7 +32,7 @@ class PerVideo(Sampler):
 
     @property
     def sections(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("most_drawn",) if self.weighing().adjustable else ()
+        return ("most_drawn",) if self.item_weighing().adjustable else ()
 
     @property
     def keeps_shares(self) -> bool:  # type: ignore[override]
@@ -49,12 +49,14 @@ class PerVideo(Sampler):
     @property
     def by_weight(self) -> bool:
         """Whether the items come in proportion to weights, rather than in rounds."""
-        return self.weighing().adjustable
+        return self.item_weighing().adjustable
 
-    def weighing(self) -> Weighing:
-        is_for_weights = self.weighted or declaring_class(self, "column") is PerVideo
+    def item_weighing(self) -> Weighing:
+        is_for_weights = built_in(self, "weighted") or declaring_class(self, "column") is PerVideo
         column = self.column if is_for_weights else None
-        return Weighing(self.weighted or bool(column), column, self.equal_classes, self.block, self.clips_together)
+        return Weighing(
+            built_in(self, "weighted") or bool(column), column, self.equal_classes, self.block, self.clips_together
+        )
 
     def columns(self) -> list[str]:
         return [self.column] if self.column else []

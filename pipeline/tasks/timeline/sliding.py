@@ -58,7 +58,7 @@ class OnePass(Reads):
         super().__init__(catalog)
         self.path = catalog.root / catalog.path(0)
         self.wanted = wanted
-        self.stream = catalog.reader.stream(self.path, catalog.stored(0).index, wanted)
+        self.stream = catalog.reader.one_pass(self.path, catalog.stored(0).index, wanted)
         self.held: dict[int, np.ndarray] = {}
         self.first = 0  # the frames before this one have been let go
         self.reached = -1

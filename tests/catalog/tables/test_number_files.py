@@ -104,7 +104,7 @@ def test_dates_and_unix_times_of_any_unit_are_seconds(times):
     ],
 )
 def test_a_hole_or_a_guess_is_warned_of(text, words):
-    (caution,) = NumberReader().cautions({"a.csv": read(text)[1]})
+    (caution,) = NumberReader().stream_warnings({"a.csv": read(text)[1]})
     assert words in caution
 
 

@@ -31,7 +31,7 @@ class ColumnReader(Reader):
     column: str
     parts: list[str] = Field(default=[], repr=False)  # the names of a row's numbers
 
-    def names(self, index: FileIndex) -> list[str]:
+    def column_names(self, index: FileIndex) -> list[str]:
         return self.parts
 
     def index(self, path: AnyPath) -> FileIndex:

@@ -52,8 +52,8 @@ class LeRobot(Videos):
             "Score other episodes with clipline evaluate RUN data.root=DIR, or use clipline export."
         )
 
-    def suffixes(self) -> tuple[str, ...]:
-        return (*super().suffixes(), ".parquet", ".jsonl")
+    def dataset_suffixes(self) -> tuple[str, ...]:
+        return (*super().dataset_suffixes(), ".parquet", ".jsonl")
 
     def passed_over(self, root: AnyPath) -> list[str]:
         return []
@@ -98,8 +98,8 @@ class LeRobot(Videos):
         episodes = [_as_found(root, episode) for episode in read_episodes(root, info)]
         cameras = self._cameras(info)
         videos = [each.videos[name][0] for each in episodes for name in cameras if name in each.videos]
-        verdicts = self.indexed(root, self.reader(), videos)
-        verdicts |= self.indexed(root, EpisodeReader(), [each.data for each in episodes])
+        verdicts = self.index_with(root, self.reader(), videos)
+        verdicts |= self.index_with(root, EpisodeReader(), [each.data for each in episodes])
         names = [*cameras, *self._numbers(info), "task"]
         return [_entry(episode, info, names, verdicts) for episode in episodes], None
 
