@@ -39,6 +39,11 @@ class MappingError(UserError):
     """A batch was not what its step must hold: a worker's differed from the plan, or `check_contract` found two."""
 
 
+def brief(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:120]}"
+
+
 def missing_extra(extra: str, package: str) -> UserError:
     return UserError(f'{package} is not installed. Run `pip install "clipline[{extra}]"`.')
 

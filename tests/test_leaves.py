@@ -9,8 +9,9 @@ import pytest
 
 from tests.helpers import REPOSITORY, summary
 
+WITH_TEXT = "models.video_text tasks.zero_shot app.commands.search models.chat tasks.chat"
 # A line for each leaf: its modules, and then any other leaves that are built on it.
-LEAVES = """
+LEAVES = f"""
     arrays catalog.sources.descriptors catalog.sources.netcdf
     catalog.sources.netcdf arrays.netcdf_series
     catalog.sources.descriptors arrays.descriptors
@@ -51,8 +52,12 @@ LEAVES = """
     loading.collate.resize loading.collate.pad
     loading.collate.center_crop
     loading.collate.stack
-    models.pretrained models.huggingface models.timm models.torchvision models.tsm
+    models.pretrained models.huggingface models.timm models.torchvision models.tsm {WITH_TEXT}
+    hub models.huggingface loading.fields.tokens {WITH_TEXT}
     models.huggingface
+    models.video_text tasks.zero_shot app.commands.search
+    models.chat tasks.chat catalog.texts.conversations loading.fields.tokens catalog.sources.questions
+    app.commands.search app.predicting.moments
     models.custom models.policy
     models.forecaster
     models.linear

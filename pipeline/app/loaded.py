@@ -31,13 +31,22 @@ class LoadedModel:
         self.network = trained.network = trained.runner(builder, World()).network.eval()
 
     def predict(
-        self, paths: Name | Iterable[Name] = (), *, table: Name | None = None, views: int = 4, crops: int = 3
+        self,
+        paths: Name | Iterable[Name] = (),
+        *,
+        table: Name | None = None,
+        views: int = 4,
+        crops: int = 3,
+        ask: str | None = None,
     ) -> list[dict[str, Any]]:
-        """A record for each file, each file in a folder or each row of the table, with "path" and "prediction"."""
+        """A record for each file, each file in a folder or each row of the table, with "path" and "prediction".
+
+        `ask` is the question, for a run that answers questions.
+        """
         given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         if not given and not table:
             return []
-        files = NewFiles(self._trained, given, Path(table).expanduser() if table else None)
+        files = NewFiles(self._trained, given, Path(table).expanduser() if table else None, ask)
         records = list(predictions(self._trained, files, views, crops))
         files.raise_failures()
         return records

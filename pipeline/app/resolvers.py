@@ -32,6 +32,8 @@ def _published(key: str, *, _root_: DictConfig) -> Any:
         values = _of_earlier_run(_root_, target, name) or _ask(target, name, os.getcwd())
     except UserError as error:
         raise InterpolationResolutionError(str(error)) from None  # any other kind would be named in the message
+    if key == "expects.whole_frame":  # which a run of an earlier release lacks
+        return values["expects"].get("whole_frame", False)
     for part in key.split("."):
         values = values[part]
     return values

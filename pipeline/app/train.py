@@ -21,6 +21,7 @@ from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.reporting.examples import write_examples
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
@@ -127,7 +128,11 @@ def _set_up(
 
 def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
     """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
-    notes = []
+    notes = job.model.departures_in(builders["train"].schedule.clip, job.collate)
+    if not job.task.averages_views and "val" in builders:
+        schedule = builders["val"].schedule
+        if schedule.pass_size > len(schedule.catalog):
+            raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
     for split, builder in builders.items():
         job.loader.check(builder)
         notes += [note for note in builder.schedule.notes if note not in notes]
@@ -203,5 +208,11 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
             sheet.save(loop.run.contact_sheet, quality=90)
+    if loop.learner and "val" in loop.builders and "examples" in job.task.sections:
+        val = loop.builders["val"].unshared()
+        with suppress(UserError):
+            write_examples(loop.run, val, job.task, max(loop.epoch - 1, 0) * val.schedule.steps_per_epoch)
+    if loop.learner:
+        job.model.save_for_others(loop.learner.network, loop.run)
     log.info(f"{describe_summary(summary)}\nReport: {write_report(loop.run.folder)}")
     return summary

@@ -74,6 +74,8 @@ class Trained:
     def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
         """One pass over several views of each item, where the run's sampler and collate function have any."""
         self._require_like_streams(catalog)
+        if not self.job.task.averages_views:
+            views = crops = 1
         fields = {
             name: field
             for name, field in self.batching.fields.items()

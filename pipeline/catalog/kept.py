@@ -1,6 +1,5 @@
 """The columns that `data.keep` carries into the batch: numbers, lists or text."""
 
-import ast
 import json
 import logging
 import re
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.cells import NO_NUMBER, is_number, parse_numbers
+from pipeline.catalog.tables.cells import NO_NUMBER, as_list, is_number, parse_numbers
 from pipeline.common.corrections import KEPT_VALUES
 from pipeline.records import Catalog, Column, Packed
 from pipeline.seeding import Ints
@@ -41,7 +40,7 @@ def _lists(texts: list[str]) -> Sequence[Any] | None:
     """Lists of numbers that all have one shape become arrays, of NaN for an empty cell. Any others stay lists."""
     lists = {}
     for text in filter(None, dict.fromkeys(texts)):
-        if (parsed := _as_list(text)) is None:
+        if (parsed := as_list(text)) is None:
             return None
         lists[text] = parsed
     if not lists:
@@ -52,20 +51,6 @@ def _lists(texts: list[str]) -> Sequence[Any] | None:
             arrays = dict(zip(lists, numbers.astype(np.float64)))
             return [arrays[text] if text else np.full(numbers.shape[1:], np.nan) for text in texts]
     return [lists.get(text, []) for text in texts]
-
-
-def _as_list(text: str) -> list[Any] | None:
-    """Parses a list as JSON, Python or NumPy prints it. Any other text gives None."""
-    if not text.startswith("["):
-        return None
-    if re.fullmatch(r"([-+\d\s.,e\[\]]|nan)+", text):  # NumPy's [1. nan] is JSON's [1.0,NaN]
-        text = re.sub(r"(?<=[\d.\]n])\s+(?=[-\d\[n])", ",", text).replace("nan", "NaN")
-        text = re.sub(r"\.(?!\d)", ".0", text)
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return json.loads(json.dumps(ast.literal_eval(text)))
-    return None
 
 
 class Texts:

@@ -38,6 +38,10 @@ class Labels(Settings):
     kind: ClassVar[Literal["none", "one class", "many classes", "number", "other"]] = "other"  # for each item
     several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
     rows_are_marks: ClassVar[bool] = False  # whether items are whole files, in which the rows mark times
+    made_columns: ClassVar[
+        tuple[str, ...]
+    ] = ()  # those of `columns` that a field may ask for, and a table need not have
+    sidecar_keys: ClassVar[tuple[str, ...]] = ()  # what to put in `Entry.values` from files beside the items, if there
 
     trained: bool = False  # whether to take the labels as classes, however unlike classes they look
 

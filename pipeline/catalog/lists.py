@@ -20,6 +20,7 @@ from pipeline.catalog.tables.csv import read_sheet
 from pipeline.catalog.tables.evidence import columns_of_files, with_files
 from pipeline.catalog.tables.formats import READERS
 from pipeline.catalog.tables.headerless import labelled, read_headerless
+from pipeline.catalog.tables.messages import with_video_column
 from pipeline.catalog.tables.own_rows import read_own_rows
 from pipeline.catalog.tables.published import Context, Indexes, adapted
 from pipeline.catalog.tables.steps import with_steps
@@ -114,6 +115,7 @@ class ListReader:
             return Table([], {}, read_headerless(path, self.encoding, self.finder.listed_suffixes, exists))
         if not sheet.header and not sheet.records:
             return Table([], {}, [])
+        sheet = with_video_column(sheet, accepted)
         accepted = with_files(sheet, accepted, exists, named=self.columns.path is not None)
         sheet, accepted = with_steps(sheet, accepted, exists, wanted=self.labels.rows_are_marks)
         table = make_table(sheet, accepted, exists)

@@ -10,11 +10,14 @@ from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.errors import UserError
+from pipeline.loading.collate.base import Collate
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
 from pipeline.models.extra_inputs import WIDTH, extra_input
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath, declaring_class
 
 Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
@@ -28,6 +31,7 @@ class Expects(Settings):
     fps: PositiveFloat | None = None  # their rate a second, and the default of `clip.fps`
     size: PositiveInt = 64  # the side of a frame, and the default of `collate.size`
     center_fraction: Share = 0.875  # the default of `collate.center_fraction`
+    whole_frame: bool = False  # the default of `collate.whole_frame`
     mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # subtracted from RGB values from 0 to 1
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)  # then divides them
 
@@ -38,6 +42,7 @@ class Model(Settings):
     takes_video: ClassVar[bool] = True
     takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
     trains: ClassVar[bool] = True
+    saved_as: ClassVar[str] = ""  # the folder of a run that `save_for_others` fills, in place of `clipline export`
     free_on_resume = ("weights", "compile")
 
     expects: Expects = Expects()  # the input that the weights were trained on
@@ -81,6 +86,13 @@ class Model(Settings):
 
     def fit_to(self, network: Network, catalog: Catalog) -> None:
         """May measure the training split, before a new network's first step."""
+
+    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+        """A sentence for each way in which these differ from what the model's makers do."""
+        return []
+
+    def save_for_others(self, network: Network, run: Run) -> None:
+        """May write the weights in the form of the model's own library, when a run has finished."""
 
     def network_for(
         self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}

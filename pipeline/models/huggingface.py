@@ -1,24 +1,20 @@
-"""`model=huggingface`. No code from a model's repository is ever run."""
+"""`model=huggingface`."""
 
 import inspect
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.errors import UserError, missing_extra
+from pipeline.errors import UserError
+from pipeline.hub.fetching import VIDEO, config_of, fetching, plain_config, transformers
+from pipeline.hub.pictures import read_processor
+from pipeline.loading.collate.base import Collate
 from pipeline.models.base import Expects, Shape
-from pipeline.models.pretrained import EachFrame, Pretrained, brief
-
-# Each video model, with the key of its config that says how many frames it was trained on.
-VIDEO = {"vjepa2": "frames_per_clip", "videomae": "num_frames", "timesformer": "num_frames", "vivit": "num_frames"}
-NO_PART_OF_THE_BACKBONE = {"id2label", "label2id", "architectures", "transformers_version", "dtype", "torch_dtype"}
-LOADS_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config"}
+from pipeline.models.pretrained import EachFrame, Pretrained, departures
+from pipeline.sampling.clips.base import Clip
 
 
 class HuggingFace(Pretrained):
@@ -31,20 +27,24 @@ class HuggingFace(Pretrained):
 
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:
-        transformers = _transformers()
-        with _fetching(name) as source:
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            config = getattr(config, "vision_config", None) or config  # such as CLIP's half for images
-            is_video = config.model_type in VIDEO
-            auto = transformers.AutoVideoProcessor if is_video else transformers.AutoImageProcessor
-            expects = _read_processor(auto.from_pretrained(source, trust_remote_code=False), is_video)
+        config = config_of(name, "video", "image", "image-text")
+        config = getattr(config, "vision_config", None) or config  # such as CLIP's half for images
+        is_video = config.model_type in VIDEO
+        with fetching(name) as source:
+            auto = transformers().AutoVideoProcessor if is_video else transformers().AutoImageProcessor
+            expects = read_processor(auto.from_pretrained(source, trust_remote_code=False), takes_video=is_video)
+        if not expects:
+            raise UserError(f"model.name: {name} takes patches of any shape, and not frames. Name one of a fixed size.")
         expects["frames"] = getattr(config, VIDEO[config.model_type]) if is_video else Expects().frames
-        return {"architecture": json.dumps(_plain(config.to_dict()), sort_keys=True), "expects": expects}
+        return {"architecture": json.dumps(plain_config(config.to_dict()), sort_keys=True), "expects": expects}
+
+    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+        is_video = json.loads(self.architecture or "{}").get("model_type") in VIDEO
+        return departures(self, collate, clip.longest if is_video else None) if self.has_weights else []
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
-        transformers = _transformers()
-        described = _plain(json.loads(self.architecture or self.published(self.name)["architecture"]))
-        config = transformers.AutoConfig.for_model(**described)
+        described = plain_config(json.loads(self.architecture or self.published(self.name)["architecture"]))
+        config = transformers().AutoConfig.for_model(**described)
         if config.model_type in VIDEO:
             self._fit(config, shape)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each frame
@@ -53,13 +53,13 @@ class HuggingFace(Pretrained):
         options: dict[str, Any] = {"trust_remote_code": False, "dtype": torch.float32}
         missing: set[str] = set()
         if fresh and self.pretrained and not self.weights:
-            with _fetching(self.name) as source:
-                backbone, report = transformers.AutoModel.from_pretrained(
+            with fetching(self.name) as source:
+                backbone, report = transformers().AutoModel.from_pretrained(
                     source, config=config, weights_only=True, output_loading_info=True, **options
                 )
             missing = set(report["missing_keys"])
         else:
-            backbone = transformers.AutoModel.from_config(config, **options)
+            backbone = transformers().AutoModel.from_config(config, **options)
 
         features = _adapt_video(backbone, shape) if config.model_type in VIDEO else self._adapt_image(backbone, shape)
         if lacking := [key for key, value in backbone.named_parameters() if key in missing and value.requires_grad]:
@@ -141,53 +141,3 @@ def _image_features(module: Any, inputs: Any, output: Any) -> Tensor:
     if hidden.ndim == 4:  # [B, C, H, W]
         return hidden.mean((2, 3))
     return hidden[:, 0] if hasattr(getattr(module, "embeddings", None), "cls_token") else hidden.mean(1)
-
-
-def _read_processor(processor: Any, is_video: bool) -> dict[str, Any]:
-    """Processors scale pixels in several ways, so the mean and deviation are read off a black and a white frame."""
-    frames = [np.full((64, 64, 3), value, np.uint8) for value in (0, 255)]
-    options = {"do_sample_frames": False} if is_video else {}
-    output = processor(np.stack(frames) if is_video else frames, return_tensors="pt", **options)
-    pixels = output.get("pixel_values_videos", output.get("pixel_values")).flatten(0, -4).double()
-    size = min(pixels.shape[-2:])
-    black, white = pixels[:, :, size // 2, size // 2]
-    std = 1 / (white - black)
-
-    fraction = 1.0
-    if getattr(processor, "crop_pct", None) and size < 384:  # the processor of ResNet and ConvNeXt
-        fraction = processor.crop_pct
-    elif processor.do_center_crop and processor.do_resize:
-        fraction = min(size / (processor.size.get("shortest_edge") or processor.size["height"]), 1.0)
-    mean, std = (values.round(decimals=6).tolist() for values in (-black * std, std))
-    return {"size": size, "center_fraction": round(fraction, 6), "mean": mean, "std": std}
-
-
-def _plain(config: dict[str, Any]) -> dict[str, Any]:
-    left_out = NO_PART_OF_THE_BACKBONE | LOADS_CODE
-    kept = {key: value for key, value in config.items() if key not in left_out and not str(key).startswith("_")}
-    return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}
-
-
-def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise missing_extra("huggingface", "transformers") from None
-    return transformers
-
-
-@contextmanager
-def _fetching(name: str) -> Iterator[str]:
-    """Yields the name to load. transformers would list every weight of the old head as unexpected, so it is hushed."""
-    logging = _transformers().logging
-    before = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield os.path.expanduser(name)
-    except Exception as error:  # the hub, the files and each processor have errors of their own
-        raise UserError(
-            f"model.name: {name} cannot be loaded ({brief(error)}). Name an image or video model that is built into "
-            "transformers, on huggingface.co or in a folder with its config, processor and weights."
-        ) from None
-    finally:
-        logging.set_verbosity(before)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.errors import UserError, missing_extra
+from pipeline.errors import UserError, brief, missing_extra
+from pipeline.loading.collate.base import Collate, Draw
 from pipeline.models.base import Model, Shape
 from pipeline.settings import UserPath
 
@@ -68,9 +70,25 @@ class Pretrained(Model):
         return features.shape[1]
 
 
-def brief(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:120]}"
+def departures(model: Model, collate: Collate, frames: int | None) -> list[str]:
+    """Says how validation's clips differ from those of the model's own processor. `frames` is None if any will do."""
+    expects = model.expects
+    found = []
+    if collate.delivered_size != (expects.size, expects.size):
+        found.append(f"it makes frames of {expects.size} x {expects.size} (collate.size={expects.size})")
+    size = (900, 1600)
+    side = np.array(size if expects.whole_frame else (min(size), min(size))) * expects.center_fraction
+    geometry = collate.validation().plan_geometry(size, size, Draw(0, 0, (*size, 3)))
+    has_bars = geometry and geometry.place[:2] != (0, 0)
+    if not geometry or has_bars or not np.allclose(geometry.box[2:], side, rtol=0.02):
+        way = "stretches the frame" if expects.whole_frame else "cuts a square out of the middle"
+        keys = f"collate=center_crop collate.whole_frame={str(expects.whole_frame).lower()}"
+        found.append(f"it {way} ({keys} collate.center_fraction={expects.center_fraction:g})")
+    if frames not in (None, expects.frames):
+        found.append(f"it takes {expects.frames} frames, and not {frames} (clip.frames={expects.frames})")
+    if model.standardize:
+        found.append("it has a mean and a deviation of its own (model.standardize=false)")
+    return [f"These settings depart from the model's own processor: {'; '.join(found)}."] if found else []
 
 
 def timm_with(name: str) -> Any:

@@ -50,7 +50,7 @@ def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, cl
     label = receipt.labels[row]
     words = [receipt.paths[receipt.items[row]], *([classes[label]] if label >= 0 else [])]
     for name, field in receipt.fields.items():
-        if field.crops is None and name in arrays:
+        if field.crops is None and name in arrays and not arrays[name].dtype.names:
             words.append(f"{name}: {_describe_value(arrays[name][row], classes if name.endswith('labels') else [])}")
     return "   ".join(words)
 

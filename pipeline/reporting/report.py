@@ -27,14 +27,17 @@ def write_report(folder: Path) -> Path:
     if not (jobs := Run.all_under(folder)):
         raise UserError(f"{folder} is neither a run nor a sweep: there is no run.json in it.")
     run = Run(folder)
+    with matplotlib.rc_context(charts.STYLE):
+        values = _run(run) if run.exists() else _sweep(folder, jobs)
+        page = render("run.html" if run.exists() else "sweep.html", name=folder.resolve().name, **values)
+    write_bytes(run.report, page)
+    return run.report
+
+
+def render(template: str, **values: Any) -> bytes:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True)
     pages.filters["data_url"] = charts.data_url
-    with matplotlib.rc_context(charts.STYLE):
-        template = pages.get_template("run.html" if run.exists() else "sweep.html")
-        values = _run(run) if run.exists() else _sweep(folder, jobs)
-        page = template.render(name=folder.resolve().name, **values)
-    write_bytes(run.report, page.encode(errors="replace"))
-    return run.report
+    return pages.get_template(template).render(**values).encode(errors="replace")
 
 
 def _run(run: Run) -> dict[str, Any]:

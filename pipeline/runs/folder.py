@@ -30,6 +30,7 @@ class Run:
         self.summary = folder / "summary.json"  # exists only while the run is finished
         self.report = folder / "report.html"
         self.contact_sheet = folder / "batch.jpg"
+        self.examples = folder / "examples.jsonl"  # a few validation clips as pictures, for the report
         self.log = folder / "train.log"
         self.lock = folder / ".lock"
 

@@ -48,6 +48,8 @@ class Task(Settings):
     # A metric whose name ends in one of these is better when it is lower. Any other is better when it is higher.
     errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
+    scores_untrained: ClassVar[bool] = False  # whether a run of 0 epochs validates, and saves, the network as it starts
+    averages_views: ClassVar[bool] = True  # whether the mean of the scores of an item's clips means anything
 
     @property
     def mixes_clips(self) -> bool:
@@ -101,6 +103,10 @@ class Task(Settings):
         if isinstance(best, str) and "scores" in prediction:
             return f"{best}\t{prediction['scores'][best]:.3f}"
         return str(best)
+
+    def example_text(self, prediction: Mapping[str, Any]) -> str:
+        """What stands beside a clip in the report's section "examples"."""
+        return self.describe(prediction)
 
     def over_time(self, classes: list[str]) -> OverTime | None:
         """None for a task whose scores are not those of classes."""

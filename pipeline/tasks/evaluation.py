@@ -38,9 +38,11 @@ class Evaluation:
         self.counts: Counter[str] = Counter()  # from the receipts
         self.clips: Counter[int] = Counter()  # of each item
         self.scores: dict[int, np.ndarray] = {}  # summed over each item's clips
+        self.reasons: dict[str, str] = {}  # why this rank dropped clips, by their paths
 
     def add(self, receipt: Receipt, values: Mapping[str, Tensor]) -> None:
         self.counts.update(receipt.tally)
+        self.reasons |= {clip["path"]: clip["reason"] for clip in receipt.dropped}
         self.clips.update(receipt.items.tolist())
         self.sums.update({name: float(value.sum()) for name, value in values.items() if name != "scores"})
         if "scores" in values:

@@ -104,6 +104,10 @@ class Loop:
                 callback.start(self)
                 stack.push(lambda kind, *_, callback=callback: callback.end(self, failed=kind is not None))
 
+            if self._only_validates:
+                if "val" in batches:
+                    self._validate(batches["val"])
+                self._save("last")
             while not self.finished and not self.stopping:
                 end = (self.epoch + 1) * self.schedule.steps_per_epoch
                 while self.step < end and not self.stopping:
@@ -114,12 +118,17 @@ class Loop:
                     self._end_epoch(batches.get("val"))
                 self._save("last")
 
+    @property
+    def _only_validates(self) -> bool:
+        return self.epochs == self.step == 0 and self.learner is not None and self.learner.runner.task.scores_untrained
+
     def _open(self, stack: ExitStack) -> dict[str, Iterator[Batch]]:
         """Cuts the logs back to the present position, and opens them and each split's batches from there."""
         steps = {}
         for split, builder in self.builders.items():
             per_epoch = builder.schedule.steps_per_epoch
-            steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, self.epochs * per_epoch)
+            epochs = 1 if split == "val" and self._only_validates else self.epochs
+            steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, epochs * per_epoch)
         self.schedule.order.keep_in(self.run.weights)
         self.world.on_main_rank(lambda: self._rewind(steps))
         self.schedule.forget()

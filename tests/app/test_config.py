@@ -29,11 +29,18 @@ PUBLIC = {
 @pytest.mark.slow
 def test_every_yaml_composes_into_a_job(choice):
     overrides = [choice, "data.root=anywhere", "data.annotations=anything"]
-    if choice == "model=huggingface":  # which asks the model for its sizes
-        from tests import pretrained
+    Job.of(resolved(pipeline.compose(*overrides, *small_model(choice))))
 
-        overrides += pretrained.save(pretrained.dinov2, Path.cwd() / "model")[0][1:]
-    Job.of(resolved(pipeline.compose(*overrides)))
+
+def small_model(choice):
+    """For the choices that would ask the hub."""
+    kinds = {"huggingface": "dinov2", "video_text": "siglip", "zero_shot": "siglip", "search": "siglip"}
+    group, _, name = choice.partition("=")
+    if group not in ("model", "experiment") or name not in (*kinds, "chat"):
+        return []
+    from tests import pretrained
+
+    return pretrained.save(getattr(pretrained, kinds.get(name, "smolvlm")), Path.cwd() / "model")[0][1:]
 
 
 @pytest.mark.parametrize("overrides", ["seed=1", "experiment=finetune fields=[second] clip=whole ++clip.stride=3"])
@@ -66,7 +73,8 @@ def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
     options = ["epochs=1", "steps_per_epoch=1", "val_steps_per_epoch=1", "batch_size=2", "loader.num_workers=0"]
     if name in (*PUBLIC, "finetune"):
         options += [f"data.root={videos}", "model.pretrained=false", "collate.size=32"]
-    if name == "motion":
+    options += small_model(f"experiment={name}")
+    if name in ("motion", "zero_shot", "search"):
         options.append(f"data.root={videos}")
     for file, text in PUBLIC.get(name, {}).items():
         (tmp_path / file).write_text(text)

@@ -61,6 +61,8 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
         usable = sum(len(catalog) for split, catalog in splits.catalogs.items() if split != "test")
         log.warning(job.data.judge(excluded, usable + len(excluded)))
     if "train" in builders and job.model.trains:
+        for note in job.model.departures_in(builders["train"].schedule.clip, job.collate):
+            log.warning(note)
         try:
             job.task.output_size(splits["train"])
         except UserError as error:

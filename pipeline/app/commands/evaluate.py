@@ -50,7 +50,7 @@ def evaluate(
     with naming_corrections(trained.run):
         splits, split = world.main_rank_first(lambda: _load(trained, split, changed=bool(overrides)))
     catalog = splits[split]
-    trained_on = _used(trained.run, "train")
+    trained_on = _used(trained.run, "train") if trained.state["step"] else set()
     if seen := sum(identity in trained_on for identity in _identities(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
     validation = trained.score(catalog, views, crops, world)

@@ -59,6 +59,8 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         raise missing_extra("onnx", "onnxscript")
     trained = for_new_files(run, checkpoint, ["device=cpu", "batch_size=3"])
 
+    if own := trained.job.model.saved_as:
+        raise UserError(f"This model cannot be exported. {run / own} has it in the form of its own library.")
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
         builder = trained.builder(_examples(trained), views=3, crops=1, world=World())

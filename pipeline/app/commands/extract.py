@@ -6,29 +6,14 @@ Each rank takes whole items, and writes its own files.
 import logging
 import shlex
 from argparse import ArgumentParser
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from tqdm import tqdm
 
 from pipeline.app.arguments import add_checkpoint, add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
-from pipeline.app.predicting.extractor import Extractor, weights_digest
+from pipeline.app.predicting.extractor import Extractor
+from pipeline.app.predicting.feature_folder import Extraction, listed_items
 from pipeline.app.trained import Trained
-from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
-from pipeline.catalog.items import Item, usable_items
-from pipeline.catalog.labels import NoLabels
-from pipeline.catalog.remarks import announce
-from pipeline.catalog.sources.base import Source
-from pipeline.catalog.streams.placing import about_streams
-from pipeline.common.files import atomic, printable, read_json, write_json
 from pipeline.errors import UserError
-from pipeline.runs.identity import settings_differences
-from pipeline.storage.base import AnyPath
-from pipeline.storage.folders import find_files
-from pipeline.training.learner import Runner
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -70,89 +55,9 @@ def extract(
     trained = Trained(run, checkpoint, overrides) if run else None
     values = trained.values if trained else world.main_rank_first(lambda: resolved(compose(*overrides)))
     extractor = Extractor(values, trained.checkpoint if trained else None, views, every)
-    job = extractor.job
-    data = job.data.read_as(NoLabels(), job.model_columns, job.stream_readers)
-    whole_files = job.task.labels().rows_are_marks
-    root, items = world.main_rank_first(lambda: _items(data, job.model.taken_fields, whole_files=whole_files))
-    whole = extractor.builder(root, data.reader(), items)
-    if short := len(whole.schedule.short_items):
-        log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
-    items = [items[number] for number in whole.schedule.items]
-    runner = world.main_rank_first(lambda: extractor.runner(whole, world))
-
-    record = {"settings": _settings(extractor, root, runner), "extractor": extractor.recipe(runner)}
-    waiting = world.on_main_rank(lambda: _take_folder(folder, record, items))
-    log.info(f"{len(items):,} items, of which {len(items) - len(waiting):,} were done before.")
-    share = [items[number] for number in waiting[world.rank :: world.size]]
-    written = set()
-    if share:
-        features = extractor.item_features(extractor.builder(root, data.reader(), share), runner)
-        for number, rows in tqdm(features, "Extracting", len(share), unit="item", disable=world.rank > 0):
-            with atomic(folder / feature_name(share[number].entry)) as partial, open(partial, "wb") as file:
-                np.save(file, rows)
-            written.add(number)
-    failed = [item.entry.path for number, item in enumerate(share) if number not in written]
-    if failures := sorted(printable(path) for part in world.gather(failed) for path in part):
+    whole_files = extractor.job.task.labels().rows_are_marks
+    root, items = world.main_rank_first(lambda: listed_items(extractor.job, whole_files=whole_files))
+    if failures := Extraction(extractor, root, items, world).fill(folder):
         heading = f"{len(failures):,} items have a damaged clip or features that are not finite, and were left out:"
         raise UserError("\n".join([heading, *failures]))
     log.info(f"Done. To train on them: experiment=descriptors data.root={shlex.quote(str(folder))}")
-
-
-def _items(data: Source, streams: Sequence[str], *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
-    """Those of every split, each once, whatever their labels."""
-    plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if whole_files else {})}
-    root = data.folder()
-    reader = data.readers()[0]
-    listed = [entry._replace(**plain) for entry in data.listing(root)[0]]
-    entries = list({feature_name(entry): entry for entry in listed}.values())
-    if not entries:
-        raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
-    verdicts = data.verdicts(root, [entry.path for entry in entries])
-    items, excluded = usable_items(entries, verdicts, reader)
-    items, without_streams = data.with_streams(root, items, streams)
-    excluded += without_streams
-    announce(about_streams(items))
-    if excluded:
-        log.warning(data.judge(excluded, len(entries)))
-    return root, items
-
-
-def _settings(extractor: Extractor, root: AnyPath, runner: Runner) -> dict[str, Any]:
-    """All that decides an item's features."""
-    job = extractor.job
-    batching = extractor.batching
-    settings: dict[str, Any] = {"data.root": printable(str(root.resolve())), "autocast": runner.autocast}
-    no_effect = {"weights", "compile", "dropout", "freeze", "expects", "architecture"}
-    parts = {"model": job.model, "clip": batching.clip, "collate": batching.collate, "data": job.data.reader()}
-    parts |= {f"fields.{name}": field for name, field in batching.fields.items()}
-    for group, part in parts.items():
-        keys = part.model_dump(mode="json", exclude=no_effect)
-        settings |= {group: type(part).__name__} | {f"{group}.{key}": value for key, value in keys.items()}
-    settings["the digest of the weights and the normalisation"] = weights_digest(runner)
-    return settings | {"--views": extractor.views, "--every": extractor.every}
-
-
-def _take_folder(folder: Path, record: dict[str, Any], items: list[Item]) -> list[int]:
-    """Records what the folder's features are made from, and returns the items that have none yet."""
-    known = _fingerprints(folder, record["settings"])
-    names = [feature_name(item.entry) for item in items]
-    for name, item in zip(names, items):
-        streams = (f"{each.part.stored.fingerprint}@{each.offset}" for each in item.streams.values())
-        fingerprint = " ".join([item.stored.fingerprint, *streams])
-        if known.get(printable(name), fingerprint) != fingerprint:
-            (folder / name).unlink(missing_ok=True)  # its video or another of its streams has changed
-        known[printable(name)] = fingerprint
-    write_json(folder / RECORD, {"format": FORMAT, **record, "fingerprints": known})
-    return [number for number, name in enumerate(names) if not (folder / name).exists()]
-
-
-def _fingerprints(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    """Of the video behind each file in the folder. Raises if those files were made in any other way."""
-    if not folder.exists() or not find_files(folder, [SUFFIX]):
-        return {}
-    if not (folder / RECORD).exists():
-        raise UserError(f"{folder} holds {SUFFIX} files that clipline extract did not write. Choose another folder.")
-    record = read_json(folder / RECORD, FORMAT)
-    if differences := "; ".join(settings_differences(record["settings"], settings)):
-        raise UserError(f"{folder} holds other features: {differences}.\nUndo that, or choose another folder.")
-    return record["fingerprints"]

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "start and an end is a segment, and its line has those too. A path is looked for beside the table, then in "
         "the working folder, and then under the run's data.root",
     )
+    parser.add_argument("--ask", metavar="TEXT", help="the question about each file, for a run that answers questions")
     parser.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     add_views(parser)
     add_checkpoint(parser)
@@ -28,10 +29,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def predict(
-    run: Path, files: list[Path], views: int, crops: int, checkpoint: str | None, json: bool, table: Path | None = None
+    run: Path,
+    files: list[Path],
+    views: int,
+    crops: int,
+    checkpoint: str | None,
+    json: bool,
+    table: Path | None = None,
+    ask: str | None = None,
 ) -> None:
     trained = for_new_files(run, checkpoint)
-    new = NewFiles(trained, files, table)
+    new = NewFiles(trained, files, table, ask)
     for record in predictions(trained, new, views, crops):
         times = [f"{record[key]:g}" if record[key] is not None else "" for key in ("start", "end") if key in record]
         line = "\t".join([record["path"], *times, trained.job.task.describe(record)]) + "\n"

@@ -64,7 +64,8 @@ def replay(
         logged = read_steps(run, name, step or 0)
         builder.schedule.order.keep_in(Run(run).weights)
         first = next(logged, None)
-        if first is None and name == "val" and not split:  # stopped before its first validation
+        # A run may have stopped before its first validation, or have only validated.
+        if first is None and not split and step is None and (name == "val" or next(read_steps(run, "val"), None)):
             continue
         if first is None or step not in (None, first.step):
             raise UserError(f"{run} has no {name} step {step or 0} in its log. Steps count from 0.")

@@ -24,12 +24,23 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog, Entry, Reader
 from pipeline.training.world import World
 
+QUESTION = "question"  # the column that `--ask` gives
+
 
 class NewFiles:
     """A catalog without labels. `failures` has the reason for each file that is unusable."""
 
-    def __init__(self, trained: Trained, given: Iterable[str | os.PathLike[str]], table: Path | None = None) -> None:
+    def __init__(
+        self,
+        trained: Trained,
+        given: Iterable[str | os.PathLike[str]],
+        table: Path | None = None,
+        ask: str | None = None,
+    ) -> None:
         self.trained = trained
+        self.given = {} if ask is None else {QUESTION: ask}  # the values that all files share
+        if self.given and QUESTION not in trained.job.model_columns:
+            raise UserError("--ask is for a run that answers questions, such as one of experiment=chat.")
         self.failures: dict[str, str] = {}
         self.names: dict[str, str] = {}  # from the entries' paths to the user's own spelling
         paths = list(map(Path, given))
@@ -50,6 +61,9 @@ class NewFiles:
     ) -> tuple[Reader, list[Entry]]:
         """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
         readers = data.readers()
+        columns = [name for name in columns if name not in self.given]
+        if columns == [QUESTION] and not table:
+            raise UserError('This model answers a question. Add --ask "TEXT", or give a table of them with --table.')
         if columns and not table:
             named = ", ".join(columns)
             raise UserError(
@@ -65,7 +79,7 @@ class NewFiles:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]
             self.names |= names
-            found.append((reader, entries))
+            found.append((reader, [entry._replace(values={**entry.values, **self.given}) for entry in entries]))
         return max(found, key=lambda pair: sum(entry.path.lower().endswith(pair[0].suffixes) for entry in pair[1]))
 
     def _indexed(self, reader: Reader, entries: Sequence[Entry], folder: Path) -> list[Item]:
@@ -149,10 +163,15 @@ def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> It
     if evaluation.clips and not evaluation.scores:
         raise UserError(f"The task of {trained.run} makes no prediction for a file as a whole. Use clipline evaluate.")
     damaged = [item for item in range(len(files.catalog)) if item not in evaluation.clips]
-    files.failures |= {files.name(item): "damaged" for item in damaged}
+    for item in damaged:
+        files.failures[files.name(item)] = evaluation.reasons.get(files.catalog.path(item), "damaged")
     if evaluation.scores:
         results = evaluation.results()
         for item, record in zip(results.items.tolist(), trained.job.task.predictions(results)):
             entry = files.entries[item]
             times = {} if entry.start is None and entry.end is None else {"start": entry.start, "end": entry.end}
-            yield {"path": files.name(item), **times, **{key: value for key, value in record.items() if key != "label"}}
+            yield {
+                "path": files.name(item),
+                **times,
+                **{key: record[key] for key in record if key not in ("item", "label")},
+            }

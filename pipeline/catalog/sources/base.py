@@ -189,7 +189,8 @@ class Source(Lister):
             column = self.labels.label_column(self.columns.label, self.target)
             if column != NO_COLUMN and any(row.label for row in rows):
                 unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
-                unnamed.refuse_table_keys("Of a sample's .json file, only the label is read. Leave the key out.")
+                filled = unnamed._without_table(root, [row.entry for row in rows], "Leave the key out.")
+                rows = [row._replace(entry=entry) for row, entry in zip(rows, filled)]
                 annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
                 if any(key.rpartition("/")[2].count(".") > 1 for key in root.store.keys("")):
                     reading().corrections.add(DOTTED_NAMES)

@@ -16,8 +16,10 @@ from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
 from pipeline.catalog.streams.columns import signed_moment
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
+from pipeline.catalog.texts.sidecars import SUFFIXES as SIDECAR_SUFFIXES
+from pipeline.catalog.texts.sidecars import with_sidecars
 from pipeline.errors import UserError
-from pipeline.records import FileIndex, Reader
+from pipeline.records import Entry, FileIndex, Reader
 from pipeline.settings import Settings, built_in
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import all_files, suffix_of
@@ -53,7 +55,8 @@ class Lister(Settings):
     # Other columns to carry into every batch, under any name but `inputs`, `labels`, `targets`, `lengths` and
     # `receipt`. Numbers arrive as float32 `[B]`, with NaN for an empty cell, or as float64 if float32 would change a
     # whole part, as in 20240131. Lists of numbers of one shape, as JSON, Python or NumPy prints them, arrive as `[B,
-    # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings.
+    # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings. Without a
+    # table, each is that key of the `NAME.json` beside each file, and `caption` is also the text of a `NAME.txt`.
     keep: Names = ()
     # Columns that name further files of each item: the video of another camera, or numbers for each moment as CSV,
     # Parquet or `.npy`. Each becomes a field, at the times of the inputs.
@@ -82,7 +85,8 @@ class Lister(Settings):
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
         """Returns the same data, with this kind of labels, and with these columns and streams as well."""
-        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in self.stream_names)
+        served = (*self.stream_names, *labels.made_columns)
+        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in served)
         return self.model_copy(
             update={"labels": labels, "keep": kept, "stream_readers": self.stream_readers | dict(readers)}
         )
@@ -108,8 +112,21 @@ class Lister(Settings):
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
         if files := metadata_files(root):
             return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
-        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
-        return entries, None
+        return self._without_table(root, entries, "Add data.annotations=FILE, or leave the key out."), None
+
+    def _without_table(self, root: AnyPath, entries: list[Entry], fix: str) -> list[Entry]:
+        """The kept columns then come from the files beside each item."""
+        self.model_copy(update={"keep": ()}).refuse_table_keys(fix)
+        if not self._reads_sidecars:
+            return entries
+        filled = with_sidecars(root, entries, self.keep, self.labels.sidecar_keys, self.encoding)
+        if filled is None:
+            self.refuse_table_keys(f"Nor is it in a NAME.txt or NAME.json beside each file. {fix}")
+        return filled or []
+
+    @property
+    def _reads_sidecars(self) -> bool:
+        return bool(self.keep or self.labels.sidecar_keys)
 
     def finder(self, root: AnyPath) -> FileFinder:
         return FileFinder(root, self.reader().suffixes, self.reader().find)
@@ -151,6 +168,6 @@ class Lister(Settings):
 
     def passed_over(self, root: AnyPath) -> list[str]:
         """The files that `listing` leaves alone for their suffix. Annotations name their files, so there are none."""
-        suffixes = self.reader().suffixes
+        suffixes = (*self.reader().suffixes, *(SIDECAR_SUFFIXES if self._reads_sidecars else ()))
         paths = [] if self.annotations else all_files(root)
         return sorted(path for path in paths if suffix_of(path) not in suffixes and not is_metadata(path))

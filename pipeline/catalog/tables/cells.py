@@ -1,11 +1,14 @@
 """What one cell means, however people type it: a name, a number or a time."""
 
+import ast
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from pipeline.errors import UserError
 
@@ -88,3 +91,17 @@ def parse_seconds(text: str, where: str, decimal_comma: bool = False) -> float |
     if not re.fullmatch(r"(\d{1,4}:){0,2}(\d{1,12}([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?", value):
         raise UserError(f'{where}: "{text}" is not a time. Write seconds (62.5) or HH:MM:SS (00:01:02.5).')
     return sum(float(part) * 60**place for place, part in enumerate(value.replace(",", ".").split(":")[::-1]))
+
+
+def as_list(text: str) -> list[Any] | None:
+    """Parses a list as JSON, Python or NumPy prints it. Any other text gives None."""
+    if not text.startswith("["):
+        return None
+    if re.fullmatch(r"([-+\d\s.,e\[\]]|nan)+", text):  # NumPy's [1. nan] is JSON's [1.0,NaN]
+        text = re.sub(r"(?<=[\d.\]n])\s+(?=[-\d\[n])", ",", text).replace("nan", "NaN")
+        text = re.sub(r"\.(?!\d)", ".0", text)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    return None

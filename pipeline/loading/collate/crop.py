@@ -46,6 +46,8 @@ class Crop(Collate):
     # The side of the delivered frames, or their height and width, as in `'collate.size=[96,160]'`.
     size: Side | tuple[Side, Side] = 64
     center_fraction: Fraction = 0.875  # the centre box's sides, as a share of the largest box that would fit
+    # Whether the centre box has the frame's own proportions, and so is stretched to `size`, as some models expect.
+    whole_frame: bool = False
     flip: bool = False  # mirrors half of the training clips, or with `batch_crop` half of the batches
     # A mirrored clip changes its class if swapping these words gives the name of another class, as from "turn left" to
     # "turn right".
@@ -81,8 +83,8 @@ class Crop(Collate):
         return draw.for_clip("flip").random() < 0.5
 
     def center_box(self, height: int, width: int, draw: Draw) -> Box:
-        """`center_fraction` of the largest box that has the shape of the output."""
-        aspect = self.shape[1] / self.shape[0]
+        """`center_fraction` of the largest box that has the shape of the output, or with `whole_frame` the frame's."""
+        aspect = width / height if self.whole_frame else self.shape[1] / self.shape[0]
         tallest = min(height, width / aspect)
         rows, columns = (max(1, round(side * self.center_fraction)) for side in (tallest, tallest * aspect))
         along = 0.5 if self.crops == 1 else draw.slot % self.crops / (self.crops - 1)

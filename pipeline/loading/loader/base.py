@@ -19,7 +19,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.limits import batch_memory, require_open_files
 from pipeline.loading.loader.lost_workers import explain_loss
-from pipeline.loading.loader.receipts import check_receipt
+from pipeline.loading.loader.receipts import check_receipt, name_damage
 from pipeline.loading.loader.worker import Worker
 from pipeline.settings import Settings
 
@@ -101,6 +101,7 @@ class Loader(Settings):
         def checked() -> Iterator[Batch]:
             arrivals = received()
             waiting = defaultdict[int, list[Any]](list)
+            named: set[str] = set()
             for step in steps:
                 if worker.closed.value:
                     raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")
@@ -110,6 +111,7 @@ class Loader(Settings):
                 if isinstance(batch, UserError):
                     raise batch
                 check_receipt(batch.receipt, builder, step)
+                name_damage(batch.receipt, named)
                 yield batch
 
         with ExitStack() as stack:

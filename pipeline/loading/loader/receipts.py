@@ -1,10 +1,25 @@
 """Holds what a worker delivered against what the schedule planned."""
 
+import logging
+
 import numpy as np
 
+from pipeline.common.files import printable
 from pipeline.errors import MappingError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import BatchPlan, Receipt
+
+log = logging.getLogger(__name__)
+MOST_NAMED = 10
+
+
+def name_damage(receipt: Receipt, named: set[str]) -> None:
+    """Warns once of each of the first few files whose clips were replaced or dropped."""
+    for clip in [*receipt.replaced.values(), *receipt.dropped]:
+        if clip["path"] not in named and len(named) < MOST_NAMED:
+            named.add(clip["path"])
+            more = " The mapping log names any others." if len(named) == MOST_NAMED else ""
+            log.warning(f"A clip of {printable(clip['path'])} is not used: {clip['reason']}.{more}")
 
 
 def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:

@@ -1,0 +1,1 @@
+"""Captions and conversations, as people keep them."""

@@ -1,0 +1,152 @@
+"""The labels of `task=chat`: questions and answers, captions, or whole conversations in the usual JSON forms."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.items import Item
+from pipeline.catalog.kept import Lists, Texts
+from pipeline.catalog.labels import Labels, Listing, OneClass
+from pipeline.catalog.listed import Annotations, segment, usable_intervals
+from pipeline.catalog.tables.base import plain_name
+from pipeline.catalog.tables.cells import as_list
+from pipeline.catalog.tables.columns import NO_COLUMN
+from pipeline.catalog.tables.typed import cell_text
+from pipeline.errors import UserError
+from pipeline.records import Catalog, Column, Entry
+
+TURNS = ("messages", "conversations", "conversation")
+QUESTIONS = ("question", "q", "instruction", "query", "prompt")
+ANSWERS = ("answer", "a", "response", "output", "completion", "caption", "captions", "text", "description", "label")
+ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
+MARK = "<video>"
+MARKS = re.compile(r"(<(video|image)>\s*)+")  # LLaVA's files have <image> for a video too
+A_TURN = '{"role": "user", "content": "..."}'
+
+Turns = list[dict[str, str]]
+
+
+class Conversations(Labels):
+    """Each item has its last `question` and `answer`, and the turns before those as its `history`."""
+
+    several_in_a_list = False
+    made_columns = ("question", "answer", "history")
+    sidecar_keys = (*TURNS, *QUESTIONS, *ANSWERS)
+
+    question: str  # for an answer that has none
+
+    def label_column(self, named: str | None, target: str | None) -> str | None:
+        return super().label_column(named, target) or NO_COLUMN
+
+    def entries(self, annotations: Annotations) -> Listing:
+        entries = []
+        for row in usable_intervals(annotations).rows:
+            cells = {**row.others, **({"answer": row.label} if row.label else {})}
+            entries.append(segment(row)._replace(values={**cells, **row.entry.values}))
+        return entries, None
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        """Where there are no texts at all, an item's class is its answer."""
+        entries = listing[0]
+        if not any(_cell(entry, (*TURNS, *ANSWERS)) for entry in entries):
+            entries, classes = OneClass().adopt(listing, class_file)
+            if len(classes) < 2 and any(entry.split != "test" for entry in entries):
+                raise UserError(
+                    "task=chat found no answers. Give a table, or a file beside each video, with a question and an "
+                    "answer, a caption, or messages. If a column has another name, set data.columns.label to it."
+                )
+            entries = [entry._replace(values={**entry.values, "answer": entry.label or ""}) for entry in entries]
+        return [example for entry in entries for example in self._examples(entry._replace(label=None))], []
+
+    def _examples(self, entry: Entry) -> list[Entry]:
+        """A list of captions gives an item for each."""
+        try:
+            if text := _cell(entry, TURNS):
+                conversations = [_parsed(text)]
+            else:
+                question = {"role": "user", "content": _cell(entry, QUESTIONS) or self.question}
+                answers = _answers(_cell(entry, ANSWERS))
+                if question["content"] in answers:  # a NAME.txt, which serves as "prompt" too
+                    question["content"] = self.question
+                conversations = [[question, {"role": "assistant", "content": answer}] for answer in answers]
+            return [entry._replace(values={**entry.values, **_columns(turns)}) for turns in conversations]
+        except ValueError as error:
+            blank = {"question": "", "answer": "", "history": []}
+            return [entry._replace(values={**entry.values, **blank}, fault=entry.fault or str(error))]
+
+    def lacks(self, entry: Entry) -> str | None:
+        return None if entry.values["answer"] else "no answer or caption"
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        values = {name: [item.entry.values[name] for item in items] for name in self.made_columns}
+        return {
+            "question": Texts(values["question"]),
+            "answer": Texts(values["answer"]),
+            "history": Lists(values["history"]),
+        }
+
+    def describe(self, catalogs: Mapping[str, Catalog]) -> str:
+        catalog = next(iter(catalogs.values()), None)
+        if not catalog:
+            return ""
+        question, answer = (catalog.columns[name][np.array([0])][0] for name in ("question", "answer"))
+        return f"{catalog.path(0)} is asked {question[:200]!r}, and should answer {answer[:200]!r}."
+
+
+def _cell(entry: Entry, names: Sequence[str]) -> str:
+    cells = {plain_name(name): cell_text(value) for name, value in entry.values.items()}
+    return next((cells[name] for name in names if cells.get(name)), "")
+
+
+def _answers(text: str) -> list[str]:
+    if text.startswith('["'):
+        try:
+            answers = json.loads(text)
+        except ValueError:
+            return [text]
+        if all(isinstance(answer, str) for answer in answers):
+            return [answer.strip() for answer in answers]
+    return [text]
+
+
+def _parsed(text: str) -> Turns:
+    """Takes `role` and `content` or LLaVA's `from` and `value`, and a content that is a text or a list of parts."""
+    turns = []
+    for turn in as_list(text) or [None]:
+        keys = {str(key).lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
+        role = str(keys.get("role") or keys.get("from")).lower()
+        content = keys["content"] if "content" in keys else keys.get("value")
+        if role not in ROLES or content is None:
+            raise ValueError(f"its conversation has {str(turn or text)[:60]}, and needs a list of turns like {A_TURN}")
+        parts = content if isinstance(content, list) else [content]
+        turns.append({"role": ROLES[role], "content": "".join(map(_part_text, parts)).strip()})
+    return turns
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        return str(part)
+    if part.get("type", "text") not in ("text", "video"):
+        raise ValueError(
+            f'its conversation has a part of the type "{part["type"]}", and may have only text and a video'
+        )
+    return MARK if part.get("type") == "video" else str(part.get("text") or "")
+
+
+def _columns(turns: Turns) -> dict[str, Any]:
+    roles = [turn["role"] for turn in turns]
+    if roles[-1] == "user":
+        turns, roles = [*turns, {"role": "assistant", "content": ""}], [*roles, "assistant"]
+    spoken = roles[1:] if roles[0] == "system" else roles
+    if not spoken or spoken != ["user", "assistant"] * (len(spoken) // 2):
+        raise ValueError(f"its conversation's turns are {', '.join(roles)[:80]}, and must go user, assistant and so on")
+    first = roles.index("user")
+    marked = MARKS.sub(MARK, turns[first]["content"])
+    turns = [*turns[:first], {"role": "user", "content": marked.removeprefix(MARK)}, *turns[first + 1 :]]
+    if marked.count(MARK) > 1 or any(MARK in turn["content"] for at, turn in enumerate(turns) if at != first):
+        raise ValueError(f"its conversation has a {MARK} other than one in its first question")
+    return {"question": turns[-2]["content"], "answer": turns[-1]["content"], "history": turns[:-2]}

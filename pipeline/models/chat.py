@@ -1,0 +1,139 @@
+"""`model=chat`."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from pipeline.errors import UserError, missing_extra
+from pipeline.hub.fetching import config_of, fetching, processor_of, source_of, transformers
+from pipeline.hub.pictures import read_processor
+from pipeline.hub.prompts import model_inputs
+from pipeline.loading.collate.base import Collate
+from pipeline.models.base import Model, Shape
+from pipeline.models.network import Network
+from pipeline.models.pretrained import departures
+from pipeline.records import Catalog
+from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.sampling.clips.base import Clip
+
+log = logging.getLogger(__name__)
+ANY_SIZE = {"size": 448, "center_fraction": 1.0, "whole_frame": True}  # a multiple of the usual patches, 28 and 32
+MOST_FRAMES = 64
+
+
+class Chat(Model):
+    """A vision-language model of transformers that takes video, such as SmolVLM2, for `task=chat`. Checkpoints hold
+    only the weights that learn, so a run goes on needing the model itself. It needs the `chat` extra.
+    """
+
+    takes_fields = ("inputs", "times", "tokens")
+    saved_as = "adapter"
+
+    name: str  # its name on huggingface.co, or its folder
+    source: str = ""  # the same, with a folder made absolute. It is filled in for you.
+    # The rank of LoRA on the linear layers of the language model. With 0, all weights learn, apart from `freeze`.
+    lora_rank: NonNegativeInt = 8
+    lora_alpha: PositiveFloat = 16  # LoRA's changes are scaled by this over the rank. `dropout` is LoRA's too.
+    dtype: Literal["float32", "bfloat16"] = "float32"  # of the model's own weights. LoRA's are always float32.
+    max_tokens: PositiveInt = 8192  # the most that it takes, and the default of `fields.tokens.max_tokens`
+    recompute: bool = False  # saves memory, by working each layer out again for its gradient
+
+    @classmethod
+    def published(cls, name: str) -> dict[str, Any]:
+        config = config_of(name, "chat")
+        processor = processor_of(source_of(name))
+        if not getattr(processor, "video_processor", None) or not processor.chat_template:
+            raise UserError(f"model.name: {name} is made for single images, or has no chat template. Try SmolVLM2.")
+        with fetching(name):
+            expects = read_processor(processor.video_processor, takes_video=True) or dict(ANY_SIZE)
+        expects["frames"] = processor.video_processor.num_frames or MOST_FRAMES
+        room = min(config.get_text_config().max_position_embeddings, processor.tokenizer.model_max_length, 2**15)
+        return {"source": source_of(name), "expects": expects, "max_tokens": room}
+
+    @property
+    def has_weights(self) -> bool:
+        return True
+
+    def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
+        return ("inputs", "times", "input_ids", "attention_mask")
+
+    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+        return departures(self, collate, clip.longest)
+
+    def network_for(
+        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
+    ) -> Network:
+        if self.extra_inputs or self.standardize:
+            raise UserError("model=chat takes no model.extra_inputs or model.standardize. Put words in the question.")
+        source = self.source or source_of(self.name)
+        with fetching(source):
+            model = transformers().AutoModelForImageTextToText.from_pretrained(
+                source, trust_remote_code=False, weights_only=True, dtype=getattr(torch, self.dtype)
+            )
+        if self.recompute:
+            model.activation_checkpointing_enable()
+        self.freeze_parts(model)
+        network = ChatNetwork(self._with_lora(model) if self.lora_rank else model, source)
+        network.takes = tuple(shapes)
+        if fresh:
+            self.take_earlier_backbone(network)
+        return network.train()
+
+    def _with_lora(self, model: Any) -> nn.Module:
+        try:
+            import peft
+        except ImportError:
+            raise missing_extra("chat", "peft") from None
+        decoder = model.get_decoder()
+        prefix = next(name for name, module in model.named_modules() if module is decoder)
+        layers = {name.rpartition(".")[2] for name, module in decoder.named_modules() if isinstance(module, nn.Linear)}
+        pattern = rf"{re.escape(prefix)}\..*\.({'|'.join(sorted(layers))})"
+        options = {"r": self.lora_rank, "lora_alpha": self.lora_alpha, "lora_dropout": self.dropout}
+        return peft.get_peft_model(model, peft.LoraConfig(target_modules=pattern, **options))  # type: ignore[arg-type]
+
+    def save_for_others(self, network: Any, run: Run) -> None:
+        if checkpoint := run.best_checkpoint():
+            network.load_state_dict(load_checkpoint(checkpoint)["model"])
+            options = {"save_embedding_layers": False} if self.lora_rank else {}  # or peft would ask the hub
+            network.backbone.save_pretrained(run.folder / self.saved_as, **options)
+            processor_of(network.source).save_pretrained(run.folder / self.saved_as)
+            log.info(f"{run.folder / self.saved_as} has the weights of {checkpoint.name}, for plain transformers.")
+
+
+class ChatNetwork(Network):
+    """Its state is only the weights that learn."""
+
+    backbone: Any
+
+    def __init__(self, model: nn.Module, source: str) -> None:
+        super().__init__(model, nn.Sequential(), torch.zeros(()), torch.ones(()))
+        self.source = source
+
+    def _frozen(self) -> set[str]:
+        return {name for name, value in self.named_parameters(remove_duplicate=False) if not value.requires_grad}
+
+    def state_dict(self, *arguments: Any, **options: Any) -> Any:
+        frozen = self._frozen()
+        return {name: value for name, value in super().state_dict(*arguments, **options).items() if name not in frozen}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        own = super().state_dict()
+        return super().load_state_dict({**{name: own[name] for name in self._frozen()}, **state_dict}, strict, assign)
+
+    def forward(  # type: ignore[override]
+        self, inputs: Tensor, *, times: Tensor, input_ids: Tensor, attention_mask: Tensor, places: Tensor | int = 0
+    ) -> Tensor:
+        """The logits at these places, or at all. Those of a whole prompt would take more memory than the model."""
+        arguments = model_inputs(self.source, inputs, times, input_ids, attention_mask)
+        return self.backbone(**arguments, logits_to_keep=places, use_cache=False).logits
+
+    def answer(self, clip: Tensor, times: Tensor, prompt: Tensor, most_tokens: int) -> Tensor:
+        """The likeliest tokens to follow one clip's prompt."""
+        arguments = model_inputs(self.source, clip[None], times[None], prompt[None], torch.ones_like(prompt[None]))
+        return self.backbone.generate(**arguments, max_new_tokens=most_tokens, do_sample=False)[0, len(prompt) :]

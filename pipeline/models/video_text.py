@@ -1,0 +1,166 @@
+"""`model=video_text`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from pipeline.errors import UserError
+from pipeline.hub.fetching import config_of, fetching, kind_of, plain_config, processor_of, source_of, transformers
+from pipeline.hub.pictures import read_processor
+from pipeline.loading.collate.base import Collate
+from pipeline.models.base import Expects, Model, Shape, mean_row
+from pipeline.models.network import Network
+from pipeline.models.pretrained import departures
+from pipeline.sampling.clips.base import Clip
+
+OF_TEXT = ("text_model", "text_projection", "logit_bias")  # a bias that all classes share changes no probability
+TEXTS_AT_ONCE = 64
+
+
+class VideoText(Model):
+    """A model of transformers that puts clips and texts into one space: CLIP, SigLIP or the like on each frame, or
+    X-CLIP on the whole clip. Its features are the clip's embedding. It needs the `huggingface` extra.
+    """
+
+    name: str  # its name on huggingface.co, or its folder
+    architecture: str = ""  # the model's config as JSON, so that a run can rebuild it alone. It is filled in for you.
+
+    @classmethod
+    def published(cls, name: str) -> dict[str, Any]:
+        config = config_of(name, "image-text", "video-text")
+        with fetching(name):
+            expects = read_processor(processor_of(source_of(name)).image_processor, takes_video=False)
+        if not expects:
+            raise UserError(f"model.name: {name} takes patches of any shape, and not frames. Name one of a fixed size.")
+        expects["frames"] = getattr(config.vision_config, "num_frames", Expects().frames)
+        return {"architecture": json.dumps(plain_config(config.to_dict()), sort_keys=True), "expects": expects}
+
+    @property
+    def has_weights(self) -> bool:
+        return True
+
+    @property
+    def sees_motion(self) -> bool:
+        return kind_of(self._config()) == "video-text"
+
+    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+        return departures(self, collate, None)
+
+    def _config(self) -> Any:
+        described = plain_config(json.loads(self.architecture or self.published(self.name)["architecture"]))
+        with fetching(self.name):
+            return transformers().AutoConfig.for_model(**described)
+
+    def _whole(self, *, fresh: bool) -> Any:
+        options = {"trust_remote_code": False, "dtype": torch.float32}
+        with fetching(self.name) as source:
+            if fresh:
+                return transformers().AutoModel.from_pretrained(source, weights_only=True, **options)
+            from transformers.initialization import no_init_weights
+
+            with no_init_weights():
+                return transformers().AutoModel.from_config(self._config(), **options)
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        vision = self._config().vision_config
+        if shape[2:] != (vision.image_size,) * 2:
+            raise UserError(f"{self.name} has positions for one size only. Set collate.size={vision.image_size}.")
+        whole = self._whole(fresh=fresh)
+        backbone = ClipEmbedder(whole) if self.sees_motion else FrameEmbedder(whole)
+        with torch.no_grad():
+            try:
+                clips, _ = backbone.eval()(torch.zeros(1, shape[0] if self.sees_motion else 1, *shape[1:]))
+            except (AttributeError, TypeError):
+                raise UserError(f"model.name: {self.name} gives no embedding of a frame. Try SigLIP 2.") from None
+        return backbone.train(), clips.shape[1]
+
+    def build(self, shape: Shape, outputs: int, *, fresh: bool = True) -> Network:
+        if self.extra_inputs:
+            raise UserError("model=video_text takes no model.extra_inputs. Use model=huggingface.")
+        plain = super().build(shape, outputs, fresh=fresh)
+        return Matcher(plain, self)
+
+    @torch.no_grad()
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        """`[len(texts), features]`. SigLIP reads its answer off the last place, so every text is padded in full."""
+        whole = self._whole(fresh=True).eval()
+        room = whole.config.text_config.max_position_embeddings
+        processor = processor_of(source_of(self.name))
+        for text in texts:
+            if (count := len(processor.tokenizer(text, verbose=False)["input_ids"])) > room:
+                raise UserError(f'"{text[:40]}..." has {count:,} tokens, and {self.name} takes {room}. Shorten it.')
+        tokens = processor(text=list(texts), padding="max_length", max_length=room, return_tensors="pt")
+        parts = zip(*(values.split(TEXTS_AT_ONCE) for values in tokens.values()))
+        return torch.cat([whole.get_text_features(**dict(zip(tokens, part))).pooler_output for part in parts])
+
+
+class FrameEmbedder(nn.Module):
+    """An image-text model without its half for text. A clip's embedding is the mean of its frames'."""
+
+    def __init__(self, whole: Any) -> None:
+        super().__init__()
+        self.model = whole
+        for name in OF_TEXT:
+            setattr(whole, name, None)
+
+    def forward(self, clips: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        frames = self.model.get_image_features(pixel_values=clips.flatten(0, 1)).pooler_output
+        return normalize(mean_row(normalize(frames.float()).unflatten(0, clips.shape[:2]), lengths)), None
+
+    def adapted(self, texts: Tensor, patches: Tensor | None) -> Tensor:
+        return texts
+
+
+class ClipEmbedder(FrameEmbedder):
+    """X-CLIP, which also adapts each text to the patches of each clip."""
+
+    def forward(self, clips: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        model = self.model
+        if clips.shape[1] != (frames := model.config.vision_config.num_frames):
+            raise UserError(f"This model takes exactly {frames} frames. Set clip.frames={frames}.")
+        output = model.get_video_features(pixel_values=clips)
+        patches = model.prompts_visual_layernorm(output.last_hidden_state[:, 1:]) @ model.prompts_visual_projection
+        return normalize(output.pooler_output.float()), patches.unflatten(0, clips.shape[:2]).mean(1)
+
+    def adapted(self, texts: Tensor, patches: Tensor | None) -> Tensor:
+        return texts + self.model.prompts_generator(texts, patches)
+
+
+class Matcher(Network):
+    """Gives the embedding to its head, like any network, until it is told to `match` clips with texts."""
+
+    backbone: FrameEmbedder
+    texts: Tensor | None
+
+    def __init__(self, plain: Network, settings: VideoText) -> None:
+        super().__init__(plain.backbone, plain.head, plain.mean, plain.std, plain.features)
+        self.settings = settings
+        self.register_buffer("texts", None)
+        self._train_only_for_texts(False)
+
+    def match(self, texts: Sequence[str], *, fresh: bool) -> None:
+        """The outputs become a logit for each text. Training moves a text by `shifts`, in shares of its length."""
+        self.head = nn.Sequential()
+        self.texts = self.settings.embed_texts(texts) if fresh else torch.ones(len(texts), self.features)
+        self.shifts = nn.Parameter(torch.zeros_like(self.texts))
+        self._train_only_for_texts(True)
+        self.settings.freeze_parts(self.backbone)
+
+    def _train_only_for_texts(self, on: bool) -> None:
+        """DDP would wait for the gradients of weights that take no part."""
+        for name, parameter in self.backbone.model.named_parameters():
+            if name.startswith(("logit_scale", "prompts_")):
+                parameter.requires_grad_(on)
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
+        clips, patches = self.backbone((inputs.float() - self.mean) / self.std, lengths)
+        if self.texts is None:
+            with torch.autocast(inputs.device.type, enabled=False):
+                return self.head(clips)
+        texts = self.texts + self.shifts * self.texts.norm(dim=1, keepdim=True)
+        texts = normalize(self.backbone.adapted(texts.expand(clips.shape[0], -1, -1), patches).float(), dim=2)
+        return self.backbone.model.logit_scale.exp() * (clips[:, None] * texts).sum(2)
