@@ -17,7 +17,7 @@ nav:
   - tutorial.md
   - problems.md
   - Data: [data.md, tables.md, video.md, streams.md, robots.md, arrays.md, storage.md]
-  - Learning: [config.md, tasks.md, timelines.md, models.md, features.md, sampling.md, callbacks.md]
+  - Learning: [config.md, tasks.md, timelines.md, models.md, features.md, language.md, sampling.md, callbacks.md]
   - Running: [runs.md, clusters.md, performance.md, figures.md, export.md, upgrading.md]
   - Your code: [project.md, extending.md, loops.md, forking.md, architecture.md]
   - Reference: [reference/config.md, reference/commands.md, API: reference/api.md]

@@ -28,6 +28,7 @@ PUBLIC = {
         "Receipt": "step epoch rank worker items frames weight clips",
         "Video": "__init__ __len__ fps times read",
         "runs.mapping_log.read_steps": "",
+        "hub.prompts.model_inputs": "",
     },
     "Errors": {"UserError": "", "BadFile": "__init__", "MappingError": ""},
     "Models": {
@@ -60,7 +61,7 @@ PUBLIC = {
         "seeding.Ints": "",
     },
     "Collate functions": {
-        "loading.collate.crop.Crop": "validating box place copy_clip",
+        "loading.collate.crop.Crop": "validating box place_box copy_clip",
         "loading.collate.base.Draw": "for_clip for_batch",
         "plans.Box": "top left height width",
     },

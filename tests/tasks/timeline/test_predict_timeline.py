@@ -122,7 +122,7 @@ def test_a_run_with_buckets_gives_each_file_the_shape_of_its_own(small, seen, cl
 def test_a_reader_that_cannot_stream_gives_the_same_scores(plain_run, monkeypatch):
     path = write(Path("long.mp4"), range(100))
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "streamed.csv")
-    monkeypatch.delattr(VideoReader, "stream")
+    monkeypatch.delattr(VideoReader, "one_pass")
     clipline("predict", plain_run, path, "--timeline", "out.csv", "--scores", "read.csv")
     assert rows("read.csv") == rows("streamed.csv")
 
