@@ -9,6 +9,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks import (
+    augmentation,
     datasets,
     edge,
     indexing,
@@ -31,6 +32,7 @@ from pipeline.video import VideoReader
 BENCHMARKS = {
     "throughput": throughput.run,
     "levers": levers.run,
+    "augment": augmentation.run,
     "edge": edge.run,
     "storage": storage.run,
     "frames": storage.frames,

@@ -140,7 +140,8 @@ def search(clips: str) -> None:
     def frames():
         for video in map(pipeline.Video, paths):
             seconds = np.arange(SECONDS_EACH * RATE) / RATE % (len(video) / video.fps)  # a short clip goes round
-            for frame in video.read((seconds * video.fps).astype(int)):
+            damage = min((begin for begin, _ in video.index.details.get("damaged", [])), default=len(video))
+            for frame in video.read((seconds * video.fps).astype(int) % damage):
                 yield np.asarray(ImageOps.pad(Image.fromarray(frame), (426, 240)))
 
     Path("long").mkdir()

@@ -5,6 +5,7 @@ defaults:
   - sampler: per_video
   - clip: dense
   - collate: batch_crop
+  - augment: none
   - fields: []
   - loader: sampler_driven
   - cache: none

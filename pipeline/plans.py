@@ -35,6 +35,7 @@ class Geometry(NamedTuple):
     box: Box  # what is taken, in pixels of `read_size`
     flip: bool  # whether the clip is mirrored
     place: Box  # where that lands in the delivered frame: all of it, unless there are black bars
+    warp: np.ndarray | None = None  # the 3 x 3 map of any turn, shear and shift that `augment` then adds
 
     @property
     def matrix(self) -> np.ndarray:
@@ -46,7 +47,20 @@ class Geometry(NamedTuple):
         )
         mirror = np.array([[-1, 0, 1], [0, 1, 0], [0, 0, 1]]) if self.flip else np.eye(3)
         to_place = np.array([[place.width, 0, place.left], [0, place.height, place.top], [0, 0, 1]])
-        return to_place @ mirror @ to_shares @ shrink
+        plain = to_place @ mirror @ to_shares @ shrink
+        return plain if self.warp is None else self.warp @ plain
+
+    @property
+    def taken(self) -> tuple[np.ndarray, np.ndarray]:
+        """The top left and the bottom right corner of `box`, as points of the frame at full size."""
+        top, left, height, width = self.box
+        scale = np.divide(self.full_size, self.read_size)[::-1]
+        return scale * (left, top), scale * (left + width, top + height)
+
+    def takes(self, points: ArrayLike) -> np.ndarray:
+        """Whether each of these points of the frame at full size is within `box`."""
+        least, most = self.taken
+        return np.asarray(((least <= np.asarray(points)) & (np.asarray(points) <= most)).all(axis=-1))
 
     def to_delivered(self, points: ArrayLike) -> np.ndarray:
         """Points of the frame at full size, `[..., 2]`, in the delivered frame, or outside if cropped away."""
@@ -90,6 +104,7 @@ class FieldReceipt(NamedTuple):
     frames: Ints  # [B, 0] for a field that reads none
     crops: Ints | None = None  # top, left, height, width
     flips: np.ndarray | None = None
+    warps: np.ndarray | None = None  # [B, 2, 3], as in `Geometry`
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "FieldReceipt":
         return FieldReceipt(*(None if array is None else change(array) for array in self))  # type: ignore[arg-type]
@@ -102,6 +117,7 @@ class FieldReceipt(NamedTuple):
             "frames": self.frames[row].tolist(),
             "crop": None if self.crops is None else self.crops[row].tolist(),
             "flip": self.flips is not None and bool(self.flips[row]),
+            **({} if self.warps is None else {"warp": self.warps[row].round(6).tolist()}),
             **digest,
         }
 
@@ -110,7 +126,7 @@ class FieldReceipt(NamedTuple):
 class Receipt:
     """What one worker really read for one rank's share of a step. The arrays have a row for each clip."""
 
-    # `frames`, `digests`, `crops` and `flips` are those of the inputs. `fields` has the same for any other field.
+    # `frames`, `digests`, `crops`, `flips` and `warps` are of the inputs. `fields` has the same for any other field.
 
     step: int
     epoch: int
@@ -132,10 +148,11 @@ class Receipt:
     fields: dict[str, FieldReceipt] = field(default_factory=dict)
     sources: dict[int, str] = field(default_factory=dict)  # of each item, where the catalog has parts
     weight: float = 1.0  # set by `pipeline.DataLoader`: a rank's mean loss times this averages to the global mean
+    warps: np.ndarray | None = None
 
     @property
     def inputs(self) -> FieldReceipt:
-        return FieldReceipt(self.digests, self.frames, self.crops, self.flips)
+        return FieldReceipt(self.digests, self.frames, self.crops, self.flips, self.warps)
 
     @property
     def whole_digests(self) -> np.ndarray:

@@ -95,6 +95,7 @@ class Reader(Settings):
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
     reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
     by_clip: ClassVar[bool] = False  # whether a frame depends on its clip, which is then read alone and never cached
+    needs_every_frame: ClassVar[bool] = False  # whether, as a further stream, it must have exactly one for each
 
     def find(self, root: AnyPath) -> list[str]:
         """The sorted, relative paths of everything below `root` that could be an item."""
@@ -157,6 +158,10 @@ class Reader(Settings):
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
+
+    def default_path(self, root: AnyPath, path: str) -> str:
+        """As a field's stream that no column names: the file that goes with the item at this path."""
+        return path
 
     def column_names(self, index: FileIndex) -> list[str]:
         """What the numbers in a row are called, if the file says. All files of a stream must agree."""

@@ -21,6 +21,7 @@ FOLDERS = {
     "clip": "sampling.clips",
     "fields": "loading.fields",
     "collate": "loading.collate",
+    "augment": "loading.augment",
     "cache": "loading.cache",
     "loader": "loading.loader",
     "model": "models",
@@ -30,7 +31,7 @@ FOLDERS = {
 }
 NO_CLASSES = {"experiment", "hydra", "shared"}
 # Choices whose class is not their own: it is the base class, or serves several choices.
-SHARED = {"cache/shared": "base", "model/r3d_18": "torchvision"}
+SHARED = {"augment/none": "base", "cache/shared": "base", "model/r3d_18": "torchvision"}
 ONLY_IN = {"av": "video audio", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
 ONLY_IN |= {"simplejpeg": "images", "requests": "storage", "boto3": "storage", "google": "storage"}
 

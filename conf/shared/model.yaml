@@ -5,3 +5,4 @@ freeze: []
 standardize: false
 compile: false
 extra_inputs: []
+init_kwargs: null

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.catalog.kept import with_numbers
+from pipeline.loading.augment.base import Augment
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
@@ -20,6 +21,7 @@ class Batching:
     sampler: Sampler
     clip: Clip
     collate: Collate
+    augment: Augment
     fields: Mapping[str, Field]
     cache: Cache
     batch_size: int
@@ -36,6 +38,7 @@ class Batching:
             sampler=self.sampler.validation(),
             clip=self.sampler.validation_clip(self.clip),
             collate=self.collate.validation(),
+            augment=Augment(),
             fields={name: field.validation() for name, field in self.fields.items()},
             steps_per_epoch=steps_per_epoch,
             drop_last=False,
@@ -69,6 +72,7 @@ class Batching:
             self.collate,
             self.cache,
             fields=self.fields,
+            augment=self.augment,
             rank=world.rank,
             world_size=world.size,
             replace_damaged=self.replace_damaged,

@@ -17,14 +17,26 @@ log = logging.getLogger("pipeline")
 
 
 class _Terminal(logging.Handler):
+    uses_stdout = True
+
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        stream = sys.stderr if warning else sys.stdout
+        stream = sys.stdout if self.uses_stdout and not warning else sys.stderr
         try:
             tqdm.write("Warning: " * warning + record.getMessage(), stream)
             stream.flush()
         except BrokenPipeError:  # a run goes on when its reader, such as `head`, has gone
             silence(stream)
+
+
+@contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    """Leaves nothing but a command's results for a pipe."""
+    _Terminal.uses_stdout = False
+    try:
+        yield
+    finally:
+        _Terminal.uses_stdout = True
 
 
 def silence(stream: TextIO) -> None:

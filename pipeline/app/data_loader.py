@@ -29,7 +29,7 @@ from pipeline.training.world import World
 log = logging.getLogger(__name__)
 
 # What is taken from the config. Any other key, such as a model or an optimizer, is the user's own business.
-KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "fields", "loader", "cache", "task")
+KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "augment", "fields", "loader", "cache", "task")
 DEFAULTS = {
     "seed": 0,
     "epochs": 0,

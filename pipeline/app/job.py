@@ -16,6 +16,7 @@ from pipeline.callbacks.base import Callback
 from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
+from pipeline.loading.augment.base import Augment
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
@@ -70,6 +71,7 @@ class Job(Settings):
     sampler: Sampler  # chooses the items of each batch, and the start of each clip
     clip: Clip  # says which frames follow from a start
     collate: Collate  # turns a clip's frames into a row of the batch
+    augment: Augment = Augment()  # what is then done to a training clip
     # What a batch holds besides `inputs`, `labels` and the columns in `data.keep`, as in `'fields=[second,future]'`. An
     # item is decoded once for all of them.
     fields: dict[str, Field] = {}
@@ -128,6 +130,7 @@ class Job(Settings):
             sampler=self.sampler.fitted(self.collate.delivered_size),
             clip=self.clip,
             collate=self.collate,
+            augment=self.augment,
             fields=self.fields,
             cache=self.cache,
             batch_size=self.batch_size,

@@ -135,7 +135,7 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
             raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
     for split, builder in builders.items():
         job.loader.check(builder)
-        notes += [note for note in builder.schedule.notes if note not in notes]
+        notes += [note for note in builder.notes() if note not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
     if job.task.mixes_clips and _has_lone_items(builders["train"], job.accumulate):

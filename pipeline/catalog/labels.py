@@ -41,7 +41,7 @@ class Labels(Settings):
     made_columns: ClassVar[
         tuple[str, ...]
     ] = ()  # those of `columns` that a field may ask for, and a table need not have
-    sidecar_keys: ClassVar[tuple[str, ...]] = ()  # what to put in `Entry.values` from files beside the items, if there
+    optional_keys: ClassVar[tuple[str, ...]] = ()  # other columns that it reads if a table, or a NAME.json, has them
 
     trained: bool = False  # whether to take the labels as classes, however unlike classes they look
 

@@ -13,7 +13,17 @@ from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import TableReading, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Row, Sheet, Table, annotation_files, make_table
+from pipeline.catalog.tables.base import (
+    OWN_ROWS,
+    Columns,
+    Exists,
+    Row,
+    Sheet,
+    Table,
+    annotation_files,
+    make_table,
+    plain_name,
+)
 from pipeline.catalog.tables.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
 from pipeline.catalog.tables.csv import read_sheet
@@ -156,6 +166,7 @@ class ListReader:
         roles = {role: table.header[at] for role, at in table.columns.items()}
         if not any(row.cells.get("start") and not row.cells.get("end") for row in table.rows):
             roles.pop("duration", None)
+        roles |= {plain_name(name): name for name in table.others if plain_name(name) in self.labels.optional_keys}
         unused = [name for name in table.header if name and name not in roles.values()]
         first_rows = [self._shown(row, entry) for row, entry in zip(table.rows[:SHOWN_ROWS], entries)]
         return TableReading(printable(str(path)), len(table.rows), roles, unused, first_rows)

@@ -1,7 +1,8 @@
 """Loads a model's config, processor and weights, and says what kind of model it is."""
 
+import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -92,6 +93,24 @@ def plain_config(config: dict[str, Any]) -> dict[str, Any]:
     left_out = NO_PART_OF_THE_BACKBONE | LOADS_CODE
     kept = {key: value for key, value in config.items() if key not in left_out and not str(key).startswith("_")}
     return {key: plain_config(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def change_config(config: Any, changes: Mapping[str, Any] | None) -> Any:
+    """Sets each key wherever the config, or its half for pictures or text, has it."""
+    halves = [getattr(config, name, None) for name in ("vision_config", "text_config")]
+    for key, value in (changes or {}).items():
+        owners = [each for each in (config, *halves) if each and key in plain_config(each.to_dict())]
+        if not owners:
+            close = difflib.get_close_matches(key, plain_config(config.to_dict()), 4, 0.4)
+            raise UserError(
+                f"model.init_kwargs: this model's config has no {key}. The nearest are: {', '.join(close)}."
+            )
+        for owner in owners:
+            try:
+                setattr(owner, key, value)
+            except Exception as error:  # its checks have errors of their own
+                raise UserError(f"model.init_kwargs: {key} cannot be {value} ({brief(error)}).") from None
+    return config
 
 
 @cache

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import BadFile, UserError
+from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Arrays, Batch
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs, Share
 from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields.base import Field
-from pipeline.loading.fields.column import FromColumn
-from pipeline.loading.fields.labels import ClassNumber
+from pipeline.loading.fields.column import ClassNumber, FromColumn
 from pipeline.loading.fields.pixels import Pixels
 from pipeline.loading.fields.stream import stream_fields
 from pipeline.loading.fields.view import Context
@@ -46,6 +46,7 @@ class BatchBuilder:
         cache: Cache | None = None,
         *,
         fields: Mapping[str, Field] | None = None,
+        augment: Augment | None = None,
         rank: int = 0,
         world_size: int = 1,
         replace_damaged: bool = True,
@@ -60,22 +61,31 @@ class BatchBuilder:
         self.replace_damaged = replace_damaged
         self.layout = collate.layout(self.catalog.layout(0))
         self.flipped_labels = np.array([*collate.flipped_labels(self.catalog.classes), NO_LABEL])
-        self.context = Context(self.catalog, schedule, collate, self.layout)
+        self.context = Context(self.catalog, schedule, collate, self.layout, augment or Augment())
+        if self.context.augment.is_on and not collate.makes_pictures:
+            raise UserError("augment works on cropped video. Use another collate function, or augment=none.")
         columns = {name: FromColumn(name=name) for name in self.catalog.columns}
         self.fields: dict[str, Field] = {"inputs": Pixels(), "labels": ClassNumber(), **columns}
         self.fields |= stream_fields(self.catalog) | dict(fields or {})
+        if any(field.follows_pixels for field in self.fields.values()):
+            self.context.require_geometry()
         self.share = Share(self.fields, self.context, rank, world_size, replace_damaged)
         self.filler = Filler(self.share, Reads(self.catalog, self.cache))
 
     def changed(self, **changes: Any) -> "BatchBuilder":
         """Another builder, with these of the keyword arguments changed."""
         options: dict[str, Any] = {"rank": self.rank, "world_size": self.world_size}
-        options |= {"fields": self.fields, "replace_damaged": self.replace_damaged}
+        options |= {"fields": self.fields, "augment": self.context.augment, "replace_damaged": self.replace_damaged}
         return BatchBuilder(self.schedule, self.collate, self.cache_choice, **options | changes)
 
     def unshared(self) -> "BatchBuilder":
         """A builder of the whole global batch."""
         return self.changed(rank=0, world_size=1)
+
+    def notes(self) -> list[str]:
+        """What a user should know about how these batches are made, in whole sentences."""
+        of_fields = [note for field in self.fields.values() for note in field.notes_on(self.context)]
+        return [*self.schedule.notes, *self.collate.loading_notes(), *of_fields]
 
     def needs(self, plan: BatchPlan) -> Needs:
         return self.share.needs(plan)

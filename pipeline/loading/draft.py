@@ -88,6 +88,7 @@ class Draft:
         self.arrays = {name: allocate((len(slots),), each.layout) for name, each in self.needs.requests.items()}
         self.delivered = np.full_like(self.wanted, -1)
         self.drawn: dict[str, dict[int, Drawn]] = {name: {} for name in share.fields}
+        self.warps: dict[str, dict[int, np.ndarray]] = {name: {} for name in share.fields}
         self.counts: Counter[str] = Counter()
 
     def geometry(self, row: int) -> Geometry | None:
@@ -124,7 +125,11 @@ class Draft:
             clips = ItemClips(
                 item, rows, frames.data, own_picks, planned_numbers, self.first, planned_picks, self.geometry
             )
-            self.drawn[name] |= field.fill_item(clips, self.arrays[name], self.context)
+            drawn = field.fill_item(clips, self.arrays[name], self.context)
+            self.drawn[name] |= drawn
+            for row in drawn if self.context.augment.is_on else ():
+                warp = self.context.augment.apply(self.arrays[name][row], field.own_draw(self.first).at(row))
+                self.warps[name] |= {} if warp is None else {row: warp[:2]}
         self.counts.update(frames.counts)  # only now, because lazy frames count as they are read
 
     def describe(self, row: int) -> dict[str, Any]:
@@ -150,6 +155,8 @@ class Draft:
         for name, drawn in self.drawn.items():
             self.arrays[name] = self.arrays[name][kept]
             self.drawn[name] = {new: drawn[old] for new, old in enumerate(kept.tolist()) if old in drawn}
+            warps = self.warps[name]
+            self.warps[name] = {new: warps[old] for new, old in enumerate(kept.tolist()) if old in warps}
 
     def finish(self, flipped_labels: Ints) -> Receipt:
         """Completes the arrays. A flipped clip gets the class `flipped_labels[c]` in place of c, and -1 stays."""
@@ -186,4 +193,5 @@ class Draft:
         flips = np.zeros(len(self.items), bool)
         for row, drawn in self.drawn[name].items():
             crops[row], flips[row] = drawn
-        return FieldReceipt(digests, frames, crops, flips)
+        warps = np.array([warp for _, warp in sorted(self.warps[name].items())]) if self.warps[name] else None
+        return FieldReceipt(digests, frames, crops, flips, warps)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
@@ -21,6 +21,7 @@ from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath, declaring_class
 
 Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
+Word = Annotated[str, Field(pattern=r"^\w*$")]  # a config may come from anyone, so it cannot name a file to load
 
 
 class Expects(Settings):
@@ -42,6 +43,7 @@ class Model(Settings):
     takes_video: ClassVar[bool] = True
     takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
     trains: ClassVar[bool] = True
+    takes_kwargs: ClassVar[bool] = False  # whether it passes `init_kwargs` on
     saved_as: ClassVar[str] = ""  # the folder of a run that `save_for_others` fills, in place of `clipline export`
     free_on_resume = ("weights", "compile")
 
@@ -61,6 +63,9 @@ class Model(Settings):
     # small layers. Sound and another camera each get a small convolutional network. All join the backbone's features
     # before the head.
     extra_inputs: list[str] = []
+    # Keyword arguments for the library that builds the backbone, as in `'model.init_kwargs={drop_path_rate: 0.1}'`. For
+    # transformers, they are keys of the model's config. Each is a number, a list of numbers or a plain word.
+    init_kwargs: dict[str, bool | int | float | list[int] | list[float] | Word | None] | None = None
 
     @field_validator("extra_inputs", mode="before")
     @classmethod
@@ -69,6 +74,12 @@ class Model(Settings):
         if own := next((name for name in names if name in BATCH_NAMES), None):
             raise ValueError(f'"{own}" is the batch\'s own, and cannot be a further input')
         return list(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _check_kwargs(self) -> Self:
+        if self.init_kwargs and not self.takes_kwargs and type(self).__module__.startswith("pipeline."):
+            raise ValueError("init_kwargs is for a library's model, and this one has only its own keys")
+        return self
 
     @property
     def taken_fields(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pipeline.errors import UserError, missing_extra
-from pipeline.hub.fetching import config_of, fetching, processor_of, source_of, transformers
+from pipeline.hub.fetching import change_config, config_of, fetching, processor_of, source_of, transformers
 from pipeline.hub.pictures import read_processor
 from pipeline.hub.prompts import model_inputs
 from pipeline.loading.collate.base import Collate
@@ -33,6 +33,7 @@ class Chat(Model):
     """
 
     takes_fields = ("inputs", "times", "tokens")
+    takes_kwargs = True
     saved_as = "adapter"
 
     name: str  # its name on huggingface.co, or its folder
@@ -72,9 +73,10 @@ class Chat(Model):
         if self.extra_inputs or self.standardize:
             raise UserError("model=chat takes no model.extra_inputs or model.standardize. Put words in the question.")
         source = self.source or source_of(self.name)
+        config = change_config(config_of(source, "chat"), self.init_kwargs)
         with fetching(source):
             model = transformers().AutoModelForImageTextToText.from_pretrained(
-                source, trust_remote_code=False, weights_only=True, dtype=getattr(torch, self.dtype)
+                source, config=config, trust_remote_code=False, weights_only=True, dtype=getattr(torch, self.dtype)
             )
         if self.recompute:
             model.activation_checkpointing_enable()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import UserError
-from pipeline.hub.fetching import VIDEO, config_of, fetching, plain_config, transformers
+from pipeline.hub.fetching import VIDEO, change_config, config_of, fetching, plain_config, transformers
 from pipeline.hub.pictures import read_processor
 from pipeline.loading.collate.base import Collate
 from pipeline.models.base import Expects, Shape
@@ -45,6 +45,7 @@ class HuggingFace(Pretrained):
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         described = plain_config(json.loads(self.architecture or self.published(self.name)["architecture"]))
         config = transformers().AutoConfig.for_model(**described)
+        change_config(config, self.init_kwargs)
         if config.model_type in VIDEO:
             self._fit(config, shape)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each frame

@@ -14,6 +14,8 @@ from pipeline.settings import UserPath
 
 
 class Pretrained(Model):
+    takes_kwargs = True
+
     name: str  # which model it is, by its library's name for it. For `huggingface` it may be a folder.
     pretrained: bool = True  # whether to download its weights. Otherwise they start at random.
     # What to start from in place of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
@@ -23,6 +25,15 @@ class Pretrained(Model):
     @property
     def has_weights(self) -> bool:
         return self.pretrained or super().has_weights
+
+    def with_kwargs(self, make: Callable[..., nn.Module], **options: Any) -> Any:
+        """Calls a library's function for making this model, with `init_kwargs` as well."""
+        try:
+            return make(self.name, **options, **self.init_kwargs or {})
+        except (TypeError, ValueError, AssertionError) as error:
+            if not self.init_kwargs:
+                raise
+            raise UserError(f"model.init_kwargs: {self.name} does not take these ({brief(error)}).") from None
 
     def load(self, backbone: nn.Module, download: Callable[[], Mapping[str, Any]]) -> None:
         """Fills the backbone from the file or the download. The old head's weights are left over."""

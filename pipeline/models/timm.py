@@ -26,11 +26,11 @@ class Timm(Pretrained):
         # A model with a position for each patch is built for the size, and timm resamples the downloaded positions.
         options = {"img_size": shape[-2:]} if own.fixed_input_size and shape[1:] != own.input_size else {}
         try:
-            backbone = timm.create_model(self.name, num_classes=0, **options)
+            backbone = self.with_kwargs(timm.create_model, num_classes=0, **options)
         except (TypeError, ValueError, AssertionError):
             raise UserError(f"{self.name} does not take this size. Set collate.size={own.input_size[-1]}.") from None
         if fresh:
-            self.load(backbone, lambda: timm.create_model(self.name, pretrained=True, **options).state_dict())
+            self.load(backbone, lambda: self.with_kwargs(timm.create_model, pretrained=True, **options).state_dict())
         EachFrame().attach(backbone)
         return backbone, self.try_out(backbone, shape)
 

@@ -18,7 +18,7 @@ class Torchvision(Pretrained):
             raise UserError(f'model.name: "{self.name}" is not one of {", ".join(names)}.')
         if self.name.startswith("mvit") and shape != (16, 3, 224, 224):
             raise UserError(f"{self.name} takes only 16 frames of 224 x 224. Set clip.frames=16 collate.size=224.")
-        backbone = models.get_model(self.name, weights=None)
+        backbone = self.with_kwargs(models.get_model, weights=None)
         head = "fc" if hasattr(backbone, "fc") else "head"
         *_, linear = getattr(backbone, head).modules()
         setattr(backbone, head, nn.Identity())

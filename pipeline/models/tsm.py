@@ -22,9 +22,9 @@ class TemporalShift(Pretrained):
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)
-        backbone: Any = timm.create_model(self.name, num_classes=0)
+        backbone: Any = self.with_kwargs(timm.create_model, num_classes=0)
         if fresh:
-            self.load(backbone, lambda: timm.create_model(self.name, pretrained=True).state_dict())
+            self.load(backbone, lambda: self.with_kwargs(timm.create_model, pretrained=True).state_dict())
         shifted = [module for name, module in backbone.named_modules() if self.shift_before.fullmatch(name)]
         if not shifted:
             raise UserError(

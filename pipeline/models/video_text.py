@@ -9,7 +9,16 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from pipeline.errors import UserError
-from pipeline.hub.fetching import config_of, fetching, kind_of, plain_config, processor_of, source_of, transformers
+from pipeline.hub.fetching import (
+    change_config,
+    config_of,
+    fetching,
+    kind_of,
+    plain_config,
+    processor_of,
+    source_of,
+    transformers,
+)
 from pipeline.hub.pictures import read_processor
 from pipeline.loading.collate.base import Collate
 from pipeline.models.base import Expects, Model, Shape, mean_row
@@ -25,6 +34,8 @@ class VideoText(Model):
     """A model of transformers that puts clips and texts into one space: CLIP, SigLIP or the like on each frame, or
     X-CLIP on the whole clip. Its features are the clip's embedding. It needs the `huggingface` extra.
     """
+
+    takes_kwargs = True
 
     name: str  # its name on huggingface.co, or its folder
     architecture: str = ""  # the model's config as JSON, so that a run can rebuild it alone. It is filled in for you.
@@ -53,13 +64,15 @@ class VideoText(Model):
     def _config(self) -> Any:
         described = plain_config(json.loads(self.architecture or self.published(self.name)["architecture"]))
         with fetching(self.name):
-            return transformers().AutoConfig.for_model(**described)
+            return change_config(transformers().AutoConfig.for_model(**described), self.init_kwargs)
 
     def _whole(self, *, fresh: bool) -> Any:
         options = {"trust_remote_code": False, "dtype": torch.float32}
         with fetching(self.name) as source:
             if fresh:
-                return transformers().AutoModel.from_pretrained(source, weights_only=True, **options)
+                return transformers().AutoModel.from_pretrained(
+                    source, config=self._config(), weights_only=True, **options
+                )
             from transformers.initialization import no_init_weights
 
             with no_init_weights():

@@ -4,6 +4,7 @@ Each field of pixels gets a row: its first frame with the box, then frames as de
 is drawn below them, with a mark at each of those frames.
 """
 
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from pipeline.common.clock import frame_times
+from pipeline.loading.batch import Arrays
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.fields.base import Trace
+from pipeline.loading.fields.base import Field, Trace
 from pipeline.plans import FieldReceipt, Receipt
 from pipeline.records import FileIndex
 
@@ -32,6 +34,7 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
             name: trace for name in receipt.fields if (trace := builder.fields[name].drawn_trace(arrays[name][row]))
         }
         described = {name: array for name, array in arrays.items() if name not in traces}
+        described = {name: array for name, array in described.items() if not builder.fields[name].follows_pixels}
         strips.append(_caption(_describe_clip(described, receipt, row, builder.catalog.classes)))
         for name, field in {"inputs": receipt.inputs, **receipt.fields}.items():
             if field.crops is not None and not (name == "inputs" and builder.catalog.main_name):
@@ -39,7 +42,9 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
                 frames = field.frames[row]
                 strips.append(_caption(f"{name}: frames {frames[0]}-{frames[-1]}{flipped}", "gray"))
                 source = np.asarray(builder.read(item, frames[:1], stream=requests[name].stream).data[0])
-                strips.append(_frames(source, field, row, arrays[name][row]))
+                clip = {key: array[row] for key, array in arrays.items()}
+                shown = marked_frames(clip[name], builder.fields if name == "inputs" else {}, {"lime": clip}, CELL)
+                strips.append(_frames(source, field, row, shown))
         for name, trace in traces.items():
             places, marks = _places(trace, builder.catalog.stored(item).index, receipt.frames[row])
             strips.append(_trace(name, trace.values, places, marks))
@@ -73,8 +78,11 @@ def _caption(text: str, colour: str = "black") -> Image.Image:
     return strip
 
 
-def _shown(frames: int) -> np.ndarray:
-    return np.unique(np.linspace(0, frames - 1, FRAMES).round().astype(int))
+def _shown(frames: int, count: int = FRAMES) -> np.ndarray:
+    """Evenly spread, and always with the middle one, which is the one that is marked."""
+    shown = np.linspace(0, frames - 1, count).round().astype(int)
+    shown[abs(shown - frames // 2).argmin()] = frames // 2
+    return np.unique(shown)
 
 
 def _places(trace: Trace, index: FileIndex, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,14 +116,27 @@ def _trace(name: str, values: np.ndarray, places: np.ndarray, marks: np.ndarray)
     return strip
 
 
-def _frames(frame: np.ndarray, field: FieldReceipt, row: int, delivered: np.ndarray) -> Image.Image:
+def marked_frames(
+    delivered: np.ndarray, fields: Mapping[str, Field], marks: Mapping[str, Arrays], side: int, count: int = FRAMES
+) -> list[Image.Image]:
+    """Some of a clip's frames, with the values of its fields drawn on them. `marks` has those for each colour."""
+    pictures = []
+    for time in _shown(len(delivered), count).tolist():
+        whole = Image.fromarray(delivered[time].transpose(1, 2, 0).astype(np.uint8).squeeze()).convert("RGB")
+        pictures.append(ImageOps.contain(whole, (side, side)))
+        for colour, values in marks.items():
+            for name in fields.keys() & values.keys():
+                fields[name].draw_marks(values[name], time, pictures[-1], pictures[-1].width / whole.width, colour)
+    return pictures
+
+
+def _frames(frame: np.ndarray, field: FieldReceipt, row: int, shown: list[Image.Image]) -> Image.Image:
     strip = Image.new("RGB", (WIDTH, CELL), "white")
     source = ImageOps.contain(Image.fromarray(frame), (SOURCE_WIDTH, CELL))
     top, left, height, width = np.array(field.clip(row)["crop"]) * source.height / len(frame)
     box = (left, top, left + max(width - 1, 0), top + max(height - 1, 0))
     ImageDraw.Draw(source).rectangle(box, outline="yellow", width=2)
     strip.paste(source)
-    for column, time in enumerate(_shown(len(delivered))):
-        picture = Image.fromarray(delivered[time].transpose(1, 2, 0).astype(np.uint8).squeeze())
-        strip.paste(ImageOps.contain(picture, (CELL, CELL)), (SOURCE_WIDTH + GAP + column * (CELL + GAP), 0))
+    for column, picture in enumerate(shown):
+        strip.paste(picture, (SOURCE_WIDTH + GAP + column * (CELL + GAP), 0))
     return strip

@@ -9,7 +9,7 @@ from pipeline.errors import UserError
 from pipeline.plans import Receipt
 from pipeline.runs.mapping_log import Step, read_steps
 
-FIELDS = ("path", "frames", "label", "crop", "flip", "digest")
+FIELDS = ("path", "frames", "label", "crop", "flip", "warp", "digest")
 
 
 def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[str, str]) -> str | None:

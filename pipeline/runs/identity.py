@@ -8,6 +8,8 @@ from pipeline.settings import Settings
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 UNRECORDED: dict[str, Any] = {
     "fields": [],
+    "augment": None,
+    "model.init_kwargs": None,
     "data.pixels": "rgb",
     "data.bit_depth": 16,
     "model.extra_inputs": [],
@@ -27,6 +29,10 @@ def fixed_settings(job: Settings, values: dict[str, Any]) -> dict[str, Any]:
     fixed = {key: parts[key] for key in ROOT_KEYS}
     for group in ("sampler", "clip", "model", "collate"):
         fixed |= _keys(group, parts[group], values[group])
+    # Its `flip` and `scale` show in the collate function's keys.
+    fixed["augment"] = (
+        parts["augment"].model_dump(mode="json", exclude={"flip", "scale"}) if parts["augment"].is_on else None
+    )
     for name, field in parts["fields"].items():
         fixed |= _keys(f"fields.{name}", field, values["fields"][name])
     fixed["fields"] = sorted(parts["fields"])

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from pipeline.catalog.labels import Labels, OneClass
-from pipeline.loading.batch import Batch
+from pipeline.loading.batch import Arrays, Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
@@ -50,6 +50,7 @@ class Task(Settings):
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
     scores_untrained: ClassVar[bool] = False  # whether a run of 0 epochs validates, and saves, the network as it starts
     averages_views: ClassVar[bool] = True  # whether the mean of the scores of an item's clips means anything
+    own_predict: ClassVar[str] = ""  # the module of pipeline/app/predicting that writes its table for `predict`, if any
 
     @property
     def mixes_clips(self) -> bool:
@@ -63,6 +64,10 @@ class Task(Settings):
     def output_size(self, catalog: Catalog) -> int:
         """The width of the network's linear head."""
         raise NotImplementedError
+
+    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
+        """May put the model's backbone into a network of another kind, before `attach`."""
+        return network
 
     def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
         """May replace `network.head`, and add modules or buffers, which are then trained and saved with the rest.
@@ -107,6 +112,10 @@ class Task(Settings):
     def example_text(self, prediction: Mapping[str, Any]) -> str:
         """What stands beside a clip in the report's section "examples"."""
         return self.describe(prediction)
+
+    def predicted_marks(self, prediction: Mapping[str, Any], clip: Arrays) -> Arrays:
+        """For that section too: the prediction as values of the clip's own fields, which are drawn on its frames."""
+        return {}
 
     def over_time(self, classes: list[str]) -> OverTime | None:
         """None for a task whose scores are not those of classes."""

@@ -17,7 +17,7 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
     """Unless it is `fresh`, its weights are left to a checkpoint."""
     torch.manual_seed(derive(builder.schedule.seed, "weights"))
     outputs = task.output_size(builder.catalog)
-    network = model_network(model, builder, outputs, fresh=fresh)
+    network = task.wrap_network(model_network(model, builder, outputs, fresh=fresh), builder, fresh=fresh)
     network.outputs = outputs  # both are set here, because a model of the user's may build a plain module
     network.trains_on_padding = False
     task.attach(network, builder, fresh=fresh)

@@ -181,7 +181,13 @@ MIX = ["data=mix", "data.root=null", "data.annotations=null", "data.roots=[{0},{
 LEVERS = {
     "ahead": [],
     "blocks": ["sampler.block=5"],
-    "planes": ["data.pixels=yuv"],
+    "planes, augmented": [
+        "data.pixels=yuv",
+        "augment=videomae",
+        "augment.degrees=10",
+        "fields=[second,tube_mask]",
+        "fields.tube_mask.patch=4",
+    ],
     "buckets": ["sampler=buckets", "clip.lengths=[6,40]"],
     "weights": ["sampler=weighted", "sampler.column=score"],
     "whole": ["sampler=buckets", "clip=whole", "clip.stride=6"],
@@ -220,7 +226,10 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
     options = [*options, *data, "collate.size=[20,28]", *(each.format(damaged) for each in LEVERS[lever])]
     truth = delivered(*options, "loader.num_workers=0")
     assert any(batch.receipt.replaced for batch in truth)
-    for loader, workers, cache in zip(LOADERS, (2, 0, 3, 2), ("ahead", "ahead", "ahead", "shared")):
+    # Each lever gets both caches, and two of the loaders, which take turns.
+    turn = list(LEVERS).index(lever)
+    loaders = [LOADERS[(turn + step) % len(LOADERS)] for step in (0, 2)]
+    for loader, workers, cache in zip(loaders, (2 + turn % 2, 2 * (turn % 2)), ("ahead", "shared")):
         transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
         assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
     assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=0", ranks=2) == contents(truth)

@@ -33,7 +33,9 @@ def counts(*overrides, **where):
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
-    found = counts("sampler.clips_per_video=1", "epochs=12", "batch_size=4", f"loader.num_workers={workers}")
+    found = counts(
+        "sampler.clips_per_video=1", "epochs=12", "clip.frames=1", "batch_size=4", f"loader.num_workers={workers}"
+    )
     assert sum(each["cache_hits"] + each["cache_misses"] for each in found) == 80 * 12
     assert 3 <= min(reads().values()) <= reads().total() / 80 <= 4.3  # one more, for the staggered start
 
@@ -84,7 +86,9 @@ def test_check_advises_a_lever_that_fits_and_can_be_pasted(monkeypatch, capsys, 
     assert [each.split()[0] for each in advice] == ["cache=shared", "cache=ahead", "data.pixels=yuv"]
     assert lever in advice[1]
     for number in range(2):
-        run = train(f"run{number}", *options, *shlex.split(advice[number]), "epochs=1", "loader.num_workers=0")
+        run = train(
+            f"run{number}", *options, *shlex.split(advice[number]), "epochs=1", "loader.num_workers=0", "clip.frames=1"
+        )
         assert summary(run)["cache_hits"] > 150
 
 

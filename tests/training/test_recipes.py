@@ -6,6 +6,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import pipeline
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
 from pipeline.loading.batch import Batch
 from pipeline.models.tiny import Tiny
 from pipeline.tasks.classification import Classification
@@ -126,3 +128,33 @@ def test_a_group_keeps_its_own_rate_through_the_schedule():
     learner = Learner(runner, TwoRates(lr=0.5), World())
     learner.learn(Batch(torch.zeros(1, 2, 3, 8, 8), torch.tensor([0]), None, None), global_clips=1, lr=0.2, seed=0)
     assert [group["lr"] for group in learner.optimizer.param_groups] == pytest.approx([0.02, 0.2])
+
+
+def test_the_rate_falls_to_its_floor():
+    recipe = AdamW(lr=0.1, min_lr=0.02, decay="cosine", warmup_epochs=1)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+    truth = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20, eta_min=0.02)
+    for step in range(5, 25):
+        assert recipe.rate(step, 5, 5) == pytest.approx(truth.get_last_lr()[0])
+        optimizer.step()
+        truth.step()
+
+
+def test_keyword_arguments_reach_the_models_library(tmp_path):
+    from tests import pretrained
+
+    def backbone(*overrides):
+        return Job.of(resolved(pipeline.compose(*overrides))).model.build((2, 3, 32, 32), 2).backbone
+
+    timm = ["model=timm", "model.name=test_vit", "model.pretrained=false"]
+    assert backbone(*timm, "model.init_kwargs={drop_path_rate: 0.25}").blocks[-1].drop_path1.drop_prob == 0.25
+    dino = pretrained.save(pretrained.dinov2, tmp_path / "model")[0]
+    assert backbone(*dino, "model.init_kwargs={drop_path_rate: 0.25}").config.drop_path_rate == 0.25
+    for overrides, message in [
+        ([*timm, "model.init_kwargs={drop_paths: 1}"], "does not take these"),
+        ([*timm, "model.init_kwargs={checkpoint_path: a/b.pt}"], "init_kwargs"),
+        ([*dino, "model.init_kwargs={drop_path: 1}"], "nearest are: drop_path_rate"),
+        (["model.init_kwargs={width: 1}"], "only its own keys"),
+    ]:
+        with pytest.raises(pipeline.UserError, match=message):
+            backbone(*overrides)

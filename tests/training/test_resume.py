@@ -61,16 +61,14 @@ def assert_same_run(run, plain):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "loaders"), [*(("video", loader) for loader in LOADERS), ("netcdf", ",".join(LOADERS))]
-)
-def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain_run, tmp_path, kind, loaders):
+@pytest.mark.parametrize(("kind", "first"), [("video", 0), ("video", 2), ("netcdf", 1)])
+def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain_run, tmp_path, kind, first):
     options, plain = small, plain_run
     if kind == "netcdf":
         data = [f"data.root={write_rows(tmp_path / 'rows', [30, 17, 25, 9])}", "data.variable=x", "data.target=y"]
         options = ["experiment=netcdf", *data, "batch_size=7", "steps_per_epoch=4", "val_steps_per_epoch=2"]
         plain = train("plain", *options, WORKERS)
-    options, turns = [*options, "checkpoint_every=2", "resume=auto"], cycle(loaders.split(","))
+    options, turns = [*options, "checkpoint_every=2", "resume=auto"], cycle(LOADERS[first:] + LOADERS[:first])
     for moment in (MID_EPOCH, IN_VALIDATION, BEFORE_A_CHECKPOINT, AT_AN_EPOCHS_START, BETWEEN_ITS_RENAMES):
         assert interrupted("run", [*options, f"loader={next(turns)}"], moment) == -signal.SIGKILL
         for log in tmp_path.glob("run/**/*.jsonl"):

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--picture",
         type=user_path,
         metavar="FILE.png",
-        help=f"where a few clips of data with further streams are drawn (default: {PICTURE})",
+        help=f"where a few clips of data with further streams or marks are drawn (default: {PICTURE}, or marks.png)",
     )
     parser.set_defaults(function=check)
 
@@ -47,7 +47,7 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
     for split, builder in builders.items():
         schedule = builder.schedule
-        for note in schedule.notes:
+        for note in builder.notes():
             log.warning(note)
         short = [schedule.catalog.path(item) for item in schedule.short_items[:3]]
         log.info(
@@ -72,14 +72,22 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     if "train" in builders and (levers := advise(builders["train"])):
         log.info("\n- ".join(["\nIf training waits for data, these fit here:", *levers]))
     first = next(iter(builders.values()), None)
-    if first and job.collate.makes_pictures and (picture or first.catalog.streams):
+    has_marks = any(field.follows_pixels for field in job.fields.values())
+    if first and job.collate.makes_pictures and has_marks:
+        picture = picture or PICTURE.with_name("marks.png")
+        _save(draw_contact_sheet(first, 0, clips=CLIPS), picture)
+        log.info(f"\n{picture} shows the marks on a few clips.")
+    elif first and job.collate.makes_pictures and (picture or first.catalog.streams):
         _draw(first, picture or PICTURE)
 
 
 def _draw(builder: BatchBuilder, picture: Path) -> None:
     clips = draw_contact_sheet(builder, 0, clips=CLIPS)
     sheet = Image.fromarray(np.concatenate([np.asarray(draw_streams(builder, clips.width)), np.asarray(clips)]))
-    picture.parent.mkdir(parents=True, exist_ok=True)
+    _save(sheet, picture)
+    log.info(f"\n{picture} shows the streams side by side. If one runs early or late, set data.offsets.")
+
+
+def _save(sheet: Image.Image, picture: Path) -> None:
     with atomic(picture) as partial:
         sheet.save(partial, "PNG")
-    log.info(f"\n{picture} shows the streams side by side. If one runs early or late, set data.offsets.")

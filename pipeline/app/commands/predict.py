@@ -2,12 +2,15 @@
 
 import sys
 from argparse import ArgumentParser
+from importlib import import_module
 from pathlib import Path
 
 from pipeline.app.arguments import add_checkpoint, add_views, user_path
+from pipeline.app.console import messages_on_stderr
 from pipeline.app.predicting.files import NewFiles, predictions
 from pipeline.app.trained import for_new_files
 from pipeline.common.files import json_line
+from pipeline.errors import UserError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,6 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "the working folder, and then under the run's data.root",
     )
     parser.add_argument("--ask", metavar="TEXT", help="the question about each file, for a run that answers questions")
+    parser.add_argument(
+        "--output",
+        type=user_path,
+        metavar="OUT.csv",
+        help="for keypoints and boxes: write the table here, and not to the screen; {name} stands for a video's name",
+    )
     parser.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     add_views(parser)
     add_checkpoint(parser)
@@ -37,8 +46,19 @@ def predict(
     json: bool,
     table: Path | None = None,
     ask: str | None = None,
+    output: Path | None = None,
 ) -> None:
     trained = for_new_files(run, checkpoint)
+    if name := trained.job.task.own_predict:
+        if json or ask or (output and output.suffix.lower() != ".csv"):
+            raise UserError("This run predicts a table. Leave --json and --ask out, and let --output end in .csv.")
+        if output and any(output.resolve() == each.resolve() for each in (table, trained.job.data.annotations) if each):
+            raise UserError(f"{output} holds annotations. Write to another file.")
+        with messages_on_stderr():
+            import_module(f"pipeline.app.predicting.{name}").predict(trained, files, table, output)
+        return
+    if output:
+        raise UserError("--output is for keypoints and boxes. Send this run's lines to a file with > FILE.")
     new = NewFiles(trained, files, table, ask)
     for record in predictions(trained, new, views, crops):
         times = [f"{record[key]:g}" if record[key] is not None else "" for key in ("start", "end") if key in record]

@@ -1,10 +1,9 @@
 """Finds the moments that fit a text, in a folder of videos."""
 
 import logging
-import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from PIL import Image
 
 from pipeline.app.arguments import add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
+from pipeline.app.console import messages_on_stderr
 from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor
 from pipeline.app.predicting.feature_folder import Extraction, listed_items
@@ -52,7 +52,7 @@ def search(text: str, overrides: list[str], top: int, step: float, page: Path | 
         raise UserError("--step must be from 0.01 to 86,400.")
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--page takes an .html file to write, which {page} is not.")
-    with redirect_stdout(sys.stderr):  # which leaves nothing but the results for a pipe
+    with messages_on_stderr():
         extraction, moments = _scored_windows(text, overrides, step, store)
     hits = best_moments(moments, top)
     for hit in hits:

@@ -40,7 +40,7 @@ class Extraction:
             log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
         for note in job.model.departures_in(schedule.clip, job.collate):
             log.warning(note)
-        self.items = [items[number] for number in schedule.items]
+        self.items = [items[number] for number in schedule.items.tolist()]
         self.runner = world.main_rank_first(lambda: extractor.runner(self.builder, world))
         self.settings = _settings(extractor, root, self.runner)
 

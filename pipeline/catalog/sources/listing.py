@@ -119,14 +119,14 @@ class Lister(Settings):
         self.model_copy(update={"keep": ()}).refuse_table_keys(fix)
         if not self._reads_sidecars:
             return entries
-        filled = with_sidecars(root, entries, self.keep, self.labels.sidecar_keys, self.encoding)
+        filled = with_sidecars(root, entries, self.keep, self.labels.optional_keys, self.encoding)
         if filled is None:
             self.refuse_table_keys(f"Nor is it in a NAME.txt or NAME.json beside each file. {fix}")
         return filled or []
 
     @property
     def _reads_sidecars(self) -> bool:
-        return bool(self.keep or self.labels.sidecar_keys)
+        return bool(self.keep or self.labels.optional_keys)
 
     def finder(self, root: AnyPath) -> FileFinder:
         return FileFinder(root, self.reader().suffixes, self.reader().find)

@@ -24,7 +24,8 @@ class Questions(Videos):
         rows = [("file_name", "question", "answer")]
         for number in range(VIDEOS):
             colours = random.choice(list(COLOURS), 2, replace=False)
-            places = np.linspace(*random.uniform(25, SIDE - 25, (2, 2)), FRAMES)
+            start, end = random.uniform(25, SIDE - 25, (2, 2))
+            places = np.linspace(start, end, FRAMES)
             frames = np.full((FRAMES, SIDE, SIDE, 3), random.randint(60, 140), np.uint8)
             for at, (frame, place) in enumerate(zip(frames, places)):
                 ball = np.hypot(*(np.indices((SIDE, SIDE)) - place[:, None, None])) < 20

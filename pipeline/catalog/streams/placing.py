@@ -16,6 +16,7 @@ from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamKind, Trac
 
 SPARE_ROWS = 2  # a logger may run on a little. With more, a table without times is likely at another rate.
 SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
+NO_PATH = "its cell is empty, or no column in data.streams names it"
 NAME_TIMES = "If one of its columns holds times, call that time_s or time_ms"
 Index = Callable[[Reader, list[str]], dict[str, Verdict]]
 Excluded = list[tuple[Entry, str]]
@@ -32,7 +33,7 @@ def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index:
         candidates, usable = usable, []
         for item, track in zip(candidates, tracks):
             try:
-                placed = _placed(item, track, kind, verdicts.get(track.path, "its cell is empty"), usual)
+                placed = _placed(item, track, kind, verdicts.get(track.path, NO_PATH), usual)
                 usable.append(item._replace(streams={**item.streams, name: placed}))
             except BadFile as error:
                 excluded.append((item.entry, f'its stream "{name}", {printable(track.path)}: {error.reason}'))
@@ -56,6 +57,8 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     own, main = verdict.index, item.stored.index
     if (rows := _rows(kind.reader, own)) != usual_rows:
         raise BadFile(track.path, f"its rows are {rows[:200]}, and the others' are {usual_rows[:200]}")
+    if kind.reader.needs_every_frame and own.length != main.length:
+        raise BadFile(track.path, f"it has {own.length:,} pictures for {main.length:,} frames")
     in_step = track.first is not None or not own.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")

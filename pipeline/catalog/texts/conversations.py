@@ -35,7 +35,7 @@ class Conversations(Labels):
 
     several_in_a_list = False
     made_columns = ("question", "answer", "history")
-    sidecar_keys = (*TURNS, *QUESTIONS, *ANSWERS)
+    optional_keys = (*TURNS, *QUESTIONS, *ANSWERS)
 
     question: str  # for an answer that has none
 

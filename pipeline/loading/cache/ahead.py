@@ -148,7 +148,7 @@ class AheadFiller(Filler):
                     only_row, stream, frames._replace(counts={}), wanted.searchsorted(each.wants(only_row, stream))
                 )
             texts = {name: array for name, array in each.arrays.items() if array.dtype == object}
-            note = pickle.dumps((each.delivered[0], each.drawn, texts))
+            note = pickle.dumps((each.delivered[0], each.drawn, each.warps, texts))
             if len(note) <= NOTE_BYTES:
                 self.kept.memory.buffer(claimed[key])[HEADER : HEADER + len(note)] = note
                 self.kept.mark(claimed.pop(key), READY)
@@ -162,12 +162,14 @@ class AheadFiller(Filler):
         if cell is None:
             return False
         note = self.kept.memory.buffer(cell)[HEADER:]
-        draft.delivered[row], drawn, texts = pickle.loads(note)  # this job's own bytes
+        draft.delivered[row], drawn, warps, texts = pickle.loads(note)  # this job's own bytes
         carve = self._carve(cell)
         for name, array in draft.arrays.items():
             array[row] = (texts[name] if name in texts else carve((1, *array.shape[1:]), array.dtype))[0]
             if drawn[name]:
                 draft.drawn[name][row] = drawn[name][0]
+            if warps[name]:
+                draft.warps[name][row] = warps[name][0]
         self.kept.mark(cell, FREE)
         return True
 

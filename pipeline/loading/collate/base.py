@@ -59,6 +59,18 @@ class Collate(Settings):
         """Whether the pixels do land where `plan_geometry` says."""
         return True
 
+    @property
+    def may_flip(self) -> bool:
+        return False
+
+    def moving_transform(self) -> str | None:
+        """The name of something that it applies, which may move pixels away from where `plan_geometry` says."""
+        return None
+
+    def loading_notes(self) -> list[str]:
+        """What a user should know about these settings, in whole sentences."""
+        return []
+
     def layout(self, frame: np.dtype) -> np.dtype:
         """The dtype and shape of a delivered frame, given the reader's."""
         return frame

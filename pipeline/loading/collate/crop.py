@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn, Planned, picked
+from pipeline.loading.collate.transforms import about_transforms, first_moving
 from pipeline.plans import Box, Geometry, Size
 from pipeline.records import LazyFrames
 from pipeline.seeding import Ints
@@ -54,7 +55,8 @@ class Crop(Collate):
     flip_swaps: list[tuple[str, str]] = [("left", "right")]
     # Transforms of torchvision v2 for training, as in `'collate.transforms=[{_target_:
     # torchvision.transforms.v2.ColorJitter, brightness: 0.4}]'`. They come after the crop, on uint8 `[T, 3, H, W]`, and
-    # must keep that type and size. They are seeded for each clip, so they must draw from torch's generator.
+    # must keep that type and size. They are seeded for each clip, so they must draw from torch's generator. One that
+    # may move pixels is refused beside points, boxes or masks. A class of your own can say `moves_pixels = False`.
     transforms: list[Callable[[Any], Any]] = []
 
     crops: PositiveInt = 1  # set by `--crops`: 3 centre crops take the start, middle and end of the long side
@@ -74,6 +76,16 @@ class Crop(Collate):
         """A subclass with its own `resize` must also say, in `place_box`, where that puts the box."""
         kind = type(self)
         return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place_box is not Crop.place_box)
+
+    @property
+    def may_flip(self) -> bool:
+        return self.flip
+
+    def moving_transform(self) -> str | None:
+        return first_moving(self.transforms)
+
+    def loading_notes(self) -> list[str]:
+        return about_transforms(self.transforms)
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         """What a training clip takes from frames of this size."""

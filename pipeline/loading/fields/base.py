@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from pipeline.common.digests import row_digests, value_bytes
 from pipeline.errors import UserError
@@ -33,9 +34,8 @@ class Trace(NamedTuple):
     """How a value is drawn under a clip's frames."""
 
     values: np.ndarray  # [N, lines]
-    rate: float | None = (
-        None  # rows a second, from the clip's first frame. None spreads them from its first to its last.
-    )
+    # Rows a second, from the clip's first frame. None spreads them from its first to its last.
+    rate: float | None = None
 
 
 class Field(Settings):
@@ -45,6 +45,7 @@ class Field(Settings):
     reads_columns: ClassVar[tuple[str, ...]] = ()
     is_logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
     value_kind: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
+    follows_pixels: ClassVar[bool] = False  # whether it holds places in the delivered frame, as marks do
 
     @property
     def may_be_annotation(self) -> bool:
@@ -109,6 +110,17 @@ class Field(Settings):
 
     def drawn_trace(self, value: np.ndarray) -> Trace | None:
         return None
+
+    def draw_marks(self, value: np.ndarray, time: int, picture: Image.Image, scale: float, colour: str) -> None:
+        """Draws one clip's value on its frame number `time`, which is shown at this scale."""
+
+    def notes_on(self, context: Context) -> list[str]:
+        """What a user should know before training, in whole sentences."""
+        return []
+
+    def own_draw(self, draw: Draw) -> Draw:
+        """That by which its pixels are cropped and augmented, given the inputs'."""
+        return draw
 
     def reach(self, clip: Clip) -> Clip:
         """The clip that an item must have room for, if this field looks past the planned frames."""

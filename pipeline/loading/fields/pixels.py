@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.loading.collate.base import Drawn
+from pipeline.loading.collate.base import Draw, Drawn
 from pipeline.loading.fields.base import Field, Request
 from pipeline.loading.fields.view import Context, ItemClips
 from pipeline.plans import BatchPlan, Geometry
@@ -32,10 +32,13 @@ class Pixels(Field):
         frames, padded = self.frames(plan, context.schedule)
         return Request(clip_layout(context.frame, frames.shape[1]), frames, padded)
 
+    def own_draw(self, draw: Draw) -> Draw:
+        return draw._replace(seed=derive(draw.seed, self.own_box)) if self.own_box else draw
+
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         if not self.own_box:
             return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, clips.first, clips.geometry)
-        first = clips.first._replace(seed=derive(clips.first.seed, self.own_box))
+        first = self.own_draw(clips.first)
 
         def geometry(row: int) -> Geometry | None:
             return context.geometry(clips.item, first.at(row))

@@ -8,8 +8,9 @@ import numpy as np
 
 from pipeline.common.clock import frame_times
 from pipeline.errors import UserError
+from pipeline.loading.augment.base import Augment
 from pipeline.loading.collate.base import Collate, Draw, Planned, picked
-from pipeline.plans import NO_LABEL, Geometry
+from pipeline.plans import NO_LABEL, Geometry, Size
 from pipeline.records import Catalog
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
@@ -22,6 +23,7 @@ class Context(NamedTuple):
     schedule: Schedule
     collate: Collate
     frame: np.dtype  # of one frame, as the collate function delivers it
+    augment: Augment = Augment()
 
     def at(self, step: int) -> "Context":
         """With the height and width that the schedule gives this step, if it gives any."""
@@ -39,7 +41,22 @@ class Context(NamedTuple):
         if len(shape) < 2 or not self.collate.follows_geometry:
             return None
         height, width = catalog.reader.full_size(index)
-        return self.collate.plan_geometry((height, width), (shape[0], shape[1]), draw)
+        geometry = self.collate.plan_geometry((height, width), (shape[0], shape[1]), draw)
+        if geometry and self.augment.is_on:
+            return geometry._replace(warp=self.augment.warp_of(self.delivered_size, draw))
+        return geometry
+
+    @property
+    def delivered_size(self) -> Size:
+        height, width = self.frame.shape[1:] if self.collate.makes_pictures else (*self.frame.shape, 1, 1)[:2]
+        return height, width
+
+    def require_geometry(self) -> None:
+        if name := self.collate.moving_transform():
+            raise UserError(
+                f"collate.transforms: {name} may move pixels, and a field's marks could not follow. Take it out, and "
+                "use collate.flip, augment.degrees, augment.shift or augment.rand_operations."
+            )
 
 
 class ItemClips(NamedTuple):
@@ -64,6 +81,7 @@ class ClipView:
     """All that a field may know of one clip."""
 
     def __init__(self, context: Context, clips: ItemClips, number: int) -> None:
+        self._context = context
         self._catalog = context.catalog
         self._clips = clips
         self._number = number
@@ -114,7 +132,8 @@ class ClipView:
 
     @property
     def geometry(self) -> Geometry:
-        """The map from the frame at full size to the delivered one, through any shrinking, crop, flip and padding."""
+        """The map from the frame at full size to the delivered one, through any crop, flip, padding and warp."""
+        self._context.require_geometry()
         geometry = self._clips.geometry(self._row)
         if geometry is None:
             raise UserError(

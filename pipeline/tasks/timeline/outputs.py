@@ -1,52 +1,25 @@
 """Timelines as tables and subtitles, in which users' names stay plain text."""
 
-import csv
-import filecmp
 import html
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pipeline.catalog.frame_runs import stretches
-from pipeline.common.files import atomic, printable
-
-log = logging.getLogger(__name__)
+from pipeline.common.spreadsheets import beside_the_old, table_or_screen
+from pipeline.common.spreadsheets import name_cell as name_cell
+from pipeline.common.spreadsheets import path_cell as path_cell
 
 Cue = tuple[float, float, str]  # start, end, text
 
 
 @contextmanager
-def _beside_the_old(path: Path) -> Iterator[Path]:
-    """As `atomic`. People correct these files by hand, so one that is there already is kept under another name."""
-    with atomic(path) as partial:
-        yield partial
-        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
-            names = (path.with_name(f"{path.name}.{n}.bak") for n in count(1))
-            kept = next(each for each in names if not each.exists())
-            path.rename(kept)
-            log.info(f"The earlier {path} is now {kept.name}.")
-
-
-@contextmanager
 def table(path: Path, header: Sequence[str]) -> Iterator[Any]:
-    """A CSV writer, whose file appears only once it is whole."""
-    with _beside_the_old(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
+    with table_or_screen(path) as writer:
         writer.writerow(header)
         yield writer
-
-
-def name_cell(name: str) -> str:
-    """A spreadsheet would run =1+1, and shows '=1+1 as text. marks.py takes the apostrophe off again."""
-    return f"'{name}" if re.match(r"\s*'*[-=+@]", name) else name
-
-
-def path_cell(path: str) -> str:
-    return printable(path if name_cell(path) == path else f"./{path}")
 
 
 def clock_text(seconds: float) -> str:
@@ -69,5 +42,5 @@ def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
             times = times.replace(".", ",")
             text = re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
         blocks.append(f"{number}\n{times}\n{text}\n")
-    with _beside_the_old(path) as partial:
+    with beside_the_old(path) as partial:
         partial.write_text("\n".join(blocks), "utf-8")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from pipeline.settings import Settings
+from pipeline.settings import Settings, built_in
 
 # A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" in one with stages.
 LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
@@ -18,9 +18,10 @@ class Optimizer(Settings):
     lr: NonNegativeFloat = 1e-3  # the highest learning rate
     weight_decay: NonNegativeFloat = 0  # pulls the weights towards 0, apart from biases and norms
     warmup_epochs: NonNegativeFloat = 0  # the rate rises evenly to `lr` over this many epochs
-    # With `cosine`, the rate falls to 0 after the warm-up. It always aims at the present `epochs`, so changing them on
-    # a resume changes the rate from there on.
+    # With `cosine`, the rate falls to `min_lr` after the warm-up. It always aims at the present `epochs`, so changing
+    # them on a resume changes the rate from there on.
     decay: Literal["constant", "cosine"] = "constant"
+    min_lr: NonNegativeFloat = 0  # the floor to which `cosine` falls, if that is below `lr`
     max_grad_norm: PositiveFloat | None = None  # a longer gradient is scaled down to this length
     # Each layer's rate as a share of that of the layer after it. With 0.75, the head learns at `lr`, the backbone's
     # last layer at 0.75 of that, the one before at 0.56, and so on. The warm-up and the decay scale them all. A layer
@@ -52,7 +53,8 @@ class Optimizer(Settings):
         if step < warmup:
             return self.lr * (step + 1) / warmup
         progress = (step - warmup) / (epochs * steps_per_epoch - warmup)
-        return self.lr * (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else self.lr
+        floor = min(built_in(self, "min_lr"), self.lr)
+        return floor + (self.lr - floor) * (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else self.lr
 
 
 def depths_below_the_head(network: torch.nn.Module) -> dict[str, int]:

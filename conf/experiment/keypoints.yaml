@@ -1,0 +1,20 @@
+# @package _global_
+# Finds named points, from DeepLabCut's table or COCO's keypoints.
+defaults:
+  - override /data: keypoints
+  - override /clip: around
+  - override /collate: resize
+  - override /augment: light
+  - override /fields: [points]
+  - override /task: keypoints
+
+epochs: 10
+steps_per_epoch: 60
+batch_size: 16
+clip:
+  frames: 1
+collate:
+  size: 128
+optimizer:
+  warmup_epochs: 0.3
+  decay: cosine

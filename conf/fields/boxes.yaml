@@ -1,0 +1,2 @@
+boxes:
+  _target_: pipeline.loading.fields.boxes.Boxes

@@ -1,0 +1,4 @@
+masks:
+  _target_: pipeline.loading.fields.masks.Masks
+  stream: masks
+  folders: [JPEGImages, Annotations]

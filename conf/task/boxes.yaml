@@ -1,0 +1,3 @@
+_target_: pipeline.tasks.boxes.Boxes
+cells: 7
+threshold: 0.5

@@ -1,0 +1,3 @@
+_target_: pipeline.tasks.keypoints.Keypoints
+width: 48
+sigma: 0.7

@@ -1,0 +1,2 @@
+_target_: pipeline.tasks.masked.Masked
+width: 32

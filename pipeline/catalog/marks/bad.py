@@ -1,0 +1,31 @@
+"""Counts and names the marks that cannot be used."""
+
+import logging
+from collections import defaultdict
+
+from pipeline.catalog.reading import reading
+from pipeline.common.files import printable
+from pipeline.errors import UserError
+
+log = logging.getLogger(__name__)
+OUTSIDE, NO_FRAME = "outside the picture", "for a frame that does not exist"
+OTHER_UNIT = "in another unit than data.mark_unit"
+NAMED = 3
+
+
+class BadMarks:
+    def __init__(self) -> None:
+        self.total = 0  # of all marks, good or bad
+        self.found: dict[str, list[str]] = defaultdict(list)  # the marks of each reason
+
+    def add(self, reason: str, path: str, where: str, what: str) -> None:
+        self.found[reason].append(f"{where} ({what})")
+        reading().leave_out(path, f"{what}: {reason}", where)
+
+    def announce(self, fixes: dict[str, str]) -> None:
+        """Where most marks have one fault, the table is being misread."""
+        for reason, marks in self.found.items():
+            text = f"{len(marks):,} of {self.total:,} marks are {reason}, such as {'; '.join(marks[:NAMED])}."
+            if len(marks) > self.total / 2:
+                raise UserError(printable(f"{text} {fixes.get(reason, '')}".strip()))
+            log.warning(printable(f"{text} They are left out, and excluded.jsonl names them all."))

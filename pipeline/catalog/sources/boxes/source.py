@@ -1,0 +1,154 @@
+"""From rows of boxes to items, one for each marked second."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.items import Item
+from pipeline.catalog.kept import Lists
+from pipeline.catalog.labels import Labels, Listing
+from pipeline.catalog.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
+from pipeline.catalog.marks.source import Marked, Unit
+from pipeline.catalog.reading import reading
+from pipeline.catalog.sources.boxes.generated import write_shapes
+from pipeline.catalog.sources.boxes.tables import BoxRow, read_actions, read_boxes
+from pipeline.common.clock import end_time, frames_shown
+from pipeline.errors import UserError
+from pipeline.records import Column, Entry
+from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import find_files
+
+log = logging.getLogger(__name__)
+SLACK = 0.05  # the share of the picture by which a box may reach past it
+NO_AREA = "of no area, since they do not go left, top, right, bottom"
+UNLISTED = "its action is not in the list"
+AVA_BEGINS = 900  # seconds: AVA marks minutes 15 to 30 of each film
+
+
+class BoxLabels(Labels):
+    """The columns are "second", "marked_frame", "box_count", and "boxes". Each of those boxes is a list of its left,
+    top, right and bottom in pixels, and then the numbers of its classes.
+    """
+
+    unit: Unit = "shares"
+    time_offset: float = 0
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        return listing[0], listing[1] or []
+
+    def cut(self, items: list[Item]) -> list[Item]:
+        bad = BadMarks()
+        usable = [checked for item in items if (checked := self._checked(item, bad))]
+        first = min((item.entry.values["second"] for item in items), default=0)
+        begins = AVA_BEGINS if first >= AVA_BEGINS else "SECONDS"
+        fixes = {
+            NO_FRAME: f"If the files were cut from longer ones, say where they begin: data.time_offset={begins}.",
+            OTHER_UNIT: f"Set data.mark_unit={'pixels' if self.unit == 'shares' else 'shares'}.",
+        }
+        bad.announce(fixes)
+        return usable
+
+    def _checked(self, item: Item, bad: BadMarks) -> Item | None:
+        index = item.stored.index
+        second = item.entry.values["second"]
+        frame = int(frames_shown(index, np.array([second - self.time_offset]))[0]) if index.rate else 0
+        size = np.array([index.details["width"], index.details["height"]] * 2)
+        boxes = []
+        for given, rows in item.entry.values["boxes"].items():
+            shares = np.array(given) / (1 if self.unit == "shares" else size)
+            faults = {
+                NO_FRAME: not 0 <= frame < index.length,
+                OTHER_UNIT: (max(given) < 1.5) != (self.unit == "shares"),
+                OUTSIDE: (abs(shares - 0.5) > 0.5 + SLACK).any(),
+                NO_AREA: (shares[2:].clip(0, 1) <= shares[:2].clip(0, 1)).any(),
+            }
+            bad.total += 1
+            if reason := next((reason for reason, holds in faults.items() if holds), None):
+                length = f" of {end_time(index):.4g}" if index.rate else ""
+                what = f"{', '.join(f'{each:g}' for each in given)} at second {second:g}{length}"
+                bad.add(reason, item.entry.path, rows[0].where, what)
+            else:
+                boxes.append(((shares.clip(0, 1) * size).tolist(), {row.action for row in rows} - {""}))
+        values = {"second": second, "marked_frame": frame, "boxes": boxes}
+        return item._replace(entry=item.entry._replace(values=values)) if boxes else None
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        """A class is known by its whole name, or by the number in front."""
+        numbers = {key: at for at, name in enumerate(classes) for key in (name.partition(" ")[0], name)}
+        values = [item.entry.values for item in items]
+        if unknown := {name for each in values for _, own in each["boxes"] for name in own} - numbers.keys():
+            log.warning(f"The run has no action {', '.join(sorted(unknown))[:200]}, so those are not scored.")
+        boxes = [
+            [[*box, *sorted(numbers[name] for name in own - unknown)] for box, own in each["boxes"]] for each in values
+        ]
+        return {
+            "second": np.array([each["second"] for each in values], np.float64),
+            "marked_frame": np.array([each["marked_frame"] for each in values], np.int64),
+            "box_count": np.array(list(map(len, boxes)), np.int64),
+            "boxes": Lists(boxes),
+        }
+
+
+class Boxes(Marked):
+    """Videos with AVA's table: video, second, left, top, right, bottom and action, with a row for each action of a box.
+    Each marked second is an item. A file called like `action_list` beside the table names the actions. One that is
+    given as `classes` also leaves out all others. Without `root`, it generates some.
+    """
+
+    labels: Labels = BoxLabels()
+    mark_unit: Unit = "shares"  # whether the table counts shares of the width and the height from 0 to 1, or pixels
+    time_offset: float = 0  # the table's second at which the files begin: 900 for AVA cut to minutes 15 to 30
+
+    def own_labels(self) -> Labels:
+        return BoxLabels(unit=self.mark_unit, time_offset=self.time_offset)
+
+    def generate(self, folder: Path) -> None:
+        write_shapes(folder)
+
+    def read_marks(self, root: AnyPath) -> Listing:
+        paths = self.candidates(root, [".csv"])
+        paths = [path for path in paths if len(paths) == 1 or "timestamps" not in path.name]  # AVA's lists of seconds
+        tables = self.tables(paths, "table of boxes")
+        if len(tables) > 1 and tables[0][1] is None:
+            raise UserError(f"{self.annotations or root} has several tables. Name one, or call them train and val.")
+        names = self._action_names(tables[0][0])
+        finder = self.finder(root)
+        entries: dict[tuple[str, float, str | None], Entry] = {}
+        used = set()
+        for table, split in tables:
+            for row in read_boxes(table, self.encoding):
+                row = _with_listed_action(row, names, only_listed=self.classes is not None)
+                used.add(row.action)
+                if (key := (row.video, row.second, split)) not in entries:
+                    path = finder.find(finder.relative(row.video, row.where))
+                    entries[key] = Entry(path, split=split, values={"second": row.second, "boxes": {}})
+                entries[key].values["boxes"].setdefault(row.box, []).append(row)
+        if unlisted := sum(each.reason == UNLISTED for each in reading().left_out):
+            log.warning(f"{unlisted:,} rows have an action that is not in data.classes, so only their boxes are used.")
+        actions = sorted({*names, *used} - {""}, key=lambda name: (len(name) * name.isdecimal(), name))
+        return list(entries.values()), [
+            f"{action} {names[action]}" if action in names else action for action in actions
+        ]
+
+    def _action_names(self, table: AnyPath) -> dict[str, str]:
+        lists = find_files(table.parent, [".txt", ".pbtxt"])
+        beside = [name for name in lists if "action_list" in name.lower() and "/" not in name]
+        if not self.classes and len(beside) > 1:
+            raise UserError(f"{' and '.join(beside[:2])} both list actions. Choose one with data.classes=FILE.")
+        path = self.classes or (table.parent / beside[0] if beside else None)
+        return read_actions(path, self.encoding) if path else {}
+
+
+def _with_listed_action(row: BoxRow, names: dict[str, str], *, only_listed: bool) -> BoxRow:
+    """AVA is scored on 60 of its 80 actions, by a shorter list. A table may also give an action's name."""
+    if not names or not row.action or row.action in names:
+        return row
+    if number := next((number for number, name in names.items() if name.casefold() == row.action.casefold()), None):
+        return row._replace(action=number)
+    if not only_listed:
+        return row
+    reading().leave_out(row.video, UNLISTED, row.where)
+    return row._replace(action="")

@@ -1,0 +1,132 @@
+"""From rows of named points to items."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.items import Item
+from pipeline.catalog.labels import Labels, Listing
+from pipeline.catalog.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
+from pipeline.catalog.marks.source import Marked, Unit
+from pipeline.catalog.reading import reading
+from pipeline.catalog.sources.keypoints.generated import write_creatures
+from pipeline.catalog.sources.keypoints.tables import MarkedFrame, read_coco, read_deeplabcut
+from pipeline.errors import UserError
+from pipeline.images.pictures import ImageReader
+from pipeline.records import Column, Entry
+from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import suffix_of
+
+UNMARKED = (np.nan, np.nan)
+SLACK = 1.0  # pixels by which a click may miss the picture
+FEWEST_VIDEOS = 5  # with fewer, validation takes frames, and not whole videos
+
+
+class PointLabels(Labels):
+    """The classes are the names of the points. The columns are "marked_frame", and "points" of `[K, 2]` pixels."""
+
+    unit: Unit = "pixels"
+
+    def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
+        return listing[0], listing[1] or []
+
+    def cut(self, items: list[Item]) -> list[Item]:
+        bad = BadMarks()
+        usable = []
+        for item in items:
+            if points := self._good_points(item, bad):
+                usable.append(item._replace(entry=item.entry._replace(values={**item.entry.values, "points": points})))
+        other = "shares" if self.unit == "pixels" else "pixels"
+        resized = "Were the pictures resized or cropped after they were marked?"
+        bad.announce({OTHER_UNIT: f"Set data.mark_unit={other}.", OUTSIDE: resized, NO_FRAME: "Frames count from 0."})
+        return usable
+
+    def _good_points(self, item: Item, bad: BadMarks) -> dict[str, tuple[float, float]]:
+        values = item.entry.values
+        size = np.array([item.stored.index.details[side] for side in ("width", "height")])
+        marked = {name: point for name, point in values["points"].items() if np.isfinite(point).all()}
+        bad.total += len(marked)
+        if not marked:
+            reading().leave_out(item.entry.path, "no point is marked", values["where"])
+            return {}
+        are_shares = np.median(list(marked.values())) <= 1 and np.max(list(marked.values())) < 1.5
+        good = {}
+        for name, point in marked.items():
+            pixels = np.array(point) * (size if self.unit == "shares" else 1)
+            faults = {
+                NO_FRAME: not 0 <= values["marked_frame"] < item.length,
+                OTHER_UNIT: are_shares != (self.unit == "shares"),
+                OUTSIDE: ((pixels < -SLACK) | (pixels > size + SLACK)).any(),
+            }
+            if reason := next((reason for reason, holds in faults.items() if holds), None):
+                what = f"{name} at {point[0]:g}, {point[1]:g} in frame {values['marked_frame']} of {item.length:,}"
+                bad.add(reason, item.entry.path, values["where"], f"{what}, of {size[0]} x {size[1]}")
+            else:
+                good[name] = tuple(pixels.tolist())
+        return good
+
+    def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
+        values = [item.entry.values for item in items]
+        if unknown := {name for each in values for name in each["points"]} - set(classes):
+            raise UserError(f'The part "{min(unknown)}" is none of the run\'s: {", ".join(classes)[:300]}.')
+        return {
+            "marked_frame": np.array([each["marked_frame"] for each in values], np.int64),
+            "points": np.array([[each["points"].get(name, UNMARKED) for name in classes] for each in values]),
+        }
+
+
+class Keypoints(Marked):
+    """Pictures or frames of videos with named points, from DeepLabCut's table or COCO's keypoints. Each marked frame is
+    an item. Without `annotations`, it takes every `CollectedData*.csv` under `root`. Without `root`, it generates some.
+    """
+
+    labels: Labels = PointLabels()
+    mark_unit: Unit = "pixels"  # whether the table counts pixels, or shares of the width and the height from 0 to 1
+
+    def own_labels(self) -> Labels:
+        return PointLabels(unit=self.mark_unit)
+
+    def generate(self, folder: Path) -> None:
+        write_creatures(folder)
+
+    def read_marks(self, root: AnyPath) -> Listing:
+        paths = self.candidates(root, [".csv", ".json"])
+        collected = [path for path in paths if path.name.lower().startswith("collecteddata")]
+        finder = self.finder(root)
+        entries = []
+        for table, split in self.tables(collected or (paths if self.annotations else []), "CollectedData*.csv"):
+            if table.suffix.lower() in (".h5", ".hdf5", ".slp"):
+                raise UserError(f"{table} cannot be read here. Name the .csv that lies beside it, or export one.")
+            for row in (read_coco if table.suffix.lower() == ".json" else read_deeplabcut)(table, self.encoding):
+                path, frame = _located(row, table, finder)
+                values = {"points": row.points, "marked_frame": frame, "where": row.where}
+                entries.append(Entry(path, split=split, values=values, fault=row.fault))
+        if len({entry.path for entry in entries}) < FEWEST_VIDEOS:
+            entries = [each._replace(group=f"{each.path}@{each.values['marked_frame']}") for each in entries]
+        return entries, list(dict.fromkeys(name for entry in entries for name in entry.values["points"]))
+
+
+def _located(row: MarkedFrame, table: AnyPath, finder: FileFinder) -> tuple[str, int]:
+    """DeepLabCut's labeled-data/walk/img0123.png is frame 123 of the video called walk, if only that is there."""
+    typed = row.path.replace("\\", "/") or re.split("DLC|DeepCut", table.stem)[0]
+    parts = typed.split("/")
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]  # a table may come from another machine
+    names = [name for name in endings if finder.has(name)]
+    number = re.search(r"(\d+)\.\w+$", typed)
+    if not names and number and len(parts) > 1 and finder.has(parts[-2]):
+        video = finder.find(parts[-2])
+        if suffix_of(video) not in ImageReader.suffixes:
+            return video, int(number[1])
+    path = finder.find(finder.relative(names[0] if names else posixpath.join(*parts[-3:]), row.where))
+    if suffix_of(path) in ImageReader.suffixes:
+        return path, 0
+    if row.frame is None and names:
+        raise UserError(
+            f"{row.where}: {path} is a video, so the row needs a frame's number, in a column after the path."
+        )
+    return path, row.frame or 0

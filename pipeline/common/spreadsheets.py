@@ -1,0 +1,47 @@
+"""Writes tables for people, in which users' names stay plain text."""
+
+import csv
+import filecmp
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pipeline.common.files import atomic, printable
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def beside_the_old(path: Path) -> Iterator[Path]:
+    """As `atomic`. People correct these files by hand, so one that is there already is kept under another name."""
+    with atomic(path) as partial:
+        yield partial
+        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
+            names = (path.with_name(f"{path.name}.{n}.bak") for n in count(1))
+            kept = next(each for each in names if not each.exists())
+            path.rename(kept)
+            log.info(f"The earlier {path} is now {kept.name}.")
+
+
+@contextmanager
+def table_or_screen(path: Path | None) -> Iterator[Any]:
+    """A CSV writer, whose file appears only once it is whole."""
+    if path is None:
+        yield csv.writer(sys.stdout, lineterminator="\n")
+        return
+    with beside_the_old(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
+        yield csv.writer(file)
+
+
+def name_cell(name: str) -> str:
+    """A spreadsheet would run =1+1, and shows '=1+1 as text. A timeline's reader takes the apostrophe off again."""
+    return f"'{name}" if re.match(r"\s*'*[-=+@]", name) else name
+
+
+def path_cell(path: str) -> str:
+    return printable(path if name_cell(path) == path else f"./{path}")

@@ -1,0 +1,1 @@
+"""What `augment=` selects. The choices in conf/augment are settings of one class."""

@@ -1,0 +1,134 @@
+"""For tasks that ask where: the maps that any backbone makes on its way to a clip's features."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.errors import UserError
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
+from pipeline.plans import Size
+
+STRIDES = (1, 2, 4, 8, 14, 16, 32)
+MOST_EXTRA_TOKENS = 8  # such as a class token and registers, which come first
+
+
+class MapNetwork(Network):
+    """A network whose head is given maps. `stages` names the backbone's last module at each size, finest first.
+
+    They are found by running a blank clip. Each map is then `[B, C, T, H, W]`, at whatever T, H and W it has.
+    """
+
+    def __init__(self, plain: Network, builder: BatchBuilder, *, finest_stride: int) -> None:
+        if plain.extra_names or not plain.mean.ndim:
+            raise UserError("This task takes a stock backbone, or a `Model` of yours, and no model.extra_inputs.")
+        super().__init__(plain.backbone, nn.Identity(), plain.mean, plain.std)
+        self.takes = ("inputs",)
+        blank = torch.zeros(1, builder.schedule.clip.longest, *builder.context.at(0).frame.shape)
+        names = [name for name, _ in self.backbone.named_modules() if name]
+        self.eval()
+        with torch.no_grad():
+            found = self._outputs(blank, names)
+        by_size = {each.shape[-2:]: (name, each.shape[1]) for name, each in found.items()}
+        if not by_size:
+            raise UserError("This model makes no map of features. Choose one with convolutions or patches.")
+        sizes = sorted(by_size, reverse=True)
+        sizes = [size for size in sizes if size[0] <= math.ceil(blank.shape[-2] / finest_stride)] or sizes[-1:]
+        self.stages = [by_size[size][0] for size in sizes]
+        self.widths = [by_size[size][1] for size in sizes]
+        self._freeze_unused(blank)
+        self.train()
+
+    def _freeze_unused(self, blank: Tensor) -> None:
+        """DDP would wait for the gradients of whatever follows the last map."""
+        trained = [each for each in self.backbone.parameters() if each.requires_grad]
+        if trained:
+            with torch.enable_grad():
+                total = torch.stack([each.sum() for each in self.maps(blank)]).sum()
+                for parameter, gradient in zip(trained, torch.autograd.grad(total, trained, allow_unused=True)):
+                    parameter.requires_grad_(gradient is not None)
+
+    def maps(self, inputs: Tensor) -> list[Tensor]:
+        found = self._outputs((inputs.float() - self.mean) / self.std, self.stages)
+        return [found[name] for name in self.stages]
+
+    def _outputs(self, clips: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+
+        def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+            first = output[0] if isinstance(output, tuple) else output
+            if isinstance(first, Tensor) and (laid_out := _as_map(first, clips)) is not None:
+                found.pop(name, None)  # so that they stand in the order in which they last finished
+                found[name] = laid_out
+
+        hooks = [self.backbone.get_submodule(name).register_forward_hook(partial(keep, name)) for name in names]
+        try:
+            self.backbone(clips)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return found
+
+
+def _as_map(output: Tensor, clips: Tensor) -> Tensor | None:
+    """Takes channels first or last, or tokens, of whole clips or of single frames."""
+    count, frames = clips.shape[:2]
+    height, width = clips.shape[-2:]
+    sizes: list[Size] = [
+        (to_whole(height / stride), to_whole(width / stride)) for stride in STRIDES for to_whole in (math.ceil, int)
+    ]
+    sizes = [size for size in sizes if size[0] * size[1] > 1]
+    if output.ndim == 3:  # tokens, of patches of at least 8 pixels
+        fitting = [
+            (size, times)
+            for size in sorted(sizes, key=lambda size: (height // size[0] not in (14, 16), -size[0]))
+            for times in ([1] if output.shape[0] != count else [1, frames // 2, frames])
+            if times and 8 * size[0] <= height and 0 <= output.shape[1] - times * math.prod(size) <= MOST_EXTRA_TOKENS
+        ]
+        if not fitting:
+            return None
+        size, times = fitting[0]
+        output = output[:, -times * math.prod(size) :].unflatten(1, (times, *size)).movedim(-1, 1)
+    elif output.ndim in (4, 5) and tuple(output.shape[-2:]) not in sizes and tuple(output.shape[-3:-1]) in sizes:
+        output = output.movedim(-1, 1)
+    if output.ndim == 4:
+        output = output[:, :, None]
+    if output.ndim != 5 or tuple(output.shape[-2:]) not in sizes or output.shape[0] not in (count, count * frames):
+        return None
+    return output.unflatten(0, (count, -1)).movedim(1, 2).flatten(2, 3)
+
+
+class Decoder(nn.Module):
+    """Joins maps of `[B, C, H, W]`, from the coarsest to the finest, and gives `outputs` maps of any size.
+
+    The coarsest is told where each place is, and sees far around, so that even a shallow backbone knows the whole.
+    """
+
+    def __init__(self, widths: Sequence[int], outputs: int, width: int) -> None:
+        super().__init__()
+        self.inlets = nn.ModuleList(nn.Conv2d(each, width, 1) for each in widths)
+        self.place = nn.Conv2d(2, width, 1)
+        self.around = nn.ModuleList(_layer(width, dilation) for dilation in (1, 2, 4, 1))
+        self.last = nn.Sequential(_layer(width, 1), nn.Conv2d(width, outputs, 1))
+
+    def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        joined = self.inlets[-1](maps[-1])
+        axes = [torch.linspace(-1, 1, side, device=joined.device) for side in joined.shape[-2:]]
+        joined = joined + self.place(torch.stack(torch.meshgrid(axes, indexing="ij"))[None])
+        for layer in self.around:
+            joined = joined + layer(joined)
+        for at in reversed(range(len(maps) - 1)):
+            joined = _resized(joined, maps[at].shape[-2:]) + self.inlets[at](maps[at])
+        return self.last(_resized(joined, size))
+
+
+def _layer(width: int, dilation: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(width, width, 3, 1, dilation, dilation), nn.GroupNorm(1, width), nn.ReLU())
+
+
+def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return nn.functional.interpolate(maps, tuple(size), mode="bilinear")

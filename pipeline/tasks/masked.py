@@ -1,0 +1,95 @@
+"""`task=masked`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
+from pipeline.records import Catalog
+from pipeline.tasks.base import Task, outputs_of
+from pipeline.tasks.evaluation import Results
+from pipeline.tasks.feature_maps import Decoder, MapNetwork
+
+STRIDE = 4  # each cell of the decoder draws so many pixels along each side
+
+
+class Masked(Task):
+    """Without labels, draws the patches that `fields=[tube_mask]` hides. It takes any backbone, which sees them
+    as blank, and `model.weights=RUN` then fine-tunes that. `mse` is of the hidden pixels, from 0 to 1.
+    """
+
+    headline = ("mse",)
+    goal = "mse"
+    sections = ()
+
+    width: PositiveInt = 32  # the channels of the decoder, which is thrown away afterwards
+
+    def labels(self) -> Labels:
+        return NoLabels()
+
+    def output_size(self, catalog: Catalog) -> int:
+        return 1
+
+    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
+        if "tube_mask" not in builder.fields:
+            raise UserError("task=masked needs to know which patches to hide. Add fields=[tube_mask].")
+        return Painter(network, builder, self.width)
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """The baseline fills each frame with the mean colour of what is seen of it."""
+        clips = batch.inputs / 255
+        hidden = _pixels(batch["tube_mask"], clips)
+        count = hidden.sum((1, 2, 3, 4)).clamp(min=1) * clips.shape[1] * clips.shape[2]
+        guesses = outputs_of(network, batch) / 255, _mean_seen(clips, hidden)
+        error, plain = (((guess - clips).square() * hidden).sum((1, 2, 3, 4)) / count for guess in guesses)
+        return {"loss": error, "mse": error, "baseline_mse": plain, "scores": error[:, None]}
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        return results.means
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        return {}
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        return ({"prediction": {"mse": error}} for (error,) in results.scores.tolist())
+
+    def describe(self, prediction: Mapping[str, Any]) -> str:
+        return f"mse {prediction['prediction']['mse']:.4g}"
+
+
+class Painter(MapNetwork):
+    """Gives the whole clip, from 0 to 255. It learns each pixel's difference from the mean of what is seen."""
+
+    def __init__(self, plain: Network, builder: BatchBuilder, width: int) -> None:
+        super().__init__(plain, builder, finest_stride=STRIDE)
+        self.takes = ("inputs", "tube_mask")
+        self.head = Decoder(self.widths, 3 * STRIDE**2, width)
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
+        count, frames, _, height, width = inputs.shape
+        hidden = _pixels(extras["tube_mask"], inputs)
+        maps = self.maps(torch.where(hidden, self.mean, inputs))
+        # A backbone may have fewer moments than the clip has frames.
+        maps = [
+            each[:, :, torch.arange(frames) * each.shape[2] // frames].transpose(1, 2).flatten(0, 1) for each in maps
+        ]
+        drawn = nn.functional.pixel_shuffle(self.head(maps, [-(-height // STRIDE), -(-width // STRIDE)]), STRIDE)
+        changes = drawn[..., :height, :width].unflatten(0, (count, frames)).float()
+        return _mean_seen(inputs.float(), hidden) + self.std * changes
+
+
+def _pixels(patches: Tensor, clips: Tensor) -> Tensor:
+    """`[B, 1, 1, H, W]`, from a mask of patches."""
+    side = clips.shape[-1] // patches.shape[-1]
+    return patches.repeat_interleave(side, 1).repeat_interleave(side, 2)[:, None, None]
+
+
+def _mean_seen(clips: Tensor, hidden: Tensor) -> Tensor:
+    return (clips * ~hidden).sum((3, 4), keepdim=True) / (~hidden).sum((3, 4), keepdim=True)
