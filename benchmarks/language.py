@@ -108,7 +108,7 @@ def _own_inputs(processor, turns: list[dict], path: str | Path, numbers: list[in
 
 
 def fights(root: str) -> None:
-    """All clips without training, in two ways of resizing. Then a few labels from half of the source videos."""
+    """All clips without training. Then a few labels from half of the source videos."""
     with open(Path(root, "labels.csv"), encoding="utf-8", newline="") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: derive(row["path"]))
     held_out = [row for row in rows if derive(row["group"]) % 2]
@@ -129,9 +129,8 @@ def fights(root: str) -> None:
         ]
         print(f"  Of the {len(own)} that are held out from the few labels: {np.mean(own):.1%}.", flush=True)
 
-    top1("cropped", rows[:1], rows)
-    top1("stretched", rows[:1], rows, "collate=resize")
-    top1("few_labels", few[0] + few[1], held_out, "collate=resize", "epochs=1", "sampler.clips_per_video=4")
+    top1("no_labels", rows[:1], rows)
+    top1("few_labels", few[0] + few[1], held_out, "epochs=1", "sampler.clips_per_video=4")
 
 
 def search(clips: str) -> None:

@@ -72,6 +72,7 @@ def test_a_recipe_runs_as_printed(recipe, tmp_path, project):
             file.setparams((1, 2, 16000, 0, "NONE", ""))
             file.writeframes((1000 * np.sin(np.arange(8000) / (1 + number))).astype(np.int16).tobytes())
 
+    shutil.copytree(REPOSITORY / "tests/data/misread/davis-ambiguous/DAVIS", "DAVIS")
     short = ["epochs=1", "steps_per_epoch=2", "batch_size=4", "loader.num_workers=0"]
     run = train("run", *shlex.split(command)[2:], *short)
     assert len(losses(run)) == 2

@@ -71,6 +71,7 @@ PUBLIC = {
         "records.FileIndex": "length details rate",
         "records.Frames": "data numbers",
         "catalog.labels.Labels": "entries columns",
+        "catalog.labels.NoLabels": "",
         "catalog.sources.generated.SampleFunction": "rows label",
     },
     "Callbacks": {

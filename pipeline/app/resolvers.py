@@ -1,10 +1,15 @@
-"""`${published:KEY}` in a model's YAML file: what the makers of `model.name` say of it, such as `expects.size`.
+"""What YAML files may ask for.
 
-The model's class finds that out, in its `published`. A job that goes on from an earlier run of the same model takes
-that run's values, so it needs neither the hub nor the model's first folder.
+`${published:KEY}` is what the makers of `model.name` say of it, such as `expects.size`. The model's class finds that
+out, in its `published`. A job that goes on from an earlier run of the same model takes that run's values, so it needs
+neither the hub nor the model's first folder.
+
+`${as_begun:KEY,NEW,OLD}` is for a default that has changed. A new run gets NEW. A resumed one keeps its own value of
+KEY, or OLD if it has none.
 """
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,16 +51,28 @@ def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
 
 
 def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:
+    for saved in _saved_configs(config, config.model.get("weights")):
+        model = saved.get("model", {})
+        if (present_target(str(model.get("_target_"))), str(model.get("name"))) == (present_target(target), name):
+            return model
+    return None
+
+
+def _as_begun(key: str, new: Any, old: Any, *, _root_: DictConfig) -> Any:
+    saved = next(_saved_configs(_root_), None)
+    return new if saved is None else OmegaConf.select(OmegaConf.create(saved), key, default=old)
+
+
+def _saved_configs(config: DictConfig, *others: Any) -> Iterator[dict[str, Any]]:
+    """Of the run that this job goes on with, and then of any others."""
     own_folder = job_folder() if HydraConfig.initialized() else None
-    for given in filter(None, [own_folder, config.get("resume"), config.model.get("weights")]):
+    for given in filter(None, [own_folder, config.get("resume"), *others]):
         path = Path(str(given)).expanduser()
         run = Run(path.parent.parent if path.is_file() else path)  # a file is one of the run's checkpoints
         if run.config.is_file():
             saved: Any = OmegaConf.to_container(OmegaConf.load(run.config))
-            model = saved.get("model", {})
-            if (present_target(str(model.get("_target_"))), str(model.get("name"))) == (present_target(target), name):
-                return model
-    return None
+            yield saved
 
 
+OmegaConf.register_new_resolver("as_begun", _as_begun, replace=True)
 OmegaConf.register_new_resolver("published", _published, replace=True)

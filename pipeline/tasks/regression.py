@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from pipeline.tasks.row_evaluation import RowEvaluation
 
 class Regression(Task):
     """Predicts the number that `data.target` names, which a batch has as `targets`. For a column, the loss is the
-    squared error in standard deviations of the training numbers, so the learning rate need not change with their scale.
+    error in standard deviations of the training numbers, so the learning rate need not change with their scale.
     Numbers travel as float32, which keeps seven digits. For a NetCDF variable, it predicts the value in a clip's last
     row, which is not rescaled. A missing one counts as no error, and the metric `present` is the share that is not
     missing. Divide by it for the mean error of the rest.
@@ -30,6 +30,10 @@ class Regression(Task):
     headline = ("mae",)
     goal = None
     sections = ("scatter",)
+
+    # For a column, whether the `absolute` or the `squared` error is learnt. The first aims at the median of what may be
+    # true, which gives the lowest `mae`, and the second at the mean. A run of version 0.2 stays with the second.
+    learnt_error: Literal["absolute", "squared"] = "squared"
 
     def labels(self) -> Labels:
         return Number()
@@ -56,7 +60,8 @@ class Regression(Task):
         targets = (batch.targets if of_items else batch.targets[:, -1]).reshape(outputs.shape).float()
         errors = (outputs - targets).masked_fill(targets.isnan(), 0)
         if of_items:
-            loss = (errors / network.head.units.deviation).square().mean(1)
+            standard = errors / network.head.units.deviation
+            loss = (standard.abs() if self.learnt_error == "absolute" else standard.square()).mean(1)
             return {"loss": loss, "clip_mae": errors.abs().mean(1), "scores": outputs}
         present = 1 - targets.isnan().float().mean(1)
         return {"loss": errors.square().mean(1), "mae": errors.abs().mean(1), "present": present}

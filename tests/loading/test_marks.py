@@ -22,7 +22,7 @@ from tests.helpers import clipline, refusal, train
 from tests.loading.test_contract import contents, delivered, joined
 from tests.loading.test_geometry import COLLATES
 
-HALF = 7  # of the square's side
+HALF = 8  # of the square's side
 RECIPES = ["none", "light", "simclr", "videomae"]
 # Each video's upright height and width, quarter turns, and the width of a stored pixel.
 VIDEOS = [(96, 160, 0, 1), (150, 100, 1, 1), (120, 160, 0, 2), (90, 134, 2, 1)]
@@ -54,7 +54,7 @@ def root(tmp_path_factory):
         frames, masks = np.zeros((5, height, width, 3), np.uint8), np.zeros((5, height, width), np.uint8)
         (root / f"Annotations/{number}").mkdir(parents=True)
         for frame in range(5):
-            x, y = width // 4 * 2 + 8 * (frame - 3) + 1, height // 4 * 2 + 4 * (number - 1) + 1
+            x, y = width // 8 * 4 + 8 * (frame - 3), height // 4 * 2 + 4 * (number - 1)
             frames[frame, y - HALF : y + HALF, x - HALF : x + HALF, 0] = 255
             masks[frame, y - HALF : y + HALF, x - HALF : x + HALF] = 200
             Image.fromarray(masks[frame]).save(root / f"Annotations/{number}/{frame:03}.png")
