@@ -8,7 +8,7 @@ defaults:
   - override /model: motion
   - override /task: boxes
 
-epochs: 6
+epochs: 3
 optimizer:
   warmup_epochs: 0.3
   decay: cosine

@@ -8,7 +8,7 @@ defaults:
   - override /fields: [points]
   - override /task: keypoints
 
-epochs: 10
+epochs: 6
 steps_per_epoch: 60
 batch_size: 16
 clip:

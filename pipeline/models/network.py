@@ -40,17 +40,14 @@ class Network(nn.Module):
         if getattr(self.backbone, "takes_lengths", False):  # which a backbone of the user's need not declare
             return self.backbone(clips, lengths)
         # A clip alone would skew the statistics of a batch norm that is being trained.
-        if self.training and (self.trains_on_padding or any(each.training for each in self._batch_norms())):
+        if self.training and (self.trains_on_padding or any(each.training for each in _batch_norms(self.backbone))):
             return self.backbone(clips)
         return torch.cat([self.backbone(clip[None, : max(length, 1)]) for clip, length in zip(clips, lengths.tolist())])
-
-    def _batch_norms(self) -> list[nn.Module]:
-        return [module for module in self.modules() if "running_mean" in dict(module.named_buffers(recurse=False))]
 
     def train(self, mode: bool = True) -> Self:
         """A frozen batch norm keeps its statistics too."""
         super().train(mode)
-        for module in self._batch_norms():
+        for module in _batch_norms(self):
             if not all(parameter.requires_grad for parameter in module.parameters(recurse=False)):
                 module.eval()
         return self
@@ -64,6 +61,10 @@ class Network(nn.Module):
         # A feature that does not vary here may do so later, so it gets the spread of all of them.
         overall = (rows - rows.nanmean()).square().nanmean().sqrt()
         self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, overall if overall > 1e-6 * mean.abs().max() else 1))
+
+
+def _batch_norms(network: nn.Module) -> list[nn.Module]:
+    return [module for module in network.modules() if "running_mean" in dict(module.named_buffers(recurse=False))]
 
 
 def _side_by_side(features: Tensor, extra: Tensor) -> Tensor:

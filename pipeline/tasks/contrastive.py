@@ -34,6 +34,9 @@ class Contrastive(Task):
 
     width: PositiveInt = 64  # the length of the embedding
     temperature: PositiveFloat = 0.1  # divides the similarities
+    # Whether the head begins with a batch norm. Without it, all clips start so alike that little is learnt. A run of
+    # version 0.2 stays without.
+    batch_norm: bool = False
 
     def labels(self) -> Labels:
         return NoLabels()
@@ -45,7 +48,8 @@ class Contrastive(Task):
         if "second" not in builder.fields:
             raise UserError("task=contrastive compares two clips of each item. Add fields=[second].")
         features = network.features
-        network.head = nn.Sequential(nn.Linear(features, features), nn.ReLU(), *network.head.children())
+        norms = [nn.BatchNorm1d(features)] if self.batch_norm else []
+        network.head = nn.Sequential(*norms, nn.Linear(features, features), nn.ReLU(), *network.head.children())
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         count = len(batch)
