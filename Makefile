@@ -6,7 +6,9 @@ BIN := .venv/bin
 train: .venv/.base
 	$(BIN)/python train.py $(ARGS)
 
+# Compiling first saves a second in each of the many processes that the tests start.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q pipeline
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 quick: .venv/.dev

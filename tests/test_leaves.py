@@ -10,14 +10,14 @@ import pytest
 from tests.helpers import REPOSITORY, summary
 
 WITH_TEXT = "models.video_text tasks.zero_shot app.commands.search models.chat tasks.chat"
-MARKS = "catalog.marks catalog.sources.keypoints catalog.sources.boxes loading.fields.masks"
+MARKS = "catalog.sources.marks catalog.sources.keypoints catalog.sources.boxes loading.fields.masks"
 # A line for each leaf: its modules, and then any other leaves that are built on it.
 LEAVES = f"""
     arrays catalog.sources.descriptors catalog.sources.netcdf
     catalog.sources.netcdf arrays.netcdf_series
     catalog.sources.descriptors arrays.descriptors
     images catalog.sources.pictures catalog.sources.images catalog.sources.frames catalog.sources.lerobot {MARKS}
-    catalog.marks catalog.sources.keypoints catalog.sources.boxes
+    catalog.sources.marks catalog.sources.keypoints catalog.sources.boxes
     catalog.sources.keypoints loading.fields.points tasks.keypoints app.predicting.keypoints
     catalog.sources.boxes loading.fields.boxes tasks.boxes tasks.frame_map app.predicting.boxes
     loading.fields.masks images.masks

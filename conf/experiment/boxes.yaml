@@ -9,6 +9,9 @@ defaults:
   - override /task: boxes
 
 epochs: 3
+collate: # so that validation sees every box, even where training crops
+  whole_frame: true
+  center_fraction: 1.0
 optimizer:
   warmup_epochs: 0.3
   decay: cosine

@@ -15,6 +15,8 @@ clip:
   frames: 1
 collate:
   size: 128
+  whole_frame: true # so that validation sees every point, even where training crops
+  center_fraction: 1.0
 optimizer:
   warmup_epochs: 0.3
   decay: cosine

@@ -2,3 +2,4 @@ masks:
   _target_: pipeline.loading.fields.masks.Masks
   stream: masks
   folders: [JPEGImages, Annotations]
+  white_class: null

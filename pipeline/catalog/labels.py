@@ -84,6 +84,8 @@ class Labels(Settings):
 
 
 class NoLabels(Labels):
+    """For a task that learns without labels, or from a field."""
+
     kind = "none"
 
     def label_column(self, named: str | None, target: str | None) -> str | None:

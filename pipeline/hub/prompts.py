@@ -48,6 +48,8 @@ def tokenise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tokens, and their labels. A conversation that ends with a question ends where the answer would begin."""
     processor = processor_of(source)
+    if sum(turn["content"].count(VIDEO_MARK) for turn in turns) > 1:
+        raise Unfit(f"its text has {VIDEO_MARK} more than once")
     for turn in turns:
         text = turn["content"].replace(VIDEO_MARK, "")
         if special := next((token for token in _special_tokens(source) if token in text), None):

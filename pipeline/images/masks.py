@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ class MaskReader(Reader):
     needs_every_frame = True
 
     folders: tuple[str, str]  # the name of the pictures' folder, and that of the masks'
+    white_class: int | None = None  # what 255 becomes
 
     def default_path(self, root: AnyPath, path: str) -> str:
         """The same place below the masks' folder, which may lie above the root."""
@@ -48,15 +50,23 @@ class MaskReader(Reader):
 
     def index(self, path: AnyPath) -> FileIndex:
         index = self._pictures(path).index(path)._replace(rate=0)  # masks go with the frames one for one
-        self.read(path, index, np.array([0]))
-        return index
+        first = self.read(path, index, np.array([0])).data[0]
+        return index._replace(details=index.details | {"is_binary": np.unique(first).tolist() == [0, 255]})
+
+    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+        binary = [path for path, index in indexes.items() if index.details["is_binary"]]
+        text = "has only 0 and 255, which means unknown. If white is the object, add fields.masks.white_class=1."
+        return [f"{binary[0]} {text}"] if binary else []
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (index.details["height"], index.details["width"])))
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         files = [self._pictures(path).picture_file(path, index, frame) for frame in frames.tolist()]
-        return Frames([_numbers(file, self.layout(index).shape) for file in files], frames)
+        masks = [_numbers(file, self.layout(index).shape) for file in files]
+        if self.white_class is not None:
+            masks = [np.where(mask == 255, np.uint8(self.white_class), mask) for mask in masks]
+        return Frames(masks, frames)
 
 
 def _numbers(file: AnyPath, shape: tuple[int, ...]) -> np.ndarray:

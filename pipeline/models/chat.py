@@ -65,7 +65,7 @@ class Chat(Model):
         return ("inputs", "times", "input_ids", "attention_mask")
 
     def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
-        return departures(self, collate, clip.longest)
+        return departures(self, collate, clip.longest, may_take_fewer=True)
 
     def network_for(
         self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}

@@ -34,9 +34,16 @@ class Network(nn.Module):
                 features = _side_by_side(features, extra(extras[name]))
             return self.head(features)
 
+    def run_backbone(self, clips: Tensor) -> Tensor:
+        """On some CPUs, torch 2.14's 3D convolution of a single frame is wrong in bfloat16."""
+        if clips.is_cpu and clips.ndim == 5 and torch.is_autocast_enabled("cpu") and clips.shape[1] == 1:
+            with torch.autocast("cpu", enabled=False):
+                return self.backbone(clips)
+        return self.backbone(clips)
+
     def _features(self, clips: Tensor, lengths: Tensor | None) -> Tensor:
         if lengths is None:
-            return self.backbone(clips)
+            return self.run_backbone(clips)
         if getattr(self.backbone, "takes_lengths", False):  # which a backbone of the user's need not declare
             return self.backbone(clips, lengths)
         # A clip alone would skew the statistics of a batch norm that is being trained.

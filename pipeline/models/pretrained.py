@@ -81,25 +81,30 @@ class Pretrained(Model):
         return features.shape[1]
 
 
-def departures(model: Model, collate: Collate, frames: int | None) -> list[str]:
+def departures(model: Model, collate: Collate, frames: int | None, *, may_take_fewer: bool = False) -> list[str]:
     """Says how validation's clips differ from those of the model's own processor. `frames` is None if any will do."""
     expects = model.expects
-    found = []
+    found, keys = [], []
     if collate.delivered_size != (expects.size, expects.size):
-        found.append(f"it makes frames of {expects.size} x {expects.size} (collate.size={expects.size})")
+        found.append(f"it makes frames of {expects.size} x {expects.size}")
+        keys.append(f"collate.size={expects.size}")
     size = (900, 1600)
     side = np.array(size if expects.whole_frame else (min(size), min(size))) * expects.center_fraction
     geometry = collate.validation().plan_geometry(size, size, Draw(0, 0, (*size, 3)))
     has_bars = geometry and geometry.place[:2] != (0, 0)
     if not geometry or has_bars or not np.allclose(geometry.box[2:], side, rtol=0.02):
         way = "stretches the frame" if expects.whole_frame else "cuts a square out of the middle"
-        keys = f"collate=center_crop collate.whole_frame={str(expects.whole_frame).lower()}"
-        found.append(f"it {way} ({keys} collate.center_fraction={expects.center_fraction:g})")
+        found.append(f"it {way}")
+        keys.append(f"collate=center_crop collate.whole_frame={str(expects.whole_frame).lower()}")
+        keys.append(f"collate.center_fraction={expects.center_fraction:g}")
     if frames not in (None, expects.frames):
-        found.append(f"it takes {expects.frames} frames, and not {frames} (clip.frames={expects.frames})")
+        found.append(f"it takes {'up to ' * may_take_fewer}{expects.frames} frames, and this run {frames}")
+        keys.append(f"clip.frames={expects.frames}")
     if model.standardize:
-        found.append("it has a mean and a deviation of its own (model.standardize=false)")
-    return [f"These settings depart from the model's own processor: {'; '.join(found)}."] if found else []
+        found.append("it has a mean and a deviation of its own")
+        keys.append("model.standardize=false")
+    text = f"These settings depart from the model's own processor: {'; '.join(found)}. To match it: {' '.join(keys)}"
+    return [text] if found else []
 
 
 def timm_with(name: str) -> Any:

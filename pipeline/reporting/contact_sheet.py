@@ -20,6 +20,7 @@ from pipeline.records import FileIndex
 
 CELL, SOURCE_WIDTH, CAPTION, GAP = 112, 200, 22, 4  # pixels
 FRAMES = 6
+MARKED_CELL = 384
 TRACE = 64  # the height of a trace
 COLOURS = ("royalblue", "darkorange", "seagreen", "crimson", "purple", "sienna")
 WIDTH = SOURCE_WIDTH + FRAMES * (CELL + GAP)
@@ -49,6 +50,17 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
             places, marks = _places(trace, builder.catalog.stored(item).index, receipt.frames[row])
             strips.append(_trace(name, trace.values, places, marks))
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
+
+
+def draw_marks(builder: BatchBuilder, *, clips: int) -> Image.Image:
+    """The middle frames of the first few clips, side by side and large, with their marks."""
+    arrays, receipt = builder.build(builder.schedule[0].head(clips))
+    tiles = []
+    for row, item in enumerate(receipt.items.tolist()):
+        clip = {name: array[row] for name, array in arrays.items()}
+        (picture,) = marked_frames(clip["inputs"], builder.fields, {"lime": clip}, MARKED_CELL, 1)
+        tiles.append(np.concatenate([np.asarray(_caption(receipt.paths[item][-50:]))[:, : picture.width], picture]))
+    return Image.fromarray(np.concatenate(tiles, axis=1))
 
 
 def _describe_clip(arrays: dict[str, np.ndarray], receipt: Receipt, row: int, classes: list[str]) -> str:

@@ -78,7 +78,9 @@ class Schedule:
         if not whole_samples or (clip.longest > 1 and clip.short in ("error", "skip")):
             return clip
         if clip.longest > 1:
-            self.notes.append(f"Every item is a single row, so a clip has 1 and not {clip.longest}. Add clip=row.")
+            self.notes.append(
+                f"Every item is a single row, so a clip has 1 and not {clip.longest}. Add clip=row or clip.frames=1."
+            )
         return Dense(frames=1)
 
     def __getitem__(self, step: int) -> BatchPlan:

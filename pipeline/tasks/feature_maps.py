@@ -67,7 +67,7 @@ class MapNetwork(Network):
 
         hooks = [self.backbone.get_submodule(name).register_forward_hook(partial(keep, name)) for name in names]
         try:
-            self.backbone(clips)
+            self.run_backbone(clips)
         finally:
             for hook in hooks:
                 hook.remove()

@@ -9,6 +9,7 @@ from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.models.video_text import Matcher
+from pipeline.records import Catalog
 from pipeline.tasks.classification import Classification
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class ZeroShot(Classification):
     scores_untrained = True
 
     prompt: str = "a video of {}"  # the sentence, where `{}` stands for the name of the class, in plain words
-    # Better words for some classes, as in `'task.names={noFight: people walking calmly}'`. They go into `prompt`.
+    # Better words for some classes, as in `'task.names={noFight: walking calmly}'`. They go into `prompt`.
     names: dict[str, str] | None = None
 
     @field_validator("prompt")
@@ -39,8 +40,12 @@ class ZeroShot(Classification):
             raise UserError(f'task.names: there is no class "{min(unknown)}", only {", ".join(classes)[:200]}.')
         if all(name.isdecimal() and name not in names for name in classes):
             raise UserError("The classes are only numbers. Name them with data.classes=FILE, or with task.names.")
-        before, after = GAP.split(self.prompt, maxsplit=1)
-        return [before + names.get(name, plain_words(name)) + after for name in classes]
+        return [names.get(name, plain_words(name)).join(GAP.split(self.prompt)) for name in classes]
+
+    def output_size(self, catalog: Catalog) -> int:
+        if len(catalog.classes) < 2:
+            raise UserError("task=zero_shot needs classes. List them in a file, one a line, and add data.classes=FILE.")
+        return super().output_size(catalog)
 
     def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
         if not isinstance(network, Matcher):
@@ -48,6 +53,8 @@ class ZeroShot(Classification):
         sentences = self.sentences(builder.catalog.classes)
         if fresh:
             log.info(f"The classes are told apart by: {'; '.join(sentences[:4])}{'; ...' * (len(sentences) > 4)}")
+        if fresh and network.settings.weights:
+            log.warning("model.weights gives only the backbone, so the classes start from their sentences again.")
         network.match(sentences, fresh=fresh)
 
 

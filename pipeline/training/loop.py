@@ -68,11 +68,12 @@ class Loop:
     receipt: Receipt | None = None  # that of the latest training batch
     schedule_state: dict[str, Any] = field(default_factory=dict)  # as restored
     ended_early: bool = False  # a callback may set this after a validation, to end the run
+    stopping: int = 0  # the number of the signal on which all ranks have agreed to stop
 
     @property
     def finished(self) -> bool:
         """Whether the run is over, and not just stopped."""
-        return self.epoch >= self.epochs or self.ended_early
+        return (self.epoch >= self.epochs or self.ended_early) and not (self._only_validates and self.stopping)
 
     @property
     def schedule(self) -> Schedule:
@@ -97,7 +98,6 @@ class Loop:
         self.meter = Meter(self.world)
         self.stop = stop
         self.show = show
-        self.stopping = 0
         with ExitStack() as stack:
             batches = self._open(stack)
             for callback in self.callbacks.values():

@@ -111,6 +111,39 @@ def test_several_questions_and_captions_for_one_video(root):
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("path,question,A,B,answer\na.mp4,Which?,red,green,B", [("Which?", "B")]),
+        ("path,Question Text,Answer\na.mp4,How many?,2", [("How many?", "2")]),
+        ("path,prompt,caption\na.mp4,a cat in 4k,A cat.", [("Describe it.", "A cat.")]),
+        ("path,prompt,response\na.mp4,Who?,A cat.", [("Who?", "A cat.")]),
+        ("path,caption\na.mp4,\"['One.', 'Two.']\"", [("Describe it.", "One."), ("Describe it.", "Two.")]),
+        ("path,question,answer,caption\na.mp4,Who?,Me.,x\na.mp4,Why?,,x", [("Who?", "Me."), ("no answer or caption",)]),
+    ],
+)
+def test_a_question_gets_its_own_answer(root, text, expected):
+    Path("t.csv").write_text(text)
+    assert [row[1:] for row in rows("question", "answer", root=root, annotations="t.csv", labels=CHAT)] == expected
+
+
+def test_doubtful_texts_are_named(root, caplog):
+    Path("t.csv").write_text("path,question,A,B,correct\na.mp4,Which?,red,green,B")
+    with pytest.raises(UserError, match=r"data\.columns\.label"):
+        rows(root=root, annotations="t.csv", labels=CHAT)
+    assert rows("answer", root=root, annotations="t.csv", labels=CHAT, columns={"label": "correct"}) == [("a.mp4", "B")]
+    Path("t.csv").write_text("path,Frage,answer\na.mp4,Wer?,Ich.")
+    rows(root=root, annotations="t.csv", labels=CHAT)
+    assert "1 answers have no question" in caplog.text
+    Path("t.json").write_text(json.dumps([{"messages": parts("path")}, {"messages": turns("No video?")}]))
+    assert rows("answer", root=root, annotations="t.json", labels=CHAT) == [("a.mp4", "Up.")]
+    assert "1 conversations are left out" in caplog.text
+    (root / "a.json").write_text(
+        json.dumps([{"question": "Who?", "answer": "Me."}, {"question": "Why?", "answer": "So."}])
+    )
+    assert rows("answer", root=root, labels=CHAT)[:2] == [("a.mp4", "Me."), ("a.mp4", "So.")]
+
+
 def test_classes_are_the_answers_where_there_is_no_text(videos, root):
     assert rows("answer", root=videos, labels=CHAT)[0] == ("down/000.mp4", "down")
     with pytest.raises(UserError, match="found no answers"):

@@ -76,7 +76,14 @@ def options(root, kind):
         "points": ["experiment=keypoints", f"data.root={root}", f"data.annotations={root}/CollectedData.csv"],
         "boxes": ["experiment=boxes", f"data.root={root}/JPEGImages", f"data.annotations={root}/boxes.csv"],
     }[kind]
-    sizes = ["clip.frames=3", "batch_size=8", "steps_per_epoch=2", "epochs=1", "collate.size=[72,96]"]
+    sizes = [
+        "clip.frames=3",
+        "batch_size=8",
+        "steps_per_epoch=2",
+        "epochs=1",
+        "collate.size=[72,96]",
+        "collate.whole_frame=false",
+    ]
     return [*data, *sizes, "data.val_fraction=0", "collate.flip=true", f"fields=[{kind},masks]", "loader.num_workers=0"]
 
 
@@ -217,6 +224,24 @@ def test_a_transform_that_moves_pixels_is_refused_beside_marks_and_noted_otherwi
     clipline("check", *small, transforms("RandAugment", "RandomErasing, value: random"))
     warnings = capsys.readouterr().err
     assert "RandAugment may move pixels" in warnings and "augment.erase_chance" in warnings
+
+
+def test_a_picture_has_one_mask_and_white_may_be_its_object(capsys):
+    for folder in ("images", "labels"):
+        Path(folder).mkdir()
+    Image.new("RGB", (8, 8)).save("images/a.jpg")
+    Image.fromarray(np.eye(8, dtype=np.uint8) * 255).save("labels/a.png")
+    overrides = [
+        "data=images",
+        "data.root=images",
+        "fields=[masks]",
+        "fields.masks.folders=[images,labels]",
+        "model=none",
+    ]
+    overrides += ["collate=resize", "collate.size=8", "epochs=1", "loader.num_workers=0", "data.val_fraction=0"]
+    clipline("check", *overrides)
+    assert "fields.masks.white_class=1" in capsys.readouterr().err
+    assert (delivered(*overrides, "fields.masks.white_class=1")[0]["masks"][0, 0].numpy() == np.eye(8)).all()
 
 
 def test_masks_lie_as_in_davis_and_a_missing_one_is_named(tmp_path):

@@ -23,6 +23,7 @@ from pipeline.training.world import World
 from pipeline.video.encode import write_video
 from tests import pretrained
 from tests.helpers import clipline, lines, refusal, summary, train, weights
+from tests.training.test_distributed import on_ranks
 
 
 def plain_average_precision(frames, number):
@@ -137,6 +138,8 @@ def test_each_boxs_actions_are_learnt_and_predicted_from_a_table(capsys):
     scores = [box["scores"][name] for box in record["prediction"] for name in sorted(box["scores"])]
     assert [row[6] for row in table] == [*"1234"] * 3
     assert [float(row[7]) for row in table] == pytest.approx(scores, abs=1e-3)
+    assert {row[0] for row in table} == {record["path"][:3]}
+    assert "data.time_offset=0" in refusal("predict", run, "--table", "new.csv", "data.time_offset=900")
     assert "--table" in refusal("predict", run, Boxes().folder() / "000.mp4")
 
 
@@ -155,6 +158,14 @@ def test_a_masked_encoder_sees_nothing_hidden_and_then_fine_tunes(small):
     tuned = weights(train("tuned", *small, f"model.weights={run}", "epochs=1", "optimizer.lr=0"))
     backbone = {key: value for key, value in weights(run).items() if key.startswith("backbone.")}
     assert backbone and backbone.items() <= tuned.items()
+
+
+def test_single_frames_are_right_in_bfloat16():
+    network = Job.of(resolved(pipeline.compose())).model.build((1, 3, 32, 32), 4)
+    clips = torch.randint(0, 256, (4, 1, 3, 32, 32), generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16):
+        found = network(clips)
+    assert torch.allclose(found, network(clips), atol=0.02)
 
 
 BACKBONES = {
@@ -180,3 +191,11 @@ def test_any_backbone_gives_its_maps(model, videos, tmp_path):
     assert [each.shape[2:4] for each in network.maps(batch.inputs.repeat(2, 1, 1, 1, 1))] == BACKBONES[model]
     job.task.step(network, builder[0].split(3)[0])["loss"].sum().backward()  # DDP waits for all that is not frozen
     assert [key for key, value in network.named_parameters() if value.requires_grad and value.grad is None] == []
+
+
+@pytest.mark.slow
+def test_two_ranks_score_the_same_even_where_one_has_no_clip():
+    options = ["experiment=boxes", "collate.size=16", "clip.frames=2", "batch_size=1", "epochs=1", "steps_per_epoch=2"]
+    options += ["val_steps_per_epoch=3", "optimizer=sgd", "loader.num_workers=0"]
+    one, two = summary(train("one", *options)), summary(on_ranks(2, "two", *options))
+    assert (two["val_loss"], two["val_map"]) == pytest.approx((one["val_loss"], one["val_map"]), abs=1e-4)

@@ -79,10 +79,10 @@ def test_training_goes_on_from_that_start(smooth, tmp_path):
 
 
 def test_sentences():
-    task = ZeroShot(prompt="{label}, seen {from} above", names={"noFight": "People {walking}"})
+    task = ZeroShot(prompt="{label}, yes, {}", names={"noFight": "People {walking}"})
     assert task.sentences(["noFight", "High_jump"]) == [
-        "People {walking}, seen {from} above",
-        "high jump, seen {from} above",
+        "People {walking}, yes, People {walking}",
+        "high jump, yes, high jump",
     ]
     with pytest.raises(pipeline.UserError, match='no class "noFight"'):
         task.sentences(["a", "b"])

@@ -15,7 +15,7 @@ from pipeline.common.files import atomic
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
-from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.reporting.contact_sheet import draw_contact_sheet, draw_marks
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.reporting.stream_chart import draw_streams
 from pipeline.training.world import World
@@ -75,8 +75,8 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     has_marks = any(field.follows_pixels for field in job.fields.values())
     if first and job.collate.makes_pictures and has_marks:
         picture = picture or PICTURE.with_name("marks.png")
-        _save(draw_contact_sheet(first, 0, clips=CLIPS), picture)
-        log.info(f"\n{picture} shows the marks on a few clips.")
+        _save(draw_marks(first, clips=CLIPS), picture)
+        log.info(f"\n{picture} shows the marks on a few clips. Points are numbered in the order of the table.")
     elif first and job.collate.makes_pictures and (picture or first.catalog.streams):
         _draw(first, picture or PICTURE)
 

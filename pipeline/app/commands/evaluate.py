@@ -47,6 +47,8 @@ def evaluate(
 ) -> None:
     world = World.current()
     trained = Trained(run, checkpoint, overrides)
+    if not trained.job.task.averages_views:
+        views = crops = 1
     with naming_corrections(trained.run):
         splits, split = world.main_rank_first(lambda: _load(trained, split, changed=bool(overrides)))
     catalog = splits[split]

@@ -1,5 +1,7 @@
 """Labels new files, or folders of them."""
 
+import logging
+import re
 import sys
 from argparse import ArgumentParser
 from importlib import import_module
@@ -12,10 +14,17 @@ from pipeline.app.trained import for_new_files
 from pipeline.common.files import json_line
 from pipeline.errors import UserError
 
+log = logging.getLogger(__name__)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=user_path, help="a run's folder")
-    parser.add_argument("files", nargs="*", type=user_path, help="files, or folders of them")
+    parser.add_argument(
+        "files",
+        nargs="*",
+        type=user_path,
+        help="files, or folders of them, and any data.KEY=VALUE that differs from the run's",
+    )
     parser.add_argument(
         "--table",
         type=user_path,
@@ -48,7 +57,9 @@ def predict(
     ask: str | None = None,
     output: Path | None = None,
 ) -> None:
-    trained = for_new_files(run, checkpoint)
+    overrides = [str(file) for file in files if re.match(r"data\.\w+=", str(file)) and not file.exists()]
+    files = [file for file in files if str(file) not in overrides]
+    trained = for_new_files(run, checkpoint, overrides)
     if name := trained.job.task.own_predict:
         if json or ask or (output and output.suffix.lower() != ".csv"):
             raise UserError("This run predicts a table. Leave --json and --ask out, and let --output end in .csv.")
@@ -56,6 +67,8 @@ def predict(
             raise UserError(f"{output} holds annotations. Write to another file.")
         with messages_on_stderr():
             import_module(f"pipeline.app.predicting.{name}").predict(trained, files, table, output)
+            if output:
+                log.info(f"Written to {output}")
         return
     if output:
         raise UserError("--output is for keypoints and boxes. Send this run's lines to a file with > FILE.")

@@ -61,6 +61,8 @@ def search(text: str, overrides: list[str], top: int, step: float, page: Path | 
     if page:
         shown = [(printable(hit.item.entry.path), hit, _frames(extraction, hit)) for hit in hits]
         write_bytes(page, render("search.html", name=text, root=printable(str(extraction.root)), hits=shown))
+        with messages_on_stderr():
+            log.info(f"Written to {page}")
 
 
 def _scored_windows(

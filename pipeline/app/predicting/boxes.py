@@ -1,6 +1,6 @@
 """`clipline predict` for `task=boxes`: the boxes of a table, scored in the form that AVA's own evaluation takes."""
 
-import posixpath
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +20,25 @@ def predict(trained: Trained, files: list[Path], table: Path | None, output: Pat
         )
     data = trained.job.source(training=False)
     root = {"root": files[0].absolute()} if files else {}
-    new = data.model_copy(update={"annotations": table.absolute(), "classes": None, "max_bad_fraction": 1, **root})
+    new = data.model_copy(
+        update={
+            "annotations": table.absolute(),
+            "classes": None,
+            "max_bad_fraction": 1,
+            "val_fraction": 0,
+            "fold": None,
+            **root,
+        }
+    )
     splits = new.load(["all"], classes=trained.classes)
     catalog = splits["all"]
     results = trained.score(catalog, 1, 1, World()).whole.results()
     numbers = [name.partition(" ")[0] for name in trained.classes]
     actions = numbers if all(map(str.isdecimal, numbers)) else list(map(name_cell, trained.classes))
-    seconds, boxes = (catalog.columns[name][results.items] for name in ("second", "boxes"))
+    videos, seconds, boxes = (catalog.columns[name][results.items] for name in ("video", "second", "boxes"))
     with table_or_screen(output) as writer:
-        for item, second, own, scores in zip(results.items.tolist(), seconds, boxes, results.scores):
-            video = path_cell(posixpath.splitext(catalog.path(item))[0])
+        for item, typed, second, own, scores in zip(results.items.tolist(), videos, seconds, boxes, results.scores):
+            video = typed if re.fullmatch(r"[\w-]+", typed) else path_cell(typed)  # AVA's ids may begin with a -
             size = np.tile(catalog.reader.full_size(catalog.stored(item).index)[::-1], 2)
             for box, of_box in zip(own, scores):
                 place = [video, f"{second:04g}", *(f"{share:.3f}" for share in box[:4] / size)]

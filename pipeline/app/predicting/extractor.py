@@ -43,6 +43,8 @@ class Extractor:
         self.views = views
         self.every = every
         self.job = job = Job.of(values)
+        if job.model.saved_as:
+            raise UserError("This model writes text, and has no features. Choose another, such as model=video_text.")
         if not job.model.trains:
             raise UserError("model=none has no features. Choose a model, such as model=huggingface, or add --from RUN.")
         if every is not None and (every < 1 or job.clip.spans_item):

@@ -65,6 +65,8 @@ def moments_of(piece: Item, frames: Ints, scores: np.ndarray) -> list[Moment]:
     after = np.maximum(frames.max(1) + 1, np.append(frames[1:, 0], stop))
     ends = np.where(after < index.length, frame_times(index, after.clip(max=index.length - 1)), end_time(index))
     starts = frame_times(index, frames[:, 0])
+    if len(starts) > 1 and ends[-1] - starts[-1] < 0.25:  # the piece's last frame stands for the time before it
+        starts[-1] = starts[-2]
     return [Moment(piece, *values) for values in zip(starts.tolist(), ends.tolist(), scores.tolist())]
 
 

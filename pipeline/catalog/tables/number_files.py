@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from pipeline.catalog.tables.base import plain_name
+from pipeline.catalog.tables.cells import has_decimal_comma, parse_moment
 from pipeline.catalog.tables.number_text import FRAME, UNITS, text_columns, time_unit
 from pipeline.catalog.tables.parquet import column_values, open_parquet
 from pipeline.common.clock import TOLERANCE
@@ -29,7 +30,7 @@ class Numbers(NamedTuple):
     names: list[str] = []
     unused: list[str] = []  # the columns of text
     times: np.ndarray | None = None
-    has_unit: bool = False  # whether the name of the column of times gave one
+    has_unit: bool = False  # whether the unit of the times is certain
     first_frame: int = 0
     lacking: int = 0  # the frames without a row, from the first that has one
 
@@ -126,19 +127,16 @@ def _of_array(path: AnyPath, array: np.ndarray) -> Numbers:
 
 
 def _of_columns(path: AnyPath, columns: list[tuple[str, np.ndarray]]) -> Numbers:
-    times = frames = None
-    has_unit = False
+    frames = None
+    clock, times, has_unit = _clock(path, columns)
     values, names, unused = [], [], []
     for name, column in columns:
         plain = plain_name(name)
         is_lone = column.ndim == 1
+        if name == clock:
+            continue
         if column.dtype.kind not in "biuf":
-            if is_lone and time_unit(name) is not None:
-                raise BadFile(path, f'its column "{name}" must hold the seconds since the video began')
             unused.append(name)
-        elif is_lone and times is None and (unit := time_unit(name)) is not None:
-            has_unit = bool(unit)
-            times = column * np.float64(UNITS[unit] if unit else _unix_unit(column))
         elif is_lone and frames is None and FRAME.fullmatch(plain):
             frames = column
         elif not ROW_NUMBER.fullmatch(plain):
@@ -162,6 +160,31 @@ def _of_columns(path: AnyPath, columns: list[tuple[str, np.ndarray]]) -> Numbers
     by_frame[frames.astype(np.int64)] = rows
     first = int(frames.min())
     return Numbers(by_frame, names, unused, first_frame=first, lacking=len(by_frame) - len(rows) - (first == 1))
+
+
+def _clock(path: AnyPath, columns: list[tuple[str, np.ndarray]]) -> tuple[str | None, np.ndarray | None, bool]:
+    """The name of the column of times, its seconds, and whether their unit is certain. Plain numbers come first."""
+    found = [
+        (name, column) for name, column in columns if column.ndim == 1 and len(column) and time_unit(name) is not None
+    ]
+    if not found:
+        return None, None, False
+    name, column = min(found, key=lambda pair: pair[1].dtype.kind not in "biuf")
+    if column.dtype.kind in "biuf":
+        unit = time_unit(name)
+        # Unix time of 10 digits is in seconds, whatever the name says. Parquet's dates arrive so.
+        is_unix = 1e9 < column[0] < 1e10 and (not unit or bool((column % 1).any()))
+        seconds = column * np.float64(1 if is_unix else UNITS[unit] if unit else _unix_unit(column))
+        return name, seconds, bool(unit) or bool(seconds[0] > 1e9)
+    texts = [str(each) for each in column.tolist()]
+    if not any(":" in text for text in texts):
+        raise BadFile(path, f'its column "{name}" must hold the seconds since the video began')
+    decimal_comma = has_decimal_comma(texts)
+    return (
+        name,
+        np.array([parse_moment(text, f'its column "{name}"', decimal_comma) for text in texts], np.float64),
+        True,
+    )
 
 
 def _unix_unit(times: np.ndarray) -> float:

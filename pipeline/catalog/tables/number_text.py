@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from pipeline.catalog.tables.base import plain_name
-from pipeline.catalog.tables.cells import NO_NUMBER, has_decimal_comma, is_number, parse_moment, parse_numbers
+from pipeline.catalog.tables.cells import NO_NUMBER, is_number, parse_numbers
 from pipeline.catalog.tables.csv import read_records
 from pipeline.errors import BadFile, UserError
 from pipeline.storage.base import AnyPath
@@ -84,9 +83,7 @@ def _parsed(name: str, cells: list[tuple[str, str]]) -> np.ndarray:
     """Numbers, unless most of the column is text."""
     texts = [text for _, text in cells]
     if time_unit(name) is not None and any(":" in text for text in texts):
-        decimal_comma = has_decimal_comma(texts)
-        seconds: list[Any] = [parse_moment(text, where, decimal_comma) for where, text in cells]
-        return np.array(seconds, np.float64)
+        return np.array(texts)
     try:
         return np.array(texts, np.float64)  # a hundred times as quick, for a column as a program wrote it
     except ValueError:

@@ -1,6 +1,6 @@
 """The labels of `task=chat`: questions and answers, captions, or whole conversations in the usual JSON forms."""
 
-import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,9 +19,11 @@ from pipeline.catalog.tables.typed import cell_text
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 
+log = logging.getLogger(__name__)
 TURNS = ("messages", "conversations", "conversation")
-QUESTIONS = ("question", "q", "instruction", "query", "prompt")
-ANSWERS = ("answer", "a", "response", "output", "completion", "caption", "captions", "text", "description", "label")
+QUESTIONS = ("question", "questiontext", "questions", "q", "instruction", "query", "input")
+ANSWERS = ("answer", "answertext", "answers", "response", "output", "completion")
+CAPTIONS = ("caption", "captions", "text", "description", "prompt", "label")
 ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
 MARK = "<video>"
 MARKS = re.compile(r"(<(video|image)>\s*)+")  # LLaVA's files have <image> for a video too
@@ -35,7 +37,7 @@ class Conversations(Labels):
 
     several_in_a_list = False
     made_columns = ("question", "answer", "history")
-    optional_keys = (*TURNS, *QUESTIONS, *ANSWERS)
+    optional_keys = (*TURNS, *QUESTIONS, *ANSWERS, *CAPTIONS, "a", "b")
 
     question: str  # for an answer that has none
 
@@ -50,33 +52,61 @@ class Conversations(Labels):
         return entries, None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
-        """Where there are no texts at all, an item's class is its answer."""
+        """Where most items have no text, an item's class is its answer."""
         entries = listing[0]
-        if not any(_cell(entry, (*TURNS, *ANSWERS)) for entry in entries):
-            entries, classes = OneClass().adopt(listing, class_file)
-            if len(classes) < 2 and any(entry.split != "test" for entry in entries):
-                raise UserError(
-                    "task=chat found no answers. Give a table, or a file beside each video, with a question and an "
-                    "answer, a caption, or messages. If a column has another name, set data.columns.label to it."
-                )
-            entries = [entry._replace(values={**entry.values, "answer": entry.label or ""}) for entry in entries]
-        return [example for entry in entries for example in self._examples(entry._replace(label=None))], []
+        classified, classes = OneClass().adopt(listing, class_file)
+        if len(classes) > 1 and 2 * sum(
+            bool(_cell(each.values, (*TURNS, *ANSWERS, *CAPTIONS))) for each in entries
+        ) < len(entries):
+            entries = [entry._replace(values={**entry.values, "answer": entry.label or ""}) for entry in classified]
+        examples = [example for entry in entries for example in self._examples(entry._replace(label=None))]
+        if all(self.lacks(each) and not each.fault for each in examples) and any(
+            each.split != "test" for each in entries
+        ):
+            raise UserError(
+                "task=chat found no answers. Give a table, or a file beside each video, with a question and an "
+                "answer, a caption, or messages. If a column has another name, set data.columns.label to it."
+            )
+        unasked = [
+            each
+            for each in listing[0]
+            if _cell(each.values, ANSWERS) and not _cell(each.values, (*QUESTIONS, "prompt"))
+        ]
+        if unasked:
+            log.warning(
+                f"{len(unasked):,} answers have no question, such as that of {unasked[0].path}, so they are asked "
+                f'"{self.question}" (task.question). If a column has the questions, call it question.'
+            )
+        return examples, []
 
     def _examples(self, entry: Entry) -> list[Entry]:
-        """A list of captions gives an item for each."""
         try:
-            if text := _cell(entry, TURNS):
-                conversations = [_parsed(text)]
-            else:
-                question = {"role": "user", "content": _cell(entry, QUESTIONS) or self.question}
-                answers = _answers(_cell(entry, ANSWERS))
-                if question["content"] in answers:  # a NAME.txt, which serves as "prompt" too
-                    question["content"] = self.question
-                conversations = [[question, {"role": "assistant", "content": answer}] for answer in answers]
+            conversations = self._conversations(entry.values)
             return [entry._replace(values={**entry.values, **_columns(turns)}) for turns in conversations]
         except ValueError as error:
             blank = {"question": "", "answer": "", "history": []}
             return [entry._replace(values={**entry.values, **blank}, fault=entry.fault or str(error))]
+
+    def _conversations(self, values: Mapping[str, Any]) -> list[Turns]:
+        """A list of captions, or of questions with their answers, gives one for each."""
+        question, answer = _cell(values, QUESTIONS), _cell(values, ANSWERS)
+        if _cell(values, ["q"]) and not _cell(values, ["b"]):  # beside a column B, A is one of several choices
+            answer = answer or _cell(values, ["a"])
+        if question:
+            answer = answer or _cell(values, ["label"])
+        elif not answer:
+            answer = _cell(values, CAPTIONS)
+        elif (prompt := _cell(values, ["prompt"])) != _cell(values, ["caption"]):  # a NAME.txt serves as both
+            question = prompt
+        turns = _cell(values, TURNS)
+        listed = as_list(turns or answer) or []
+        if listed and all(isinstance(each, dict) and not _cell(each, ("role", "from")) for each in listed):
+            return [conversation for each in listed for conversation in self._conversations(each)]
+        if turns:
+            return [_parsed(turns)]
+        answers = listed if listed and all(isinstance(each, str) for each in listed) else [answer]
+        asked = {"role": "user", "content": question or self.question}
+        return [[asked, {"role": "assistant", "content": each.strip()}] for each in answers]
 
     def lacks(self, entry: Entry) -> str | None:
         return None if entry.values["answer"] else "no answer or caption"
@@ -97,20 +127,9 @@ class Conversations(Labels):
         return f"{catalog.path(0)} is asked {question[:200]!r}, and should answer {answer[:200]!r}."
 
 
-def _cell(entry: Entry, names: Sequence[str]) -> str:
-    cells = {plain_name(name): cell_text(value) for name, value in entry.values.items()}
-    return next((cells[name] for name in names if cells.get(name)), "")
-
-
-def _answers(text: str) -> list[str]:
-    if text.startswith('["'):
-        try:
-            answers = json.loads(text)
-        except ValueError:
-            return [text]
-        if all(isinstance(answer, str) for answer in answers):
-            return [answer.strip() for answer in answers]
-    return [text]
+def _cell(values: Mapping[str, Any], names: Sequence[str]) -> str:
+    cells = {plain_name(str(name)): value for name, value in values.items()}
+    return next(filter(None, (cell_text(cells.get(name)) for name in names)), "")
 
 
 def _parsed(text: str) -> Turns:

@@ -1,19 +1,18 @@
 """`NAME.txt` and `NAME.json` beside each file, which stand in for the columns of a table."""
 
 import json
-import logging
 import posixpath
 from collections.abc import Collection, Sequence
 
 from pipeline.catalog.kept import kept_values
 from pipeline.catalog.tables.base import plain_name, read_text
+from pipeline.catalog.tables.cells import as_list
 from pipeline.catalog.tables.typed import cell_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import find_files
 
-log = logging.getLogger(__name__)
 SUFFIXES = (".txt", ".json")
 OF_TEXT_FILE = ("caption", "text", "txt", "prompt", "description")  # a NAME.txt is the first, and any that JSON lacks
 
@@ -33,7 +32,7 @@ def with_sidecars(
     kept = {}
     for name in keep:
         texts = ["" if isinstance(cells, str) else cells.get(name, "") for cells in rows]
-        is_text = plain_name(name) in OF_TEXT_FILE and not any(text.startswith('["') for text in texts)
+        is_text = plain_name(name) in OF_TEXT_FILE and not any(map(as_list, texts))
         kept[name] = texts if is_text else kept_values([(entry.path, text) for entry, text in zip(entries, texts)])
     filled = []
     for at, (entry, cells) in enumerate(zip(entries, rows)):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn, Planned, picked
@@ -62,6 +62,13 @@ class Crop(Collate):
     crops: PositiveInt = 1  # set by `--crops`: 3 centre crops take the start, middle and end of the long side
     centered: bool = False  # takes the centre in place of the choice's own box, as validation does
     validating: bool = False  # set for validation, so that a subclass that augments in `copy_clip` can tell
+
+    @field_validator("transforms", mode="before")
+    @classmethod
+    def _check_transforms(cls, given: Any) -> Any:
+        if isinstance(given, list) and any(isinstance(each, str) for each in given):
+            raise ValueError("write each as {_target_: torchvision.transforms.v2.NAME, KEY: VALUE}")
+        return given
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,6 +1,9 @@
 """`fields=[masks]`."""
 
+from typing import Annotated
+
 import numpy as np
+import pydantic
 from PIL import Image
 
 from pipeline.catalog.streams.frames import frames_at
@@ -24,6 +27,8 @@ class Masks(Field):
     stream: str = "masks"  # if `data.streams` has a column of this name, it says where each item's masks are
     # Otherwise they lie where the item does, with the first of these names of folders replaced by the second.
     folders: tuple[str, str] = ("JPEGImages", "Annotations")
+    # The class that 255 in a file stands for, such as 1 for masks in black and white. Null leaves it as unknown.
+    white_class: Annotated[int, pydantic.Field(ge=0, lt=UNKNOWN)] | None = None
 
     @property
     def may_be_annotation(self) -> bool:
@@ -34,7 +39,7 @@ class Masks(Field):
         return self.stream
 
     def stream_readers(self) -> dict[str, Reader]:
-        return {self.stream: MaskReader(folders=self.folders)}
+        return {self.stream: MaskReader(folders=self.folders, white_class=self.white_class)}
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         frames, _ = frames_at(context.catalog, self.stream, plan.items, plan.frames)

@@ -60,7 +60,6 @@ class Points(Field):
         assert places is not None
         of_file = np.flatnonzero(places == places[item])
         marked = dict(zip(catalog.columns["marked_frame"][of_file], of_file.tolist()))
-        marked[catalog.columns["marked_frame"][np.array([item])][0]] = item  # even if another row has its frame too
         for number, row in enumerate(clips.rows.tolist()):
             clip = ClipView(context, clips, number)
             geometry = clip.geometry
@@ -73,8 +72,13 @@ class Points(Field):
         return {}
 
     def draw_marks(self, value: np.ndarray, time: int, picture: Image.Image, scale: float, colour: str) -> None:
-        for point in value[time][~np.isnan(value[time, :, 0])] * scale:
-            ImageDraw.Draw(picture).ellipse([*(point - 2.5), *(point + 1.5)], colour, "black")
+        """On a large picture each point gets its number, so that a swap can be seen."""
+        draw = ImageDraw.Draw(picture)
+        for number in np.flatnonzero(~np.isnan(value[time, :, 0])).tolist():
+            point = value[time, number] * scale
+            draw.ellipse([*(point - 2.5), *(point + 1.5)], colour, "black")
+            if picture.width > 200:
+                draw.text((point[0] + 3, point[1] - 5), str(number + 1), colour)
 
 
 class ToFullSize(Field):

@@ -102,6 +102,25 @@ def test_frames_of_a_video_are_marked_in_several_ways(name, text):
     np.testing.assert_array_equal(catalog.columns["points"], POINTS)
 
 
+def test_a_row_never_takes_another_videos_picture_and_a_repeat_is_named(root, caplog):
+    write_video(root / "run.mp4", np.zeros((4, 30, 40, 3), np.uint8), np.arange(4) / 10)
+    (root / "labeled-data/walk/CollectedData.csv").write_text(
+        HEAD + ROWS + ROWS.replace("walk", "run") + ROWS.split()[0]
+    )
+    (root / "training-datasets").mkdir()
+    (root / "training-datasets/CollectedData.csv").write_text(HEAD + ROWS.replace("10.5", "3"))
+    catalog = load(Keypoints, root)["all"]
+    assert [catalog.path(item)[-7:] for item in range(len(catalog))] == ["001.png", "002.png", "run.mp4", "run.mp4"]
+    assert catalog.columns["points"][0, 0, 0] == 10.5 and "1 rows are left out" in caplog.text
+
+
+def test_actions_may_be_names_that_begin_alike():
+    splits = load(Boxes, AVA / "videos", "aMovie,2,0.1,0.1,0.5,0.5,stand\naMovie,3,0.1,0.1,0.5,0.5,stand up")
+    assert [box[-1] for box in boxes_of(splits)] == ["stand", "stand up"]
+    with pytest.raises(UserError, match="line 1: expected"):
+        load(Boxes, AVA / "videos", "aMovie,2,n/a,0.1,0.5,0.5,1\naMovie,3,0.1,0.1,0.5,0.5,1")
+
+
 def test_bad_points_are_counted_and_named(root, caplog):
     splits = load(Keypoints, root, HEAD + ROWS.replace("30,8", "300,8"))
     assert "1 of 3 marks are outside the picture, such as" in caplog.text and "line 4 (tail at 300, 8" in caplog.text

@@ -165,3 +165,16 @@ def test_any_numbers_come_back(rows, marks, title):
     lines = [separator.join(f"{value / 4:.2f}".replace(".", point) for value in row) for row in rows]
     header = separator.join("abcd"[: len(rows[0])])
     assert (read(title + "\n".join([header, *lines]))[0] * 4).tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("timestamp_ms,x", "2024-01-01 10:00:00.{0}00,{0}"),
+        ("datetime,time_s,x", "2024-01-01 10:00:00,0.{0},{0}"),
+        ("time_s,datetime,x", "0.{0},01/02/2024 10:00:00,{0}"),
+    ],
+)
+def test_dates_are_seconds_and_give_way_to_plain_times(header, row):
+    index = read("\n".join([header, *map(row.format, range(5))]))[1]
+    assert (index.rate, index.details["names"], index.details["has_unit"]) == (pytest.approx(10, rel=1e-3), ["x"], True)

@@ -8,13 +8,13 @@ import numpy as np
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.items import Item
-from pipeline.catalog.kept import Lists
+from pipeline.catalog.kept import Lists, Texts
 from pipeline.catalog.labels import Labels, Listing
-from pipeline.catalog.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
-from pipeline.catalog.marks.source import Marked, Unit
 from pipeline.catalog.reading import reading
 from pipeline.catalog.sources.boxes.generated import write_shapes
 from pipeline.catalog.sources.boxes.tables import BoxRow, read_actions, read_boxes
+from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
+from pipeline.catalog.sources.marks.source import Marked, Unit
 from pipeline.common.clock import end_time, frames_shown
 from pipeline.errors import UserError
 from pipeline.records import Column, Entry
@@ -29,8 +29,8 @@ AVA_BEGINS = 900  # seconds: AVA marks minutes 15 to 30 of each film
 
 
 class BoxLabels(Labels):
-    """The columns are "second", "marked_frame", "box_count", and "boxes". Each of those boxes is a list of its left,
-    top, right and bottom in pixels, and then the numbers of its classes.
+    """The columns are "video" and "second" as the table has them, "marked_frame", "box_count" and "boxes". Each box is
+    a list of its left, top, right and bottom in pixels, and then the numbers of its classes.
     """
 
     unit: Unit = "shares"
@@ -43,9 +43,10 @@ class BoxLabels(Labels):
         bad = BadMarks()
         usable = [checked for item in items if (checked := self._checked(item, bad))]
         first = min((item.entry.values["second"] for item in items), default=0)
-        begins = AVA_BEGINS if first >= AVA_BEGINS else "SECONDS"
+        begins = AVA_BEGINS if first >= AVA_BEGINS else 0 if self.time_offset else "SECONDS"
         fixes = {
-            NO_FRAME: f"If the files were cut from longer ones, say where they begin: data.time_offset={begins}.",
+            NO_FRAME: f"The files are taken to begin at the table's second {self.time_offset:g}. If they begin at "
+            f"another, as files do that were cut from longer ones, add data.time_offset={begins}.",
             OTHER_UNIT: f"Set data.mark_unit={'pixels' if self.unit == 'shares' else 'shares'}.",
         }
         bad.announce(fixes)
@@ -72,12 +73,13 @@ class BoxLabels(Labels):
                 bad.add(reason, item.entry.path, rows[0].where, what)
             else:
                 boxes.append(((shares.clip(0, 1) * size).tolist(), {row.action for row in rows} - {""}))
-        values = {"second": second, "marked_frame": frame, "boxes": boxes}
+        values = {**item.entry.values, "marked_frame": frame, "boxes": boxes}
         return item._replace(entry=item.entry._replace(values=values)) if boxes else None
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
         """A class is known by its whole name, or by the number in front."""
-        numbers = {key: at for at, name in enumerate(classes) for key in (name.partition(" ")[0], name)}
+        numbers = {front: at for at, name in enumerate(classes) if (front := name.partition(" ")[0]).isdecimal()}
+        numbers |= {name: at for at, name in enumerate(classes)}
         values = [item.entry.values for item in items]
         if unknown := {name for each in values for _, own in each["boxes"] for name in own} - numbers.keys():
             log.warning(f"The run has no action {', '.join(sorted(unknown))[:200]}, so those are not scored.")
@@ -85,6 +87,7 @@ class BoxLabels(Labels):
             [[*box, *sorted(numbers[name] for name in own - unknown)] for box, own in each["boxes"]] for each in values
         ]
         return {
+            "video": Texts([each["video"] for each in values]),
             "second": np.array([each["second"] for each in values], np.float64),
             "marked_frame": np.array([each["marked_frame"] for each in values], np.int64),
             "box_count": np.array(list(map(len, boxes)), np.int64),
@@ -124,7 +127,9 @@ class Boxes(Marked):
                 used.add(row.action)
                 if (key := (row.video, row.second, split)) not in entries:
                     path = finder.find(finder.relative(row.video, row.where))
-                    entries[key] = Entry(path, split=split, values={"second": row.second, "boxes": {}})
+                    entries[key] = Entry(
+                        path, split=split, values={"video": row.video, "second": row.second, "boxes": {}}
+                    )
                 entries[key].values["boxes"].setdefault(row.box, []).append(row)
         if unlisted := sum(each.reason == UNLISTED for each in reading().left_out):
             log.warning(f"{unlisted:,} rows have an action that is not in data.classes, so only their boxes are used.")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import NamedTuple
 
 from pipeline.catalog.class_names import ClassFile
@@ -39,13 +40,17 @@ def read_boxes(path: AnyPath, encoding: str) -> list[BoxRow]:
     rows: list[tuple[str, list[str]]] = []
     for where, cells, is_comment in read_records(path, path.read_bytes(), encoding):
         own = [cells[at] if at < len(cells) else "" for at in places]
-        if all(map(is_number, own[2:6])):
+        own[1:] = [unicodedata.normalize("NFKC", cell) for cell in own[1:]]
+        numbers_in_it = sum(map(is_number, own[1:6]))
+        if own[0].lower().rstrip(":") in ("total", "totals") and not own[1]:
+            reading().leave_out("", "a row of totals", where)
+        elif all(map(is_number, own[2:6])):
             rows.append((where, own))
         elif set(COLUMNS) - {"action"} <= (named := places_of(cells, COLUMNS)).keys():
             places = [named.get(name, len(cells)) for name in COLUMNS]
         elif own[0] and is_number(own[1]) and not any(own[2:]):  # as AVA writes a second at which nobody is seen
             reading().leave_out(own[0], "a second without a box", where)
-        elif rows and any(cells) and not is_comment:
+        elif (rows or numbers_in_it > 2) and any(cells) and not is_comment:
             raise UserError(f'{where}: expected {FORM}, and found "{",".join(cells)[:80]}".')
     if not rows:
         raise UserError(f"{path} has no row of {FORM}.")

@@ -1,5 +1,6 @@
 """From rows of named points to items."""
 
+import logging
 import posixpath
 import re
 from collections.abc import Sequence
@@ -11,17 +12,18 @@ from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
-from pipeline.catalog.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
-from pipeline.catalog.marks.source import Marked, Unit
 from pipeline.catalog.reading import reading
 from pipeline.catalog.sources.keypoints.generated import write_creatures
 from pipeline.catalog.sources.keypoints.tables import MarkedFrame, read_coco, read_deeplabcut
+from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
+from pipeline.catalog.sources.marks.source import Marked, Unit
 from pipeline.errors import UserError
 from pipeline.images.pictures import ImageReader
 from pipeline.records import Column, Entry
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import suffix_of
 
+log = logging.getLogger(__name__)
 UNMARKED = (np.nan, np.nan)
 SLACK = 1.0  # pixels by which a click may miss the picture
 FEWEST_VIDEOS = 5  # with fewer, validation takes frames, and not whole videos
@@ -97,6 +99,8 @@ class Keypoints(Marked):
     def read_marks(self, root: AnyPath) -> Listing:
         paths = self.candidates(root, [".csv", ".json"])
         collected = [path for path in paths if path.name.lower().startswith("collecteddata")]
+        # Training leaves merged copies of them in training-datasets/.
+        collected = [path for path in collected if "training-datasets" not in str(path)] or collected
         finder = self.finder(root)
         entries = []
         for table, split in self.tables(collected or (paths if self.annotations else []), "CollectedData*.csv"):
@@ -106,6 +110,13 @@ class Keypoints(Marked):
                 path, frame = _located(row, table, finder)
                 values = {"points": row.points, "marked_frame": frame, "where": row.where}
                 entries.append(Entry(path, split=split, values=values, fault=row.fault))
+        latest = {(entry.path, entry.values["marked_frame"]): entry for entry in entries}
+        if repeats := [each for each in entries if latest[each.path, each.values["marked_frame"]] is not each]:
+            first = repeats[0].values["where"]
+            log.warning(f"{len(repeats):,} rows are left out, such as {first}, because a later one has the same frame.")
+            for entry in repeats:
+                reading().leave_out(entry.path, "a later row has the same frame", entry.values["where"])
+        entries = list(latest.values())
         if len({entry.path for entry in entries}) < FEWEST_VIDEOS:
             entries = [each._replace(group=f"{each.path}@{each.values['marked_frame']}") for each in entries]
         return entries, list(dict.fromkeys(name for entry in entries for name in entry.values["points"]))
@@ -116,13 +127,19 @@ def _located(row: MarkedFrame, table: AnyPath, finder: FileFinder) -> tuple[str,
     typed = row.path.replace("\\", "/") or re.split("DLC|DeepCut", table.stem)[0]
     parts = typed.split("/")
     endings = ["/".join(parts[start:]) for start in range(len(parts))]  # a table may come from another machine
-    names = [name for name in endings if finder.has(name)]
+    names = [finder.find(finder.relative(name, row.where)) for name in endings if finder.has(name)]
+    # Every video's folder has pictures of the same names, so one in another folder is not this row's.
+    names = [
+        name
+        for name in names
+        if len(parts) == 1 or "/" not in name or name.split("/")[-2].casefold() == parts[-2].casefold()
+    ]
     number = re.search(r"(\d+)\.\w+$", typed)
     if not names and number and len(parts) > 1 and finder.has(parts[-2]):
         video = finder.find(parts[-2])
         if suffix_of(video) not in ImageReader.suffixes:
             return video, int(number[1])
-    path = finder.find(finder.relative(names[0] if names else posixpath.join(*parts[-3:]), row.where))
+    path = names[0] if names else finder.relative(posixpath.join(*parts[-3:]), row.where)
     if suffix_of(path) in ImageReader.suffixes:
         return path, 0
     if row.frame is None and names:

@@ -24,12 +24,18 @@ class MarkedFrame(NamedTuple):
 
 def read_deeplabcut(path: AnyPath, encoding: str) -> list[MarkedFrame]:
     """The header has a row of body parts, perhaps one of individuals above it, and then one of x and y."""
-    records = [record for record in read_records(path, path.read_bytes(), encoding) if any(record.cells)]
+    records = [
+        record
+        for record in read_records(path, path.read_bytes(), encoding)
+        if any(record.cells) and not record.commented
+    ]
     at = next((at for at, record in enumerate(records) if ("x", "y") in pairwise(map(str.lower, record.cells))), 0)
     if not at:
         raise UserError(f"{path} is not DeepLabCut's table, which has a row of body parts above one of x and y.")
     coords = [cell.lower() for cell in records[at].cells]
     columns = [column for column, pair in enumerate(pairwise(coords)) if pair == ("x", "y")]
+    if coords.count("x") != len(columns) or coords.count("y") != len(columns) or not columns[0]:
+        raise UserError(f"{records[at].where}: the path must come first, and then each part's x, followed by its y.")
     names = _filled(records[at - 1], columns)
     individuals = next((each for each in records[: at - 1] if plain_name(each.cells[0]).startswith("individual")), None)
     if individuals and len(set(owners := _filled(individuals, columns))) > 1:

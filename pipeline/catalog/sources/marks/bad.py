@@ -28,4 +28,4 @@ class BadMarks:
             text = f"{len(marks):,} of {self.total:,} marks are {reason}, such as {'; '.join(marks[:NAMED])}."
             if len(marks) > self.total / 2:
                 raise UserError(printable(f"{text} {fixes.get(reason, '')}".strip()))
-            log.warning(printable(f"{text} They are left out, and excluded.jsonl names them all."))
+            log.warning(printable(f"{text} They are left out, and a run's excluded.jsonl names them all."))

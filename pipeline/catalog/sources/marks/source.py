@@ -6,8 +6,8 @@ from typing import Literal, Self
 from pydantic import PositiveInt
 
 from pipeline.catalog.labels import Labels, Listing
-from pipeline.catalog.marks.reader import PictureOrVideo
 from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.marks.reader import PictureOrVideo
 from pipeline.catalog.splitting import split_in_name
 from pipeline.catalog.tables.base import annotation_files
 from pipeline.errors import UserError
