@@ -59,3 +59,10 @@ def test_a_subclass_with_keys_of_those_names_gives_the_same_run(small, plain_run
     run = train("run", *small, *keys, *(f"{group}._target_=pipeline.own_{group}" for group in own))
     assert losses(run) == losses(plain_run)
     assert summary(run)["data_digest"] == summary(plain_run)["data_digest"]
+
+
+@pytest.mark.parametrize("own", [True, {"mixup": 0.2}, {"_target_": "torchvision.transforms.v2.RandomErasing"}])
+def test_a_trainers_own_augment_key_is_left_to_it(small, own):
+    values = resolved(pipeline.compose(*small, "loader.num_workers=0"))
+    plain, theirs = (next(iter(pipeline.DataLoader(config))) for config in (values, values | {"augment": own}))
+    assert theirs["inputs"].equal(plain["inputs"])

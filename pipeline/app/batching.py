@@ -1,7 +1,7 @@
 """How one split's batches are made. A job gives one for training and one for validation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pipeline.catalog.kept import with_numbers
 from pipeline.loading.augment.base import Augment
@@ -21,7 +21,7 @@ class Batching:
     sampler: Sampler
     clip: Clip
     collate: Collate
-    augment: Augment
+    augment: Augment = field(default_factory=Augment)
     fields: Mapping[str, Field]
     cache: Cache
     batch_size: int
@@ -39,7 +39,7 @@ class Batching:
             clip=self.sampler.validation_clip(self.clip),
             collate=self.collate.validation(),
             augment=Augment(),
-            fields={name: field.validation() for name, field in self.fields.items()},
+            fields={name: each.validation() for name, each in self.fields.items()},
             steps_per_epoch=steps_per_epoch,
             drop_last=False,
             replace_damaged=False,

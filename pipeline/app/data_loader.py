@@ -17,9 +17,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline.app.config import explained
 from pipeline.app.job import Job
-from pipeline.app.keys import make_paths_absolute
+from pipeline.app.keys import import_target, make_paths_absolute
 from pipeline.app.loader_log import LoaderLog
 from pipeline.errors import UserError
+from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.loader.base import Loader
@@ -229,6 +230,12 @@ def _spare_batch(builder: BatchBuilder, step: int) -> Batch:
     return batch
 
 
+def _is_recipe(node: Any) -> bool:
+    """A trainer's config may have an `augment` for its own use."""
+    target = import_target(node["_target_"]) if isinstance(node, DictConfig) and "_target_" in node else None
+    return isinstance(target, type) and issubclass(target, Augment)
+
+
 def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(config, DictConfig | Mapping):
         raise UserError('The first argument is a config, such as pipeline.compose("data=folder", "data.root=clips").')
@@ -236,7 +243,7 @@ def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
     values = dict(DEFAULTS)
     with explained([]):
         for key in KEYS:
-            if key in source:
+            if key in source and (key != "augment" or _is_recipe(source[key])):
                 node = source[key]
                 values[key] = node
                 if OmegaConf.is_config(node):

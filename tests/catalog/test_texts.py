@@ -161,7 +161,7 @@ TURN = st.fixed_dictionaries({"role": st.sampled_from(["user", "assistant", "sys
 
 @given(st.lists(TURN | ANY_JSON, min_size=1, max_size=4))
 def test_any_conversation_is_either_in_order_or_named(messages):
-    (entry,), _ = CHAT.adopt(([Entry("a.mp4", values={"messages": json.dumps(messages)})], None), None)
+    (entry,), _ = CHAT.adopt(([Entry("a.mp4", split="test", values={"messages": json.dumps(messages)})], None), None)
     roles = [turn["role"] for turn in entry.values["history"] if turn["role"] != "system"]
     assert entry.fault or (
         roles == ["user", "assistant"] * (len(roles) // 2) and "<video>" not in entry.values["answer"]

@@ -240,7 +240,7 @@ def test_a_picture_has_one_mask_and_white_may_be_its_object(capsys):
     ]
     overrides += ["collate=resize", "collate.size=8", "epochs=1", "loader.num_workers=0", "data.val_fraction=0"]
     clipline("check", *overrides)
-    assert "fields.masks.white_class=1" in capsys.readouterr().err
+    assert "fields.masks.white_class=1" in capsys.readouterr().out
     assert (delivered(*overrides, "fields.masks.white_class=1")[0]["masks"][0, 0].numpy() == np.eye(8)).all()
 
 

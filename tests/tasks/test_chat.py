@@ -237,6 +237,6 @@ def test_the_example_feeds_the_hugging_face_trainer(options, capsys):
 def test_two_ranks_learn_the_same_even_where_one_has_no_clip(options):
     options = [*options, "epochs=1", "loader.num_workers=0"]  # steps of 3 clips and of 1
     one = train("one", *options)
-    two = on_ranks(2, "two", *options)
+    on_ranks(2, train, two := one.with_name("two"), *options)
     assert [loss for _, loss in losses(two)] == pytest.approx([loss for _, loss in losses(one)], abs=1e-3)
     assert summary(two)["data_digest"] == summary(one)["data_digest"]

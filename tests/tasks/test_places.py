@@ -197,5 +197,6 @@ def test_any_backbone_gives_its_maps(model, videos, tmp_path):
 def test_two_ranks_score_the_same_even_where_one_has_no_clip():
     options = ["experiment=boxes", "collate.size=16", "clip.frames=2", "batch_size=1", "epochs=1", "steps_per_epoch=2"]
     options += ["val_steps_per_epoch=3", "optimizer=sgd", "loader.num_workers=0"]
-    one, two = summary(train("one", *options)), summary(on_ranks(2, "two", *options))
+    on_ranks(2, train, "two", *options)
+    one, two = summary(train("one", *options)), summary(Path("two"))
     assert (two["val_loss"], two["val_map"]) == pytest.approx((one["val_loss"], one["val_map"]), abs=1e-4)

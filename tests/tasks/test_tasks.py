@@ -124,7 +124,7 @@ def test_a_tasks_own_modules_train_on_ranks_and_resume(small, tmp_path):
     for run, epochs in [("whole", 2), ("resumed", 1), ("resumed", 2)]:
         on_ranks(2, train, run, *options, f"epochs={epochs}")  # a last batch has one clip, so one rank has none
     whole, resumed = (torch.load(f"{run}/checkpoints/last.pt")["model"] for run in ("whole", "resumed"))
-    assert "head.3.weight" in whole
+    assert "head.4.weight" in whole
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 

@@ -167,11 +167,13 @@ def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> It
         files.failures[files.name(item)] = evaluation.reasons.get(files.catalog.path(item), "damaged")
     if evaluation.scores:
         results = evaluation.results()
+        # Only the report's examples have a use for the number of an item.
+        hidden = ("label", "item") if "examples" in trained.job.task.sections else ("label",)
         for item, record in zip(results.items.tolist(), trained.job.task.predictions(results)):
             entry = files.entries[item]
             times = {} if entry.start is None and entry.end is None else {"start": entry.start, "end": entry.end}
             yield {
                 "path": files.name(item),
                 **times,
-                **{key: record[key] for key in record if key not in ("item", "label")},
+                **{key: record[key] for key in record if key not in hidden},
             }
