@@ -21,9 +21,9 @@ from pipeline.runs.folder import Run
 from pipeline.tasks.base import Task
 
 NEED_DOWNLOADS = {"chat", "finetune", "hmdb51", "kinetics", "search", "ucf101", "zero_shot"}
-TASKS = {
+TASKS = {  # as docs/tasks.md gives them
     "multilabel": ["data=tagged", "task=multilabel"],
-    "regression": ["data=tagged", "task=regression", "data.target=speed"],
+    "regression": ["data=tagged", "task=regression", "data.target=speed", "epochs=12"],
 }
 
 
