@@ -137,7 +137,8 @@ def marked_frames(
         whole = Image.fromarray(delivered[time].transpose(1, 2, 0).astype(np.uint8).squeeze()).convert("RGB")
         pictures.append(ImageOps.contain(whole, (side, side)))
         for colour, values in marks.items():
-            for name in fields.keys() & values.keys():
+            # The largest come first, so that a mask does not cover the points.
+            for _, name in sorted((-np.size(values[name]), name) for name in fields if name in values):
                 fields[name].draw_marks(values[name], time, pictures[-1], pictures[-1].width / whole.width, colour)
     return pictures
 
