@@ -30,7 +30,7 @@ NO_PROBING = {"codec_whitelist": "none", "probesize": "32"}
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 DECODER_SETTINGS = (
     *("width", "height", "pix_fmt", "extradata", "codec_tag", "bits_per_coded_sample", "field_order"),
-    *("colorspace", "color_range", "reorder_depth", "thread_count"),
+    *("colorspace", "color_range", "color_primaries", "color_trc", "reorder_depth", "thread_count"),
 )
 LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 

@@ -17,6 +17,7 @@ import numpy as np
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import demux, fresh_decoder, open_video
+from pipeline.video.opened import Opened, opened
 
 REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about as much as opening the file again
 
@@ -39,22 +40,32 @@ def timestamps(details: dict[str, Any]) -> np.ndarray:
     return np.repeat(steps, repeats).cumsum()
 
 
+def keyframes(details: dict[str, Any]) -> np.ndarray:
+    """The numbers of the frames at which decoding can begin. One that an edit list hides has no number."""
+    if "pts" not in details:
+        return np.array(details["entries"], np.int64)
+    pts, keys = timestamps(details), np.array(details["keyframes"])
+    numbers = pts.searchsorted(keys)
+    return numbers[pts.take(numbers, mode="clip") == keys]
+
+
 def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     pts = timestamps(details)
     keys = details["keyframes"]  # timestamps
-    with open_video(path, details["stream"], probing=False) as (container, stream):
-        decoder = stream.codec_context
-        decoder.options = decoder.options | {"err_detect": "explode"}  # report damage, rather than paint over it
-        decoder.reorder_depth = details["reorder_depth"]
+    with opened(path, details["stream"]) as video:
+        own = video.stream.codec_context
+        own.options = own.options | {"err_detect": "explode"}  # report damage, rather than paint over it
+        own.reorder_depth = details["reorder_depth"]
+        decoder = video.decoder()
         # A frame is reached from the last keyframe shown before it, which also serves an open GOP's leading frames.
         for key, group in groupby(pts[wanted].tolist(), lambda time: keys[bisect_right(keys, time) - 1]):
             due = deque(group)
             unsent, missing = set(due), set(due)
             if details["codec"] == "mjpeg":  # a damaged frame would borrow tables and pixels from the one before
-                decoder = fresh_decoder(stream)
+                decoder = fresh_decoder(video.stream)
             else:
                 decoder.flush_buffers()
-            for packet in _packets_from(container, stream, key, keys[0]):
+            for packet in _packets_from(video, key, keys[0]):
                 if details["can_skip"]:
                     decoder.skip_frame = "DEFAULT" if packet.pts in unsent else "NONREF"
                 unsent.discard(packet.pts)
@@ -75,11 +86,11 @@ def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> 
                 raise BadFile(path, "frames are missing or out of order")
 
 
-def _packets_from(container: Any, stream: av.VideoStream, key: int, first_key: int) -> Iterator[av.Packet]:
+def _packets_from(video: Opened, key: int, first_key: int) -> Iterator[av.Packet]:
     """The packets from the keyframe with timestamp `key`, wherever the seek lands."""
     for target in (key, first_key):
-        container.seek(target, stream=stream)
-        packets = (packet for packet in demux(container, stream) if packet.size)
+        video.container.seek(target, stream=video.stream)
+        packets = video.packets()
         packet = next(dropwhile(lambda packet: not packet.is_keyframe or (packet.pts or 0) < key, packets), None)
         if packet is not None and packet.pts == key:
             yield packet

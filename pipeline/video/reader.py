@@ -15,10 +15,11 @@ from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
 from pipeline.video.container import ToRgb, capped
-from pipeline.video.decode import decode
+from pipeline.video.decode import decode, keyframes
 from pipeline.video.faults import fairly_judged
 from pipeline.video.index import index_video
 from pipeline.video.kinds import SUFFIXES
+from pipeline.video.opened import close_idle
 from pipeline.video.stream import stream_frames
 
 # Renews the indexes, but not the cache: there, `FileIndex.corrections` renews just the entries that need it.
@@ -49,6 +50,9 @@ class VideoReader(RgbReader):
     def index(self, path: AnyPath) -> FileIndex:
         with fairly_judged(path, reread=True):
             return index_video(path)
+
+    def keyframe_numbers(self, index: FileIndex) -> Ints:
+        return keyframes(index.details)
 
     def converter(self, index: FileIndex) -> ToRgb:
         height, width, _ = self.layout(index).shape
@@ -117,4 +121,5 @@ class Video:
             raise IndexError(f"{self.path} has frames 0 to {len(self) - 1}, and no frame {outside[0]}.")
         wanted, order = np.unique(numbers, return_inverse=True)
         data = self.reader.read(self.path, self.index, wanted).data
+        close_idle()
         return np.array([data[i] for i in order], np.uint8).reshape(-1, self.height, self.width, 3)

@@ -11,7 +11,7 @@ from pipeline.records import FileIndex
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import ToRgb
-from pipeline.video.decode import decode, timestamps
+from pipeline.video.decode import decode, keyframes
 from pipeline.video.faults import fairly_judged
 
 
@@ -38,8 +38,5 @@ def stream_frames(
 
 def _next_entry(index: FileIndex, frame: int) -> int:
     """The first later frame from which decoding can begin afresh."""
-    entries = index.details.get("entries")
-    if "pts" in index.details:
-        entries = timestamps(index.details).searchsorted(index.details["keyframes"]).tolist()
-    entries = [*(entries or ()), index.length]
+    entries = [*keyframes(index.details).tolist(), index.length]
     return entries[bisect_right(entries, frame)]

@@ -69,9 +69,10 @@ def test_sound_motion_jpeg_equals_a_plain_decode(pixels):
 
 @pytest.mark.parametrize("number", [errno.ENOMEM, errno.EMFILE, errno.EIO, errno.ESTALE, errno.EAGAIN])
 @pytest.mark.parametrize("name", ["base.mp4", "sar_container.mkv", "xvid_packed.avi"])
-@pytest.mark.parametrize("place", ["av.open", "pipeline.video.decode.demux"])
+@pytest.mark.parametrize("place", ["av.open", "pipeline.video.{}.demux"])
 def test_passing_trouble_is_no_verdict_on_the_file(number, name, place, monkeypatch):
     video = Video(AWKWARD / name)
+    place = place.format("decode" if name.endswith(".avi") else "opened")
     monkeypatch.setattr(place, lambda *given, **named: av.error.err_check(-number))
     with pytest.raises(TransientError, match=name):
         video.read([30])

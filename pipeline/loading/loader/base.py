@@ -22,6 +22,7 @@ from pipeline.loading.loader.lost_workers import explain_loss
 from pipeline.loading.loader.receipts import check_receipt, name_damage
 from pipeline.loading.loader.worker import Worker
 from pipeline.settings import Settings
+from pipeline.video.opened import close_idle
 
 START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 
@@ -83,6 +84,7 @@ class Loader(Settings):
 
         def close() -> None:
             worker.closed.value = True
+            close_idle()
             if self.num_workers and running:
                 running[0]._shutdown_workers()  # there is no public way, short of garbage collection
                 for process in running[0]._workers:

@@ -1,0 +1,82 @@
+"""Each process keeps its last few MP4 and MOV files open, because opening one reads a table of all its frames.
+
+Only the container stays. Every read gets a new decoder, which takes 0.1 ms, so its bytes cannot depend on an earlier
+read. Other containers are not kept: they learn where to seek as they go, and opening them reads little.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import av
+
+from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import file_stamp
+from pipeline.video.container import demux, fresh_decoder, open_video
+from pipeline.video.faults import explained
+
+MOST_OPEN = 16
+Key = tuple[str, int, str]  # a path, a stream, and the file's stamp
+
+
+class Opened:
+    def __init__(self, path: AnyPath, stream_index: int, stack: ExitStack) -> None:
+        self.container, self.stream = stack.enter_context(open_video(path, stream_index, probing=False))
+        self.stack = stack
+        self.is_mp4 = self.container.format.name.startswith("mov")
+        self.may_stay = self.is_mp4 and isinstance(path, Path)
+
+    def decoder(self) -> av.VideoCodecContext:
+        """Matroska tells its own decoder where the colour samples lie, and PyAV cannot copy that to another."""
+        return fresh_decoder(self.stream) if self.is_mp4 else self.stream.codec_context
+
+    def packets(self) -> Iterator[av.Packet]:
+        for packet in demux(self.container, self.stream):
+            if packet.has_sidedata("new_extradata"):  # which the container would not give again to the next decoder
+                self.may_stay = False
+            if packet.size:
+                yield packet
+
+
+_idle: dict[Key, Opened] = {}  # the one that was used last comes last
+_lock = threading.Lock()
+
+
+@contextmanager
+def opened(path: AnyPath, stream_index: int) -> Iterator[Opened]:
+    """The file, for this block alone. It stays open only if the block ends without any error."""
+    key = str(path), stream_index, file_stamp(path) if isinstance(path, Path) else ""
+    with _lock:
+        video = _idle.pop(key, None)
+    with video.stack if video else ExitStack() as stack:
+        video = video or Opened(path, stream_index, stack)
+        with explained(path):
+            yield video
+        if video.may_stay:
+            video.stack = stack.pop_all()
+            _keep(key, video)
+
+
+def _keep(key: Key, video: Opened) -> None:
+    with _lock:
+        if _idle.setdefault(key, video) is not video:  # another thread was quicker
+            video.stack.close()
+        if len(_idle) > MOST_OPEN:
+            _idle.pop(next(iter(_idle))).stack.close()
+
+
+def close_idle() -> None:
+    with _lock:
+        while _idle:
+            _idle.popitem()[1].stack.close()
+
+
+def _after_fork() -> None:
+    """A child shares its parent's position in each file, so it must open its own."""
+    _lock.release()
+    close_idle()
+
+
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork)
