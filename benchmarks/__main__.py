@@ -18,6 +18,7 @@ from benchmarks import (
     planning,
     rows,
     segments,
+    sparse,
     storage,
     throughput,
     timeline,
@@ -32,6 +33,7 @@ from pipeline.video import VideoReader
 BENCHMARKS = {
     "throughput": throughput.run,
     "levers": levers.run,
+    "sparse": sparse.run,
     "augment": augmentation.run,
     "edge": edge.run,
     "storage": storage.run,

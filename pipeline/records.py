@@ -133,6 +133,10 @@ class Reader(Settings):
         """A frame's width over its height, if that is quicker to say than its `layout`. Buckets ask every item."""
         return 0.0
 
+    def keyframe_numbers(self, index: FileIndex) -> Ints:
+        """The frames that can be read without decoding any others, in order, where only some can."""
+        return np.zeros(0, np.int64)
+
     def read(self, path: Any, index: FileIndex, frames: Ints) -> Frames:
         """Reads `frames`, which are sorted and distinct."""
         raise NotImplementedError

@@ -1,3 +1,4 @@
 _target_: pipeline.sampling.clips.segments.Segments
 frames: ${oc.select:model.expects.frames,8}
+snap: null
 short: repeat_last

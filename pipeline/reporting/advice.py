@@ -13,6 +13,7 @@ from pipeline.video.container import capped
 SAMPLE = 200  # items that stand for the dataset
 SHORT_SIDE = 256
 CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little more than its own frames
+SNAP_PAYS = 8  # frames; with fewer between keyframes, a lone frame costs at most about twice a keyframe
 
 
 def advise(builder: BatchBuilder) -> list[str]:
@@ -32,7 +33,10 @@ def advise(builder: BatchBuilder) -> list[str]:
     pixels = [math.prod(capped(height, width, short_side)) for height, width, _ in shapes]
     size = scale * (lengths * pixels).sum() * 1.5
     advice = [] if cache.enabled else _whole_cache(size, cache, f" data.short_side={short_side} data.pixels=yuv")
-    far_keyframes = np.median([float(each["keyframe spacing"]) for each in facts]) > CLOSE_KEYFRAMES
+    spacing = float(np.median([float(each["keyframe spacing"]) for each in facts]))
+    far_keyframes = spacing > CLOSE_KEYFRAMES
+    if spacing > SNAP_PAYS and not cache.enabled:
+        advice = builder.schedule.clip.speed_advice(float(np.median(lengths)), spacing) + advice
     if far_keyframes and not cache.decodes_ahead and not cache.enabled:
         advice += _ahead(builder)
     if not catalog.stored(0).index.details.get("planes"):

@@ -19,6 +19,7 @@ UNRECORDED: dict[str, Any] = {
     "sampler.balance": False,
     "sampler.clips_together": 1,
     "clip.lengths": None,
+    "clip.snap": None,
     "collate.whole_frame": False,
 }  # by earlier releases
 

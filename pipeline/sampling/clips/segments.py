@@ -1,10 +1,13 @@
 """`clip=segments`."""
 
+from typing import Literal
+
 import numpy as np
 
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip, FrameCount
 from pipeline.seeding import Ints
+from pipeline.settings import built_in
 
 
 class Segments(Clip):
@@ -13,6 +16,9 @@ class Segments(Clip):
     spans_item = True
 
     frames: FrameCount = 8  # the frames in a clip, at most a million
+    # With `keyframes`, a part that has keyframes gives the one nearest to its usual frame. That is many times quicker
+    # to read from long videos, but the frames are less evenly spaced, and an item has fewer different clips.
+    snap: Literal["keyframes"] | None = None
 
     @property
     def longest(self) -> int:
@@ -20,7 +26,8 @@ class Segments(Clip):
 
     @property
     def how_to_take(self) -> str:
-        return "Cut the video into `frames` equal parts, and take the frame at the same place in each."
+        snapped = " Training took the part's nearest keyframe, if it had one." if built_in(self, "snap") else ""
+        return f"Cut the video into `frames` equal parts, and take the frame at the same place in each.{snapped}"
 
     def start_counts(self, catalog: Catalog) -> Ints:
         return np.where(catalog.lengths < self.frames, 0, -(-catalog.lengths // self.frames))
@@ -29,4 +36,27 @@ class Segments(Clip):
         # 10 frames in 4 parts have bounds 0, 3, 5, 8, 10. The first part is never the smaller kind.
         bounds = -(-np.maximum(catalog.lengths[items, None], self.frames) * np.arange(self.frames + 1) // self.frames)
         sizes = np.diff(bounds)
-        return bounds[:, :-1] + starts[:, None] * sizes // sizes[:, :1]
+        offsets = bounds[:, :-1] + starts[:, None] * sizes // sizes[:, :1]
+        for row, item in enumerate(items.tolist() if built_in(self, "snap") else ()):
+            keyframes = catalog.owner(item)[0].reader.keyframe_numbers(catalog.stored(item).index)
+            offsets[row] = _snapped(offsets[row], bounds[row], keyframes - catalog.firsts[item])
+        return offsets
+
+    def speed_advice(self, length: float, keyframe_spacing: float) -> list[str]:
+        if built_in(self, "snap") or length / self.frames < keyframe_spacing:
+            return []
+        return [
+            "clip.snap=keyframes takes a keyframe from each part of a video, and so need not decode the "
+            f"{keyframe_spacing / 2:,.0f} or so frames that lead up to any other. It changes which frames are taken."
+        ]
+
+
+def _snapped(usual: Ints, bounds: Ints, keyframes: Ints) -> Ints:
+    """With the bounds 0, 10, 20 and the keyframes 0, 7, 21, the frames 5 and 15 become 7 and 15."""
+    if not len(keyframes):
+        return usual
+    following = keyframes.searchsorted(usual)
+    nearby = keyframes.take([following - 1, following], mode="clip")  # [2, T]: the one before, and the one after
+    is_in_part = (bounds[:-1] <= nearby) & (nearby < bounds[1:])
+    nearest = np.where(is_in_part, abs(nearby - usual), np.inf).argmin(axis=0)
+    return np.where(is_in_part.any(axis=0), nearest.choose(nearby), usual)
