@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test quick lint docs bench
+.PHONY: train test quick lint docs bench gpu
 
 train: .venv/.base
 	$(BIN)/python train.py $(ARGS)
@@ -26,6 +26,10 @@ docs: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# It installs nothing, so that it runs where there is no network: in .venv if there is one, or else in $(PYTHON).
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,14 +1,23 @@
 """What `callbacks=[...]` selects: things that happen at a few moments of the loop, on every rank."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from pipeline.settings import Settings
-from pipeline.training.loop import Loop
+from pipeline.training.loop import Loop, StepTiming
 
 
 class Callback(Settings):
     """An addition to the loop, on every rank. A subclass overrides the moments that it needs."""
+
+    # When `after_step` runs. Set it in the class that defines that method, where the default is `wait`: the loop waits
+    # for the step's figures, and a GPU stands idle meanwhile. With `at once` the record may have only the step, the
+    # epoch and the rate. With `later` it is whole, but the loop may have made another step by then.
+    step_timing: ClassVar[StepTiming] = "later"
+
+    def after_step_timing(self) -> StepTiming:
+        owner = next(kind for kind in type(self).__mro__ if "after_step" in vars(kind))
+        return vars(owner).get("step_timing", "wait")
 
     @cached_property
     def state(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from pipeline.training.loop import Loop
 class EMA(Callback):
     """Keeps an exponential moving average of the weights. That is what is validated, evaluated and exported."""
 
+    step_timing = "at once"
+
     decay: float = Field(0.999, ge=0, lt=1)  # the share of the average that a step keeps. It rises to this from 0.1.
 
     def check(self, loop: Loop) -> None:

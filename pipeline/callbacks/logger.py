@@ -10,6 +10,7 @@ from pipeline.training.loop import Loop
 
 class Logger(Callback):
     package: ClassVar[str]  # and the name of its extra
+    step_timing = "later"
 
     def open(self, loop: Loop) -> None:
         raise NotImplementedError
@@ -31,7 +32,8 @@ class Logger(Callback):
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         if record and loop.world.rank == 0:
             figures = {name.removeprefix("val_"): value for name, value in record.items() if isinstance(value, float)}
-            self.send(loop.step - 1, {f"{record['split']}/{name}": value for name, value in figures.items()})
+            step = record.get("step", loop.step - 1)
+            self.send(step, {f"{record['split']}/{name}": value for name, value in figures.items()})
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
         self.after_step(loop, record)

@@ -43,6 +43,20 @@ class Runner:
         if autocast is None:  # float16 would need a loss scaler, so older GPUs stay in float32
             autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.autocast = autocast
+        self.copies = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def on_device(self, batch: Batch) -> Batch:
+        """A GPU makes the copy on a stream of its own, and so while it is still working on the step before."""
+        if self.copies is None:
+            return batch.to(self.device)
+        with torch.cuda.stream(self.copies):
+            batch = batch.to(self.device)
+        work = torch.cuda.current_stream(self.device)
+        work.wait_stream(self.copies)
+        for value in batch.fields.values():
+            if isinstance(value, Tensor):
+                value.record_stream(work)  # or the next copy could take its memory while the work still reads it
+        return batch
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         try:
@@ -58,7 +72,7 @@ class Runner:
         """The task's values for each clip."""
         self.network.eval()
         with self.precision():
-            parts = [self.task.step(self.network, part) for part in batch.to(self.device).split(self.accumulate)]
+            parts = [self.task.step(self.network, part) for part in self.on_device(batch).split(self.accumulate)]
         return {name: torch.cat([part[name] for part in parts]).double().cpu() for name in (parts or [{}])[0]}
 
 
@@ -70,18 +84,21 @@ class Learner:
         self.rate_factors = [group["lr"] / recipe.lr if recipe.lr else 1 for group in self.optimizer.param_groups]
         network: Any = torch.compile(self.network) if compile else self.network
         objective = Objective(network, runner.task)
-        self.parallel = DistributedDataParallel(objective) if world.size > 1 else None
+        self.parallel = DistributedDataParallel(objective) if world.is_distributed else None
         self.module = self.parallel or objective
 
-    def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int) -> dict[str, float]:
-        """One optimizer step. Returns the sums of the task's values over this rank's clips."""
+    def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int, wait: bool = True) -> dict[str, Any]:
+        """One optimizer step. Returns the sums of the task's values over this rank's clips.
+
+        They are floats, or without `wait` tensors that the device may not have worked out yet.
+        """
         # So dropout and mixup have no state to save either. `torch.manual_seed` would take 6 ms for absent devices.
         torch.default_generator.manual_seed(seed)
         if self.runner.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
         self.module.train()
         self.optimizer.zero_grad()
-        batch = batch.to(self.runner.device)
+        batch = self.runner.on_device(batch)
         # DDP averages over ranks, whose shares may be unequal. One with no clip must still take part, at no weight.
         weight = self.world.size / global_clips if len(batch) else 0
         parts = batch.split(self.runner.accumulate) or [batch.blank()]
@@ -101,7 +118,7 @@ class Learner:
             group["lr"] = lr * factor
         self.optimizer.step()
         self.runner.task.after_step(self.network)
-        return {name: float(value) for name, value in sums.items()} if len(batch) else {}
+        return {name: float(value) if wait else value for name, value in sums.items()} if len(batch) else {}
 
     def share_buffers(self) -> None:
         """Gives every rank rank 0's batch-norm statistics, which are the ones that a checkpoint holds."""

@@ -2,16 +2,21 @@
 
 Each step: take a batch, log its receipt, learn from it, record the metrics. Each epoch: validate, and save.
 A checkpoint is written after the logs that it covers, so resuming only ever has to cut the logs back.
+
+A step's metrics are read only once the next step has been given to the device, which so never runs out of work. Any
+rank's stop signal comes with them, so all ranks hear of it at the same step.
 """
 
 import math
 import os
 import shlex
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from pipeline.common.files import cut_lines, json_line
 from pipeline.errors import UserError
@@ -25,11 +30,13 @@ from pipeline.runs.mapping_log import MappingLog, rewind
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
 from pipeline.training.learner import Learner
-from pipeline.training.meter import Meter
+from pipeline.training.meter import Account, Meter
 from pipeline.training.monitor import Monitor
-from pipeline.training.stopping import StopRequest
+from pipeline.training.stopping import StopRequest, strongest
 from pipeline.training.validation import Validation
 from pipeline.training.world import World
+
+StepTiming = Literal["wait", "at once", "later"]
 
 
 class Hooks(Protocol):
@@ -37,6 +44,8 @@ class Hooks(Protocol):
 
     @property
     def state(self) -> dict[str, Any]: ...
+
+    def after_step_timing(self) -> StepTiming: ...
 
     def start(self, loop: "Loop") -> None: ...
 
@@ -98,7 +107,11 @@ class Loop:
         self.meter = Meter(self.world)
         self.stop = stop
         self.show = show
+        self.unread: deque[tuple[dict[str, Any], Future[Account]]] = deque()  # of the steps that are not recorded yet
+        self.timings = [(callback, callback.after_step_timing()) for callback in self.callbacks.values()]
+        self.waits = any(timing == "wait" for _, timing in self.timings)
         with ExitStack() as stack:
+            stack.callback(self.meter.thread.shutdown, wait=False)
             batches = self._open(stack)
             for callback in self.callbacks.values():
                 callback.start(self)
@@ -109,11 +122,7 @@ class Loop:
                     self._validate(batches["val"])
                 self._save("last")
             while not self.finished and not self.stopping:
-                end = (self.epoch + 1) * self.schedule.steps_per_epoch
-                while self.step < end and not self.stopping:
-                    self._train_step(batches["train"])
-                    if self.checkpoint_every and self.step % self.checkpoint_every == 0 and self.step < end:
-                        self._save("last")
+                self._train_epoch(batches["train"])
                 if not self.stopping:
                     self._end_epoch(batches.get("val"))
                 self._save("last")
@@ -141,6 +150,20 @@ class Loop:
             batches[split] = stack.enter_context(self.loader.open(builder, steps[split]))
         return batches
 
+    def _train_epoch(self, batches: Iterator[Batch]) -> None:
+        end = (self.epoch + 1) * self.schedule.steps_per_epoch
+        try:
+            while self.step < end and not self.stopping:
+                self._train_step(batches)
+                if self.checkpoint_every and self.step % self.checkpoint_every == 0 and self.step < end:
+                    self._record_steps()
+                    self._save("last")
+        except Exception:
+            with suppress(Exception):  # so that the ranks are in step for a sweep's next job
+                self._record_steps()
+            raise
+        self._record_steps()
+
     def _train_step(self, batches: Iterator[Batch]) -> None:
         schedule = self.schedule
         sums = {}
@@ -150,19 +173,36 @@ class Loop:
         if self.learner:
             learning_rate = {"lr": self.learner.recipe.rate(self.step, schedule.steps_per_epoch, self.epochs)}
             seed = derive(schedule.seed, "learn", self.step, self.world.rank)
-            sums = self.learner.learn(batch, global_clips=schedule.batch_length(self.step), seed=seed, **learning_rate)
-        record, self.stopping = self.meter.finish(batch.receipt, sums, self.stop.number)
-        if not math.isfinite(record.get("loss", 0)):
-            raise UserError(
-                f"The loss is {record['loss']} at step {self.step}. Lower optimizer.lr, or look at that batch:\n"
-                f"clipline replay {shlex.quote(str(self.run))} --step {self.step} --save batch.pt"
-            )
-        record = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate, **record}
-        self._record(record)
+            clips = schedule.batch_length(self.step)
+            sums = self.learner.learn(batch, global_clips=clips, seed=seed, wait=False, lr=learning_rate["lr"])
+        known = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate}
+        self.unread.append((known, self.meter.finish_later(batch.receipt, sums, self.stop.number)))
         self.step += 1
         self.receipt = batch.receipt
-        for callback in self.callbacks.values():
-            callback.after_step(self, record)
+        self._record_steps(but=0 if self.waits else 1)
+        for callback, timing in self.timings:
+            if timing == "at once" and not self.waits:
+                callback.after_step(self, known)
+        if self.world.size == 1:  # there is nobody to agree with
+            self.stopping = self.stop.number
+
+    def _record_steps(self, but: int = 0) -> None:
+        """Waits for the figures of all steps but the last few, and records them."""
+        while len(self.unread) > but:
+            known, account = self.unread.popleft()
+            figures, stop = account.result()
+            self.stopping = strongest([self.stopping, stop])
+            record = known | figures
+            if not math.isfinite(record.get("loss", 0)):
+                step = record["step"]
+                raise UserError(
+                    f"The loss is {record['loss']} at step {step}. Lower optimizer.lr, or look at that batch:\n"
+                    f"clipline replay {shlex.quote(str(self.run))} --step {step} --save batch.pt"
+                )
+            self._record(record)
+            for callback, timing in self.timings:
+                if timing == "later" or self.waits:
+                    callback.after_step(self, record)
 
     def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
         """Validates, and counts the epoch as done. A stop on the way leaves all of that to the resumed run."""

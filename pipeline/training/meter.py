@@ -1,13 +1,18 @@
-"""Times each step, and puts every rank's account of it together into one line of `metrics.jsonl`."""
+"""Times each step, and puts every rank's account of it together into one line of `metrics.jsonl`.
+
+That means waiting for the device and for the other ranks, so a thread does it while the loop begins the next step.
+"""
 
 import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
+import torch
 import xxhash
 
 from pipeline.loading.batch import Batch
@@ -16,31 +21,63 @@ from pipeline.tasks.evaluation import added
 from pipeline.training.stopping import strongest
 from pipeline.training.world import World
 
+Account = tuple[dict[str, Any], int]  # a step's figures, and any stop signal that any rank had by its end
+
+
+class Moments(NamedTuple):
+    began: float
+    fetched: float  # when the batch had come
+    sent: float  # when all the work had been given to the device
+
 
 class Meter:
     def __init__(self, world: World) -> None:
-        self.world = world
+        self.world = world.in_background()
+        self.thread = ThreadPoolExecutor(1)
         self.memory_mb = _megabytes([psutil.Process()])  # until the workers have been measured too
         self.memory_due = 0.0
-        self.began = self.wait = 0.0
+        self.began = self.fetched = 0.0
+        self.device_done = self.all_done = 0.0  # when this rank's device, and all ranks, had finished the step before
 
     def fetch(self, batches: Iterator[Batch]) -> Batch:
         """Begins a step, with the wait for its batch."""
         self.began = time.perf_counter()
         batch = next(batches)
-        self.wait = time.perf_counter() - self.began
+        self.fetched = time.perf_counter()
         return batch
 
-    def finish(self, receipt: Receipt, sums: Mapping[str, float], stop: int) -> tuple[dict[str, Any], int]:
-        """The step's record, and any stop signal that any rank has had. This is the ranks' one exchange a step."""
-        mine = (sums, receipt.tally, receipt.whole_digests.tobytes(), self.wait, self._memory_mb(), stop)
+    def finish_later(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> Future[Account]:
+        """Ends a step without waiting for anything. The sums may be tensors on a device."""
+        tensors = {name: value for name, value in sums.items() if isinstance(value, torch.Tensor)}
+        copies = {name: value.to("cpu", non_blocking=True) for name, value in tensors.items()}
+        copied = None
+        if any(value.is_cuda for value in tensors.values()):
+            copied = torch.cuda.Event(blocking=True)
+            copied.record()
+        moments = Moments(self.began, self.fetched, time.perf_counter())
+        return self.thread.submit(self._exchange, receipt, {**sums, **copies}, copied, moments, stop)
+
+    def finish(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> Account:
+        return self.finish_later(receipt, sums, stop).result()
+
+    def _exchange(self, receipt: Receipt, sums: Mapping[str, Any], copied: Any, moments: Moments, stop: int) -> Account:
+        # While the device was still at the step before, nothing was lost by waiting for the batch.
+        wait = max(moments.fetched - max(moments.began, self.device_done), 0)
+        if copied:
+            copied.synchronize()
+        self.device_done = time.perf_counter() if copied else moments.sent
+        numbers = {name: float(value) for name, value in sums.items()}
+        mine = (numbers, receipt.tally, receipt.whole_digests.tobytes(), wait, self._memory_mb(), stop)
         all_sums, all_counts, digests, waits, memories, stops = zip(*self.world.gather(mine))
+        began = max(moments.began, self.all_done)
+        self.all_done = time.perf_counter() if self.world.size > 1 else self.device_done
+        seconds = self.all_done - began
         clips = sum(map(len, digests)) // 8
         record = {
             "clips": clips,
             **{name: value / clips for name, value in added(all_sums).items()},
-            "seconds": round(time.perf_counter() - self.began, 6),
-            "data_wait": round(max(waits), 6),
+            "seconds": round(seconds, 6),
+            "data_wait": round(min(max(waits), seconds), 6),
             "memory_mb": sum(memories),
             "digest": xxhash.xxh3_64_hexdigest(b"".join(digests)),
             "counts": added(all_counts),

@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,7 @@ class World:
     local_rank: int = 0
     side_group: Any = None  # still works when the ranks are out of step in the main one
     patient_group: Any = None  # for all but the network's tensors. It is gloo, which notices a lost rank at once.
+    background_group: Any = None  # another such group
 
     @staticmethod
     @cache
@@ -47,14 +48,27 @@ class World:
             store = _meet(place)
             if store is None:
                 return World()
+        return World.joined(place, store)
+
+    @staticmethod
+    def joined(place: cluster.Place, store: dist.Store | None) -> "World":
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         limit = _gradient_limit() if torch.cuda.is_available() else PATIENCE
         dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=limit)
         atexit.register(_leave)
-        patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
+        patient_group, background_group = (dist.new_group(backend="gloo", timeout=PATIENCE) for _ in range(2))
         dist.all_reduce(torch.zeros(1))  # so that all ranks come to the next line within a moment
         side_group = dist.new_group(backend="gloo", timeout=MOMENT)
-        return World(place.rank, place.size, place.local_rank, side_group, patient_group)
+        return World(place.rank, place.size, place.local_rank, side_group, patient_group, background_group)
+
+    @property
+    def is_distributed(self) -> bool:
+        """A lone rank is so only where `make gpu` tries the backend."""
+        return self.size > 1 or self.patient_group is not None
+
+    def in_background(self) -> "World":
+        """The same ranks for one other thread, whose exchanges then cannot be mixed up with the main thread's."""
+        return replace(self, patient_group=self.background_group)
 
     def device(self, kind: str | None) -> torch.device:
         if kind is None and not torch.cuda.is_available() and _has_gpu():
@@ -92,7 +106,7 @@ class World:
     def gather(self, value: T) -> list[T]:
         """Gives every rank's value to every rank."""
         values: list[Any] = [value] * self.size
-        if self.size > 1:
+        if self.is_distributed:
             try:
                 dist.all_gather_object(values, value, self.patient_group)
             except RuntimeError:

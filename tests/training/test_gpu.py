@@ -1,24 +1,24 @@
+"""`make gpu` has the checks themselves."""
+
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import clipline, lines, losses, summary, train
+from benchmarks import gpu
+from tests.helpers import exit_code, forked
 
 
-def test_a_gpu_gets_the_same_batches_and_learns_alike_across_a_resume(gpu_environment, small, tmp_path):
-    def on_gpu(*arguments):
-        subprocess.run([sys.executable, "-m", "pipeline", *arguments], env=gpu_environment, check=True)
+def test_every_check_passes_on_a_gpu(gpu_environment):
+    untimed = [name for name in gpu.CHECKS if not name.startswith("cache=")]
+    assert subprocess.run([sys.executable, "-m", "benchmarks.gpu", *untimed], env=gpu_environment).returncode == 0
 
-    options = [*small, "model.dropout=0", "optimizer=sgd", "accumulate=2", "collate.size=96"]  # in shared buffers
-    on_cpu = train("cpu", *options)
-    for epochs in (1, 3):
-        on_gpu("train", *options, f"epochs={epochs}", "resume=auto", "hydra.run.dir=gpu")
-    assert summary(tmp_path / "gpu")["device"] == "cuda"
-    clipline("diff", "gpu", on_cpu)
-    assert dict(losses(tmp_path / "gpu")) == pytest.approx(dict(losses(on_cpu)), abs=0.05)  # bfloat16
 
-    on_gpu("evaluate", "gpu", "--output", "there")
-    clipline("evaluate", "gpu", "--output", "here")
-    for there, here in zip(lines("there/predictions.jsonl"), lines("here/predictions.jsonl"), strict=True):
-        assert there["scores"] == pytest.approx(here["scores"], abs=0.02)
+@pytest.mark.slow
+def test_without_one_the_table_says_so_and_a_failure_does_not_end_it(monkeypatch):
+    monkeypatch.setitem(gpu.CHECKS, "resuming", lambda: 1 / 0)
+    assert exit_code(forked(gpu.main, ["resuming", "no_waiting", "one_rank"])) == 1
+    heading, _, _, _, *rows = Path("outputs/gpu.md").read_text().splitlines()
+    assert heading.startswith("No GPU was found")
+    assert [row.split("|")[2].strip() for row in rows] == ["FAILED", "skipped", "passed"]

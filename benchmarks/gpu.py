@@ -1,0 +1,218 @@
+"""`make gpu`: every CUDA check and timing in one table, without the network. With no GPU, it runs on the CPU.
+
+    python -m benchmarks.gpu [CHECK ...]
+
+The table also goes to outputs/gpu.md. A failed check does not stop the others, though a CUDA error may fail them too.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from tabulate import tabulate
+
+import pipeline
+from benchmarks.datasets import copy_videos, generate_videos
+from pipeline.app.cli import main as clipline
+from pipeline.app.project import CONF
+from pipeline.common.cluster import Place
+from pipeline.common.processes import core_count
+from pipeline.runs.folder import Run, read_lines
+from pipeline.tasks.classification import Classification
+from pipeline.training.learner import Runner
+from pipeline.training.world import World
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SMALL = ["epochs=2", "steps_per_epoch=6", "optimizer=sgd", "accumulate=2", "collate.size=96", "autocast=false"]
+FEW_STEPS = ["epochs=1", "steps_per_epoch=3", "val_steps_per_epoch=2", "autocast=true"]
+TASKS = {  # any other has an experiment of its name
+    "classification": ["task.mixup_alpha=0.2", "callbacks=[ema]"],
+    "multilabel": ["data=tagged", "task=multilabel"],
+    "regression": ["data=tagged", "task=regression", "data.target=speed"],
+    "zero_shot": ["experiment=zero_shot", "data=synthetic"],
+}
+RANDOM_MODELS = {"chat": "smolvlm", "zero_shot": "xclip"}  # of tests/pretrained.py
+NEEDS = {"chat": "peft", "zero_shot": "transformers", "imitation": "pyarrow"}
+
+
+class Skipped(Exception):
+    pass
+
+
+def train(*overrides: str, run: Path | None = None) -> Run:
+    folder = run or Path(tempfile.mkdtemp(dir=os.environ["CLIPLINE_HOME"]), "run")
+    with patch("pipeline.app.train.write_report"):
+        pipeline.train(pipeline.compose(f"device={DEVICE}", *overrides), folder)
+    return Run(folder)
+
+
+@cache
+def plain_run() -> Run:
+    return train(*SMALL)
+
+
+def steps(run: Run) -> list[dict[str, Any]]:
+    return [line for line in read_lines(run.metrics) if line["split"] == "train"]
+
+
+def like_the_plain_run(run: Run, most: float) -> str:
+    pairs = list(zip(steps(run), steps(plain_run()), strict=True))
+    assert all(one["digest"] == other["digest"] for one, other in pairs), "the batches differ"
+    difference = max(abs(one["loss"] - other["loss"]) for one, other in pairs)
+    assert difference <= most, f"the losses differ by {difference:.2g}"
+    return f"The batches are equal, and the losses differ by at most {difference:.2g}."
+
+
+def against_the_cpu() -> str:
+    return like_the_plain_run(train(*SMALL, "device=cpu", "loader.num_workers=0"), 0.01)  # GPUs convolve in TF32
+
+
+def copies() -> str:
+    """The device is kept busy, so that a copy whose memory was used again too soon would show."""
+    runner: Any = Runner(torch.nn.Identity(), Classification(), torch.device(DEVICE))  # type: ignore[arg-type]
+    work = torch.ones([4096 if DEVICE == "cuda" else 16] * 2, device=DEVICE)
+    pairs = []
+    with pipeline.open_batches(pipeline.compose(*SMALL, "epochs=8")) as batches:
+        for batch in batches:
+            on_device = runner.on_device(batch)
+            torch.linalg.matrix_power(work, 64)
+            pairs.append((batch.inputs.clone(), on_device.inputs.clone()))
+    assert all(here.equal(there.cpu()) for here, there in pairs), "a batch changed on its way"
+    return f"All {len(pairs)} batches arrive byte for byte."
+
+
+def resuming() -> str:
+    first = train(*SMALL, "epochs=1")
+    return like_the_plain_run(train(*SMALL, "resume=auto", run=first.folder), 0.001)
+
+
+def mixed_precision() -> str:
+    return like_the_plain_run(train(*SMALL, "autocast=true"), 0.05)
+
+
+def evaluating() -> str:
+    scores = []
+    for device in (DEVICE, "cpu"):
+        output = tempfile.mkdtemp(dir=os.environ["CLIPLINE_HOME"])
+        clipline(["evaluate", str(plain_run()), "--output", f"{output}/scores", f"device={device}"])
+        scores.append(np.load(Run(Path(output, "scores")).scores))
+    difference = np.abs(scores[0] - scores[1]).max()
+    assert difference <= 0.02, f"the scores differ by {difference:.2g}"
+    return f"The scores differ from the CPU's by at most {difference:.2g}."
+
+
+def no_waiting() -> str:
+    if DEVICE == "cpu":
+        raise Skipped("Only a GPU can be waited for.")
+    counts = []
+    for length in (10, 10, 30):  # the first warms up
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                train("epochs=1", f"steps_per_epoch={length}")
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        counts.append(sum("synchroniz" in str(each.message) for each in caught))
+    assert counts[2] <= counts[1], f"the loop waits for the GPU {(counts[2] - counts[1]) / 20:g} times a step"
+    return "No step of the default run waits for the GPU."
+
+
+def one_rank() -> str:
+    plain_run()
+    os.environ |= dict.fromkeys(
+        ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"
+    )
+    world = World.joined(Place(), dist.HashStore())
+    with patch.object(World, "current", lambda: world):
+        run = train(*SMALL)
+    return f"{'NCCL' if DEVICE == 'cuda' else 'Gloo'} carries the gradients. {like_the_plain_run(run, 0.001)}"
+
+
+def task(name: str) -> str:
+    if name in NEEDS and not find_spec(NEEDS[name]):
+        raise Skipped(f"It needs {NEEDS[name]}.")
+    overrides = [*TASKS.get(name, [f"experiment={name}"]), *FEW_STEPS]
+    if name in RANDOM_MODELS:
+        from tests import pretrained
+
+        pretrained.save(getattr(pretrained, RANDOM_MODELS[name]), folder := Path(os.environ["CLIPLINE_HOME"], name))
+        overrides.append(f"model.name={folder}")
+    summary = json.loads(train(*overrides).summary.read_text())
+    assert np.isfinite(summary["val_loss"]), "the validation loss is not a number"
+    return f"After {summary['steps']} steps in bfloat16, the validation loss is {summary['val_loss']:.3g}."
+
+
+@cache
+def videos(count: int) -> Path:
+    home = Path(os.environ["CLIPLINE_HOME"])
+    (home / "videos").mkdir()
+    for number, video in enumerate(generate_videos(home)):
+        copy_videos([video], home / f"videos/{number}", count // 2)
+    return home / "videos"
+
+
+def waiting(choice: str) -> str:
+    """A 3D ResNet-18 on videos like Kinetics'. The first fifth of the run fills any cache, and does not count."""
+    workers = min(max(core_count() - 2, 1), 12)
+    batch_size, length = (16, 15 * workers) if DEVICE == "cuda" else (2, 10)
+    data = ["data=folder", f"data.root={videos(8 * workers if DEVICE == 'cuda' else 4)}", "data.val_fraction=0"]
+    sizes = [f"batch_size={batch_size}", f"steps_per_epoch={length}", f"loader.num_workers={workers}", "epochs=1"]
+    timed = steps(train(*data, *sizes, "model=r3d_18", "model.pretrained=false", f"cache={choice}"))[length // 5 :]
+    seconds, clips, wait = (sum(line[key] for line in timed) for key in ("seconds", "clips", "data_wait"))
+    return f"r3d_18 waits {wait / seconds:.0%} of the time, at {clips / seconds:,.1f} clips/s from {workers} workers."
+
+
+CHECKS: dict[str, Callable[[], str]] = {
+    **{each.__name__: each for each in (against_the_cpu, copies, resuming, mixed_precision, evaluating, no_waiting)},
+    **{f"task={path.stem}": partial(task, path.stem) for path in sorted(CONF.glob("task/*.yaml"))},
+    **{f"cache={path.stem}": partial(waiting, path.stem) for path in sorted(CONF.glob("cache/*.yaml"))},
+    "one_rank": one_rank,  # last, because its process group stays
+}
+
+
+def outcome(name: str) -> list[Any]:
+    began = time.perf_counter()
+    try:
+        with redirect_stdout(sys.stderr):
+            verdict, text = "passed", CHECKS[name]()
+    except Skipped as reason:
+        verdict, text = "skipped", str(reason)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        verdict, text = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return [name, verdict, text, round(time.perf_counter() - began)]
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - CHECKS.keys():
+        sys.exit(f"There is no check {min(unknown)}, only {', '.join(CHECKS)}.")
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= {"CLIPLINE_HOME": home, "HF_HUB_OFFLINE": "1"}
+        rows = [outcome(name) for name in names or CHECKS]
+    device = torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU was found, so this says nothing of CUDA"
+    heading = f"{device}. torch {torch.__version__}, {core_count()} cores, {time.perf_counter() - began:.0f} s in all."
+    text = f"{heading}\n\n{tabulate(rows, ['check', 'result', 'finding', 'seconds'], 'github')}\n"
+    Path("outputs").mkdir(exist_ok=True)
+    Path("outputs/gpu.md").write_text(text)
+    print(text)
+    sys.exit(any(verdict == "FAILED" for _, verdict, _, _ in rows))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
