@@ -37,7 +37,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.datasets import BATCH_SIZE, FRAMES, Table
+from benchmarks.datasets import BATCH_SIZE, FRAMES, Table, cpu_seconds
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.ahead import Ahead
@@ -147,7 +147,7 @@ def _time(row: Row, round_steps: int) -> dict[str, float]:
         first = time.perf_counter() - began
         cycle = row.cycle * round_steps or 4 * (round_steps // 10)
         deque(islice(batches, (round_steps if row.cycle else cycle) - 1), 0)
-        steps, cpu, began = 0, _cpu_seconds(), time.perf_counter()
+        steps, cpu, began = 0, cpu_seconds(), time.perf_counter()
         while time.perf_counter() - began < LEAST_SECONDS:
             deque(islice(batches, cycle), 0)
             steps += cycle
@@ -155,11 +155,7 @@ def _time(row: Row, round_steps: int) -> dict[str, float]:
         return {
             "clips/s": clips / seconds,
             "clips timed": clips,
-            "CPU ms a clip": (_cpu_seconds() - cpu) / clips * 1000,
+            "CPU ms a clip": (cpu_seconds() - cpu) / clips * 1000,
             "first batch, s": first,
             "workers' MB": sum(child.memory_full_info().uss for child in psutil.Process().children()) / 1e6,
         }
-
-
-def _cpu_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in [psutil.Process(), *psutil.Process().children()])

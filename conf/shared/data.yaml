@@ -23,6 +23,7 @@ group_pattern: null
 group_copies: false
 max_bad_fraction: 0.1
 index_dir: null
+save_catalog_from: 20000
 index_workers: null
 timeout: 600
 fetch_mb: 256

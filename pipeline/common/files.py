@@ -76,9 +76,13 @@ def write_json(path: Path, record: Any) -> None:
     write_bytes(path, orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
-def write_json_lines(path: Path, records: Iterable[Any]) -> None:
+def write_parts(path: Path, parts: Iterable[bytes]) -> None:
     with atomic(path) as partial, open(partial, "wb") as file:
-        file.writelines(map(json_line, records))
+        file.writelines(parts)
+
+
+def write_json_lines(path: Path, records: Iterable[Any]) -> None:
+    write_parts(path, map(json_line, records))
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:

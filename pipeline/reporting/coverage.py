@@ -1,7 +1,9 @@
 """Which frames a run has drawn, for a few of its items. Only the start of a long log is read."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from pipeline.runs.folder import Run, read_lines
@@ -20,18 +22,27 @@ class Timeline:
     seen: set[int] = field(default_factory=set)
 
 
-def training_spans(run: Run) -> dict[str, list[range]]:
-    """Returns the frames of each training item, by its file."""
+def training_spans(run: Run, paths: Collection[str] | None = None) -> dict[str, list[range]]:
+    """Returns the frames of each training item, by its file: of all files, or only of these."""
     spans = defaultdict(list)
     for item in read_lines(run.items):
-        if item["split"] == "train":
+        if item["split"] == "train" and (paths is None or item["path"] in paths):
             spans[item["path"]].append(range(item["first"], item["first"] + item["length"]))
     return spans
 
 
+def _first_paths(run: Path) -> set[str]:
+    paths: set[str] = set()
+    for clip in islice((clip for step in read_steps(run) for clip in step.clips), MOST_CLIPS):
+        paths.add(clip["path"])
+        if len(paths) == ITEMS:
+            break
+    return paths
+
+
 def read_timelines(run: Path) -> tuple[list[Timeline], int]:
     """Returns the first items that were drawn, and the number of steps read."""
-    spans = training_spans(Run(run))
+    spans = training_spans(Run(run), _first_paths(run))
     timelines: dict[tuple[str, int], Timeline] = {}
     watched = set()
     steps = clips = 0

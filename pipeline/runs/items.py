@@ -1,22 +1,19 @@
 """The record of the items that a run used, and how the dataset has come to differ from it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from pipeline.catalog.sources.base import Splits
-from pipeline.catalog.streams.placing import streams_of
+from pipeline.catalog.splits import Splits
+from pipeline.catalog.splits import item_records as item_records
 from pipeline.common import corrections
-from pipeline.common.digests import value_bytes
 from pipeline.common.files import read_json_lines
 from pipeline.errors import BadFile, Misread, UserError
-from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.mapping_log import read_steps
@@ -27,41 +24,10 @@ BY_CORRECTION = "by a correction to Clipline"
 Items = list[dict[str, Any]]  # lines of items.jsonl
 
 
-def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
-    """The lines of `items.jsonl`."""
-    for split, catalog in splits.catalogs.items():
-        for item, label in enumerate(catalog.labels.tolist()):
-            stored = catalog.stored(item)
-            yield {
-                "split": split,
-                "path": catalog.path(item),
-                "label": None if label == NO_LABEL else splits.classes[label],
-                "first": int(catalog.firsts[item]),
-                "length": int(catalog.lengths[item]),
-                "fingerprint": stored.fingerprint,
-                **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
-                **({"values": _values_digest(catalog, item)} if catalog.columns else {}),
-                **({"streams": _stream_records(catalog, item)} if catalog.streams else {}),
-            }
-
-
-def _stream_records(catalog: Catalog, item: int) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"path": each.part.entry.path, "fingerprint": each.part.stored.fingerprint, "offset": each.offset}
-        for name, each in streams_of(catalog, item).items()
-    }
-
-
-def _values_digest(catalog: Catalog, item: int) -> str:
-    """Hashes the item's tags, numbers and texts, which may be long."""
-    digest = xxhash.xxh3_64()
-    for name, column in sorted(catalog.columns.items()):
-        digest.update(name.encode() + value_bytes(column[np.array([item])][0]))
-    return digest.hexdigest()
-
-
 def items_difference(run: Path, splits: Splits) -> str | None:
     """The first way in which the dataset differs from the one that the run used, or the correction that caused it."""
+    if _holds(Run(run).items, splits.item_lines()):
+        return None
     before = list(read_json_lines(Run(run).items))
     now = list(item_records(splits))
     files_before, files_now = _by_file(before), _by_file(now)
@@ -99,9 +65,14 @@ def items_difference(run: Path, splits: Splits) -> str | None:
     return None
 
 
+def _holds(path: Path, content: Iterable[bytes]) -> bool:
+    with open(path, "rb") as file:
+        return all(file.read(len(part)) == part for part in content) and not file.read(1)
+
+
 def corrections_since(run: Path, splits: Splits) -> str | None:
     """Describes the corrections that change the run's clips. Ask before a resume writes `items.jsonl` anew."""
-    if not Run(run).items.exists():
+    if not Run(run).items.exists() or corrections.WORDS.keys() <= set(Run(run).read_record().get("corrections", ())):
         return None
     return describe_corrections(run, splits, _known_corrections(run, list(read_json_lines(Run(run).items))))
 

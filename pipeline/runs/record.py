@@ -16,13 +16,13 @@ import yaml
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
 from pipeline.common.corrections import WORDS
-from pipeline.common.files import printable, write_bytes, write_json, write_json_lines
+from pipeline.common.files import printable, write_bytes, write_json, write_json_lines, write_parts
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.code import changed_code, describe_code
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import settings_differences
-from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, item_records, items_difference
+from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, items_difference
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class RunStart:
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
         write_bytes(run.config, config.encode())
         write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
-        write_json_lines(run.items, item_records(splits))
+        write_parts(run.items, splits.item_lines())
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         left_out = (each._asdict() for each in splits.reading.left_out)
         write_json_lines(run.excluded, [*excluded, *left_out])

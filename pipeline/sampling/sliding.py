@@ -1,6 +1,7 @@
 """Where the windows of a recording lie. Validation and `predict --timeline` use the same ones."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,13 @@ from pipeline.sampling.clips.dense import Dense, on_screen
 from pipeline.seeding import Ints
 
 
-def clip_frames(catalog: Catalog, item: int, clip: Dense) -> float:
+def counted(counts: Ints) -> tuple[Ints, Ints]:
+    """Counts to each of these numbers in turn. 2 and 3 give whose turn it is, 0 0 1 1 1, and the count, 0 1 0 1 2."""
+    turns = np.arange(len(counts)).repeat(counts)
+    return turns, np.arange(len(turns)) - (counts.cumsum() - counts)[turns]
+
+
+def clip_frames(catalog: Catalog, item: int | Ints, clip: Dense) -> Any:
     """How many of the item's frames pass during a clip: 8 frames at stride 2 last for 16."""
     return clip.frames * (catalog.rates[item] / clip.fps if clip.fps else clip.stride)
 
@@ -27,6 +34,24 @@ def window_starts(catalog: Catalog, item: int, clip: Dense, count: int, step: fl
     else:
         starts = np.arange(0, count, max(round(step * rate), 1) if step else half * clip.stride)
     return np.unique(np.append(starts.clip(0, count - 1), [0, count - 1]))
+
+
+def all_window_starts(catalog: Catalog, items: Ints, clip: Dense, counts: Ints) -> tuple[Ints, Ints]:
+    """The default `window_starts` of many items at once: each window's place among the items, and its start."""
+    half = max(clip.frames // 2, 1)
+    steps = np.full(len(items), half * clip.stride)
+    uneven = {}
+    if clip.fps:
+        steps = np.maximum(np.rint(half / clip.fps * catalog.rates[items]), 1).astype(np.int64)
+        for place in np.flatnonzero(catalog.irregular[items]).tolist():
+            uneven[place] = window_starts(catalog, items[place], clip, counts[place])
+    windows = -(-(counts - 1) // steps) + 1
+    windows[list(uneven)] = list(map(len, uneven.values()))
+    places, numbers = counted(windows)
+    starts = np.minimum(numbers * steps[places], counts[places] - 1)
+    for place, own in uneven.items():
+        starts[places.searchsorted(place) :][: len(own)] = own
+    return places, starts
 
 
 def spread_windows(catalog: Catalog, item: int, clip: Clip, length: int, step: float | None) -> Ints:

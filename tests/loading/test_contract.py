@@ -4,9 +4,11 @@ import csv
 import io
 import multiprocessing
 import shutil
+import signal
 from functools import reduce
 from operator import add
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,10 +19,12 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.loading.loader.base import Loader
+from pipeline.training import loop
 from pipeline.training.world import World
 from pipeline.video.synthetic import frame_number
 from tests import episodes
-from tests.helpers import AWKWARD, LOADERS
+from tests.helpers import AWKWARD, LOADERS, clipline, summary, train, weights
+from tests.training.test_resume import interrupted
 
 
 @pytest.fixture(scope="module")
@@ -180,6 +184,8 @@ def test_an_epoch_too_large_for_a_table_is_refused(small, loader):
 MIX = ["data=mix", "data.root=null", "data.annotations=null", "data.roots=[{0},{0}]", "data.weights=[1,2]"]
 LEVERS = {
     "ahead": [],
+    "keyframes": ["clip=segments", "clip.frames=12", "clip.snap=keyframes", "fields=[times]"],
+    "saved catalog": ["data.save_catalog_from=0"],
     "blocks": ["sampler.block=5"],
     "planes, augmented": [
         "data.pixels=yuv",
@@ -224,7 +230,8 @@ def damaged(videos, table, tmp_path_factory):
 def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damaged, lever):
     data = [f"data.root={damaged}", f"data.annotations={damaged}/metadata.csv", "data.val_fraction=0"]
     options = [*options, *data, "collate.size=[20,28]", *(each.format(damaged) for each in LEVERS[lever])]
-    truth = delivered(*options, "loader.num_workers=0")
+    with patch("pipeline.video.opened.MOST_OPEN", 0):  # so every read of the truth opens its file anew
+        truth = delivered(*options, "loader.num_workers=0")
     assert any(batch.receipt.replaced for batch in truth)
     # Each lever gets both caches, and two of the loaders, which take turns.
     turn = list(LEVERS).index(lever)
@@ -233,6 +240,27 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
         transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
         assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
     assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=0", ranks=2) == contents(truth)
+
+
+@pytest.mark.slow
+def test_a_killed_run_of_keyframes_and_damaged_files_ends_like_one_that_keeps_no_file_open(small, damaged):
+    options = [*small, f"data.root={damaged}", "data.val_fraction=0", *LEVERS["keyframes"], "checkpoint_every=2"]
+    with patch("pipeline.video.opened.MOST_OPEN", 0):
+        plain = train("plain", *options)
+    assert interrupted("run", options, (loop.Learner, "learn", 6)) == -signal.SIGKILL
+    run = train("run", *options, "resume=auto", "loader.num_workers=1")
+    assert summary(run)["replaced_clips"] > 0
+    assert (summary(run)["data_digest"], weights(run)) == (summary(plain)["data_digest"], weights(plain))
+    clipline("replay", run)
+
+
+def test_a_file_that_changes_while_it_is_open_is_noticed(small, own_videos):
+    config = pipeline.compose(*small, f"data.root={own_videos}", "loader.num_workers=0")
+    with pipeline.open_batches(config) as batches:
+        path = next(batches).receipt.clips[0]["path"]
+        (own_videos / path).write_bytes((AWKWARD / "base.mp4").read_bytes())
+        with pytest.raises(pipeline.UserError, match=f"{path} has changed"):
+            list(batches)
 
 
 @pytest.mark.slow

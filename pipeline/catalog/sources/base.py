@@ -5,10 +5,10 @@ import re
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, cast
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
@@ -20,9 +20,11 @@ from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column, needs_float64
 from pipeline.catalog.labels import Listing as Listing
 from pipeline.catalog.listed import Annotations, ListedRow
-from pipeline.catalog.reading import Reading, new_reading, reading
+from pipeline.catalog.reading import new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
+from pipeline.catalog.saved.starts import load_once
 from pipeline.catalog.sources.listing import Lister
+from pipeline.catalog.splits import Splits as Splits
 from pipeline.catalog.splitting import held_out
 from pipeline.catalog.streams.columns import Locate, UnderRoot, column_track, kind_of
 from pipeline.catalog.streams.placing import Excluded, about_streams, place_streams
@@ -33,7 +35,7 @@ from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
-from pipeline.records import Catalog, Column, Entry, Reader, StreamKind
+from pipeline.records import Column, Entry, Reader, StreamKind
 from pipeline.settings import Share, UserPath, built_in
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
@@ -45,29 +47,10 @@ log = logging.getLogger(__name__)
 NAMESAKES = "several files or folders have that name"
 
 
-@dataclass(frozen=True)
-class Splits:
-    """A loaded dataset: a catalog for each split that has items, and what was left out."""
-
-    catalogs: dict[str, Catalog]
-    classes: list[str]
-    excluded: list[tuple[Entry, str]]
-    has_own_val: bool  # or else any "val" is made up
-    passed_over: int = 0  # files that a listing of folders left alone, for their suffix
-    overruns: int = 0  # entries that end far past the end of their file
-    remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
-    listed: Sequence[str] = ()  # the splits that the data has, loaded or not
-    reading: Reading = field(default_factory=Reading)
-
-    def __getitem__(self, split: str) -> Catalog:
-        if split not in self.catalogs:
-            found = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
-            raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
-        return self.catalogs[split]
-
-
 class Source(Lister):
     """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
+
+    reads_beside: ClassVar[str | None] = None  # a pattern for the names of other files that it reads beside its table
 
     # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
     root: Location | None = None
@@ -81,6 +64,9 @@ class Source(Lister):
     group_copies: bool = False  # whether the validation share also keeps identical files on one side
     max_bad_fraction: Share = 0.1  # the share of unusable items past which a run stops
     index_dir: UserPath | None = None  # where indexes are kept; null means under `$CLIPLINE_HOME`
+    # A dataset of at least this many items is listed once, and its catalog is saved beside the indexes. Null never
+    # saves one.
+    save_catalog_from: NonNegativeInt | None = 20_000
     index_workers: NonNegativeInt | None = None  # how many processes index files; null means one for each core
     # The seconds allowed for indexing one file, for each member in the listing of an archive, and for one request with
     # its retries, so that a server that only trickles bytes cannot hang a run. 0 is no limit.
@@ -249,6 +235,26 @@ class Source(Lister):
 
         `classes` fixes the numbering, for a trained model. Unless `strict`, too many bad files are no error.
         """
+        load = partial(self.load_afresh, splits, classes, strict)
+        paths = self.read_paths()
+        if self.save_catalog_from is None or paths is None or not all(isinstance(path, Path) for path in paths):
+            return load()
+        settings = (self, list(splits), classes, strict)
+        home = self.index_folder() / "catalogs"
+        on_disk = cast(list[Path], paths)
+        return load_once(load, settings, on_disk, home, least=self.save_catalog_from, timeout=self.timeout)
+
+    def read_paths(self) -> list[AnyPath] | None:
+        """The files and folders that hold all that loading reads, or None if that is not known."""
+        if self.root is None or built_in(self, "rows"):
+            return None
+        paths = [path for path in (self.annotations, self.classes, self.root) if path]
+        if self.reads_beside and isinstance(self.annotations, Path) and self.annotations.is_file():
+            beside = sorted(self.annotations.parent.iterdir())
+            paths += [path for path in beside if re.search(self.reads_beside, path.name, re.IGNORECASE)]
+        return paths
+
+    def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         has_classes = bool(classes) or self.labels.trained
         # The garbage collector would take a third of the time to reopen a large dataset.
         with garbage_collector(on=False), new_reading(self.time_unit, has_classes=has_classes):
@@ -280,6 +286,7 @@ class Source(Lister):
         if wide:
             reading().corrections.add(KEPT_VALUES)
         own_splits = {entry.split or "train" for entry in entries}
+        row_count = len(entries)
         entries = self._needed(entries, splits, own_splits)
 
         verdicts = self.verdicts(root, [entry.path for entry in entries])
@@ -310,8 +317,9 @@ class Source(Lister):
                 catalogs[split] = replace(catalog, wide_columns=wide)
         made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
         listed = [name for name in ("train", "val", "test") if name in own_splits | made_up]
+        remarks += leaks
         return Splits(
-            catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks + leaks, listed, reading()
+            catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks, listed, reading(), row_count
         )
 
     def _needed(self, entries: list[Entry], splits: Collection[str], own_splits: set[str]) -> list[Entry]:

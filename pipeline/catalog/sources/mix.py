@@ -26,7 +26,7 @@ from pipeline.storage.members import is_archive
 
 log = logging.getLogger(__name__)
 
-TO_ALL = ("labels", "keep", "stream_readers")  # the keys that every source gets from its mix
+TO_ALL = ("labels", "keep", "stream_readers", "save_catalog_from")  # a mix's keys that hold for all its sources
 
 
 class Mix(Videos):
@@ -82,10 +82,13 @@ class Mix(Videos):
     def shares(self) -> list[float] | None:
         return self.weights
 
-    def load(
-        self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
-    ) -> Splits:
-        members = self.members()
+    def read_paths(self) -> list[AnyPath] | None:
+        of_members = [each.read_paths() for each in self.members().values()]
+        return [path for paths in of_members for path in paths or ()] if all(of_members) else None
+
+    def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+        # The mix's saved catalog holds theirs.
+        members = {name: each.model_copy(update={"save_catalog_from": None}) for name, each in self.members().items()}
         classes = classes or _all_classes({name: each.load((), strict=False).classes for name, each in members.items()})
         loaded = {name: each.load(splits, classes=classes, strict=strict) for name, each in members.items()}
         catalogs: dict[str, Catalog] = {}
@@ -113,6 +116,7 @@ class Mix(Videos):
             remarks=[remark for each in each_one for remark in each.remarks],
             listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
             reading=reading,
+            row_count=sum(each.row_count for each in each_one),
         )
 
 

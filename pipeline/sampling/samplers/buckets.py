@@ -125,6 +125,9 @@ class Buckets(PerVideo):
 
 def _aspects(catalog: Catalog) -> np.ndarray:
     """Each item's width over its height. Where the reader did not say, the index is unpacked, which is slow."""
+    if catalog.reader.same_layout and not catalog.parts():
+        height, width, _ = catalog.layout(0).shape
+        return np.full(len(catalog), width / height)
     aspects = np.zeros(len(catalog)) if catalog.aspects is None else catalog.aspects.copy()
     for item in np.flatnonzero(aspects == 0).tolist():
         height, width, _ = catalog.layout(item).shape

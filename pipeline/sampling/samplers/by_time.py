@@ -1,19 +1,18 @@
 """`sampler=by_time`: clips from anywhere in long recordings, with rare classes as often as common ones."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
 from pydantic import PositiveInt
 
-from pipeline.catalog.frame_runs import painted, runs_in, true_runs
+from pipeline.catalog.frame_runs import RunColumn, as_runs, true_runs
 from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.sampling.clips.dense import Dense, on_screen
 from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
-from pipeline.sampling.sliding import clip_frames, window_starts
+from pipeline.sampling.sliding import all_window_starts, clip_frames, counted
 from pipeline.seeding import Ints, derive, mix, shuffled
 
 UNMARKED = -1
@@ -73,35 +72,30 @@ class Sliding(Sampler):
         return self
 
 
-def _parts(pool: Pool) -> tuple[Catalog, list[int], Dense]:
+def _parts(pool: Pool) -> tuple[Catalog, Ints, Dense]:
     assert pool.catalog is not None and pool.items is not None and pool.clip
     clip = pool.clip.validation()
     if not clip.is_dense:
         raise UserError("This kind of clip would spread over a whole recording. A timeline needs clip=dense.")
-    return pool.catalog, pool.items.tolist(), cast(Dense, clip)
+    return pool.catalog, pool.items, cast(Dense, clip)
 
 
 @lru_cache(maxsize=4)
 def _pass_size(pool: Pool, least: int) -> int:
     catalog, items, clip = _parts(pool)
-    return max(least, round(sum(catalog.lengths[item] / clip_frames(catalog, item, clip) for item in items)))
+    end_to_end = catalog.lengths[items] / clip_frames(catalog, items, clip)
+    return max(least, round(end_to_end.cumsum()[-1]))  # `sum` adds in an order that depends on NumPy's version
 
 
 @lru_cache(maxsize=4)
 def _windows(pool: Pool) -> tuple[Ints, Ints]:
-    catalog, items, clip = _parts(pool)
-    starts = [window_starts(catalog, item, clip, count) for item, count in zip(items, pool.start_counts.tolist())]
-    return np.arange(len(pool)).repeat(list(map(len, starts))), np.concatenate(starts)
+    return all_window_starts(*_parts(pool), pool.start_counts)
 
 
 @lru_cache(maxsize=4)
 def _strata(pool: Pool, balance: bool) -> Strata:
-    catalog, numbers, clip = _parts(pool)
-    rows = []
-    for place, labels in enumerate(_start_classes(catalog, numbers, clip, pool.start_counts, balance)):
-        rows += [[*run, place] for run in runs_in(labels).tolist()]
-    pieces = np.array(rows)
-    firsts, stops, labels, items = pieces[np.argsort(pieces[:, 2], kind="stable")].T
+    pieces = _pieces(pool, balance)
+    firsts, stops, labels, items = pieces[:, np.argsort(pieces[2], kind="stable")]
     before = np.append(0, (stops - firsts).cumsum())
     classes, first_pieces = np.unique(labels, return_index=True)
     begins = before[first_pieces]
@@ -116,25 +110,46 @@ def _strata(pool: Pool, balance: bool) -> Strata:
     return Strata(items, firsts, before, begins, sizes, turns, one_round, earlier)
 
 
-def _start_classes(catalog: Catalog, items: list[int], clip: Dense, counts: Ints, balance: bool) -> Iterator[Ints]:
-    """For each item, the class of each start. Of several classes at once, the rarest counts."""
-    column = true_runs(catalog)
-    if not balance or not column:
-        yield from (np.full(count, UNMARKED) for count in counts)
-        return
+def _pieces(pool: Pool, balance: bool) -> Ints:
+    """The first, the stop, the class and the item of each stretch of starts that have one class, as `[4, N]`."""
+    bounds = np.append(0, pool.start_counts.cumsum())  # of the items, with all their starts end to end
+    column = true_runs(_parts(pool)[0]) if balance else None
+    runs = _runs_of_starts(pool, column, bounds) if column else as_runs([])
+    edges = np.sort(np.append(bounds, runs[:, :2]))
+    edges = edges[np.diff(edges, prepend=-1) > 0]
+    # Between two edges, the last of the runs that cover them counts.
+    begins, ends = edges.searchsorted(runs[:, :2].T)
+    run, within = counted(ends - begins)
+    on_top = np.full(len(edges) - 1, -1)
+    np.maximum.at(on_top, begins[run] + within, run)
+    labels = np.append(runs[:, 2], UNMARKED)[on_top]
+
+    items = bounds.searchsorted(edges[:-1], side="right") - 1
+    is_new = np.append(True, (np.diff(labels) != 0) | (np.diff(items) != 0))
+    firsts, labels, items = edges[:-1][is_new], labels[is_new], items[is_new]
+    stops = np.append(firsts[1:], bounds[-1])
+    return np.stack([firsts - bounds[items], stops - bounds[items], labels, items])
+
+
+def _runs_of_starts(pool: Pool, column: RunColumn, bounds: Ints) -> Ints:
+    """For each marked run of frames, the starts whose clips have their middle in it. The rarest class comes last."""
+    catalog, items, clip = _parts(pool)
+    places, within = counted(np.diff(column.bounds)[items])
+    runs = column.runs[column.bounds[items][places] + within]
+    frames = runs[:, :2] - catalog.firsts[items][places, None]
+    counts = pool.start_counts[places, None]
+
+    middle = clip.frames // 2
+    to_middle = np.rint(middle / clip.fps * catalog.rates[items][places, None]) if clip.fps else middle * clip.stride
+    starts = (frames - to_middle).astype(np.int64).clip(0, counts)
+    for place in np.flatnonzero(catalog.irregular[items]).tolist() if clip.fps else ():
+        times = catalog.times(items[place])
+        wanted = times[: pool.start_counts[place]] + middle / cast(float, clip.fps)
+        own = slice(*places.searchsorted([place, place + 1]))
+        starts[own] = on_screen(times, catalog.rates[items[place]], wanted).searchsorted(frames[own])
+    starts = np.where(frames < catalog.lengths[items][places, None], starts, counts)  # a middle past the end is held
+
     class_frames = np.bincount(column.runs[:, 2], column.runs[:, 1] - column.runs[:, 0])
-    for item, count in zip(items, counts.tolist()):
-        first = int(catalog.firsts[item])
-        length = int(catalog.lengths[item])
-        runs = column.of(item)
-        runs = runs[runs[:, 2] != column.background]
-        labels = painted(runs[np.argsort(-class_frames[runs[:, 2]], kind="stable")], first, first + length, UNMARKED)
-        yield labels[_middles(catalog, item, clip, count).clip(0, length - 1)]
-
-
-def _middles(catalog: Catalog, item: int, clip: Dense, count: int) -> Ints:
-    """The middle frame of the clip from each start."""
-    if clip.fps and catalog.irregular[item]:
-        times = catalog.times(item)
-        return on_screen(times, catalog.rates[item], times[:count] + clip.frames // 2 / clip.fps)
-    return np.arange(count) + clip.offsets(catalog, np.array([item]), np.array([0]), 0, 0)[0, clip.frames // 2]
+    found = np.column_stack([starts + bounds[places, None], runs[:, 2]])
+    found = found[(found[:, 2] != column.background) & (found[:, 0] < found[:, 1])]
+    return found[np.argsort(-class_frames[found[:, 2]], kind="stable")]

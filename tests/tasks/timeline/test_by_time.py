@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.catalog.frame_runs import RunColumn, runs_in
+from pipeline.catalog.frame_runs import RunColumn, as_runs, runs_in
 from pipeline.errors import UserError
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.clips.segments import Segments
-from pipeline.sampling.samplers.by_time import ByTime, Sliding
+from pipeline.sampling.samplers.by_time import ByTime, Sliding, _pieces
 from pipeline.sampling.schedule import Schedule
+from pipeline.sampling.sliding import all_window_starts, window_starts
 from tests.helpers import made_up_catalog
 
 
@@ -59,3 +60,30 @@ def test_validation_slides_half_a_clip_at_a_time_to_the_very_end():
 def test_a_clip_that_spreads_over_its_item_is_refused():
     with pytest.raises(UserError, match="clip=dense"):
         Schedule(recordings([[0] * 20]), ByTime(), Segments(), batch_size=4)
+
+
+spans = st.lists(st.tuples(st.integers(0, 29), st.integers(1, 12), st.integers(0, 2)), max_size=5)
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), spans), min_size=1, max_size=3), st.booleans(), st.sampled_from([0, 10]))
+def test_a_start_belongs_to_the_rarest_class_in_the_middle_of_its_clip(items, uneven, fps):
+    times = np.random.RandomState(0).uniform(0.01, 0.07, 30).cumsum().tolist() if uneven else None
+    marks = [as_runs([first, first + length, label] for first, length, label in own) for _, own in items]
+    catalog = made_up_catalog([length for length, _ in items], times=times)
+    catalog = replace(catalog, columns={"frame_labels": RunColumn(marks, background=None)})
+    clip = Dense(frames=4, fps=fps or None)
+    schedule = Schedule(catalog, ByTime(), clip, batch_size=4)
+    frames_of = Counter(label for own in marks for first, stop, label in own for _ in range(first, stop))
+
+    expected = {}
+    for item, count in enumerate(schedule.pool.start_counts):
+        for start in range(count):
+            middle = schedule.frames(clip, np.array([item]), np.array([start]), 0)[0][0, 2]
+            there = [label for first, stop, label in marks[item] if first <= middle < stop]
+            expected[item, start] = min(reversed(there), key=frames_of.get, default=-1)
+    pieces = _pieces(schedule.pool, balance=True).T
+    assert {(item, start): label for first, stop, label, item in pieces for start in range(first, stop)} == expected
+
+    windows = zip(*all_window_starts(catalog, schedule.items, clip, schedule.pool.start_counts))
+    own = [window_starts(catalog, item, clip, count) for item, count in enumerate(schedule.pool.start_counts)]
+    assert list(windows) == [(item, start) for item, starts in enumerate(own) for start in starts]

@@ -101,6 +101,8 @@ class Boxes(Marked):
     given as `classes` also leaves out all others. Without `root`, it generates some.
     """
 
+    reads_beside = "action_list"
+
     labels: Labels = BoxLabels()
     mark_unit: Unit = "shares"  # whether the table counts shares of the width and the height from 0 to 1, or pixels
     time_offset: float = 0  # the table's second at which the files begin: 900 for AVA cut to minutes 15 to 30

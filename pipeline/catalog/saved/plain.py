@@ -1,0 +1,87 @@
+"""Catalogs and settings as plain JSON, with their arrays apart. Unlike a pickle, it can name only Clipline's own data.
+
+`Entry("a.mp4", ...)` becomes `{"record": ["pipeline.records:Entry", ["a.mp4", ...]]}`.
+"""
+
+import math
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.settings import Settings
+
+COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+DATA_MODULES = ("pipeline.records", "pipeline.catalog.")
+
+
+class NotPlain(TypeError):
+    """Such as a class of the user's, or a bucket."""
+
+
+def to_plain(value: Any, put_array: Callable[[np.ndarray], Any]) -> Any:
+    def plain(value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"float": str(value)}
+        if kind is list:
+            return list(map(plain, value))
+        if kind is dict:
+            return {"dict": [[plain(key), plain(each)] for key, each in value.items()]}
+        if kind in COLLECTIONS.values():
+            return {kind.__name__: list(map(plain, value))}
+        if kind is np.ndarray and value.dtype.kind in "biuf":
+            return {"array": put_array(value)}
+        if isinstance(value, np.generic):
+            return plain(value.item())
+        if isinstance(value, Path):
+            return {"path": str(value)}
+        if not _is_ours(kind):
+            raise NotPlain(kind)
+        name = f"{kind.__module__}:{kind.__qualname__}"
+        if isinstance(value, tuple):
+            return {"record": [name, plain(list(value))]}
+        if isinstance(value, Settings):
+            return {"settings": [name, plain(dict(value))]}
+        return {"object": [name, plain(vars(value))]}
+
+    return plain(value)
+
+
+def from_plain(value: Any, get_array: Callable[[Any], np.ndarray]) -> Any:
+    def made(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(made, value))
+        if not isinstance(value, dict):
+            return value
+        [(form, content)] = value.items()
+        if form in makers:
+            return makers[form](made(content))
+        kind, parts = _named(content[0]), made(content[1])
+        if form == "record":
+            return tuple.__new__(kind, parts)
+        if form == "settings":
+            return kind.model_construct(**parts)
+        instance = object.__new__(kind)
+        vars(instance).update(parts)
+        return instance
+
+    makers = {"float": float, "dict": dict, "array": get_array, "path": Path, **COLLECTIONS}
+    return made(value)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("pipeline." if issubclass(kind, Settings) else DATA_MODULES)
+
+
+@cache
+def _named(name: str) -> Any:
+    kind = pkgutil.resolve_name(name) if name.startswith("pipeline.") and "__" not in name else None
+    if not isinstance(kind, type) or not _is_ours(kind):
+        raise NotPlain(name)
+    return kind

@@ -1,0 +1,89 @@
+"""The first start on a large dataset saves what it worked out. A later one maps that, if no file has changed.
+
+There is a folder for each set of settings, and a file's name begins with the state of the data that it describes.
+Whatever goes wrong here, the data is simply listed again.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.catalog.saved import file
+from pipeline.catalog.saved.plain import NotPlain, to_plain
+from pipeline.catalog.saved.state import state_of
+from pipeline.catalog.splits import Splits
+from pipeline.common.files import remove_stale_partials
+from pipeline.seeding import derive
+
+log = logging.getLogger(__name__)
+SUFFIX = ".catalog"
+FILES_A_ROW = 10  # among many more than these, looking at every file would take longer than listing the rows again
+Said = list[tuple[str, int, str]]  # each message's logger, level and text
+
+
+def load_once(
+    load: Callable[[], Splits], settings: Any, paths: Sequence[Path], home: Path, *, least: int, timeout: float
+) -> Splits:
+    """Gives what `load` does, which must follow from these settings and the files at and under these paths."""
+    try:
+        folder = home / f"{derive(ascii(to_plain(settings, lambda array: array.tolist()))):016x}"
+    except NotPlain:  # a class of the user's may read anything
+        return load()
+    with suppress(OSError):
+        state = state_of(paths, timeout) if folder.exists() else None
+        for path in folder.glob(f"{state.digest}-*{SUFFIX}") if state else ():
+            with suppress(OSError, ValueError):
+                splits, said = _opened(path)
+                for name, level, text in said:
+                    logging.getLogger(name).log(level, text)
+                return splits
+
+    began = time.time_ns()
+    with _listening() as said:
+        splits = load()
+    if splits.row_count < least or not all(catalog.root in paths for catalog in splits.catalogs.values()):
+        return splits
+    with suppress(OSError, TypeError, ValueError):  # such as a full disk, an archive, or a name that is not UTF-8
+        state = state_of(paths, timeout, FILES_A_ROW * splits.row_count)
+        if state and state.newest < began:
+            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", splits, said)
+    return splits
+
+
+def _save(path: Path, splits: Splits, said: Said) -> Splits:
+    for older in path.parent.glob(f"*{SUFFIX}"):
+        file.remove_if_unused(older)
+    remove_stale_partials(path.parent)
+    file.write(path, splits.item_lines(), (splits, said))
+    log.info(f"The catalog is saved in {path.parent}, so later starts are quick while no file changes.")
+    return _opened(path)[0]
+
+
+def _opened(path: Path) -> tuple[Splits, Said]:
+    saved = file.SavedFile(path)
+    splits, said = saved.read()
+    return replace(splits, saved_lines=saved.lines), said
+
+
+@contextmanager
+def _listening() -> Iterator[Said]:
+    """Notes what Clipline logs, so that a later start says the same. A handler would silence Python's last resort."""
+    said: Said = []
+    usual = logging.getLogRecordFactory()
+
+    def noted(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = usual(*arguments, **options)
+        if (record.name or "").startswith("pipeline.") and record.name != __name__:
+            said.append((record.name, record.levelno, record.getMessage()))
+        return record
+
+    logging.setLogRecordFactory(noted)
+    try:
+        yield said
+    finally:
+        logging.setLogRecordFactory(usual)

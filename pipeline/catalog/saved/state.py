@@ -1,0 +1,75 @@
+"""The state of everything that a listing may have read, as one digest."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import orjson
+import xxhash
+
+from pipeline.common.files import PACKAGE
+from pipeline.common.processes import Watchdog
+
+Stamp = tuple[str, int, int, int]  # a name, a size, and when the file's content and its inode last changed
+AT_ONCE = 1000
+
+
+class State(NamedTuple):
+    digest: str
+    newest: int  # when any file last changed, in nanoseconds
+
+
+def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) -> State | None:
+    """Covers these files, and every file in these folders, hidden or not. None if there are more than `most`."""
+    watchdog = Watchdog(timeout, "data.timeout")
+
+    def look() -> State | None:
+        digest = xxhash.xxh3_128(_code())
+        count = newest = 0
+        for path in paths:
+            for stamps in _stamps(str(path), ()) if path.is_dir() else [[_stamp(path)]]:
+                watchdog.reading(path)
+                names, *numbers = zip(*stamps)
+                digest.update(os.fsencode("\0".join(names)) + orjson.dumps(numbers))
+                count += len(stamps)
+                newest = max(newest, *numbers[-1])
+                if count > most:
+                    return None
+        return State(digest.hexdigest(), newest)
+
+    return watchdog.run(look)
+
+
+def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[list[Stamp]]:
+    real = os.path.realpath(folder)
+    if real in ancestors or not os.access(folder, os.X_OK):  # a link back up the tree, or such as lost+found
+        return
+    folders: list[os.DirEntry[str]] = []
+    with os.scandir(folder) as entries:
+        while some := list(islice(entries, AT_ONCE)):
+            files: list[os.DirEntry[str]] = []
+            for entry in some:
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                (folders if is_folder else files).append(entry)
+            yield [(folder, 0, 0, 0), *map(_stamp, files)]
+    for entry in folders:
+        yield from _stamps(entry.path, (*ancestors, real))
+
+
+def _stamp(file: os.DirEntry[str] | Path) -> Stamp:
+    try:
+        status = file.stat()
+    except OSError:  # such as a broken link
+        return file.name, -1, 0, 0
+    return file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@cache
+def _code() -> bytes:
+    """Another release, or a fork's own changes, may read the same files in another way."""
+    code = b"".join(map(Path.read_bytes, sorted(PACKAGE.rglob("*.py"))))
+    return xxhash.xxh3_128_digest(code + av.__version__.encode())

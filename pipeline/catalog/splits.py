@@ -1,0 +1,77 @@
+"""A loaded dataset, and the account of its items that a run keeps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from pipeline.catalog.reading import Reading
+from pipeline.catalog.remarks import Remark
+from pipeline.catalog.streams.placing import streams_of
+from pipeline.common.digests import value_bytes
+from pipeline.common.files import json_line
+from pipeline.errors import UserError
+from pipeline.plans import NO_LABEL
+from pipeline.records import Catalog, Entry
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A loaded dataset: a catalog for each split that has items, and what was left out."""
+
+    catalogs: dict[str, Catalog]
+    classes: list[str]
+    excluded: list[tuple[Entry, str]]
+    has_own_val: bool  # or else any "val" is made up
+    passed_over: int = 0  # files that a listing of folders left alone, for their suffix
+    overruns: int = 0  # entries that end far past the end of their file
+    remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
+    listed: Sequence[str] = ()  # the splits that the data has, loaded or not
+    reading: Reading = field(default_factory=Reading)
+    row_count: int = 0  # the entries that were listed, of all splits
+    saved_lines: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False)
+
+    def __getitem__(self, split: str) -> Catalog:
+        if split not in self.catalogs:
+            found = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
+            raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
+        return self.catalogs[split]
+
+    def item_lines(self) -> Iterator[bytes]:
+        """The bytes of a run's `items.jsonl`."""
+        return self.saved_lines() if self.saved_lines else map(json_line, item_records(self))
+
+
+def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
+    """The lines of `items.jsonl`."""
+    for split, catalog in splits.catalogs.items():
+        for item, label in enumerate(catalog.labels.tolist()):
+            stored = catalog.stored(item)
+            yield {
+                "split": split,
+                "path": catalog.path(item),
+                "label": None if label == NO_LABEL else splits.classes[label],
+                "first": int(catalog.firsts[item]),
+                "length": int(catalog.lengths[item]),
+                "fingerprint": stored.fingerprint,
+                **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
+                **({"values": _values_digest(catalog, item)} if catalog.columns else {}),
+                **({"streams": _stream_records(catalog, item)} if catalog.streams else {}),
+            }
+
+
+def _stream_records(catalog: Catalog, item: int) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"path": each.part.entry.path, "fingerprint": each.part.stored.fingerprint, "offset": each.offset}
+        for name, each in streams_of(catalog, item).items()
+    }
+
+
+def _values_digest(catalog: Catalog, item: int) -> str:
+    """Hashes the item's tags, numbers and texts, which may be long."""
+    digest = xxhash.xxh3_64()
+    for name, column in sorted(catalog.columns.items()):
+        digest.update(name.encode() + value_bytes(column[np.array([item])][0]))
+    return digest.hexdigest()

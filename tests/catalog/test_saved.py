@@ -1,0 +1,192 @@
+"""A saved catalog must be the one that listing the data again would give."""
+
+import gc
+import logging
+import multiprocessing
+import os
+import shutil
+from multiprocessing.reduction import ForkingPickler
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
+from pipeline.catalog.saved.plain import NotPlain, from_plain
+from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.splits import item_records
+from pipeline.training.world import World
+from tests import episodes
+from tests.helpers import AWKWARD, clipline, refusal, train, weights
+
+SAVE = ["data.save_catalog_from=0", "data.index_dir=indexes"]
+
+
+@pytest.fixture
+def listings():
+    """Counts how often any data is really listed."""
+    with patch.object(Source, "_load", autospec=True, side_effect=Source._load) as listed:
+        yield listed
+
+
+@pytest.fixture
+def table(own_videos, tmp_path):
+    rows = [f"{path.relative_to(own_videos)},{path.parent.name},é {path.stem}" for path in own_videos.glob("*/*")]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,caption", *sorted(rows), "up/late.mp4,up,x"]), "utf-8")
+    (tmp_path / "classes.txt").write_text("up\ndown\nleft\nright")
+    return ["data=list", f"data.root={own_videos}", "data.annotations=labels.csv", "data.classes=classes.txt"]
+
+
+def job_of(*overrides):
+    return Job.of(resolved(pipeline.compose(*overrides)))
+
+
+def described(splits):
+    return list(item_records(splits)), splits.classes, repr(splits.excluded), list(splits.remarks), splits.reading
+
+
+def saved_files(tmp_path):
+    return sorted(tmp_path.glob("indexes/catalogs/*/*"))
+
+
+KINDS = {
+    "folders": ["data=synthetic"],
+    "tags": ["data=tagged", "task=multilabel"],
+    "timeline": ["experiment=timeline"],
+    "keypoints": ["experiment=keypoints"],
+    "boxes": ["experiment=boxes"],
+    "netcdf": ["experiment=netcdf", "data.variable=x", "data.target=y"],
+    "robot": episodes.options(),
+}
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "mix"])
+def test_a_second_start_lists_nothing_and_gives_the_same_items_and_batches(kind, videos, listings, tmp_path):
+    if kind == "mix":
+        options = ["data=mix", f"data.roots=[{videos},{videos}]", "data.weights=[1,2]"]
+    else:
+        root = job_of(*KINDS[kind]).data.folder()
+        tables = [f"data.annotations={next(root.glob('*.csv'))}"] if kind == "timeline" else []
+        options = [*KINDS[kind], f"data.root={root}", *tables]
+    job, saving = job_of(*options, "batch_size=3"), job_of(*options, *SAVE).source()
+    saving.load()
+    listings.reset_mock()
+    saved = saving.load()
+    assert (listings.call_count, len(saved_files(tmp_path))) == (0, 1)
+    plain = job.source().load()
+    assert described(saved) == described(plain)
+    assert b"".join(saved.item_lines()) == b"".join(plain.item_lines())
+    for split in plain.catalogs:
+        assert (
+            job.builder(saved, split, World())[1].receipt.clips == job.builder(plain, split, World())[1].receipt.clips
+        )
+
+
+def keeping_times(path, content):
+    """As `cp -p` would leave it."""
+    before = path.stat()
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+CHANGES = {
+    "a cell": lambda here: keeping_times(
+        here / "labels.csv", (here / "labels.csv").read_bytes().replace(b" 001", b" 111")
+    ),
+    "the classes": lambda here: (here / "classes.txt").write_text("down\nup\nleft\nright"),
+    "a video": lambda here: keeping_times(here / "videos/up/000.mp4", (here / "videos/up/001.mp4").read_bytes()),
+    "a missing video comes": lambda here: shutil.copy(AWKWARD / "base.mp4", here / "videos/up/late.mp4"),
+    "a video goes": lambda here: (here / "videos/up/002.mp4").unlink(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_any_change_is_noticed(table, change, tmp_path):
+    options = [*table, "data.keep=[caption]", "data.max_bad_fraction=0.5"]
+    source = job_of(*options, *SAVE).source()
+    before, [first_file] = described(source.load()), saved_files(tmp_path)
+    gc.collect()  # so that nothing has the first file mapped
+    CHANGES[change](tmp_path)
+    assert described(source.load()) == described(job_of(*options).source().load()) != before
+    assert saved_files(tmp_path) not in ([], [first_file]) and not first_file.exists()
+
+
+def test_other_settings_have_their_own(table):
+    for keys in ([], ["data.fold=1"], ["data.short_side=32"], ["data.keep=[caption]"], []):
+        saved, plain = (job_of(*table, *keys, *more).source().load() for more in (SAVE, []))
+        assert (described(saved), saved["train"].layout(0)) == (described(plain), plain["train"].layout(0))
+
+
+def test_a_file_that_a_job_still_uses_is_not_removed(table, tmp_path):
+    source = job_of(*table, *SAVE).source()
+    in_use = source.load()
+    CHANGES["a missing video comes"](tmp_path)
+    assert len(source.load()["train"]) == len(in_use["train"]) + 1
+    assert len(saved_files(tmp_path)) == 2
+
+
+def test_a_second_start_gives_the_same_warnings(table, listings, caplog):
+    caplog.set_level(logging.INFO, "pipeline")
+    job_of(*table, *SAVE).source().load()
+    *said, about_saving = caplog.record_tuples
+    caplog.clear()
+    job_of(*table, *SAVE).source().load()
+    assert (caplog.record_tuples, listings.call_count) == (said, 1)
+    assert "up/late.mp4: missing" in caplog.text and "is saved in" in about_saving[2]
+
+
+@pytest.mark.parametrize("at", [None, 0, 2000, -20, -1])
+def test_a_damaged_file_is_made_again(table, at, listings, tmp_path):
+    source = job_of(*table, *SAVE).source()
+    before, [path] = described(source.load()), saved_files(tmp_path)
+    content = bytearray(b"" if at is None else path.read_bytes())
+    if content:
+        content[at] ^= 1
+    path.write_bytes(content)
+    assert described(source.load()) == described(source.load()) == before
+    assert listings.call_count == 2
+
+
+class OwnVideos(Videos):
+    pass
+
+
+def test_what_may_read_anything_else_is_never_saved(table, own_videos, project, tmp_path):
+    project("my_rows.py", "def rows(path):\n    yield from ({'path': f'up/00{n}.mp4'} for n in range(3))")
+    archive = shutil.make_archive("videos", "tar", own_videos)
+    keys = {"save_catalog_from": 0, "index_dir": "indexes"}
+    sources = [
+        OwnVideos(root=own_videos, **keys),
+        Videos(root=archive, **keys),
+        Videos(root=own_videos, index_dir="indexes"),
+    ]
+    for source in [*sources, job_of(*table[:3], "data.rows=my_rows:rows", *SAVE).source()]:
+        assert len(source.load()["train"]) > 1
+    assert not saved_files(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["os:system", "pipeline.catalog.folders:Path", "pipeline.runs.folder:Run"])
+def test_a_file_can_name_nothing_but_a_catalogs_parts(name):
+    with pytest.raises(NotPlain):
+        from_plain({"object": [name, {"dict": []}]}, np.array)
+
+
+def test_a_spawned_worker_maps_the_arrays_too(table):
+    catalog = job_of(*table, *SAVE).source().load()["train"]
+    assert b"up/000.mp4" not in bytes(ForkingPickler.dumps(catalog.paths))
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        assert pool.map(catalog.path, range(len(catalog))) == list(map(catalog.path, range(len(catalog))))
+
+
+def test_a_run_resumes_and_replays_from_it_and_refuses_a_change(small, plain_run, own_videos, listings):
+    options = [*small, *SAVE, f"data.root={own_videos}", "resume=auto"]
+    train("run", *options, "epochs=1")
+    run = train("run", *options)
+    assert (listings.call_count, weights(run)) == (1, weights(plain_run))
+    assert (run / "items.jsonl").read_bytes() == (plain_run / "items.jsonl").read_bytes()
+    clipline("replay", run)
+    shutil.copy(own_videos / "up/001.mp4", own_videos / "up/000.mp4")
+    assert "up/000.mp4 changed" in refusal("train", *options, "hydra.run.dir=run")
