@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -255,6 +257,9 @@ class Stream(NamedTuple):
         return self.files.owner(0)[0].reader.column_names(self.files.stored(0).index)
 
 
+_below = lru_cache(maxsize=4096)(Path.joinpath)  # which takes a tenth of the time of a read from the cache
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """The usable items of one split, in columns."""
@@ -286,6 +291,10 @@ class Catalog:
     def path(self, item: int) -> str:
         """An item's path under `data.root`."""
         return os.fsdecode(self.paths[item])
+
+    def location_of(self, item: int) -> AnyPath:
+        """An item's file."""
+        return _below(self.root, self.path(item)) if isinstance(self.root, Path) else self.root / self.path(item)
 
     def stream(self, name: str) -> "Catalog":
         """The files of one stream."""

@@ -107,8 +107,10 @@ class Draft:
 
     def gather(self, rows: Ints, stream: str) -> tuple[Ints, Ints]:
         """The distinct ones among those, for rows of one item, and each row's picks among them."""
-        distinct, picks = np.unique(self.wants(rows, stream), return_inverse=True)
-        return distinct, picks.reshape(len(rows), -1)
+        wanted = self.wants(rows, stream)
+        in_order = np.sort(wanted, axis=None)  # `np.unique` takes as long as reading a few rows from the cache
+        distinct = np.concatenate([in_order[:1], in_order[1:][in_order[1:] != in_order[:-1]]])
+        return distinct, distinct.searchsorted(wanted)
 
     def fill(self, rows: Ints, stream: str, frames: Frames, picks: Ints) -> None:
         """Fills the fields of one stream. The main one must come first."""
@@ -118,6 +120,10 @@ class Draft:
         planned_numbers = self.delivered[rows, self.needs.planned]
         for name, field in self.share.fields.items():
             if self.needs.requests[name].stream != stream:
+                continue
+            if field.copy_of:
+                for row in rows.tolist():
+                    self.arrays[name][row] = self.arrays[field.copy_of][row]
                 continue
             span = self.needs.spans[name]
             own_picks = picks[:, span.start - columns.start : span.stop - columns.start]
@@ -167,7 +173,10 @@ class Draft:
             labels[flipped] = flipped_labels[labels[flipped]]
             for name, field in self.share.fields.items():
                 field.flip(self.arrays[name], flipped, flipped_labels[:-1])
-        receipts = {name: self._receipt(name) for name, field in self.share.fields.items() if field.is_logged}
+        receipts: dict[str, FieldReceipt] = {}
+        for name, field in self.share.fields.items():
+            if field.is_logged:
+                receipts[name] = receipts[field.copy_of] if field.copy_of else self._receipt(name)
         items = set(self.items.tolist())
         return Receipt(
             step=self.plan.step,

@@ -31,7 +31,7 @@ class Reads:
     def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
         """`frames` are sorted and distinct."""
         catalog, item = self.catalog.owner(item)
-        path = catalog.root / catalog.path(item)
+        path = catalog.location_of(item)
         stored = catalog.stored(item)
         reading(str(path))
         try:

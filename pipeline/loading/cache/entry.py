@@ -32,6 +32,13 @@ def _real_name(path: AnyPath) -> str:
     return os.path.join(_real_folder(folder), name)
 
 
+def _entry_path(folder: Path, source: AnyPath, *identity: object) -> Path:
+    return folder / (xxhash.xxh3_128_hexdigest(ascii([*identity, _real_name(source)]).encode()) + SUFFIX)
+
+
+_remembered_path = lru_cache(maxsize=4096)(_entry_path)
+
+
 class CacheEntry:
     """Where one item is kept. The name stands for the file as it is now, and for the decode settings."""
 
@@ -39,14 +46,14 @@ class CacheEntry:
         stored = catalog.stored(item)
         self.reader = catalog.reader
         self.index = stored.index
-        self.source = catalog.root / catalog.path(item)
+        self.source = catalog.location_of(item)
         self.first = int(catalog.firsts[item])
         self.length = int(catalog.lengths[item])
         self.layout = catalog.reader.cached_layout(stored.index)
         identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
-        name = xxhash.xxh3_128_hexdigest(ascii([*identity, _real_name(self.source)]).encode())
-        self.path = folder / (name + SUFFIX)
+        find = _remembered_path if isinstance(self.source, Path) else _entry_path
+        self.path = find(folder, self.source, *identity)
         self.key = self.key_of(self.path)
         self.size = self.length * (self.layout.itemsize + 8)
 

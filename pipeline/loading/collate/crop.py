@@ -29,6 +29,9 @@ def resize_frames(frames: Sequence[np.ndarray], box: tuple[int, int, int, int], 
     step = max(1, RESIZE_BYTES // (height * width * 3))
     for begin in range(0, len(frames), step):
         packed = np.array([frame[top : top + height, left : left + width] for frame in frames[begin : begin + step]])
+        if packed.shape[1:3] == out.shape[-2:]:
+            out[begin : begin + step] = packed.transpose(0, 3, 1, 2)
+            continue
         source = torch.from_numpy(packed).permute(0, 3, 1, 2)
         resized = torch.nn.functional.interpolate(source, out.shape[-2:], mode="bilinear", antialias=True)
         out[begin : begin + step] = resized.numpy()

@@ -11,6 +11,12 @@ from pipeline.plans import BatchPlan, Geometry
 from pipeline.records import Catalog
 
 
+class MainCamera(Pixels):
+    """The inputs again, under the name that the dataset has for them."""
+
+    copy_of = "inputs"
+
+
 class Camera(Field):
     """Another camera through the collate function. It gets the inputs' draws, so the same flip and a like box."""
 
@@ -52,5 +58,5 @@ class Rows(Field):
 
 def stream_fields(catalog: Catalog) -> dict[str, Field]:
     kinds = {"pictures": Camera, "numbers": Rows}
-    fields: dict[str, Field] = {catalog.main_name: Pixels()} if catalog.main_name else {}
+    fields: dict[str, Field] = {catalog.main_name: MainCamera()} if catalog.main_name else {}
     return fields | {name: kinds[each.holds](stream=name) for name, each in catalog.streams.items() if each.holds}
