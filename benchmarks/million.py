@@ -62,14 +62,14 @@ def measured(*overrides: str) -> tuple[float, float]:
         while job.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in [job, *job.children(recursive=True)]))
-            time.sleep(0.1)
+            time.sleep(0.25)
     if job.returncode:
         sys.exit(job.returncode)
     return time.perf_counter() - began, peak / 1e6
 
 
 def main(folder: Path, overrides: list[str]) -> None:
-    os.environ["CLIPLINE_HOME"] = str(folder / "home")
+    os.environ |= {"CLIPLINE_HOME": str(folder / "home"), "OMP_NUM_THREADS": "1"}  # which leaves a core for measuring
     if not folder.exists():
         make(folder)
     shutil.rmtree(folder / "home/indexes/catalogs", ignore_errors=True)

@@ -5,6 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import orjson
 
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.mapping_log import read_steps
@@ -25,10 +28,19 @@ class Timeline:
 def training_spans(run: Run, paths: Collection[str] | None = None) -> dict[str, list[range]]:
     """Returns the frames of each training item, by its file: of all files, or only of these."""
     spans = defaultdict(list)
-    for item in read_lines(run.items):
-        if item["split"] == "train" and (paths is None or item["path"] in paths):
+    for item in read_lines(run.items) if paths is None else _lines_of(run, paths):
+        if item["split"] == "train":
             spans[item["path"]].append(range(item["first"], item["first"] + item["length"]))
     return spans
+
+
+def _lines_of(run: Run, paths: Collection[str]) -> list[Any]:
+    """Parses only the lines that begin with one of these paths. A million would take a second."""
+    beginnings = tuple(orjson.dumps({"split": "train", "path": path})[:-1] for path in paths)
+    if not run.items.exists():
+        return []
+    with open(run.items, "rb") as file:
+        return [orjson.loads(line) for line in file if line.startswith(beginnings)]
 
 
 def _first_paths(run: Path) -> set[str]:

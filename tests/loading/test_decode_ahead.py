@@ -2,8 +2,10 @@ import re
 import shlex
 import signal
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
+from torch.utils.data import DataLoader
 
 import pipeline
 from pipeline.loading.cache.kept_clips import KeptClips
@@ -38,6 +40,24 @@ def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
     )
     assert sum(each["cache_hits"] + each["cache_misses"] for each in found) == 80 * 12
     assert 3 <= min(reads().values()) <= reads().total() / 80 <= 4.3  # one more, for the staggered start
+
+
+@pytest.mark.parametrize(
+    ("keys", "split", "depth"),
+    [
+        (["cache.clips=16", "batch_size=8"], "train", 8),
+        (["cache.clips=16", "batch_size=8", "loader.prefetch_factor=11"], "train", 11),
+        (["cache.clips=16", "batch_size=1"], "train", 16),
+        (["cache.clips=16", "batch_size=8"], "val", 2),
+        (["batch_size=64", "loader.prefetch_factor=1"], "train", 1),
+    ],
+)
+def test_a_workers_queue_holds_a_few_passes(keys, split, depth):
+    config = pipeline.compose("cache=ahead", "loader.num_workers=1", "collate.size=16", *keys)
+    with patch("pipeline.loading.loader.base.DataLoader", wraps=DataLoader) as made:
+        with pipeline.open_batches(config, split) as batches:
+            next(batches)
+        assert made.call_args.kwargs["prefetch_factor"] == depth
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The file of a saved catalog. It is never changed, and every process maps its arrays, so they share one copy.
+"""The file of a saved catalog. It is never changed, and all processes share the system's one copy of it.
 
 It holds the lines of `items.jsonl`, the arrays, the JSON that places those, and last that JSON's place and a checksum.
 """
@@ -66,14 +66,32 @@ class SavedFile:
         """Gives them in chunks of any length."""
         return _chunks(self.descriptor, self.lines_end)
 
-    def array(self, place: list[Any]) -> np.ndarray:
+    def array(self, place: list[Any]) -> Any:
         offset, dtype, shape = place
+        if dtype == "|u1" and len(shape) == 1:
+            return SavedBytes(self, place)
         if np.dtype(dtype).hasobject:
             raise ValueError(f"{self.path} is damaged")
         array = np.ndarray(shape, dtype, self.memory, offset)
         _places[id(array)] = self.path, place
         weakref.finalize(array, _places.pop, id(array))
         return array
+
+
+class SavedBytes:
+    """The bytes of a `Packed`, which are most of a catalog. They are read, because a map takes in 2 MB for each."""
+
+    def __init__(self, file: SavedFile, place: list[Any]) -> None:
+        self.file = file
+        self.place = place
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        offset, _, [size] = self.place
+        begin, end, _ = part.indices(size)
+        return np.frombuffer(os.pread(self.file.descriptor, end - begin, offset + begin), np.uint8)
+
+    def __reduce__(self) -> Any:
+        return (_mapped_again, (self.file.path, self.place)) if self.file.path.exists() else self[:].__reduce__()
 
 
 def remove_if_unused(path: Path) -> None:
@@ -101,7 +119,7 @@ def _for_another_process(array: np.ndarray) -> Any:
     return (_mapped_again, found) if found and found[0].exists() else array.__reduce__()
 
 
-def _mapped_again(path: Path, place: list[Any]) -> np.ndarray:
+def _mapped_again(path: Path, place: list[Any]) -> Any:
     if path not in _opened:
         _opened[path] = SavedFile(path)
     return _opened[path].array(place)

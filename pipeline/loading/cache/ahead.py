@@ -27,6 +27,8 @@ from pipeline.seeding import Ints, derive
 NOTE_BYTES = 2**14  # at a cell's start, for its frame numbers, boxes and texts. The arrays follow.
 MOST_CELLS = 2**16
 MOST_DECODED = 2**30  # bytes of frames in one forward pass
+QUEUED_PASSES = 4
+MOST_QUEUED = 16  # batches
 
 
 class Ahead(Cache):
@@ -48,10 +50,19 @@ class Ahead(Cache):
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
         if self.memory_gb * 1e9 > memory_limit():
             raise UserError(f"cache.memory_gb is more than this machine's {memory_limit() / 1e9:.1f} GB. Lower it.")
+        return AheadFiller(filler.share, filler.reads, self, steps, workers) if self._helps(filler) else filler
+
+    def _helps(self, filler: Filler) -> bool:
         is_training_video = filler.share.is_training and filler.share.context.collate.makes_pictures
-        if not is_training_video or filler.catalog.reader.by_clip or self.clips == 1:
-            return filler
-        return AheadFiller(filler.share, filler.reads, self, steps, workers)
+        return is_training_video and not filler.catalog.reader.by_clip and self.clips > 1
+
+    def least_prefetch(self, filler: Filler) -> int:
+        """With 16 clips a pass and batches of 8, most batches are only copied, and some need two whole passes.
+
+        Batches leave in order, so a worker idles behind another's slow one unless its queue holds a few passes' worth.
+        """
+        share = -(-filler.share.context.schedule.batch_length(0) // filler.share.world_size)
+        return min(-(-QUEUED_PASSES * self.clips // share), MOST_QUEUED) if self._helps(filler) else 1
 
 
 class AheadFiller(Filler):
@@ -65,7 +76,8 @@ class AheadFiller(Filler):
         cell_bytes = NOTE_BYTES + max(sum(request.layout.itemsize + 64 for request in each) for each in requests)
         cells = int(settings.memory_gb * 1e9 / cluster.ranks_here(share.world_size)) // (cell_bytes + 2 * 4096)
         self.kept = KeptClips(min(cells, MOST_CELLS), cell_bytes, workers, max(map(schedule.batch_length, largest)))
-        self.lag = 4 * workers  # the steps by which another worker may be behind, and glad of a clip
+        # The steps by which another worker may be behind, and glad of a clip.
+        self.lag = (max(settings.least_prefetch(self), 2) + 2) * workers
         self.round = -(-len(schedule.pool) // schedule.batch_size)  # the steps in which each item comes about once
         # Past a few times what the store holds, a clip would only take the room of nearer ones.
         steps_in_store = self.kept.cells * share.world_size / schedule.batch_size

@@ -55,6 +55,10 @@ class Cache(Settings):
         """What workers fill these steps' batches with. A cache of finished clips gives one of its own."""
         return filler
 
+    def least_prefetch(self, filler: Filler) -> int:
+        """The batches that each worker must be allowed to build ahead, where some take much longer than others."""
+        return 1
+
     def has_item(self, catalog: Catalog, item: int) -> bool:
         return CacheEntry(self.folder, catalog, item).path.exists()
 

@@ -32,7 +32,8 @@ class Loader(Settings):
 
     # The processes that build batches, on each rank. Validation has as many again, which are idle during training.
     num_workers: NonNegativeInt = 2
-    prefetch_factor: PositiveInt | None = 2  # the batches that each worker builds ahead
+    # The batches that each worker builds ahead. `cache=ahead` raises it where batches are small, to at most 16.
+    prefetch_factor: PositiveInt | None = 2
     pin_memory: bool = True  # pins batches for a quicker copy to the GPU. It does nothing on a CPU.
     timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # the seconds allowed for reading one file, or 0 for no limit
     # How workers start, or null for Python's default. Under `spawn` and `forkserver`, each worker has its own copy of
@@ -49,10 +50,13 @@ class Loader(Settings):
     def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1, *, steps: int = sys.maxsize) -> str:
         """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
         # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
-        held = min(self.num_workers * ((self.prefetch_factor or 2) + 1) + 2, steps)
         builders = list(builders)
+        held = min(self.num_workers * (max(map(self._prefetch, builders)) + 1) + 2, steps)
         decoded = sum(builder.decoded_bytes for builder in builders) * max(self.num_workers, 1) * ranks_here
         return batch_memory([sum(builder.field_bytes.values()) for builder in builders], held * ranks_here, decoded)
+
+    def _prefetch(self, builder: BatchBuilder) -> int:
+        return max(self.prefetch_factor or 2, builder.cache_choice.least_prefetch(builder.filler))
 
     def dataloader(self, dataset: Dataset, sampler: Iterable[Any] | None = None, *, persistent: bool) -> DataLoader:
         options: dict[str, Any] = {
@@ -91,7 +95,8 @@ class Loader(Settings):
                     process.kill()
 
         def received() -> Iterator[Any]:
-            for dataloader in self.deliver(worker, steps) if steps else ():
+            loader = self.model_copy(update={"prefetch_factor": self._prefetch(builder)})
+            for dataloader in loader.deliver(worker, steps) if steps else ():
                 # Workers begin with these blocked: a signal to the whole group must leave the saving to us.
                 before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
                 try:
