@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 from benchmarks.datasets import Table
+from pipeline.catalog.frame_runs import COLUMN, RunColumn
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.sources.mix import join
 from pipeline.catalog.sources.synthetic import Synthetic
@@ -27,6 +28,7 @@ from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.balanced import Balanced
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.samplers.buckets import Buckets
+from pipeline.sampling.samplers.by_time import ByTime
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.samplers.stream import Stream
 from pipeline.sampling.samplers.weighted import Weighted
@@ -84,13 +86,13 @@ def orders(options: Namespace) -> Table:
 
     Result: a step takes at most 1.9 ms, and 0.1 to 0.9 ms as a rule, under each sampler and in mixes. The exception is
     the first step of each pass of `stream`, which takes 35 to 60 ms to line the items up. Setting up takes at most 0.4
-    s, and so does a set of new weights. `by_time` is for a few long recordings, and is left out: on the same items it
-    takes 19 s to set up.
+    s, and so does a set of new weights. `by_time`, with a mark in each item, takes BYTIME s.
     """
     random, table = np.random.RandomState(0), []
     halves = _varied(500_000, random), _varied(500_000, random)
     mixed, catalog = join(dict(zip("ab", halves)), halves[0].classes), _varied(1_000_000, random)
     weights, lengths = random.pareto(2, len(catalog)), Variable(lengths=[17, 33, 49])
+    marks = RunColumn([np.array([[2, 8, 1 + item % 400]]) for item in range(len(catalog))], background=None)
     cases = {
         "per_video": (catalog, PerVideo(), Dense()),
         "balanced": (catalog, Balanced(), Dense()),
@@ -99,6 +101,8 @@ def orders(options: Namespace) -> Table:
         "blocks": (catalog, PerVideo(block=2000), Dense()),
         "weighted": (replace(catalog, columns={"w": weights}), Weighted(column="w"), Dense()),
         "weighted, short epochs": (catalog, Weighted(), Dense()),
+        "by_time": (replace(catalog, columns={COLUMN: marks}), ByTime(), Dense()),
+        "by_time's validation": (catalog, ByTime().validation(), Dense()),
         "buckets": (catalog, Buckets(), lengths),
         "buckets of whole items": (catalog, Buckets(area_of=None), Whole()),
         "mix": (mixed, InShares(within=PerVideo(), shares=[7, 3]), Dense()),

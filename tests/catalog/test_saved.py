@@ -155,7 +155,7 @@ class OwnVideos(Videos):
 
 
 def test_what_may_read_anything_else_is_never_saved(table, own_videos, project, tmp_path):
-    project("my_rows.py", "def rows(path):\n    yield from ({'path': f'up/00{n}.mp4'} for n in range(3))")
+    project("my_three_rows.py", "def rows(path):\n    yield from ({'path': f'up/00{n}.mp4'} for n in range(3))")
     archive = shutil.make_archive("videos", "tar", own_videos)
     keys = {"save_catalog_from": 0, "index_dir": "indexes"}
     sources = [
@@ -163,7 +163,7 @@ def test_what_may_read_anything_else_is_never_saved(table, own_videos, project, 
         Videos(root=archive, **keys),
         Videos(root=own_videos, index_dir="indexes"),
     ]
-    for source in [*sources, job_of(*table[:3], "data.rows=my_rows:rows", *SAVE).source()]:
+    for source in [*sources, job_of(*table[:3], "data.rows=my_three_rows:rows", *SAVE).source()]:
         assert len(source.load()["train"]) > 1
     assert not saved_files(tmp_path)
 

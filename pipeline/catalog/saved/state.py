@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import av
 import orjson
 import xxhash
 
 from pipeline.common.files import PACKAGE
 from pipeline.common.processes import Watchdog
+from pipeline.video.reader import VideoReader
 
 Stamp = tuple[str, int, int, int]  # a name, a size, and when the file's content and its inode last changed
 AT_ONCE = 1000
@@ -70,6 +70,6 @@ def _stamp(file: os.DirEntry[str] | Path) -> Stamp:
 
 @cache
 def _code() -> bytes:
-    """Another release, or a fork's own changes, may read the same files in another way."""
+    """Another release, another FFmpeg or a fork's own changes may read the same files in another way."""
     code = b"".join(map(Path.read_bytes, sorted(PACKAGE.rglob("*.py"))))
-    return xxhash.xxh3_128_digest(code + av.__version__.encode())
+    return xxhash.xxh3_128_digest(code + VideoReader().index_key().encode())
