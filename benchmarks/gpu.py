@@ -55,7 +55,7 @@ class Skipped(Exception):
 
 def train(*overrides: str, run: Path | None = None) -> Run:
     folder = run or Path(tempfile.mkdtemp(dir=os.environ["CLIPLINE_HOME"]), "run")
-    with patch("pipeline.app.train.write_report"):
+    with patch("pipeline.app.train.write_report", return_value="none"):
         pipeline.train(pipeline.compose(f"device={DEVICE}", *overrides), folder)
     return Run(folder)
 
@@ -169,7 +169,7 @@ def videos(count: int) -> Path:
 def waiting(choice: str) -> str:
     """A 3D ResNet-18 on videos like Kinetics'. The first fifth of the run fills any cache, and does not count."""
     workers = min(max(core_count() - 2, 1), 12)
-    batch_size, length = (16, 15 * workers) if DEVICE == "cuda" else (2, 10)
+    batch_size, length = (16, 15 * workers) if DEVICE == "cuda" else (1, 5)
     data = ["data=folder", f"data.root={videos(8 * workers if DEVICE == 'cuda' else 4)}", "data.val_fraction=0"]
     sizes = [f"batch_size={batch_size}", f"steps_per_epoch={length}", f"loader.num_workers={workers}", "epochs=1"]
     timed = steps(train(*data, *sizes, "model=r3d_18", "model.pretrained=false", f"cache={choice}"))[length // 5 :]
@@ -200,7 +200,7 @@ def outcome(name: str) -> list[Any]:
 
 def main(names: list[str]) -> None:
     if unknown := set(names) - CHECKS.keys():
-        sys.exit(f"There is no check {min(unknown)}, only {', '.join(CHECKS)}.")
+        sys.exit(f"{__doc__}\nThe checks are {', '.join(CHECKS)}. {min(unknown)} is none of them.")
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"CLIPLINE_HOME": home, "HF_HUB_OFFLINE": "1"}

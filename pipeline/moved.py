@@ -103,7 +103,7 @@ MOVED = {
     "catalog.generated": "catalog.sources.generated",
     "catalog.headerless": "catalog.tables.headerless",
     "catalog.images": "catalog.sources.images",
-    "catalog.listing": "catalog.sources.listing",
+    "catalog.listing": "catalog.sources.stages.listing",
     "catalog.mix": "catalog.sources.mix",
     "catalog.netcdf": "catalog.sources.netcdf",
     "catalog.public": "catalog.sources.public",

@@ -11,9 +11,13 @@ from hydra._internal import config_loader_impl
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.defaults_list import Overrides, create_defaults_list
+from hydra.utils import instantiate
 
+from pipeline.app import job
+from pipeline.app.keys import targets
 from pipeline.app.project import CONF
 
+PLAIN_SETTINGS = tuple(f"pipeline.{name}." for name in ("sampling", "loading", "training", "tasks"))
 REMEMBERED = {}
 read_file = ConfigRepository.load_config
 merge_files = ConfigLoaderImpl._compose_config_from_defaults_list
@@ -45,7 +49,20 @@ def merge_files_once(self, defaults, repo):
     return remembered(repo, repr(defaults), lambda: merge_files(self, defaults, repo))
 
 
+def instantiate_once(node, **options):
+    """Only for Clipline's own settings without paths, which are the same in any working folder."""
+    if not all(name.startswith(PLAIN_SETTINGS) for name in targets(node)):
+        return instantiate(node, **options)
+    if repr(node) in REMEMBERED:
+        return pickle.loads(REMEMBERED[repr(node)])
+    made = instantiate(node, **options)
+    if b"pathlib" not in (pickled := pickle.dumps(made)):
+        REMEMBERED[repr(node)] = pickled
+    return made
+
+
 def install():
+    job.instantiate = instantiate_once
     ConfigRepository.load_config = read_file_once
     config_loader_impl.create_defaults_list = choose_files_once
     ConfigLoaderImpl._compose_config_from_defaults_list = merge_files_once

@@ -45,7 +45,8 @@ def test_the_tutorial_runs_as_printed(tmp_path, monkeypatch, capsys, projects_co
                 source = arguments[1].replace("~/.cache/clipline", os.environ["CLIPLINE_HOME"])
                 shutil.copytree(source, arguments[2], ignore=shutil.ignore_patterns("0[12]?.mp4", "00[5-9].mp4"))
             elif program == "python":
-                clipline("train", *arguments[1:], "loader.num_workers=0", "collate.size=32")
+                epochs = 1 if arguments[1:] else 4  # only the first run's accuracy is looked at
+                clipline("train", *arguments[1:], "loader.num_workers=0", "collate.size=32", f"epochs={epochs}")
             elif program == "clipline":
                 clipline(*arguments)
             else:  # tests/app/test_new.py runs the project's own tests

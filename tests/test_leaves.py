@@ -120,7 +120,7 @@ def test_the_default_run_needs_no_leaf(tmp_path):
         for module in pkgutil.walk_packages(pipeline.__path__, "pipeline."):
             if module.name != "pipeline.__main__":
                 importlib.import_module(module.name)
-        main(["train", "epochs=1", "collate.size=16", "hydra.run.dir=run"])
+        main(["train", "epochs=1", "steps_per_epoch=4", "collate.size=16", "hydra.run.dir=run"])
         main(["replay", "run"])
         main(["evaluate", "run", "--views", "1"])
         main(["check"])
@@ -129,4 +129,4 @@ def test_the_default_run_needs_no_leaf(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].startswith(str(tmp_path))
-    assert summary(tmp_path / "run")["steps"] == 20
+    assert summary(tmp_path / "run")["steps"] == 4

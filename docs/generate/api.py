@@ -75,7 +75,7 @@ PUBLIC = {
         "catalog.sources.generated.SampleFunction": "rows label",
     },
     "Callbacks": {
-        "callbacks.base.Callback": "state check start after_step after_validation end",
+        "callbacks.base.Callback": "state step_timing check start after_step after_validation end",
         "training.loop.Loop": "step epoch receipt ended_early finished set_weights",
     },
     "The parts without Hydra": {

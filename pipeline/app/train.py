@@ -109,6 +109,7 @@ def _set_up(
         values,
     )
     for callback in job.callbacks.values():
+        callback.after_step_timing()  # which refuses a misspelt one
         callback.check(loop)
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}

@@ -1,8 +1,9 @@
 """What `callbacks=[...]` selects: things that happen at a few moments of the loop, on every rank."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
+from pipeline.errors import UserError
 from pipeline.settings import Settings
 from pipeline.training.loop import Loop, StepTiming
 
@@ -11,13 +12,16 @@ class Callback(Settings):
     """An addition to the loop, on every rank. A subclass overrides the moments that it needs."""
 
     # When `after_step` runs. Set it in the class that defines that method, where the default is `wait`: the loop waits
-    # for the step's figures, and a GPU stands idle meanwhile. With `at once` the record may have only the step, the
-    # epoch and the rate. With `later` it is whole, but the loop may have made another step by then.
+    # for the step's figures, and a GPU stands idle meanwhile. With `at once` the record may have only `split`, `step`,
+    # `epoch` and `lr`. With `later` it is whole, but the loop may have made another step by then.
     step_timing: ClassVar[StepTiming] = "later"
 
     def after_step_timing(self) -> StepTiming:
         owner = next(kind for kind in type(self).__mro__ if "after_step" in vars(kind))
-        return vars(owner).get("step_timing", "wait")
+        timing = vars(owner).get("step_timing", "wait")
+        if timing not in get_args(StepTiming):
+            raise UserError(f'{owner.__name__}.step_timing is "{timing}". Write "wait", "at once" or "later".')
+        return timing
 
     @cached_property
     def state(self) -> dict[str, Any]:
@@ -31,7 +35,7 @@ class Callback(Settings):
         """Runs before the first step of a new or a resumed run."""
 
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
-        """Runs after each step. `record` is the step's line of metrics.jsonl."""
+        """Runs after each step. `record` is the step's line of metrics.jsonl, or with `step_timing` a part of it."""
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
         """Runs at each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""

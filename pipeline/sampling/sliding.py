@@ -50,7 +50,8 @@ def all_window_starts(catalog: Catalog, items: Ints, clip: Dense, counts: Ints) 
     places, numbers = counted(windows)
     starts = np.minimum(numbers * steps[places], counts[places] - 1)
     for place, own in uneven.items():
-        starts[places.searchsorted(place) :][: len(own)] = own
+        begin = places.searchsorted(place)
+        starts[begin : begin + len(own)] = own
     return places, starts
 
 

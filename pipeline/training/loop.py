@@ -13,8 +13,8 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -32,11 +32,15 @@ from pipeline.seeding import derive
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Account, Meter
 from pipeline.training.monitor import Monitor
-from pipeline.training.stopping import StopRequest, strongest
+from pipeline.training.stopping import StopRequest
 from pipeline.training.validation import Validation
 from pipeline.training.world import World
 
 StepTiming = Literal["wait", "at once", "later"]
+
+
+class LossNotFinite(UserError):
+    pass
 
 
 class Hooks(Protocol):
@@ -108,8 +112,10 @@ class Loop:
         self.stop = stop
         self.show = show
         self.unread: deque[tuple[dict[str, Any], Future[Account]]] = deque()  # of the steps that are not recorded yet
-        self.timings = [(callback, callback.after_step_timing()) for callback in self.callbacks.values()]
-        self.waits = any(timing == "wait" for _, timing in self.timings)
+        callbacks = list(self.callbacks.values())
+        self.waits = any(each.after_step_timing() == "wait" for each in callbacks)
+        self.at_once = [each for each in callbacks if each.after_step_timing() == "at once" and not self.waits]
+        self.with_figures = [each for each in callbacks if each.after_step_timing() == "later" or self.waits]
         with ExitStack() as stack:
             stack.callback(self.meter.thread.shutdown, wait=False)
             batches = self._open(stack)
@@ -159,10 +165,18 @@ class Loop:
                     self._record_steps()
                     self._save("last")
         except Exception:
-            with suppress(Exception):  # so that the ranks are in step for a sweep's next job
-                self._record_steps()
+            self._record_after_failure()
             raise
         self._record_steps()
+
+    def _record_after_failure(self) -> None:
+        """Leaves the ranks in step for a sweep's next job. The step before may turn out to be the failure's cause."""
+        try:
+            self._record_steps()
+        except LossNotFinite as cause:
+            raise cause from None
+        except Exception:
+            return  # such as a lost rank, which says less than the failure itself
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
         schedule = self.schedule
@@ -180,29 +194,29 @@ class Loop:
         self.step += 1
         self.receipt = batch.receipt
         self._record_steps(but=0 if self.waits else 1)
-        for callback, timing in self.timings:
-            if timing == "at once" and not self.waits:
-                callback.after_step(self, known)
+        for callback in self.at_once:
+            callback.after_step(self, known)
         if self.world.size == 1:  # there is nobody to agree with
-            self.stopping = self.stop.number
+            self.stopping = self.stopping or self.stop.number
 
     def _record_steps(self, but: int = 0) -> None:
         """Waits for the figures of all steps but the last few, and records them."""
         while len(self.unread) > but:
             known, account = self.unread.popleft()
             figures, stop = account.result()
-            self.stopping = strongest([self.stopping, stop])
+            self.stopping = self.stopping or stop
             record = known | figures
             if not math.isfinite(record.get("loss", 0)):
                 step = record["step"]
-                raise UserError(
+                wait([later for _, later in self.unread])
+                self.unread.clear()
+                raise LossNotFinite(
                     f"The loss is {record['loss']} at step {step}. Lower optimizer.lr, or look at that batch:\n"
                     f"clipline replay {shlex.quote(str(self.run))} --step {step} --save batch.pt"
                 )
             self._record(record)
-            for callback, timing in self.timings:
-                if timing == "later" or self.waits:
-                    callback.after_step(self, record)
+            for callback in self.with_figures:
+                callback.after_step(self, record)
 
     def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
         """Validates, and counts the epoch as done. A stop on the way leaves all of that to the resumed run."""

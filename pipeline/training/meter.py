@@ -64,6 +64,7 @@ class Meter:
         # While the device was still at the step before, nothing was lost by waiting for the batch.
         wait = max(moments.fetched - max(moments.began, self.device_done), 0)
         if copied:
+            torch.cuda.set_device(copied.device)  # or this thread might wake GPU 0 from every rank
             copied.synchronize()
         self.device_done = time.perf_counter() if copied else moments.sent
         numbers = {name: float(value) for name, value in sums.items()}

@@ -52,7 +52,7 @@ def keyframes(details: dict[str, Any]) -> np.ndarray:
 def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     pts = timestamps(details)
     keys = details["keyframes"]  # timestamps
-    with opened(path, details["stream"]) as video:
+    with opened(path, details["stream"], len(pts)) as video:
         own = video.stream.codec_context
         own.options = own.options | {"err_detect": "explode"}  # report damage, rather than paint over it
         own.reorder_depth = details["reorder_depth"]

@@ -1,7 +1,7 @@
 """Each process keeps its last few MP4 and MOV files open, because opening one reads a table of all its frames.
 
 Only the container stays. Every read gets a new decoder, which takes 0.1 ms, so its bytes cannot depend on an earlier
-read. Other containers are not kept: they learn where to seek as they go, and opening them reads little.
+read. Fragmented MP4 and other containers are not kept, because they learn where to seek as they go.
 """
 
 import os
@@ -15,18 +15,18 @@ import av
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
 from pipeline.video.container import demux, fresh_decoder, open_video
-from pipeline.video.faults import explained
 
 MOST_OPEN = 16
 Key = tuple[str, int, str]  # a path, a stream, and the file's stamp
 
 
 class Opened:
-    def __init__(self, path: AnyPath, stream_index: int, stack: ExitStack) -> None:
-        self.container, self.stream = stack.enter_context(open_video(path, stream_index, probing=False))
-        self.stack = stack
+    def __init__(self, path: AnyPath, stream_index: int, length: int) -> None:
+        self.stack = ExitStack()
+        self.container, self.stream = self.stack.enter_context(open_video(path, stream_index, probing=False))
         self.is_mp4 = self.container.format.name.startswith("mov")
-        self.may_stay = self.is_mp4 and isinstance(path, Path)
+        lists_every_frame = self.is_mp4 and self.stream.frames >= length
+        self.may_stay = lists_every_frame and isinstance(path, Path)
 
     def decoder(self) -> av.VideoCodecContext:
         """Matroska tells its own decoder where the colour samples lie, and PyAV cannot copy that to another."""
@@ -45,17 +45,16 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def opened(path: AnyPath, stream_index: int) -> Iterator[Opened]:
+def opened(path: AnyPath, stream_index: int, length: int) -> Iterator[Opened]:
     """The file, for this block alone. It stays open only if the block ends without any error."""
     key = str(path), stream_index, file_stamp(path) if isinstance(path, Path) else ""
     with _lock:
         video = _idle.pop(key, None)
-    with video.stack if video else ExitStack() as stack:
-        video = video or Opened(path, stream_index, stack)
-        with explained(path):
-            yield video
+    video = video or Opened(path, stream_index, length)
+    with video.stack:  # which closes the file, and explains any error as `open_video` does
+        yield video
         if video.may_stay:
-            video.stack = stack.pop_all()
+            video.stack = video.stack.pop_all()
             _keep(key, video)
 
 

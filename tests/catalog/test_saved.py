@@ -1,10 +1,13 @@
 """A saved catalog must be the one that listing the data again would give."""
 
+import copy
+import errno
 import gc
 import logging
 import multiprocessing
 import os
 import shutil
+import time
 from multiprocessing.reduction import ForkingPickler
 from unittest.mock import patch
 
@@ -18,6 +21,7 @@ from pipeline.catalog.saved.plain import NotPlain, from_plain
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splits import item_records
+from pipeline.storage.folders import file_fingerprint
 from pipeline.training.world import World
 from tests import episodes
 from tests.helpers import AWKWARD, clipline, refusal, train, weights
@@ -114,6 +118,47 @@ def test_any_change_is_noticed(table, change, tmp_path):
     assert saved_files(tmp_path) not in ([], [first_file]) and not first_file.exists()
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda root: (root / "up/000.mp4").unlink(),
+        lambda root: (root / "up").rename(root / "rising"),
+        lambda root: (root / "up/new.mp4").symlink_to(root / "down/000.mp4"),
+    ],
+)
+def test_a_change_during_the_first_start_is_not_passed_over(own_videos, change, listings, tmp_path):
+    def interrupted(*given, load=listings.side_effect):
+        splits = load(*given)
+        time.sleep(0.02)  # a tick of the file system's clock
+        change(own_videos)
+        return splits
+
+    listings.side_effect = interrupted
+    job_of("data=folder", f"data.root={own_videos}", *SAVE).source().load()
+    assert not saved_files(tmp_path)
+
+
+def test_a_list_of_classes_in_a_folder_beside_the_table_is_watched(own_videos, tmp_path):
+    (tmp_path / "lists/meta").mkdir(parents=True)
+    (tmp_path / "lists/trainlist01.txt").write_text("up/000.mp4\ndown/000.mp4")
+    source = job_of("data=ucf101", f"data.root={own_videos}", "data.annotations=lists/trainlist01.txt", *SAVE).source()
+    for first, second in [("up", "down"), ("down", "up")]:
+        (tmp_path / "lists/meta/classInd.txt").write_text(f"1 {first}\n2 {second}")
+        assert source.load().classes == [first, second] and saved_files(tmp_path)
+
+
+def test_a_file_that_this_user_may_not_read_is_tried_again(own_videos):
+    def refused(path):
+        if path.name == "000.mp4":
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        return file_fingerprint(path)
+
+    source = job_of("data=folder", f"data.root={own_videos}", "data.max_bad_fraction=0.5", *SAVE).source()
+    with patch("pipeline.records.file_fingerprint", refused):
+        assert len(source.load().excluded) == 4
+    assert not source.load().excluded
+
+
 def test_other_settings_have_their_own(table):
     for keys in ([], ["data.fold=1"], ["data.short_side=32"], ["data.keep=[caption]"], []):
         saved, plain = (job_of(*table, *keys, *more).source().load() for more in (SAVE, []))
@@ -134,7 +179,7 @@ def test_a_second_start_gives_the_same_warnings(table, listings, caplog):
     *said, about_saving = caplog.record_tuples
     caplog.clear()
     job_of(*table, *SAVE).source().load()
-    assert (caplog.record_tuples, listings.call_count) == (said, 1)
+    assert (caplog.record_tuples[:-1], listings.call_count) == (said, 1)
     assert "up/late.mp4: missing" in caplog.text and "is saved in" in about_saving[2]
 
 
@@ -175,7 +220,9 @@ def test_a_file_can_name_nothing_but_a_catalogs_parts(name):
 
 
 def test_a_spawned_worker_maps_the_arrays_too(table):
-    catalog = job_of(*table, *SAVE).source().load()["train"]
+    splits = job_of(*table, *SAVE).source().load()
+    assert list(copy.deepcopy(splits).item_lines()) == list(splits.item_lines())
+    catalog = splits["train"]
     assert b"up/000.mp4" not in bytes(ForkingPickler.dumps(catalog.paths))
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         assert pool.map(catalog.path, range(len(catalog))) == list(map(catalog.path, range(len(catalog))))

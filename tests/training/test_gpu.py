@@ -16,7 +16,8 @@ def test_every_check_passes_on_a_gpu(gpu_environment):
 
 
 @pytest.mark.slow
-def test_without_one_the_table_says_so_and_a_failure_does_not_end_it(monkeypatch):
+def test_without_one_the_table_says_so_and_a_failure_does_not_end_it(small, monkeypatch):
+    monkeypatch.setattr(gpu, "SMALL", [*small, "epochs=1", "loader.num_workers=0"])
     monkeypatch.setitem(gpu.CHECKS, "resuming", lambda: 1 / 0)
     assert exit_code(forked(gpu.main, ["resuming", "no_waiting", "one_rank"])) == 1
     heading, _, _, _, *rows = Path("outputs/gpu.md").read_text().splitlines()

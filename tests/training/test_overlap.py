@@ -51,6 +51,12 @@ def test_a_callback_gets_every_step_once_at_the_time_that_it_asks_for(small, pla
     assert expected == SEEN
 
 
+def test_a_misspelt_timing_is_refused(small, monkeypatch):
+    monkeypatch.setattr(AtOnce, "step_timing", "at_once")
+    monkeypatch.setattr(pipeline, "own", AtOnce, raising=False)
+    assert 'step_timing is "at_once"' in refusal("train", *small, "+callbacks.own._target_=pipeline.own")
+
+
 def test_the_loops_own_thread_neither_reads_a_loss_nor_meets_the_ranks_in_a_step(small, monkeypatch):
     waits, step, gather = [], loop.Loop._train_step, World.gather
 
@@ -78,6 +84,7 @@ def test_no_checkpoint_follows_a_loss_that_is_not_a_number(small, bad_step, monk
 
     def spoilt(self, network, batch):
         values = step(self, network, batch)
+        assert bad_step != 2 or values["loss"].isfinite().all()  # a step that fails on the spoilt weights
         return values | {"loss": values["loss"] * (torch.nan if next(steps) == bad_step else 1)}
 
     monkeypatch.setattr(Classification, "step", spoilt)

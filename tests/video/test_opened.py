@@ -90,6 +90,14 @@ def test_only_a_few_stay_open_and_none_for_a_video_object(tmp_path):
     assert not open_videos()
 
 
+@pytest.mark.parametrize("flags", ["dash", "frag_keyframe"])
+def test_a_fragmented_file_does_not_stay_open(flags, tmp_path):
+    """What its reader has learnt of a damaged fragment would change later reads."""
+    path = write(tmp_path / "a.mp4", range(48), muxer={"movflags": flags})
+    assert numbers(read(path, READER.index(path), [30])) == [30]
+    assert not open_videos()
+
+
 def test_a_forked_process_opens_its_own(tmp_path):
     path = write(tmp_path / "a.mp4", range(48))
     index = READER.index(path)

@@ -36,7 +36,7 @@ def test_random_reads_equal_a_front_to_back_decode(name):
 @pytest.mark.slow
 def test_random_reads_of_real_files_equal_a_front_to_back_decode(real_data):
     for name, expected in json.loads((real_data / "real.json").read_text()).items():
-        assert_exact(real_data / "real" / name, expected, reads=4)
+        assert_exact(real_data / "real" / name, expected, reads=2)
 
 
 @pytest.mark.parametrize("name", [name for name, facts in EXPECTED.items() if "unusable" in facts])

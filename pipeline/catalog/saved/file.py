@@ -24,6 +24,7 @@ from pipeline.common.files import atomic
 ENDING = struct.Struct("<QQ")
 CHUNK = 2**22
 _places: dict[int, tuple[Path, list[Any]]] = {}  # of the mapped arrays, by their ids
+_opened: dict[Path, "SavedFile"] = {}  # in a spawned worker
 
 
 def write(path: Path, lines: Iterable[bytes], value: Any) -> None:
@@ -50,21 +51,16 @@ class SavedFile:
         with suppress(OSError):  # some cluster file systems have no locks
             fcntl.flock(self.descriptor, fcntl.LOCK_SH)  # which lasts as long as the map
         self.memory = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
-        self.lines_end = 0
 
-    def read(self) -> Any:
-        """Raises `ValueError` if the file is damaged."""
+    def read(self) -> tuple["SavedBytes", Any]:
+        """Gives the lines and the value that were written. Raises `ValueError` if the file is damaged."""
         end = len(self.memory) - ENDING.size
         begin, checksum = ENDING.unpack(self.memory[end:]) if end > 0 else (0, None)
         if checksum != _checksum(self.descriptor, end):
             raise ValueError(f"{self.path} is damaged")
-        self.lines_end, plain = orjson.loads(self.memory[begin:end])
+        lines_end, plain = orjson.loads(self.memory[begin:end])
         ForkingPickler.register(np.ndarray, _for_another_process)
-        return from_plain(plain, self.array)
-
-    def lines(self) -> Iterator[bytes]:
-        """Gives them in chunks of any length."""
-        return _chunks(self.descriptor, self.lines_end)
+        return SavedBytes(self, [0, "|u1", [lines_end]]), from_plain(plain, self.array)
 
     def array(self, place: list[Any]) -> Any:
         offset, dtype, shape = place
@@ -90,6 +86,10 @@ class SavedBytes:
         begin, end, _ = part.indices(size)
         return np.frombuffer(os.pread(self.file.descriptor, end - begin, offset + begin), np.uint8)
 
+    def chunks(self) -> Iterator[bytes]:
+        _, _, [size] = self.place
+        return (self[at : at + CHUNK].tobytes() for at in range(0, size, CHUNK))
+
     def __reduce__(self) -> Any:
         return (_mapped_again, (self.file.path, self.place)) if self.file.path.exists() else self[:].__reduce__()
 
@@ -101,15 +101,10 @@ def remove_if_unused(path: Path) -> None:
         path.unlink()
 
 
-def _chunks(descriptor: int, end: int) -> Iterator[bytes]:
-    """Reads without the map, whose pages would then count as this process's memory."""
-    return (os.pread(descriptor, min(CHUNK, end - at), at) for at in range(0, end, CHUNK))
-
-
 def _checksum(descriptor: int, end: int) -> int:
     digest = xxhash.xxh3_64()
-    for chunk in _chunks(descriptor, end):
-        digest.update(chunk)
+    for at in range(0, end, CHUNK):
+        digest.update(os.pread(descriptor, min(CHUNK, end - at), at))
     return digest.intdigest()
 
 
@@ -123,6 +118,3 @@ def _mapped_again(path: Path, place: list[Any]) -> Any:
     if path not in _opened:
         _opened[path] = SavedFile(path)
     return _opened[path].array(place)
-
-
-_opened: dict[Path, SavedFile] = {}  # in such a worker

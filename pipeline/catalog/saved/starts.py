@@ -4,7 +4,9 @@ There is a folder for each set of settings, and a file's name begins with the st
 Whatever goes wrong here, the data is simply listed again.
 """
 
+import errno
 import logging
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +25,7 @@ from pipeline.seeding import derive
 log = logging.getLogger(__name__)
 SUFFIX = ".catalog"
 FILES_A_ROW = 10  # among many more than these, looking at every file would take longer than listing the rows again
+REFUSALS = (os.strerror(errno.EACCES), os.strerror(errno.EPERM))  # a user may gain the rights, though no file changes
 Said = list[tuple[str, int, str]]  # each message's logger, level and text
 
 
@@ -41,12 +44,15 @@ def load_once(
                 splits, said = _opened(path)
                 for name, level, text in said:
                     logging.getLogger(name).log(level, text)
+                log.info(f"No file has changed, so the catalog in {folder} is used.")
                 return splits
 
     began = time.time_ns()
     with _listening() as said:
         splits = load()
     if splits.row_count < least or not all(catalog.root in paths for catalog in splits.catalogs.values()):
+        return splits
+    if any(refusal in reason for _, reason in splits.excluded for refusal in REFUSALS):
         return splits
     with suppress(OSError, TypeError, ValueError):  # such as a full disk, an archive, or a name that is not UTF-8
         state = state_of(paths, timeout, FILES_A_ROW * splits.row_count)
@@ -66,8 +72,8 @@ def _save(path: Path, splits: Splits, said: Said) -> Splits:
 
 def _opened(path: Path) -> tuple[Splits, Said]:
     saved = file.SavedFile(path)
-    splits, said = saved.read()
-    return replace(splits, saved_lines=saved.lines), said
+    lines, (splits, said) = saved.read()
+    return replace(splits, saved_lines=lines.chunks), said
 
 
 @contextmanager

@@ -20,7 +20,7 @@ AT_ONCE = 1000
 
 class State(NamedTuple):
     digest: str
-    newest: int  # when any file last changed, in nanoseconds
+    newest: int  # when a file last changed, or one came to or went from a folder, in nanoseconds
 
 
 def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) -> State | None:
@@ -31,12 +31,12 @@ def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) 
         digest = xxhash.xxh3_128(_code())
         count = newest = 0
         for path in paths:
-            for stamps in _stamps(str(path), ()) if path.is_dir() else [[_stamp(path)]]:
-                watchdog.reading(path)
-                names, *numbers = zip(*stamps)
-                digest.update(os.fsencode("\0".join(names)) + orjson.dumps(numbers))
+            for place, stamps in _stamps(str(path), ()) if path.is_dir() else [(str(path), [_stamp(path)])]:
+                watchdog.reading(place)
+                names, sizes, mtimes, ctimes = zip(*stamps) if stamps else [()] * 4
+                digest.update(os.fsencode("\0".join([place, *names])) + orjson.dumps([sizes, mtimes, ctimes]))
                 count += len(stamps)
-                newest = max(newest, *numbers[-1])
+                newest = max([newest, os.stat(place).st_ctime_ns, *ctimes])
                 if count > most:
                     return None
         return State(digest.hexdigest(), newest)
@@ -44,10 +44,12 @@ def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) 
     return watchdog.run(look)
 
 
-def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[list[Stamp]]:
+def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[Stamp]]]:
+    """Yields each folder at least once, with some of its files."""
     real = os.path.realpath(folder)
     if real in ancestors or not os.access(folder, os.X_OK):  # a link back up the tree, or such as lost+found
         return
+    yield folder, []
     folders: list[os.DirEntry[str]] = []
     with os.scandir(folder) as entries:
         while some := list(islice(entries, AT_ONCE)):
@@ -55,7 +57,7 @@ def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[list[Stamp]]:
             for entry in some:
                 is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                 (folders if is_folder else files).append(entry)
-            yield [(folder, 0, 0, 0), *map(_stamp, files)]
+            yield folder, list(map(_stamp, files))
     for entry in folders:
         yield from _stamps(entry.path, (*ancestors, real))
 

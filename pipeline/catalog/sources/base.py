@@ -10,12 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, cast
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.folders import read_folders
 from pipeline.catalog.groups import about_leaks, grouped_by_pattern, with_copies_together
-from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column, needs_float64
 from pipeline.catalog.labels import Listing as Listing
@@ -23,11 +22,10 @@ from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
 from pipeline.catalog.saved.starts import load_once
-from pipeline.catalog.sources.listing import Lister
+from pipeline.catalog.sources.stages.indexing import Indexer
 from pipeline.catalog.splits import Splits as Splits
 from pipeline.catalog.splitting import held_out
-from pipeline.catalog.streams.columns import Locate, UnderRoot, column_track, kind_of
-from pipeline.catalog.streams.placing import Excluded, about_streams, place_streams
+from pipeline.catalog.streams.placing import about_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
@@ -35,19 +33,21 @@ from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
-from pipeline.records import Column, Entry, Reader, StreamKind
-from pipeline.settings import Share, UserPath, built_in
+from pipeline.records import Column, Entry, Reader
+from pipeline.settings import Share, built_in
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
+from pipeline.storage.folders import find_files
 from pipeline.storage.locations import Location
 from pipeline.storage.members import contents_of
-from pipeline.video.reader import VideoReader
 
 log = logging.getLogger(__name__)
+BESIDE = (".txt", ".pbtxt", ".csv", ".json")
+UNSEEN_KEYS = ("timeout", "fetch_mb", "index_workers", "save_catalog_from")  # which change nothing in a catalog
 NAMESAKES = "several files or folders have that name"
 
 
-class Source(Lister):
+class Source(Indexer):
     """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
 
     reads_beside: ClassVar[str | None] = None  # a pattern for the names of other files that it reads beside its table
@@ -63,14 +63,9 @@ class Source(Lister):
     group_pattern: str | None = None
     group_copies: bool = False  # whether the validation share also keeps identical files on one side
     max_bad_fraction: Share = 0.1  # the share of unusable items past which a run stops
-    index_dir: UserPath | None = None  # where indexes are kept; null means under `$CLIPLINE_HOME`
     # A dataset of at least this many items is listed once, and its catalog is saved beside the indexes. Null never
     # saves one.
     save_catalog_from: NonNegativeInt | None = 20_000
-    index_workers: NonNegativeInt | None = None  # how many processes index files; null means one for each core
-    # The seconds allowed for indexing one file, for each member in the listing of an archive, and for one request with
-    # its retries, so that a server that only trickles bytes cannot hang a run. 0 is no limit.
-    timeout: NonNegativeFloat = 600
     # The megabytes of a bucket's or web server's most recent files that each worker keeps. At most half of that is
     # fetched ahead.
     fetch_mb: PositiveFloat = 256
@@ -161,9 +156,6 @@ class Source(Lister):
         """Those of the files that make up the dataset, which tell where its root is within an archive."""
         return self.reader().suffixes
 
-    def index_folder(self) -> Path:
-        return self.index_dir or home() / "indexes"
-
     def listing(self, root: AnyPath) -> Listing:
         """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
         labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
@@ -183,51 +175,6 @@ class Source(Lister):
                 return self.labels.entries(annotations)
         return super().listing(root)
 
-    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
-        """Each file's index, or why it is unusable."""
-        return self.index_with(root, self.reader_of(root), paths)
-
-    def index_with(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
-        return index_files(root, paths, reader, self.index_folder(), workers=self.index_workers, timeout=self.timeout)
-
-    def reader_of(self, root: AnyPath) -> Reader:
-        """The reader, for a dataset whose own files say which one it needs."""
-        return self.reader()
-
-    def camera_reader(self) -> Reader:
-        """The reader of the videos in `streams`."""
-        return VideoReader()
-
-    def with_tracks(
-        self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate
-    ) -> tuple[list[Item], dict[str, StreamKind]]:
-        """Gives each entry a track for each of these streams, and says how those are read."""
-        offsets = self.stream_offsets
-        if unknown := offsets.keys() - {*self.stream_names, *self.stream_readers}:
-            raise UserError(f'data.offsets: there is no stream "{min(unknown)}". Name it in data.streams.')
-        kinds = {}
-        for name in names:
-            tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
-            if name not in self.stream_names:
-                tracks = [own._replace(path=self.stream_readers[name].default_path(root, own.path)) for own in tracks]
-            entries = [item.entry._replace(tracks={**item.entry.tracks, name: own}) for item, own in zip(items, tracks)]
-            items = [item._replace(entry=entry) for item, entry in zip(items, entries)]
-            if name in self.stream_readers:
-                kinds[name] = StreamKind(self.stream_readers[name])
-            else:
-                kinds[name] = kind_of(name, tracks, self.camera_reader(), self.encoding)
-        return items, kinds
-
-    def with_streams(
-        self, root: AnyPath, items: list[Item], only: Collection[str] | None = None, locate: Locate | None = None
-    ) -> tuple[list[Item], Excluded]:
-        """Opens the items' further streams: those that fields ask for, and all the others or `only` some."""
-        if not items:
-            return [], []
-        names = [*(name for name in self.stream_names if only is None or name in only), *self.stream_readers]
-        items, kinds = self.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
-        return place_streams(items, kinds, partial(self.index_with, root))
-
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
     ) -> Splits:
@@ -239,18 +186,18 @@ class Source(Lister):
         paths = self.read_paths()
         if self.save_catalog_from is None or paths is None or not all(isinstance(path, Path) for path in paths):
             return load()
-        settings = (self, list(splits), classes, strict)
+        settings = (self.model_copy(update=dict.fromkeys(UNSEEN_KEYS)), list(splits), classes, strict)
         home = self.index_folder() / "catalogs"
         on_disk = cast(list[Path], paths)
         return load_once(load, settings, on_disk, home, least=self.save_catalog_from, timeout=self.timeout)
 
     def read_paths(self) -> list[AnyPath] | None:
-        """The files and folders that hold all that loading reads, or None if that is not known."""
-        if self.root is None or built_in(self, "rows"):
+        """The files and folders that hold all that loading reads, or None if no catalog may be saved."""
+        if self.root is None or built_in(self, "rows") or self.save_catalog_from is None:
             return None
         paths = [path for path in (self.annotations, self.classes, self.root) if path]
         if self.reads_beside and isinstance(self.annotations, Path) and self.annotations.is_file():
-            beside = sorted(self.annotations.parent.iterdir())
+            beside = [self.annotations.parent / name for name in find_files(self.annotations.parent, BESIDE)]
             paths += [path for path in beside if re.search(self.reads_beside, path.name, re.IGNORECASE)]
         return paths
 

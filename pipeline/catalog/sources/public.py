@@ -13,8 +13,6 @@ GAP = r'"?[\s,;]+"?'
 
 
 class PublicDataset(Videos):
-    reads_beside = r"labels.*\.json|classInd\.txt|answers.*\.csv"
-
     annotations: Location  # the folder of the dataset's own lists, as published
 
     def folder(self) -> AnyPath:

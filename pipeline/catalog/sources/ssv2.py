@@ -21,6 +21,8 @@ class SomethingSomething(PublicDataset):
     A video's class is its template without the square brackets, numbered as in labels.json.
     """
 
+    reads_beside = "labels|answers"
+
     def listing(self, root: AnyPath) -> Listing:
         index = self._files(r".*labels.*", "labels.json", beside=True)[0]
         try:

@@ -19,6 +19,8 @@ class UCF101(PublicDataset):
 
     split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
+    reads_beside = "classInd"
+
     def listing(self, root: AnyPath) -> Listing:
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
         numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d{{1,9}}){GAP}(\w+)", "1 ApplyEyeMakeup")]

@@ -27,7 +27,7 @@ from pipeline.seeding import Ints, derive
 NOTE_BYTES = 2**14  # at a cell's start, for its frame numbers, boxes and texts. The arrays follow.
 MOST_CELLS = 2**16
 MOST_DECODED = 2**30  # bytes of frames in one forward pass
-QUEUED_PASSES = 4
+QUEUED_DECODES = 4
 MOST_QUEUED = 16  # batches
 
 
@@ -57,12 +57,12 @@ class Ahead(Cache):
         return is_training_video and not filler.catalog.reader.by_clip and self.clips > 1
 
     def least_prefetch(self, filler: Filler) -> int:
-        """With 16 clips a pass and batches of 8, most batches are only copied, and some need two whole passes.
+        """With 16 clips a decode and batches of 8, most batches are only copied, and some need two videos decoded.
 
-        Batches leave in order, so a worker idles behind another's slow one unless its queue holds a few passes' worth.
+        Batches leave in order, so a worker idles behind another's slow one unless its queue holds a few decodes' worth.
         """
         share = -(-filler.share.context.schedule.batch_length(0) // filler.share.world_size)
-        return min(-(-QUEUED_PASSES * self.clips // share), MOST_QUEUED) if self._helps(filler) else 1
+        return min(-(-QUEUED_DECODES * self.clips // share), MOST_QUEUED) if self._helps(filler) else 1
 
 
 class AheadFiller(Filler):

@@ -37,7 +37,7 @@ class Loader(Settings):
     pin_memory: bool = True  # pins batches for a quicker copy to the GPU. It does nothing on a CPU.
     timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # the seconds allowed for reading one file, or 0 for no limit
     # How workers start, or null for Python's default. Under `spawn` and `forkserver`, each worker has its own copy of
-    # the catalog.
+    # the catalog, unless that is a saved one.
     multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
 
     def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:

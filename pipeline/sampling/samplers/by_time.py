@@ -134,14 +134,18 @@ def _pieces(pool: Pool, balance: bool) -> Ints:
 def _runs_of_starts(pool: Pool, column: RunColumn, bounds: Ints) -> Ints:
     """For each marked run of frames, the starts whose clips have their middle in it. The rarest class comes last."""
     catalog, items, clip = _parts(pool)
-    places, within = counted(np.diff(column.bounds)[items])
+    places, within = counted(np.diff(column.bounds)[items])  # for each run, its item's place in the pool
     runs = column.runs[column.bounds[items][places] + within]
-    frames = runs[:, :2] - catalog.firsts[items][places, None]
+    frames = runs[:, :2] - catalog.firsts[items][places, None]  # [runs, 2]: the first and the stop, within the item
     counts = pool.start_counts[places, None]
 
     middle = clip.frames // 2
-    to_middle = np.rint(middle / clip.fps * catalog.rates[items][places, None]) if clip.fps else middle * clip.stride
-    starts = (frames - to_middle).astype(np.int64).clip(0, counts)
+    to_middle = np.empty(len(items), np.int64)
+    at_once = 1 + 2**20 // clip.frames  # which bounds the memory
+    for begin in range(0, len(items), at_once):
+        some = items[begin : begin + at_once]
+        to_middle[begin : begin + at_once] = clip.offsets(catalog, some, np.zeros_like(some), 0, 0)[:, middle]
+    starts = (frames - to_middle[places, None]).clip(0, counts)
     for place in np.flatnonzero(catalog.irregular[items]).tolist() if clip.fps else ():
         times = catalog.times(items[place])
         wanted = times[: pool.start_counts[place]] + middle / cast(float, clip.fps)

@@ -62,6 +62,16 @@ def test_a_clip_that_spreads_over_its_item_is_refused():
         Schedule(recordings([[0] * 20]), ByTime(), Segments(), batch_size=4)
 
 
+class Quickening(Dense):
+    def offsets(self, catalog, items, starts, seed, step):
+        return starts[:, None] + np.arange(self.frames) ** 2
+
+
+def test_the_middle_is_that_of_a_clip_of_your_own():
+    schedule = Schedule(recordings([[0] * 10 + [1] * 5 + [0] * 10]), ByTime(), Quickening(frames=4), batch_size=4)
+    assert [6, 11, 1, 0] in _pieces(schedule.pool, balance=True).T.tolist()
+
+
 spans = st.lists(st.tuples(st.integers(0, 29), st.integers(1, 12), st.integers(0, 2)), max_size=5)
 
 

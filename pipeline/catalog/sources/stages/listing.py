@@ -1,4 +1,4 @@
-"""The first half of a source: from folders or annotations to entries."""
+"""A source's first stage: from folders or annotations to entries."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
