@@ -157,4 +157,5 @@ def test_links_between_pages_lead_somewhere():
     for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-            assert not anchor or f"#-{anchor}\n" in (page.parent / target).read_text().lower().replace(" ", "-")
+            text = (page.parent / target).read_text().lower().replace(" ", "-").replace("'", "") if anchor else ""
+            assert not anchor or f"#-{anchor}\n" in text, (page, anchor)
