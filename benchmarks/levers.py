@@ -3,16 +3,16 @@
 A timing starts once every video has been drawn once, and covers whole cycles of a lever, with the loader still
 planning beyond them. So it is the speed of a long run. The wait for the first batch is given apart.
 
-Results in clips a second, each the median of three timings of at least 8 seconds, or of two for the 720p blocks. The
-rows are separate runs, so compare figures only within a row. docs/figures.md has the machine and the commands.
+Results in clips a second, each the median of two to five timings of at least 8 seconds. Compare figures only within a
+cell: those with a star are from the Xeon of docs/figures.md, and the rest from its EPYC. That page has the commands.
 
                                                              Kinetics 256p        720p
-    Uncached, and cache=ahead with 4 clips                   22.9, 48.5 (2.12x)   6.1, 9.4 (1.55x)
-    Uncached, and cache=ahead with 16 clips                  25.8, 79.9 (3.09x)   6.1, 21.8 (3.59x)
-    Uncached, and blocks with a tenth of a pass's store      25.8, 44.4 (1.72x)   6.1, 8.2 (1.34x)
+    Uncached, and cache=ahead with 4 clips                   15.5, 28.1 (1.81x)*  6.1, 9.4 (1.55x)
+    Uncached, and cache=ahead with 16 clips                  15.5, 63.0 (4.07x)*  6.1, 21.8 (3.59x)
+    Uncached, and blocks with a tenth of a pass's store      15.5, 27.5 (1.77x)*  6.1, 8.2 (1.34x)
     The RGB cache, and the YUV cache of half the bytes       280, 282 (1.01x)     216, 230 (1.07x)
-    The wait for the first batch: uncached, 4, 16 clips      0.4, 0.6, 0.6 s      2.4, 3.0, 2.8 s
-    The two workers' private memory, for the same            0.2, 0.3, 1.3 GB     0.5, 1.3, 2.6 GB
+    The wait for the first batch: uncached, 4, 16 clips      0.9, 1.0, 1.1 s*     2.4, 3.0, 2.8 s
+    The two workers' private memory, for the same            0.2, 0.4, 1.6 GB*    0.5, 1.3, 2.6 GB
 
 The YUV cache saves room, but hardly any time: FFmpeg's scaler takes 3 ms a clip, and setting it up and copying its
 result another 1.1, which is about what torch needs for RGB.

@@ -84,9 +84,9 @@ def _worker_mb(catalog: Catalog) -> float:
 def orders(options: Namespace) -> Table:
     """A million items, in steps of 64 clips: the set-up, and 200 steps each from step 0 and from step 10 million.
 
-    Result: a step takes at most 1.9 ms, and 0.1 to 0.9 ms as a rule, under each sampler and in mixes. The exception is
-    the first step of each pass of `stream`, which takes 35 to 60 ms to line the items up. Setting up takes at most 0.4
-    s, and so does a set of new weights. `by_time`, with a mark in each item, takes BYTIME s.
+    Result, on the Xeon: a step takes at most 4 ms, and 0.1 to 2.6 ms as a rule, under each sampler and in mixes. The
+    exception is the first step of each pass of `stream`, which takes 100 ms to line the items up. Setting up takes at
+    most 0.6 s, and so does a set of new weights. `by_time`, with a mark in each item, takes 1.4 s.
     """
     random, table = np.random.RandomState(0), []
     halves = _varied(500_000, random), _varied(500_000, random)
