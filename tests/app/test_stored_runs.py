@@ -59,7 +59,8 @@ def test_dropped_rows_are_named_and_only_for_an_earlier_run(videos):
 
 def test_ignored_metadata_is_named_though_the_classes_are_others_now():
     shutil.copytree(REPOSITORY / "tests/data/misread/hf-nested-metadata/clips", "clips")
-    resume = earlier_run("data=folder", "data.root=clips", catalog__sources__listing__metadata_files=lambda root: [])
+    ignored = {"catalog__sources__stages__listing__metadata_files": lambda root: []}
+    resume = earlier_run("data=folder", "data.root=clips", **ignored)
     for command in (["replay", "run"], resume):
         assert "deeper folders used to be ignored" in refusal(*command)
     assert "deeper folders used to be ignored" in refusal("evaluate", "run")
