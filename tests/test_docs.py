@@ -157,5 +157,6 @@ def test_links_between_pages_lead_somewhere():
     for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-            text = (page.parent / target).read_text().lower().replace(" ", "-").replace("'", "") if anchor else ""
-            assert not anchor or f"#-{anchor}\n" in text, (page, anchor)
+            if anchor:
+                text = (page.parent / target).read_text().lower().replace(" ", "-").replace("'", "")
+                assert f"#-{anchor}\n" in text, (page, anchor)
