@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="the median counts (default: 3)")
+    parser.add_argument("--seconds", type=float, default=8, help="throughput and levers: a row's least in a round")
     parser.add_argument("--only", default="", metavar="REGEX", help="throughput and levers: only the rows that match")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables here")
     options = parser.parse_args()

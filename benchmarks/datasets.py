@@ -9,7 +9,6 @@ from typing import Any
 
 import av
 import numpy as np
-import psutil
 import torch
 
 from pipeline.catalog.sources.base import Source
@@ -53,7 +52,3 @@ def video_builder(
     catalog = (source or Videos(root=options.root)).load(["all"])["all"]
     sampler, clip = PerVideo(clips_together=together), Dense(frames=FRAMES, stride=options.stride)
     return BatchBuilder(Schedule(catalog, sampler, clip, batch_size=BATCH_SIZE), ClipCrop(size=options.size), cache)
-
-
-def cpu_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in [psutil.Process(), *psutil.Process().children()])

@@ -1,4 +1,4 @@
-"""Decoding ahead, blocks and YUV, each against what it replaces. The rows take turns, and the median counts.
+"""Decoding ahead, blocks and YUV, each against what it replaces. `turns.py` times the rows side by side.
 
 A timing starts once every video has been drawn once, and covers whole cycles of a lever, with the loader still
 planning beyond them. So it is the speed of a long run. The wait for the first batch is given apart.
@@ -26,18 +26,16 @@ import sys
 import time
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
-from itertools import count, islice
+from itertools import chain, count, islice, repeat
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
-import psutil
-
-from benchmarks.datasets import BATCH_SIZE, FRAMES, Table, cpu_seconds
+from benchmarks.datasets import BATCH_SIZE, FRAMES, Table
+from benchmarks.turns import Work, compared, costs, side_by_side, speed
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.ahead import Ahead
@@ -51,33 +49,31 @@ from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.schedule import Schedule
 from pipeline.video.prepare import Prepare
 
-LEAST_SECONDS = 8
+Batches = Generator[Any, None, None]
 
 
 class Row(NamedTuple):
-    against: str | None
-    batches: Callable[[], Iterator[Any]]  # without end
+    against: str
+    batches: Callable[[], Batches]  # without end
     cycle: int = 1  # the rounds over all videos after which its work repeats; 0 for the 4 rounds of a block
     note: Callable[[], str] = str
 
 
 def run(options: Namespace) -> Table:
     rows = {name: row for name, row in _rows(options).items() if re.search(options.only, name)}
-    timings: dict[str, list[dict[str, float]]] = {name: [] for name in rows}
-    for _ in range(options.rounds):
-        for name, row in rows.items():
-            timings[name].append(_time(row, -(-options.count // BATCH_SIZE)))
-    table = {name: {key: median(each[key] for each in found) for key in found[0]} for name, found in timings.items()}
+    round_steps = -(-options.count // BATCH_SIZE)
+    first = {name: _first_batch_seconds(row) for name, row in rows.items()}
+    works: dict[str, Work] = {name: partial(_cycles, row, round_steps) for name, row in rows.items()}
+    timings = side_by_side(works, options.rounds, options.seconds)
     return [
         {
             "loader": name,
-            **table[name],
-            "range": "{:.1f} to {:.1f}".format(
-                *(pick(each["clips/s"] for each in timings[name]) for pick in (min, max))
-            ),
-            "against": row.against,
-            "ratio": table[name]["clips/s"] / table[row.against]["clips/s"] if row.against in table else None,
+            "clips/s": speed(timings[name]),
+            **costs(timings[name]),
+            "first batch, s": first[name],
             "note": row.note(),
+            "against": row.against,
+            **compared(timings[name], timings.get(row.against, [])),
         }
         for name, row in rows.items()
     ]
@@ -89,13 +85,13 @@ def _rows(options: Namespace) -> dict[str, Row]:
         catalog, clip = Videos(root=root, **keys).load(["all"])["all"], Dense(frames=FRAMES, stride=options.stride)
         return BatchBuilder(Schedule(catalog, sampler, clip, batch_size=BATCH_SIZE), collate, cache)
 
-    def ours(*arguments: Any, **keys: Any) -> Callable[[], Iterator[Any]]:
+    def ours(*arguments: Any, **keys: Any) -> Callable[[], Batches]:
         return lambda: _ours(builder(*arguments, **keys), options)
 
     # A pass of 4 clips a video would keep 3 of each. A tenth of that holds the clips of a tenth of the videos.
     clip_gb, block = (FRAMES * 3 * options.size**2 + 2**15) / 1e9, options.count // 10 // BATCH_SIZE * BATCH_SIZE
     rows = {
-        "uncached": Row(None, ours()),
+        "uncached": Row("", ours()),
         "yuv": Row("uncached", ours(pixels="yuv")),
         "ahead, 4 clips": Row("uncached", ours(cache=Ahead(clips=4)), 4),
         "ahead, 16 clips": Row("uncached", ours(cache=Ahead(clips=16)), 16),
@@ -106,28 +102,28 @@ def _rows(options: Namespace) -> dict[str, Row]:
     for pixels in ("rgb", "yuv"):
         cache = Cache(dir=options.scratch / pixels)
         size = partial(lambda cache: f"{cache.recount() / 1e6:,.0f} MB", cache)
-        against = "rgb cache" if pixels == "yuv" else None
+        against = "rgb cache" if pixels == "yuv" else ""
         rows[f"{pixels} cache"] = Row(against, ours(cache=cache, pixels=pixels, short_side=256), note=size)
 
     if find_spec("kohakuclip"):  # it has no random resized crop
         Prepare(source=options.root, destination=options.scratch / "prepared").run()
         centre = CenterCrop(size=options.size, center_fraction=1)
         for name, root in {"": options.root, ", prepared": options.scratch / "prepared"}.items():
-            rows[f"KohakuClip{name}"] = Row(None, partial(lambda root: _kohaku(builder(root), options), root))
+            rows[f"KohakuClip{name}"] = Row("", partial(lambda root: _kohaku(builder(root), options), root))
             for pixels in ("rgb", "yuv"):
                 rows[f"{pixels} centre{name}"] = Row(f"KohakuClip{name}", ours(root, pixels=pixels, collate=centre))
     return rows
 
 
-def _ours(builder: BatchBuilder, options: Namespace) -> Iterator[Any]:
-    loader = SamplerDriven(num_workers=options.workers)
+def _ours(builder: BatchBuilder, options: Namespace) -> Batches:
+    loader = SamplerDriven(num_workers=options.workers, timeout=0)
     with loader.open(builder, range(sys.maxsize)) as batches, MappingLog(options.scratch, "train", 0) as log:
         for batch in batches:
             log.write(batch.receipt)
             yield batch.inputs
 
 
-def _kohaku(builder: BatchBuilder, options: Namespace) -> Iterator[Any]:
+def _kohaku(builder: BatchBuilder, options: Namespace) -> Batches:
     """The same frames of the same videos, with as many threads as Clipline has workers, and two batches in flight."""
     from kohakuclip import Reader
 
@@ -140,22 +136,15 @@ def _kohaku(builder: BatchBuilder, options: Namespace) -> Iterator[Any]:
             yield waiting.popleft().result()
 
 
-def _time(row: Row, round_steps: int) -> dict[str, float]:
-    with closing(row.batches()) as batches:  # type: ignore[type-var]
+def _first_batch_seconds(row: Row) -> float:
+    with closing(row.batches()) as batches:
         began = time.perf_counter()
         next(batches)
-        first = time.perf_counter() - began
-        cycle = row.cycle * round_steps or 4 * (round_steps // 10)
-        deque(islice(batches, (round_steps if row.cycle else cycle) - 1), 0)
-        steps, cpu, began = 0, cpu_seconds(), time.perf_counter()
-        while time.perf_counter() - began < LEAST_SECONDS:
-            deque(islice(batches, cycle), 0)
-            steps += cycle
-        seconds, clips = time.perf_counter() - began, steps * BATCH_SIZE
-        return {
-            "clips/s": clips / seconds,
-            "clips timed": clips,
-            "CPU ms a clip": (cpu_seconds() - cpu) / clips * 1000,
-            "first batch, s": first,
-            "workers' MB": sum(child.memory_full_info().uss for child in psutil.Process().children()) / 1e6,
-        }
+        return time.perf_counter() - began
+
+
+def _cycles(row: Row, round_steps: int) -> Generator[int, None, None]:
+    cycle = row.cycle * round_steps or 4 * (round_steps // 10)
+    with closing(row.batches()) as batches:
+        for steps in chain([round_steps if row.cycle else cycle], repeat(cycle)):
+            yield BATCH_SIZE * sum(1 for _ in islice(batches, steps))

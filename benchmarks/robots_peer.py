@@ -1,18 +1,16 @@
 """LeRobot's side of `benchmarks/robots.py`. It runs in LeRobot's own environment, so it imports nothing of Clipline's.
 
 python -P robots_peer.py write DATASET VIDEO   records a dataset from this footage, with LeRobot's own writer
-python -P robots_peer.py time DATASET          answers each line of JSON on its input with a timing
+python -P robots_peer.py read DATASET JSON     reads samples without end, and prints how many as it goes
 """
 
 import json
 import sys
-import time
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice, repeat
 
 import av
 import numpy as np
-import psutil
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
@@ -40,30 +38,19 @@ def _pictures(footage: str) -> Iterator[np.ndarray]:
             yield from (frame.to_ndarray(width=640, height=480, format="rgb24") for frame in container.decode(video=0))
 
 
-def timing(
-    root: str, *, frames: int, stride: int, actions: int, batch_size: int, workers: int, seconds: float
-) -> dict[str, float]:
+def read(root: str, *, frames: int, stride: int, actions: int, batch_size: int, workers: int, warm_up: int) -> None:
     history = [-back * stride / FPS for back in reversed(range(frames))]
     deltas = {"action": [ahead / FPS for ahead in range(actions)]}
     deltas |= {CAMERA: history, "observation.state": history} if frames > 1 else {}
     dataset = LeRobotDataset("local/benchmark", root=root, delta_timestamps=deltas, return_uint8=True)
     sampler = torch.utils.data.RandomSampler(dataset, num_samples=100 * len(dataset))
     batches = iter(torch.utils.data.DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers))
-    for _ in range(4 * workers):
-        next(batches)
-    samples, cpu, began = 0, _cpu_seconds(), time.perf_counter()
-    while time.perf_counter() - began < seconds:
-        samples += len(next(batches)["action"])
-    return {"samples": samples, "seconds": time.perf_counter() - began, "cpu": _cpu_seconds() - cpu}
-
-
-def _cpu_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in [psutil.Process(), *psutil.Process().children()])
+    for steps in chain([warm_up], repeat(workers)):
+        print(sum(len(batch["action"]) for batch in islice(batches, steps)), flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "write":
         write(*sys.argv[2:])
     else:
-        for line in sys.stdin:
-            print(json.dumps(timing(sys.argv[2], **json.loads(line))), flush=True)
+        read(sys.argv[2], **json.loads(sys.argv[3]))

@@ -1,31 +1,29 @@
-"""Clips a second, against the peers. The rows take turns, round after round, so that noise falls on all alike.
+"""Clips a second, against the peers. `turns.py` times the rows side by side.
 
-A timing covers whole passes, from starting the workers to the last batch. Clipline's include its digests, its receipt
-check and its mapping log.
+A timing covers whole passes, with the workers' start and end. Clipline's include its digests, its receipt check and its
+mapping log.
 
 docs/figures.md has the results. With a warm cache, what is left of a UCF101 clip is the resize and its copies (about
 55%), and mapping and checksumming the frames (about 25%).
 """
 
 import math
-import os
 import re
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from statistics import median
 from typing import Any
 
-import psutil
 import torch
 from torch.utils.data import DataLoader
 
 from benchmarks.datasets import Table, video_builder
 from benchmarks.peers import PEERS, PeerBatches, Read
+from benchmarks.turns import compared, costs, side_by_side, speed
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
@@ -34,7 +32,7 @@ from pipeline.loading.loader.sampler_driven import SamplerDriven
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.video.prepare import Prepare
 
-LEAST_SECONDS = 3
+LEAST_SECONDS = 3  # for which the workers go on, once started
 AGREEMENT = 2.0  # levels of 255, as a clip's mean: colour conversions round differently, and a wrong frame is further
 Opener = Callable[[BatchBuilder, int], AbstractContextManager[Iterator[torch.Tensor]]]
 
@@ -44,8 +42,13 @@ class Row:
     builder: BatchBuilder
     open: Opener
     passes: int = 1
-    timings: list[tuple[float, float, float]] = field(default_factory=list)  # clips/s, CPU ms a clip, MB
     difference: float | None = None
+
+    def work(self) -> Generator[int, None, None]:
+        yield 0
+        while True:
+            with self.open(self.builder, self.passes * self.builder.schedule.steps_per_pass) as batches:
+                yield sum(map(len, batches))
 
 
 def run(options: Namespace) -> Table:
@@ -59,19 +62,14 @@ def run(options: Namespace) -> Table:
         except Exception as error:
             print(f"{name} failed on these videos, and is left out: {str(error).strip().splitlines()[-1]}")
             del rows[name]
-    for _ in range(options.rounds):
-        for row in rows.values():
-            row.timings.append(_time(row))
-    speeds = {name: median(speed for speed, _, _ in row.timings) for name, row in rows.items()}
-    fastest_peer = max((speeds[name] for name in PEERS if name in speeds), default=math.nan)
+    timings = side_by_side({name: row.work for name, row in rows.items()}, options.rounds, options.seconds)
+    fastest_peer = max((timings[name] for name in PEERS if name in timings), key=speed, default=[])
     return [
         {
             "loader": name,
-            "clips/s": speeds[name],
-            "range": f"{min(row.timings)[0]:.1f} to {max(row.timings)[0]:.1f}",
-            "x fastest peer": speeds[name] / fastest_peer,
-            "CPU ms a clip": median(cpu for _, cpu, _ in row.timings),
-            "workers' MB": round(max(memory for _, _, memory in row.timings)),
+            "clips/s": speed(timings[name]),
+            **compared(timings[name], fastest_peer),
+            **costs(timings[name]),
             "pixel difference": row.difference,
             "agrees": None if row.difference is None else row.difference < AGREEMENT,
         }
@@ -82,7 +80,7 @@ def run(options: Namespace) -> Table:
 def _rows(options: Namespace) -> dict[str, Row]:
     @contextmanager
     def ours(builder: BatchBuilder, steps: int) -> Iterator[Iterator[torch.Tensor]]:
-        loader = SamplerDriven(num_workers=options.workers)
+        loader = SamplerDriven(num_workers=options.workers, timeout=0)
 
         def logged(batch: Batch) -> torch.Tensor:
             log.write(batch.receipt)
@@ -133,19 +131,14 @@ def _try_out(row: Row) -> None:
             (batch.short() - exact[step].inputs).abs().flatten(1).float().mean(1) for step, batch in enumerate(first)
         ]
         row.difference = float(torch.cat(errors).max())
-    began = time.perf_counter()
-    with row.open(row.builder, 2) as batches:
-        clips = sum(map(len, batches))
-    pass_seconds = (time.perf_counter() - began) / clips * row.builder.schedule.pass_size
+    pass_seconds = _pass_seconds(row, 2)
     if pass_seconds < 2 * LEAST_SECONDS:
-        pass_seconds = row.builder.schedule.pass_size / _time(row)[0]
+        pass_seconds = _pass_seconds(row, row.builder.schedule.steps_per_pass)
     row.passes = math.ceil(LEAST_SECONDS / pass_seconds)
 
 
-def _time(row: Row) -> tuple[float, float, float]:
-    cpu, began = sum(os.times()[:4]), time.perf_counter()
-    with row.open(row.builder, row.passes * row.builder.schedule.steps_per_pass) as batches:
+def _pass_seconds(row: Row, steps: int) -> float:
+    began = time.perf_counter()
+    with row.open(row.builder, steps) as batches:
         clips = sum(map(len, batches))
-        seconds = time.perf_counter() - began
-        memory = sum(child.memory_full_info().uss for child in psutil.Process().children())
-    return clips / seconds, (sum(os.times()[:4]) - cpu) / clips * 1000, memory / 1e6
+    return (time.perf_counter() - began) / clips * row.builder.schedule.pass_size

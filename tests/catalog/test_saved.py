@@ -89,6 +89,17 @@ def test_a_second_start_lists_nothing_and_gives_the_same_items_and_batches(kind,
         )
 
 
+@pytest.mark.parametrize(("least", "listed_again"), [(0, False), (None, True)])
+def test_a_mix_is_not_saved_if_a_member_may_not_be(own_videos, nest, listings, least, listed_again):
+    folder = {"_target_": "pipeline.catalog.sources.folder.Videos", "root": str(own_videos)}
+    nest(first=folder, second=folder | {"save_catalog_from": least})
+    mix = job_of("data=mine", "+data.save_catalog_from=0").source()
+    mix.load()
+    listings.reset_mock()
+    mix.load()
+    assert listings.called == listed_again
+
+
 def keeping_times(path, content):
     """As `cp -p` would leave it."""
     before = path.stat()

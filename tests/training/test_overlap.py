@@ -124,3 +124,15 @@ def test_a_signal_to_one_rank_stops_all_at_the_same_step(small, tmp_path):
     for run in ("run", "plain"):
         on_ranks(2, train, run, *small, "epochs=1", "resume=auto")
     assert weights(tmp_path / "run") == weights(tmp_path / "plain")
+
+
+def test_a_callback_that_sets_stopping_ends_the_run_at_that_step(small, monkeypatch):
+    def stop(self, loop, record):
+        if loop.step == 2:
+            loop.stopping = signal.SIGUSR1
+
+    monkeypatch.setattr(AtOnce, "after_step", stop)
+    monkeypatch.setattr(pipeline, "own", AtOnce, raising=False)
+    with pytest.raises(SystemExit):
+        train("run", *small, "+callbacks.own._target_=pipeline.own")
+    assert torch.load("run/checkpoints/last.pt")["step"] == 2
