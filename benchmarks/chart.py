@@ -18,7 +18,8 @@ def main(output: str, *results: str) -> None:
         speeds = {row["loader"]: row["clips/s"] for row in json.loads(Path(path).read_text())["throughput"]}
         names = [each for each in [*PEERS, *ROWS] if each in speeds][::-1]
         colours = ["#1f6fb5" if each in ROWS else "#a5adb8" for each in names]
-        axes.bar_label(axes.barh(names, [speeds[each] for each in names], color=colours), fmt="{:,.0f}", padding=2)
+        bars = axes.barh(names, [speeds[each] for each in names], color=colours)
+        axes.bar_label(bars, fmt=lambda speed: f"{speed:.1f}" if speed < 100 else f"{speed:,.0f}", padding=2)
         axes.set(title=name, xlabel="clips a second", xmargin=0.2)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(output, dpi=110)

@@ -3,19 +3,20 @@
 A timing starts once every video has been drawn once, and covers whole cycles of a lever, with the loader still
 planning beyond them. So it is the speed of a long run. The wait for the first batch is given apart.
 
-Results in clips a second, each the median of two to five timings of at least 8 seconds. Compare figures only within a
-cell: those with a star are from the Xeon of docs/figures.md, and the rest from its EPYC. That page has the commands.
+Results in clips a second, each the median of three to seven rounds. Compare figures only within a cell. A single
+round's ratio may lie 16% from the median, and 30% for the caches. docs/figures.md has the machine and the commands.
 
                                                              Kinetics 256p        720p
-    Uncached, and cache=ahead with 4 clips                   15.5, 28.1 (1.81x)*  6.1, 9.4 (1.55x)
-    Uncached, and cache=ahead with 16 clips                  15.5, 63.0 (4.07x)*  6.1, 21.8 (3.59x)
-    Uncached, and blocks with a tenth of a pass's store      15.5, 27.5 (1.77x)*  6.1, 8.2 (1.34x)
-    The RGB cache, and the YUV cache of half the bytes       280, 282 (1.01x)     216, 230 (1.07x)
-    The wait for the first batch: uncached, 4, 16 clips      0.9, 1.0, 1.1 s*     2.4, 3.0, 2.8 s
-    The two workers' private memory, for the same            0.2, 0.4, 1.6 GB*    0.5, 1.3, 2.6 GB
+    Uncached, and cache=ahead with 4 clips                   13.0, 26.9 (2.02x)   3.8, 6.1 (1.61x)
+    Uncached, and cache=ahead with 16 clips                  13.0, 60.1 (4.60x)   3.8, 16.3 (4.37x)
+    Uncached, and blocks with a tenth of a pass's store      13.0, 25.9 (1.96x)   4.1, 6.5 (1.66x)
+    Uncached in RGB, and in YUV                              13.1, 13.3 (1.03x)   3.4, 3.8 (1.09x)
+    The RGB cache, and the YUV cache of half the bytes       150, 132 (0.90x)     128, 140 (0.97x)
+    The wait for the first batch: uncached, 4, 16 clips      1.0, 1.1, 0.8 s      4.5, 3.8, 5.0 s
+    The two workers' private memory, for the same            0.2, 0.4, 1.6 GB     0.6, 1.3, 2.8 GB
 
-The YUV cache saves room, but hardly any time: FFmpeg's scaler takes 3 ms a clip, and setting it up and copying its
-result another 1.1, which is about what torch needs for RGB.
+The YUV cache saves room, but no time: FFmpeg's scaler, with setting it up and copying its result, takes at least as
+long as torch needs for RGB.
 
 KohakuClip joins in where it is installed. It needs Python 3.13 and GLib 2.76 or later, so its rows ran with av 19.1. It
 gets two threads and two batches in flight.
