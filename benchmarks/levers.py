@@ -1,10 +1,11 @@
 """Decoding ahead, blocks and YUV, each against what it replaces. `turns.py` times the rows side by side.
 
 A timing starts once every video has been drawn once, and covers whole cycles of a lever, with the loader still
-planning beyond them. So it is the speed of a long run. The wait for the first batch is given apart.
+planning beyond them. So it is the speed of a long run. The wait for the first batch is timed apart, once.
 
-Results in clips a second, each the median of three to seven rounds. Compare figures only within a cell. A single
-round's ratio may lie 16% from the median, and 30% for the caches. docs/figures.md has the machine and the commands.
+Results in clips a second, each the median of three to seven rounds. Compare figures only within a cell. A ratio is the
+median of the rounds' ratios, so it can differ from that of the two speeds. A single round's ratio may lie 16% from the
+median, and 30% for the caches. docs/figures.md has the machine and the commands.
 
                                                              Kinetics 256p        720p
     Uncached, and cache=ahead with 4 clips                   13.0, 26.9 (2.02x)   3.8, 6.1 (1.61x)
