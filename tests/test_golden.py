@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from pipeline.runs.mapping_log import read_steps
-from tests.golden.make import BUILD, EXTRACT, GOLDEN, RUNS, borrow_data, exported_outputs, new_files, timeline_scores
+from tests.golden.make import (
+    BUILD,
+    EXTRACT,
+    GOLDEN,
+    RUNS,
+    borrow_data,
+    exported_outputs,
+    new_files,
+    timeline_scores,
+    write_inputs,
+)
 from tests.helpers import WORKERS, clipline, lines, losses, snapshot, summary, train
 
 RELEASES = {name: release for release, runs in RUNS.items() for name in runs}
@@ -28,11 +38,15 @@ def about(expected, name):
 
 
 @pytest.fixture(params=RELEASES)
-def name(request, tmp_path, monkeypatch):
-    shutil.copytree(GOLDEN / RELEASES[request.param], tmp_path, dirs_exist_ok=True)
+def name(request, tmp_path, monkeypatch, projects_come_and_go):
+    others = RELEASES.keys() - {request.param, "weights"}  # whose backbone made the features
+    release = GOLDEN / RELEASES[request.param]
+    shutil.copytree(release, tmp_path, dirs_exist_ok=True, ignore=lambda at, _: others if at == str(release) else ())
+    for variable, value in write_inputs(request.param).items():
+        monkeypatch.setenv(variable, value)
     if not Path("data").exists():
         borrow_data()
-    if request.param not in ("descriptors", "netcdf", "features") and not same_build(request.param):
+    if request.param not in ("descriptors", "netcdf", "features", "large") and not same_build(request.param):
         # Pixels depend on the libraries' builds.
         monkeypatch.setattr("pipeline.runs.compare.FIELDS", ("path", "frames", "label", "crop", "flip"))
     return request.param

@@ -1,0 +1,10 @@
+- experiment=boxes
+- data.root=data/video
+- data.annotations=boxes.csv
+- model.width=4
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=1

@@ -1,0 +1,12 @@
+- experiment=chat
+- data.root=data/video
+- data.annotations=answers.csv
+- model.name=smolvlm
+- task.answer_tokens=2
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- collate.size=32
+- epochs=1

@@ -1,0 +1,6 @@
+- experiment=descriptors
+- data.root=arrays
+- model=linear
+- batch_size=5
+- loader.num_workers=0
+- epochs=2

@@ -1,0 +1,15 @@
+- experiment=masked
+- data=folder
+- data.root=data/video
+- augment=videomae
+- clip=segments
+- clip.snap=keyframes
+- model.width=4
+- task.width=4
+- data.save_catalog_from=1
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=1

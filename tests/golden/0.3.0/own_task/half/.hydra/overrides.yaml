@@ -1,0 +1,12 @@
+- experiment=with_activity
+- data=list
+- data.root=data/video
+- data.annotations=table.csv
+- task=speed
+- data.target=speed
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=1

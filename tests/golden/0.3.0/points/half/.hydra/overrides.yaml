@@ -1,0 +1,11 @@
+- experiment=keypoints
+- data.root=data/video
+- data.annotations=points.csv
+- model.width=4
+- task.width=8
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=1

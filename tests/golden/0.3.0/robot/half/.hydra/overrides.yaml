@@ -1,0 +1,10 @@
+- experiment=imitation
+- data.root=episodes
+- model.width=4
+- fields.action.length=2
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=1

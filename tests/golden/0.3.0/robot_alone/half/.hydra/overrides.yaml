@@ -1,0 +1,11 @@
+- data=lerobot
+- data.root=episodes
+- augment=simclr
+- task=contrastive
+- fields=[second]
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- epochs=1

@@ -1,0 +1,11 @@
+- experiment=motion
+- data.root=beeps
+- fields=[audio,times]
+- model.extra_inputs=[audio]
+- collate.size=16
+- model.width=4
+- batch_size=6
+- sampler.clips_per_video=2
+- loader.num_workers=0
+- optimizer.decay=constant
+- epochs=2

@@ -1,0 +1,15 @@
+- data=ucf101
+- data.root=parts
+- data.annotations=lists
+- model=timm
+- model.name=test_resnet
+- model.init_kwargs={channels:[4,4,4,4],stem_width:4}
+- model.weights=resnet.pt
+- clip=whole
+- clip.stride=8
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- epochs=2

@@ -1,0 +1,10 @@
+- experiment=zero_shot
+- data.root=data/video
+- model.name=siglip
+- collate.size=16
+- batch_size=4
+- steps_per_epoch=2
+- optimizer.decay=constant
+- loader.num_workers=0
+- collate.size=32
+- epochs=2
