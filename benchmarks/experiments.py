@@ -23,7 +23,7 @@ from pipeline.tasks.base import Task
 NEED_DOWNLOADS = {"chat", "finetune", "hmdb51", "kinetics", "search", "ucf101", "zero_shot"}
 TASKS = {  # as docs/tasks.md gives them
     "multilabel": ["data=tagged", "task=multilabel"],
-    "regression": ["data=tagged", "task=regression", "data.target=speed", "epochs=12"],
+    "regression": ["data=tagged", "task=regression", "data.target=speed"],
 }
 
 

@@ -1,10 +1,10 @@
 # Every key is described in docs/reference/config.md.
 defaults:
   - _self_
-  - data: synthetic
   - sampler: per_video
   - clip: dense
   - collate: batch_crop
+  - data: synthetic # after collate, so that a kind of data can choose another
   - augment: none
   - fields: []
   - loader: sampler_driven

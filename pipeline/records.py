@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import and_
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import orjson
 
+from pipeline.common.access import ANYONE, mode_of_copy
 from pipeline.plans import NO_LABEL as NO_LABEL
 from pipeline.plans import BatchPlan as BatchPlan
 from pipeline.plans import Receipt as Receipt
@@ -36,13 +38,14 @@ class Entry(NamedTuple):
     path: str  # relative to data.root
     label: str | None = None
     split: str | None = None  # "train", "val" or "test"; None leaves it to data.val_fraction
-    group: str | None = None  # items of one group stay on one side of a made-up split
+    group: str | None = None  # items of one group must not be in both training and another split
     start: float | None = None  # seconds
     end: float | None = None
     values: Mapping[str, Any] = {}  # what else a table says of it, by the name of the field that will carry it
     in_frames: bool = False  # whether `start` and `end` are frame numbers, and not seconds
     tracks: Mapping[str, Track] = {}  # by the name of the stream
     fault: str | None = None  # why it is unusable, if the listing knows that already
+    recording: str | None = None  # what it was taken from, if that is not its file. A made-up split keeps that whole.
 
 
 class FileIndex(NamedTuple):
@@ -184,6 +187,10 @@ class Reader(Settings):
     def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
         """What a user should know about these files of a stream, in whole sentences."""
         return []
+
+    def stream_doubt(self, indexes: Mapping[str, FileIndex]) -> str | None:
+        """Why a run must not begin, if these files of a stream can be read in two ways, and what settles that."""
+        return None
 
     def index_key(self) -> str:
         """Indexes are shared by the readers that agree on this."""
@@ -333,3 +340,8 @@ class Catalog:
             self._recent.clear()
         self._recent[place] = found
         return found
+
+    def mode_of_copies(self, folder: Path) -> int:
+        """The most open mode for a file in `folder` that shows frames of these items, judged by a sample of them."""
+        sample = map(self.owner, range(0, len(self), len(self) // 100 + 1))
+        return reduce(and_, (mode_of_copy(catalog.location_of(item), folder) for catalog, item in sample), ANYONE)

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import sys
 import time
+import zlib
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -141,3 +142,32 @@ def write_rows(root, lengths, file_format="NETCDF4"):
             file.createVariable("x", "f4", ("sample", "feature"))[:] = [[number, row] for row in range(length)]
             file.createVariable("y", "f4", ("sample",))[:] = np.arange(length) / length
     return root
+
+
+ARRAYS = ["experiment=descriptors", "data.root=data", "model=linear", "epochs=1", "sampler.clips_per_video=1"]
+
+
+def write_arrays(names, root="data"):
+    """Files that `ARRAYS` trains on at once. `names` may give the number that each holds, to make identical ones."""
+    numbers = names if isinstance(names, dict) else {name: zlib.crc32(f"{root}/{name}".encode()) for name in names}
+    for name, number in numbers.items():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"{root}/{name}.npy", np.random.RandomState(int(number)).randn(8, 2).astype(np.float32))
+
+
+def in_classes(count, folder="", start=0):
+    return [f"{folder}{label}/{number}" for label in "ab" for number in range(start, start + count)]
+
+
+def paths_in(run, split):
+    return {item["path"] for item in lines(Path(run) / "items.jsonl") if item["split"] == split}
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def distinct_copy(video, path):
+    """The same frames in a file with other bytes, which no split takes for a copy. MP4 ignores a "free" box."""
+    mark = zlib.crc32(os.fsencode("/".join(Path(path).parts[-3:]))).to_bytes(4)
+    Path(path).write_bytes(Path(video).read_bytes() + b"\0\0\0\x0cfree" + mark)

@@ -11,7 +11,7 @@ from pipeline.app.project import CONF
 
 # Files that are a variant of their class, and keys for which callers from YAML and from Python get different values.
 OWN_VALUES = {
-    "optimizer/adamw": {"lr", "weight_decay"},
+    "optimizer/adamw": {"weight_decay"},
     "optimizer/sgd": {"lr", "weight_decay"},
     "model/mlp": {"standardize"},
 }

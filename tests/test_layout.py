@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import tomllib
 from collections import Counter
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -9,6 +10,7 @@ from importlib import import_module
 import grimp
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 import pipeline
 from pipeline.app.project import CONF
@@ -101,3 +103,11 @@ def test_a_folder_that_an_upgrade_left_behind_does_not_hide_a_moved_module(tmp_p
     (tmp_path / "mappings.py").touch()
     assert isinstance(MovedModules().find_spec("pipeline.timeline", [str(tmp_path)]).loader, MovedModules)
     assert MovedModules().find_spec("pipeline.mappings", [str(tmp_path)]).origin == str(tmp_path / "mappings.py")
+
+
+def test_no_lower_bound_admits_a_release_from_before_numpy_2():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    texts = [*project["dependencies"], *(text for extra in project["optional-dependencies"].values() for text in extra)]
+    ranges = {requirement.name: requirement.specifier for requirement in map(Requirement, texts)}
+    too_old = {"tensorboard": "2.17.0", "scikit-learn": "1.4.0", "pyarrow": "15.0.2", "scipy": "1.12.0"}
+    assert [name for name, version in too_old.items() if version in ranges[name]] == []

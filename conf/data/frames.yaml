@@ -4,4 +4,4 @@ _target_: pipeline.catalog.sources.frames.FrameFolders
 pattern: null
 fps: 30
 short_side: null
-bit_depth: 16
+bit_depth: null

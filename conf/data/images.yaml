@@ -7,7 +7,7 @@ data:
   _target_: pipeline.catalog.sources.images.Images
   root: null # null: generated on first use
   short_side: null
-  bit_depth: 16
+  bit_depth: null
 
 model:
   expects:

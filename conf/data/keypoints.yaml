@@ -2,4 +2,5 @@ defaults: [/shared/data, _self_]
 _target_: pipeline.catalog.sources.keypoints.source.Keypoints
 root: null # null: generated on first use
 short_side: null
+bit_depth: null
 mark_unit: pixels

@@ -1,4 +1,8 @@
-defaults: [folder, /shared/episode@_global_.fields, _self_]
+defaults:
+  - folder
+  - /shared/episode@_global_.fields
+  - _self_
+  - override /collate@_global_.collate: resize # a random crop would hide where the robot is
 
 _target_: pipeline.catalog.sources.lerobot.source.LeRobot
 root: null # null: generated on first use

@@ -5,3 +5,4 @@ root: null
 roots: []
 sources: {}
 weights: null
+same_numbers: false

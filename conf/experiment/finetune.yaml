@@ -13,7 +13,7 @@ sampler:
   val_clips_per_video: 2
 collate:
   size: 112
-  flip: true
+  flip: ${safe_to_flip:}
 model:
   dropout: 0.3
   freeze: [conv1, bn1, layer1]

@@ -5,4 +5,4 @@ defaults:
   - override /collate: batch_crop
 
 collate:
-  flip: true
+  flip: ${safe_to_flip:}

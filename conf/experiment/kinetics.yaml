@@ -16,7 +16,7 @@ data:
 sampler:
   clips_per_video: 1
 collate:
-  flip: true
+  flip: ${safe_to_flip:}
 loader:
   num_workers: 8
 model:

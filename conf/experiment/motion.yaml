@@ -11,7 +11,7 @@ sampler:
 clip:
   stride: 2
 collate:
-  flip: true
+  flip: ${safe_to_flip:}
 optimizer:
   lr: 0.001
   decay: cosine

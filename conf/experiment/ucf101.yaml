@@ -12,7 +12,7 @@ checkpoint_every: 500
 sampler:
   clips_per_video: 2
 collate:
-  flip: true
+  flip: ${safe_to_flip:}
 loader:
   num_workers: 8
 model:

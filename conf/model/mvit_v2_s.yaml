@@ -2,9 +2,3 @@
 defaults: [r3d_18, _self_]
 
 name: mvit_v2_s
-expects: # differs from the class: these are the weights' own
-  frames: 16
-  fps: 7.5
-  size: 224
-  mean: [0.45, 0.45, 0.45]
-  std: [0.225, 0.225, 0.225]

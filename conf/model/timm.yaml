@@ -9,5 +9,6 @@ expects: # differs from the class: these are the weights' own
   fps: null
   size: ${published:expects.size}
   center_fraction: ${published:expects.center_fraction}
+  whole_frame: ${published:expects.whole_frame}
   mean: ${published:expects.mean}
   std: ${published:expects.std}

@@ -8,7 +8,8 @@ shift_before: layer\d+\.\d+\.conv1
 expects: # differs from the class: these are the weights' own
   frames: 8
   fps: 7.5
-  size: 224
-  center_fraction: 0.95
-  mean: [0.485, 0.456, 0.406]
-  std: [0.229, 0.224, 0.225]
+  size: ${published:expects.size}
+  center_fraction: ${published:expects.center_fraction}
+  whole_frame: ${published:expects.whole_frame}
+  mean: ${published:expects.mean}
+  std: ${published:expects.std}

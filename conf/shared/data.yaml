@@ -2,6 +2,7 @@
 root: ???
 annotations: null
 rows: null
+use_metadata: true
 encoding: utf-8
 columns:
   path: null
@@ -20,8 +21,11 @@ val_fraction: 0.2
 split_seed: 0
 fold: null
 group_pattern: null
-group_copies: false
+group_copies: true
+group_parts: true
+allow_leaks: false
 max_bad_fraction: 0.1
+padded_tars: false
 index_dir: null
 save_catalog_from: 20000
 index_workers: null

@@ -1,2 +1,2 @@
 _target_: pipeline.tasks.regression.Regression
-learnt_error: ${as_begun:task.learnt_error,absolute,squared}
+learnt_error: absolute

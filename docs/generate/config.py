@@ -22,6 +22,11 @@ INTRODUCTION = """\
 key is shown with its default, and with the choices that have it, unless all do.
 [Architecture](../architecture.md#words) defines *item*, *start*, *pass* and the other words."""
 GROUPS = [name for name in Job.model_fields if (CONF / name).is_dir()]
+WORKED_OUT = {
+    "published": "what the model's makers publish",
+    "suited_rate": "what suits the model and the task",
+    "safe_to_flip": "`true` where that is safe",
+}
 LISTS = ("fields", "callbacks")
 
 
@@ -97,7 +102,9 @@ def _shown(value: Any) -> str:
         return "required"
     if isinstance(value, str) and "${" in value:
         selected = re.fullmatch(r"\$\{oc\.select:([\w.]+),(.*)\}", value)
-        return f"`{selected[1]}`, or else {_shown(selected[2])}" if selected else "what the model's makers publish"
+        if selected:
+            return f"`{selected[1]}`, or else {_shown(selected[2])}"
+        return WORKED_OUT[re.match(r"\$\{(\w+)", value)[1]]
     return "`" + json.dumps(value).replace('"', "").replace("\\\\", "\\") + "`"
 
 

@@ -1,6 +1,5 @@
 """Clipline from Python: a whole run, or its batches in a loop of your own."""
 
-import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ from omegaconf import DictConfig
 
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
+from pipeline.app.resuming import job_values
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.runs.folder import Run
-from pipeline.settings import escaped
+from pipeline.runs.record import RunStart
 from pipeline.training.world import World
 
 
@@ -26,7 +26,7 @@ def open_batches(
     if start_step < 0 or not 0 <= rank < world_size:
         raise UserError("start_step must not be negative, and rank must be from 0 to world_size - 1.")
     job = Job.of(resolved(config))
-    builder = job.builder(job.source().load([split]), split, World(rank, world_size))
+    builder = job.builder(job.training_source().load([split]), split, World(rank, world_size))
     job.cache.recount()
     with job.usable_loader().open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
         yield batches
@@ -37,7 +37,5 @@ def train(config: DictConfig, folder: str | os.PathLike[str]) -> dict[str, Any]:
     from pipeline.app.train import train  # imports the reports
 
     path = Path(folder).expanduser()
-    if config.get("resume") == "auto" and Run(path).exists():  # so that a model's settings come from there
-        config = copy.deepcopy(config)
-        config.resume = escaped(str(path))
-    return train(resolved(config), path)
+    values, notes = job_values(config, RunStart(Run(path), config.get("resume")).earlier)
+    return train(values, path, notes=notes)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
+from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.moved import moved_from
 
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             options.pop("function")(**options)
         sys.stdout.flush()
     except UserError as error:
-        raise SystemExit(f"Error: {error}") from None
+        raise SystemExit(redacted(f"Error: {error}")) from None
     except BrokenPipeError:  # its reader, such as `head`, has seen enough
         silence(sys.stdout)
         raise SystemExit(128 + signal.SIGPIPE) from None

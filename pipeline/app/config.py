@@ -19,11 +19,21 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from pipeline.app import resolvers  # noqa: F401  # YAML files use them
-from pipeline.app.keys import import_target, make_paths_absolute, settings_class, targets, text_keys
-from pipeline.app.project import CONF, ProjectFirst, choice_files, read_choices
+from pipeline.app.keys import (
+    import_target,
+    inherited_default,
+    make_paths_absolute,
+    note_secrets,
+    settings_class,
+    targets,
+    text_keys,
+)
+from pipeline.app.project import CONF, ProjectFirst, choice_files, chosen_by, own_conf, read_choices
+from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
+from pipeline.runs.migrations import add_earlier_defaults, began_earlier
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
@@ -40,6 +50,7 @@ def compose(*overrides: str) -> DictConfig:
         raise UserError('Give each override as a text of its own: compose("data=folder", "data.root=clips").')
     config = _compose(overrides)
     drop_inherited(config, overrides)
+    take_from_project(config, overrides)
     return config
 
 
@@ -61,7 +72,7 @@ def _compose_choice(group: str, choice: object) -> DictConfig:
 
 def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
     """An experiment sets the keys of its own choices. Another choice, made on the command line, may lack some."""
-    typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+    typed = typed_keys(overrides)
     for group, choice in typed.items():
         kind = settings_class(config.get(group)) if choice_files(group) else None
         if not kind:
@@ -76,6 +87,42 @@ def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
                 log.warning(f"{group}={choice} has no {key}, so the experiment's {group}.{key} is left out.")
                 with open_dict(config):
                     del config[group][key]
+
+
+def take_from_project(config: DictConfig, overrides: Sequence[str]) -> list[str]:
+    """An experiment that chooses no data or model of its own takes the project's. Returns the groups that it took."""
+    typed = typed_keys(overrides)
+    experiment = typed.get("experiment", "default")
+    own = own_conf()
+    if experiment == "default" or not own or not (own / "experiment/default.yaml").is_file():
+        return []
+    chosen = chosen_by(experiment) | typed.keys()
+    if {"data.root", "data.annotations"} & typed.keys():
+        chosen.add("data")
+    if (own / f"experiment/{experiment}.yaml").is_file():
+        chosen.add("model")  # the project's own experiments say all that they want of a model
+    groups: list[str] = [group for group in ("data", "model") if group in chosen_by("default") - chosen]
+    if not groups:
+        return []
+    project: Any = OmegaConf.to_container(_compose([]))
+    plain: Any = OmegaConf.to_container(_compose(["~experiment"]))
+    given: Any = OmegaConf.to_container(config)
+    if "extra_inputs" in project["model"]:
+        project["model"]["extra_inputs"] = []  # the experiment has fields of its own
+    for group in groups:
+        asked = {
+            key: value
+            for key, value in given[group].items()
+            if value != plain[group].get(key) or f"{group}.{key}" in typed
+        }
+        with open_dict(config):
+            config[group] = project[group] | asked
+    return groups
+
+
+def typed_keys(overrides: Sequence[str]) -> dict[str, str]:
+    """The text that each key is given on the command line."""
+    return dict(override.lstrip("+").partition("=")[::2] for override in overrides)
 
 
 def literal(override: str, *, sweep: bool = False) -> str:
@@ -153,6 +200,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     if "experiment" in values:
         raise UserError(f"The experiment's file {NEEDS_HEADER}")
     make_paths_absolute(values)
+    note_secrets(values, config)
     return values
 
 
@@ -182,6 +230,9 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             raise UserError(f"{found[1]} has a choice already. Write {found[1]}=NAME, without a +.") from None
         if found := re.match(r"In '(experiment/[^']+)': Could not override '\w+@experiment", str(error)):
             raise UserError(f"{found[1]}.yaml {NEEDS_HEADER}") from None
+        if found := re.search(r"Environment variable '(\w+)' not found", str(error)):
+            key = getattr(error, "full_key", "The config")
+            raise UserError(f"{key} needs the environment variable {found[1]}. Set it, or the key itself.") from None
         if "Ambiguous value" in str(error):
             raise UserError(f"{str(error).splitlines()[0]}. To sweep, add -m. For a list, write key=[a,b].") from None
         raise UserError(" ".join(str(error).partition("\n    full_key")[0].split())[:400]) from None
@@ -228,9 +279,14 @@ def _dotted_keys(values: dict[str, Any]) -> list[str]:
     return sorted(keys, key=lambda key: str(key).count("."))
 
 
+def as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    """As `Run.read_config` would give them: without secrets, and with nothing else that looks like a reference."""
+    return hidden(values, escaped)
+
+
 def as_yaml(values: dict[str, Any]) -> str:
     """What a run stores, and `saved_config` reads."""
-    return OmegaConf.to_yaml(escaped(values))
+    return OmegaConf.to_yaml(as_stored(values))
 
 
 def _choices_with(key: str) -> list[str]:
@@ -242,10 +298,11 @@ def _choices_with(key: str) -> list[str]:
 def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     run = Run(folder)
     run.read_record()
-    with explained([]):
-        config = OmegaConf.load(run.config)
-    assert isinstance(config, DictConfig)
-    values = resolved(overridden(config, overrides))
+    stored = run.read_config()
+    stored["callbacks"] = {}  # which only training needs, and which may need a secret
+    if began_earlier(run):
+        add_earlier_defaults(stored, inherited_default)
+    values = resolved(overridden(OmegaConf.create(stored), overrides))
     _require_code(run, values)
     return values
 

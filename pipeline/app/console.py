@@ -12,6 +12,7 @@ from typing import TextIO
 from tqdm import tqdm
 
 from pipeline.common import cluster
+from pipeline.common.secrets import redacted
 
 log = logging.getLogger("pipeline")
 
@@ -45,6 +46,11 @@ def silence(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
+def _redact(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
+
+
 @contextmanager
 def console() -> Iterator[Callable[[Path], None]]:
     """Yields a function that starts the log file, with all that was said before. Only rank 0 speaks."""
@@ -52,6 +58,8 @@ def console() -> Iterator[Callable[[Path], None]]:
     before = log.handlers, log.propagate, log.level
     log.handlers = [_Terminal(), held]
     log.propagate = False
+    for handler in log.handlers:
+        handler.addFilter(_redact)
     log.handlers[0].addFilter(lambda record: record.levelno < logging.ERROR)  # `main` prints the error
     log.setLevel(logging.INFO if cluster.place().rank == 0 else logging.CRITICAL)
 

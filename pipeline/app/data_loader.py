@@ -17,13 +17,16 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline.app.config import explained
 from pipeline.app.job import Job
-from pipeline.app.keys import import_target, make_paths_absolute
+from pipeline.app.keys import import_target, make_paths_absolute, note_secrets
 from pipeline.app.loader_log import LoaderLog
+from pipeline.app.resuming import as_begun
+from pipeline.catalog.splits import BadLimit
 from pipeline.errors import UserError
 from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.loader.base import Loader
+from pipeline.runs.folder import Run
 from pipeline.runs.identity import ROOT_KEYS
 from pipeline.training.world import World
 
@@ -61,11 +64,16 @@ class DataLoader:
     ) -> None:
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
             raise UserError("Give both rank and world_size, with a rank from 0 to world_size - 1, or neither.")
+        earlier = Run(Path(folder).expanduser()) if folder else None
         values = _loading_values(config)
+        for note in as_begun(values, earlier):
+            log.info(note)
         self.job = Job.of(values)
         self.split = split
         self.world = World(rank or 0, world_size) if world_size else None
-        splits = self.job.source().load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
+        source = self.job.training_source(earlier)
+        splits = source.load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
+        self._bad_limit = BadLimit() if source.known_items.as_begun else splits.bad_limit
         self.builder = self.job.builder(splits, split, World())  # of the global batch
         self.job.loader.check(self.builder)
         self.job.cache.recount()
@@ -97,8 +105,12 @@ class DataLoader:
         if self.split != "train":
             self._begin_validation()
         end = (self.step // len(self) + 1) * len(self)
+        dropped = 0
         while self.step < end:
             batch = self._next()
+            if batch.receipt.dropped:  # a rank's own are at least a part of all that are lost
+                dropped += len(batch.receipt.dropped)
+                self._bad_limit.check(self.split, dropped, self.builder.schedule.pass_size)
             yield {**batch.fields, "receipt": batch.receipt}
 
     def _begin_validation(self) -> None:
@@ -126,6 +138,8 @@ class DataLoader:
     def _open(self) -> None:
         self.close()
         if self._fresh:
+            if self.log and self.split == "train" and self.step == 0:
+                self.log.keep_weights()
             self._restore_weights(self.builder.schedule.order.state(0))
         world = self._present_world()
         builder = self.builder.changed(rank=world.rank, world_size=world.size)
@@ -149,15 +163,22 @@ class DataLoader:
         """Goes on from a `state_dict`, with any workers and ranks."""
         if not isinstance(state.get("step"), int) or state["step"] < 0:
             raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
+        if state.keys() == {"step"} and state["step"] and self._fresh and not self.log:
+            self._require_no_weights()
         self._move_to(state["step"])
         if state.keys() != {"step"}:
             # A new job keeps weights that the killed one set just after this state, since it may not set them again.
             goes_on_in_folder = self._fresh and self.log
             self._restore_weights(dict(state) if goes_on_in_folder else {**state, "step": None})
         elif self.step:
-            if self._fresh and self.builder.schedule.order.adjustable and not self.log:
-                log.warning("Only the loader's step was restored, and not its weights. Give it a folder to keep them.")
             self._restore_weights(dict(state))
+
+    def _require_no_weights(self) -> None:
+        if self.builder.schedule.order.adjustable:
+            raise UserError(
+                "Only the loader's step is restored, so any weights that were set are lost. Restore its whole "
+                "state_dict, or give it a folder, where it keeps them. If you set none, leave sampler.weighted off."
+            )
 
     def set_weights(self, weights: Any) -> None:
         """With sampler=weighted: one for each of `items`, from the next epoch on. Call it on every rank."""
@@ -249,4 +270,5 @@ def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
                 if OmegaConf.is_config(node):
                     values[key] = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
     make_paths_absolute(values)
+    note_secrets(values, source)
     return values

@@ -14,6 +14,7 @@ from pipeline.app.batching import Batching
 from pipeline.app.keys import import_target, targets
 from pipeline.callbacks.base import Callback
 from pipeline.catalog.kept import BATCH_NAMES
+from pipeline.catalog.known.base import Known
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.errors import UserError
 from pipeline.loading.augment.base import Augment
@@ -25,6 +26,9 @@ from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
 from pipeline.models.network import Network
 from pipeline.records import Reader
+from pipeline.runs.folder import Run
+from pipeline.runs.known import known_to
+from pipeline.runs.migrations import began_earlier
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.shares import InShares
@@ -120,6 +124,12 @@ class Job(Settings):
         of_fields = [name for field in self.fields.values() for name in field.reads_columns]
         columns = [*self.model_columns, *of_fields, *(self.sampler.columns() if training else ())]
         return self.data.read_as(self.task.labels(), columns, self.stream_readers)
+
+    def training_source(self, earlier: Run | None = None) -> Source:
+        """The data with the splits of the run that this job goes on with, or with those that suit `model.weights`."""
+        if earlier and (earlier.has_checkpoint() or began_earlier(earlier)):
+            return self.source().with_known(known_to(earlier))
+        return self.source().with_known(Known(trained=self.model.trained_on()))
 
     @property
     def stream_readers(self) -> dict[str, Reader]:

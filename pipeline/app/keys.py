@@ -1,16 +1,21 @@
 """Which keys of the config are paths or plain text. The annotations of each choice's own class say so."""
 
+import inspect
+import os
 import pkgutil
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import TypeAdapter, ValidationError
+from omegaconf import DictConfig, OmegaConf
+from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from pipeline.app.project import make_importable, read_choices
 from pipeline.catalog.tables.own_rows import module_of
+from pipeline.common.secrets import SECRET_NAME, keep_secret
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 
@@ -60,6 +65,55 @@ def make_paths_absolute(node: Any) -> None:
                     continue
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         make_paths_absolute(child)
+
+
+def inherited_default(node: dict[str, Any], key: str) -> Any:
+    """The default that the node's class gets from one of Clipline's for this key, or None."""
+    kind = settings_class(node)
+    return kind.model_fields[key].default if kind and _is_own_key(kind, key) else None
+
+
+def _is_own_key(kind: type[Settings], key: str) -> bool:
+    declaring = next((base for base in kind.__mro__ if key in inspect.get_annotations(base)), None)
+    return key in kind.model_fields and declaring is not None and declaring.__module__.startswith("pipeline.")
+
+
+def note_secrets(values: dict[str, Any], config: DictConfig) -> None:
+    """Finds the texts that came from the environment and may be secret, so that no file or logger gets them.
+
+    A variable whose name says so is secret anywhere. Any other is secret where we cannot tell what it is for: as a text
+    of a callback, or of a class that is not ours. Paths and numbers are stored, so that a run opens anywhere.
+    """
+    named = set(re.findall(r"oc\.env:\s*(\w+)", str(OmegaConf.to_container(config))))
+    used = {name: os.environ[name] for name in named if os.environ.get(name)}
+    # A shell puts the value itself into the command.
+    pasted = {value: name for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8}
+
+    def look(node: Any, raw: Any, key: str, is_unknown: bool, in_callback: bool) -> None:
+        if isinstance(node, dict):
+            kind = settings_class(node)
+            for name, child in node.items():
+                unknown = _is_unknown_text(kind, name, in_callback) if kind else is_unknown or "_target_" in node
+                own_raw = raw.get(name) if isinstance(raw, dict) else raw
+                look(child, own_raw, str(name), unknown, in_callback or name == "callbacks")
+        elif isinstance(node, list):
+            for child in node:
+                look(child, raw, key, is_unknown, in_callback)
+        elif isinstance(node, str) and key != "_target_":
+            is_secret = is_unknown or SECRET_NAME.search(key)
+            inside = {name: value for name, value in used.items() if value in node and "${" in str(raw)}
+            if secrets := {name: value for name, value in inside.items() if is_secret or SECRET_NAME.search(name)}:
+                keep_secret(node, secrets)
+            elif node in pasted and not os.path.exists(node):
+                keep_secret(node, {pasted[node]: node})
+
+    look(values, OmegaConf.to_container(config), "", False, False)
+
+
+def _is_unknown_text(kind: type[Settings], key: str, in_callback: bool) -> bool:
+    types = _types(kind.model_fields[key].annotation) if key in kind.model_fields else set()
+    is_text = bool(types & {str, dict, Any, SecretStr}) and Path not in types
+    return is_text and (in_callback or not _is_own_key(kind, key))
 
 
 def text_keys(group: str) -> dict[str, bool]:

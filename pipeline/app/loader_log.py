@@ -1,25 +1,22 @@
 """The folder of a `pipeline.DataLoader`: a run that holds only its settings, its items and its mapping log."""
 
-import fcntl
-import logging
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.app.config import as_yaml
+from pipeline.app.config import as_stored, as_yaml
 from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
 from pipeline.catalog.sources.base import Splits
-from pipeline.common.files import cut_lines
+from pipeline.common.files import cut_lines, hold_lock
+from pipeline.common.outputs import keep_backup
 from pipeline.errors import UserError
 from pipeline.plans import Receipt
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.identity import fixed_settings
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.runs.record import RunStart, dataset_facts
-
-log = logging.getLogger(__name__)
 
 # The epochs that each folder's training loader has finished. Trainers neither restore their validation loader nor
 # tell it of a trial run, so this is how it knows which validation it is giving.
@@ -39,7 +36,9 @@ class LoaderLog:
         self.fixed = fixed_settings(job, values)
         if self.run.metrics.exists():
             raise UserError(f"{self.run} holds a run of Clipline's own loop. Give the loader another folder.")
-        RunStart(self.run, "auto").refuse_another_run(self.fixed, self.splits)
+        start = RunStart(self.run, "auto")
+        start.refuse_strangers([*self.run.description(), self.run.summary])
+        start.refuse_another_run(as_stored(values), self.fixed, self.splits)
         self.log: MappingLog | None = None
         self.files = ExitStack()
         self.ranks_are_given = ranks_are_given  # and so several processes may have the same
@@ -65,10 +64,9 @@ class LoaderLog:
         """Cuts the log back to this step. Each file is cut by one rank, even if an earlier job had more ranks."""
         is_writer = not self.ranks_are_given or self._claim(rank)
         if is_writer and rank == 0 and not self.recorded:
-            if step == 0 and self.split == "train" and any(read_lines(self.run.mapping_log("train", 0))):
-                log.warning(f"The loader starts at step 0, and replaces the log in {self.run}. No state was loaded.")
             facts = dataset_facts(self.splits, ()) | {"ranks": world_size, "device": "cpu", "fixed": self.fixed}
-            RunStart(self.run, "auto").record(as_yaml(self.values), [], facts, self.splits, named_modules(self.values))
+            modules = named_modules(self.values)
+            RunStart(self.run, "auto").record(as_yaml(self.values), [], facts, self.splits, modules, step=step)
         self.recorded = True
         if self.trial:  # which may come before a resumed trainer has restored its training loader
             return self
@@ -77,20 +75,22 @@ class LoaderLog:
             return self
         for path in self.run.mapping_logs(self.split):
             if int(path.stem.removeprefix("rank")) % world_size == rank:
+                if step == 0 and path.stat().st_size:  # no state was loaded, so this may be another experiment
+                    keep_backup(path)
                 cut_lines(path, lambda line: line["step"] < step)
         self.log = self.files.enter_context(MappingLog(self.run.folder, self.split, rank))
         return self
 
+    def keep_weights(self) -> None:
+        """Keeps copies of the weights that go with an earlier log, before a start from step 0 removes them."""
+        for path in self.run.weights.glob("epoch*.npz"):
+            with suppress(FileNotFoundError):  # another rank has done both
+                keep_backup(path)
+
     def _claim(self, rank: int) -> bool:
         """Of processes that share a rank, as under tensor parallelism, only the first to come writes its log."""
         self.run.mappings.mkdir(parents=True, exist_ok=True)
-        lock = self.files.enter_context((self.run.mappings / f".{self.split}-rank{rank}.lock").open("w"))
-        with suppress(OSError):  # some cluster file systems have no locks
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                return False
-        return True
+        return hold_lock(self.run.mappings / f".{self.split}-rank{rank}.lock", self.files)
 
     def write(self, receipt: Receipt, *, filled: bool) -> None:
         if self.log:

@@ -60,6 +60,18 @@ def read_choices(group: str) -> dict[str, dict[str, Any]]:
     return {name: _parsed(path.read_bytes()) for name, path in choice_files(group).items()}
 
 
+def chosen_by(experiment: str) -> set[str]:
+    """The groups in which an experiment, or one that it builds on, makes a choice or names the data."""
+    content = read_choices("experiment").get(experiment, {})
+    groups = {"data"} if "root" in (content.get("data") or {}) else set()
+    for entry in content.get("defaults") or ():
+        if isinstance(entry, dict):
+            groups |= {name.rpartition("/")[2] for name in entry}
+        elif (other := entry.removeprefix("/experiment/").removesuffix(".yaml")) != experiment:
+            groups |= chosen_by(other)
+    return groups
+
+
 @cache  # each override asks for its group's files
 def _parsed(text: bytes) -> dict[str, Any]:
     try:

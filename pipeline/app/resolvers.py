@@ -4,30 +4,40 @@
 out, in its `published`. A job that goes on from an earlier run of the same model takes that run's values, so it needs
 neither the hub nor the model's first folder.
 
-`${as_begun:KEY,NEW,OLD}` is for a default that has changed. A new run gets NEW. A resumed one keeps its own value of
-KEY, or OLD if it has none.
+`${suited_rate:}` is the learning rate that AdamW takes for this model and task.
+
+`${safe_to_flip:}` is true where a mirrored clip is known to keep its labels, or the task has none.
 """
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
-from pipeline.app.keys import import_target
+from pipeline.app.keys import import_target, settings_class
+from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.moved import present_target
 from pipeline.runs.folder import Run
 
+USUAL_RATE, FINE_TUNING_RATE = 0.003, 0.0001
+_earlier: ContextVar[Run | None] = ContextVar("earlier", default=None)
 
-def job_folder() -> str | None:
-    """Where Hydra's present job goes. It is not resolved, because the working folder's name may hold a ${x}."""
-    runtime: Any = OmegaConf.to_container(HydraConfig.get().runtime)
-    return None if runtime["output_dir"] == "???" else runtime["output_dir"]
+
+@contextmanager
+def going_on_with(run: Run | None) -> Iterator[None]:
+    """Tells the resolvers which run a job resumes."""
+    token = _earlier.set(run)
+    try:
+        yield
+    finally:
+        _earlier.reset(token)
 
 
 def _published(key: str, *, _root_: DictConfig) -> Any:
@@ -53,26 +63,43 @@ def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
 def _of_earlier_run(config: DictConfig, target: str, name: str) -> Any:
     for saved in _saved_configs(config, config.model.get("weights")):
         model = saved.get("model", {})
-        if (present_target(str(model.get("_target_"))), str(model.get("name"))) == (present_target(target), name):
+        if (present_target(str(model.get("_target_"))), str(model.get("name"))) == (
+            present_target(target),
+            hidden(name),
+        ):
             return model
     return None
 
 
-def _as_begun(key: str, new: Any, old: Any, *, _root_: DictConfig) -> Any:
-    saved = next(_saved_configs(_root_), None)
-    return new if saved is None else OmegaConf.select(OmegaConf.create(saved), key, default=old)
+def _suited_rate(*, _root_: DictConfig) -> float:
+    model: Any = settings_class(_root_.get("model"))
+    task: Any = settings_class(_root_.get("task"))
+    if not model or not task or "*" in (_root_.model.get("freeze") or ()):  # a head alone learns at any rate
+        return USUAL_RATE
+    keys = {key: _root_.model[key] for key in ("pretrained", "weights") if key in _root_.model}
+    if model.model_construct(**keys).is_pretrained:
+        return FINE_TUNING_RATE
+    return (model.takes_video and task.rate_on_video) or USUAL_RATE
+
+
+def _safe_to_flip(*, _root_: DictConfig) -> bool:
+    data: Any = settings_class(_root_.get("data"))
+    task: Any = settings_class(_root_.get("task"))
+    if not data or not task or _root_.data.get("streams") or "action" in _root_.get("fields", ()):
+        return False  # numbers beside the video are never mirrored
+    is_generated = not OmegaConf.is_missing(_root_.data, "root") and _root_.data.get("root") is None
+    return task.learns_from_pixels or data.flips_keep_labels or (is_generated and data.generates_flippable)
 
 
 def _saved_configs(config: DictConfig, *others: Any) -> Iterator[dict[str, Any]]:
     """Of the run that this job goes on with, and then of any others."""
-    own_folder = job_folder() if HydraConfig.initialized() else None
-    for given in filter(None, [own_folder, config.get("resume"), *others]):
+    for given in filter(None, [_earlier.get(), config.get("resume"), *others]):
         path = Path(str(given)).expanduser()
         run = Run(path.parent.parent if path.is_file() else path)  # a file is one of the run's checkpoints
         if run.config.is_file():
-            saved: Any = OmegaConf.to_container(OmegaConf.load(run.config))
-            yield saved
+            yield run.read_config()
 
 
-OmegaConf.register_new_resolver("as_begun", _as_begun, replace=True)
+OmegaConf.register_new_resolver("suited_rate", _suited_rate, replace=True)
+OmegaConf.register_new_resolver("safe_to_flip", _safe_to_flip, replace=True)
 OmegaConf.register_new_resolver("published", _published, replace=True)

@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.app.config import as_yaml
+from pipeline.app.config import as_stored, as_yaml
 from pipeline.app.console import console
 from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
 from pipeline.catalog.kept import example_of
 from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.splits import BadLimit
+from pipeline.common.files import atomic
 from pipeline.common.processes import keep_freed_memory
+from pipeline.common.secrets import hidden, redacted
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.examples import write_examples
@@ -27,8 +31,8 @@ from pipeline.reporting.report import write_report
 from pipeline.reporting.summary import describe_summary, write_summary
 from pipeline.runs.checkpoints import latest_checkpoint, load_checkpoint
 from pipeline.runs.folder import Run
-from pipeline.runs.history import recorded_position, require_history
-from pipeline.runs.identity import fixed_settings
+from pipeline.runs.history import recorded_position, refuse_losing_history, require_history
+from pipeline.runs.identity import describe_training_changes, fixed_settings
 from pipeline.runs.items import mixup_correction, naming_corrections
 from pipeline.runs.record import RunStart, dataset_facts
 from pipeline.training.learner import Learner
@@ -41,13 +45,22 @@ from pipeline.training.world import World
 log = logging.getLogger(__name__)
 
 
-def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Runs the job that the resolved config describes, and returns its summary."""
+def train(
+    values: dict[str, Any],
+    run: Path,
+    overrides: Sequence[str] = (),
+    *,
+    notes: Sequence[str] = (),
+    how_to_resume: str | None = None,
+) -> dict[str, Any]:
+    """Runs the job that the resolved config describes, and returns its summary. `notes` are on that config."""
     keep_freed_memory()
     world = World.current()
     files = Run(world.on_main_rank(run.absolute))  # each rank resolves ${now:} for itself
     with ExitStack() as stack:
         start_log_file = stack.enter_context(console())
+        for note in notes:
+            log.info(note)
         job = Job.of(values)
         loop = _set_up(job, values, overrides, RunStart(files, job.resume), world, stack)
         world.on_main_rank(lambda: start_log_file(files.log))
@@ -65,7 +78,8 @@ def train(values: dict[str, Any], run: Path, overrides: Sequence[str] = ()) -> d
                 raise UserError("The GPU is out of memory. Raise accumulate, which keeps the batch as it is.") from None
             stop.agree(world)
         if not loop.finished:
-            log.warning(f"Stopped and saved at step {loop.step}. To go on, add: resume={shlex.quote(str(files))}")
+            how_to_resume = how_to_resume or f"resume={shlex.quote(str(files))}"
+            log.warning(f"Stopped and saved at step {loop.step}. To go on, add: {how_to_resume}")
             stop.pass_on(world)
         summary = world.on_main_rank(lambda: _finish(job, loop))
         if stop.number:  # too late for this job, but a sweep must not start its next
@@ -78,8 +92,9 @@ def _set_up(
 ) -> Loop:
     device = world.device(job.device)
     world.on_main_rank(lambda: start.take(stack))
+    source = job.training_source(start.earlier)
     with naming_corrections(start.earlier):
-        splits = world.main_rank_first(job.source().load)
+        splits = world.main_rank_first(source.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     memory = world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))
@@ -87,12 +102,16 @@ def _set_up(
     world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
     fixed = fixed_settings(job, values)
-    resuming = world.on_main_rank(lambda: _check_resume(job, start, fixed, splits, builders))
+    values = _with_first_weights(values, start.earlier)
+    step = world.on_main_rank(lambda: _check_resume(job, start, as_stored(values), fixed, splits, builders))
+    resuming = step is not None
     network = None
     if job.model.trains:
         network = world.main_rank_first(
             lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming)
         )
+        if job.epochs and not resuming:
+            _check_learning(job, network, builders["train"])
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
     monitor = Monitor(metric=job.best_metric, mode=job.best_mode).for_task(job.task)
@@ -106,23 +125,28 @@ def _set_up(
         job.checkpoint_every,
         job.callbacks,
         monitor,
-        values,
+        hidden(values),
+        BadLimit() if source.known_items.as_begun else splits.bad_limit,
     )
     for callback in job.callbacks.values():
         callback.after_step_timing()  # which refuses a misspelt one
         callback.check(loop)
 
+    has_own_checkpoint = world.on_main_rank(start.run.has_checkpoint)
+    resumed = start.run if has_own_checkpoint else start.other
+    if resumed and (checkpoint := world.on_main_rank(lambda: latest_checkpoint(resumed))):
+        loop.restore(load_checkpoint(checkpoint))  # before the record changes, in case it does not fit these settings
+
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
-    notes += [remark.text for remark in splits.remarks if remark.level >= logging.WARNING]
-    facts |= {"notes": notes, "fixed": fixed}
-    modules = named_modules(values)
-    world.on_main_rank(
-        lambda: start.record(as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, modules)
-    )
+    notes += [remark.text for remark in splits.remarks if remark.level >= logging.INFO]
+    facts |= {"notes": redacted(notes), "fixed": fixed}
+    description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
+    world.on_main_rank(lambda: start.record(*description, step=step or 0, inherited=source.known_items.trained))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
-    if checkpoint := world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True)):
+    checkpoint = world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True))
+    if checkpoint and not has_own_checkpoint:  # the other run may have gone on before it was copied
         loop.restore(load_checkpoint(checkpoint))
     return loop
 
@@ -155,23 +179,63 @@ def _has_lone_items(builder: BatchBuilder, accumulate: int) -> bool:
     return sum(len(set(part)) == 1 for part in parts) >= len(parts) / 2
 
 
+def _check_learning(job: Job, network: Network, builder: BatchBuilder) -> None:
+    """Refuses a new run that would learn the wrong thing, or next to nothing."""
+    if any(weight.requires_grad and weight.element_size() < 4 for weight in network.parameters()):
+        raise UserError(
+            "Weights of 16 bits cannot learn, because most updates round to nothing. Keep those that learn in float32 "
+            "(model.dtype=float32, which autocast still computes in bfloat16), or train LoRA with model.lora_rank=8."
+        )
+    if job.collate.may_flip and "action" in builder.fields and not job.task.learns_from_pixels:
+        raise UserError("A flip would mirror the cameras, and not the actions. Set collate.flip=false.")
+
+
+def _with_first_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:
+    """A run with a checkpoint no longer reads `model.weights`, so its config goes on saying where it started."""
+    if not earlier or not earlier.has_begun() or not earlier.has_checkpoint() or "weights" not in values["model"]:
+        return values
+    first, given = earlier.read_config()["model"].get("weights"), values["model"]["weights"]
+    has_moved = first and not Path(first).exists()
+    if given and not has_moved and (not first or Path(first).resolve() != Path(given).resolve()):
+        raise UserError(
+            f"This is not the run in {earlier}: model.weights was {first}, and is now {given}.\n"
+            "Undo that, or start a new run."
+        )
+    return values | {"model": values["model"] | {"weights": first}}
+
+
 def _check_resume(
-    job: Job, start: RunStart, fixed: dict[str, Any], splits: Splits, builders: dict[str, BatchBuilder]
-) -> bool:
-    """Whether there is a checkpoint to go on from. Raises if it is another run's, or its logs are not whole."""
-    start.refuse_another_run(fixed, splits)
+    job: Job,
+    start: RunStart,
+    config: dict[str, Any],
+    fixed: dict[str, Any],
+    splits: Splits,
+    builders: dict[str, BatchBuilder],
+) -> int | None:
+    """Returns the step of the checkpoint to go on from, if any. Raises unless that is this run's, with whole logs."""
+    start.refuse_another_run(config, fixed, splits)
     source = start.run if start.run.has_checkpoint() else start.other
     if not source or not (path := latest_checkpoint(source)):
-        return False
+        refuse_losing_history(start.run, 0, 0)
+        return None
     if job.task.mixes_clips and (corrected := mixup_correction(source.folder)):
         log.warning(f"Since the run began, {corrected}.")
+    checkpoint = load_checkpoint(path)
+    step, epoch = checkpoint["step"], checkpoint["epoch"]
     if job.allow_log_gaps:
         recorded_position(source)  # a damaged line would still cost the run its summary
     else:
-        checkpoint = load_checkpoint(path)
-        schedules = {split: each.schedule for split, each in builders.items()}
-        require_history(source, schedules, checkpoint["step"], checkpoint["epoch"])
-    return True
+        require_history(source, {split: each.schedule for split, each in builders.items()}, step, epoch)
+    if source is start.run:
+        refuse_losing_history(source, step, epoch)
+    # Its scores would stand beside settings that had no part in them.
+    if step > job.epochs * builders["train"].schedule.steps_per_epoch:
+        raise UserError(f"{source} is past epoch {job.epochs} already. Raise epochs, or start a new run.")
+    if epoch >= job.epochs and (changes := describe_training_changes(start.changes(config))):
+        raise UserError(
+            f"{source} has no step left in which to change {changes}. Undo that, raise epochs, or start a new run."
+        )
+    return step
 
 
 def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
@@ -208,12 +272,14 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     if loop.step and job.collate.makes_pictures:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
-            sheet.save(loop.run.contact_sheet, quality=90)
+            with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as partial:
+                sheet.save(partial, "JPEG", quality=90)
     if loop.learner and "val" in loop.builders and "examples" in job.task.sections:
         val = loop.builders["val"].unshared()
         with suppress(UserError):
             write_examples(loop.run, val, job.task, max(loop.epoch - 1, 0) * val.schedule.steps_per_epoch)
     if loop.learner:
         job.model.save_for_others(loop.learner.network, loop.run)
-    log.info(f"{describe_summary(summary)}\nReport: {write_report(loop.run.folder)}")
+    log.info(describe_summary(summary))
+    log.info(f"Report: {write_report(loop.run.folder)}")
     return summary

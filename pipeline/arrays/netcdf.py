@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from pipeline.arrays.netcdf_files import with_file
-from pipeline.arrays.netcdf_variables import checked_variable, data_variables, is_scene, is_spatial
+from pipeline.arrays.netcdf_variables import checked_variable, data_variables, is_scene, is_spatial, time_gaps
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
@@ -83,6 +83,7 @@ class NetCDFReader(Reader):
         chunk = min(chunk_rows, max(1, MAX_BLOCK_BYTES // row_bytes))
         fields = [(name, row.dtype.name, row.shape[1:]) for name, row in rows.items()]
         details = {"fields": fields, "block": chunk * max(1, BLOCK_BYTES // (chunk * row_bytes))}
+        details["gaps"] = time_gaps(source, axis)
         return FileIndex(length, details if self.inputs else details | {"inputs": [source.name]})
 
     def layout(self, index: FileIndex) -> np.dtype:

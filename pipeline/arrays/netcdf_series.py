@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +19,12 @@ import numpy as np
 import xxhash
 
 from pipeline.arrays.netcdf import NetCDFReader
-from pipeline.arrays.netcdf_variables import Axes, data_variables, has_variable, read_axes
+from pipeline.arrays.netcdf_variables import Axes, data_variables, gaps_in, has_variable, read_axes
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, StoredPath, Want, changed
-from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
+from pipeline.storage.folders import file_fingerprint, file_stamp, find_files, joined_fingerprint, short_fingerprint
 
 ROOT = "."  # the item that is data.root itself
 
@@ -55,11 +55,13 @@ class SeriesReader(NetCDFReader):
 
     def fingerprint(self, path: AnyPath) -> str:
         folder = _folder(path)
-        return _digest(f"{name} {file_fingerprint(folder / name)}" for name in self._files(folder))
+        files = {name: _stamped(folder / name)[1] for name in self._files(folder)}
+        outline = "\n".join(f"{name} {short_fingerprint(fingerprint)}" for name, fingerprint in files.items())
+        return joined_fingerprint(outline, files.values())
 
     def index(self, path: AnyPath) -> FileIndex:
         folder = _folder(path)
-        files = {name: (file_stamp(folder / name), file_fingerprint(folder / name)) for name in self._files(folder)}
+        files = {name: _stamped(folder / name) for name in self._files(folder)}
         parts = self._parts(folder, files)
         inputs = list(self.inputs) or [name for name in parts if name != self.target]
         if not self.inputs and len(inputs) != 1:
@@ -76,7 +78,12 @@ class SeriesReader(NetCDFReader):
         shape = rows[inputs[0]][1]
         fields: list[Any] = [("input", dtype, (len(inputs), *shape) if self.has_channels else shape)]
         fields += [("target", *rows[self.target])] if self.target else []
-        details: dict[str, Any] = {"fields": fields, "inputs": inputs, "files": files, "gaps": _gaps(lines[inputs[0]])}
+        details: dict[str, Any] = {
+            "fields": fields,
+            "inputs": inputs,
+            "files": files,
+            "gaps": gaps_in(_times(lines[inputs[0]])),
+        }
         details["parts"] = {name: [(part.name, part.index.details) for part in line] for name, line in lines.items()}
         details["bounds"] = {name: [0, *accumulate(part.index.length for part in line)] for name, line in lines.items()}
         return FileIndex(details["bounds"][inputs[0]][-1], details)
@@ -189,17 +196,6 @@ def _check_alike(path: AnyPath, names: tuple[str, str], one: list[Part], other: 
         raise BadFile(path, f"{both} lie on different grids in {one[0].name} and {other[0].name}")
 
 
-def _gaps(line: list[Part]) -> list[str]:
-    """Names the files that begin much later than the usual step would have it. Months differ by a tenth."""
-    times = _times(line)
-    if times is None or len(times) < 3:
-        return []
-    steps = np.diff(times)
-    firsts = accumulate(part.index.length for part in line[:-1])
-    usual = np.sort(steps)[(len(steps) - 1) // 2]
-    return [part.name for part, first in zip(line[1:], firsts) if steps[first - 1] > 1.5 * usual]
-
-
 def _pieces(index: FileIndex, variable: str, frames: Ints) -> Iterator[tuple[str, FileIndex, Ints]]:
     """Yields the files that hold these rows of the series, each with its index and its own rows."""
     bounds = index.details["bounds"][variable]
@@ -209,8 +205,19 @@ def _pieces(index: FileIndex, variable: str, frames: Ints) -> Iterator[tuple[str
         yield name, FileIndex(bounds[place + 1] - bounds[place], details), frames[places == place] - bounds[place]
 
 
+def _stamped(path: AnyPath) -> tuple[str, str]:
+    """Returns a file's stamp and its fingerprint."""
+    stamp = file_stamp(path)
+    return stamp, _fingerprint(path, stamp)
+
+
+@lru_cache(maxsize=2**16)
+def _fingerprint(path: AnyPath, stamp: str) -> str:
+    return file_fingerprint(path)
+
+
 def _check_unchanged(path: AnyPath, stamp: str, fingerprint: str) -> None:
     with suppress(BadFile):
-        if file_stamp(path) == stamp or file_fingerprint(path) == fingerprint:
+        if file_stamp(path) == stamp or _stamped(path)[1] == fingerprint:
             return
     raise changed(path)

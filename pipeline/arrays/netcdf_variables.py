@@ -1,6 +1,7 @@
 """What the CF conventions say of a file's variables: which hold data, which axes are a map's, and the rows' times."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -86,6 +87,27 @@ def read_axes(variable: Any, axis: int | None) -> Axes:
     rows = 1 if axis is None else variable.shape[axis]
     clocks = [known[name] for name in names if name in known and known[name].size == rows]
     return Axes(next(filter(None, map(_seconds, clocks)), None), ends)
+
+
+def gaps_in(times: Sequence[float] | np.ndarray | None) -> list[int]:
+    """Returns the rows that come much later than the usual step would have it. Months differ by a tenth.
+
+    Rows that have no usual step, such as events, have no gaps either.
+    """
+    if times is None or len(times) < 3:
+        return []
+    steps = np.diff(times)
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    is_regular = usual > 0 and np.mean(abs(steps - usual) <= 0.15 * usual) >= 0.5
+    return (np.flatnonzero(steps > 1.5 * usual) + 1).tolist() if is_regular else []
+
+
+def time_gaps(variable: Any, axis: int | None) -> list[int]:
+    """As `gaps_in`, for one file. Its times are all in one unit, so they need no converting."""
+    clock = None if axis is None else variable.group().variables.get(variable.dimensions[axis])
+    if clock is None or clock.ndim != 1 or " since " not in str(getattr(clock, "units", "")):
+        return []
+    return gaps_in(np.ma.filled(clock[...].astype(np.float64), np.nan))
 
 
 def _seconds(clock: Any) -> list[float] | None:

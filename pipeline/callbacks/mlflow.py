@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeline.callbacks.logger import Logger
+from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
+from pipeline.runs.identity import flat_settings
 from pipeline.settings import UserPath
 from pipeline.training.loop import Loop
 
@@ -49,10 +51,11 @@ class MLflow(Logger):
             artifacts = None if uri else folder
             experiment = found.experiment_id if found else client.create_experiment(self.experiment, artifacts)
             self.state["run"] = client.create_run(experiment, run_name=loop.run.folder.name).info.run_id
-            settings = [Param(_name(key), str(value)[:500]) for key, value in _flat(loop.config).items()]
+            settings = [Param(_name(key), str(value)[:500]) for key, value in flat_settings(loop.config).items()]
             client.log_batch(self.state["run"], params=settings)
         except MlflowException as error:
-            raise UserError(f"MLflow: {error.message[:300]}\nCheck its address, or leave the callback out.") from None
+            reason = redacted(error.message)[:300]
+            raise UserError(f"MLflow: {reason}\nCheck its address, or leave the callback out.") from None
 
     def send(self, step: int, figures: dict[str, float]) -> None:
         from mlflow.entities import Metric
@@ -80,7 +83,8 @@ class MLflow(Logger):
             try:
                 request(self.state["run"], argument)
             except Exception as error:  # a server's trouble must not end the training
-                self._failure = str(error)  # not logged here, since a worker forked meanwhile would inherit held locks
+                # It is not logged here, since a worker that is forked meanwhile would inherit held locks.
+                self._failure = redacted(str(error))
 
         self._thread = threading.Thread(target=work, daemon=True)
         self._thread.start()
@@ -99,11 +103,3 @@ class MLflow(Logger):
 
 def _name(text: str) -> str:
     return re.sub(r"[^\w./ -]", "_", text)
-
-
-def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flattens a nested config to keys such as "clip.frames"."""
-    keys: dict[str, Any] = {}
-    for key, value in config.items():
-        keys |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return keys

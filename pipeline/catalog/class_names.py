@@ -89,8 +89,6 @@ def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
     elif label := _caption(distinct, len(labels)):
         problem = f"a caption. To carry it into the batch as text, add data.keep=[{column}]"
     else:
-        if label := next((label for label in distinct if label.lower() in ("n/a", "#n/a", "nan", "null")), None):
-            log.warning(f'{places[label]}: "{label}" is taken for a class. To leave such rows out, empty their cells.')
         if len(distinct) > max(20, len(labels) / 2) and all(map(is_number, distinct)):  # they may be class numbers
             log.warning(
                 f"The {len(labels):,} labels are {len(distinct):,} different whole numbers, each taken for a class. "

@@ -32,7 +32,7 @@ def feature_name(entry: Entry) -> str:
 
 
 def as_features(root: AnyPath, entry: Entry) -> Entry:
-    """Puts an item's features in its place. It stays in its video's group, so a made-up split is the videos' own."""
+    """Puts an item's features in its place. It stays with its video, so a made-up split is the videos' own."""
     if not entry.path.endswith(SUFFIX):
         own = feature_name(entry)
         whole = entry.path + SUFFIX
@@ -40,4 +40,4 @@ def as_features(root: AnyPath, entry: Entry) -> Entry:
             entry = entry._replace(path=whole)
         else:
             entry = entry._replace(path=own, start=None, end=None)
-    return entry if entry.group is not None else entry._replace(group=ENDING.sub("", entry.path))
+    return entry._replace(recording=entry.recording or ENDING.sub("", entry.path))

@@ -14,6 +14,7 @@ from pathlib import Path
 import orjson
 import xxhash
 
+from pipeline.common.access import private_folder
 from pipeline.common.files import json_line
 from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.common.transient import passing_trouble
@@ -23,7 +24,7 @@ from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer
 
-FORMAT = 1
+FORMAT = 2  # it is part of the folder's name, so files with an index of another format are indexed again
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')
 NUMPY = orjson.OPT_SERIALIZE_NUMPY
 Verdict = StoredIndex | str  # the index, or why the file is unusable
@@ -32,11 +33,9 @@ Verdict = StoredIndex | str  # the index, or why the file is unusable
 def index_files(
     root: AnyPath, paths: Iterable[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
 ) -> dict[str, Verdict]:
-    index_key = reader.index_key()
     if isinstance(root, StoredPath) and (verifying := root.store.verifying()):
         root = StoredPath(verifying, root.key)
-        index_key += " verified"  # release 0.2 indexed such files without testing their checksums
-    folder = store / f"{derive(FORMAT, str(root.resolve()), index_key):016x}"
+    folder = store / f"{derive(FORMAT, str(root.resolve()), reader.index_key()):016x}"
     verdicts: dict[str, Verdict] = {}
     stamps: dict[str, str] = {}
     watchdog = Watchdog(timeout, "data.timeout")
@@ -58,9 +57,10 @@ def index_files(
         verdicts |= _stored_verdicts(folder, stamps)
 
     if unknown := [path for path in stamps if path not in verdicts]:
-        folder.mkdir(parents=True, exist_ok=True)
-        with open(folder / f"{uuid.uuid4().hex}.jsonl", "wb", buffering=0) as file, garbage_collector(on=True):
-            file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": index_key}))
+        part = folder / f"{uuid.uuid4().hex}.jsonl"
+        part.touch(private_folder(store, folder))
+        with open(part, "wb", buffering=0) as file, garbage_collector(on=True):
+            file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": type(reader).__name__}))
             ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)
             for (fingerprint, found), path in zip(results, unknown):
@@ -81,12 +81,8 @@ def _stored_verdicts(folder: Path, stamps: dict[str, str]) -> dict[str, Verdict]
     verdicts: dict[str, Verdict] = {}
     for line in _lines(folder):
         try:
-            path, stamp, fingerprint, found, *checksum = orjson.loads(line)
-            if checksum:
-                trusted = line == _sealed(line[:-CHECKSUM_BYTES])
-            else:  # from a release that also stored a lock or a shortage as "unusable"
-                trusted = isinstance(found, list) and path not in verdicts
-            if trusted and stamps.get(path) == stamp:
+            path, stamp, fingerprint, found, _ = orjson.loads(line)
+            if stamps.get(path) == stamp and line == _sealed(line[:-CHECKSUM_BYTES]):
                 verdicts[path] = found if isinstance(found, str) else StoredIndex(stamp, fingerprint, FileIndex(*found))
         except (ValueError, TypeError):
             continue

@@ -1,18 +1,23 @@
 """The rows of annotation files as a kind of labels gets them, and the rows that cannot be an item of their own."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.reading import reading
+from pipeline.catalog.reading import reading, stop_unless_begun
 from pipeline.catalog.tables.cells import clean_name
+from pipeline.catalog.tables.columns import NEXT_START, NO_COLUMN
 from pipeline.errors import UserError
 from pipeline.records import Entry
 
 log = logging.getLogger(__name__)
+# What spreadsheets, R, pandas and databases write for a missing value.
+PLACEHOLDER = re.compile(r"NA|<NA>|\\N|(?i:#?n/a|nan|null|#(ref|value|div/0|num|null)!|#name\?)")
 NAMED = 10  # of the rows that are left out for one reason
 
 
@@ -53,7 +58,6 @@ def usable_intervals(annotations: Annotations, *, one_label: bool = False) -> An
     """Drops the rows of a table of intervals that cannot be an item. A warning counts and names them."""
     rows = annotations.rows
     if all(row.entry.end is None for row in rows):
-        _warn_of_open_ends(rows)
         return annotations
     labels = defaultdict(set)
     for row in rows if one_label else ():
@@ -86,14 +90,37 @@ def leave_out(rows: Sequence[ListedRow], total: int, reason: str) -> None:
         reading().leave_out(row.entry.path, f"one of the rows that {reason}", row.where)
 
 
-def _warn_of_open_ends(rows: Sequence[ListedRow]) -> None:
-    starts = Counter(path for path, start, _ in {row.span for row in rows if row.entry.start is not None})
-    if several := next((row for row in rows if starts[row.entry.path] > 1), None):
-        log.warning(
-            f"{several.where}: {several.entry.path} has several starts and no ends, so each of its items runs to the "
-            "end of the file, through the later ones. Add a column of ends. For a label on each frame, or for events "
-            "at a moment, use experiment=timeline."
+def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> list[ListedRow]:
+    """In a table with starts and no ends, a segment would run through the later ones of its file."""
+    if end_column == NO_COLUMN or any(row.entry.end is not None for row in rows):
+        return rows
+    starts = defaultdict(set)
+    for row in rows:
+        starts[row.entry.path].add(row.entry.start or 0)
+    if end_column == NEXT_START:
+        ends = {(path, start): end for path, own in starts.items() for start, end in pairwise(sorted(own))}
+        return [
+            row._replace(entry=row.entry._replace(end=ends.get((row.entry.path, row.entry.start or 0)))) for row in rows
+        ]
+    if several := next((row for row in rows if len(starts[row.entry.path]) > 1), None):
+        stop_unless_begun(
+            f"{several.where}: {several.entry.path} has several starts and no ends. If each lasts until the next, add "
+            f"data.columns.end={NEXT_START}, or if until the end of the file, data.columns.end={NO_COLUMN}. "
+            "For a label on each frame, or for events at a moment, use experiment=timeline."
         )
+    return rows
+
+
+def without_placeholders(rows: list[ListedRow], classes: Collection[str]) -> list[ListedRow]:
+    """Empties labels such as #N/A, which only say that there is none, and makes their rows unusable."""
+    listed = {name.casefold() for name in classes}
+    settled = []
+    for row in rows:
+        if PLACEHOLDER.fullmatch(row.label) and row.label.casefold() not in listed:
+            fault = f'its label is "{row.label}". If that is a class, list the classes in data.classes=FILE'
+            row = row._replace(label="", entry=row.entry._replace(fault=None if row.entry.split == "test" else fault))
+        settled.append(row)
+    return settled
 
 
 def _places(rows: Sequence[ListedRow]) -> str:

@@ -10,8 +10,8 @@ from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.kept import kept_like
 from pipeline.catalog.labels import Labels, Listing, OneClass
-from pipeline.catalog.listed import Annotations, ListedRow
-from pipeline.catalog.reading import TableReading, reading
+from pipeline.catalog.listed import Annotations, ListedRow, with_open_ends_settled, without_placeholders
+from pipeline.catalog.reading import TableReading, known, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables.base import (
     OWN_ROWS,
@@ -97,6 +97,12 @@ class ListReader:
                 entry = entry._replace(values={name: values[at] for name, values in kept.items()})
             label = "" if self.columns.label == NO_COLUMN else row.cells.get("label", "")
             listed.append(ListedRow(row.where, entry, label, row.others))
+        if not self.labels.rows_are_marks:
+            listed = with_open_ends_settled(listed, self.columns.end)
+        if self.labels.kind in ("one class", "many classes") or self.labels.rows_are_marks:
+            listed = without_placeholders(
+                listed, [*known().classes, *(self.class_file.names.values() if self.class_file else ())]
+            )
         return Annotations(listed, label_column, unclaimed, self.finder, self.class_file)
 
     def _table(self, path: AnyPath, split: str | None, folder: str) -> Table:

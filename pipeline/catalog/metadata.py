@@ -2,12 +2,13 @@
 
 import logging
 import posixpath
+import re
 from collections.abc import Sequence
 
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.listed import Annotations
 from pipeline.catalog.lists import ListFile, ListReader
-from pipeline.catalog.reading import new_reading, reading
+from pipeline.catalog.reading import new_reading, reading, stop_unless_begun
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.cells import clean_name
 from pipeline.common.corrections import NESTED_METADATA
@@ -19,7 +20,8 @@ from pipeline.storage.folders import each_file
 
 log = logging.getLogger(__name__)
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-COLUMN = b"file_name"  # a table without it is somebody's own notes
+COLUMN = re.compile(b"file_name", re.IGNORECASE)  # a table without it is somebody's own notes, and gives no labels
+PLACES = re.compile(rb"\b(split|group)\b", re.IGNORECASE)  # but if it has these, they still count
 
 
 def metadata_files(root: AnyPath) -> list[ListFile]:
@@ -30,10 +32,15 @@ def metadata_files(root: AnyPath) -> list[ListFile]:
         has_one_above = any(folder[: end + 1] in files for end, letter in enumerate(folder) if letter == "/")
         if folder in files or (not _is_usual(folder) and (has_one_above or "" in files)):
             continue
-        if (root / path).is_file() and COLUMN in (root / path).read_bytes():
+        if (root / path).is_file() and _may_count(root / path):
             splits = [SPLITS[name.lower()] for name in folder.split("/")[:2] if name.lower() in SPLITS]
             files[folder] = ListFile(root / path, splits[-1] if splits else None, folder)
     return [files[folder] for folder in sorted(files)]
+
+
+def _may_count(path: AnyPath) -> bool:
+    content = path.read_bytes()
+    return bool(COLUMN.search(content) or PLACES.search(content.partition(b"\n")[0]))
 
 
 def _is_usual(folder: str) -> bool:
@@ -42,24 +49,22 @@ def _is_usual(folder: str) -> bool:
 
 
 def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list[Entry], *, asked: bool) -> Listing:
-    """`in_folders` is what the folders alone say. It stands if the table adds nothing, and no key `asked` for it."""
+    """`in_folders` is what the folders alone say. Its labels stand, unless the table has others or is `asked` for."""
     by_path = {entry.path: entry for entry in in_folders}
     has_classes = len({entry.label for entry in in_folders} - {None}) > 1
     are_deep = not all(_is_usual(file.folder) for file in files)
-    optional = not asked and (lists.labels.kind in ("one class", "none") or (are_deep and has_classes))
+    are_notes = not any(COLUMN.search(file.path.read_bytes()) for file in files)
+    optional = not asked and (lists.labels.kind in ("one class", "none") or (are_deep and has_classes) or are_notes)
     try:
         with new_reading() as of_metadata:  # which counts only if the tables turn out to be used
             annotations = lists.rows(files)
     except UserError as error:
-        if not (optional and has_classes):
+        if not (optional and (has_classes or are_notes)):
             raise
-        log.warning(f"The class folders give the labels, because the metadata cannot be read. {error}")
+        stop_unless_begun(f"{error}\nTo go by the folders alone, add data.use_metadata=false.")
         return in_folders, None
-    if optional and (not annotations.label_column or (has_classes and _agree(annotations, by_path))):
-        unused = f"{files[0].path} is not used, and any classes are the folders' names."
-        log.info(f"{unused} To use its columns, name them with data.columns.label or data.keep.")
-        return in_folders, None
-
+    if optional and (are_notes or not annotations.label_column or (has_classes and _agree(annotations, by_path))):
+        return _with_places(in_folders, annotations, files[0].path), None
     reading().add(of_metadata)
     if are_deep:
         reading().corrections.add(NESTED_METADATA)
@@ -84,6 +89,30 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
     return lists.labels.entries(annotations._replace(rows=rows))
 
 
+def _with_places(in_folders: list[Entry], annotations: Annotations, table: AnyPath) -> list[Entry]:
+    """The folders give the items and any classes, and the table gives their splits and groups."""
+    places: dict[str, tuple[str | None, str | None]] = {}
+    for row in annotations.rows:
+        place = row.entry.split, row.entry.group
+        if places.setdefault(row.entry.path, place) != place:
+            stop_unless_begun(
+                f"{row.where}: {row.entry.path} has another split or group above. To make an item of each row, add "
+                f"data=list data.annotations={table}."
+            )
+    entries = []
+    for entry in in_folders:
+        split, group = places.get(entry.path, (None, None))
+        if split and entry.split and split != entry.split:
+            stop_unless_begun(
+                f"{table} puts {printable(entry.path)} into {split}, and its folder into {entry.split}. "
+                "Mend one of them. To go by the folders, add data.columns.split=none."
+            )
+        entries.append(entry._replace(split=entry.split or split, group=group))
+    used = "gives only splits and groups" if entries != in_folders else "is not used"
+    log.info(f"{table} {used}, and any classes are the folders' names. See data.columns.label and data.keep.")
+    return entries
+
+
 def _agree(annotations: Annotations, by_path: dict[str, Entry]) -> bool:
     """Whether the labels are the class folders, perhaps under other names."""
     rows = [row for row in annotations.rows if row.label and row.entry.path in by_path]
@@ -93,4 +122,4 @@ def _agree(annotations: Annotations, by_path: dict[str, Entry]) -> bool:
 
 
 def is_metadata(path: str) -> bool:
-    return posixpath.basename(path) in NAMES
+    return posixpath.basename(path).lower() in NAMES

@@ -4,14 +4,19 @@
 need not pass one around.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pipeline.catalog.known.base import Known
 from pipeline.common.files import printable
+from pipeline.errors import UserError
 
+log = logging.getLogger(__name__)
+GOES_ON = "This run goes on as it began, and a new one would not."
 SHOWN_TABLES = 3
 
 
@@ -63,11 +68,33 @@ class Reading:
 
 
 _open: ContextVar[Reading] = ContextVar("reading")
+_known: ContextVar[Known] = ContextVar("known")
 
 
 def reading() -> Reading:
     """Returns the account that is open, or else one that nobody will look at."""
     return _open.get(Reading())
+
+
+def known() -> Known:
+    """Returns what stored runs say about the data that is being loaded."""
+    return _known.get(Known())
+
+
+def stop_unless_begun(text: str) -> None:
+    """Stops at data that can be read in two ways. A run of an earlier release goes on reading it as it did."""
+    if not known().as_begun:
+        raise UserError(text)
+    log.warning(f"{text} {GOES_ON}")
+
+
+@contextmanager
+def knowing(facts: Known) -> Iterator[None]:
+    token = _known.set(facts)
+    try:
+        yield
+    finally:
+        _known.reset(token)
 
 
 @contextmanager

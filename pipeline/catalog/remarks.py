@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipeline.catalog.indexes import Verdict
-from pipeline.catalog.reading import reading
+from pipeline.catalog.reading import GOES_ON, known, reading
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.common.clock import overrun
 from pipeline.common.files import printable
 from pipeline.errors import Misread, UserError
 from pipeline.records import Entry
+from pipeline.storage.archives import Archives
 from pipeline.storage.base import StoredPath
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,13 @@ class Remark(NamedTuple):
     level: int  # one of logging's
     text: str
     misread: bool = False  # whether an earlier release went on in spite of it
+
+
+def doubt(text: str) -> Remark:
+    """As `stop_unless_begun`, but as a remark, so that `clipline check` describes the data before it stops."""
+    if known().as_begun:
+        return Remark(logging.WARNING, f"{text} {GOES_ON}")
+    return Remark(logging.ERROR, text)
 
 
 def announce(remarks: Sequence[Remark]) -> None:
@@ -56,9 +64,11 @@ def _class_folder(path: str) -> str:
     return "/".join(folders if folders and folders[0].lower() in SPLITS else folders[:1])
 
 
-def about_store(root: StoredPath) -> list[Remark]:
+def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Remark]:
     """Warns of what a store could not open or cannot vouch for, and notes the former as left out."""
     remarks = [Remark(logging.WARNING, text) for text in root.store.cautions()]
+    if isinstance(root.store, Archives) and root.store.padding_doubt and not padded_tars:
+        remarks.append(doubt(root.store.padding_doubt))
     unreachable = {key.removeprefix(f"{root.key}/"): why for key, why in root.store.unreachable(root.key).items()}
     for path, reason in unreachable.items():
         reading().leave_out(path, reason)

@@ -1,12 +1,13 @@
 """A loaded dataset, and the account of its items that a run keeps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from pipeline.catalog.known.footage import MARKED_FRAME, marked_frame
 from pipeline.catalog.reading import Reading
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.streams.placing import streams_of
@@ -14,7 +15,29 @@ from pipeline.common.digests import value_bytes
 from pipeline.common.files import json_line
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
-from pipeline.records import Catalog, Entry
+from pipeline.records import Catalog, Column, Entry
+
+TRAINED_ON = "the model was trained on it"  # why an item is not scored
+
+
+@dataclass(frozen=True)
+class BadLimit:
+    """`data.max_bad_fraction`, for the clips whose damage shows only when they are decoded."""
+
+    most: float = 1.0
+    unusable: Mapping[str, float] = field(default_factory=dict)  # the share of each split that was left out before
+
+    def check(self, split: str, lost: int, clips: int, where: str = "") -> None:
+        """Raises if too little is left of a split that has lost so many of its clips."""
+        unusable = self.unusable.get(split, 0.0)
+        share = unusable + (1 - unusable) * lost / max(clips, 1)
+        if share > self.most + 1e-9:
+            causes = [f"{lost:,} of its {clips:,} clips are damaged"] * bool(lost)
+            causes += [f"{unusable:.0%} of its items are missing or unusable"] * bool(unusable)
+            raise UserError(
+                f"{share:.0%} of the {split} split{where} is lost: {', and '.join(causes)}. Mend or remove those "
+                f"files. To go on without them, raise data.max_bad_fraction (now {self.most:g})."
+            )
 
 
 @dataclass(frozen=True)
@@ -31,6 +54,7 @@ class Splits:
     listed: Sequence[str] = ()  # the splits that the data has, loaded or not
     reading: Reading = field(default_factory=Reading)
     row_count: int = 0  # the entries that were listed, of all splits
+    bad_limit: BadLimit = BadLimit()
     saved_lines: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False)
 
     def __getitem__(self, split: str) -> Catalog:
@@ -56,8 +80,9 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
                 "first": int(catalog.firsts[item]),
                 "length": int(catalog.lengths[item]),
                 "fingerprint": stored.fingerprint,
+                **({} if (frame := marked_frame(catalog, item)) is None else {MARKED_FRAME: frame}),
                 **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
-                **({"values": _values_digest(catalog, item)} if catalog.columns else {}),
+                **({"values": values_digest(catalog.columns, item)} if catalog.columns else {}),
                 **({"streams": _stream_records(catalog, item)} if catalog.streams else {}),
             }
 
@@ -69,9 +94,9 @@ def _stream_records(catalog: Catalog, item: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def _values_digest(catalog: Catalog, item: int) -> str:
+def values_digest(columns: Mapping[str, Column], item: int) -> str:
     """Hashes the item's tags, numbers and texts, which may be long."""
     digest = xxhash.xxh3_64()
-    for name, column in sorted(catalog.columns.items()):
+    for name, column in sorted(columns.items()):
         digest.update(name.encode() + value_bytes(column[np.array([item])][0]))
     return digest.hexdigest()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pipeline.records import Entry
 from pipeline.seeding import derive
@@ -21,21 +21,24 @@ def split_in_name(name: str) -> str | None:
 
 
 def group_of(entry: Entry) -> str:
-    return entry.path if entry.group is None else entry.group
+    return entry.group if entry.group is not None else entry.recording or entry.path
 
 
 def held_out(
-    entries: Sequence[Entry], fraction: float, seed: int, fold: int | None, strata: Sequence[str | None] | None = None
+    groups: Sequence[str],
+    strata: Sequence[str | None],
+    fraction: float,
+    seed: int,
+    fold: int | None,
+    barred: Collection[str] = (),
 ) -> list[bool]:
-    """Whether each entry goes to validation. `strata` stand in for the entries' labels.
+    """Whether each item goes to validation, given its group and its class. `barred` groups never do.
 
     Each class lines its groups up in a seeded order. With a fraction of 0.2, validation takes those whose
     middle lies in the first fifth of the line, or, for fold 3, in the fourth fifth. Classes too small for that
     share one line, where a line of their own would skew the sizes: in folds, or if their groups mix labels.
     """
-    groups = list(map(group_of, entries))
     sizes = Counter(groups)
-    strata = strata or [entry.label for entry in entries]
     labels = dict(zip(groups, strata))
     mixed = {group for group, label in zip(groups, strata) if label != labels[group]}
     by_class = defaultdict(list)
@@ -45,7 +48,8 @@ def held_out(
         by_class[None if pooled else label].append(group)
     chosen = set()
     for line in by_class.values():
-        line.sort(key=lambda group: derive(seed, "split", group))
+        # Barred groups go last, unless there are folds, which must stay the same for any weights.
+        line.sort(key=lambda group: (fold is None and group in barred, derive(seed, "split", group)))
         total = sum(sizes[group] for group in line)
         before = 0
         taken = []
@@ -56,4 +60,4 @@ def held_out(
         if fold is None:  # a class with two groups or more is on both sides
             taken = line[: min(max(len(taken), 1), len(line) - 1)]
         chosen.update(taken)
-    return [group in chosen for group in groups]
+    return [group in chosen and group not in barred for group in groups]

@@ -1,11 +1,12 @@
 """Writing our files so that a kill at any moment leaves nothing half-done."""
 
+import fcntl
 import mmap
 import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import xxhash
 
 from pipeline.errors import UserError
 
+HOME_VARIABLE = "CLIPLINE_HOME"
 PACKAGE = Path(__file__).parents[1]
 CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # None where Clipline came from a wheel
 
@@ -27,7 +29,7 @@ def shipped(name: str) -> Path:
 
 def home() -> Path:
     """Where indexes, caches and generated data go by default."""
-    return Path(os.environ.get("CLIPLINE_HOME") or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
+    return Path(os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
 
 
 def printable(path: str) -> str:
@@ -36,7 +38,7 @@ def printable(path: str) -> str:
 
 
 @contextmanager
-def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
+def atomic(path: Path, *, shared: bool = False, mode: int = 0o666) -> Iterator[Path]:
     """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
 
     The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
@@ -46,6 +48,8 @@ def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
     name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
     partial = path.with_name(f".{name}.{uuid.uuid4().hex if shared else 'part'}")
     try:
+        partial.unlink(missing_ok=True)
+        partial.touch(mode)
         yield partial
         with open(partial, "rb") as file:
             os.fsync(file.fileno())
@@ -63,8 +67,19 @@ def remove_stale_partials(folder: Path) -> None:
                 partial.unlink()
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as partial:
+def hold_lock(path: Path, stack: ExitStack) -> bool:
+    """Locks a file until the stack closes. Returns False if another process has it."""
+    file = stack.enter_context(path.open("a"))
+    with suppress(OSError):  # some cluster file systems have no locks
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+    return True
+
+
+def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with atomic(path, mode=mode) as partial:
         partial.write_bytes(content)
 
 
@@ -76,13 +91,13 @@ def write_json(path: Path, record: Any) -> None:
     write_bytes(path, orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
-def write_parts(path: Path, parts: Iterable[bytes]) -> None:
-    with atomic(path) as partial, open(partial, "wb") as file:
+def write_parts(path: Path, parts: Iterable[bytes], mode: int = 0o666) -> None:
+    with atomic(path, mode=mode) as partial, open(partial, "wb") as file:
         file.writelines(parts)
 
 
-def write_json_lines(path: Path, records: Iterable[Any]) -> None:
-    write_parts(path, map(json_line, records))
+def write_json_lines(path: Path, records: Iterable[Any], mode: int = 0o666) -> None:
+    write_parts(path, map(json_line, records), mode)
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:

@@ -2,18 +2,15 @@
 
 import csv
 import filecmp
-import logging
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pipeline.common.files import atomic, printable
-
-log = logging.getLogger(__name__)
+from pipeline.common.outputs import keep_backup
 
 
 @contextmanager
@@ -22,10 +19,7 @@ def beside_the_old(path: Path) -> Iterator[Path]:
     with atomic(path) as partial:
         yield partial
         if path.exists() and not filecmp.cmp(path, partial, shallow=False):
-            names = (path.with_name(f"{path.name}.{n}.bak") for n in count(1))
-            kept = next(each for each in names if not each.exists())
-            path.rename(kept)
-            log.info(f"The earlier {path} is now {kept.name}.")
+            keep_backup(path)
 
 
 @contextmanager

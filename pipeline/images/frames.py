@@ -16,7 +16,14 @@ from pipeline.images.pictures import ImageReader, decode
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, Stat, StoredPath, Want, changed
-from pipeline.storage.folders import each_file, file_fingerprint, file_stat, suffix_of
+from pipeline.storage.folders import (
+    each_file,
+    file_fingerprint,
+    file_stat,
+    joined_fingerprint,
+    short_fingerprint,
+    suffix_of,
+)
 
 LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 FLOW = re.compile(r"(.*flow.*|[xyuv]_?)#.*")
@@ -36,13 +43,16 @@ class FrameReader(ImageReader):
         return f"{_folder_stamp(path)}|{xxhash.xxh3_64_hexdigest(ascii(self._frames(path)).encode())}"
 
     def untouched(self, path: AnyPath, stamp: str) -> bool:
-        """Looks only at the folder. `read` then checks the size of each frame that it reads."""
+        """Looks only at the folder. `read` then checks each frame that it reads."""
         return stamp.startswith(f"{_folder_stamp(path)}|")
 
     def fingerprint(self, path: AnyPath) -> str:
         frames = self._frames(path)
-        ends = [file_fingerprint(path / name) for name in (next(iter(frames)), next(reversed(frames)))]
-        return xxhash.xxh3_64_hexdigest(ascii([ends, [stat.size for stat in frames.values()]]).encode())
+        if isinstance(path, StoredPath):
+            path.store.expect((path / name, ()) for name in frames)
+        fingerprints = [file_fingerprint(path / name) for name in frames]
+        ends = [short_fingerprint(fingerprints[0]), short_fingerprint(fingerprints[-1])]
+        return joined_fingerprint(ascii([ends, [stat.size for stat in frames.values()]]), fingerprints)
 
     def index(self, path: AnyPath) -> FileIndex:
         frames = self._frames(path)
@@ -51,7 +61,8 @@ class FrameReader(ImageReader):
             details = super().index(path / names[0]).details
         except BadFile as error:
             raise BadFile(path, f"{names[0]}: {error.reason}") from None
-        return FileIndex(len(names), details | _packed(names) | {"sizes": [s.size for s in frames.values()]}, self.fps)
+        details |= _packed(names) | {"sizes": [stat.size for stat in frames.values()]}
+        return FileIndex(len(names), details | {"written": max(_written(path / name) for name in names)}, self.fps)
 
     def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
         return [(path / _name(index, frame), ()) for frame in frames.tolist()]
@@ -65,9 +76,10 @@ class FrameReader(ImageReader):
             try:
                 with passing_trouble(file):
                     content = file.read_bytes()
+                    written = _written(file)
             except OSError:
                 raise changed(file) from None
-            if len(content) != index.details["sizes"][frame]:
+            if len(content) != index.details["sizes"][frame] or written > index.details["written"]:
                 raise changed(file)
             data.append(decode(file, content, shape, self.bit_depth))
         return Frames(data, frames)
@@ -97,6 +109,11 @@ class FrameReader(ImageReader):
         except OSError as error:
             raise_if_passing(path, error)
             raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
+
+
+def _written(file: AnyPath) -> int:
+    """When a frame was last written to. A store notices a change by itself, as it reads."""
+    return file.stat().st_mtime_ns if isinstance(file, Path) else 0
 
 
 def _folder_stamp(path: AnyPath) -> str:

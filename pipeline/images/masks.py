@@ -53,10 +53,14 @@ class MaskReader(Reader):
         first = self.read(path, index, np.array([0])).data[0]
         return index._replace(details=index.details | {"is_binary": np.unique(first).tolist() == [0, 255]})
 
-    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
-        binary = [path for path, index in indexes.items() if index.details["is_binary"]]
-        text = "has only 0 and 255, which means unknown. If white is the object, add fields.masks.white_class=1."
-        return [f"{binary[0]} {text}"] if binary else []
+    def stream_doubt(self, indexes: Mapping[str, FileIndex]) -> str | None:
+        binary = next((path for path, index in indexes.items() if index.details["is_binary"]), None)
+        if not binary or self.white_class is not None:
+            return None
+        return (
+            f"{binary} has only 0 and 255. If white is the object, add fields.masks.white_class=1. "
+            "If it means unknown, add fields.masks.white_class=255."
+        )
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (index.details["height"], index.details["width"])))

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, ClassVar
 
 import numpy as np
 import simplejpeg
@@ -27,7 +27,7 @@ BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
 class ImageReader(RgbReader):
-    suffixes = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
+    suffixes: ClassVar[tuple[str, ...]] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
 
     bit_depth: BitDepth = 16  # how many of a 16-bit PNG's bits the camera used
 
@@ -67,21 +67,20 @@ def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int
     return np.rot90(pixels, turns) if turns else pixels
 
 
-def depth_advice(files: Sequence[AnyPath], bit_depth: int, option: str) -> str | None:
-    """Advises a bit depth. A camera of 10 bits writes 0 to 1023, which scaled as 16 bits would be 0 to 3."""
+def depth_doubt(files: Sequence[AnyPath], bit_depth: int | None, option: str) -> str | None:
+    """Asks for a bit depth, if the values do not fit it. A camera of 10 bits writes 0 to 1023, which would be black."""
     values = {file: value for file in files if (value := _brightest_value(file))}
     if not values:
         return None
     brightest = max(values, key=values.__getitem__)
     fitting = next(depth for depth in CAMERA_DEPTHS if values[brightest] < 2**depth)
-    if values[brightest] >= 2**bit_depth:
-        outcome = "which is cut off at white"
-    elif fitting < bit_depth == 16:
-        outcome = f"which arrives as {values[brightest] >> 8} of 255"
-    else:
-        return None
     text = f"The brightest value in {len(values)} PNG files of 16 bits is {values[brightest]:,} ({brightest})"
-    return f"{text}, {outcome}. For the whole range, set {option}{fitting}."
+    fix = f"For the whole range, set {option}{fitting}."
+    if bit_depth is None and fitting < 16:
+        return f"{text}, which would arrive as {values[brightest] >> 8} of 255. {fix} If they are so dark, set 16."
+    if bit_depth and values[brightest] >= 2**bit_depth:
+        return f"{text}, which would be cut off at white. {fix}"
+    return None
 
 
 def _brightest_value(path: AnyPath) -> int | None:

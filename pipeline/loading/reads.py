@@ -3,17 +3,25 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from cachetools import LRUCache, cached
+
 from pipeline.common.transient import raise_if_passing
 from pipeline.errors import BadFile
-from pipeline.records import Catalog, Frames
+from pipeline.records import Catalog, Frames, Reader
 from pipeline.seeding import Ints
-from pipeline.storage.base import changed
+from pipeline.storage.base import AnyPath, changed
 
 Reading = Callable[[str], None]  # is told which file is being read, for the timeout
 
 
 def unwatched(path: str) -> None:
     pass
+
+
+@cached(LRUCache(2**16), key=lambda reader, path: (type(reader), str(path), reader.stamp(path)))
+def _fingerprint(reader: Reader, path: AnyPath) -> str:
+    """A file that was only touched or copied over is digested once, and not for every clip."""
+    return reader.fingerprint(path)
 
 
 class FrameCache(Protocol):
@@ -36,7 +44,7 @@ class Reads:
         reading(str(path))
         try:
             untouched = catalog.reader.untouched(path, stored.stamp)
-            same = untouched or catalog.reader.fingerprint(path) == stored.fingerprint
+            same = untouched or _fingerprint(catalog.reader, path) == stored.fingerprint
         except (BadFile, OSError) as error:
             raise_if_passing(path, error)
             same = False

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
+from pipeline.catalog.known.footage import Footage
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
@@ -17,6 +18,7 @@ from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
+from pipeline.runs.known import trained_in
 from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath, declaring_class
 
@@ -49,7 +51,7 @@ class Model(Settings):
 
     expects: Expects = Expects()  # the input that the weights were trained on
     # An earlier run, whose backbone and normalisation this one starts from. It takes `best.pt`, unless you name a file
-    # such as `RUN/checkpoints/last.pt`.
+    # such as `RUN/checkpoints/last.pt`. The items that trained it are kept out of validation.
     weights: UserPath | None = None
     dropout: Share = 0  # the share of the features that is dropped before the head
     # Parts of the backbone that do not learn, such as `[conv1,layer1]`, or `['*']` for all of it. Their batch norms
@@ -90,6 +92,16 @@ class Model(Settings):
     def has_weights(self) -> bool:
         """Whether a new network of it has learnt anything yet."""
         return self.weights is not None
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it starts from published weights, which a high learning rate would destroy."""
+        return False
+
+    def trained_on(self) -> Footage:
+        """What the run that `weights` names has learnt from."""
+        checkpoint = checkpoint_of(self.weights) if isinstance(self.weights, Path) else None
+        return trained_in(Run(checkpoint.parent.parent)) if checkpoint else Footage()
 
     def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
         """As `taken_fields`, with any fields whose names only the data knows, such as its cameras."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
+import xxhash
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from pipeline.hub.pictures import read_processor
 from pipeline.hub.prompts import model_inputs
 from pipeline.loading.collate.base import Collate
 from pipeline.models.base import Model, Shape
+from pipeline.models.earlier_run import take_backbone
 from pipeline.models.network import Network
 from pipeline.models.pretrained import departures
 from pipeline.records import Catalog
@@ -25,6 +27,7 @@ from pipeline.sampling.clips.base import Clip
 log = logging.getLogger(__name__)
 ANY_SIZE = {"size": 448, "center_fraction": 1.0, "whole_frame": True}  # a multiple of the usual patches, 28 and 32
 MOST_FRAMES = 64
+BASE = "base_digest"  # in a checkpoint
 
 
 class Chat(Model):
@@ -41,7 +44,7 @@ class Chat(Model):
     # The rank of LoRA on the linear layers of the language model. With 0, all weights learn, apart from `freeze`.
     lora_rank: NonNegativeInt = 8
     lora_alpha: PositiveFloat = 16  # LoRA's changes are scaled by this over the rank. `dropout` is LoRA's too.
-    dtype: Literal["float32", "bfloat16"] = "float32"  # of the model's own weights. LoRA's are always float32.
+    dtype: Literal["float32", "bfloat16"] = "float32"  # of the base model under LoRA, whose own are float32
     max_tokens: PositiveInt = 8192  # the most that it takes, and the default of `fields.tokens.max_tokens`
     recompute: bool = False  # saves memory, by working each layer out again for its gradient
 
@@ -59,6 +62,10 @@ class Chat(Model):
 
     @property
     def has_weights(self) -> bool:
+        return True
+
+    @property
+    def is_pretrained(self) -> bool:
         return True
 
     def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
@@ -83,8 +90,10 @@ class Chat(Model):
         self.freeze_parts(model)
         network = ChatNetwork(self._with_lora(model) if self.lora_rank else model, source)
         network.takes = tuple(shapes)
-        if fresh:
-            self.take_earlier_backbone(network)
+        if fresh and (earlier := self._earlier_checkpoint()):
+            state = load_checkpoint(earlier)
+            take_backbone(network, state, earlier)
+            network.require_same_base(state["model"])
         return network.train()
 
     def _with_lora(self, model: Any) -> nn.Module:
@@ -109,24 +118,44 @@ class Chat(Model):
 
 
 class ChatNetwork(Network):
-    """Its state is only the weights that learn."""
+    """Its state is only the weights that learn, and a digest of the others."""
 
     backbone: Any
 
     def __init__(self, model: nn.Module, source: str) -> None:
         super().__init__(model, nn.Sequential(), torch.zeros(()), torch.ones(()))
         self.source = source
+        self.base_digest = self._digest_frozen()
+
+    def _digest_frozen(self) -> int:
+        """Stands for the base model. The weights are rounded, so that it is the same for any `dtype`."""
+        digest = xxhash.xxh3_64()
+        for _, weight in sorted(self.named_parameters()):
+            if not weight.requires_grad:
+                digest.update(weight.to(torch.bfloat16).flatten().view(torch.uint8).numpy().data)
+        return digest.intdigest() >> 1
+
+    def require_same_base(self, state: Mapping[str, Any]) -> None:
+        """Checkpoints of 0.3 do not say which base model they were trained on."""
+        if int(state.get(BASE, self.base_digest)) != self.base_digest:
+            raise UserError(
+                f"{self.source} is not the base model that this run was trained on: its weights have changed. "
+                "Put that one back, or name its folder with model.name=FOLDER model.source=FOLDER."
+            )
 
     def _frozen(self) -> set[str]:
         return {name for name, value in self.named_parameters(remove_duplicate=False) if not value.requires_grad}
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
         frozen = self._frozen()
-        return {name: value for name, value in super().state_dict(*arguments, **options).items() if name not in frozen}
+        state = {name: value for name, value in super().state_dict(*arguments, **options).items() if name not in frozen}
+        return state | {BASE: torch.tensor(self.base_digest)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        self.require_same_base(state_dict)
         own = super().state_dict()
-        return super().load_state_dict({**{name: own[name] for name in self._frozen()}, **state_dict}, strict, assign)
+        learnt = {name: value for name, value in state_dict.items() if name != BASE}
+        return super().load_state_dict({name: own[name] for name in self._frozen()} | learnt, strict, assign)
 
     def forward(  # type: ignore[override]
         self, inputs: Tensor, *, times: Tensor, input_ids: Tensor, attention_mask: Tensor, places: Tensor | int = 0

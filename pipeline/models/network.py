@@ -1,6 +1,6 @@
 """What a model builds: normalisation, a backbone and a head."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -46,10 +46,35 @@ class Network(nn.Module):
             return self.run_backbone(clips)
         if getattr(self.backbone, "takes_lengths", False):  # which a backbone of the user's need not declare
             return self.backbone(clips, lengths)
-        # A clip alone would skew the statistics of a batch norm that is being trained.
-        if self.training and (self.trains_on_padding or any(each.training for each in _batch_norms(self.backbone))):
+        if self.training and self.trains_on_padding:
             return self.backbone(clips)
-        return torch.cat([self.backbone(clip[None, : max(length, 1)]) for clip, length in zip(clips, lengths.tolist())])
+        # Each clip goes alone, without its padding. One clip would skew a batch norm, so those keep their statistics.
+        norms = learning_norms(self.backbone)
+        for norm in norms:
+            norm.eval()
+        features = [self.backbone(clip[None, : max(length, 1)]) for clip, length in zip(clips, lengths.tolist())]
+        for norm in norms:
+            norm.train()
+        return torch.cat(features)
+
+    @property
+    def holds_norms(self) -> bool:
+        """Whether it has batch norms that keep their statistics when clips come with lengths."""
+        takes_them_alone = type(self).forward is Network.forward and not getattr(self.backbone, "takes_lengths", False)
+        return takes_them_alone and bool(learning_norms(self.backbone))
+
+    @torch.no_grad()
+    def measure_norms(self, inputs: Tensor, lengths: Tensor) -> None:
+        """Gives new batch norms the statistics of these clips, which are cut to the shortest to lose their padding."""
+        norms: list[Any] = learning_norms(self.backbone)
+        if any(norm.running_mean.any() for norm in norms):
+            return
+        momenta = [norm.momentum for norm in norms]
+        for norm in norms:
+            norm.momentum = 1.0
+        self.backbone((inputs[:, : int(lengths.min())].float() - self.mean) / self.std)
+        for norm, momentum in zip(norms, momenta):
+            norm.momentum = momentum
 
     def train(self, mode: bool = True) -> Self:
         """A frozen batch norm keeps its statistics too."""
@@ -68,6 +93,11 @@ class Network(nn.Module):
         # A feature that does not vary here may do so later, so it gets the spread of all of them.
         overall = (rows - rows.nanmean()).square().nanmean().sqrt()
         self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, overall if overall > 1e-6 * mean.abs().max() else 1))
+
+
+def learning_norms(network: nn.Module) -> list[nn.Module]:
+    """The batch norms that are in training mode."""
+    return [module for module in _batch_norms(network) if module.training]
 
 
 def _batch_norms(network: nn.Module) -> list[nn.Module]:

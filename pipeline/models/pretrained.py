@@ -26,6 +26,10 @@ class Pretrained(Model):
     def has_weights(self) -> bool:
         return self.pretrained or super().has_weights
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.has_weights
+
     def with_kwargs(self, make: Callable[..., nn.Module], **options: Any) -> Any:
         """Calls a library's function for making this model, with `init_kwargs` as well."""
         try:
@@ -116,6 +120,22 @@ def timm_with(name: str) -> Any:
     if not timm.is_model(name):
         raise UserError(f'model.name: timm has no model "{name}". Try resnet18.a1_in1k.')
     return timm
+
+
+def timm_config(name: str) -> Any:
+    timm = timm_with(name)
+    try:
+        return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError:
+        known = ", ".join(timm.list_pretrained(f"{name.partition('.')[0]}.*")) or "none"
+        raise UserError(f'model.name: timm has no weights "{name}". For this model it has: {known}.') from None
+
+
+def timm_published(name: str) -> dict[str, Any]:
+    """What timm's own transforms do for these weights. Any `crop_mode` but "center" takes the whole frame."""
+    own = timm_config(name)
+    crop = {"center_fraction": min(own.crop_pct, 1.0), "whole_frame": own.crop_mode != "center"}
+    return {"expects": {"size": own.input_size[-1], **crop, "mean": list(own.mean), "std": list(own.std)}}
 
 
 class EachFrame:

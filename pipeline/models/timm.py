@@ -5,8 +5,10 @@ from typing import Any
 from torch import nn
 
 from pipeline.errors import UserError
+from pipeline.loading.collate.base import Collate, Draw
 from pipeline.models.base import Shape
-from pipeline.models.pretrained import EachFrame, Pretrained, timm_with
+from pipeline.models.pretrained import EachFrame, Pretrained, timm_config, timm_published, timm_with
+from pipeline.sampling.clips.base import Clip
 
 
 class Timm(Pretrained):
@@ -16,13 +18,18 @@ class Timm(Pretrained):
 
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:
-        own = _pretrained_config(name)
-        expects = {"size": own.input_size[-1], "center_fraction": min(own.crop_pct, 1.0)}
-        return {"expects": expects | {"mean": list(own.mean), "std": list(own.std)}}
+        return timm_published(name)
+
+    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+        size = (900, 1600)
+        geometry = collate.validation().plan_geometry(size, size, Draw(0, 0, (*size, 3)))
+        if timm_config(self.name).crop_mode != "border" or (geometry and geometry.place[:2] != (0, 0)):
+            return []
+        return [f"{self.name} was trained on frames between bars, and not stretched. To match it: collate=pad"]
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)
-        own = _pretrained_config(self.name)
+        own = timm_config(self.name)
         # A model with a position for each patch is built for the size, and timm resamples the downloaded positions.
         options = {"img_size": shape[-2:]} if own.fixed_input_size and shape[1:] != own.input_size else {}
         try:
@@ -33,12 +40,3 @@ class Timm(Pretrained):
             self.load(backbone, lambda: self.with_kwargs(timm.create_model, pretrained=True, **options).state_dict())
         EachFrame().attach(backbone)
         return backbone, self.try_out(backbone, shape)
-
-
-def _pretrained_config(name: str) -> Any:
-    timm = timm_with(name)
-    try:
-        return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    except RuntimeError:
-        known = ", ".join(timm.list_pretrained(f"{name.partition('.')[0]}.*")) or "none"
-        raise UserError(f'model.name: timm has no weights "{name}". For this model it has: {known}.') from None

@@ -9,16 +9,20 @@ from torch import Tensor, nn
 
 from pipeline.errors import UserError
 from pipeline.models.base import Shape
-from pipeline.models.pretrained import EachFrame, Pretrained, timm_with
+from pipeline.models.pretrained import EachFrame, Pretrained, timm_published, timm_with
 
 
 class TemporalShift(Pretrained):
     """TSM (Lin, Gan and Han, 2019): a timm ResNet whose blocks borrow channels from the neighbouring frames. It starts
-    from ImageNet weights, on 8 frames of 224 pixels at 7.5 a second. It needs the `timm` extra.
+    from the weights of an image model, on 8 frames at 7.5 a second. It needs the `timm` extra.
     """
 
     shift_share: Annotated[float, Field(ge=0, le=0.5)] = 0.125  # the share of the channels that is shifted each way
     shift_before: re.Pattern[str] = re.compile(r"layer\d+\.\d+\.conv1")  # matches the modules whose input is shifted
+
+    @classmethod
+    def published(cls, name: str) -> dict[str, Any]:
+        return timm_published(name)
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)

@@ -55,6 +55,10 @@ class VideoText(Model):
         return True
 
     @property
+    def is_pretrained(self) -> bool:
+        return True
+
+    @property
     def sees_motion(self) -> bool:
         return kind_of(self._config()) == "video-text"
 
@@ -103,6 +107,8 @@ class VideoText(Model):
         whole = self._whole(fresh=True).eval()
         room = whole.config.text_config.max_position_embeddings
         processor = processor_of(source_of(self.name))
+        if whole.config.model_type.startswith("siglip"):  # which learnt from lower case, though its tokenizer keeps any
+            texts = [text.lower() for text in texts]
         for text in texts:
             if (count := len(processor.tokenizer(text, verbose=False)["input_ids"])) > room:
                 raise UserError(f'"{text[:40]}..." has {count:,} tokens, and {self.name} takes {room}. Shorten it.')

@@ -6,17 +6,19 @@ is drawn below them, with a mark at each of those frames.
 
 from collections.abc import Mapping
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from pipeline.common.clock import frame_times
+from pipeline.common.outputs import named_output
 from pipeline.loading.batch import Arrays
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.fields.base import Field, Trace
 from pipeline.plans import FieldReceipt, Receipt
-from pipeline.records import FileIndex
+from pipeline.records import Catalog, FileIndex
 
 CELL, SOURCE_WIDTH, CAPTION, GAP = 112, 200, 22, 4  # pixels
 FRAMES = 6
@@ -153,3 +155,9 @@ def _frames(frame: np.ndarray, field: FieldReceipt, row: int, shown: list[Image.
     for column, picture in enumerate(shown):
         strip.paste(picture, (SOURCE_WIDTH + GAP + column * (CELL + GAP), 0))
     return strip
+
+
+def save_picture(picture: Image.Image, path: Path, catalog: Catalog) -> None:
+    """Writes a picture of this catalog's frames to a file that the user has named."""
+    with named_output(path, catalog.mode_of_copies(path.parent)) as partial:
+        picture.save(partial, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", quality=90)

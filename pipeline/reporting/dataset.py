@@ -17,7 +17,7 @@ def describe_dataset(splits: Splits) -> str:
         streams = [
             f'The stream "{name}":\n{_facts(splits, name)}' for name in next(iter(splits.catalogs.values())).streams
         ]
-        parts = [_counts(splits), _facts(splits, MAIN), *streams, _leaks(splits)]
+        parts = [_counts(splits), _facts(splits, MAIN), *streams]
     parts.append(splits.reading.describe())
     parts.append("\n".join(remark.text for remark in splits.remarks))
     bad = [f"  {entry.path!r}: {reason}" for entry, reason in splits.excluded]
@@ -84,20 +84,3 @@ def _spread(values: list[Any]) -> str:
         more = f", and {len(common) - 6} more" if len(common) > 6 else ""
         return ", ".join(f"{value} ({count:,})" for value, count in common[:6]) + more
     return "least {:,.1f}, median {:,.1f}, most {:,.1f}".format(*np.percentile(values, [0, 50, 100])).replace(".0", "")
-
-
-def _leaks(splits: Splits) -> str:
-    """Lists the files in both train and val. It goes by contents, so it also finds a copy under another name."""
-    if not {"train", "val"} <= splits.catalogs.keys():
-        return ""
-    train, val = splits["train"], splits["val"]
-    trained = defaultdict(list)
-    for item in range(len(train)):
-        trained[train.stored(item).fingerprint].append(item)
-    overlaps: dict[tuple[str, str], bool] = defaultdict(bool)
-    for item, (first, stop) in enumerate(zip(val.firsts, val.firsts + val.lengths)):
-        if same := trained.get(val.stored(item).fingerprint):
-            shares_frames = (train.firsts[same] < stop) & (first < train.firsts[same] + train.lengths[same])
-            overlaps[train.path(same[-1]), val.path(item)] |= shares_frames.any()
-    shared = [f"  {a} = {b}" + ("" if both else ", but in separate stretches") for (a, b), both in overlaps.items()]
-    return "\n".join([f"Files in both train and val: {len(shared):,}", *shared])

@@ -40,4 +40,4 @@ def write_examples(run: Run, builder: BatchBuilder, task: Task, first_step: int)
                 examples[item] = {"text": text, "picture": filmstrip(frames)}
         if len(examples) == CLIPS:
             break
-    write_json_lines(run.examples, examples.values())
+    write_json_lines(run.examples, examples.values(), builder.catalog.mode_of_copies(run.folder))

@@ -1,8 +1,11 @@
 """`report.html`: one self-contained page, made from the files of a run or a sweep."""
 
 import base64
+import re
 from collections import defaultdict
+from functools import reduce
 from itertools import islice
+from operator import and_
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ import jinja2
 import matplotlib
 import yaml
 
+from pipeline.common.access import ANYONE
 from pipeline.common.files import write_bytes
 from pipeline.errors import UserError
 from pipeline.reporting import charts
@@ -20,6 +24,7 @@ from pipeline.reporting.summary import summarize, validation_scores
 from pipeline.reporting.sweep import sweep_metrics, sweep_rows
 from pipeline.runs.folder import Run, read_lines
 
+OWN_PAGE = re.compile(rb"<!doctype html>.{0,200}<title>Clipline: ", re.DOTALL)
 Series = dict[str, list[tuple[int, float]]]
 
 
@@ -27,10 +32,13 @@ def write_report(folder: Path) -> Path:
     if not (jobs := Run.all_under(folder)):
         raise UserError(f"{folder} is neither a run nor a sweep: there is no run.json in it.")
     run = Run(folder)
+    if run.report.exists() and not OWN_PAGE.match(run.report.read_bytes()):
+        raise UserError(f"{run.report} is not a report of Clipline's, so no report is written. Move it away first.")
     with matplotlib.rc_context(charts.STYLE):
         values = _run(run) if run.exists() else _sweep(folder, jobs)
         page = render("run.html" if run.exists() else "sweep.html", name=folder.resolve().name, **values)
-    write_bytes(run.report, page)
+    with_pictures = filter(Path.exists, [run.contact_sheet, run.examples, run.predictions])
+    write_bytes(run.report, page, reduce(and_, (path.stat().st_mode for path in with_pictures), ANYONE))
     return run.report
 
 
@@ -63,7 +71,7 @@ def _run(run: Run) -> dict[str, Any]:
         "summary": summary,
         "overrides": record["starts"][-1]["overrides"],
         "scores": validation_scores(summary),
-        "notes": record.get("notes", []),
+        "notes": [*summary["changed_settings"], *record.get("notes", [])],
         "config": config,
         "curves": [
             charts.curves(title, lines, summary.get(baseline_name(f"val_{title}")))

@@ -9,6 +9,7 @@ from pipeline.common.files import write_json
 from pipeline.reporting.scores import Score, shown_scores
 from pipeline.runs.code import recorded_code
 from pipeline.runs.folder import FORMAT, Run, read_lines
+from pipeline.runs.identity import describe_training_changes
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
 COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")
@@ -69,10 +70,17 @@ def summarize(run: Run) -> dict[str, Any]:
         "last_loss": last.get("loss"),
         **validated,
         **counts,
+        "changed_settings": changed_midway(record),
         "data_digest": digest.hexdigest(),
         **{name: record["starts"][-1][name] for name in ("versions", "git_commit")},
         "own_commits": {package: code["git_commit"] for package, code in recorded_code(run).items()},
     }
+
+
+def changed_midway(record: dict[str, Any]) -> list[str]:
+    """A sentence for each resume that changed what is learnt, so that no score passes for one setting's."""
+    changes = ((start.get("step"), describe_training_changes(start.get("changed", {}))) for start in record["starts"])
+    return [f"Step {step:,} changed {change}." for step, change in changes if step and change]
 
 
 def write_summary(run: Run) -> dict[str, Any]:
@@ -87,4 +95,4 @@ def describe_summary(summary: dict[str, Any]) -> str:
     parts += map(str, validation_scores(summary))
     counted = [name for name in (*COUNTS, "missing_values") if summary.get(name)]
     parts += [f"{summary[name]:,} {name.replace('_', ' ')}" for name in counted]
-    return f"Done: {', '.join(parts)}."
+    return " ".join([f"Done: {', '.join(parts)}.", *summary["changed_settings"]])

@@ -6,12 +6,13 @@ from typing import Any
 from tabulate import tabulate
 
 from pipeline.reporting.scores import baseline_name
-from pipeline.reporting.summary import headline, summarize
+from pipeline.reporting.summary import changed_midway, headline, summarize
 from pipeline.runs.folder import Run
+from pipeline.runs.identity import changed_settings, flat_settings, is_within
 
 
 def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:
-    overrides = [job.read_record()["starts"][-1]["overrides"] for job in jobs]
+    overrides = _differences(jobs)
     names = [str(job.folder.relative_to(sweep)) for job in jobs]
     digests = {name: summary["data_digest"] for name, summary in zip(names, summaries)}
     metrics, rows = [], []
@@ -23,7 +24,7 @@ def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) ->
         rows.append(
             {
                 "job": name,
-                "overrides": " ".join(each for each in own if not all(each in other for other in overrides)),
+                "overrides": " ".join([*own, *(f"({change})" for change in changed_midway(job.read_record()))]),
                 "clips/s": f"{summary['clips_per_second']:,.1f}",
                 "data wait": f"{summary['data_wait_fraction']:.1%}",
                 "epoch stall": "-" if stall is None else f"{stall * 1000:,.1f} ms",
@@ -33,6 +34,20 @@ def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) ->
             }
         )
     return rows
+
+
+def _differences(jobs: list[Run]) -> list[list[str]]:
+    """The overrides that tell each job from the others. If those are not enough, it adds other keys that differ."""
+    typed = [[each for each in job.read_record()["starts"][-1]["overrides"] if each != "resume=auto"] for job in jobs]
+    overrides = [[each for each in own if not all(each in other for other in typed)] for own in typed]
+    if len(set(map(tuple, overrides))) == len(jobs) or not all(map(Run.has_begun, jobs)):
+        return overrides
+    configs = [job.read_config() for job in jobs]
+    shown = ["resume", *(each.lstrip("+").partition("=")[0] for own in overrides for each in own)]
+    differing = {key for config in configs for key in changed_settings(configs[0], config)}
+    for own, config in zip(overrides, map(flat_settings, configs)):
+        own += [f"{key}={config.get(key)}" for key in sorted(differing) if not is_within(key, shown)]
+    return overrides
 
 
 def sweep_metrics(jobs: list[Run]) -> list[str]:

@@ -62,5 +62,5 @@ def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
             log.warning(f"{path}: not a readable checkpoint. Falling back to the one before.")
             path.replace(path.with_suffix(".damaged"))
     if paths:
-        raise UserError(f"No checkpoint in {run.checkpoints} is readable. Delete them to start again from step 0.")
+        raise UserError(f"No checkpoint in {run.checkpoints} is readable. Put one back, or start in another folder.")
     return None

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from pipeline.common.files import read_json, read_json_lines
 from pipeline.errors import UserError
 
@@ -20,6 +22,7 @@ class Run:
         self.overrides = folder / ".hydra" / "overrides.yaml"
         self.items = folder / "items.jsonl"
         self.excluded = folder / "excluded.jsonl"
+        self.inherited = folder / "inherited.jsonl"  # the items that its first weights had been trained on
         self.mappings = folder / "mappings"
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
@@ -56,6 +59,20 @@ class Run:
         shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
         return {"headline": [], "sections": [], **shown, **record}
 
+    def read_config(self) -> dict[str, Any]:
+        """The config as it is stored, with `${oc.env:NAME}` for any secret."""
+        try:
+            config = yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        except yaml.YAMLError:
+            config = None
+        if not isinstance(config, dict):
+            raise UserError(f"{self.config} is not a config, so the file is damaged.")
+        return config
+
+    def has_begun(self) -> bool:
+        """Whether its first start got as far as recording its settings and its items."""
+        return self.exists() and self.items.exists() and self.config.exists()
+
     def mapping_log(self, split: str, rank: int) -> Path:
         return self.mappings / split / f"rank{rank}.jsonl"
 
@@ -71,6 +88,14 @@ class Run:
 
     def has_checkpoint(self) -> bool:
         return any(self.checkpoints.glob("*.pt"))
+
+    def description(self) -> list[Path]:
+        """What each start writes, beside the record."""
+        return [self.config, self.overrides, self.items, self.excluded, self.inherited]
+
+    def results(self) -> list[Path]:
+        """What a run writes when it has finished."""
+        return [self.summary, self.report, self.contact_sheet, self.examples, self.folder / "adapter"]
 
     def history(self) -> list[Path]:
         """What training has written so far, apart from the checkpoints."""

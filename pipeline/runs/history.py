@@ -42,3 +42,16 @@ def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoc
         gap = f"{run.metrics} lacks the validation of epoch {validations}"
     if gap:
         raise UserError(f"{gap}. Put the file back, or add allow_log_gaps=true to go on with an incomplete record.")
+
+
+def refuse_losing_history(run: Run, step: int, epoch: int) -> None:
+    """Raises if going on from here would cut off more than a kill can have left, because checkpoints are gone."""
+    if run.checkpoint("last").exists():
+        return
+    later = [line["epoch"] for line in read_lines(run.metrics) if line["split"] == "train" and line["step"] >= step]
+    if later and (run.summary.exists() or later[-1] > epoch):
+        fix = f"go on from step {step:,} in a new folder, with resume={run}" if step else "choose another folder"
+        raise UserError(
+            f"{run} has the logs of {step + len(later):,} steps, but no checkpoint of the last. Resuming there would "
+            f"delete them. Put checkpoints/last.pt back, or {fix}."
+        )

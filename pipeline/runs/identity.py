@@ -1,11 +1,25 @@
 """What makes two jobs the same run: the settings that decide the batches and the weights' shapes."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from pipeline.common.secrets import hidden
 from pipeline.moved import present_target
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
+# Keys that change neither a batch nor a score, and those that say where the data lies. A group stands for all its keys.
+FREE_KEYS = ("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "epochs")
+UNSEEN_KEYS: tuple[str, ...] = (
+    "resume",
+    "model.compile",
+    "data.timeout",
+    "data.fetch_mb",
+    "data.index_dir",
+    "data.index_workers",
+)
+UNSEEN_KEYS += ("data.save_catalog_from", "data.max_bad_fraction", "data.root", "data.roots", "data.annotations")
+SPLIT_KEYS = ("val_fraction", "split_seed", "fold", "group_pattern")
 UNRECORDED: dict[str, Any] = {
     "fields": [],
     "augment": None,
@@ -39,7 +53,7 @@ def fixed_settings(job: Settings, values: dict[str, Any]) -> dict[str, Any]:
     fixed["fields"] = sorted(parts["fields"])
     for group in ("task", "optimizer"):
         fixed[f"{group}._target_"] = values[group]["_target_"]
-    return fixed | {f"data.{key}": value for key, value in parts["data"].fixed().items()}
+    return hidden(fixed | {f"data.{key}": value for key, value in parts["data"].fixed().items()})
 
 
 def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:
@@ -51,8 +65,40 @@ def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, A
 def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A key that only one side has belongs to another choice, which its `_target_` shows, or to a later release."""
     before = UNRECORDED | before
+    if "whole_frame" in now.get("model.expects", ()) and "model.expects" in before:
+        before["model.expects"] = {"whole_frame": False} | before["model.expects"]
     changed = [key for key in before if key in now and _as_named_now(key, before[key]) != _as_named_now(key, now[key])]
     return [f"{key.removesuffix('._target_')} was {before[key]}, and is now {now[key]}" for key in changed]
+
+
+def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, list[Any]]:
+    """Compares two stored configs. Returns each dotted key that differs, with both of its values."""
+    before, now = flat_settings(before), flat_settings(now)
+    keys = [key for key in before | now if (key in before and key in now) or key.endswith("._target_")]
+    pairs = {key: [before.get(key), now.get(key)] for key in keys}
+    return {key: pair for key, pair in pairs.items() if _as_named_now(key, pair[0]) != _as_named_now(key, pair[1])}
+
+
+def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flattens a nested config to keys such as "clip.frames"."""
+    keys: dict[str, Any] = {}
+    for key, value in config.items():
+        keys |= flat_settings(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return keys
+
+
+def is_within(key: str, keys: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies below one."""
+    return any(key == other or key.startswith(f"{other}.") for other in keys)
+
+
+def describe_training_changes(changes: dict[str, list[Any]]) -> str:
+    """Puts into words the changes that decide what is learnt. The data's keys show in the run's items."""
+    return ", ".join(
+        f"{key.removesuffix('._target_')} from {was} to {now}"
+        for key, (was, now) in changes.items()
+        if not is_within(key, (*FREE_KEYS, *UNSEEN_KEYS, "data"))
+    )
 
 
 def _as_named_now(key: str, value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.catalog.known.footage import MARKED_FRAME
 from pipeline.catalog.splits import Splits
 from pipeline.catalog.splits import item_records as item_records
 from pipeline.common import corrections
@@ -18,6 +19,7 @@ from pipeline.records import Catalog
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.mapping_log import read_steps
 from pipeline.sampling.clips.dense import on_screen
+from pipeline.storage.folders import is_same_content, short_fingerprint
 
 OLD_RUN = "Start a new run, or go on with the version that is named in its run.json."
 BY_CORRECTION = "by a correction to Clipline"
@@ -31,6 +33,8 @@ def items_difference(run: Path, splits: Splits) -> str | None:
     before = list(read_json_lines(Run(run).items))
     now = list(item_records(splits))
     files_before, files_now = _by_file(before), _by_file(now)
+    for item in now:
+        _as_recorded(item, files_before.get(item["path"], []))
     known = _known_corrections(run, before)
     of_tables = splits.reading.corrections - known
     if gone := files_before.keys() - files_now.keys():
@@ -44,16 +48,16 @@ def items_difference(run: Path, splits: Splits) -> str | None:
         return _difference(f"{path} is new ({len(new)} such files)", names or of_tables)
     for path, items in files_now.items():
         old_items = files_before[path]
+        if old_items[0]["fingerprint"] != items[0]["fingerprint"]:
+            return f"the contents of {path} changed"
         names = corrections.OF_TIMES.intersection(items[0].get("corrections", ())) - known
-        if names and old_items[0]["fingerprint"] == items[0]["fingerprint"] and _spans(old_items) != _spans(items):
+        if names and _spans(old_items) != _spans(items):
             return _difference(f"{path} gives other frames", names)
     nothing: dict[str, Any] = {}
     for old, item in zip_longest(before, now, fillvalue=nothing):
         if old | {"corrections": None} != item | {"corrections": None}:
             if old.get("path") != item.get("path") or old["split"] != item["split"]:
                 return _difference(f"{(old or item)['path']} has another place in the splits", of_tables)
-            if old["fingerprint"] != item["fingerprint"]:
-                return f"the contents of {old['path']} changed"
             what = "label, start or end"
             streams, old_streams = item.get("streams", {}), old.get("streams", {})
             for name in [*streams, *old_streams]:
@@ -63,6 +67,19 @@ def items_difference(run: Path, splits: Splits) -> str | None:
                 what = "tags, target or kept columns"
             return _difference(f"the {what} of {old['path']} changed", of_tables)
     return None
+
+
+def _as_recorded(item: dict[str, Any], old_items: Items) -> None:
+    """Takes out of an item's line what earlier releases did not record: its marked frame, and all of a fingerprint."""
+    if not old_items:
+        return
+    old = old_items[0]
+    if MARKED_FRAME not in old:
+        item.pop(MARKED_FRAME, None)
+    recorded = [file["fingerprint"] for file in (old, *old.get("streams", {}).values())]
+    if recorded == list(map(short_fingerprint, recorded)):
+        for file in (item, *item.get("streams", {}).values()):
+            file["fingerprint"] = short_fingerprint(file["fingerprint"])
 
 
 def _holds(path: Path, content: Iterable[bytes]) -> bool:
@@ -149,7 +166,7 @@ def _why_unusable(old: dict[str, Any], splits: Splits) -> set[str]:
     if catalog.parts():  # whose paths are not those of files
         return set()
     try:
-        if catalog.reader.fingerprint(catalog.root / old["path"]) != old["fingerprint"]:
+        if not is_same_content(old["fingerprint"], catalog.reader.fingerprint(catalog.root / old["path"])):
             return set()
         return corrections.OF_TIMES.intersection(catalog.reader.index(catalog.root / old["path"]).corrections)
     except (BadFile, OSError):

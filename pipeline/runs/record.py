@@ -1,7 +1,7 @@
 """A run's folder: taking it, making sure that it is this job's, and recording what the run is."""
 
-import fcntl
 import logging
+import os
 import platform
 import shlex
 import shutil
@@ -13,16 +13,19 @@ from typing import Any
 
 import yaml
 
+from pipeline.catalog.known.footage import Span
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
 from pipeline.common.corrections import WORDS
-from pipeline.common.files import printable, write_bytes, write_json, write_json_lines, write_parts
+from pipeline.common.files import hold_lock, printable, write_bytes, write_json, write_json_lines, write_parts
+from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.code import changed_code, describe_code
 from pipeline.runs.folder import FORMAT, Run
-from pipeline.runs.identity import settings_differences
+from pipeline.runs.identity import SPLIT_KEYS, changed_settings, settings_differences
 from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, items_difference
+from pipeline.runs.migrations import REVISION, began_earlier
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +48,8 @@ class RunStart:
         """Holds the folder until the stack closes, unless that would overwrite a run or share one with another job."""
         self._refuse_overwriting()
         self.run.folder.mkdir(parents=True, exist_ok=True)
-        lock = stack.enter_context(self.run.lock.open("w"))
-        with suppress(OSError):  # some cluster file systems have no locks
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                raise UserError(
-                    f"Another job is running in {self.run}. Wait for it, or choose another folder."
-                ) from None
+        if not hold_lock(self.run.lock, stack):
+            raise UserError(f"Another job is running in {self.run}. Wait for it, or choose another folder.")
         stack.callback(self._remove_if_unused)
 
     def _refuse_overwriting(self) -> None:
@@ -62,22 +59,35 @@ class RunStart:
             if not other.has_checkpoint():
                 raise UserError(f"resume: {other} has no checkpoint.")
         if not run.exists():
-            for path in [*run.history(), run.checkpoints, run.summary, run.config.parent]:
-                if path.exists():
-                    raise UserError(f"{run} holds a {path.name} that is not this run's. Choose another folder.")
+            self.refuse_strangers([*run.history(), run.checkpoints, *run.results(), *run.description()])
             return
         record = run.read_record()
         resuming = self.resume or cluster.is_requeued(record["starts"][-1].get("job"))
         if not resuming or (other and record["started_from"] != str(other)):
             raise UserError(f"{run} holds a run already. Go on with resume=auto, or choose another folder.")
 
-    def refuse_another_run(self, fixed: dict[str, Any], splits: Splits) -> None:
+    def refuse_strangers(self, paths: Iterable[Path]) -> None:
+        """Raises if a folder that holds no run has something in one of these places, which a run would replace."""
+        found = next(filter(os.path.lexists, paths), None)
+        if found and not self.run.exists():  # asked last, because another rank may have recorded the run meanwhile
+            name = found.relative_to(self.run.folder)
+            raise UserError(f"{self.run} holds a {name} that is not this run's. Choose another folder.")
+
+    def changes(self, config: dict[str, Any]) -> dict[str, list[Any]]:
+        """The settings that differ from those of the earlier run's last start."""
+        earlier = self.earlier
+        return changed_settings(earlier.read_config(), config) if earlier and earlier.has_begun() else {}
+
+    def refuse_another_run(self, config: dict[str, Any], fixed: dict[str, Any], splits: Splits) -> None:
         """Raises if the earlier run had other settings or other data."""
         earlier = self.earlier
         if not earlier or not earlier.items.exists():
             return
         before = earlier.read_record()
         differences = settings_differences(before["fixed"], fixed)
+        if began_earlier(earlier):  # its items keep their splits, whatever these keys say
+            of_splits = {key: pair for key, pair in self.changes(config).items() if key.endswith(SPLIT_KEYS)}
+            differences += [f"{key} was {was}, and is now {now}" for key, (was, now) in of_splits.items()]
         if dataset := items_difference(earlier.folder, splits):
             differences.append(f"the dataset differs: {dataset}")
         elif before["classes"] != splits.classes:
@@ -91,19 +101,40 @@ class RunStart:
             log.warning(f"Since the run began, {change}.")
 
     def record(
-        self, config: str, overrides: Sequence[str], facts: dict[str, Any], splits: Splits, modules: Iterable[str] = ()
+        self,
+        config_text: str,
+        overrides: Sequence[str],
+        facts: dict[str, Any],
+        splits: Splits,
+        modules: Iterable[str] = (),
+        *,
+        step: int = 0,
+        inherited: Iterable[Span] = (),
     ) -> None:
-        """Writes down what the run is, and brings along the history of the run that it starts from."""
+        """Writes down what the run is from this step on, and brings along the history of the run it starts from."""
+        overrides = redacted(overrides)
         run = self.run
         before = self.earlier.read_record() if self.earlier else {"starts": []}
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
         start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **describe_code(modules)}
         start |= {"platform": platform.platform(), "job": cluster.job_id()}
-        record = {"format": FORMAT, "classes": splits.classes, **facts, "corrections": list(WORDS)}
-        record["tables"] = [table._asdict() for table in splits.reading.tables]
+        start |= {"step": step, "changed": self.changes(yaml.safe_load(config_text))}
+        revision = before.get("revision", 0) if self.earlier and self.earlier.has_begun() else REVISION
+        record = {
+            "format": FORMAT,
+            "revision": revision,
+            "classes": splits.classes,
+            **facts,
+            "corrections": list(WORDS),
+        }
+        record["tables"] = redacted([table._asdict() for table in splits.reading.tables])
         write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
-        write_bytes(run.config, config.encode())
+        write_bytes(run.config, config_text.encode())
         write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
+        if spans := [span._asdict() for span in inherited]:
+            write_json_lines(run.inherited, spans)
+        else:
+            run.inherited.unlink(missing_ok=True)
         write_parts(run.items, splits.item_lines())
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         left_out = (each._asdict() for each in splits.reading.left_out)
@@ -124,8 +155,9 @@ class RunStart:
         hidden.rename(self.run.checkpoints)
 
     def _remove_if_unused(self) -> None:
-        if not self.run.exists():
-            self.run.lock.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if not self.run.exists() and not self.run.lock.stat().st_size:  # one with contents is not ours
+                self.run.lock.unlink()
 
 
 def dataset_facts(splits: Splits, builders: Iterable[BatchBuilder]) -> dict[str, int]:

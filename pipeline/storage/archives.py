@@ -28,7 +28,8 @@ class Archives(Fetching):
         self.listed: list[str] = []
         self.labels: dict[str, str] = {}  # from .cls and .json members, by the names of their samples
         self.origin: StoredPath | None = None  # the archive, or their folder, if that is in another store
-        self.doubts = _about_padding(contents)
+        self.doubts: list[str] = []
+        self.padding_doubt = _about_padding(contents)
         self._zip_starts: dict[str, int] = {}
         self._unverified: set[str] = set()
 
@@ -135,17 +136,17 @@ class Archives(Fetching):
         return content
 
 
-def _about_padding(contents: Sequence[Contents]) -> list[str]:
+def _about_padding(contents: Sequence[Contents]) -> str | None:
     """Nothing in a tar tells a large record from a download that broke off within that many bytes of its end."""
     padded = [each for each in contents if each.padding > USUAL_END]
     if not padded:
-        return []
+        return None
     first = padded[0]
     others = f", and {len(padded) - 1:,} more end likewise" if len(padded) > 1 else ""
-    return [
+    return (
         f"{first.archive} ends in {first.padding:,} bytes of zeros after {len(first.members):,} files{others}. "
-        "`tar -b` pads like that. If it should hold more files, copy or download it again."
-    ]
+        "If it should hold more files, copy or download it again. If `tar -b` padded it, add data.padded_tars=true."
+    )
 
 
 def _header_size(record: bytes) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import xxhash
@@ -88,13 +88,38 @@ def file_stat(path: AnyPath | str) -> Stat:
     return Stat(status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
-SAMPLE_BYTES = 64 * 1024
+END_BYTES = 64 * 1024
+CHUNK_BYTES = 2**21
 
 
 def file_fingerprint(path: AnyPath | str) -> str:
-    """Tells files apart wherever they are stored, by their size and their first and last 64 KB."""
+    """Digests all of a file, so that it is known wherever it is stored.
+
+    The first part covers its size and both ends, which is all of a small file. A second part covers all of a large one.
+    """
     with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
-        head = file.read(SAMPLE_BYTES)
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - SAMPLE_BYTES, len(head)))
-        return xxhash.xxh3_64_hexdigest(head + file.read(), seed=size)
+        whole = xxhash.xxh3_64()
+        head = file.read(END_BYTES)
+        size = len(head)
+        tail = b""
+        while chunk := file.read(CHUNK_BYTES):
+            whole.update(chunk)
+            size += len(chunk)
+            tail = (tail + chunk[-END_BYTES:])[-END_BYTES:]
+    ends = xxhash.xxh3_64_hexdigest(head + tail, seed=size)
+    return ends if size <= 2 * END_BYTES else f"{ends}-{whole.hexdigest()}"
+
+
+def short_fingerprint(fingerprint: str) -> str:
+    """Returns the first part, which names cache entries, and is all that runs and features of 0.3 recorded."""
+    return fingerprint.partition("-")[0]
+
+
+def is_same_content(recorded: str, fingerprint: str) -> bool:
+    return recorded in (fingerprint, short_fingerprint(fingerprint))
+
+
+def joined_fingerprint(outline: str, fingerprints: Iterable[str]) -> str:
+    """Makes the fingerprint of an item of several files. Its first part is the digest of `outline`."""
+    parts = os.fsencode(outline), " ".join(fingerprints).encode()
+    return "-".join(map(xxhash.xxh3_64_hexdigest, parts))

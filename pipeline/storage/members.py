@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import orjson
 
+from pipeline.common.access import private_folder
 from pipeline.common.files import atomic
 from pipeline.common.processes import Watchdog, parallel_map
 from pipeline.common.transient import passing_trouble
@@ -55,9 +56,10 @@ def is_archive(name: str) -> bool:
 def contents_of(
     archives: Sequence[AnyPath], folder: Path, label_key: str | None, workers: int | None, timeout: float = 0
 ) -> list[Contents]:
-    """Lists each archive, and keeps that in `folder`. `label_key` names the label in .json members, if given.
+    """Lists each archive, and keeps that in `folder`, which lies among the indexes.
 
-    `timeout` is the seconds that one member may take, because a whole archive may rightly take hours.
+    `label_key` names the label in .json members, if given. `timeout` is the seconds that one member may take,
+    because a whole archive may rightly take hours.
     """
     stamps = [file_stamp(archive) for archive in archives]
     names = [derive(FORMAT, str(each.resolve()), stamp, str(label_key)) for each, stamp in zip(archives, stamps)]
@@ -67,7 +69,7 @@ def contents_of(
     scan = partial(_scan_in_time, label_key, timeout)
     scanned = parallel_map(scan, [archives[at] for at in unknown], "Listing archives", workers)
     for text, at in zip(scanned, unknown):
-        with atomic(notes[at], shared=True) as partial_note:
+        with atomic(notes[at], shared=True, mode=private_folder(folder.parent, folder)) as partial_note:
             partial_note.write_bytes(text)
         tables[at] = orjson.loads(text)
     contents = []

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from pipeline.catalog.labels import Labels, OneClass
+from pipeline.errors import UserError
 from pipeline.loading.batch import Arrays, Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
@@ -50,6 +51,8 @@ class Task(Settings):
     sections: ClassVar[tuple[str, ...]] = ("confusion",)  # of the report: modules in pipeline/reporting/sections
     scores_untrained: ClassVar[bool] = False  # whether a run of 0 epochs validates, and saves, the network as it starts
     averages_views: ClassVar[bool] = True  # whether the mean of the scores of an item's clips means anything
+    learns_from_pixels: ClassVar[bool] = False  # whether its targets are the frames themselves, and so flip with them
+    rate_on_video: ClassVar[float | None] = None  # its own default of `optimizer.lr`, for a new video model
     own_predict: ClassVar[str] = ""  # the module of pipeline/app/predicting that writes its table for `predict`, if any
 
     @property
@@ -124,5 +127,13 @@ class Task(Settings):
     def merit(self, metrics: Mapping[str, float]) -> list[float]:
         """Orders validation results. The highest is kept as the best checkpoint."""
         goal = self.goal or ""
+        # Ours are spelt right, and are absent only where they mean nothing, as in a validation without any event.
+        is_ours = next(base for base in type(self).__mro__ if "goal" in vars(base)).__module__.startswith("pipeline.")
+        if goal and goal not in metrics and not is_ours:
+            known = ", ".join(name for name, value in metrics.items() if isinstance(value, float))
+            raise UserError(
+                f'The goal of {type(self).__name__} is "{goal}", and its validation has only {known}. '
+                "Correct it, and add resume=auto."
+            )
         sign = -1 if goal.endswith(self.errors) else 1
         return [sign * metrics.get(goal, 0), -metrics["loss"]]

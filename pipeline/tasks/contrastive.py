@@ -31,12 +31,12 @@ class Contrastive(Task):
     headline = ("retrieval",)
     goal = "retrieval"
     sections = ()
+    learns_from_pixels = True
 
     width: PositiveInt = 64  # the length of the embedding
     temperature: PositiveFloat = 0.1  # divides the similarities
-    # Whether the head begins with a batch norm. Without it, all clips start so alike that little is learnt. A run of
-    # version 0.2 stays without.
-    batch_norm: bool = False
+    # Whether the head begins with a batch norm. Without it, all clips start so alike that little is learnt.
+    batch_norm: bool = True
 
     def labels(self) -> Labels:
         return NoLabels()

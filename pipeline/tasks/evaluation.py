@@ -80,7 +80,8 @@ def located(results: Results, predictions: Iterator[dict[str, Any]]) -> Iterator
 
 def write_predictions(folder: Path, results: Results, predictions: Iterator[dict[str, Any]]) -> None:
     files = Run(folder)
-    write_json_lines(files.predictions, located(results, predictions))
+    mode = results.catalog.mode_of_copies(folder)  # a prediction may come with pictures
+    write_json_lines(files.predictions, located(results, predictions), mode)
     with atomic(files.scores) as partial, open(partial, "wb") as file:
         np.save(file, results.scores)
 

@@ -75,7 +75,7 @@ class MapNetwork(Network):
 
 
 def _as_map(output: Tensor, clips: Tensor) -> Tensor | None:
-    """Takes channels first or last, or tokens, of whole clips or of single frames."""
+    """Takes channels first or last, or tokens, of whole clips, of single frames or of pairs of frames."""
     count, frames = clips.shape[:2]
     height, width = clips.shape[-2:]
     sizes: list[Size] = [
@@ -97,7 +97,8 @@ def _as_map(output: Tensor, clips: Tensor) -> Tensor | None:
         output = output.movedim(-1, 1)
     if output.ndim == 4:
         output = output[:, :, None]
-    if output.ndim != 5 or tuple(output.shape[-2:]) not in sizes or output.shape[0] not in (count, count * frames):
+    rows = count, count * (frames - 1), count * frames
+    if output.ndim != 5 or tuple(output.shape[-2:]) not in sizes or output.shape[0] not in rows:
         return None
     return output.unflatten(0, (count, -1)).movedim(1, 2).flatten(2, 3)
 

@@ -26,6 +26,7 @@ class Masked(Task):
     """
 
     headline = ("mse",)
+    learns_from_pixels = True
     goal = "mse"
     sections = ()
 

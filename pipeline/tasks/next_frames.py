@@ -24,6 +24,7 @@ class NextFrames(Task):
     """
 
     headline = ("mse",)
+    learns_from_pixels = True
     goal = None
     sections = ()
 

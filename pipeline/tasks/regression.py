@@ -30,10 +30,11 @@ class Regression(Task):
     headline = ("mae",)
     goal = None
     sections = ("scatter",)
+    rate_on_video = 0.0003  # at the usual rate, a new model answers the mean for its first hundred steps or more
 
     # For a column, whether the `absolute` or the `squared` error is learnt. The first aims at the median of what may be
-    # true, which gives the lowest `mae`, and the second at the mean. A run of version 0.2 stays with the second.
-    learnt_error: Literal["absolute", "squared"] = "squared"
+    # true, which gives the lowest `mae`, and the second at the mean.
+    learnt_error: Literal["absolute", "squared"] = "absolute"
 
     def labels(self) -> Labels:
         return Number()

@@ -11,11 +11,25 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.models.network import Network
+from pipeline.models.network import Network, learning_norms
 from pipeline.moved import moved_from
+from pipeline.runs.migrations import REVISION, trained_on_padding
 from pipeline.tasks.base import Task
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import USE_THE_CPU, World
+
+
+def checked_step(task: Task, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+    """The task's values, which must be one for each clip. A mean would be divided by the number of clips again."""
+    values = task.step(network, batch)
+    for name, value in values.items():
+        shape = tuple(value.shape) if isinstance(value, Tensor) else ()
+        if shape[:1] != (len(batch),) or (name != "scores" and value.numel() != len(batch)):
+            raise UserError(
+                f'{type(task).__name__}.step gave "{name}" the shape {list(shape)}, and must give a value for each of '
+                f'the {len(batch)} clips. Take no mean over the batch (use reduction="none"), only over other axes.'
+            )
+    return values
 
 
 class Objective(nn.Module):
@@ -26,7 +40,7 @@ class Objective(nn.Module):
         self.network, self.task = network, task
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return self.task.step(self.network, batch)
+        return checked_step(self.task, self.network, batch)
 
 
 class Runner:
@@ -72,7 +86,8 @@ class Runner:
         """The task's values for each clip."""
         self.network.eval()
         with self.precision():
-            parts = [self.task.step(self.network, part) for part in self.on_device(batch).split(self.accumulate)]
+            pieces = self.on_device(batch).split(self.accumulate)
+            parts = [checked_step(self.task, self.network, piece) for piece in pieces]
         return {name: torch.cat([part[name] for part in parts]).double().cpu() for name in (parts or [{}])[0]}
 
 
@@ -134,12 +149,14 @@ class Learner:
         }
         state["outputs"] = self.network.outputs
         state["trains_on_padding"] = self.network.trains_on_padding
+        state["revision"] = REVISION
         return state if self.runner.network is self.network else state | {"trained": self.network.state_dict()}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Restores the weights and the moments. The optimizer's settings, such as its rate, stay this job's."""
         self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
-        self.network.trains_on_padding = checkpoint.get("trains_on_padding", True)
+        has_norms = bool(learning_norms(getattr(self.network.train(), "backbone", self.network)))
+        self.network.trains_on_padding = trained_on_padding(checkpoint, has_norms)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})
 
 

@@ -11,13 +11,14 @@ import math
 import os
 import shlex
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import cut_lines, json_line
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
@@ -74,6 +75,7 @@ class Loop:
     callbacks: Mapping[str, Hooks] = field(default_factory=dict)
     monitor: Monitor = field(default_factory=Monitor)  # picks best.pt
     config: dict[str, Any] = field(default_factory=dict)  # for loggers
+    bad_limit: BadLimit = field(default_factory=BadLimit)
 
     step: int = 0  # the number of steps done
     epoch: int = 0  # the number of epochs done, with their validation
@@ -110,6 +112,7 @@ class Loop:
         """Trains until it is finished, or a stop is requested. `show` gets each line of `metrics.jsonl`."""
         self.meter = Meter(self.world)
         self.stop = stop
+        self.replaced: Counter[int] = Counter()  # the damaged clips of each pass
         self.show = show
         self.unread: deque[tuple[dict[str, Any], Future[Account]]] = deque()  # of the steps that are not recorded yet
         callbacks = list(self.callbacks.values())
@@ -215,25 +218,35 @@ class Loop:
                     f"clipline replay {shlex.quote(str(self.run))} --step {step} --save batch.pt"
                 )
             self._record(record)
+            self.replaced[record["step"] // self.schedule.steps_per_pass] += record["counts"].get("replaced_clips", 0)
             for callback in self.with_figures:
                 callback.after_step(self, record)
 
     def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
         """Validates, and counts the epoch as done. A stop on the way leaves all of that to the resumed run."""
+        with self._saving_on_error():
+            if self.learner:
+                self.bad_limit.check("train", max(self.replaced.values(), default=0), self.schedule.pass_size)
         record = self._validate(batches) if batches else {}
         if self.stopping:
             return
-        try:
+        with self._saving_on_error():
             merit = self.merit(record, self.monitor)
             for callback in self.callbacks.values():
                 callback.after_validation(self, record)
-        except UserError:  # such as a misspelt metric, which must not cost the epoch
-            self._save("last")
-            raise
         self.epoch += 1
         if merit is not None and (self.best is None or merit > self.best):
             self.best = merit
             self._save("best")
+
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """For a mistake that all ranks meet together, such as a misspelt metric. It must not cost the epoch."""
+        try:
+            yield
+        except UserError:
+            self._save("last")
+            raise
 
     def merit(self, record: Mapping[str, Any], monitor: Monitor) -> list[float] | None:
         metrics = {name.removeprefix("val_"): value for name, value in record.items() if name.startswith("val_")}
@@ -253,6 +266,8 @@ class Loop:
             if self.stopping:
                 return {}
         metrics = validation.finish(self.world)
+        with self._saving_on_error():
+            validation.require_enough(self.bad_limit, "val")
         if validation.whole.scores and self.world.rank == 0:
             validation.write_predictions(self.run.folder)
         record = {"split": "val", "steps": self.step, "epoch": self.epoch, "seconds": time.perf_counter() - began}

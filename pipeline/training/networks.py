@@ -1,5 +1,7 @@
 """Builds the network for the batches of a builder, and fits its normalisation to them."""
 
+import logging
+
 import numpy as np
 import torch
 
@@ -11,6 +13,8 @@ from pipeline.models.base import Model, Shape
 from pipeline.models.network import Network
 from pipeline.seeding import derive
 from pipeline.tasks.base import Task, outputs_of
+
+log = logging.getLogger(__name__)
 
 
 def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
@@ -24,6 +28,10 @@ def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: boo
     if fresh:
         if model.standardize and network.mean.ndim:
             network.standardize(builder.unshared()[0].inputs)
+        if "lengths" in builder.fields and isinstance(network, Network) and network.train().holds_norms:
+            log.info("Clips differ in length, so the batch norms keep their first statistics, and never see padding.")
+            first = builder.unshared()[0]
+            network.measure_norms(first.inputs, first["lengths"])
         if model.extra_inputs:
             fit_extra_inputs(network, builder)
         model.fit_to(network, builder.catalog)

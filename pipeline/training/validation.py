@@ -1,13 +1,15 @@
 """One pass over a split with a network: the whole of it, and each of its parts if it is a mix of datasets."""
 
+from collections import Counter
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.catalog.splits import BadLimit
 from pipeline.loading.batch import Batch
 from pipeline.records import Catalog
-from pipeline.tasks.evaluation import Evaluation, Results, write_predictions
+from pipeline.tasks.evaluation import Evaluation, Results, added, write_predictions
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
 
@@ -20,6 +22,7 @@ class Validation:
         self.catalog = catalog
         self.whole = runner.task.evaluation(catalog) if runner else Evaluation(catalog)
         self.parts = {name: runner.task.evaluation(catalog) for name in catalog.parts()} if runner else {}
+        self.dropped: Counter[str] = Counter()  # the damaged clips of each part
         self.results: Results | None = None  # once it is finished, if anything was scored
 
     def add(self, batch: Batch) -> None:
@@ -29,6 +32,7 @@ class Validation:
         if batch.targets is not None:
             self.whole.add_targets(batch.receipt, batch.targets)
         for name, evaluation in self.parts.items():
+            self.dropped[name] += sum(clip["path"].startswith(f"{name}/") for clip in batch.receipt.dropped)
             part = self.catalog.parts()[name]
             rows = np.flatnonzero((part.start <= items) & (items < part.stop))
             if len(rows):
@@ -41,6 +45,7 @@ class Validation:
         """Adds up the ranks, and returns the metrics. Those of a part have its name after them, as in "top1/wild"."""
         for evaluation in (self.whole, *self.parts.values()):
             evaluation.merge(world)
+        self.dropped = added(world.gather(self.dropped)) if self.parts else self.dropped
         metrics: dict[str, float] = {**self.whole.tally()}
         if self.runner and self.whole.clips:
             self.results = self.whole.results()
@@ -49,6 +54,14 @@ class Validation:
                 own = self.runner.task.metrics(evaluation.results()) if evaluation.clips else {}
                 metrics |= {f"{key}/{name}": value for key, value in own.items()}
         return metrics
+
+    def require_enough(self, limit: BadLimit, split: str) -> None:
+        """Raises, once it is finished, if too much of the split or of one of its parts could not be scored."""
+        if self.runner:
+            dropped = self.whole.counts["dropped_clips"]
+            limit.check(split, dropped, dropped + self.whole.clips.total())
+            for name, part in self.parts.items():
+                limit.check(split, self.dropped[name], self.dropped[name] + part.clips.total(), f' of "{name}"')
 
     def write_predictions(self, folder: Path) -> None:
         if self.runner and self.results:

@@ -103,6 +103,18 @@ def _arrays(frame: Any) -> list[np.ndarray]:
     return [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
 
 
+def _frame_of(planes: np.ndarray, pixel_format: str) -> av.VideoFrame:
+    """Most versions of PyAV round a buffer's height down to a multiple of 4, so only such a one is used in place."""
+    height, width = len(planes) * 2 // 3, planes.shape[1]
+    if height % 4 == 0:
+        return av.VideoFrame.from_numpy_buffer(planes, pixel_format)
+    frame = av.VideoFrame(width, height, pixel_format)
+    luma, blue, red = _arrays(frame)
+    luma[:] = planes[:height]
+    blue[:], red[:] = planes[height:].reshape(2, *blue.shape)
+    return frame
+
+
 class PlanesReader(VideoReader):
     def index(self, path: AnyPath) -> FileIndex:
         index = super().index(path)
@@ -168,7 +180,7 @@ class PlanesReader(VideoReader):
         for row in rows:
             kind, matrix, value_range = row[-TAG_BYTES:][:3].tolist()
             planes = row[:-TAG_BYTES].reshape(-1, width)
-            frame = av.VideoFrame.from_numpy_buffer(planes, FORMATS[kind])
+            frame = _frame_of(planes, FORMATS[kind])
             frame.colorspace, frame.color_range = matrix, value_range
             frames.append(frame)
         return Planes(frames, self.layout(index).shape, index.details)

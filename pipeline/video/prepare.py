@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -11,9 +12,10 @@ import av
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from pipeline.common.access import mode_of_copy
 from pipeline.common.clock import end_time
 from pipeline.common.corrections import LATE_START, OF_PIXELS, OF_RATE
-from pipeline.common.files import atomic, read_json, write_json
+from pipeline.common.files import atomic, hold_lock, printable, read_json, write_json
 from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader
@@ -67,36 +69,58 @@ class Prepare(Settings):
         if self.destination.resolve().is_relative_to(self.source.resolve()):
             raise UserError(f"{self.destination} is inside {self.source}. Choose a destination outside the source.")
         sources = {os.path.realpath(self.source / path) for path in paths}
-        ours = (self.destination / NOTES).is_dir()
         for path in paths:
-            target = self.target(path)
-            if os.path.realpath(target) in sources or (target.exists() and not ours):
-                raise UserError(f"{target} exists, and prepare did not write it. Choose an empty destination.")
+            if os.path.realpath(self.target(path)) in sources or not self._may_replace(path):
+                raise UserError(
+                    f"{self.target(path)} exists, and is not a copy that prepare made of {self.source / path}. "
+                    "Move it away, or choose an empty destination."
+                )
         (self.destination / NOTES).mkdir(parents=True, exist_ok=True)
         endings = Counter(map(_ending, paths))
         tasks = [(path, endings[_ending(path)] > 1) for path in paths]
-        return list(parallel_map(self._one, tasks, "Preparing", self.workers))
+        with ExitStack() as stack:
+            if not hold_lock(self.destination / NOTES / "lock", stack):
+                raise UserError(f"Another prepare is writing to {self.destination}. Wait for it to end.")
+            return list(parallel_map(self._one, tasks, "Preparing", self.workers))
+
+    def _note_path(self, path: str) -> Path:
+        return self.destination / NOTES / f"{derive(path):016x}.json"
+
+    def _note(self, path: str) -> dict[str, Any]:
+        return read_json(self._note_path(path), FORMAT) if self._note_path(path).exists() else {}
+
+    def _may_replace(self, path: str) -> bool:
+        """Whether the target is absent, or is still the copy that we made of this very source."""
+        target = self.target(path)
+        if not os.path.lexists(target):
+            return True
+        note = self._note(path)
+        if not target.is_file() or target.stat().st_size != note.get("bytes"):
+            return False
+        made_of = Path(note.get("source", self.source / path))
+        return not made_of.exists() or made_of.resolve() == (self.source / path).resolve()  # a source may move
 
     def _one(self, task: tuple[str, bool]) -> Prepared:
         path, shares_ending = task
         source, target = self.source / path, self.target(path)
-        note_path = self.destination / NOTES / f"{derive(path):016x}.json"
+        note_path = self._note_path(path)
         try:
             wanted = self.recipe(source)
-            note = read_json(note_path, FORMAT) if note_path.exists() else {}
-            reused = note.get("from") == wanted and target.exists() and target.stat().st_size == note["bytes"]
+            note = self._note(path)
+            reused = note.get("from") == wanted and target.exists()
             if reused and not CURRENT.items() <= note.items():  # an earlier release made this copy
                 is_first = not note.get("corrected")
                 reused = not (is_first and (shares_ending or _was_misread(source))) and not _took_stills(source)
                 if reused:
                     write_json(note_path, note | CURRENT)
-                else:
-                    target.unlink()  # it is wrong, so it must not stay if no better one can be made
             if not reused:
-                with atomic(target) as partial, explained(source, "cannot be converted"):
+                target.unlink(missing_ok=True)  # it is outdated, so it must not stay if no better one can be made
+                mode = mode_of_copy(source, target.parent)
+                with atomic(target, mode=mode) as partial, explained(source, "cannot be converted"):
                     psnr = self._encode(source, partial)
-                note = {"format": FORMAT, "from": wanted, "bytes": target.stat().st_size, "psnr": psnr}
-                write_json(note_path, note | CURRENT)
+                    note = {"format": FORMAT, "from": wanted, "bytes": partial.stat().st_size, "psnr": psnr}
+                    # The note comes first, so that no kill leaves a copy which looks like a file of the user's.
+                    write_json(note_path, note | CURRENT | {"source": printable(str(source))})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)

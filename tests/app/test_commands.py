@@ -32,7 +32,7 @@ def test_evaluate_scores_views_by_crops(trained, tmp_path):
 @pytest.mark.slow
 def test_evaluate_keeps_the_runs_classes_and_warns_of_training_items(trained, videos, tmp_path, capsys):
     shutil.copytree(videos / "up", "new/up")
-    clipline("evaluate", trained, "data=folder", "data.root=new", "--output", "out")
+    clipline("evaluate", trained, "data=folder", "data.root=new", "--split", "all", "--output", "out")
     assert "was trained on" in capsys.readouterr().err
     assert [(each["label"], each["prediction"]) for each in lines("out/predictions.jsonl")] == [("up", "up")] * 3
 
@@ -79,16 +79,16 @@ def test_check_describes_the_dataset(own_videos, capsys):
     shutil.copy(AWKWARD / "cover_only.mp4", "data/train/up")
     clipline("check", "data=folder", "data.root=data")
     out = " ".join(capsys.readouterr().out.split())
-    frames = sum(len(Video(path)) for path in [*own_videos.glob("*/*"), own_videos / "up/000.mp4"])
+    frames = sum(len(Video(path)) for path in own_videos.glob("*/*"))
     for fact in [
-        "up 3 2 all (4 classes) 12 2",
-        "80x64 (13), 64x48 (1)",
-        "h264 (14)",
+        "up 2 2 all (4 classes) 11 2",
+        "80x64 (12), 64x48 (1)",
+        "h264 (13)",
         "keyframe spacing",
         f"a full cache {frames * 80 * 64 * 3 / 1e9:.3f} GB",
-        "train/up/000.mp4 = val/up/000.mp4",
+        "train/up/000.mp4 has frames of the val item val/up/000.mp4",
         "only cover art",
-        "48 clips a pass, 3 steps an epoch",
+        "44 clips a pass, 3 steps an epoch",
         "such as val/up/one_frame.mp4",
     ]:
         assert fact in out

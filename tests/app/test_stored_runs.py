@@ -105,5 +105,5 @@ def test_an_earlier_runs_config_takes_a_key_that_came_later(videos):
     earlier_run(*table(videos, ROWS))
     config = Path("run/.hydra/config.yaml")
     config.write_text(config.read_text().replace("  group_pattern: null\n", ""))
-    assert "captures nothing" in refusal("evaluate", "run", "data.group_pattern=(nowhere)")
+    assert "captures nothing" in refusal("replay", "run", "data.group_pattern=(nowhere)")
     assert "There is no key" in refusal("evaluate", "run", "data.group_patterns=up")

@@ -151,11 +151,10 @@ def test_variables_that_do_not_line_up_are_refused(tmp_path, hours, options, mes
         rows(series(tmp_path, variable=["u", "v"]))
 
 
-def test_a_gap_a_repeat_and_damage_in_a_series_are_named(tmp_path, caplog):
+def test_a_gap_a_repeat_and_damage_in_a_series_are_found(tmp_path):
     for hour in (0, 1, 2, 5):
         write(tmp_path / f"{hour}.nc", ["u"], [hour])
-    series(tmp_path).load()
-    assert "Time jumps before 1 files, such as ./5.nc" in caplog.text
+    assert series(tmp_path).load()["train"].lengths.tolist() == [3, 1]
     write(tmp_path / "copy.nc", ["u"], [1])
     with pytest.raises(UserError, match=r"1\.nc and copy\.nc.*same time"):
         series(tmp_path).load()

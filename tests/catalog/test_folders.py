@@ -1,5 +1,4 @@
 import os
-import shutil
 from collections import Counter
 
 import pytest
@@ -10,13 +9,13 @@ from pipeline import UserError
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splitting import held_out
 from pipeline.records import Entry
-from tests.helpers import AWKWARD
+from tests.helpers import AWKWARD, distinct_copy
 
 
 def folder(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(AWKWARD / "base.mp4", root / name)
+        distinct_copy(AWKWARD / "base.mp4", root / name)
     return root
 
 
@@ -45,9 +44,10 @@ def test_a_made_up_split_is_stratified_and_seeded(tmp_path):
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 12)), min_size=1, max_size=60), st.integers(0, 99))
 def test_folds_cover_everything_once_and_never_separate_a_group(rows, seed):
     entries = [Entry(str(i), label, group=str(group)) for i, (label, group) in enumerate(rows)]
-    folds = [held_out(entries, 0.2, seed, fold) for fold in range(5)]
+    groups, labels = [entry.group for entry in entries], [entry.label for entry in entries]
+    folds = [held_out(groups, labels, 0.2, seed, fold) for fold in range(5)]
     assert [sum(each) for each in zip(*folds)] == [1] * len(entries)
-    for chosen in [*folds, held_out(entries, 0.2, seed, None)]:
+    for chosen in [*folds, held_out(groups, labels, 0.2, seed, None)]:
         assert len({(entry.group, side) for entry, side in zip(entries, chosen)}) == len({group for _, group in rows})
 
 
@@ -79,7 +79,7 @@ def test_files_beside_the_split_folders_are_not_trained_on(tmp_path, caplog):
 
 def test_groups_of_mixed_labels_keep_the_fraction():
     entries = [Entry(f"{video}.mp4", str((video + part) % 10)) for video in range(20) for part in range(5)]
-    assert sum(held_out(entries, 0.2, 0, None)) == 20
+    assert sum(held_out([entry.path for entry in entries], [entry.label for entry in entries], 0.2, 0, None)) == 20
 
 
 @pytest.mark.parametrize("names", [("train_set", "val_set"), ("Training Data", "validation-2024")])

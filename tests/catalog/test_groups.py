@@ -1,25 +1,22 @@
-"""A split that we make keeps a source's clips together, or says that it has not."""
+"""A split that we make keeps a source's clips together."""
 
-import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
 
 from pipeline import UserError
+from pipeline.catalog.items import Item
 from pipeline.catalog.labels import NoLabels, OneClass
 from pipeline.catalog.sources.descriptors import Descriptors
-from tests.helpers import lines, refusal, train
+from pipeline.records import Entry, FileIndex, StoredIndex
+from tests.helpers import ARRAYS, lines, paths_in, read_json, refusal, train
+from tests.helpers import write_arrays as write
 
-QUICK = ["experiment=descriptors", "data.root=data", "model=none", "epochs=1", "loader.num_workers=0"]
-
-
-def write(names):
-    """`names` has the number that each file holds, so equal numbers make identical files."""
-    for name, number in names.items():
-        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
-        np.save(f"data/{name}.npy", np.full((8, 2), number, np.float32))
+QUICK = [*ARRAYS, "model=none", "loader.num_workers=0"]
 
 
 def on_both_sides(run, source_of):
@@ -30,42 +27,63 @@ def on_both_sides(run, source_of):
 
 
 @pytest.mark.parametrize("form", ["v_{0}_g{1:02}_c{2:02}", "{0}{1} Part {2}", "{0}-{1}-clip{2}", "{0}cam{1}_{2:03}"])
-@pytest.mark.slow
-def test_training_warns_of_numbered_parts_and_its_override_keeps_them_together(form, capsys):
+def test_numbered_parts_stay_together(form):
     sources = {
         f"{label}/{form.format(label, n, part)}": (label, n) for label in "ab" for n in range(5) for part in range(4)
     }
-    write({name: number for number, name in enumerate(sources)})
+    write(list(sources))
 
     def source_of(item):
         return sources[item["path"].removesuffix(".npy")]
 
-    assert on_both_sides(train("leaky", *QUICK), source_of)
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert [warning.removeprefix("Warning: ")] == json.loads(Path("leaky/run.json").read_text())["notes"]
-    assert not on_both_sides(train("tight", *QUICK, *shlex.split(warning.partition("add: ")[2])), source_of)
-    assert not capsys.readouterr().err
+    run = train("run", *QUICK)
+    assert not on_both_sides(run, source_of)
+    assert len(paths_in(run, "val")) == 8
+    assert "data.group_parts" in read_json(run / "run.json")["notes"][0]
+    assert on_both_sides(train("apart", *QUICK, "data.group_parts=false"), source_of)
 
 
-def test_training_warns_of_identical_files_and_its_override_keeps_them_together(capsys):
+def test_a_class_that_is_only_counted_is_split_though_another_has_recordings():
+    write([*(f"a/cam{camera}_{n}" for camera in range(5) for n in range(2)), *(f"b/b_{n}" for n in range(10))])
+    assert sorted(path[0] for path in paths_in(train("run", *QUICK), "val")) == list("aabb")
+
+
+def test_identical_files_stay_together():
     write({f"{label}/{n}{copy}": f"{n}{ord(label)}" for label in "ab" for n in range(5) for copy in ("x", "y", "z")})
-    assert on_both_sides(train("leaky", *QUICK), lambda item: item["fingerprint"])
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert "are identical to a training file" in warning
-    assert not on_both_sides(train("tight", *QUICK, warning.partition("add: ")[2]), lambda item: item["fingerprint"])
-    assert not capsys.readouterr().err
+    run = train("run", *QUICK)
+    assert not on_both_sides(run, lambda item: Path("data", item["path"]).read_bytes())
+    assert (len(paths_in(run, "train")), len(paths_in(run, "val"))) == (24, 6)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 5)] * 4), min_size=1, max_size=12))
+def test_groups_are_joined_exactly_where_their_items_share_a_frame(rows):
+    from pipeline.catalog.known.footage import Footage, span_of
+    from pipeline.catalog.leaks.groups import with_copies_joined
+
+    items = [
+        Item(Entry(str(file % 3), group=str(group)), StoredIndex("", str(file % 3), FileIndex(11)), first, length + 1)
+        for file, group, first, length in rows
+    ]
+    frames = [{(item.entry.path, frame) for frame in range(item.first, item.first + item.length)} for item in items]
+    groups = [item.entry.group for item in items]
+    related = [[a == b or bool(own & other) for b, other in zip(groups, frames)] for a, own in zip(groups, frames)]
+    truth = connected_components(np.array(related))[1]
+    joined = with_copies_joined(items, groups)
+    assert [[a == b for a in joined] for b in joined] == [[a == b for a in truth] for b in truth]
+    found = Footage(map(span_of, items[1:])).overlapping(span_of(items[0]))
+    assert bool(found) == any(frames[0] & other for other in frames[1:])
 
 
 def test_copies_join_the_groups_that_hold_them():
     write({f"a/{group}_{part}": 2 * group + part - group % 2 for group in range(10) for part in range(2)})
     for seed in range(4):  # groups 0 and 1 share a file, and so do 2 and 3, ...
-        source = Descriptors(root="data", group_pattern=r"(\d)_", group_copies=True, split_seed=seed, index_workers=0)
+        source = Descriptors(root="data", group_pattern=r"(\d)_", split_seed=seed, index_workers=0)
         val = source.load()["val"]
         assert (len(val), len({int(val.path(item)[2]) // 2 for item in range(4)})) == (4, 1)
 
 
 @pytest.mark.parametrize("form", ["{0}/{0}_{1:03}", "{0}/IMG_{2:04}", "{0}/clip_{1}", "{0}/{1}", "{0}/{3}_{2}"])
-def test_files_that_are_merely_counted_get_no_warning(form, caplog):
+def test_files_that_are_merely_counted_are_not_grouped(form, caplog):
     names = [(label, n) for label in "ab" for n in range(20)]
     write({form.format(label, n, at, ["VID", "MOV"][n % 2]): at for at, (label, n) in enumerate(names)})
     for labels in (OneClass(), NoLabels()):

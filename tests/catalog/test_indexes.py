@@ -7,10 +7,9 @@ import pytest
 
 from pipeline import UserError
 from pipeline.catalog.sources.folder import Videos
-from pipeline.common.files import write_json_lines
 from pipeline.errors import TransientError
 from pipeline.video import VideoReader
-from tests.helpers import AWKWARD, exit_code, forked, lines, snapshot
+from tests.helpers import AWKWARD, exit_code, forked, snapshot
 
 
 @pytest.fixture
@@ -55,18 +54,6 @@ def test_a_line_with_a_changed_digit_is_not_believed(own_videos, tmp_path, index
     lengths = source.load(["all"])["all"].lengths.tolist()
     (part,) = tmp_path.glob("store/*/*.jsonl")
     part.write_bytes(part.read_bytes().replace(b'",[%d,' % lengths[0], b'",[%d,' % (lengths[0] - 1), 1))
-    assert source.load(["all"])["all"].lengths.tolist() == lengths
-    assert indexed[12:] == [own_videos / "down/000.mp4"]
-
-
-def test_lines_without_a_checksum_open_and_only_their_verdicts_are_examined_again(own_videos, tmp_path, indexed):
-    source = Videos(root=own_videos, index_workers=0, index_dir=tmp_path / "store")
-    lengths = source.load(["all"])["all"].lengths.tolist()
-    (part,) = tmp_path.glob("store/*/*.jsonl")
-    header, *records = lines(part)
-    records = [[*record[:3], record[3][:4]] for record in records]
-    records[0][3] = "not readable"
-    write_json_lines(part, [header, *records])
     assert source.load(["all"])["all"].lengths.tolist() == lengths
     assert indexed[12:] == [own_videos / "down/000.mp4"]
 

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -305,15 +306,15 @@ def test_a_finish_is_an_end(root):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "column"),
     [
-        ("path,Anfang,Ende,label\na.mp4,00:01,00:02,x\n", '"Anfang" is ignored'),
-        ('path,start,Bis,label\na.mp4,1,"1,5",x\n', '"Bis" is ignored'),
-        ("path,label\na.mp4,x\nb.mp4,#N/A\n", '"#N/A" is taken for a class'),
+        ("path,Anfang,Ende,label\na.mp4,00:01,00:02,x\n", "Anfang"),
+        ('path,start,Bis,label\na.mp4,1,"1,5",x\n', "Bis"),
         ("path,height,width,score,label\na.mp4,48,64,99,x\n", None),
         ("path,start,camera,label\na.mp4,0.5,2,x\nb.mp4,1.5,1,x\n", None),
     ],
 )
-def test_what_may_have_been_meant_otherwise_gets_a_warning(root, text, warning, caplog):
-    loaded(root, text, val_fraction=0)
-    assert warning in caplog.text if warning else not caplog.text
+def test_only_a_column_that_may_hold_times_is_asked_about(root, text, column, caplog):
+    with pytest.raises(UserError, match=f'is "{column}" a segment') if column else nullcontext():
+        loaded(root, text, val_fraction=0)
+    assert not caplog.text

@@ -76,7 +76,7 @@ def test_no_one_is_told_to_allow_more_bad_files_when_all_are_bad(tmp_path):
 
 
 def test_check_counts_tags_and_sums_up_numbers(tmp_path):
-    text = "path,label,start,score\na,run;jump,0,0.25\na,run,1,4000\na,,1.5,7\n"
+    text = "path,label,start,end,score\na,run;jump,0,1,0.25\na,run,1,1.5,4000\na,,1.5,,7\n"
     shown = [line.split() for line in describe_dataset(table(tmp_path, text, labels=ManyClasses()).load()).split("\n")]
     assert shown[2:6] == [["jump", "1"], ["run", "2"], ["(no", "label)", "1"], ["all", "(2", "classes)", "3"]]
     numbers = table(tmp_path, text, labels=Number(), target="score").load()

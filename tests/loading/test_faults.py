@@ -10,7 +10,20 @@ import torch
 import pipeline
 from pipeline.runs.mapping_log import read_steps
 from pipeline.video import VideoReader
-from tests.helpers import AWKWARD, LOADERS, WORKERS, alive, clipline, exit_code, forked, lines, summary, train, wait_for
+from tests.helpers import (
+    AWKWARD,
+    LOADERS,
+    WORKERS,
+    alive,
+    clipline,
+    distinct_copy,
+    exit_code,
+    forked,
+    lines,
+    summary,
+    train,
+    wait_for,
+)
 
 FORK = "loader.multiprocessing_context=fork"
 
@@ -45,8 +58,9 @@ def test_damage_in_validation_is_counted_and_never_replaced(tmp_path):
         "val/a/3.mp4": "damaged_middle.mp4",
     }.items():
         (tmp_path / "data" / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(AWKWARD / name, tmp_path / "data" / path)
-    run = train("run", "data=folder", "data.root=data", "epochs=1", "clip.frames=48", "collate.size=8")
+        distinct_copy(AWKWARD / name, tmp_path / "data" / path)
+    options = ["data=folder", "data.root=data", "data.max_bad_fraction=0.5"]
+    run = train("run", *options, "epochs=1", "clip.frames=48", "collate.size=8")
     (step,) = read_steps(run, "val")
     assert [[clip["path"] for clip in clips] for clips in (step.clips, step.dropped)] == [
         ["val/a/2.mp4"],

@@ -226,7 +226,7 @@ def test_a_transform_that_moves_pixels_is_refused_beside_marks_and_noted_otherwi
     assert "RandAugment may move pixels" in warnings and "augment.erase_chance" in warnings
 
 
-def test_a_picture_has_one_mask_and_white_may_be_its_object(capsys):
+def test_a_picture_has_one_mask_and_white_may_be_its_object():
     for folder in ("images", "labels"):
         Path(folder).mkdir()
     Image.new("RGB", (8, 8)).save("images/a.jpg")
@@ -239,8 +239,8 @@ def test_a_picture_has_one_mask_and_white_may_be_its_object(capsys):
         "model=none",
     ]
     overrides += ["collate=resize", "collate.size=8", "epochs=1", "loader.num_workers=0", "data.val_fraction=0"]
-    clipline("check", *overrides)
-    assert "fields.masks.white_class=1" in capsys.readouterr().out
+    assert "fields.masks.white_class=1" in refusal("check", *overrides)
+    assert (delivered(*overrides, "fields.masks.white_class=255")[0]["masks"][0, 0].numpy() == 255 * np.eye(8)).all()
     assert (delivered(*overrides, "fields.masks.white_class=1")[0]["masks"][0, 0].numpy() == np.eye(8)).all()
 
 

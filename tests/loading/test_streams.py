@@ -20,7 +20,7 @@ from pipeline.records import FileIndex
 from pipeline.reporting import stream_chart
 from pipeline.video import VideoReader
 from tests.episodes import shown
-from tests.helpers import AWKWARD, clipline, lines, refusal, summary, train
+from tests.helpers import AWKWARD, clipline, distinct_copy, lines, refusal, summary, train
 from tests.storage.places import files_of, pack
 from tests.video.making import write
 
@@ -274,7 +274,7 @@ def test_the_chart_of_a_whole_item_shows_each_stream_where_batches_have_it(table
 def test_a_stock_model_takes_streams_in_training_predict_extract_and_export(table, capsys):
     rows = []
     for number in range(8):
-        shutil.copy("data/main.mp4", f"data/{number}.mp4")
+        distinct_copy("data/main.mp4", f"data/{number}.mp4")
         np.save(f"data/{number}.npy", np.full((60, 2), number % 2))
         rows.append(f"{number}.mp4,{'ab'[number % 2]},slow.mp4,{number}.npy")
     options = [*table("path,label,side,pose", *rows), "sampler.start_every=10", "model.width=4", "epochs=8"]

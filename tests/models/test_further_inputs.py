@@ -15,7 +15,7 @@ from pipeline.loading.fields.base import Field
 from pipeline.models.custom import CustomModel
 from pipeline.models.tiny import Tiny
 from pipeline.tasks.classification import Classification, _blended
-from tests.helpers import clipline, refusal, summary, train
+from tests.helpers import clipline, distinct_copy, refusal, summary, train
 
 QUICK = ["loader.num_workers=0", "data.index_workers=0", "collate.size=16", "clip.frames=2"]
 
@@ -29,7 +29,7 @@ def hours(videos, tmp_path_factory):
     """Copies of one video, so that only the column tells the class. Each hour is on both sides."""
     root, rows = tmp_path_factory.mktemp("hours"), ["path,label,split,hour,place"]
     for number in range(48):
-        shutil.copy(videos / "up/000.mp4", root / f"{number}.mp4")
+        distinct_copy(videos / "up/000.mp4", root / f"{number}.mp4")
         rows.append(f"{number}.mp4,{class_of(number % 24)},{'train' if number < 24 else 'val'},{number % 24:02},barn")
     (root / "labels.csv").write_text("\n".join(rows))
     return ["data=list", f"data.root={root}", f"data.annotations={root}/labels.csv", *QUICK]
@@ -93,7 +93,7 @@ def test_features_hold_the_column_and_their_head_predicts_from_a_video(run, hour
     clipline("extract", "features", "--from", run)
     assert not np.allclose(np.load("features/2.mp4.npy"), np.load("features/14.mp4.npy"))
     np.testing.assert_allclose(np.load("features/2.mp4.npy"), np.load("features/26.mp4.npy"), atol=1e-5)
-    data = ["data.root=features", hours[2], *QUICK[:2]]
+    data = ["data.root=features", hours[2], *QUICK[:2], "data.allow_leaks=true"]  # an hour has the same features twice
     head = train("head", "experiment=descriptors", "model=linear", "clip=row", *data, "epochs=1", "steps_per_epoch=40")
     from_videos = pipeline.load(head).predict(table=new_table)
     stored = pipeline.load(head).predict([f"features/{hour}.mp4.npy" for hour in (2, 9, 14, 22)])

@@ -16,7 +16,6 @@ from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.images import Images
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader
-from pipeline.storage.archives import Archives
 from tests.storage.places import described, files_of, pack
 
 Image.new("RGB", (8, 8)).save(buffer := io.BytesIO(), "PNG")
@@ -45,9 +44,9 @@ def lay(archives):
     ],
 )
 def test_members_make_the_folder_that_a_person_would(archives, expected, tmp_path):
-    found = described(Images(root=lay(archives), val_fraction=0))
+    found = described(Images(root=lay(archives), val_fraction=0, allow_leaks=True))
     assert {":".join([path, *about]) for path, about in found.items()} == set(expected.split())
-    assert not list(tmp_path.parent.glob("**/[ab]/1.png"))
+    assert not [*tmp_path.glob("**/[ab]/1.png"), *tmp_path.parent.glob("[ab]/1.png")]
 
 
 def test_a_list_names_members_with_or_without_the_folder_around_them():
@@ -68,7 +67,7 @@ def test_webdataset_samples_take_their_labels_from_cls_or_json():
         "x-train-1.tar": {"n/2.json": b'{"Label": 7}', "n/2.png": PNG},
         "x-val-0.tar": {"n/0.png": PNG, "n/0.json": b'{"label": 9}', "n/0.cls": b"2"},
     }
-    assert described(source := Images(root=lay(shards))) == {
+    assert described(source := Images(root=lay(shards), allow_leaks=True)) == {
         "train/n/0.png": ("train", "10"),
         "train/n/1.left.png": ("train", "2"),
         "train/n/2.png": ("train", "7"),
@@ -196,7 +195,7 @@ def test_a_tar_of_large_records_opens_and_its_zeros_are_mentioned(factor, own_vi
     store = Videos(root=archive).folder().store
     assert store.keys("") == list(files_of(own_videos))
     zeros = len(whole := archive.read_bytes()) - len(whole.rstrip(b"\0"))
-    assert ["after 12 files" in caution for caution in store.cautions()] == [True] * (zeros > 12_000)
+    assert ("after 12 files" in (store.padding_doubt or "")) == (zeros > 12_000)
 
 
 def test_an_earlier_releases_listing_holds_only_for_a_whole_tar(tmp_path, monkeypatch):
@@ -217,16 +216,13 @@ def test_an_earlier_releases_listing_holds_only_for_a_whole_tar(tmp_path, monkey
 
 
 @pytest.mark.parametrize("place", [29, 2_500_000], ids=["header", "middle"])
-def test_a_stored_zip_member_is_held_against_its_checksum(place, tmp_path, monkeypatch):
+def test_a_stored_zip_member_is_held_against_its_checksum(place, tmp_path):
     content = PNG + random.Random(0).randbytes(5_000_000)
     archive = pack(tmp_path / "x.zip", {"a/1.png": content, "b/1.png": content})
     whole = bytearray(archive.read_bytes())
     whole[place] ^= 1
     archive.write_bytes(whole)
     source = Images(root=archive, max_bad_fraction=1, index_workers=0)
-    with monkeypatch.context() as patch:  # as an earlier release indexed it
-        patch.setattr(Archives, "verifying", lambda self: None)
-        assert place == 29 or not source.load(["all"]).excluded
     excluded = source.load(["all"]).excluded
     assert [(entry.path, reason) for entry, reason in excluded] == [("a/1.png", "damaged in its archive")]
     with pytest.raises(BadFile, match="damaged in its archive"):

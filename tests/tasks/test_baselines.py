@@ -48,6 +48,7 @@ def rows(tmp_path, nest):
         for split in ("train", "val"):
             with netCDF4.Dataset(write_rows(tmp_path / name / split, [300]) / "00.nc", "a") as file:
                 file.createVariable("z", "f4", ("sample", "feature"))[:] = targets[name]
+                file.title = split  # or the two would be copies
     keys = {"_target_": "pipeline.catalog.sources.netcdf.NetCDF", "variable": "x", "target": "z"}
     nest(**{name: keys | {"root": str(tmp_path / name)} for name in targets})
     return targets

@@ -29,6 +29,7 @@ from tests.helpers import (
     losses,
     plain_decode,
     refusal,
+    snapshot,
     summary,
     train,
     weights,
@@ -206,7 +207,8 @@ def test_an_example_that_does_not_fit_is_named_and_never_cut(options, clips, cap
     root = shutil.copytree(clips, "own")
     Path("own/0.json").write_text(json.dumps({"question": "Why?", "answer": "long " * 200}))
     Path("own/1.json").write_text(json.dumps({"question": "Why?", "answer": "see <image>"}))
-    run = train("run", *options, f"data.root={root}", "fields.tokens.max_tokens=400", "epochs=1", "data.val_fraction=0")
+    limits = ["fields.tokens.max_tokens=400", "data.max_bad_fraction=0.5"]
+    run = train("run", *options, f"data.root={root}", *limits, "epochs=1", "data.val_fraction=0")
     warnings = capsys.readouterr().err
     assert re.search(r'0.mp4 is not used: its example "Why\?" has 1,2\d\d tokens', warnings)
     assert '1.mp4 is not used: its text has "<image>"' in warnings
@@ -240,3 +242,25 @@ def test_two_ranks_learn_the_same_even_where_one_has_no_clip(options):
     on_ranks(2, train, two := one.with_name("two"), *options)
     assert [loss for _, loss in losses(two)] == pytest.approx([loss for _, loss in losses(one)], abs=1e-3)
     assert summary(two)["data_digest"] == summary(one)["data_digest"]
+
+
+def test_an_adapter_is_never_put_on_another_base_model(models, options, tmp_path):
+    shutil.copytree(models["smolvlm"][0], "base")
+    own = [*options, "model.name=base", "epochs=1", "steps_per_epoch=1", "data.val_fraction=0"]
+    run = train("run", *own)
+    other = hf.AutoModelForImageTextToText.from_pretrained("base")
+    with torch.no_grad():
+        other.get_input_embeddings().weight[5] += 1
+    other.save_pretrained("base")
+    before = snapshot(run)
+    for command in (
+        ["train", *own, "epochs=2", "resume=auto", "hydra.run.dir=run"],
+        ["train", *own, "model.weights=run"],
+        ["evaluate", run, "--split", "all"],
+    ):
+        assert "is not the base model" in refusal(*command)
+    assert snapshot(run)[run / "metrics.jsonl"] == before[run / "metrics.jsonl"]
+
+
+def test_weights_of_16_bits_do_not_learn(options):
+    assert "model.dtype=float32" in refusal("train", *options, "model.dtype=bfloat16", "model.lora_rank=0", "epochs=1")

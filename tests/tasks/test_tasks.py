@@ -15,7 +15,7 @@ from pipeline.tasks.classification import Classification
 from pipeline.tasks.contrastive import Contrastive
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
-from tests.helpers import clipline, lines, losses, made_up_catalog, refusal, summary, train
+from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
 from tests.training.test_distributed import on_ranks
 
 
@@ -53,7 +53,7 @@ def test_a_speed_is_learnt_in_its_own_units(tagged, capsys):
     # The default model and crop take three times as long to see anything of the speed.
     quick = ["epochs=8", "optimizer.decay=cosine", "collate.size=32", "cache=shared", "loader.num_workers=0"]
     quick += ["model=motion", "clip.frames=4", "collate=center_crop"]
-    run = train("run", "data=tagged", "task=regression", "data.target=speed", *quick)
+    run = train("run", "data=tagged", "task=regression", "data.target=speed", *quick, "optimizer.lr=0.003")
     metrics, line, record = use(run, Tagged().folder() / "007.mp4", capsys, "val_mae", "val_spearman", "against true")
     truth, predicted = np.array(
         [(int(tagged[each["path"]]["speed"]), each["prediction"]) for each in lines(run / "predictions.jsonl")]
@@ -157,22 +157,3 @@ def test_every_score_is_kept(small, videos, tmp_path):
     scores, predictions = np.load(run / "scores.npy"), lines(run / "predictions.jsonl")
     assert scores.sum(1) == pytest.approx([1] * len(predictions), abs=1e-5)
     assert [list(each["scores"]) for each in predictions] == np.argsort(-scores)[:, :5].astype(str).tolist()
-
-
-@pytest.mark.parametrize(
-    ("task", "key", "old", "new"),
-    [
-        ("regression data.target=speed", "learnt_error", "squared", "absolute"),
-        ("contrastive", "batch_norm", False, True),
-    ],
-)
-def test_a_default_that_has_changed_leaves_a_resumed_run_as_it_began(task, key, old, new):
-    options = [*f"data=tagged task={task}".split(), "fields=[second]", "collate.size=16", "batch_size=4"]
-    options += ["steps_per_epoch=1", "val_steps_per_epoch=1", "clip.frames=2"]
-    plain = train("plain", *options, f"task.{key}={old}", "epochs=2")
-    run = train("run", *options, f"task.{key}={old}", "epochs=1")
-    config = run / ".hydra/config.yaml"
-    config.write_text(re.sub(f".*{key}.*\n", "", config.read_text()))  # as an earlier release wrote it
-    assert losses(train("run", *options, "epochs=2", "resume=auto")) == losses(plain)
-    assert pipeline.compose(*options).task[key] == new
-    assert losses(train("new", *options, "epochs=1")) != losses(plain)[:1]

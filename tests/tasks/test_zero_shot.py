@@ -8,6 +8,8 @@ import torch
 import transformers as hf
 
 import pipeline
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
 from pipeline.tasks.zero_shot import ZeroShot
 from pipeline.video.encode import write_video
 from tests import pretrained
@@ -125,3 +127,10 @@ def test_a_setting_that_departs_from_the_processor_is_named(name, setting, messa
     clipline("check", *overrides, "data=folder", f"data.root={smooth}", setting)
     warnings = capsys.readouterr().err
     assert message in warnings if message else "depart" not in warnings
+
+
+def test_siglip_is_given_lower_case(smooth, tmp_path):
+    (_, named), *_ = pretrained.save(pretrained.siglip, tmp_path / "model")
+    model = Job.of(resolved(pipeline.compose("experiment=zero_shot", named, f"data.root={smooth}"))).model
+    capitals, plain, other = model.embed_texts(["A Dog Jumps", "a dog jumps", "a cat jumps"])
+    assert torch.allclose(capitals, plain, atol=1e-6) and not torch.allclose(plain, other, atol=1e-6)

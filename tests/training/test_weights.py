@@ -117,7 +117,7 @@ def test_a_trainer_that_keeps_only_the_step_finds_its_weights_in_the_folder(smal
         assert items([*after, *after]) == [0] * 32
         clipline("replay", "log")
     assert len(set(items(new()))) == 8
-    assert "replaces the log" in caplog.text
+    assert Path("log/mappings/train/rank0.jsonl.1.bak").exists()
 
 
 @pytest.mark.slow

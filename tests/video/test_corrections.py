@@ -163,7 +163,7 @@ def test_prepare_makes_again_only_the_copies_that_were_wrong(root, tmp_path):
     prepare = Prepare(source=root, destination=tmp_path / "copy", workers=0)
     with patch("pipeline.video.index._orientation", return_value=(2, False)):
         prepare.run()
-    for path in tmp_path.glob("copy/.clipline/*"):
+    for path in tmp_path.glob("copy/.clipline/*.json"):
         path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "corrected"}))
     assert [each.path for each in prepare.run() if each.reused] == ["base.mp4", "still_screen.mp4"]
     copy, source = (Video(folder / "mirrored.mov").read([5]) for folder in (tmp_path / "copy", root))

@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import product
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -21,6 +22,7 @@ from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.schedule import Schedule
 from pipeline.video.synthetic import frame_number
 from tests.helpers import AWKWARD, refusal, train
+from tests.video.making import write
 
 CAMERAS = AWKWARD.parent / "cameras"
 
@@ -113,3 +115,15 @@ def test_the_cache_is_half_the_size_and_whole_frames_are_still_there(videos, tmp
 def test_a_run_cannot_change_its_pixels(small):
     train("run", *small, "epochs=1", "data.pixels=yuv", report=True)
     assert "data.pixels was yuv" in refusal("train", *small, "resume=auto", "hydra.run.dir=run")
+
+
+def test_the_cache_keeps_a_height_that_most_versions_of_pyav_round_down(tmp_path, monkeypatch):
+    def frame(*arguments):
+        return av.VideoFrame(*arguments)
+
+    frame.from_numpy_buffer = lambda planes, kind: av.VideoFrame.from_numpy_buffer(planes[: len(planes) // 6 * 6], kind)
+    monkeypatch.setattr("pipeline.video.planes.av", SimpleNamespace(VideoFrame=frame))
+    (tmp_path / "clips").mkdir()
+    write(tmp_path / "clips/0.mp4", range(8), width=480, height=270)
+    plain, cached = (builder(tmp_path / "clips", "yuv", Pad(), each) for each in (None, Cache(dir=tmp_path / "cache")))
+    assert plain[0].receipt.clips == cached[0].receipt.clips

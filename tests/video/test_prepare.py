@@ -74,7 +74,7 @@ def test_a_bad_file_is_named_and_the_rest_is_done(source, tmp_path):
 def test_nothing_of_the_users_is_overwritten(source, tmp_path):
     assert "inside" in refusal("prepare", source, source / "small")
     other = shutil.copytree(source, tmp_path / "other")
-    assert "did not write it" in refusal("prepare", source, other)
+    assert "is not a copy that prepare made" in refusal("prepare", source, other)
     assert "--crf=99" in refusal("prepare", source, "copy", "--crf", 99)
 
 

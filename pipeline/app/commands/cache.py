@@ -29,7 +29,7 @@ def fill_cache(overrides: list[str]) -> None:
         raise UserError("There is nothing to fill with cache=none.")
     job.cache.recount()
     outcomes: Counter[str] = Counter()
-    for split, catalog in job.source().load().catalogs.items():
+    for split, catalog in job.training_source().load().catalogs.items():
         for stream in (MAIN, *catalog.streams):
             fill = partial(_fill, job.cache, catalog.stream(stream))
             outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))

@@ -11,11 +11,10 @@ from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.catalog.remarks import announce
-from pipeline.common.files import atomic
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
-from pipeline.reporting.contact_sheet import draw_contact_sheet, draw_marks
+from pipeline.reporting.contact_sheet import draw_contact_sheet, draw_marks, save_picture
 from pipeline.reporting.dataset import describe_dataset
 from pipeline.reporting.stream_chart import draw_streams
 from pipeline.training.world import World
@@ -38,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def check(overrides: list[str], picture: Path | None = None) -> None:
     job = Job.of(resolved(compose(*overrides)))
-    splits = job.source().load(("train", "val", "test"), strict=False)
+    splits = job.training_source().load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
     if about_labels := job.task.labels().describe(splits.catalogs):
         log.info(about_labels)
@@ -57,9 +56,6 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
         )
         if split == "train" and (about_order := schedule.order.describe()):
             log.info(f"\n{about_order}\n")
-    if excluded := [each for each in splits.excluded if each[0].split != "test" or not splits.catalogs]:
-        usable = sum(len(catalog) for split, catalog in splits.catalogs.items() if split != "test")
-        log.warning(job.data.judge(excluded, usable + len(excluded)))
     if "train" in builders and job.model.trains:
         for note in job.model.departures_in(builders["train"].schedule.clip, job.collate):
             log.warning(note)
@@ -75,7 +71,7 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     has_marks = any(field.follows_pixels for field in job.fields.values())
     if first and job.collate.makes_pictures and has_marks:
         picture = picture or PICTURE.with_name("marks.png")
-        _save(draw_marks(first, clips=CLIPS), picture)
+        save_picture(draw_marks(first, clips=CLIPS), picture, first.catalog)
         log.info(f"\n{picture} shows the marks on a few clips. Points are numbered in the order of the table.")
     elif first and job.collate.makes_pictures and (picture or first.catalog.streams):
         _draw(first, picture or PICTURE)
@@ -84,10 +80,5 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
 def _draw(builder: BatchBuilder, picture: Path) -> None:
     clips = draw_contact_sheet(builder, 0, clips=CLIPS)
     sheet = Image.fromarray(np.concatenate([np.asarray(draw_streams(builder, clips.width)), np.asarray(clips)]))
-    _save(sheet, picture)
+    save_picture(sheet, picture, builder.catalog)
     log.info(f"\n{picture} shows the streams side by side. If one runs early or late, set data.offsets.")
-
-
-def _save(sheet: Image.Image, picture: Path) -> None:
-    with atomic(picture) as partial:
-        sheet.save(partial, "PNG")

@@ -1,32 +1,45 @@
 """Evaluates a checkpoint on several views of each item."""
 
+import json
 import logging
 from argparse import ArgumentParser
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
 
 from pipeline.app.arguments import add_checkpoint, add_overrides, add_views, user_path
+from pipeline.app.config import typed_keys
 from pipeline.app.trained import Trained
+from pipeline.catalog.known.base import Known
+from pipeline.catalog.known.footage import Footage, spans_in
 from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.splits import TRAINED_ON
 from pipeline.common.files import write_json
+from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
-from pipeline.records import Catalog
 from pipeline.reporting.scores import shown_scores
 from pipeline.runs.folder import FORMAT, Run, read_lines
+from pipeline.runs.identity import SPLIT_KEYS, is_within
 from pipeline.runs.items import naming_corrections
+from pipeline.runs.known import recorded_spans, trained_in, with_places
 from pipeline.seeding import derive
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
-Identity = tuple[str, int]  # of an item wherever it lies: its file's fingerprint, and its first frame
+WHICH_DATA = ("data", "root", "roots", "annotations", "rows", "sources")  # the keys that name other data
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=user_path, help="a run's folder")
     add_overrides(parser)
     parser.add_argument(
-        "--split", choices=["train", "val", "test", "all"], help="the items to score (default: val, or all of new data)"
+        "--split",
+        choices=["train", "val", "test", "all"],
+        help="the items to score. Only train and all score items that the model was trained on "
+        "(default: val, or every other item of new data)",
     )
     parser.add_argument(
         "--output", type=user_path, metavar="FOLDER", help="where the results go (default: under RUN/evaluations)"
@@ -49,18 +62,25 @@ def evaluate(
     trained = Trained(run, checkpoint, overrides)
     if not trained.job.task.averages_views:
         views = crops = 1
+    if output:
+        _require_own_files(output)
     with naming_corrections(trained.run):
-        splits, split = world.main_rank_first(lambda: _load(trained, split, changed=bool(overrides)))
+        splits, split = world.main_rank_first(lambda: _load(trained, split, typed_keys(overrides)))
+    left_out = sum(each.reason == TRAINED_ON for each in splits.reading.left_out)
+    if left_out and split not in splits.catalogs:
+        raise UserError("The model was trained on all of these items. To score them all the same, add --split all.")
     catalog = splits[split]
-    trained_on = _used(trained.run, "train") if trained.state["step"] else set()
-    if seen := sum(identity in trained_on for identity in _identities(catalog)):
+    trained_on = trained_in(trained.run)
+    if seen := sum(trained_on.overlapping(span) is not None for span in spans_in(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
     validation = trained.score(catalog, views, crops, world)
     figures = {**validation.finish(world), "excluded_items": len(splits.excluded), **validation.whole.counts}
-    if world.rank:
-        return
+    figures |= {name: count for name, count in [("trained_on_items", seen), ("left_out_items", left_out)] if count}
     if not validation.results:
         raise UserError(f"Every clip of the {split} split is damaged, so there is nothing to score.")
+    validation.require_enough(splits.bad_limit, split)
+    if world.rank:
+        return
 
     per_class = trained.job.task.per_class(validation.results)
     if not output:
@@ -68,7 +88,8 @@ def evaluate(
         output = trained.run.evaluations / f"{trained.checkpoint.stem}-{split}-{views}x{crops}{mark}"
     asked = {"checkpoint": str(trained.checkpoint), "split": split, "views": views, "crops": crops}
     write_json(
-        output / "metrics.json", {"format": FORMAT, **asked, "overrides": overrides, **figures, "per_class": per_class}
+        output / "metrics.json",
+        {"format": FORMAT, **asked, "overrides": redacted(overrides), **figures, "per_class": per_class},
     )
     validation.write_predictions(output)
 
@@ -79,20 +100,58 @@ def evaluate(
     log.info(f"{', '.join(shown)}\nWritten to {output}")
 
 
-def _load(trained: Trained, split: str | None, *, changed: bool) -> tuple[Splits, str]:
-    """By default the validation split. Of other data without one, a made-up share would mean nothing, so all of it."""
+def _require_own_files(output: Path) -> None:
+    """Raises if the folder has files of these names, and they are not an earlier evaluation's."""
+    metrics, files = output / "metrics.json", Run(output)
+    with suppress(OSError, ValueError, AttributeError):
+        if {"format", "checkpoint", "views"} <= json.loads(metrics.read_bytes()).keys():
+            return
+    if found := next(filter(Path.exists, [metrics, files.predictions, files.scores]), None):
+        raise UserError(f"{found} is not from clipline evaluate, and would be replaced. Choose another --output.")
+
+
+def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[Splits, str]:
+    """Loads the split to score, and names it. Only `train` and `all` have items that the model was trained on."""
+    run = trained.run
     data = trained.job.source(training=False)
-    splits = data.load([split or "val"], classes=trained.classes)
-    if split or splits.has_own_val or not changed:
-        return splits, split or "val"
-    if "val" in splits.catalogs and set(_identities(splits["val"])) == _used(trained.run, "val"):
-        return splits, "val"
-    return data.load(["all"], classes=trained.classes), "all"
+    unseen = Known(trained=trained_in(run), only_scores=True)
+    known = Known() if split in ("train", "all") else unseen
+    data_keys = {part for key in typed if is_within(key, ["data"]) for part in key.split(".")[1:] or [key]}
+
+    def load(split: str, known: Known, *, strict: bool = True) -> Splits:
+        return data.with_known(known).load([split], classes=trained.classes, strict=strict)
+
+    if data_keys.intersection(WHICH_DATA):
+        rest = load("all", replace(unseen, as_begun=True, classes=trained.classes), strict=False)
+        if rest.has_own_val or not _has_only_moved(rest, run, unseen.trained):
+            split = split or ("val" if rest.has_own_val else "all")  # of new data, a made-up share would mean nothing
+            return load(split, replace(known, classes=trained.classes)), split
+    if other_split := data_keys.intersection(SPLIT_KEYS):
+        raise UserError(f"data.{min(other_split)} cannot change the splits of a run's own data. Leave it out.")
+    split = split or "val"
+    return _with_lost_items(load(split, with_places(run, known)), run, split), split
 
 
-def _used(run: Run, split: str) -> set[Identity]:
-    return {(item["fingerprint"], item["first"]) for item in read_lines(run.items) if item["split"] == split}
+def _has_only_moved(rest: Splits, run: Run, trained_on: Footage) -> bool:
+    """Whether these items, which the model was not trained on, are the run's validation split and any test split."""
+    if "all" not in rest.catalogs:
+        return False
+    validated = {span.path for span in recorded_spans(run, "val") if not trained_on.overlapping(span)}
+    footage = Footage(recorded_spans(run, "val"))
+    spans = list(spans_in(rest["all"]))
+    found = [span for span in spans if footage.overlapping(span)]
+    has_all = bool(validated) and validated <= {span.path for span in found}
+    return has_all and (len(found) == len(spans) or "test" in rest.listed)
 
 
-def _identities(catalog: Catalog) -> list[Identity]:
-    return [(catalog.stored(item).fingerprint, first) for item, first in enumerate(catalog.firsts.tolist())]
+def _with_lost_items(splits: Splits, run: Run, split: str) -> Splits:
+    """Counts the items as unusable that the run had in this split, and that are gone or unusable now."""
+    recorded = sum(item["split"] == split for item in read_lines(run.items))
+    found = len(splits.catalogs.get(split, ())) + sum(each.reason == TRAINED_ON for each in splits.reading.left_out)
+    if found >= recorded:
+        return splits
+    log.warning(f"{recorded - found:,} of the run's {recorded:,} {split} items are missing or unusable now.")
+    share = max(1 - found / recorded, splits.bad_limit.unusable.get(split, 0))
+    limit = replace(splits.bad_limit, unusable={split: share})
+    limit.check(split, 0, 0)
+    return replace(splits, bad_limit=limit)

@@ -20,6 +20,8 @@ from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
 from pipeline.app.trained import Trained, for_new_files
 from pipeline.common.files import write_json
+from pipeline.common.outputs import make_way
+from pipeline.common.secrets import hidden
 from pipeline.errors import UserError, missing_extra
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
@@ -78,7 +80,7 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         collate = builder.collate
         if builder.schedule.order.shape(0).size:
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
-        write_json(scratch / beside.name, describe(trained, collate, network, batch, fields, free))
+        write_json(scratch / beside.name, hidden(describe(trained, collate, network, batch, fields, free)))
         try:  # torch would take an example batch of 1 for a constant
             exported = write(network, {name: each[:2] for name, each in fields.items()}, free, scratch / file.name)
         except RuntimeError as error:
@@ -103,6 +105,7 @@ def _staging(file: Path) -> Iterator[Path]:
                 with open(path, "rb") as written:
                     os.fsync(written.fileno())  # a network disk may say only now that it is full
             for path in paths:
+                make_way(file.parent / path.name, path)
                 path.replace(file.parent / path.name)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--crf", type=float, default=20, help="x264 quality: lower is better (default: 20)")
     parser.add_argument("--fps", type=float, help="the rate of folders of frames (default: 30)")
     parser.add_argument("--pattern", help="a pattern for the names of their images (default: as for data=frames)")
-    parser.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files (default: 16)")
+    parser.add_argument("--bit-depth", type=int, help="the bits in use, if they are 16-bit PNG files")
     parser.add_argument("--workers", type=int, help="processes, which do not change the copy (default: one a core)")
     parser.set_defaults(function=prepare)
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from pipeline.app.arguments import add_overrides, count, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
-from pipeline.common.files import atomic
 from pipeline.errors import UserError
-from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.reporting.contact_sheet import draw_contact_sheet, save_picture
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
-FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+SUFFIXES = (".png", ".jpg", ".jpeg")
 MOST_CLIPS = 64
 
 
@@ -29,15 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def preview(picture: Path, overrides: list[str], clips: int, step: int, split: str) -> None:
-    if picture.suffix.lower() not in FORMATS:
+    if picture.suffix.lower() not in SUFFIXES:
         raise UserError(f"{picture} must end in .png or .jpg. The picture comes before the overrides.")
     if not 0 <= step < 2**40 or clips > MOST_CLIPS:
         raise UserError(f"--step is a step of a run, from 0 on, and --clips is at most {MOST_CLIPS}.")
     job = Job.of(resolved(compose(*overrides)))
     if not job.collate.makes_pictures:
         raise UserError("Only cropped video can be drawn. Choose a cropping collate function, or use clipline check.")
-    builder = job.builder(job.source().load([split]), split, World())
+    builder = job.builder(job.training_source().load([split]), split, World())
     sheet = draw_contact_sheet(builder, step, clips=clips)
-    with atomic(picture) as partial:
-        sheet.save(partial, FORMATS[picture.suffix.lower()], quality=90)
+    save_picture(sheet, picture, builder.catalog)
     log.info(f"Written to {picture}")

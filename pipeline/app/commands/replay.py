@@ -13,10 +13,10 @@ from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.sources.base import Splits
-from pipeline.common.files import atomic
+from pipeline.common.outputs import named_output
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.reporting.contact_sheet import draw_contact_sheet
+from pipeline.reporting.contact_sheet import draw_contact_sheet, save_picture
 from pipeline.runs.code import changed_code
 from pipeline.runs.compare import replay_difference
 from pipeline.runs.folder import Run
@@ -28,6 +28,7 @@ from pipeline.runs.items import (
     items_difference,
     naming_corrections,
 )
+from pipeline.runs.known import known_to
 from pipeline.runs.mapping_log import first_gap, read_steps
 from pipeline.training.world import World
 
@@ -55,7 +56,9 @@ def replay(
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
     with naming_corrections(Run(run)):
-        splits = job.source().load(classes=Run(run).read_record()["classes"], strict=False)
+        splits = (
+            job.source().with_known(known_to(Run(run))).load(classes=Run(run).read_record()["classes"], strict=False)
+        )
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)
@@ -77,9 +80,9 @@ def replay(
             batch = builder[step]
             found = replay_difference([first], [batch.receipt])
             if save:
-                _save(batch, save)
+                _save(batch, save, builder.catalog.mode_of_copies(save.parent))
             if picture:
-                draw_contact_sheet(builder, step, clips=32).save(picture)
+                save_picture(draw_contact_sheet(builder, step, clips=32), picture, builder.catalog)
         if found:
             raise UserError(f"The replay differs at {name} {found}.\n{_cause(run, splits, changed)}")
         log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
@@ -108,7 +111,7 @@ def _cause(run: Path, splits: Splits, changed: str | None) -> str:
     return advice
 
 
-def _save(batch: Batch, path: Path) -> None:
+def _save(batch: Batch, path: Path, mode: int) -> None:
     content = {"targets": None, **batch.fields, "clips": batch.receipt.clips}
-    with atomic(path) as partial, open(partial, "wb") as file:
+    with named_output(path, mode) as partial, open(partial, "wb") as file:
         torch.save({"format": 1, **content}, file)

@@ -18,8 +18,10 @@ from pipeline.app.predicting.extractor import Extractor
 from pipeline.app.predicting.feature_folder import Extraction, listed_items
 from pipeline.app.predicting.moments import Moment, Windows, best_moments, in_pieces, moments_of, windows
 from pipeline.catalog.features import feature_name
+from pipeline.common.access import private_folder
 from pipeline.common.clock import frames_between
-from pipeline.common.files import home, printable, write_bytes
+from pipeline.common.files import home, printable
+from pipeline.common.outputs import named_output
 from pipeline.errors import BadFile, UserError
 from pipeline.models.video_text import VideoText
 from pipeline.reporting.examples import FRAMES, filmstrip
@@ -60,8 +62,9 @@ def search(text: str, overrides: list[str], top: int, step: float, page: Path | 
         print(f"{path}\t{hit.start:.2f}\t{hit.end:.2f}\t{hit.score:.4f}")
     if page:
         shown = [(printable(hit.item.entry.path), hit, _frames(extraction, hit)) for hit in hits]
-        write_bytes(page, render("search.html", name=text, root=printable(str(extraction.root)), hits=shown))
         with messages_on_stderr():
+            with named_output(page, extraction.builder.catalog.mode_of_copies(page.parent)) as partial:
+                partial.write_bytes(render("search.html", name=text, root=printable(str(extraction.root)), hits=shown))
             log.info(f"Written to {page}")
 
 
@@ -75,7 +78,9 @@ def _scored_windows(
         raise UserError(f"{timeless.entry.path} has no timestamps, so it has no moments. Search videos.")
     extraction = Extraction(extractor, root, list(in_pieces(items, step)), World())
     extraction.settings["--step"] = step
-    store = store or home() / "search" / f"{derive(repr(sorted(extraction.settings.items()))):016x}"
+    if not store:
+        store = home() / "search" / f"{derive(repr(sorted(extraction.settings.items()))):016x}"
+        private_folder(store.parent, store)
     if failures := extraction.fill(store):
         log.warning(f"These have a damaged part, which is not searched: {', '.join(dict.fromkeys(failures))}")
     moments = list(_scored(extraction, store, wanted / np.linalg.norm(wanted), step))

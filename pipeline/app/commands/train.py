@@ -7,39 +7,34 @@ import gc
 import logging
 import os
 import secrets
+import shlex
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from pipeline.app.config import drop_inherited, explained, literal, quoted, resolved
+from pipeline.app.config import drop_inherited, explained, literal, quoted
 from pipeline.app.console import console
 from pipeline.app.project import CONF, VARIABLE, ProjectFirst, find_project
-from pipeline.app.resolvers import job_folder
+from pipeline.app.resuming import folder_in_sweep, job_values
 from pipeline.common import cluster
+from pipeline.common.secrets import redacted
+from pipeline.errors import UserError
 from pipeline.runs.folder import Run
+from pipeline.runs.identity import FREE_KEYS
 from pipeline.seeding import derive
 
 log = logging.getLogger(__name__)
-FREE_TO_CHANGE = (
-    "epochs",
-    "loader",
-    "cache",
-    "checkpoint_every",
-    "accumulate",
-    "device",
-    "tensorboard",
-    "allow_log_gaps",
-)
 
 
 class PastHydra(BaseException):
@@ -84,26 +79,36 @@ def _process_has(argv: list[str], environment: dict[str, str]) -> Iterator[None]
 def run_job(config: DictConfig) -> float | None:
     """Returns the task's goal, such as `val_top1`, or else `val_loss`, for sweepers that optimise."""
     from pipeline.app.train import train  # imports torch, which `--help` and a misspelt key need not wait for
+    from pipeline.runs.record import RunStart
     from pipeline.training.world import World
 
     settings = HydraConfig.get()
-    run = Path(str(job_folder()))
+    runtime: Any = OmegaConf.to_container(settings.runtime)  # not resolved, because a folder's name may hold a ${x}
+    numbered = run = Path(runtime["output_dir"])
     overrides: Any = OmegaConf.to_container(settings.overrides.task)
     try:
         with console():
             drop_inherited(config, overrides)
-        summary = train(resolved(config), run, overrides)
+        how_to_resume = None
+        if settings.mode == RunMode.MULTIRUN:
+            sweep = Path(settings.sweep.dir).absolute()
+            how_to_resume = f"resume=auto hydra.sweep.dir={shlex.quote(str(sweep))}"
+            if config.get("resume"):
+                swept = settings.callbacks.get("note_sweep", {}).get("swept", ())
+                run = folder_in_sweep(config, overrides, sweep, numbered, swept)
+        values, notes = job_values(config, RunStart(Run(run), config.get("resume")).earlier, overrides)
+        summary = train(values, run, overrides, notes=notes, how_to_resume=how_to_resume)
     except Exception as error:
         # Hydra would start the next job on this rank alone, while the others wait for it in this one.
         if settings.mode != RunMode.MULTIRUN or not World.current().all_have_failed():
             raise PastHydra(error) from None
         # The sweep goes on. Hydra keeps every failure, and raises the first at the end.
-        print(f"Job {settings.job.num} failed: {error}", file=sys.stderr)
+        print(redacted(f"Job {settings.job.num} failed: {error}"), file=sys.stderr)
         _release_variables(error)
         raise
     finally:
         with suppress(OSError):
-            run.rmdir()  # if it is as empty as Hydra made it
+            numbered.rmdir()  # if it is as empty as Hydra made it
     goal = summary.get(f"val_{Run(run).read_record()['goal']}")
     return summary["val_loss"] if goal is None else goal
 
@@ -117,14 +122,22 @@ def _release_variables(error: BaseException | None) -> None:
 
 
 class NoteSweep(Callback):
-    """Hydra's one way to tell the launching process where a sweep goes."""
+    """Hydra's one way to tell the launching process where a sweep goes, and its jobs which keys are swept."""
 
     folder: Path | None = None
+
+    def __init__(self, swept: Sequence[str] = ()) -> None:
+        self.swept = swept
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         NoteSweep.folder = Path(config.hydra.sweep.dir).absolute()
         # A job composes its config again, perhaps on a node that does not get our environment.
+        tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
+        parsed = OverridesParser.create().parse_overrides(tasks)
+        swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+        swept += [key.lstrip("+") for key in config.hydra.sweeper.get("params") or ()]
         with read_write(config.hydra.overrides.hydra):
+            config.hydra.overrides.hydra.append(f"++hydra.callbacks.note_sweep.swept=[{','.join(map(quoted, swept))}]")
             config.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(NoteSweep.folder))}")
 
 
@@ -134,13 +147,17 @@ def _report_sweep(folder: Path) -> None:
 
     if jobs := Run.all_under(folder):
         with console():
-            log.info(f"\n{sweep_table(folder, jobs)}\n\nReport: {write_report(folder)}")
+            log.info(f"\n{sweep_table(folder, jobs)}\n")
+            try:
+                log.info(f"Report: {write_report(folder)}")
+            except UserError as error:  # which must not hide how the jobs ended
+                log.warning(str(error))
 
 
 def _run_name(arguments: list[str]) -> str:
     """The default folder under outputs/. With resume=auto, the same command must find the same one again."""
     if "resume=auto" in arguments:
-        kept = [each for each in arguments if "," in each or each.replace("=", ".").split(".")[0] not in FREE_TO_CHANGE]
+        kept = [each for each in arguments if "," in each or each.replace("=", ".").split(".")[0] not in FREE_KEYS]
         return f"auto-{derive(*sorted(kept)):016x}"
     if cluster.place().size == 1:
         return _new_name(arguments)

@@ -15,11 +15,15 @@ import xxhash
 from pipeline.app.job import Job
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column, needs_float64
+from pipeline.catalog.known.footage import Footage
+from pipeline.common.secrets import revealed
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.earlier_run import BACKBONE, take_backbone
 from pipeline.records import Reader
 from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.folder import Run
+from pipeline.runs.known import trained_in
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.base import Views
 from pipeline.seeding import derive
@@ -58,14 +62,22 @@ class Extractor:
         """What a folder of features keeps, so that a head trained on it can be given new videos."""
         checkpoint = self.checkpoint and str(self.checkpoint.absolute())
         options = {"views": self.views, "every": self.every}
-        return {"config": self.values, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
+        config: dict[str, Any] = self.values | {"callbacks": {}}
+        return {"config": config, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
+
+    def trained_on(self) -> Footage:
+        """What its weights have learnt from, which a head on its features must not be validated on."""
+        if not self.checkpoint:
+            return self.job.model.trained_on()
+        run = Run(self.checkpoint.parent.parent)
+        return trained_in(run) if run.exists() else Footage()
 
     @classmethod
     def of_recipe(cls, recipe: dict[str, Any]) -> "Extractor":
         checkpoint = recipe["checkpoint"] and Path(recipe["checkpoint"])
         if checkpoint and not checkpoint.is_file():
             raise UserError(f"This run's features were made by {checkpoint}, which is gone. Put it back.")
-        return cls(recipe["config"] | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
+        return cls(revealed(recipe["config"]) | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
 
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
         names = [name for name in self.job.model_columns if name not in self.job.data.stream_names]

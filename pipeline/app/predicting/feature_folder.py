@@ -1,7 +1,7 @@
 """A folder with a file of features for each item, which is filled where it left off."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,17 @@ from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor, weights_digest
 from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, usable_items
+from pipeline.catalog.known.footage import Footage, span_of
 from pipeline.catalog.labels import NoLabels
 from pipeline.catalog.remarks import announce
 from pipeline.catalog.streams.placing import about_streams
-from pipeline.common.files import atomic, printable, read_json, write_json
+from pipeline.common.access import mode_of_copy
+from pipeline.common.files import atomic, printable, read_json, remove_stale_partials, write_json
+from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences
 from pipeline.storage.base import AnyPath
-from pipeline.storage.folders import find_files
+from pipeline.storage.folders import find_files, short_fingerprint
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
 
@@ -48,7 +51,7 @@ class Extraction:
         """Each rank takes whole items, and writes its own files. Returns the paths of the items that failed."""
         extractor, items, world = self.extractor, self.items, self.world
         record = {"settings": self.settings, "extractor": extractor.recipe(self.runner)}
-        waiting = world.on_main_rank(lambda: _take_folder(folder, record, items))
+        waiting = world.on_main_rank(lambda: _take_folder(folder, hidden(record), items, extractor.trained_on()))
         log.info(f"{len(items):,} items, of which {len(items) - len(waiting):,} were done before.")
         share = [items[number] for number in waiting[world.rank :: world.size]]
         written = set()
@@ -57,7 +60,9 @@ class Extraction:
                 extractor.builder(self.root, self.builder.catalog.reader, share), self.runner
             )
             for number, rows in tqdm(features, "Extracting", len(share), unit="item", disable=world.rank > 0):
-                with atomic(folder / feature_name(share[number].entry)) as partial, open(partial, "wb") as file:
+                path = folder / feature_name(share[number].entry)
+                mode = mode_of_copy(self.root / share[number].entry.path, folder)
+                with atomic(path, shared=True, mode=mode) as partial, open(partial, "wb") as file:
                     np.save(file, rows)
                 written.add(number)
         failed = [item.entry.path for number, item in enumerate(share) if number not in written]
@@ -80,7 +85,7 @@ def listed_items(job: Job, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
     excluded += without_streams
     announce(about_streams(items))
     if excluded:
-        log.warning(data.judge(excluded, len(entries)))
+        announce([data.judge(excluded, len(entries))])
     return root, items
 
 
@@ -99,22 +104,33 @@ def _settings(extractor: Extractor, root: AnyPath, runner: Runner) -> dict[str, 
     return settings | {"--views": extractor.views, "--every": extractor.every}
 
 
-def _take_folder(folder: Path, record: dict[str, Any], items: list[Item]) -> list[int]:
+def _take_folder(folder: Path, record: dict[str, Any], items: list[Item], trained_on: Footage) -> list[int]:
     """Records what the folder's features are made from, and returns the items that have none yet."""
-    known = _fingerprints(folder, record["settings"])
+    earlier = _earlier_record(folder, record["settings"])
+    known = earlier.get("fingerprints", {})
     names = [feature_name(item.entry) for item in items]
+    if stranger := next((name for name in names if printable(name) not in known and (folder / name).exists()), None):
+        raise UserError(f"{folder / stranger} was not written by clipline extract. Move it, or choose another folder.")
     for name, item in zip(names, items):
-        streams = (f"{each.part.stored.fingerprint}@{each.offset}" for each in item.streams.values())
-        fingerprint = " ".join([item.stored.fingerprint, *streams])
-        if known.get(printable(name), fingerprint) != fingerprint:
+        if known.get(printable(name)) not in (_source_of(item, str), _source_of(item, short_fingerprint)):
             (folder / name).unlink(missing_ok=True)  # its video or another of its streams has changed
-        known[printable(name)] = fingerprint
-    write_json(folder / RECORD, {"format": FORMAT, **record, "fingerprints": known})
+        known[printable(name)] = _source_of(item, str)
+    trained = {printable(name) for name, item in zip(names, items) if trained_on.overlapping(span_of(item))}
+    trained |= set(earlier.get("trained", ())) - set(map(printable, names))
+    for subfolder in {(folder / name).parent for name in names}:
+        remove_stale_partials(subfolder)
+    write_json(folder / RECORD, {"format": FORMAT, **record, "fingerprints": known, "trained": sorted(trained)})
     return [number for number, name in enumerate(names) if not (folder / name).exists()]
 
 
-def _fingerprints(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    """Of the video behind each file in the folder. Raises if those files were made in any other way."""
+def _source_of(item: Item, shown: Callable[[str], str]) -> str:
+    """Stands for the files that an item's features are made from."""
+    streams = (f"{shown(stream.part.stored.fingerprint)}@{stream.offset}" for stream in item.streams.values())
+    return " ".join([shown(item.stored.fingerprint), *streams])
+
+
+def _earlier_record(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the record of the features that the folder has. Raises if they were made in any other way."""
     if not folder.exists() or not find_files(folder, [SUFFIX]):
         return {}
     if not (folder / RECORD).exists():
@@ -122,4 +138,4 @@ def _fingerprints(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
     record = read_json(folder / RECORD, FORMAT)
     if differences := "; ".join(settings_differences(record["settings"], settings)):
         raise UserError(f"{folder} holds other features: {differences}.\nUndo that, or choose another folder.")
-    return record["fingerprints"]
+    return record

@@ -27,14 +27,14 @@ _places: dict[int, tuple[Path, list[Any]]] = {}  # of the mapped arrays, by thei
 _opened: dict[Path, "SavedFile"] = {}  # in a spawned worker
 
 
-def write(path: Path, lines: Iterable[bytes], value: Any) -> None:
+def write(path: Path, lines: Iterable[bytes], value: Any, mode: int = 0o600) -> None:
     def put_array(array: np.ndarray) -> list[Any]:
         file.write(bytes(-file.tell() % 64))
         place = [file.tell(), array.dtype.str, array.shape]
         file.write(np.ascontiguousarray(array).data)
         return place
 
-    with atomic(path, shared=True) as partial, open(partial, "w+b") as file:
+    with atomic(path, shared=True, mode=mode) as partial, open(partial, "w+b") as file:
         file.writelines(lines)
         contents = orjson.dumps([file.tell(), to_plain(value, put_array)])
         begin = file.tell()

@@ -47,7 +47,8 @@ def to_plain(value: Any, put_array: Callable[[np.ndarray], Any]) -> Any:
         if isinstance(value, tuple):
             return {"record": [name, plain(list(value))]}
         if isinstance(value, Settings):
-            return {"settings": [name, plain(dict(value))]}
+            keys = {key: getattr(value, key) for key, field in kind.model_fields.items() if not field.exclude}
+            return {"settings": [name, plain(keys)]}
         return {"object": [name, plain(vars(value))]}
 
     return plain(value)

@@ -19,6 +19,7 @@ from pipeline.catalog.saved import file
 from pipeline.catalog.saved.plain import NotPlain, to_plain
 from pipeline.catalog.saved.state import state_of
 from pipeline.catalog.splits import Splits
+from pipeline.common.access import private_folder
 from pipeline.common.files import remove_stale_partials
 from pipeline.seeding import derive
 
@@ -57,15 +58,16 @@ def load_once(
     with suppress(OSError, TypeError, ValueError):  # such as a full disk, an archive, or a name that is not UTF-8
         state = state_of(paths, timeout, FILES_A_ROW * splits.row_count)
         if state and state.newest < began:
-            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", splits, said)
+            mode = private_folder(home.parent, folder)
+            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", splits, said, mode)
     return splits
 
 
-def _save(path: Path, splits: Splits, said: Said) -> Splits:
+def _save(path: Path, splits: Splits, said: Said, mode: int) -> Splits:
     for older in path.parent.glob(f"*{SUFFIX}"):
         file.remove_if_unused(older)
     remove_stale_partials(path.parent)
-    file.write(path, splits.item_lines(), (splits, said))
+    file.write(path, splits.item_lines(), (splits, said), mode)
     log.info(f"The catalog is saved in {path.parent}, so later starts are quick while no file changes.")
     return _opened(path)[0]
 

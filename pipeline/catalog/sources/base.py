@@ -3,29 +3,30 @@
 import logging
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import NonNegativeInt, PositiveFloat
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.folders import read_folders
-from pipeline.catalog.groups import about_leaks, grouped_by_pattern, with_copies_together
 from pipeline.catalog.items import Item, make_catalog, usable_items
-from pipeline.catalog.kept import kept_column, needs_float64
+from pipeline.catalog.kept import needs_float64
 from pipeline.catalog.labels import Listing as Listing
+from pipeline.catalog.leaks.groups import grouped_by_pattern
 from pipeline.catalog.listed import Annotations, ListedRow
-from pipeline.catalog.reading import new_reading, reading
-from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce
+from pipeline.catalog.reading import knowing, new_reading, reading
+from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce, doubt
 from pipeline.catalog.saved.starts import load_once
-from pipeline.catalog.sources.stages.indexing import Indexer
+from pipeline.catalog.sources.stages.splitting import Splitter
+from pipeline.catalog.splits import TRAINED_ON, BadLimit
 from pipeline.catalog.splits import Splits as Splits
-from pipeline.catalog.splitting import held_out
-from pipeline.catalog.streams.placing import about_streams
+from pipeline.catalog.streams.placing import Excluded, about_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
@@ -33,7 +34,7 @@ from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
-from pipeline.records import Column, Entry, Reader
+from pipeline.records import Entry, Reader
 from pipeline.settings import Share, built_in
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
@@ -47,38 +48,25 @@ UNSEEN_KEYS = ("timeout", "fetch_mb", "index_workers", "save_catalog_from")  # w
 NAMESAKES = "several files or folders have that name"
 
 
-class Source(Indexer):
+class Source(Splitter):
     """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
 
+    flips_keep_labels: ClassVar[bool] = False  # whether a mirrored clip is known to keep its class, or to swap it
+    generates_flippable: ClassVar[bool] = False  # whether that holds for the data that it generates
     reads_beside: ClassVar[str | None] = None  # a pattern for the names of other files that it reads beside its table
 
     # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
     root: Location | None = None
-    # The share that is set aside if the data has no validation split of its own. 0 turns validation off.
-    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    split_seed: int = 0  # the seed that chooses the validation share
-    fold: NonNegativeInt | None = None  # which share to set aside in cross-validation: 0 to 4 if `val_fraction` is 0.2
-    # A regular expression whose first capture in an item's path is its group, which the validation share never
-    # separates. Where it matches, it takes the place of a `group` column.
-    group_pattern: str | None = None
-    group_copies: bool = False  # whether the validation share also keeps identical files on one side
-    max_bad_fraction: Share = 0.1  # the share of unusable items past which a run stops
+    # The share of any one split that may be lost, as unusable items or as damaged clips. Past it, a command stops.
+    max_bad_fraction: Share = 0.1
+    # Whether a long run of zeros at the end of a tar is the padding of `tar -b`, and not a download that broke off.
+    padded_tars: bool = False
     # A dataset of at least this many items is listed once, and its catalog is saved beside the indexes. Null never
     # saves one.
     save_catalog_from: NonNegativeInt | None = 20_000
     # The megabytes of a bucket's or web server's most recent files that each worker keeps. At most half of that is
     # fetched ahead.
     fetch_mb: PositiveFloat = 256
-
-    @field_validator("group_pattern")
-    @classmethod
-    def _check_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern is not None and not re.compile(pattern).groups:
-                raise ValueError(r"put brackets around the part that names the group, as in (.*)_c\d+")
-        except re.error as error:
-            raise ValueError(f"this is not a regular expression ({error})") from None
-        return pattern
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """What else a user should know about the usable items before a run."""
@@ -114,6 +102,7 @@ class Source(Indexer):
         """The folder that paths are relative to."""
         if self.root is not None:
             return self._opened(self.root)
+        log.info("data.root is not set, so the data is generated.")
         folder = home() / "generated" / type(self).__name__.lower()
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -186,7 +175,8 @@ class Source(Indexer):
         paths = self.read_paths()
         if self.save_catalog_from is None or paths is None or not all(isinstance(path, Path) for path in paths):
             return load()
-        settings = (self.model_copy(update=dict.fromkeys(UNSEEN_KEYS)), list(splits), classes, strict)
+        keys = self.model_copy(update=dict.fromkeys(UNSEEN_KEYS))
+        settings = (keys, self.known_items.digest(), list(splits), classes, strict)
         home = self.index_folder() / "catalogs"
         on_disk = cast(list[Path], paths)
         return load_once(load, settings, on_disk, home, least=self.save_catalog_from, timeout=self.timeout)
@@ -204,7 +194,11 @@ class Source(Indexer):
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         has_classes = bool(classes) or self.labels.trained
         # The garbage collector would take a third of the time to reopen a large dataset.
-        with garbage_collector(on=False), new_reading(self.time_unit, has_classes=has_classes):
+        with (
+            garbage_collector(on=False),
+            new_reading(self.time_unit, has_classes=has_classes),
+            knowing(self.known_items),
+        ):
             root = self.folder()
             try:
                 return self._load(root, splits, classes, strict)
@@ -234,6 +228,9 @@ class Source(Indexer):
             reading().corrections.add(KEPT_VALUES)
         own_splits = {entry.split or "train" for entry in entries}
         row_count = len(entries)
+        leaks = self._about_given_splits(entries, splits)
+        if strict:
+            announce(leaks)  # before the files are indexed, which may take long
         entries = self._needed(entries, splits, own_splits)
 
         verdicts = self.verdicts(root, [entry.path for entry in entries])
@@ -241,59 +238,81 @@ class Source(Indexer):
             if isinstance(verdicts.get(name), str):
                 verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
         items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
-        items, without_streams = self.with_streams(root, self.labels.cut(items))
+        items, without_streams = self.with_streams(root, self.cut_items(self.labels.cut(items)))
         excluded += without_streams
         overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
         remarks += about_them + self.remarks(root, items) + about_streams(items)
-        remarks += about_store(root) if isinstance(root, StoredPath) else []
+        remarks += about_store(root, padded_tars=self.padded_tars) if isinstance(root, StoredPath) else []
+        has_val = "val" in own_splits
+        sides, about_sides = self._sides(root, items, classes, splits, has_val)
+        asked = self._asked(splits, has_val)
+        excluded = [(entry, reason) for entry, reason in excluded if (entry.split or "train") in asked]
+        unusable, about_unusable = self._judge_splits(entries, excluded, splits)
+        remarks += about_unusable + about_sides
         if strict:
             if account := reading().describe():
                 log.info(account)
             announce(remarks)
-            if excluded:
-                log.warning(self.judge(excluded, len(entries)))
 
-        has_val = "val" in own_splits
-        sides, leaks = self._sides(items, has_val)
-        if strict:
-            announce(leaks)
         catalogs = {}
         for split in splits:
-            if members := [item for item, side in zip(items, sides) if split in (side, "all")]:
+            members = [item for item, side in zip(items, sides) if split in (side, "all") and side != TRAINED_ON]
+            if members:
                 catalog = make_catalog(root, reader, classes, members, self._columns(members, classes))
                 catalogs[split] = replace(catalog, wide_columns=wide)
         made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
-        listed = [name for name in ("train", "val", "test") if name in own_splits | made_up]
-        remarks += leaks
         return Splits(
-            catalogs, classes, excluded, has_val, len(passed_over), overruns, remarks, listed, reading(), row_count
+            catalogs,
+            classes,
+            excluded,
+            has_own_val=has_val,
+            passed_over=len(passed_over),
+            overruns=overruns,
+            remarks=leaks + remarks,
+            listed=[name for name in ("train", "val", "test") if name in own_splits | made_up],
+            reading=reading(),
+            row_count=row_count,
+            bad_limit=BadLimit(self.max_bad_fraction, unusable),
         )
 
-    def _needed(self, entries: list[Entry], splits: Collection[str], own_splits: set[str]) -> list[Entry]:
-        """The entries to index for these splits. A made-up validation split needs all the training entries."""
-        has_val = "val" in own_splits
-        if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
-            raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
-        if "val" in splits and self.val_fraction and not has_val and "test" in own_splits:
-            log.info("Validation is taken out of the training items. The test split is left to clipline evaluate.")
-        if "all" in splits:
-            return entries
-        needed = {*splits, *(["train"] if "val" in splits and not has_val else [])}
-        needed -= {"val"} if self.val_fraction == 0 else set()
-        return [entry for entry in entries if (entry.split or "train") in needed]
+    def cut_items(self, items: list[Item]) -> list[Item]:
+        """May cut items at places that no clip must cross."""
+        return items
 
-    def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
-        """Sums up the bad files, and raises if they are too many."""
+    def _asked(self, splits: Collection[str], has_val: bool) -> set[str]:
+        """Names the data's own splits whose items make up these."""
+        if "all" in splits:
+            return {"train", "val", "test"}
+        return {*splits, *(["train"] if "val" in splits and not has_val else [])}
+
+    def _judge_splits(
+        self, entries: Sequence[Entry], excluded: Excluded, splits: Collection[str]
+    ) -> tuple[dict[str, float], list[Remark]]:
+        """Returns the share of each split that is unusable, and a remark on each that has any such items."""
+        sizes = Counter(entry.split or "train" for entry in entries)
+        shares = {"all": len(excluded) / max(len(entries), 1)}
+        remarks = []
+        for split, size in sizes.items():
+            if own := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
+                shares[split] = len(own) / size
+                remark = self.judge(own, size, f"{split} items" if len(sizes) > 1 else "items")
+                can_wait = split == "test" and "train" in splits and "train" in sizes  # training does not need it
+                remarks.append(remark._replace(level=logging.WARNING) if can_wait else remark)
+        return shares, remarks
+
+    def judge(self, excluded: Excluded, total: int, what: str = "items") -> Remark:
+        """Sums up the bad files. If they are too many, the remark stops the command."""
         entry, reason = excluded[0]
         share = len(excluded) / total
         example = f"{printable(entry.path)}: {reason}"
-        summary = f"{len(excluded):,} of {total:,} items ({share:.0%}) are unusable, such as {example}."
-        if share > self.max_bad_fraction or share == 1:
-            fix = f"{self._way_on(reason)}`clipline check` lists them."
-            if share < 1:
-                fix += f" To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
-            raise UserError(f"{summary}\n{fix}")
-        return f"{summary} They are left out."
+        summary = f"{len(excluded):,} of {total:,} {what} ({share:.0%}) are unusable, such as {example}."
+        fix = f"{self._way_on(reason)}`clipline check` lists them."
+        if share >= 1:
+            return Remark(logging.ERROR, f"{summary}\n{fix}")
+        if share > self.max_bad_fraction:
+            limit = f"To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
+            return doubt(f"{summary}\n{fix} {limit}")
+        return Remark(logging.WARNING, f"{summary} They are left out.")
 
     def _way_on(self, reason: str) -> str:
         if reason.startswith(NAMESAKES):
@@ -302,22 +321,3 @@ class Source(Indexer):
             return ""
         table = f"If another column names the files, set data.columns.path. {OWN_ROWS} " if self.annotations else ""
         return f"Paths are relative to data.root. {table}"
-
-    def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
-        kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
-        return kept | self.labels.columns(items, classes)
-
-    def _sides(self, items: list[Item], has_val: bool) -> tuple[list[str], list[Remark]]:
-        """Gives each item its split, and warns of signs that a made-up one has separated the clips of one source."""
-        sides = [item.entry.split or "train" for item in items]
-        if has_val or not self.val_fraction:
-            return sides, []
-        rows = [row for row, side in enumerate(sides) if side == "train"]
-        training = [items[row] for row in rows]
-        entries = [item.entry for item in (with_copies_together(training) if self.group_copies else training)]
-        chosen = held_out(entries, self.val_fraction, self.split_seed, self.fold, self.labels.strata(entries))
-        for row, is_val in zip(rows, chosen):
-            sides[row] = "val" if is_val else "train"
-        if rows and not any(chosen):
-            log.warning("There are too few items or groups to set any aside, so there is no validation.")
-        return sides, about_leaks(training, chosen)

@@ -1,8 +1,10 @@
 """`data=descriptors`: a file of features for each item."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import orjson
 from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
@@ -26,7 +28,7 @@ class Descriptors(Source):
     time_axis: int = 0  # which axis is time; -1 is the last
     variable: str | None = None  # the array to read from each `.npz`; null means its only one
     fps: PositiveFloat | None = None  # the rows in a second, which a table with times needs; null means no clock
-    # The share of unusable items past which a run stops. An odd array is a mistake, so none is allowed.
+    # The share of any one split that may be lost. An odd array is a mistake, so none is allowed.
     max_bad_fraction: Share = 0
 
     def reader(self) -> Reader:
@@ -36,6 +38,9 @@ class Descriptors(Source):
         if not isinstance(self.root, Path) or not were_extracted(self.root):
             return None
         return read_json(self.root / RECORD, FORMAT).get("extractor", {})
+
+    def trained_paths(self, root: AnyPath) -> Collection[str]:
+        return set(orjson.loads((root / RECORD).read_bytes()).get("trained", ())) if were_extracted(root) else ()
 
     def finder(self, root: AnyPath) -> FileFinder:
         return video_finder(root) if were_extracted(root) else super().finder(root)

@@ -19,7 +19,9 @@ class FrameFolders(Pictures):
     fps: PositiveFloat = 30  # the frame rate, for `clip.fps` and for times in a list
 
     def reader(self) -> FrameReader:
-        return FrameReader(pattern=self.pattern, fps=self.fps, short_side=self.short_side, bit_depth=self.bit_depth)
+        return FrameReader(
+            pattern=self.pattern, fps=self.fps, short_side=self.short_side, bit_depth=self.bit_depth or 16
+        )
 
     def listing(self, root: AnyPath) -> Listing:
         entries, classes = super().listing(root)

@@ -11,12 +11,13 @@ from pipeline.storage.base import AnyPath
 
 
 class HMDB51(PublicDataset):
-    """HMDB51 as published, with the folder `testTrainMulti_7030_splits` as `annotations`. The test videos serve as
-    validation.
+    """HMDB51 as published, with the folder `testTrainMulti_7030_splits` as `annotations`. Validation is taken out of
+    the training videos, and the test videos are the split `test`.
 
     There is a list for each class, whose numbers mean train (1), test (2) or unused (0).
     """
 
+    flips_keep_labels = True
     split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
     def listing(self, root: AnyPath) -> Listing:
@@ -26,7 +27,7 @@ class HMDB51(PublicDataset):
             label = re.sub(r"_test_split\d+$", "", path.stem, flags=re.I)
             for _, match in self._matches(path, rf"(.+?\.\w+){GAP}([012])", "name.avi 1"):
                 name, number = match.groups()
-                if split := {"1": "train", "2": "val"}.get(number):
+                if split := {"1": "train", "2": "test"}.get(number):
                     group = name.rpartition(f"_{label}_")[0] or name  # the film or upload that the clip is from
                     entries.append(Entry(finder.find(f"{label}/{name}", name), label, split, group))
         return entries, None

@@ -11,6 +11,8 @@ from pipeline.catalog.sources.pictures import Pictures
 class Images(Pictures):
     """JPEG, PNG and WebP files, each an item of one frame. Without `root`, pictures of stripes are generated."""
 
+    generates_flippable = True
+
     def generate(self, folder: Path) -> None:
         """Draws stripes in two classes of direction, which no crop or flip changes, in any colour and size."""
         random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes

@@ -17,6 +17,8 @@ class Kinetics(PublicDataset):
     copies in `replacement/` are preferred, and its links in `videos/` are not taken for second copies.
     """
 
+    flips_keep_labels = True
+
     def listing(self, root: AnyPath) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
         columns["split"] = ["split"]

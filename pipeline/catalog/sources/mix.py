@@ -1,6 +1,5 @@
 """`data=mix`: several sources as one. Each keeps its own root, reader and split, and classes are matched by name."""
 
-import logging
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -13,9 +12,12 @@ from pydantic import PositiveFloat
 
 from pipeline.catalog.class_names import numbered_classes
 from pipeline.catalog.kept import kept_column
-from pipeline.catalog.reading import Reading
+from pipeline.catalog.known.footage import Footage, spans_in
+from pipeline.catalog.leaks.check import YIELDS_TO
+from pipeline.catalog.reading import Reading, knowing, stop_unless_begun
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.splits import BadLimit
 from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
@@ -24,9 +26,9 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.locations import Location
 from pipeline.storage.members import is_archive
 
-log = logging.getLogger(__name__)
-
-TO_ALL = ("labels", "keep", "stream_readers", "save_catalog_from")  # a mix's keys that hold for all its sources
+# The keys of a mix that hold for all its sources.
+LIMITS = ("max_bad_fraction", "allow_leaks", "group_parts", "padded_tars")  # messages name these as data.KEY
+TO_ALL = (*LIMITS, "labels", "keep", "stream_readers", "save_catalog_from", "known_items")
 
 
 class Mix(Videos):
@@ -42,6 +44,9 @@ class Mix(Videos):
     # of a pass and divides it among its items. One whose items all weigh 0 is left out.
     weights: list[PositiveFloat] | None = None
 
+    # Whether a class that is only a number is the same class in every dataset. Otherwise such classes need names.
+    same_numbers: bool = False
+
     def members(self) -> dict[str, Source]:
         if bool(self.roots) == bool(self.sources) or self.root or self.annotations:
             raise UserError("data=mix takes data.roots=[a,b], or a YAML file of sources, and no root or annotations.")
@@ -49,7 +54,7 @@ class Mix(Videos):
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
-        unused = [key for key, default in Videos() if shared[key] != default and key not in TO_ALL]
+        unused = [key for key, default in Videos() if key not in TO_ALL and shared[key] != default]
         if self.sources and unused:
             raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
         members = self.sources or {
@@ -57,7 +62,11 @@ class Mix(Videos):
         }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
-        return {name: each.read_as(self.labels, self.keep, self.stream_readers) for name, each in members.items()}
+        limits = {key: shared[key] for key in LIMITS if shared[key] != Videos.model_fields[key].default}
+        return {
+            name: each.model_copy(update=limits).read_as(self.labels, self.keep, self.stream_readers)
+            for name, each in members.items()
+        }
 
     def reader(self) -> Reader:
         return self.readers()[0]
@@ -88,9 +97,21 @@ class Mix(Videos):
 
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         # The mix's saved catalog holds theirs.
-        members = {name: each.model_copy(update={"save_catalog_from": None}) for name, each in self.members().items()}
-        classes = classes or _all_classes({name: each.load((), strict=False).classes for name, each in members.items()})
-        loaded = {name: each.load(splits, classes=classes, strict=strict) for name, each in members.items()}
+        members = {
+            name: each.model_copy(update={"save_catalog_from": None}).with_known(self.known_items.within(name))
+            for name, each in self.members().items()
+        }
+        # A first look finds the classes, and the items that no other dataset may have a copy of.
+        scored = [split for split in ("val", "test") if any(split in YIELDS_TO.get(own, ()) for own in splits)]
+        first_look = {name: each.load(scored, classes=classes, strict=False) for name, each in members.items()}
+        if not classes:
+            with knowing(self.known_items):
+                classes = _all_classes({name: each.classes for name, each in first_look.items()})
+                self._require_named_classes(members, first_look)
+        loaded = {}
+        for name, member in members.items():
+            known = replace(member.known_items, held_out={split: _footage(first_look, name, split) for split in scored})
+            loaded[name] = member.with_known(known).load(splits, classes=classes, strict=strict)
         catalogs: dict[str, Catalog] = {}
         for split in splits:
             parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
@@ -117,7 +138,31 @@ class Mix(Videos):
             listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
             reading=reading,
             row_count=sum(each.row_count for each in each_one),
+            bad_limit=BadLimit(
+                max(each.bad_limit.most for each in each_one),
+                {split: min(each.bad_limit.unusable.get(split, 0) for each in each_one) for split in splits},
+            ),
         )
+
+    def _require_named_classes(self, members: Mapping[str, Source], loaded: Mapping[str, Splits]) -> None:
+        numbered = [
+            name
+            for name, each in loaded.items()
+            if each.classes and all(map(str.isdecimal, each.classes)) and not members[name].classes
+        ]
+        if len(numbered) > 1 and not self.same_numbers:
+            stop_unless_begun(
+                f'The classes of "{numbered[0]}" and "{numbered[1]}" are only numbers, which may mean other things in '
+                "each. Name them, with a `classes` file for each dataset. If they do agree, add data.same_numbers=true."
+            )
+
+
+def _footage(loaded: Mapping[str, Splits], apart_from: str, split: str) -> Footage:
+    """What the other datasets have in this split."""
+    catalogs = {name: each[split] for name, each in loaded.items() if name != apart_from and split in each.catalogs}
+    return Footage(
+        span._replace(path=f"{name}/{span.path}") for name, catalog in catalogs.items() for span in spans_in(catalog)
+    )
 
 
 def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
@@ -126,11 +171,6 @@ def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
         return first
     if unlabelled := [name for name, classes in lists.items() if not classes]:
         raise UserError(f'The dataset "{unlabelled[0]}" has no labels, and others in the mix have. Give it classes.')
-    if numbered := [name for name, classes in lists.items() if all(map(str.isdecimal, classes))]:
-        log.warning(
-            f'The classes of "{numbered[0]}" are only numbers, so its class 0 is any other dataset\'s class 0. '
-            "If they are not meant so, give each dataset the names of its classes, with its own `classes` file."
-        )
     spellings: dict[str, str] = {}
     for source, classes in lists.items():
         for name in classes:

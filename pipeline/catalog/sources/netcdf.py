@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import PositiveFloat
@@ -34,6 +35,7 @@ class NetCDF(Source):
     # stops if that is an axis of a map, as in `t2m(lat, lon)`, because each sample would be a strip of the scene.
     dimension: str | None = None
     join: bool = False  # whether the files of a folder are one series, whose clips run from file to file
+    cut_at_gaps: bool = True  # whether an item is cut where its time jumps, so that no clip runs across the gap
     # What a missing value becomes: `nan`, a number, or an `error`. `model=mlp` takes a NaN input as the feature's mean,
     # and a NaN target as no error.
     missing: Missing = "nan"
@@ -90,13 +92,20 @@ class NetCDF(Source):
     def passed_over(self, root: AnyPath) -> list[str]:
         return [] if self._only_file() else super().passed_over(root)
 
-    def judge(self, excluded: Sequence[tuple[Entry, str]], total: int) -> str:
-        try:
-            return super().judge(excluded, total)
-        except UserError as error:
-            if self.join or total == 1 or not excluded[0][1].startswith("no variable"):
-                raise
-            raise UserError(f"{error} If the variables lie in separate files, add data.join=true.") from None
+    def _way_on(self, reason: str) -> str:
+        if reason.startswith("no variable") and not self.join and not self._only_file():
+            return "If the variables lie in separate files, add data.join=true. "
+        return super()._way_on(reason)
+
+    def cut_items(self, items: list[Item]) -> list[Item]:
+        stretches = []
+        for item in items:
+            stop = item.first + item.length
+            gaps = [row for row in item.stored.index.details["gaps"] if item.first < row < stop and self.cut_at_gaps]
+            stretches += [item._replace(first=a, length=b - a) for a, b in pairwise([item.first, *gaps, stop])]
+        if gap_count := len(stretches) - len(items):
+            log.info(f"Time jumps in {gap_count:,} places, so the items are cut there (data.cut_at_gaps).")
+        return stretches
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         if not items:
@@ -141,8 +150,4 @@ def _about_series(items: Sequence[Item]) -> list[Remark]:
     series = {item.entry.path: item.stored.index for item in items}
     files = sum(len(index.details["files"]) for index in series.values())
     rows = sum(index.length for index in series.values())
-    remarks = [Remark(logging.INFO, f"{files:,} files are joined into {len(series):,} series, with {rows:,} rows.")]
-    if gaps := [f"{path}/{name}" for path, index in series.items() for name in index.details["gaps"]]:
-        text = f"Time jumps before {len(gaps):,} files, such as {gaps[0]}, and clips run across the gap."
-        remarks.append(Remark(logging.WARNING, f"{text} To prevent that, give each stretch a folder of its own."))
-    return remarks
+    return [Remark(logging.INFO, f"{files:,} files are joined into {len(series):,} series, with {rows:,} rows.")]

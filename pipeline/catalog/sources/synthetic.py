@@ -9,5 +9,7 @@ from pipeline.video.synthetic import write_videos
 class Synthetic(Videos):
     """100 videos in four classes, which are generated on first use, for trying things without data of your own."""
 
+    generates_flippable = True
+
     def generate(self, folder: Path) -> None:
         write_videos(folder, videos_per_class=25)

@@ -13,10 +13,12 @@ from pipeline.storage.base import AnyPath
 
 
 class UCF101(PublicDataset):
-    """UCF101 as published, with the folder `ucfTrainTestlist` as `annotations`. The test list serves as validation.
+    """UCF101 as published, with the folder `ucfTrainTestlist` as `annotations`. Validation takes whole groups out of
+    the training list, and the test list is the split `test`.
     Classes are numbered as in `classInd.txt`, but from 0.
     """
 
+    flips_keep_labels = True
     split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
     reads_beside = "classInd"
@@ -28,7 +30,7 @@ class UCF101(PublicDataset):
         finder = self.finder(root)
         entries = []
         for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
-            split = "val" if split_in_name(path.stem) == "test" else "train"
+            split = split_in_name(path.stem)
             for where, match in self._matches(path, rf"(\w+)/(.+?\.\w+)(?:{GAP}\d+)?", "Archery/v_Archery_g01_c01.avi"):
                 folder, name = match.groups()
                 if not (label := classes.get(folder.casefold())):

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item, Placed
-from pipeline.catalog.remarks import Remark
+from pipeline.catalog.remarks import Remark, doubt
 from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.common.files import printable
 from pipeline.errors import BadFile, UserError
@@ -108,9 +108,10 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
             text += f" Its rows are taken as frames. {NAME_TIMES}." if short[0].in_step else ""
             remarks.append(Remark(logging.WARNING, text))
         indexes = {each.part.entry.path: each.part.stored.index for each in streams}
-        remarks += [
-            Remark(logging.WARNING, printable(text)) for text in streams[0].kind.reader.stream_warnings(indexes)
-        ]
+        reader = streams[0].kind.reader
+        remarks += [Remark(logging.WARNING, printable(text)) for text in reader.stream_warnings(indexes)]
+        if question := reader.stream_doubt(indexes):
+            remarks.append(doubt(printable(question)))
     return remarks
 
 

@@ -1,6 +1,5 @@
 """Which column of a table is which."""
 
-import logging
 import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from pipeline.catalog.reading import stop_unless_begun
 from pipeline.catalog.tables.base import OWN_ROWS, Row, Table, plain_name
 from pipeline.catalog.tables.cells import is_number, parse_seconds
 from pipeline.catalog.tables.evidence import Span, fitting_unit
@@ -17,9 +17,9 @@ from pipeline.records import FileIndex
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath
 
-log = logging.getLogger(__name__)
 TimeUnit = Literal["seconds", "milliseconds", "frames"]
 NO_COLUMN = "none"  # as in data.columns.group=none
+NEXT_START = "next"  # as in data.columns.end=next
 SAMPLE_ROWS, SAMPLE_FILES = 1000, 20
 IndexesOf = Callable[[Sequence[Row]], list[FileIndex | None]]  # of the file that each names, if that is usable
 NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"  # in names of columns of numbers
@@ -46,10 +46,15 @@ class ColumnNames(Settings):
     split: str | None = None  # the column that says `train`, `val` or `test`
     group: str | None = None  # the column that says which items must stay on one side of the validation split
     start: str | None = None  # the column with the time at which a segment starts
-    end: str | None = None  # the column with the time at which it ends; an empty cell is the end of the file
+    # The column with the time at which it ends, where an empty cell is the end of the file. In a table without ends,
+    # `next` ends each segment where the next one of its file starts.
+    end: str | None = None
 
     def named(self) -> dict[str, str]:
-        return {role: name for role, name in self if name is not None and name != NO_COLUMN}
+        return {role: name for role, name in self if name is not None and not self.does_without(role)}
+
+    def does_without(self, role: str) -> bool:
+        return getattr(self, role) == NO_COLUMN or (role, self.end) == ("end", NEXT_START)
 
     def accepted(self, unit: TimeUnit, keep: Sequence[str]) -> dict[str, list[str]]:
         """The names that each role may have, best first. A kept column has the role "keep NAME"."""
@@ -62,7 +67,7 @@ class ColumnNames(Settings):
             accepted[role] = [name for name in accepted[role] if name not in taken]
         for role, name in self:
             if name is not None:
-                accepted[role] = [] if name == NO_COLUMN else [plain_name(name)]
+                accepted[role] = [] if self.does_without(role) else [plain_name(name)]
         if self.end is not None:
             accepted["duration"] = []
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
@@ -74,7 +79,7 @@ class ColumnNames(Settings):
         """
 
         def unused(role: str, pattern: str) -> str | None:
-            if role in table.columns or getattr(self, role) == NO_COLUMN:
+            if role in table.columns or self.does_without(role):
                 return None
             for name in table.others:
                 cells = [row.others[name] for row in table.rows if row.others[name]]
@@ -90,7 +95,7 @@ class ColumnNames(Settings):
         if (start and (end or has_end)) or (end and has_start):
             raise UserError(_question(path, start=start, end=end))
         role = "end" if has_start else "start"
-        if (has_start and has_end) or getattr(self, role) == NO_COLUMN:
+        if (has_start and has_end) or self.does_without(role):
             return
         lacks_times = expected and not has_start and not start
         if lacks_times and (nested := _nested(table)):
@@ -98,7 +103,7 @@ class ColumnNames(Settings):
         if name := start or _by_values(table, expected, indexes_of):
             if expected:
                 raise UserError(_question(path, **{role: name}))
-            log.warning(f'{path}: the column "{name}" is ignored. If segments {role} there, set data.columns.{role}.')
+            stop_unless_begun(_question(path, **{role: name}))
 
 
 def _question(path: AnyPath, **names: str | None) -> str:

@@ -22,7 +22,9 @@ class Augment(Settings):
     and masks follow, and the mapping log has the `warp`.
     """
 
-    flip: bool = False  # the default of `collate.flip`
+    # The default of `collate.flip`. Recipes and experiments flip only where that is known to keep the labels right: on
+    # UCF101, HMDB51, Kinetics and generated data, and in tasks that learn from the pixels alone.
+    flip: bool = False
     scale: tuple[Share, Share] = (0.4, 1.0)  # the default of `collate.scale`
     # How far the brightness, contrast, saturation and hue may change, as in torchvision's `ColorJitter`.
     jitter: tuple[Strength, Strength, Strength, Annotated[float, Field(ge=0, le=0.5)]] = (0, 0, 0, 0)

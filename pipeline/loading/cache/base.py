@@ -17,6 +17,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
+from pipeline.common.access import mode_of_copy, private_folder
 from pipeline.common.files import home
 from pipeline.errors import BadFile
 from pipeline.loading.cache.entry import SUFFIX, CacheEntry
@@ -102,9 +103,12 @@ class Cache(Settings):
         return used
 
     def _fill(self, entry: CacheEntry, ledger: int, progress: Callable[[], None]) -> bool:
+        if entry.path.exists() and not os.access(entry.path, os.R_OK):  # another user's, which may well be sound
+            return False
         partial = entry.path.with_suffix(PARTIAL)
         self._discard(ledger, entry.path, partial)  # a damaged entry, or half of one
-        if not self._reserve(ledger, partial, entry.size):
+        mode = private_folder(self.folder) & mode_of_copy(entry.source, self.folder)
+        if not self._reserve(ledger, partial, entry.size, mode):
             return False
         try:
             entry.write(partial, progress)
@@ -115,13 +119,14 @@ class Cache(Settings):
             partial.rename(entry.path)
         return True
 
-    def _reserve(self, ledger: int, partial: Path, size: int) -> bool:
+    def _reserve(self, ledger: int, partial: Path, size: int, mode: int) -> bool:
         """Creates a file of this size and counts it as used, if that fits."""
         with _locked(ledger, SUM):
             used = _read_sum(ledger) + _in_blocks(size)
             if used + DISK_BLOCK > self.max_gb * 1e9:  # the ledger takes a block too
                 return False
             _write_sum(ledger, used)
+            partial.touch(mode)
             with open(partial, "wb") as file:
                 file.truncate(size)
         return True
@@ -136,8 +141,7 @@ class Cache(Settings):
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, private_folder(self.folder))
         try:
             yield descriptor
         finally:

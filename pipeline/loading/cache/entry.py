@@ -14,6 +14,7 @@ from pipeline.common.digests import row_digests
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints, mix
 from pipeline.storage.base import AnyPath
+from pipeline.storage.folders import short_fingerprint
 
 FORMAT = 1
 SUFFIX = f".frames{FORMAT}"
@@ -50,7 +51,8 @@ class CacheEntry:
         self.first = int(catalog.firsts[item])
         self.length = int(catalog.lengths[item])
         self.layout = catalog.reader.cached_layout(stored.index)
-        identity = [stored.stamp, stored.fingerprint, self.first, self.length, self.reader.cache_key()]
+        fingerprint = short_fingerprint(stored.fingerprint)  # the stamp changes with the rest
+        identity = [stored.stamp, fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
         find = _remembered_path if isinstance(self.source, Path) else _entry_path
         self.path = find(folder, self.source, *identity)

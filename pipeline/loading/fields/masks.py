@@ -28,7 +28,7 @@ class Masks(Field):
     # Otherwise they lie where the item does, with the first of these names of folders replaced by the second.
     folders: tuple[str, str] = ("JPEGImages", "Annotations")
     # The class that 255 in a file stands for, such as 1 for masks in black and white. Null leaves it as unknown.
-    white_class: Annotated[int, pydantic.Field(ge=0, lt=UNKNOWN)] | None = None
+    white_class: Annotated[int, pydantic.Field(ge=0, le=UNKNOWN)] | None = None
 
     @property
     def may_be_annotation(self) -> bool:

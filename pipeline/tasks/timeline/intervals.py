@@ -46,6 +46,8 @@ class Intervals(IntervalOptions, Labels):
     rows_are_marks = True
 
     def entries(self, annotations: Annotations) -> Listing:
+        if unknown := next((row for row in annotations.rows if row.entry.fault), None):  # it is not background either
+            raise UserError(f"{unknown.where}: {unknown.entry.fault}. Otherwise give the row its label, or delete it.")
         files = set(annotations.finder.paths)
         folder = f"/{annotations.finder.root.name}/"
         recordings: dict[str, tuple[ListedRow, list[Mark]]] = {}

@@ -15,7 +15,9 @@ LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 
 
 class Optimizer(Settings):
-    lr: NonNegativeFloat = 1e-3  # the highest learning rate
+    # The highest learning rate. `adamw` takes 0.003, but 0.0001 to fine-tune pretrained weights, and 0.0003 for a
+    # regression on video.
+    lr: NonNegativeFloat = 1e-3
     weight_decay: NonNegativeFloat = 0  # pulls the weights towards 0, apart from biases and norms
     warmup_epochs: NonNegativeFloat = 0  # the rate rises evenly to `lr` over this many epochs
     # With `cosine`, the rate falls to `min_lr` after the warm-up. It always aims at the present `epochs`, so changing

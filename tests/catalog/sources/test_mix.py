@@ -196,7 +196,9 @@ def test_generated_samples_mix_with_files_on_any_ranks(nest):
         "val_fraction": 0,
     }
     nest(files={"_target_": "pipeline.catalog.Descriptors", "root": "files"}, made=generated)
-    config = pipeline.compose("experiment=descriptors", "data=mine", "batch_size=12", "loader.num_workers=0")
+    config = pipeline.compose(
+        "experiment=descriptors", "data=mine", "batch_size=12", "loader.num_workers=0", "+data.same_numbers=true"
+    )
     whole, *shares = (
         next(iter(pipeline.DataLoader(config, rank=rank, world_size=ranks)))["inputs"]
         for rank, ranks in [(0, 1), (0, 2), (1, 2)]
@@ -204,11 +206,8 @@ def test_generated_samples_mix_with_files_on_any_ranks(nest):
     assert np.array_equal(whole, np.concatenate(shares))
 
 
-def test_numbered_classes_and_keys_that_reach_no_source_are_not_silent(mix, nest, capsys):
-    Path("wild.csv").write_text("path,label\nright/000.mp4,0\nup/001.mp4,1\n")
-    nest(a=videos_in("studio"), b=videos_in("wild", annotations="wild.csv"))
-    clipline("check", "data=mine")
-    assert 'classes of "b" are only numbers' in capsys.readouterr().err
+def test_a_key_that_reaches_no_source_is_refused(mix, nest):
+    nest(a=videos_in("studio"), b=videos_in("wild"))
     assert "data.sources.NAME.short_side" in refusal("check", "data=mine", "+data.short_side=32")
 
 

@@ -1,22 +1,23 @@
 import json
-import shutil
 from collections import Counter
 
 import pytest
 
 from pipeline import UserError
+from pipeline.catalog.leaks.check import about_groups
 from pipeline.catalog.sources.hmdb51 import HMDB51
 from pipeline.catalog.sources.kinetics import Kinetics
 from pipeline.catalog.sources.ssv2 import SomethingSomething
 from pipeline.catalog.sources.ucf101 import UCF101
 from tests.catalog.test_folders import folder
-from tests.helpers import AWKWARD
+from tests.helpers import AWKWARD, distinct_copy
 
 
 def test_ucf101_has_its_known_counts_and_numbers(real_data, tmp_path):
     folder = real_data / "annotations/ucf101"
     entries, classes = UCF101(annotations=folder).listing(tmp_path)
-    assert Counter(entry.split for entry in entries) == {"train": 9537, "val": 3783}
+    assert Counter(entry.split for entry in entries) == {"train": 9537, "test": 3783}
+    assert not about_groups(entries, "")
     assert len(classes) == 101
     assert classes == (folder / "classInd.txt").read_text().split()[1::2] != sorted(classes)
 
@@ -25,7 +26,8 @@ def test_hmdb51_has_70_and_30_a_class(real_data, tmp_path):
     entries, _ = HMDB51(annotations=real_data / "annotations/hmdb51").listing(tmp_path)
     counts = Counter((entry.label, entry.split) for entry in entries)
     assert len(counts) == 8
-    assert {(split, count) for (_, split), count in counts.items()} == {("train", 70), ("val", 30)}
+    assert {(split, count) for (_, split), count in counts.items()} == {("train", 70), ("test", 30)}
+    assert not about_groups(entries, "")
 
 
 def test_kinetics_has_its_known_count(real_data, tmp_path):
@@ -89,8 +91,8 @@ def test_listed_videos_are_found_flat_or_in_class_folders(tmp_path, source, list
         (tmp_path / name).write_bytes(text.encode())
     for path, _ in (train, val):
         (tmp_path / path).parent.mkdir(exist_ok=True)
-        shutil.copy(AWKWARD / "base.mp4", tmp_path / path)
-    splits = source(root=tmp_path, annotations=tmp_path).load()
+        distinct_copy(AWKWARD / "base.mp4", tmp_path / path)
+    splits = source(root=tmp_path, annotations=tmp_path).load(["train", "val", "test"])
     assert [(each.path(0), *each.labels) for each in splits.catalogs.values()] == [train, val]
 
 

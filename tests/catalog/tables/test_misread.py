@@ -14,7 +14,7 @@ from pipeline import UserError
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.catalog.frame_runs import true_runs
-from tests.helpers import REPOSITORY, clipline
+from tests.helpers import REPOSITORY, clipline, refusal
 
 MISREAD = REPOSITORY / "tests/data/misread"
 LIST, TIMELINE = ["data=list", "data.root=videos"], ["experiment=timeline", "data.root=videos"]
@@ -99,11 +99,11 @@ def test_a_label_on_each_frame_holds_until_the_next(bring):
     assert "data.rows" in message(*TIMELINE, "data.annotations=video01-phase.txt")
 
 
-def test_labels_of_frames_are_not_silently_cut_into_clips(bring, caplog):
+def test_labels_of_frames_are_not_silently_cut_into_clips(bring):
     bring("per-frame-labels")
     assert "experiment=timeline" in message(*LIST, "data.annotations=all.csv")
-    load(*LIST, "data.annotations=all.csv", "data.columns.start=frame", "data.time_unit=frames")
-    assert re.search("several starts and no ends.*experiment=timeline", caplog.text)
+    text = message(*LIST, "data.annotations=all.csv", "data.columns.start=frame", "data.time_unit=frames")
+    assert re.search("several starts and no ends.*experiment=timeline", text)
 
 
 def test_a_class_with_its_frames_is_no_list_of_tags(bring):
@@ -170,7 +170,7 @@ def test_a_slow_video_is_not_taken_for_stills():
         assert len(pipeline.Video("two.mp4")) == container.streams.best("video").frames == 16
 
 
-def test_a_leak_between_clips_of_one_source_comes_with_its_override(bring, caplog):
+def test_clips_of_one_source_stay_in_one_split(bring):
     bring("ucf-groups-leak")
 
     def shared_sources(*overrides):
@@ -178,28 +178,23 @@ def test_a_leak_between_clips_of_one_source_comes_with_its_override(bring, caplo
         train, val = ({each.path(item)[:-8] for item in range(len(each))} for each in splits.catalogs.values())
         return train & val
 
-    assert shared_sources()
-    (warning,) = caplog.messages
-    caplog.clear()
-    assert not shared_sources(*shlex.split(warning.partition("add: ")[2]))
-    assert not caplog.messages
+    assert not shared_sources()
+    assert shared_sources("data.group_parts=false")
 
 
 def test_ten_bits_in_a_png_come_with_the_key_for_their_whole_range(bring, caplog, capsys):
     from PIL import Image
 
     bring("png-10-bit")
-    load("data=frames", "data.root=frames")
-    key = pasted(caplog.text, "set")
-    caplog.clear()
+    key = [re.search(r"data.bit_depth=\d+", message("data=frames", "data.root=frames"))[0]]
+    assert len(load("data=frames", "data.root=frames", "data.bit_depth=16")["all"]) == 4
     catalog = load("data=frames", "data.root=frames", *key)["all"]
     frames = catalog.reader.read(catalog.root / "a/v0", catalog.stored(0).index, np.arange(8)).data
     truth = np.stack([np.asarray(Image.open(path)) for path in sorted(Path("frames/a/v0").iterdir())]) // 4
     assert (key, truth.max(), caplog.text) == (["data.bit_depth=10"], 255, "")
     assert np.array_equal(np.stack(frames), np.stack([truth] * 3, axis=-1))
 
-    clipline("prepare", "frames", "copy", "--workers", 0)
-    assert "set --bit-depth 10" in capsys.readouterr().err
+    assert "set --bit-depth 10" in refusal("prepare", "frames", "copy", "--workers", 0)
     clipline("prepare", "frames", "copy", "--workers", 0, "--bit-depth", 10)
     assert pipeline.Video("copy/a/v0.mp4").read(range(8)).mean() == pytest.approx(truth.mean(), abs=3)
 
@@ -258,7 +253,7 @@ def test_a_name_that_fits_two_folders_says_which(bring):
     assert re.search(
         r"Annotations/480p/bear and JPEGImages/480p/bear.\nSet data.root", message(*lists, "data.root=DAVIS")
     )
-    splits = load(*lists, "data.root=DAVIS/JPEGImages", splits=("train", "val"))
+    splits = load(*lists, "data.root=DAVIS/JPEGImages", "data.allow_leaks=true", splits=("train", "val"))
     assert Counter({split: len(catalog) for split, catalog in splits.catalogs.items()}) == {"train": 3, "val": 2}
 
 
@@ -268,5 +263,4 @@ def test_numbers_that_fit_no_file_are_not_taken_for_times(bring, caplog):
     assert len(load(*overrides)["all"]) == 4
     assert not caplog.text
     Path("FileList.csv").write_text(Path("FileList.csv").read_text().replace("14.88,69.21", "0.1,0.3"))
-    load(*overrides)
-    assert '"ESV" is ignored' in caplog.text
+    assert """is "ESV" a segment's start?""" in message(*overrides)

@@ -237,7 +237,7 @@ def test_times_under_unknown_names_are_asked_about(options, header, row, key):
 def test_features_of_whole_recordings_serve_a_table_with_times(options, capsys):
     timeline = options("a.mp4,2,4,walk\n", "steps_per_epoch=1")
     clipline("check", *timeline)
-    assert "a.mp4 = a.mp4, but in separate stretches" in capsys.readouterr().out
+    assert "stretches in training and in another split, such as a.mp4" in capsys.readouterr().out
     clipline("extract", "features", "--from", train("run", *timeline), "--every", 5)
     data = ["data.root=features", "data.annotations=table.csv", "data.fps=5", "data.val_fraction=0", "clip=whole"]
     batch = next(iter(pipeline.DataLoader(pipeline.compose("experiment=descriptors", *data, "loader.num_workers=0"))))

@@ -17,6 +17,7 @@ from pipeline.catalog.sources.keypoints.generated import write_creatures
 from pipeline.catalog.sources.keypoints.tables import MarkedFrame, read_coco, read_deeplabcut
 from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
 from pipeline.catalog.sources.marks.source import Marked, Unit
+from pipeline.catalog.splitting import group_of
 from pipeline.errors import UserError
 from pipeline.images.pictures import ImageReader
 from pipeline.records import Column, Entry
@@ -26,7 +27,6 @@ from pipeline.storage.folders import suffix_of
 log = logging.getLogger(__name__)
 UNMARKED = (np.nan, np.nan)
 SLACK = 1.0  # pixels by which a click may miss the picture
-FEWEST_VIDEOS = 5  # with fewer, validation takes frames, and not whole videos
 
 
 class PointLabels(Labels):
@@ -109,7 +109,7 @@ class Keypoints(Marked):
             for row in (read_coco if table.suffix.lower() == ".json" else read_deeplabcut)(table, self.encoding):
                 path, frame = _located(row, table, finder)
                 values = {"points": row.points, "marked_frame": frame, "where": row.where}
-                entries.append(Entry(path, split=split, values=values, fault=row.fault))
+                entries.append(Entry(path, split=split, values=values, fault=row.fault, recording=_video_of(row, path)))
         latest = {(entry.path, entry.values["marked_frame"]): entry for entry in entries}
         if repeats := [each for each in entries if latest[each.path, each.values["marked_frame"]] is not each]:
             first = repeats[0].values["where"]
@@ -117,9 +117,18 @@ class Keypoints(Marked):
             for entry in repeats:
                 reading().leave_out(entry.path, "a later row has the same frame", entry.values["where"])
         entries = list(latest.values())
-        if len({entry.path for entry in entries}) < FEWEST_VIDEOS:
-            entries = [each._replace(group=f"{each.path}@{each.values['marked_frame']}") for each in entries]
+        if len(set(map(group_of, entries))) == 1:
+            log.info("All marks are of one video, so any made-up validation split says nothing about other videos.")
+            entries = [each._replace(recording=f"{each.path}@{each.values['marked_frame']}") for each in entries]
         return entries, list(dict.fromkeys(name for entry in entries for name in entry.values["points"]))
+
+
+def _video_of(row: MarkedFrame, path: str) -> str | None:
+    """DeepLabCut keeps a video's frames in labeled-data/NAME/. COCO's images may name their video."""
+    for place in (row.path.replace("\\", "/"), path):
+        if found := re.search(r"(?i)(?:^|/)labeled-data/([^/]+?)(?:_cropped)?/[^/]+$", place):
+            return found[1]
+    return row.video
 
 
 def _located(row: MarkedFrame, table: AnyPath, finder: FileFinder) -> tuple[str, int]:

@@ -20,6 +20,7 @@ class MarkedFrame(NamedTuple):
     frame: int | None
     points: dict[str, tuple[float, float]]  # NaN where unmarked
     fault: str | None = None
+    video: str | None = None  # that the picture was taken from, if the table says
 
 
 def read_deeplabcut(path: AnyPath, encoding: str) -> list[MarkedFrame]:
@@ -84,9 +85,10 @@ def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
         for image in coco["images"]:
             frame = next((int(image[key]) for key in FRAME_KEYS if key in image), None)
             file = image.get("file_name") or videos[image["video_id"]]
+            video = None if image.get("video_id") is None else f"the video ({image['video_id']})"
             first, *others = marked.get(image["id"], [{}])
             fault = f"{len(others) + 1} individuals are marked in it, and there may be one" if others else None
-            rows.append(MarkedFrame(f"{path}, image {image['id']}", file, frame, first, fault))
+            rows.append(MarkedFrame(f"{path}, image {image['id']}", file, frame, first, fault, video))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(
             f"{path} is not COCO's JSON of keypoints, with images, annotations, and categories that name each point "

@@ -1,5 +1,6 @@
 """From episodes to entries. The first camera is the main stream, and every other stream is in step with it."""
 
+import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from pipeline.catalog.streams.columns import Locate
 from pipeline.common.clock import frames_shown
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Column, Entry, Reader, StreamKind, Track
+from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 
 STATE, ACTION = "observation.state", "action"
@@ -59,7 +61,9 @@ class LeRobot(Videos):
         return []
 
     def fixed(self) -> dict[str, Any]:
-        return super().fixed() | {"state": self.state, "action": self.action, "cameras": self.cameras}
+        keys = {"state": self.state, "action": self.action, "cameras": self.cameras}
+        texts = derive(json.dumps(read_tasks(self.folder()), sort_keys=True))
+        return super().fixed() | keys | {"tasks (the digest of their texts)": f"{texts:016x}"}
 
     def _cameras(self, info: Info) -> list[str]:
         cameras = self.cameras or info.cameras

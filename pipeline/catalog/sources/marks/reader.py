@@ -7,11 +7,13 @@ from pipeline.storage.base import AnyPath
 from pipeline.video.reader import RgbReader, VideoReader
 
 
-class PictureOrVideo(RgbReader):
+class PictureOrVideo(ImageReader):
     suffixes = (*ImageReader.suffixes, *VideoReader.suffixes)
 
     def _reader(self, is_picture: bool) -> RgbReader:
-        return (ImageReader if is_picture else VideoReader)(short_side=self.short_side)
+        if is_picture:
+            return ImageReader(short_side=self.short_side, bit_depth=self.bit_depth)
+        return VideoReader(short_side=self.short_side)
 
     def index(self, path: AnyPath) -> FileIndex:
         return self._reader(path.suffix.lower() in ImageReader.suffixes).index(path)

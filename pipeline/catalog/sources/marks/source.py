@@ -6,8 +6,8 @@ from typing import Literal, Self
 from pydantic import PositiveInt
 
 from pipeline.catalog.labels import Labels, Listing
-from pipeline.catalog.sources.base import Source
 from pipeline.catalog.sources.marks.reader import PictureOrVideo
+from pipeline.catalog.sources.pictures import Pictures
 from pipeline.catalog.splitting import split_in_name
 from pipeline.catalog.tables.base import annotation_files
 from pipeline.errors import UserError
@@ -18,7 +18,7 @@ Unit = Literal["pixels", "shares"]
 Tables = list[tuple[AnyPath, str | None]]  # each with its split
 
 
-class Marked(Source):
+class Marked(Pictures):
     # Larger frames are scaled down to this shorter side, in pixels, as they are decoded. Marks follow.
     short_side: PositiveInt | None = None
 
@@ -29,7 +29,7 @@ class Marked(Source):
         raise NotImplementedError
 
     def reader(self) -> Reader:
-        return PictureOrVideo(short_side=self.short_side)
+        return PictureOrVideo(short_side=self.short_side, bit_depth=self.bit_depth or 16)
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
         """The marks are its labels, whatever the task."""

@@ -50,6 +50,7 @@ class Lister(Settings):
     # folders give the classes and splits.
     annotations: Location | None = None
     rows: str | None = None  # your own `module:function`, which reads `annotations` in any format and yields rows
+    use_metadata: bool = True  # whether, without `annotations`, tables such as `metadata.csv` in the folders are read
     encoding: str = "utf-8"  # the text encoding of `annotations` and `classes`, such as `cp1252` or `utf-16`
     columns: ColumnNames = ColumnNames()  # each column's name in the header; null guesses it, and `none` does without
     # Other columns to carry into every batch, under any name but `inputs`, `labels`, `targets`, `lengths` and
@@ -110,7 +111,7 @@ class Lister(Settings):
         if built_in(self, "rows"):
             raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
-        if files := metadata_files(root):
+        if self.use_metadata and (files := metadata_files(root)):
             return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
         return self._without_table(root, entries, "Add data.annotations=FILE, or leave the key out."), None
 

@@ -1,0 +1,62 @@
+"""Values that must not be written down. A file has `${oc.env:NAME}` in their place, which is looked up on reading."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.errors import UserError
+
+SECRET_NAME = re.compile(r"(?i)token(?![a-z])|secret|passw|credential|(api|access|private)_?key")
+REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
+URL_SECRETS = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")  # a name and a password, or a query
+SHORTEST = 6  # letters; a shorter value would be found within ordinary words
+
+_texts: dict[str, dict[str, str]] = {}  # for each setting's text that has secrets, their variables' values by name
+
+
+def keep_secret(text: str, variables: dict[str, str]) -> None:
+    """Notes that a setting's text holds the values of these environment variables."""
+    _texts[text] = variables
+
+
+def hidden(values: Any, escape: Callable[[str], str] = str) -> Any:
+    """Returns plain values as they may be stored. `escape` is applied to all the text that stays."""
+
+    def hide(text: str) -> str:
+        written = escape(text)
+        for name, value in _texts.get(text, {}).items():
+            written = written.replace(escape(value), f"${{oc.env:{name}}}")
+        return written
+
+    return _each_text(values, hide)
+
+
+def revealed(values: Any) -> Any:
+    """Undoes `hidden`."""
+
+    def look_up(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise UserError(f"The environment variable {reference[1]} is not set, and its value is never stored.")
+        return os.environ[reference[1]]
+
+    return _each_text(values, lambda text: REFERENCE.sub(look_up, text))
+
+
+def redacted(values: Any) -> Any:
+    """For messages, which may have a secret anywhere, and are never read back."""
+
+    def redact(text: str) -> str:
+        for name, value in (pair for variables in _texts.values() for pair in variables.items()):
+            text = text.replace(value, f"${{oc.env:{name}}}") if len(value) >= SHORTEST else text
+        return re.sub(r"\w://\S+", lambda url: URL_SECRETS.sub("***", url[0]), text)
+
+    return _each_text(values, redact)
+
+
+def _each_text(node: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(node, dict):
+        return {key: _each_text(child, change) for key, child in node.items()}
+    if isinstance(node, list | tuple):
+        return [_each_text(child, change) for child in node]
+    return change(node) if isinstance(node, str) else node
