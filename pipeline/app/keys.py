@@ -15,7 +15,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from pipeline.app.project import make_importable, read_choices
 from pipeline.catalog.tables.own_rows import module_of
-from pipeline.common.secrets import SECRET_NAME, keep_secret
+from pipeline.common.secrets import SECRET_NAME, SHORTEST, keep_secret
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 
@@ -101,7 +101,9 @@ def note_secrets(values: dict[str, Any], config: DictConfig) -> None:
                 look(child, raw, key, is_unknown, in_callback)
         elif isinstance(node, str) and key != "_target_":
             is_secret = is_unknown or SECRET_NAME.search(key)
-            inside = {name: value for name, value in used.items() if value in node and "${" in str(raw)}
+            # It may have come through another key. A short value, though, is within the text by chance.
+            possible = [name for name in used if name in str(raw) or ("${" in str(raw) and len(used[name]) >= SHORTEST)]
+            inside = {name: used[name] for name in possible if used[name] in node}
             if secrets := {name: value for name, value in inside.items() if is_secret or SECRET_NAME.search(name)}:
                 keep_secret(node, secrets)
             elif node in pasted and not os.path.exists(node):

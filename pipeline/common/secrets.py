@@ -24,10 +24,11 @@ def hidden(values: Any, escape: Callable[[str], str] = str) -> Any:
     """Returns plain values as they may be stored. `escape` is applied to all the text that stays."""
 
     def hide(text: str) -> str:
-        written = escape(text)
-        for name, value in _texts.get(text, {}).items():
-            written = written.replace(escape(value), f"${{oc.env:{name}}}")
-        return written
+        names = {escape(value): name for name, value in _texts.get(text, {}).items()}
+        if not names:
+            return escape(text)
+        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.sub(longest_first, lambda found: f"${{oc.env:{names[found[0]]}}}", escape(text))
 
     return _each_text(values, hide)
 

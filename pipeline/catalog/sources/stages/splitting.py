@@ -41,7 +41,7 @@ class Splitter(Indexer):
     # Lets validation and test have copies, groups and items of training, so that their scores are too good.
     allow_leaks: bool = False
     # What stored runs say about the items. Commands set it, so it is in no YAML file.
-    known_items: Known = Field(Known(), exclude=True, repr=False)
+    known_items: Known = Field(default=Known(), exclude=True, repr=False)
 
     @field_validator("group_pattern")
     @classmethod
