@@ -1,4 +1,4 @@
-"""Indexing on one core. Result: 151 Kinetics files a second."""
+"""Indexing on one core. docs/figures.md has the results."""
 
 import time
 from argparse import Namespace

@@ -3,7 +3,9 @@
 import os
 import shutil
 import stat
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -178,7 +180,16 @@ def test_no_secret_is_stored_and_a_root_from_the_environment_is(project, monkeyp
 
 
 def test_the_password_of_an_mlflow_server_reaches_no_log(monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"unknown://anna:{SECRET}@localhost/runs")
+    class Unreachable(Exception):
+        message = property(str)
+
+    def client(uri):  # MLflow's own errors quote the whole address
+        raise Unreachable(f"API request to {uri}/api/2.0/mlflow/experiments failed")
+
+    mlflow = Mock(MlflowClient=client, MlflowException=Unreachable, __spec__=Mock())
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow)
+    monkeypatch.setitem(sys.modules, "mlflow.entities", mlflow.entities)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://anna:{SECRET}@localhost/runs")
     message = refusal("train", *QUICK, "callbacks=[mlflow]", "hydra.run.dir=run")
     for text in (message, Path("run/train.log").read_text()):
         assert "localhost/runs" in text and SECRET not in text
