@@ -4,10 +4,7 @@ Names load on first use, so that `pipeline.Video` costs neither torch nor Hydra.
 """
 
 import pkgutil
-import sys
 from typing import TYPE_CHECKING, Any
-
-from pipeline.moved import MovedModules
 
 if TYPE_CHECKING:
     from pipeline.app.api import open_batches, train
@@ -52,6 +49,3 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
     return pkgutil.resolve_name(f"pipeline.{_HOMES[name]}:{name}")
-
-
-sys.meta_path.insert(0, MovedModules())

@@ -1,7 +1,5 @@
 """The errors that are shown as one message, without a traceback."""
 
-from pipeline.moved import moved_from
-
 
 class UserError(Exception):
     """Something the user can mend. The message gives the cause and the fix."""
@@ -46,6 +44,3 @@ def brief(error: Exception) -> str:
 
 def missing_extra(extra: str, package: str) -> UserError:
     return UserError(f'{package} is not installed. Run `pip install "clipline[{extra}]"`.')
-
-
-__getattr__ = moved_from(__name__)

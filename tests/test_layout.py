@@ -1,6 +1,5 @@
 """The rule by which a newcomer finds a file. `make lint` checks the direction of imports."""
 
-import json
 import pkgutil
 import tomllib
 from collections import Counter
@@ -14,7 +13,7 @@ from packaging.requirements import Requirement
 
 import pipeline
 from pipeline.app.project import CONF
-from pipeline.moved import MovedModules
+from pipeline.runs.moved_targets import MOVED, present_target
 from tests.helpers import REPOSITORY
 
 FOLDERS = {
@@ -87,22 +86,10 @@ def test_every_public_name_exists():
     assert [getattr(pipeline, name).__name__ for name in pipeline.__all__] == pipeline.__all__
 
 
-def test_every_released_name_can_be_imported_from_its_released_place():
-    released = json.loads((REPOSITORY / "tests/golden/names.json").read_text())
-    missing = [
-        f"{module}.{name}"
-        for module, names in released.items()
-        for name in names.split()
-        if not hasattr(import_module(f"pipeline.{module}"), name)
+def test_every_moved_target_names_a_class_of_the_same_name():
+    assert [pkgutil.resolve_name(present_target(f"pipeline.{old}")).__name__ for old in MOVED] == [
+        old.rpartition(".")[2] for old in MOVED
     ]
-    assert not missing
-
-
-def test_a_folder_that_an_upgrade_left_behind_does_not_hide_a_moved_module(tmp_path):
-    (tmp_path / "timeline/__pycache__").mkdir(parents=True)
-    (tmp_path / "mappings.py").touch()
-    assert isinstance(MovedModules().find_spec("pipeline.timeline", [str(tmp_path)]).loader, MovedModules)
-    assert MovedModules().find_spec("pipeline.mappings", [str(tmp_path)]).origin == str(tmp_path / "mappings.py")
 
 
 def test_no_lower_bound_admits_a_release_from_before_numpy_2():

@@ -14,7 +14,6 @@ from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
-from pipeline.moved import moved_from
 
 COMMANDS = Path(__file__).with_name("commands")
 TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or lower loader.num_workers."
@@ -69,6 +68,3 @@ def command_parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen != "train" and name in subparsers.choices:  # Hydra parses that one's
             import_module(f"{__package__}.commands.{path.stem}").add_arguments(subparsers.choices[name])
     return parser
-
-
-__getattr__ = moved_from(__name__)

@@ -34,6 +34,7 @@ from pipeline.errors import UserError
 from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
 from pipeline.runs.migrations import add_earlier_defaults, began_earlier
+from pipeline.runs.moved_targets import with_present_targets
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
@@ -196,7 +197,7 @@ def _is_later_key(config: DictConfig, key: str) -> bool:
 def resolved(config: DictConfig) -> dict[str, Any]:
     """Plain values with absolute paths, which mean the same wherever they are read."""
     with explained([]):
-        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        values = with_present_targets(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     if "experiment" in values:
         raise UserError(f"The experiment's file {NEEDS_HEADER}")
     make_paths_absolute(values)

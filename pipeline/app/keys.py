@@ -16,6 +16,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from pipeline.app.project import make_importable, read_choices
 from pipeline.catalog.tables.own_rows import module_of
 from pipeline.common.secrets import SECRET_NAME, SHORTEST, keep_secret
+from pipeline.runs.moved_targets import present_target
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 
@@ -23,6 +24,7 @@ from pipeline.storage.base import StoredPath
 def import_target(name: str) -> Any:
     """`pkgutil.resolve_name` would blame a missing attribute where the target's module fails to import another."""
     make_importable()
+    name = present_target(str(name))
     module = name.rpartition(".")[0]
     try:
         return pkgutil.resolve_name(name)

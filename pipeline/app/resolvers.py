@@ -23,8 +23,8 @@ from omegaconf.errors import InterpolationResolutionError
 from pipeline.app.keys import import_target, settings_class
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
-from pipeline.moved import present_target
 from pipeline.runs.folder import Run
+from pipeline.runs.moved_targets import present_target
 
 USUAL_RATE, FINE_TUNING_RATE = 0.003, 0.0001
 _earlier: ContextVar[Run | None] = ContextVar("earlier", default=None)

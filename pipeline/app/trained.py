@@ -19,7 +19,6 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.fields.blank import Blank
 from pipeline.models.network import Network
-from pipeline.moved import moved_from
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
@@ -145,6 +144,3 @@ def for_new_files(folder: Path, checkpoint: str | None, overrides: Iterable[str]
     if clip.short in ("skip", "error"):
         trained.batching = replace(trained.batching, clip=clip.model_copy(update={"short": "repeat_last"}))
     return trained
-
-
-__getattr__ = moved_from(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.common.secrets import hidden
-from pipeline.moved import present_target
+from pipeline.runs.moved_targets import with_present_targets
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
@@ -64,19 +64,19 @@ def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, A
 
 def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A key that only one side has belongs to another choice, which its `_target_` shows, or to a later release."""
-    before = UNRECORDED | before
+    before = UNRECORDED | with_present_targets(before)
     if "whole_frame" in now.get("model.expects", ()) and "model.expects" in before:
         before["model.expects"] = {"whole_frame": False} | before["model.expects"]
-    changed = [key for key in before if key in now and _as_named_now(key, before[key]) != _as_named_now(key, now[key])]
+    changed = [key for key in before if key in now and before[key] != now[key]]
     return [f"{key.removesuffix('._target_')} was {before[key]}, and is now {now[key]}" for key in changed]
 
 
 def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, list[Any]]:
     """Compares two stored configs. Returns each dotted key that differs, with both of its values."""
-    before, now = flat_settings(before), flat_settings(now)
+    before, now = flat_settings(with_present_targets(before)), flat_settings(with_present_targets(now))
     keys = [key for key in before | now if (key in before and key in now) or key.endswith("._target_")]
     pairs = {key: [before.get(key), now.get(key)] for key in keys}
-    return {key: pair for key, pair in pairs.items() if _as_named_now(key, pair[0]) != _as_named_now(key, pair[1])}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -99,12 +99,3 @@ def describe_training_changes(changes: dict[str, list[Any]]) -> str:
         for key, (was, now) in changes.items()
         if not is_within(key, (*FREE_KEYS, *UNSEEN_KEYS, "data"))
     )
-
-
-def _as_named_now(key: str, value: Any) -> Any:
-    """A class that has moved is still the same class."""
-    if isinstance(value, dict):
-        return {name: _as_named_now(name, each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_as_named_now("", each) for each in value]
-    return present_target(str(value)) if key.endswith("_target_") else value

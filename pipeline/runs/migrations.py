@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from pipeline.moved import present_target
 from pipeline.runs.folder import Run
+from pipeline.runs.moved_targets import present_target
 
 REVISION = 4  # of the defaults and the rules for splits. A run keeps the one that it began with.
 # The keys whose default has changed, each with its earlier default and those that it may have now.

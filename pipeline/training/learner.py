@@ -12,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.models.network import Network, learning_norms
-from pipeline.moved import moved_from
 from pipeline.runs.migrations import REVISION, trained_on_padding
 from pipeline.tasks.base import Task
 from pipeline.training.optimizers.base import Optimizer
@@ -158,6 +157,3 @@ class Learner:
         has_norms = bool(learning_norms(getattr(self.network.train(), "backbone", self.network)))
         self.network.trains_on_padding = trained_on_padding(checkpoint, has_norms)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})
-
-
-__getattr__ = moved_from(__name__)

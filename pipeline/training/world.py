@@ -15,7 +15,6 @@ import torch.distributed as dist
 
 from pipeline.common import cluster
 from pipeline.errors import UserError
-from pipeline.moved import moved_from
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -183,6 +182,3 @@ def _has_kernels(device: torch.device) -> bool:
 def _has_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and (torch.cuda.device_count() > 0 or any(Path("/dev").glob("nvidia[0-9]*")))
-
-
-__getattr__ = moved_from(__name__)

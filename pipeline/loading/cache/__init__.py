@@ -1,5 +1,1 @@
 """What `cache=` selects: a file for each choice in conf/cache."""
-
-from pipeline.moved import moved_from
-
-__getattr__ = moved_from(__name__)

@@ -1,5 +1,1 @@
 """What `fields=[...]` selects: a file for each choice in conf/fields."""
-
-from pipeline.moved import moved_from
-
-__getattr__ = moved_from(__name__)

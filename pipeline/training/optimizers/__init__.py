@@ -1,5 +1,1 @@
 """What `optimizer=` selects: a file for each choice in conf/optimizer."""
-
-from pipeline.moved import moved_from
-
-__getattr__ = moved_from(__name__)
