@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from pipeline.catalog.tables.base import read_lines
 from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number
 from pipeline.catalog.tables.evidence import AS_CLASSES, refuse_records
+from pipeline.catalog.tables.files import read_lines
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 

@@ -13,21 +13,12 @@ from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow, with_open_ends_settled, without_placeholders
 from pipeline.catalog.reading import TableReading, known, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables.base import (
-    OWN_ROWS,
-    Columns,
-    Exists,
-    Row,
-    Sheet,
-    Table,
-    annotation_files,
-    make_table,
-    plain_name,
-)
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Row, Sheet, Table, make_table, plain_name
 from pipeline.catalog.tables.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
 from pipeline.catalog.tables.csv import read_sheet
 from pipeline.catalog.tables.evidence import columns_of_files, with_files
+from pipeline.catalog.tables.files import annotation_files
 from pipeline.catalog.tables.formats import READERS
 from pipeline.catalog.tables.headerless import labelled, read_headerless
 from pipeline.catalog.tables.messages import with_video_column

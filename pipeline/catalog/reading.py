@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pipeline.catalog.known.base import Known
 from pipeline.common.files import printable
 from pipeline.errors import UserError
+from pipeline.storage.base import AnyPath
 
 log = logging.getLogger(__name__)
 GOES_ON = "This run goes on as it began, and a new one would not."
@@ -47,6 +48,7 @@ class Reading:
     left_out: list[LeftOut] = field(default_factory=list)  # before any file was opened
     namesakes: dict[str, list[str]] = field(default_factory=dict)  # the files of each name that fits several
     corrections: set[str] = field(default_factory=set)  # the ways in which an earlier release misread these tables
+    opened: set[AnyPath] = field(default_factory=set)  # the annotation files, and those that were looked for
 
     def leave_out(self, path: str, reason: str, row: str | None = None) -> None:
         self.left_out.append(LeftOut(printable(path), reason, row and printable(row)))
@@ -54,6 +56,7 @@ class Reading:
     def add(self, other: "Reading") -> None:
         self.tables += other.tables
         self.left_out += other.left_out
+        self.opened |= other.opened
         self.namesakes |= other.namesakes
         self.corrections |= other.corrections
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.tables.base import annotation_files, read_lines
+from pipeline.catalog.tables.files import annotation_files, read_lines
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 from pipeline.storage.locations import Location

@@ -8,7 +8,7 @@ import orjson
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.sources.public import GAP, PublicDataset
 from pipeline.catalog.splitting import split_in_name
-from pipeline.catalog.tables.base import annotation_files, read_text
+from pipeline.catalog.tables.files import annotation_files, read_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath

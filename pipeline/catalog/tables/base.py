@@ -1,17 +1,14 @@
 """What every format shares. Its reader gives a `Sheet` of text, and `make_table` gives the columns their roles."""
 
-import io
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.catalog.reading import reading
 from pipeline.common.corrections import DROPPED_ROWS
 from pipeline.errors import Misread, UserError
-from pipeline.storage.base import AnyPath
-from pipeline.storage.folders import find_files
 
 log = logging.getLogger(__name__)
 COMMENT_MARKS = ("# ", "```")
@@ -63,39 +60,6 @@ class Table(NamedTuple):
         """Returns a row's cell by its place in the header, whether or not that column has a role."""
         role = next((role for role, place in self.columns.items() if place == at), None)
         return row.cells[role] if role else row.others[self.header[at]]
-
-
-def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[AnyPath]:
-    """Returns the file itself, or the files with these suffixes in the folder."""
-    if not annotations.exists():
-        raise UserError(f"data.annotations: {annotations} does not exist.")
-    return [annotations / name for name in find_files(annotations, suffixes)] if annotations.is_dir() else [annotations]
-
-
-def read_text(path: AnyPath, encoding: str) -> str:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(
-            f"{path} cannot be read here. Save the sheet as CSV (or, for data=list, as .xlsx), and name that file."
-        )
-    return decoded(path, path.read_bytes(), encoding)
-
-
-def decoded(path: AnyPath, content: bytes, encoding: str) -> str:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().lstrip("\ufeff")
-    except UnicodeError:
-        text = "\0"
-    except LookupError:
-        raise UserError(f'data.encoding: "{encoding}" is not an encoding. Try utf-8, utf-16 or cp1252.') from None
-    if "\0" in text:
-        raise UserError(f"{path} is not {encoding} text. Save it as UTF-8, or set data.encoding (cp1252, utf-16, ...).")
-    return text
-
-
-def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
-    """Returns a (place, text) pair for each line that holds something. The place is for messages."""
-    lines = enumerate(read_text(path, encoding).split("\n"), 1)
-    return [(f"{path}, line {number}", line.strip()) for number, line in lines if re.search(r'[^\s,;|"]', line)]
 
 
 def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:

@@ -5,16 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pipeline.catalog.tables.base import (
-    COMMENT_MARKS,
-    HEADER_WITHIN,
-    Columns,
-    Record,
-    Sheet,
-    decoded,
-    places_of,
-    read_text,
-)
+from pipeline.catalog.tables.base import COMMENT_MARKS, HEADER_WITHIN, Columns, Record, Sheet, places_of
+from pipeline.catalog.tables.files import read_text
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
@@ -33,7 +25,7 @@ def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
 
 def read_records(path: AnyPath, content: bytes, encoding: str) -> list[Record]:
     """Reads a table whose columns have no known names. A line well below any title shows the separator."""
-    lines = decoded(path, content, encoding).split("\n")
+    lines = read_text(path, encoding).split("\n")
     filled = [line.strip() for line in lines if re.search(r'[^\s,;|"]', line)] or [""]
     sample = filled[len(filled) * 2 // 3]
     return list(_records(path, lines, 0, next((each for each in SEPARATORS if each in sample), " ")))

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import OWN_ROWS, Exists, Row, read_lines
+from pipeline.catalog.tables.base import OWN_ROWS, Exists, Row
 from pipeline.catalog.tables.evidence import sample
+from pipeline.catalog.tables.files import read_lines
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import suffix_of

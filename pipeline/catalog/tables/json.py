@@ -1,11 +1,11 @@
 """JSON and JSON Lines, in the layouts that people and pandas write."""
 
-import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Sheet, plain_name, read_text
+from pipeline.catalog.tables.base import OWN_ROWS, Columns, Sheet, plain_name
+from pipeline.catalog.tables.files import parse_json, read_text
 from pipeline.catalog.tables.typed import Records, sheet_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
@@ -19,19 +19,10 @@ def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     by_line = all(line.strip().startswith("{") and line.strip().endswith("}") for _, line in lines[:2])
     if by_line and (len(lines) > 1 or path.suffix.lower() != ".json"):
-        records = [(f"{path}, line {number}", _parsed(line, path, number)) for number, line in lines]
+        records = [(f"{path}, line {number}", parse_json(line, path, number)) for number, line in lines]
     else:
-        records = _records(str(path), _parsed(text, path, 1), columns["path"])
+        records = _records(str(path), parse_json(text, path, 1), columns["path"])
     return sheet_of(str(path), records)
-
-
-def _parsed(text: str, path: AnyPath, first_line: int) -> Any:
-    try:
-        return json.loads(text)  # unlike orjson, it takes the NaN that Python writes for an empty cell
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {first_line + error.lineno - 1}: this is not JSON ({error.msg}).") from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{path}, line {first_line}: this JSON is too deep, or has too long a number.") from None
 
 
 def _records(where: str, value: Any, path_names: Collection[str]) -> Records:

@@ -9,18 +9,15 @@ import numpy as np
 from pipeline.catalog.tables.base import Columns, Sheet
 from pipeline.catalog.tables.typed import sheet_of
 from pipeline.common.transient import raise_if_passing
-from pipeline.errors import BadFile, UserError, missing_extra
+from pipeline.errors import BadFile, UserError
 from pipeline.storage.base import AnyPath
 
 
 @contextmanager
 def open_parquet(path: AnyPath, metadata: Any = None) -> Iterator[Any]:
     """Yields a `ParquetFile`. Read it with `use_threads=False`, because workers are forked later."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise missing_extra("parquet", "pyarrow") from None
+    import pyarrow.parquet  # which takes a while
+
     try:
         with path.open("rb") as file:
             yield pyarrow.parquet.ParquetFile(file, metadata=metadata, pre_buffer=False)

@@ -5,8 +5,9 @@ import posixpath
 from collections.abc import Collection, Sequence
 
 from pipeline.catalog.kept import kept_values
-from pipeline.catalog.tables.base import plain_name, read_text
+from pipeline.catalog.tables.base import plain_name
 from pipeline.catalog.tables.cells import as_list
+from pipeline.catalog.tables.files import read_text
 from pipeline.catalog.tables.typed import cell_text
 from pipeline.errors import UserError
 from pipeline.records import Entry

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import places_of, read_text
+from pipeline.catalog.tables.base import places_of
 from pipeline.catalog.tables.cells import clean_name, is_number, parse_numbers, parse_seconds
 from pipeline.catalog.tables.csv import read_records
+from pipeline.catalog.tables.files import read_text
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 

@@ -5,9 +5,10 @@ import math
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.catalog.tables.base import Record, plain_name, read_text
+from pipeline.catalog.tables.base import Record, plain_name
 from pipeline.catalog.tables.cells import parse_numbers
 from pipeline.catalog.tables.csv import read_records
+from pipeline.catalog.tables.files import read_text
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 

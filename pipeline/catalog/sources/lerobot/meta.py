@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables.base import read_lines, read_text
+from pipeline.catalog.tables.files import read_lines, read_text
 from pipeline.catalog.tables.parquet import open_parquet
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath

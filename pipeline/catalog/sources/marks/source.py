@@ -9,7 +9,7 @@ from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.sources.marks.reader import PictureOrVideo
 from pipeline.catalog.sources.pictures import Pictures
 from pipeline.catalog.splitting import split_in_name
-from pipeline.catalog.tables.base import annotation_files
+from pipeline.catalog.tables.files import annotation_files
 from pipeline.errors import UserError
 from pipeline.records import Reader
 from pipeline.storage.base import AnyPath
