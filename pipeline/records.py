@@ -17,7 +17,7 @@ from pipeline.plans import BatchPlan as BatchPlan
 from pipeline.plans import Receipt as Receipt
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
-from pipeline.storage.base import AnyPath, StoredPath, Want
+from pipeline.storage.base import AnyPath, StoredPath, Want, file_on_disk
 from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
 
 MAIN = "inputs"  # the stream on which clips are picked
@@ -344,4 +344,5 @@ class Catalog:
     def mode_of_copies(self, folder: Path) -> int:
         """The most open mode for a file in `folder` that shows frames of these items, judged by a sample of them."""
         sample = map(self.owner, range(0, len(self), len(self) // 100 + 1))
-        return reduce(and_, (mode_of_copy(catalog.location_of(item), folder) for catalog, item in sample), ANYONE)
+        sources = (file_on_disk(catalog.location_of(item)) for catalog, item in sample)
+        return reduce(and_, (mode_of_copy(source, folder) for source in sources), ANYONE)

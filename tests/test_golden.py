@@ -127,3 +127,11 @@ def test_a_released_run_exports_as_the_release_did(name):
     notes = read("model.pt2.json")
     assert np.array(exported_outputs()) == pytest.approx(np.array(read("exported.json")), abs=1e-4)
     assert {key: read("model.pt2.json")[key] for key in notes} == notes
+
+
+@pytest.mark.parametrize("name", ["ucf"], indirect=True)
+def test_a_released_sweep_is_found_again(name):
+    shutil.copytree("ucf/half", "sweep/0")
+    clipline("train", "-m", *OVERRIDES[name], "epochs=2", "resume=auto", "hydra.sweep.dir=sweep")
+    assert [run.parent.name for run in Path("sweep").glob("*/run.json")] == ["0"]
+    assert dict(losses(Path("sweep/0"))) == about(dict(losses(Path("ucf/whole"))), name)

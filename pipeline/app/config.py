@@ -4,7 +4,7 @@ import difflib
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
 from pipeline.runs.migrations import add_earlier_defaults, began_earlier
 from pipeline.runs.moved_targets import with_present_targets
+from pipeline.runs.variables import require_same_variables
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
@@ -97,28 +98,48 @@ def take_from_project(config: DictConfig, overrides: Sequence[str]) -> list[str]
     own = own_conf()
     if experiment == "default" or not own or not (own / "experiment/default.yaml").is_file():
         return []
-    chosen = chosen_by(experiment) | typed.keys()
+    chosen = {*chosen_by(experiment), *typed}
     if {"data.root", "data.annotations"} & typed.keys():
         chosen.add("data")
     if (own / f"experiment/{experiment}.yaml").is_file():
         chosen.add("model")  # the project's own experiments say all that they want of a model
-    groups: list[str] = [group for group in ("data", "model") if group in chosen_by("default") - chosen]
+    choices = chosen_by("default")
+    groups = [group for group in ("data", "model") if group in choices and group not in chosen]
     if not groups:
         return []
-    project: Any = OmegaConf.to_container(_compose([]))
-    plain: Any = OmegaConf.to_container(_compose(["~experiment"]))
-    given: Any = OmegaConf.to_container(config)
+    project = _plain(_compose([]))
     if "extra_inputs" in project["model"]:
         project["model"]["extra_inputs"] = []  # the experiment has fields of its own
-    for group in groups:
-        asked = {
-            key: value
-            for key, value in given[group].items()
-            if value != plain[group].get(key) or f"{group}.{key}" in typed
-        }
-        with open_dict(config):
-            config[group] = project[group] | asked
+    # A choice may set keys of other groups too, as data=images sets clip.frames.
+    taken = _plain(_compose(["~experiment", *(f"{group}={choices[group]}" for group in groups if choices[group])]))
+    taken |= {group: project[group] for group in groups}
+    plain = _plain(_compose(["~experiment"]))
+    with open_dict(config):
+        for key, value in _with_changes(taken, plain, _plain(config), typed).items():
+            config[key] = value
     return groups
+
+
+def _plain(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config)
+
+
+def _with_changes(base: Any, plain: Any, given: Any, typed: Collection[str], name: str = "") -> Any:
+    """Returns `base` with whatever `given` has changed in `plain`, and with the keys that were typed."""
+    if name in typed:
+        return given
+    if not all(isinstance(node, dict) for node in (base, plain, given)):
+        return base if given == plain else given
+    if given.get("_target_") != plain.get("_target_"):
+        return given
+    merged = dict(base)
+    for key, value in given.items():
+        dotted = f"{name}.{key}".lstrip(".")
+        if key in base and key in plain:
+            merged[key] = _with_changes(base[key], plain[key], value, typed, dotted)
+        elif key not in plain or value != plain[key] or dotted in typed:
+            merged[key] = value
+    return merged
 
 
 def typed_keys(overrides: Sequence[str]) -> dict[str, str]:
@@ -304,6 +325,7 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     if began_earlier(run):
         add_earlier_defaults(stored, inherited_default)
     values = resolved(overridden(OmegaConf.create(stored), overrides))
+    require_same_variables(run, as_stored(values))
     _require_code(run, values)
     return values
 

@@ -60,16 +60,18 @@ def read_choices(group: str) -> dict[str, dict[str, Any]]:
     return {name: _parsed(path.read_bytes()) for name, path in choice_files(group).items()}
 
 
-def chosen_by(experiment: str) -> set[str]:
-    """The groups in which an experiment, or one that it builds on, makes a choice or names the data."""
+def chosen_by(experiment: str) -> dict[str, str | None]:
+    """The choice of an experiment, or of one that it builds on, in each group. It is None where only a root is set."""
     content = read_choices("experiment").get(experiment, {})
-    groups = {"data"} if "root" in (content.get("data") or {}) else set()
+    choices: dict[str, str | None] = {}
     for entry in content.get("defaults") or ():
         if isinstance(entry, dict):
-            groups |= {name.rpartition("/")[2] for name in entry}
+            choices |= {name.rpartition("/")[2]: choice for name, choice in entry.items()}
         elif (other := entry.removeprefix("/experiment/").removesuffix(".yaml")) != experiment:
-            groups |= chosen_by(other)
-    return groups
+            choices |= chosen_by(other)
+    if "root" in (content.get("data") or {}):
+        choices.setdefault("data", None)
+    return choices
 
 
 @cache  # each override asks for its group's files

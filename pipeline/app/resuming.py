@@ -13,6 +13,7 @@ from pipeline.app.resolvers import going_on_with
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import FREE_KEYS, UNSEEN_KEYS, changed_settings, flat_settings, is_within
 from pipeline.runs.migrations import began_earlier, keep_earlier_defaults
+from pipeline.runs.variables import changed_variables
 from pipeline.seeding import derive
 
 
@@ -57,8 +58,9 @@ def folder_in_sweep(
         flat = flat_settings(stored)
         if any(flat.get(key, value) != value for key, value in numbers.items() if matters(key)):
             continue  # which saves resolving the config for every run of the sweep
-        changed = changed_settings(stored, as_stored(job_values(config, run, overrides)[0]))
-        if not any(map(matters, changed)):
+        asked = as_stored(job_values(config, run, overrides)[0])
+        changed = changed_settings(stored, asked)
+        if not any(map(matters, changed)) and not changed_variables(run, asked):
             found.append((len(changed), run.folder != numbered, run.folder))
     if found:
         return min(found)[2]

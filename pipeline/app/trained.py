@@ -13,6 +13,7 @@ from tqdm import tqdm
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.kept import column_like
+from pipeline.catalog.known.footage import Footage
 from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
@@ -22,6 +23,7 @@ from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
+from pipeline.runs.known import trained_in, trained_in_checkpoint
 from pipeline.training.learner import Runner
 from pipeline.training.networks import build_network
 from pipeline.training.validation import Validation
@@ -69,6 +71,11 @@ class Trained:
         if state["classes"] != self.classes or "model" not in state:
             raise UserError(f"{self.checkpoint} is from a run with other classes, or with no model.")
         return state
+
+    @cached_property
+    def trained_on(self) -> Footage:
+        """What the checkpoint has learnt from. It may be another run's."""
+        return trained_in_checkpoint(self.checkpoint) or trained_in(self.run)
 
     def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
         """One pass over several views of each item, where the run's sampler and collate function have any."""

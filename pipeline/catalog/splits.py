@@ -32,8 +32,11 @@ class BadLimit:
         unusable = self.unusable.get(split, 0.0)
         share = unusable + (1 - unusable) * lost / max(clips, 1)
         if share > self.most + 1e-9:
-            causes = [f"{lost:,} of its {clips:,} clips are damaged"] * bool(lost)
-            causes += [f"{unusable:.0%} of its items are missing or unusable"] * bool(unusable)
+            causes = []
+            if lost:
+                causes.append(f"{lost:,} of its {clips:,} clips are damaged")
+            if unusable:
+                causes.append(f"{unusable:.0%} of its items are missing or unusable")
             raise UserError(
                 f"{share:.0%} of the {split} split{where} is lost: {', and '.join(causes)}. Mend or remove those "
                 f"files. To go on without them, raise data.max_bad_fraction (now {self.most:g})."
@@ -55,6 +58,7 @@ class Splits:
     reading: Reading = field(default_factory=Reading)
     row_count: int = 0  # the entries that were listed, of all splits
     bad_limit: BadLimit = BadLimit()
+    held_groups: dict[str, str] = field(default_factory=dict)  # the split of each stated group in val or test
     saved_lines: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False)
 
     def __getitem__(self, split: str) -> Catalog:

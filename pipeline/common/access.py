@@ -17,7 +17,9 @@ def private_folder(root: Path, folder: Path | None = None) -> int:
     """
     if HOME_VARIABLE not in os.environ and root.is_relative_to(home()):
         with suppress(OSError):  # the default home is ours, even if an earlier release left it open
-            home().chmod(0o700)
+            is_shared = home().is_symlink() or home().stat().st_mode & (stat.S_ISGID | stat.S_IWGRP)  # by its user
+            if not is_shared:
+                home().chmod(0o700)
     root.mkdir(0o700, parents=True, exist_ok=True)
     mode = stat.S_IMODE(root.stat().st_mode)
     for name in folder.relative_to(root).parts if folder else ():
@@ -26,13 +28,13 @@ def private_folder(root: Path, folder: Path | None = None) -> int:
     return mode & ANYONE
 
 
-def mode_of_copy(source: object, folder: Path) -> int:
+def mode_of_copy(source: Path | None, folder: Path) -> int:
     """Returns the most open mode for a file in `folder` that shows what `source` holds.
 
     It counts the source's own mode, and that of each folder above it which is not above `folder` too.
-    Who may read a bucket or an archive's member is not known here, so then the folder decides.
+    Who may read a bucket is not known here, so without a source the folder decides.
     """
-    if not isinstance(source, Path) or not source.exists():
+    if source is None or not source.exists():
         return ANYONE
     source, folder = source.resolve(), folder.resolve()
     existing = next(parent for parent in (folder, *folder.parents) if parent.exists()).stat()

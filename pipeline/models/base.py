@@ -18,7 +18,7 @@ from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
-from pipeline.runs.known import trained_in
+from pipeline.runs.known import trained_in_checkpoint
 from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath, declaring_class
 
@@ -99,9 +99,11 @@ class Model(Settings):
         return False
 
     def trained_on(self) -> Footage:
-        """What the run that `weights` names has learnt from."""
-        checkpoint = checkpoint_of(self.weights) if isinstance(self.weights, Path) else None
-        return trained_in(Run(checkpoint.parent.parent)) if checkpoint else Footage()
+        """What the run or the checkpoint that `weights` names has learnt from."""
+        if not isinstance(self.weights, Path):
+            return Footage()
+        checkpoint = checkpoint_of(self.weights) or self.weights
+        return trained_in_checkpoint(checkpoint) if checkpoint.is_file() else Footage()
 
     def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
         """As `taken_fields`, with any fields whose names only the data knows, such as its cameras."""

@@ -3,22 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.common.secrets import hidden
+from pipeline.common.secrets import REFERENCE, SECRET_NAME, hidden, revealed
 from pipeline.runs.moved_targets import with_present_targets
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 # Keys that change neither a batch nor a score, and those that say where the data lies. A group stands for all its keys.
 FREE_KEYS = ("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "epochs")
-UNSEEN_KEYS: tuple[str, ...] = (
-    "resume",
-    "model.compile",
-    "data.timeout",
-    "data.fetch_mb",
-    "data.index_dir",
-    "data.index_workers",
+UNSEEN_KEYS = (
+    *("resume", "model.compile", "data.root", "data.roots", "data.annotations", "data.max_bad_fraction"),
+    *("data.timeout", "data.fetch_mb", "data.index_dir", "data.index_workers", "data.save_catalog_from"),
 )
-UNSEEN_KEYS += ("data.save_catalog_from", "data.max_bad_fraction", "data.root", "data.roots", "data.annotations")
 SPLIT_KEYS = ("val_fraction", "split_seed", "fold", "group_pattern")
 UNRECORDED: dict[str, Any] = {
     "fields": [],
@@ -67,7 +62,7 @@ def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[st
     before = UNRECORDED | with_present_targets(before)
     if "whole_frame" in now.get("model.expects", ()) and "model.expects" in before:
         before["model.expects"] = {"whole_frame": False} | before["model.expects"]
-    changed = [key for key in before if key in now and before[key] != now[key]]
+    changed = [key for key in before if key in now and _differ(before[key], now[key])]
     return [f"{key.removesuffix('._target_')} was {before[key]}, and is now {now[key]}" for key in changed]
 
 
@@ -76,7 +71,15 @@ def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, l
     before, now = flat_settings(with_present_targets(before)), flat_settings(with_present_targets(now))
     keys = [key for key in before | now if (key in before and key in now) or key.endswith("._target_")]
     pairs = {key: [before.get(key), now.get(key)] for key in keys}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return {key: pair for key, pair in pairs.items() if _differ(*pair)}
+
+
+def _differ(before: Any, now: Any) -> bool:
+    """A value that is hidden now may have been stored as it was. A secret then counts as unchanged, and is not shown."""
+    variables = REFERENCE.findall(str(now))
+    if variables and not REFERENCE.search(str(before)):
+        return not any(map(SECRET_NAME.search, variables)) and before != revealed(now)
+    return bool(before != now)
 
 
 def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,12 +1,20 @@
 """What a stored run says about items: the split that each had, and which ones its weights have learnt from."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 from typing import Any
+
+import orjson
+import torch
 
 from pipeline.catalog.known.base import Known
 from pipeline.catalog.known.footage import MARKED_FRAME, Footage, Span
+from pipeline.errors import BadFile, UserError
+from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.migrations import began_earlier
 
@@ -36,8 +44,27 @@ def trained_in(run: Run) -> Footage:
     return Footage([*inherited_by(run), *recorded_spans(run, "train")])
 
 
+def trained_in_checkpoint(path: Path) -> Footage:
+    """As `trained_in`, for a file that may have been copied out of its run, or may be no checkpoint of ours."""
+    run = Run(path.parent.parent)
+    if run.exists() and path.parent == run.checkpoints:
+        return trained_in(run)
+    try:
+        packed = load_checkpoint(path)["trained_on"].numpy().tobytes()
+    except (BadFile, UserError, KeyError):
+        return Footage()
+    return Footage(Span(*orjson.loads(line), path.name) for line in zlib.decompress(packed).splitlines())
+
+
+def packed_for_checkpoint(run: Run) -> torch.Tensor:
+    """The digests and frames of all that the run trains on, with no file's name."""
+    spans = chain(inherited_by(run), recorded_spans(run, "train"))
+    packed = zlib.compress(b"\n".join(orjson.dumps(span[:3]) for span in spans))
+    return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
+
+
 def recorded_spans(run: Run, split: str) -> Iterator[Span]:
-    items = list(read_lines(run.items))
+    items: Iterable[dict[str, Any]] = read_lines(run.items)
     if split == "train" and began_earlier(run):
         items = _with_certain_frames(items)
     for item in items:

@@ -14,6 +14,8 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "learnt_error": ("squared", ["absolute"]),
     "batch_norm": (False, [True]),
     "cut_at_gaps": (False, [True]),
+    "group_copies": (False, [True]),
+    "bit_depth": (16, [None]),
 }
 CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps")  # and not only in YAML files
 Node = dict[str, Any]
@@ -44,6 +46,8 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
         kept.append("collate=batch_crop")
     for prefix, node, stored_node in _parts(values, stored):
         for key, (earlier, present) in CHANGED_DEFAULTS.items():
+            if key not in node and key not in CHANGED_ON_CLASSES:
+                continue
             is_default = prefix + key not in typed and node.get(key, default_of(node, key)) in present
             if is_default and stored_node.get(key) == earlier:
                 node[key] = earlier

@@ -26,6 +26,7 @@ from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import SPLIT_KEYS, changed_settings, settings_differences
 from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, items_difference
 from pipeline.runs.migrations import REVISION, began_earlier
+from pipeline.runs.variables import require_same_variables, variable_digests
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ class RunStart:
         if not earlier or not earlier.items.exists():
             return
         before = earlier.read_record()
+        require_same_variables(earlier, config)
         differences = settings_differences(before["fixed"], fixed)
         if began_earlier(earlier):  # its items keep their splits, whatever these keys say
             of_splits = {key: pair for key, pair in self.changes(config).items() if key.endswith(SPLIT_KEYS)}
@@ -118,7 +120,8 @@ class RunStart:
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
         start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **describe_code(modules)}
         start |= {"platform": platform.platform(), "job": cluster.job_id()}
-        start |= {"step": step, "changed": self.changes(yaml.safe_load(config_text))}
+        config = yaml.safe_load(config_text)
+        start |= {"step": step, "changed": redacted(self.changes(config))}
         revision = before.get("revision", 0) if self.earlier and self.earlier.has_begun() else REVISION
         record = {
             "format": FORMAT,
@@ -126,9 +129,10 @@ class RunStart:
             "classes": splits.classes,
             **facts,
             "corrections": list(WORDS),
+            "variables": variable_digests(config),
         }
         record["tables"] = redacted([table._asdict() for table in splits.reading.tables])
-        write_json(run.record, record | {"started_from": origin, "starts": [*before["starts"], start]})
+        write_json(run.record, record | {"started_from": origin, "starts": [*redacted(before["starts"]), start]})
         write_bytes(run.config, config_text.encode())
         write_bytes(run.overrides, yaml.safe_dump(list(overrides), allow_unicode=True).encode())
         if spans := [span._asdict() for span in inherited]:

@@ -11,7 +11,7 @@ from isal import isal_zlib as zlib  # inflates a video several times as fast as 
 from pipeline.common.corrections import IN_ARCHIVE
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
-from pipeline.storage.base import Stat, StoredPath, changed, keys_below
+from pipeline.storage.base import AnyPath, Stat, StoredPath, changed, keys_below
 from pipeline.storage.fetching import BLOCK, Fetching
 from pipeline.storage.folders import file_stamp
 from pipeline.storage.members import USUAL_END, Contents, Member
@@ -49,6 +49,10 @@ class Archives(Fetching):
             return None
         number, member = self.members[key]
         return Stat(member.size, f"{self.archives[number][1]}:{member.offset}")
+
+    def holder(self, key: str) -> AnyPath | None:
+        inside = key if key in self.members else next(iter(self.keys(key)), None)  # a folder goes by its first file
+        return None if inside is None else self.archives[self.members[inside][0]][0]
 
     def unreachable(self, folder: str) -> dict[str, str]:
         """Archives that could not be opened, and folders that may hold some, by their paths below the origin."""

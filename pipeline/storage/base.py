@@ -68,6 +68,10 @@ class Store:
         """What a user should know about the files that have been looked at so far, in whole sentences."""
         return []
 
+    def holder(self, key: str) -> "AnyPath | None":
+        """The file that this one lies within, such as its archive."""
+        return None
+
     def url(self, key: str) -> str:
         return f"{self.address}/{key}" if key else self.address
 
@@ -184,3 +188,8 @@ class StoredFile(io.RawIOBase):
         content = self.read(len(buffer))
         buffer[: len(content)] = content
         return len(content)
+
+
+def file_on_disk(path: AnyPath | None) -> Path | None:
+    """The local file that holds this one's bytes, if there is any."""
+    return file_on_disk(path.store.holder(path.key)) if isinstance(path, StoredPath) else path

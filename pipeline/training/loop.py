@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from pipeline.catalog.splits import BadLimit
@@ -26,7 +27,8 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.loader.base import Loader
 from pipeline.plans import Receipt
 from pipeline.runs.checkpoints import save_checkpoint
-from pipeline.runs.folder import Run
+from pipeline.runs.folder import Run, read_lines
+from pipeline.runs.known import packed_for_checkpoint
 from pipeline.runs.mapping_log import MappingLog, rewind
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
@@ -112,7 +114,6 @@ class Loop:
         """Trains until it is finished, or a stop is requested. `show` gets each line of `metrics.jsonl`."""
         self.meter = Meter(self.world)
         self.stop = stop
-        self.replaced: Counter[int] = Counter()  # the damaged clips of each pass
         self.show = show
         self.unread: deque[tuple[dict[str, Any], Future[Account]]] = deque()  # of the steps that are not recorded yet
         callbacks = list(self.callbacks.values())
@@ -122,6 +123,7 @@ class Loop:
         with ExitStack() as stack:
             stack.callback(self.meter.thread.shutdown, wait=False)
             batches = self._open(stack)
+            self.replaced = self.world.on_main_rank(self._replaced_so_far)
             for callback in self.callbacks.values():
                 callback.start(self)
                 stack.push(lambda kind, *_, callback=callback: callback.end(self, failed=kind is not None))
@@ -158,6 +160,14 @@ class Loop:
             self.logs[split] = stack.enter_context(MappingLog(self.run.folder, split, self.world.rank))
             batches[split] = stack.enter_context(self.loader.open(builder, steps[split]))
         return batches
+
+    def _replaced_so_far(self) -> Counter[int]:
+        """Counts the damaged clips of each pass, so that a resume does not get past the limit on them."""
+        replaced: Counter[int] = Counter()
+        for line in read_lines(self.run.metrics):
+            if line["split"] == "train":
+                replaced[line["step"] // self.schedule.steps_per_pass] += line["counts"].get("replaced_clips", 0)
+        return replaced
 
     def _train_epoch(self, batches: Iterator[Batch]) -> None:
         end = (self.epoch + 1) * self.schedule.steps_per_epoch
@@ -295,7 +305,12 @@ class Loop:
             **(self.learner.state() if self.learner else {}),
         }
         self.world.gather(None)  # every rank's log is on disk
-        self.world.on_main_rank(lambda: save_checkpoint(self.run, name, state))
+        self.world.on_main_rank(lambda: save_checkpoint(self.run, name, state | self._trained_on))
+
+    @cached_property
+    def _trained_on(self) -> dict[str, Any]:
+        """So that a copy of a checkpoint is never validated on its own training items either."""
+        return {"trained_on": packed_for_checkpoint(self.run)} if self.learner and self.epochs else {}
 
     def _rewind(self, steps: Mapping[str, range]) -> None:
         self.schedule.order.restore(self.schedule_state)

@@ -124,3 +124,11 @@ def test_a_projects_data_and_model_serve_for_pretraining_too(experiment, videos,
     assert not paths_in(train("second", "model.weights=first", *short), "val") & paths_in(first, "train")
     assert pipeline.compose(f"experiment={experiment}", "data=synthetic").data.root is None
     assert pipeline.compose("experiment=keypoints").data.root is None
+
+
+def test_an_experiment_takes_all_that_the_projects_data_brings(project):
+    choice = "# @package _global_\ndefaults:\n  - override /data: images\n"
+    project("conf/experiment/default.yaml", choice + "data:\n  columns: {path: photo}")
+    config = pipeline.compose("experiment=contrastive", "data.columns.label=kind")
+    assert (config.clip.frames, config.data.columns.path, config.data.columns.label) == (1, "photo", "kind")
+    assert config.task == pipeline.compose("experiment=contrastive", "data=images").task

@@ -143,9 +143,10 @@ def test_training_saves_and_stops_where_much_of_a_split_fails_to_decode(split):
     write_images([*in_classes(4, "train/"), *in_classes(4, "val/")])
     damage(f"{split}/a/*.png")
     assert f"50% of the {split} split is lost" in refusal("train", *IMAGES, "hydra.run.dir=run")
+    assert f"50% of the {split} split is lost" in refusal("train", *IMAGES, "hydra.run.dir=run", "resume=auto")
     assert not Path("run/summary.json").exists()
     train("run", *IMAGES, "resume=auto", "data.max_bad_fraction=0.5")
-    assert read_json("run/run.json")["starts"][1]["step"] == 2
+    assert read_json("run/run.json")["starts"][-1]["step"] == 2
 
 
 def test_a_validation_loader_stops_there_too():

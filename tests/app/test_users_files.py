@@ -213,6 +213,43 @@ def test_a_users_folder_keeps_its_access_and_private_files_stay_private_in_it():
     assert {mode(path) for path in [Path("cache"), Path("indexes"), *Path("indexes").iterdir()]} == {0o755}
 
 
+def test_a_private_archive_gives_a_private_cache():
+    Path("cache").mkdir(0o755)
+    Path(shutil.make_archive("clips", "tar", "data")).chmod(0o600)
+    train("run", *QUICK, "data.root=clips.tar", "cache=shared", "cache.dir=cache")
+    assert set(map(mode, Path("cache").glob("*.frames1"))) == {0o600}
+
+
+def test_a_home_that_a_lab_shares_keeps_its_access(monkeypatch):
+    monkeypatch.delenv("CLIPLINE_HOME")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    Path("clipline").mkdir()
+    Path("clipline").chmod(0o770)
+    train("run", *QUICK)
+    assert mode("clipline") == 0o770 and list(Path("clipline").iterdir())
+
+
+def test_a_hidden_setting_cannot_change_unnoticed(project, monkeypatch):
+    project("my_parts.py", "from pipeline.models.linear import Linear\nclass Own(Linear):\n    variant: str")
+    options = [*QUICK, "model._target_=my_parts.Own", "+model.variant=${oc.env:VARIANT}", "resume=auto"]
+    for variant in ("narrow", "broader", "narrow"):
+        monkeypatch.setenv("VARIANT", variant)
+        clipline("train", "-m", *options, "hydra.sweep.dir=sweep")
+    assert len(list(Path("sweep").glob("*/run.json"))) == 2
+    monkeypatch.setenv("VARIANT", "broader")
+    assert "VARIANT had another value" in refusal("evaluate", "sweep/0")
+    assert "VARIANT had another value" in refusal("train", *options, "epochs=2", "hydra.run.dir=sweep/0")
+
+
+def test_a_secret_that_was_stored_as_it_is_goes_no_further(project, monkeypatch):
+    project("my_parts.py", "from pipeline.models.linear import Linear\nclass Own(Linear):\n    login: str")
+    options = [*QUICK, "model._target_=my_parts.Own"]
+    train("old", *options, "+model.login=stored-in-the-open")
+    monkeypatch.setenv("MY_TOKEN", "stored-in-the-open")
+    run = train("new", *options, "+model.login=${oc.env:MY_TOKEN}", "resume=old", "epochs=2", report=True)
+    assert [path for path, content in snapshot(run).items() if b"stored-in-the-open" in content] == []
+
+
 def test_copies_and_pictures_of_private_videos_are_private(own_videos, small):
     own_videos.chmod(0o700)
     run = train("run", *small, f"data.root={own_videos}", "epochs=1", "steps_per_epoch=1", report=True)

@@ -128,6 +128,16 @@ def test_a_published_test_list_is_the_test_split(dataset):
     assert tested == tests and validated and trained | validated == names - tests
 
 
+def test_hmdb51_is_taken_as_published_though_a_film_is_on_both_sides():
+    names = [f"film{film}_wave_u_{number}.avi" for film in range(5) for number in range(2)]
+    Path("clips").mkdir()
+    for name, video in zip(names, sorted(PARTS.glob("*/*"))):
+        shutil.copy(video, f"clips/{name}")
+    table("wave_test_split1.txt", *(f"{name} {1 + (name == names[0])}" for name in names))
+    trained, validated, tested = loaded("data=hmdb51", "data.root=clips", "data.annotations=wave_test_split1.txt")
+    assert tested == {names[0]} and not {name[:5] for name in trained} & {name[:5] for name in validated}
+
+
 def test_validation_has_nothing_that_trained_the_first_weights_or_those_before_them():
     write_arrays(in_classes(10))
     first = train("first", *ARRAYS, "data.val_fraction=0.6")
@@ -174,7 +184,66 @@ def test_evaluate_scores_no_training_item_unless_it_is_asked_to():
     assert "data.split_seed cannot change" in refusal("evaluate", run, "data.split_seed=1")
     for path in paths_in(run, "val"):
         Path("moved", path).unlink()
-    assert "trained on all" in refusal("evaluate", run, "data.root=moved")
+    assert "100% of the val split is lost" in refusal("evaluate", run, "data.root=moved")
+    assert "trained on all" in refusal("evaluate", run, "data.root=moved", "data.max_bad_fraction=1")
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("broken")])
+def test_evaluate_does_not_score_the_remains_of_a_moved_validation_split(spoil):
+    write_arrays(in_classes(25))
+    run = train("run", *ARRAYS)
+    shutil.copytree("data", "moved")
+    for path in sorted(paths_in(run, "val"))[:4]:
+        spoil(Path("moved", path))
+    assert "40%" in refusal("evaluate", run, "data.root=moved")
+
+
+def test_added_validation_files_do_not_hide_lost_ones():
+    write_arrays([*in_classes(2, "train/"), *in_classes(2, "val/")])
+    run = train("run", *ARRAYS)
+    Path("data/val/a/0.npy").unlink()
+    write_arrays(["val/a/new"])
+    assert "25% of the val split is lost" in refusal("evaluate", run)
+
+
+def test_a_checkpoint_knows_its_training_items_wherever_it_lies():
+    write_arrays(in_classes(10))
+    first = train("first", *ARRAYS, "data.val_fraction=0.5")
+    other = train("other", *ARRAYS, "data.val_fraction=0.5", "data.split_seed=3")
+    unseen = paths_in(first, "val") & paths_in(other, "val")
+    assert scored(other, "--checkpoint", first / "checkpoints/best.pt") == unseen != paths_in(other, "val")
+    validated = paths_in(first, "val")
+    shutil.move(first / "checkpoints/best.pt", "kept.pt")
+    shutil.rmtree(first)
+    assert scored(other, "--checkpoint", "kept.pt") == unseen
+    assert paths_in(train("second", *ARRAYS, "data.split_seed=3", "model.weights=kept.pt"), "val") < validated
+
+
+def test_a_guess_at_recordings_that_upsets_the_validation_share_stops_the_run():
+    write_arrays(
+        [f"{x}/{camera}_{n:04}" for x in "ab" for camera, count in [("IMG", 58), ("DSC", 2)] for n in range(count)]
+    )
+    options = [*ARRAYS, "model=none"]
+    assert "data.group_parts=false" in refusal("train", *options)
+    assert len(paths_in(train("run", *options, "data.group_parts=false"), "val")) == 24
+
+
+def test_a_group_stays_on_one_side_across_a_mix(nest):
+    kind = {"_target_": "pipeline.catalog.sources.descriptors.Descriptors"}
+    people = {"one": range(10), "two": range(7, 40)}
+    for root, names in people.items():
+        write_arrays(list(map(str, names)), root)
+        table(f"{root}.csv", "path,label,group", *(f"{name},a,{name}" for name in names))
+    nest(**{root: kind | {"root": root, "annotations": f"{root}.csv", "val_fraction": 0.4} for root in people})
+    for seed in range(3):
+        options = ["experiment=descriptors", "data=mine", f"+data.sources.one.split_seed={seed}"]
+        trained, validated = (
+            {Path(path).stem for path in paths} for paths in loaded(*options, splits=["train", "val"])
+        )
+        assert not trained & validated and len(trained | validated) == 40
+    table("one.csv", "path,label,group,split", "8,a,8,train", "9,a,9,val")
+    table("two.csv", "path,label,group,split", "9,a,9,train", "10,a,10,val")
+    assert 'The group "9"' in refusal("train", "experiment=descriptors", "data=mine")
 
 
 def test_large_files_that_differ_only_in_the_middle_are_no_copies():

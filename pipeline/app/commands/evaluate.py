@@ -3,6 +3,7 @@
 import json
 import logging
 from argparse import ArgumentParser
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -17,14 +18,14 @@ from pipeline.catalog.known.base import Known
 from pipeline.catalog.known.footage import Footage, spans_in
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import TRAINED_ON
-from pipeline.common.files import write_json
+from pipeline.common.files import printable, write_json
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.reporting.scores import shown_scores
 from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import SPLIT_KEYS, is_within
 from pipeline.runs.items import naming_corrections
-from pipeline.runs.known import recorded_spans, trained_in, with_places
+from pipeline.runs.known import recorded_spans, with_places
 from pipeline.seeding import derive
 from pipeline.training.world import World
 
@@ -70,8 +71,7 @@ def evaluate(
     if left_out and split not in splits.catalogs:
         raise UserError("The model was trained on all of these items. To score them all the same, add --split all.")
     catalog = splits[split]
-    trained_on = trained_in(trained.run)
-    if seen := sum(trained_on.overlapping(span) is not None for span in spans_in(catalog)):
+    if seen := sum(trained.trained_on.overlapping(span) is not None for span in spans_in(catalog)):
         log.warning(f"The model was trained on {seen:,} of these {len(catalog):,} items.")
     validation = trained.score(catalog, views, crops, world)
     figures = {**validation.finish(world), "excluded_items": len(splits.excluded), **validation.whole.counts}
@@ -114,22 +114,34 @@ def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[
     """Loads the split to score, and names it. Only `train` and `all` have items that the model was trained on."""
     run = trained.run
     data = trained.job.source(training=False)
-    unseen = Known(trained=trained_in(run), only_scores=True)
-    known = Known() if split in ("train", "all") else unseen
+    unseen = Known(trained=trained.trained_on, only_scores=True, classes=trained.classes)
+    known = Known(classes=trained.classes) if split in ("train", "all") else unseen
     data_keys = {part for key in typed if is_within(key, ["data"]) for part in key.split(".")[1:] or [key]}
 
-    def load(split: str, known: Known, *, strict: bool = True) -> Splits:
-        return data.with_known(known).load([split], classes=trained.classes, strict=strict)
-
     if data_keys.intersection(WHICH_DATA):
-        rest = load("all", replace(unseen, as_begun=True, classes=trained.classes), strict=False)
-        if rest.has_own_val or not _has_only_moved(rest, run, unseen.trained):
+        # A look at all the items that the model has not seen tells the run's own data from other data.
+        rest = data.with_known(replace(unseen, as_begun=True)).load(["all"], classes=trained.classes, strict=False)
+        if rest.has_own_val or not _has_only_moved(rest, run, trained.trained_on):
             split = split or ("val" if rest.has_own_val else "all")  # of new data, a made-up share would mean nothing
-            return load(split, replace(known, classes=trained.classes)), split
+            splits = data.with_known(known).load([split], classes=trained.classes)
+            if split in ("val", "all") and _holds_training_items(rest, run):
+                splits = _with_lost_items(splits, run, "val", split)
+            return splits, split
     if other_split := data_keys.intersection(SPLIT_KEYS):
         raise UserError(f"data.{min(other_split)} cannot change the splits of a run's own data. Leave it out.")
     split = split or "val"
-    return _with_lost_items(load(split, with_places(run, known)), run, split), split
+    splits = data.with_known(with_places(run, known)).load([split], classes=trained.classes)
+    return _with_lost_items(splits, run, split, split), split
+
+
+def _holds_training_items(rest: Splits, run: Run) -> bool:
+    """Whether most of the run's training items are there under their own paths, so that this is its own data."""
+    paths = {printable(span.path) for span in recorded_spans(run, "train")}
+    return len(paths & _trained_paths(rest)) > len(paths) / 2
+
+
+def _trained_paths(splits: Splits) -> set[str]:
+    return {row.path for row in splits.reading.left_out if row.reason == TRAINED_ON}
 
 
 def _has_only_moved(rest: Splits, run: Run, trained_on: Footage) -> bool:
@@ -144,14 +156,15 @@ def _has_only_moved(rest: Splits, run: Run, trained_on: Footage) -> bool:
     return has_all and (len(found) == len(spans) or "test" in rest.listed)
 
 
-def _with_lost_items(splits: Splits, run: Run, split: str) -> Splits:
-    """Counts the items as unusable that the run had in this split, and that are gone or unusable now."""
-    recorded = sum(item["split"] == split for item in read_lines(run.items))
-    found = len(splits.catalogs.get(split, ())) + sum(each.reason == TRAINED_ON for each in splits.reading.left_out)
-    if found >= recorded:
+def _with_lost_items(splits: Splits, run: Run, own_split: str, split: str) -> Splits:
+    """Counts as unusable in `split` the items that the run had in `own_split`, and that are gone or unusable now."""
+    recorded = Counter(printable(item["path"]) for item in read_lines(run.items) if item["split"] == own_split)
+    found = Counter(printable(span.path) for catalog in splits.catalogs.values() for span in spans_in(catalog))
+    trained = _trained_paths(splits)
+    lost = sum(count for path, count in (recorded - found).items() if path not in trained)
+    if not lost:
         return splits
-    log.warning(f"{recorded - found:,} of the run's {recorded:,} {split} items are missing or unusable now.")
-    share = max(1 - found / recorded, splits.bad_limit.unusable.get(split, 0))
-    limit = replace(splits.bad_limit, unusable={split: share})
-    limit.check(split, 0, 0)
-    return replace(splits, bad_limit=limit)
+    log.warning(f"{lost:,} of the run's {recorded.total():,} {own_split} items are missing or unusable now.")
+    share = max(lost / recorded.total(), splits.bad_limit.unusable.get(split, 0))
+    replace(splits.bad_limit, unusable={own_split: share}).check(own_split, 0, 0)
+    return replace(splits, bad_limit=replace(splits.bad_limit, unusable={split: share}))

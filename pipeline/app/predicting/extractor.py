@@ -22,8 +22,7 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.models.earlier_run import BACKBONE, take_backbone
 from pipeline.records import Reader
 from pipeline.runs.checkpoints import load_checkpoint
-from pipeline.runs.folder import Run
-from pipeline.runs.known import trained_in
+from pipeline.runs.known import trained_in_checkpoint
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.base import Views
 from pipeline.seeding import derive
@@ -69,8 +68,7 @@ class Extractor:
         """What its weights have learnt from, which a head on its features must not be validated on."""
         if not self.checkpoint:
             return self.job.model.trained_on()
-        run = Run(self.checkpoint.parent.parent)
-        return trained_in(run) if run.exists() else Footage()
+        return trained_in_checkpoint(self.checkpoint)
 
     @classmethod
     def of_recipe(cls, recipe: dict[str, Any]) -> "Extractor":

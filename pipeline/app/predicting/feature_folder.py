@@ -21,7 +21,7 @@ from pipeline.common.files import atomic, printable, read_json, remove_stale_par
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences
-from pipeline.storage.base import AnyPath
+from pipeline.storage.base import AnyPath, file_on_disk
 from pipeline.storage.folders import find_files, short_fingerprint
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
@@ -61,7 +61,7 @@ class Extraction:
             )
             for number, rows in tqdm(features, "Extracting", len(share), unit="item", disable=world.rank > 0):
                 path = folder / feature_name(share[number].entry)
-                mode = mode_of_copy(self.root / share[number].entry.path, folder)
+                mode = mode_of_copy(file_on_disk(self.root / share[number].entry.path), folder)
                 with atomic(path, shared=True, mode=mode) as partial, open(partial, "wb") as file:
                     np.save(file, rows)
                 written.add(number)

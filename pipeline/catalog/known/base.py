@@ -21,6 +21,7 @@ class Known:
     trained: Footage = field(default_factory=Footage)  # what the model's weights have learnt from already
     only_scores: bool = False  # whether nothing will be trained, so that such items are simply left out
     held_out: Mapping[str, Footage] = field(default_factory=dict)  # by the other datasets of a mix, for each split
+    held_groups: Mapping[str, str] = field(default_factory=dict)  # the split of each group that those hold out
 
     def within(self, name: str) -> "Known":
         """For one dataset of a mix, whose paths have its name in front."""
@@ -34,7 +35,12 @@ class Known:
     def digest(self) -> str:
         """Stands for all of it in the name of a saved catalog."""
         digest = xxhash.xxh3_128(ascii([self.classes, self.as_begun, self.only_scores]).encode())
-        parts: list[Iterable[object]] = [self.places.items(), self.trained, *self.held_out.values()]
+        parts: list[Iterable[object]] = [
+            self.places.items(),
+            self.trained,
+            self.held_groups.items(),
+            *self.held_out.values(),
+        ]
         for part in parts:
             digest.update(ascii(list(part)).encode())
         return digest.hexdigest()

@@ -55,6 +55,26 @@ def without_copies(
     return sides, remarks
 
 
+def with_groups_of_others(
+    items: Sequence[Item], sides: list[str], held_groups: Mapping[str, str], *, can_move: bool
+) -> tuple[list[str], list[Remark]]:
+    """In a mix, no dataset trains on a group that another holds out. A made-up validation split takes such items in."""
+    sides = list(sides)
+    moved = 0
+    for number, item in enumerate(items):
+        group = item.entry.group
+        if sides[number] != "train" or group not in held_groups:
+            continue
+        if held_groups[group] == "test" or not can_move:
+            text = f'The group "{group}" has {item.entry.path} in train, and is in another dataset\'s {held_groups[group]}.'
+            fix = "Put it into one split, or give groups that are not the same different names."
+            return sides, [doubt(printable(f"{text} {fix} {TO_ALLOW}"))]
+        sides[number] = "val"
+        moved += 1
+    text = f"{moved:,} more items go to validation, because another dataset validates on their group."
+    return sides, [Remark(logging.INFO, text)] if moved else []
+
+
 def about_groups(entries: Sequence[Entry], fix: str) -> list[Remark]:
     """Stops at a stated group that the data's own splits separate."""
     shared = _on_both_sides(entries, [entry.group for entry in entries])

@@ -44,7 +44,7 @@ from pipeline.storage.members import contents_of
 
 log = logging.getLogger(__name__)
 BESIDE = (".txt", ".pbtxt", ".csv", ".json")
-UNSEEN_KEYS = ("timeout", "fetch_mb", "index_workers", "save_catalog_from")  # which change nothing in a catalog
+KEYS_OUTSIDE_CATALOG = ("timeout", "fetch_mb", "index_workers", "save_catalog_from")
 NAMESAKES = "several files or folders have that name"
 
 
@@ -175,7 +175,7 @@ class Source(Splitter):
         paths = self.read_paths()
         if self.save_catalog_from is None or paths is None or not all(isinstance(path, Path) for path in paths):
             return load()
-        keys = self.model_copy(update=dict.fromkeys(UNSEEN_KEYS))
+        keys = self.model_copy(update=dict.fromkeys(KEYS_OUTSIDE_CATALOG))
         settings = (keys, self.known_items.digest(), list(splits), classes, strict)
         home = self.index_folder() / "catalogs"
         on_disk = cast(list[Path], paths)
@@ -247,7 +247,9 @@ class Source(Splitter):
         sides, about_sides = self._sides(root, items, classes, splits, has_val)
         asked = self._asked(splits, has_val)
         excluded = [(entry, reason) for entry, reason in excluded if (entry.split or "train") in asked]
-        unusable, about_unusable = self._judge_splits(entries, excluded, splits)
+        unscored = {id(item.entry) for item, side in zip(items, sides) if side == TRAINED_ON}
+        judged = [entry for entry in entries if id(entry) not in unscored]
+        unusable, about_unusable = self._judge_splits(judged, excluded, splits)
         remarks += about_unusable + about_sides
         if strict:
             if account := reading().describe():
@@ -273,6 +275,11 @@ class Source(Splitter):
             reading=reading(),
             row_count=row_count,
             bad_limit=BadLimit(self.max_bad_fraction, unusable),
+            held_groups={
+                item.entry.group: side
+                for item, side in zip(items, sides)
+                if item.entry.group is not None and side in ("val", "test")
+            },
         )
 
     def cut_items(self, items: list[Item]) -> list[Item]:

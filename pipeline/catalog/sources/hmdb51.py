@@ -28,6 +28,8 @@ class HMDB51(PublicDataset):
             for _, match in self._matches(path, rf"(.+?\.\w+){GAP}([012])", "name.avi 1"):
                 name, number = match.groups()
                 if split := {"1": "train", "2": "test"}.get(number):
-                    group = name.rpartition(f"_{label}_")[0] or name  # the film or upload that the clip is from
+                    # Validation takes whole films. The published lists have some on both sides, and stay as they are.
+                    film = name.rpartition(f"_{label}_")[0] or name
+                    group = film if split == "train" else None
                     entries.append(Entry(finder.find(f"{label}/{name}", name), label, split, group))
         return entries, None

@@ -2,6 +2,7 @@
 
 import os
 from bisect import bisect_right
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
@@ -110,7 +111,9 @@ class Mix(Videos):
                 self._require_named_classes(members, first_look)
         loaded = {}
         for name, member in members.items():
-            known = replace(member.known_items, held_out={split: _footage(first_look, name, split) for split in scored})
+            held_out = {split: _footage(first_look, name, split) for split in scored}
+            others = [look.held_groups for other, look in first_look.items() if other != name]
+            known = replace(member.known_items, held_out=held_out, held_groups=dict(ChainMap(*others)))
             loaded[name] = member.with_known(known).load(splits, classes=classes, strict=strict)
         catalogs: dict[str, Catalog] = {}
         for split in splits:

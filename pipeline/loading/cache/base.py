@@ -25,6 +25,7 @@ from pipeline.loading.filler import Filler
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints
 from pipeline.settings import Settings, UserPath
+from pipeline.storage.base import file_on_disk
 
 log = logging.getLogger(__name__)
 PARTIAL = ".filling"
@@ -107,7 +108,7 @@ class Cache(Settings):
             return False
         partial = entry.path.with_suffix(PARTIAL)
         self._discard(ledger, entry.path, partial)  # a damaged entry, or half of one
-        mode = private_folder(self.folder) & mode_of_copy(entry.source, self.folder)
+        mode = private_folder(self.folder) & mode_of_copy(file_on_disk(entry.source), self.folder)
         if not self._reserve(ledger, partial, entry.size, mode):
             return False
         try:

@@ -11,7 +11,14 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.kept import kept_column
 from pipeline.catalog.known.base import Known
 from pipeline.catalog.known.footage import span_of
-from pipeline.catalog.leaks.check import TO_ALLOW, YIELDS_TO, about_groups, about_parts, without_copies
+from pipeline.catalog.leaks.check import (
+    TO_ALLOW,
+    YIELDS_TO,
+    about_groups,
+    about_parts,
+    with_groups_of_others,
+    without_copies,
+)
 from pipeline.catalog.leaks.groups import numbered_parts, with_copies_joined
 from pipeline.catalog.reading import reading
 from pipeline.catalog.remarks import Remark, doubt
@@ -69,11 +76,12 @@ class Splitter(Indexer):
         has_val = "val" in own_splits
         if self.fold is not None and (has_val or not self.val_fraction or self.fold * self.val_fraction > 1 - 1e-9):
             raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
-        overruled = self.known_items.as_begun and self.known_items.places
-        if "all" in splits or (splits and overruled):
+        if "all" in splits:
             return entries
         needed = {*splits, *(other for split in splits for other in YIELDS_TO.get(split, ()))}
         needed |= {"train"} if "val" in splits and not has_val else set()
+        if splits and self.known_items.as_begun and self.known_items.places:  # which overrule the data's own splits
+            needed = set(own_splits)
         needed -= {"val"} if self.val_fraction == 0 else set()
         return [entry for entry in entries if (entry.split or "train") in needed]
 
@@ -91,13 +99,7 @@ class Splitter(Indexer):
         self, root: AnyPath, items: list[Item], classes: list[str], splits: Collection[str], has_val: bool
     ) -> Sides:
         known = self.known_items
-        made_by_trained = self.trained_paths(root) if known.only_scores or "all" not in splits else ()
-        trained = {
-            number
-            for number, item in enumerate(items if (known.trained or made_by_trained) else ())
-            if item.entry.path in made_by_trained or known.trained.overlapping(span_of(item))
-        }
-        trained = set() if self.allow_leaks else trained
+        trained = self._trained(root, items, splits)
         sides, remarks = [item.entry.split or "train" for item in items], list[Remark]()
         if known.places and (known.as_begun or not has_val):
             sides = self._as_placed(items, sides, classes)
@@ -107,6 +109,10 @@ class Splitter(Indexer):
                 text = "Validation is taken out of the training items. The test split is left to clipline evaluate."
                 remarks.append(Remark(logging.INFO, text))
         if not self.allow_leaks and set(splits) != {"all"}:
+            if known.held_groups and not known.as_begun and not known.only_scores:
+                can_move = bool(self.val_fraction) and not has_val
+                sides, about_others = with_groups_of_others(items, sides, known.held_groups, can_move=can_move)
+                remarks += about_others
             sides, about_copies = without_copies(items, sides, known.held_out)
             remarks += about_copies
         if known.only_scores:
@@ -115,6 +121,20 @@ class Splitter(Indexer):
             text = f"The earlier run was trained on {len(seen):,} validation items, such as {printable(seen[0])}."
             remarks.append(doubt(f"{text} Take them out of validation, or start from other weights. {TO_ALLOW}"))
         return sides, remarks
+
+    def _trained(self, root: AnyPath, items: list[Item], splits: Collection[str]) -> set[int]:
+        """Numbers the items that the model has learnt from, or the model that made them."""
+        known = self.known_items
+        if self.allow_leaks:
+            return set()
+        paths = self.trained_paths(root) if known.only_scores or "all" not in splits else ()
+        if not (known.trained or paths):
+            return set()
+        return {
+            number
+            for number, item in enumerate(items)
+            if item.entry.path in paths or known.trained.overlapping(span_of(item))
+        }
 
     def _as_placed(self, items: list[Item], stated: list[str], classes: list[str]) -> list[str]:
         """Gives the items the splits that a run has recorded. Those that begin at one frame differ in their values."""
@@ -136,10 +156,11 @@ class Splitter(Indexer):
         entries = [item.entry for item in training]
         strata = self.labels.strata(entries)
         groups = list(map(group_of, entries))
-        remarks = []
+        remarks, about_guess = [], []
         if self.group_parts:
             parts = [part or group for part, group in zip(numbered_parts(entries, strata), groups)]
-            remarks += _about_joining(entries, groups, parts, "parts of one recording", "group_parts")
+            about_guess = _about_joining(entries, groups, parts, "parts of one recording", "group_parts")
+            remarks += about_guess
             groups = parts
         if self.group_copies:
             copies = with_copies_joined(training, groups)
@@ -152,6 +173,11 @@ class Splitter(Indexer):
         elif numbers and not any(chosen):
             text = "There are too few items or groups to set any aside, so there is no validation."
             remarks.append(Remark(logging.WARNING, text))
+        share = sum(chosen) / max(len(chosen), 1)
+        if about_guess and not barred and not self.val_fraction / 4 <= share <= max(2 * self.val_fraction, 0.5):
+            text = f"{about_guess[0].text} That gives validation {share:.0%} of the items, not {self.val_fraction:.0%}."
+            fix = "If they are separate recordings, add data.group_parts=false. If not, state it in data.group_pattern."
+            remarks.append(doubt(f"{text}\n{fix}"))
         sides = list(stated)
         for number, is_val in zip(numbers, chosen):
             sides[number] = "val" if is_val else "train"
