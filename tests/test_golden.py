@@ -19,7 +19,7 @@ from tests.golden.make import (
     timeline_scores,
     write_inputs,
 )
-from tests.helpers import WORKERS, clipline, lines, losses, snapshot, summary, train
+from tests.helpers import ARRAYS, WORKERS, clipline, in_classes, lines, losses, snapshot, summary, train, write_arrays
 
 RELEASES = {name: release for release, runs in RUNS.items() for name in runs}
 OVERRIDES = {name: overrides.split() for runs in RUNS.values() for name, overrides in runs.items()}
@@ -129,9 +129,17 @@ def test_a_released_run_exports_as_the_release_did(name):
     assert {key: read("model.pt2.json")[key] for key in notes} == notes
 
 
-@pytest.mark.parametrize("name", ["ucf"], indirect=True)
+@pytest.mark.parametrize("name", ["sound"], indirect=True)
 def test_a_released_sweep_is_found_again(name):
-    shutil.copytree("ucf/half", "sweep/0")
-    clipline("train", "-m", *OVERRIDES[name], "epochs=2", "resume=auto", "hydra.sweep.dir=sweep")
+    shutil.copytree(f"{name}/half", "sweep/0")
+    options = ["loader.num_workers=0", *OVERRIDES[name], "epochs=2", "resume=auto"]
+    clipline("train", "-m", *options, "hydra.sweep.dir=sweep")
     assert [run.parent.name for run in Path("sweep").glob("*/run.json")] == ["0"]
-    assert dict(losses(Path("sweep/0"))) == about(dict(losses(Path("ucf/whole"))), name)
+    assert dict(losses(Path("sweep/0"))) == about(dict(losses(Path(name, "whole"))), name)
+
+
+def test_an_earlier_run_that_left_its_validation_split_out_goes_on_without_it():
+    write_arrays([*in_classes(2, "train/"), *in_classes(2, "val/")])
+    run = train("run", *ARRAYS, "data.val_fraction=0")
+    (run / "run.json").write_text(json.dumps(read(run / "run.json") | {"revision": 0}))
+    assert "val_loss" not in summary(train(run, *ARRAYS, "data.val_fraction=0", "epochs=2", "resume=auto"))

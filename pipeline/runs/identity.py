@@ -75,7 +75,7 @@ def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, l
 
 
 def _differ(before: Any, now: Any) -> bool:
-    """A value that is hidden now may have been stored as it was. A secret then counts as unchanged, and is not shown."""
+    """A value that is hidden now may have been stored as it was. A secret then counts as unchanged."""
     variables = REFERENCE.findall(str(now))
     if variables and not REFERENCE.search(str(before)):
         return not any(map(SECRET_NAME.search, variables)) and before != revealed(now)

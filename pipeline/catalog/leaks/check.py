@@ -66,7 +66,7 @@ def with_groups_of_others(
         if sides[number] != "train" or group not in held_groups:
             continue
         if held_groups[group] == "test" or not can_move:
-            text = f'The group "{group}" has {item.entry.path} in train, and is in another dataset\'s {held_groups[group]}.'
+            text = f'The group "{group}" has {item.entry.path} in train, and another dataset holds it out.'
             fix = "Put it into one split, or give groups that are not the same different names."
             return sides, [doubt(printable(f"{text} {fix} {TO_ALLOW}"))]
         sides[number] = "val"

@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, field_validator
@@ -173,15 +175,22 @@ class Splitter(Indexer):
         elif numbers and not any(chosen):
             text = "There are too few items or groups to set any aside, so there is no validation."
             remarks.append(Remark(logging.WARNING, text))
-        share = sum(chosen) / max(len(chosen), 1)
-        if about_guess and not barred and not self.val_fraction / 4 <= share <= max(2 * self.val_fraction, 0.5):
-            text = f"{about_guess[0].text} That gives validation {share:.0%} of the items, not {self.val_fraction:.0%}."
+        if about_guess and not barred and (share := _lopsided_share(chosen, strata, self.val_fraction)) is not None:
+            text = f"{about_guess[0].text} That gives validation {share:.0%} of a class, not {self.val_fraction:.0%}."
             fix = "If they are separate recordings, add data.group_parts=false. If not, state it in data.group_pattern."
             remarks.append(doubt(f"{text}\n{fix}"))
         sides = list(stated)
         for number, is_val in zip(numbers, chosen):
             sides[number] = "val" if is_val else "train"
         return sides, remarks
+
+
+def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:
+    """Returns validation's share, if it has most of some class, or next to nothing of them all."""
+    sizes = Counter(strata)
+    taken = Counter(compress(strata, chosen))
+    most = max(taken[stratum] / size for stratum, size in sizes.items())
+    return None if fraction / 4 <= most <= max(2 * fraction, 0.75) else most
 
 
 def _about_joining(entries: Sequence[Entry], before: list[str], after: list[str], what: str, key: str) -> list[Remark]:
