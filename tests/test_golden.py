@@ -142,4 +142,4 @@ def test_an_earlier_run_that_left_its_validation_split_out_goes_on_without_it():
     write_arrays([*in_classes(2, "train/"), *in_classes(2, "val/")])
     run = train("run", *ARRAYS, "data.val_fraction=0")
     (run / "run.json").write_text(json.dumps(read(run / "run.json") | {"revision": 0}))
-    assert "val_loss" not in summary(train(run, *ARRAYS, "data.val_fraction=0", "epochs=2", "resume=auto"))
+    assert summary(train(run, *ARRAYS, "data.val_fraction=0", "epochs=2", "resume=auto"))["val_items"] == 0
