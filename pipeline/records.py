@@ -188,7 +188,11 @@ class Reader(Settings):
         """What a user should know about these files of a stream, in whole sentences."""
         return []
 
-    def stream_doubt(self, indexes: Mapping[str, FileIndex]) -> str | None:
+    def number_of_first_frame(self, files: Sequence["StreamFile"]) -> int:
+        """The number that these files of a stream give to a video's first frame."""
+        return 0
+
+    def stream_doubt(self, name: str, files: Sequence["StreamFile"]) -> str | None:
         """Why a run must not begin, if these files of a stream can be read in two ways, and what settles that."""
         return None
 
@@ -199,6 +203,15 @@ class Reader(Settings):
     def cache_key(self) -> str:
         """Cached frames are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
+
+
+class StreamFile(NamedTuple):
+    """A file of a stream, with the video that it goes with."""
+
+    path: str
+    index: FileIndex  # type: ignore[assignment]
+    main: FileIndex
+    offset: float  # its clock minus the video's, in seconds
 
 
 class StreamKind(NamedTuple):

@@ -5,3 +5,4 @@ short_side: null
 bit_depth: null
 mark_unit: shares
 time_offset: 0
+box_columns: null

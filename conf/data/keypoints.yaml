@@ -4,3 +4,5 @@ root: null # null: generated on first use
 short_side: null
 bit_depth: null
 mark_unit: pixels
+pixel_indices: auto
+least_likelihood: null

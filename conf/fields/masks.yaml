@@ -3,3 +3,4 @@ masks:
   stream: masks
   folders: [JPEGImages, Annotations]
   white_class: null
+  as_stored: false

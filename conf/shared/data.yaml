@@ -12,8 +12,11 @@ columns:
   start: null
   end: null
 keep: []
+keep_types: true
 streams: []
 offsets: null
+clocks: null
+frames_from: null
 time_unit: seconds # or milliseconds, or frames
 classes: null
 target: null

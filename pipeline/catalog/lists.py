@@ -13,17 +13,18 @@ from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow, with_open_ends_settled, without_placeholders
 from pipeline.catalog.reading import TableReading, known, reading
 from pipeline.catalog.splitting import SPLITS, split_in_name
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Row, Sheet, Table, make_table, plain_name
+from pipeline.catalog.tables.base import OWN_ROWS, Exists, Row, Table, make_table
 from pipeline.catalog.tables.cells import clean_name, has_decimal_comma, parse_seconds
 from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
-from pipeline.catalog.tables.csv import read_sheet
 from pipeline.catalog.tables.evidence import columns_of_files, with_files
 from pipeline.catalog.tables.files import annotation_files
-from pipeline.catalog.tables.formats import READERS
+from pipeline.catalog.tables.formats import READERS, read_sheet
+from pipeline.catalog.tables.header import Columns, Expected, plain_name
 from pipeline.catalog.tables.headerless import labelled, read_headerless
 from pipeline.catalog.tables.messages import with_video_column
 from pipeline.catalog.tables.own_rows import read_own_rows
 from pipeline.catalog.tables.published import Context, Indexes, adapted
+from pipeline.catalog.tables.sheet import Sheet
 from pipeline.catalog.tables.steps import with_steps
 from pipeline.common.files import printable
 from pipeline.errors import UserError
@@ -59,6 +60,7 @@ class ListReader:
     indexes: Indexes = field(default=lambda paths: {})
     function: str | None = None  # `data.rows`
     examples: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # of kept columns whose kind is known
+    keep_types: bool = True
 
     def read(self, annotations: AnyPath) -> Listing:
         """Reads one file, or a folder of files whose names give their split, such as train.csv and val.csv."""
@@ -81,7 +83,8 @@ class ListReader:
         kept = {}
         for name in self.keep:
             cells = [(row.where, row.cells.get(f"keep {name}", "")) for row in rows]
-            kept[name] = kept_like(self.examples.get(name, {}), cells)
+            values = [row.values.get(f"keep {name}") for row in rows] if self.keep_types else None
+            kept[name] = kept_like(self.examples.get(name, {}), cells, values)
         listed = []
         for at, (row, entry) in enumerate(zip(rows, entries)):
             if kept:
@@ -120,7 +123,7 @@ class ListReader:
             )
         if sheet is None:
             return Table([], {}, read_headerless(path, self.encoding, self.finder.listed_suffixes, exists))
-        if not sheet.header and not sheet.records:
+        if not sheet.header and not len(sheet):
             return Table([], {}, [])
         sheet = with_video_column(sheet, accepted)
         accepted = with_files(sheet, accepted, exists, named=self.columns.path is not None)
@@ -140,13 +143,12 @@ class ListReader:
             raise UserError(f"{path} is {LFS_POINTER}.")
         if self.function:
             return read_own_rows(self.function, path)
-        read = READERS.get(path.suffix.lower(), read_sheet)
-        sheet = read(path, self.encoding, accepted)
-        if self.columns.path or (sheet and (sheet.records or not sheet.header)):
+        sheet = read_sheet(path, self.encoding, Expected(accepted))
+        if self.columns.path or (sheet is not None and (len(sheet) or not sheet.header)):
             return sheet
         # No header has a usual name for the path. One that names the label will do, if files show where the path is.
-        by_label = read(path, self.encoding, {"path": accepted["label"]})
-        if not by_label or any(map(self._could_be_file, by_label.header)):
+        by_label = read_sheet(path, self.encoding, Expected({"path": accepted["label"]}))
+        if by_label is None or any(map(self._could_be_file, by_label.header)):
             return sheet
         return by_label if columns_of_files(by_label, accepted, exists) else sheet
 

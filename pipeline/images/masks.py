@@ -3,7 +3,7 @@
 import io
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,13 @@ from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
 from pipeline.images.frames import FrameReader
 from pipeline.images.pictures import ImageReader
-from pipeline.records import FileIndex, Frames, Reader
+from pipeline.records import FileIndex, Frames, Reader, StreamFile
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import suffix_of
+
+# How masks look. SOFT is one white object on black, with shades at its edge.
+CLASSES, BINARY, SOFT, NO_CLASSES = "classes", "binary", "soft", "no classes"
 
 
 class MaskReader(Reader):
@@ -27,6 +30,7 @@ class MaskReader(Reader):
 
     folders: tuple[str, str]  # the name of the pictures' folder, and that of the masks'
     white_class: int | None = None  # what 255 becomes
+    as_stored: bool = False  # whether the numbers are classes, however they look
 
     def default_path(self, root: AnyPath, path: str) -> str:
         """The same place below the masks' folder, which may lie above the root."""
@@ -50,33 +54,65 @@ class MaskReader(Reader):
 
     def index(self, path: AnyPath) -> FileIndex:
         index = self._pictures(path).index(path)._replace(rate=0)  # masks go with the frames one for one
-        first = self.read(path, index, np.array([0])).data[0]
-        return index._replace(details=index.details | {"is_binary": np.unique(first).tolist() == [0, 255]})
+        files = [
+            self._pictures(path).picture_file(path, index, frame) for frame in (0, index.length // 2, index.length - 1)
+        ]
+        looks = {_look(*_numbers(file, self.layout(index).shape)) for file in dict.fromkeys(files)}
+        look = next((look for look in (NO_CLASSES, SOFT, CLASSES, BINARY) if look in looks), CLASSES)
+        return index._replace(details=index.details | {"look": look})
 
-    def stream_doubt(self, indexes: Mapping[str, FileIndex]) -> str | None:
-        binary = next((path for path, index in indexes.items() if index.details["is_binary"]), None)
-        if not binary or self.white_class is not None:
-            return None
-        return (
-            f"{binary} has only 0 and 255. If white is the object, add fields.masks.white_class=1. "
-            "If it means unknown, add fields.masks.white_class=255."
-        )
+    def stream_doubt(self, name: str, files: Sequence[StreamFile]) -> str | None:
+        examples = {file.index.details["look"]: file.path for file in reversed(files)}
+        if NO_CLASSES in examples and not self.as_stored:
+            return (
+                f"{examples[NO_CLASSES]} has shades of grey that run into each other, as a depth map or a smoothly "
+                "resized mask has. Save class numbers, and resize them with nearest neighbours. If these are classes, "
+                "add fields.masks.as_stored=true."
+            )
+        if BINARY in examples and self.white_class is None:
+            return (
+                f"{examples[BINARY]} has only 0 and 255. If white is the object, add fields.masks.white_class=1. "
+                "If it means unknown, add fields.masks.white_class=255."
+            )
+        return None
 
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (index.details["height"], index.details["width"])))
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         files = [self._pictures(path).picture_file(path, index, frame) for frame in frames.tolist()]
-        masks = [_numbers(file, self.layout(index).shape) for file in files]
-        if self.white_class is not None:
-            masks = [np.where(mask == 255, np.uint8(self.white_class), mask) for mask in masks]
+        masks = [_numbers(file, self.layout(index).shape)[0] for file in files]
+        white = self.white_class
+        if index.details.get("look") == SOFT and not self.as_stored:
+            masks = [np.where(mask > 127, np.uint8(1 if white is None else white), np.uint8(0)) for mask in masks]
+        elif white is not None:
+            masks = [np.where(mask == 255, np.uint8(white), mask) for mask in masks]
         return Frames(masks, frames)
 
 
-def _numbers(file: AnyPath, shape: tuple[int, ...]) -> np.ndarray:
+def _look(numbers: np.ndarray, has_palette: bool) -> str | None:
+    """A class covers areas, with pixels whose neighbours are all alike. A shade on a soft edge has none."""
+    values = np.unique(numbers)
+    if has_palette or len(values) < 3:
+        return BINARY if values.tolist() == [0, 255] else CLASSES if values.any() and values[0] < 255 else None
+    inner = numbers[1:-1, 1:-1]
+    neighbours = [numbers[:-2, 1:-1], numbers[2:, 1:-1], numbers[1:-1, :-2], numbers[1:-1, 2:]]
+    is_flat = np.logical_and.reduce([inner == other for other in neighbours])
+    is_grey = (inner >= 32) & (inner < 224)
+    has_thin_greys = len(np.unique(inner[is_grey])) >= 3 and is_flat[is_grey].mean() < 0.1
+    if has_thin_greys and values[0] < 32 and values[-1] >= 224 and is_grey.mean() < 0.4:
+        return SOFT
+    solid = len(np.unique(inner[is_flat]))
+    steps = np.concatenate([np.diff(numbers.astype(int), axis=axis).ravel() for axis in (0, 1)])
+    is_ramp = len(values) > 32 and (abs(steps[steps != 0]) <= 2).mean() > 0.6
+    return NO_CLASSES if is_ramp or len(values) - solid > max(solid, 8) else CLASSES
+
+
+def _numbers(file: AnyPath, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    """Also returns whether the file has a palette."""
     try:
         with passing_trouble(file), Image.open(io.BytesIO(file.read_bytes()), formats=["PNG"]) as image:
-            numbers = np.asarray(image)
+            numbers, has_palette = np.asarray(image), image.mode == "P"
     except (OSError, ValueError, SyntaxError):
         raise BadFile(file, "not a whole PNG file") from None
     if numbers.ndim == 3 and (numbers[..., :3] == numbers[..., :1]).all():  # grey that was saved as colour
@@ -85,4 +121,4 @@ def _numbers(file: AnyPath, shape: tuple[int, ...]) -> np.ndarray:
         raise BadFile(file, "it has colours, or numbers above 255. Save the class numbers as grey or with a palette")
     if numbers.shape != shape:
         raise BadFile(file, "it has another size than the first mask")
-    return numbers.astype(np.uint8)
+    return numbers.astype(np.uint8), has_palette

@@ -16,8 +16,12 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "cut_at_gaps": (False, [True]),
     "group_copies": (False, [True]),
     "bit_depth": (16, [None]),
+    "keep_types": (False, [True]),
+    "pixel_indices": (False, ["auto"]),
+    "as_stored": (True, [False]),
 }
-CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps")  # and not only in YAML files
+# Those that changed on their class, and not only in YAML files.
+CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps", "keep_types", "pixel_indices", "as_stored")
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 

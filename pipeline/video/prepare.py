@@ -42,6 +42,15 @@ class Prepared(NamedTuple):
     failure: str | None = None
 
 
+def note_on_copy(file: Path) -> dict[str, Any] | None:
+    """What `prepare` noted of this file, if it made it."""
+    for folder in file.parents:
+        note = folder / NOTES / f"{derive(file.relative_to(folder).as_posix()):016x}.json"
+        if os.path.isfile(note):
+            return read_json(note, FORMAT)
+    return None
+
+
 class Prepare(Settings):
     source: UserPath
     destination: UserPath
@@ -113,17 +122,25 @@ class Prepare(Settings):
                 reused = not (is_first and (shares_ending or _was_misread(source))) and not _took_stills(source)
                 if reused:
                     write_json(note_path, note | CURRENT)
+            if reused and "size" not in note:
+                write_json(note_path, note | CURRENT | {"size": self._size(source)})
             if not reused:
                 target.unlink(missing_ok=True)  # it is outdated, so it must not stay if no better one can be made
                 mode = mode_of_copy(source, target.parent)
                 with atomic(target, mode=mode) as partial, explained(source, "cannot be converted"):
                     psnr = self._encode(source, partial)
                     note = {"format": FORMAT, "from": wanted, "bytes": partial.stat().st_size, "psnr": psnr}
+                    note["size"] = self._size(source)
                     # The note comes first, so that no kill leaves a copy which looks like a file of the user's.
                     write_json(note_path, note | CURRENT | {"source": printable(str(source))})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)
+
+    def _size(self, source: Path) -> list[int]:
+        """The original's width and height, by which marks in pixels are moved to the copy."""
+        details = self.reader().index(source).details
+        return [details["width"], details["height"]]
 
     def _encode(self, source: Path, target: Path) -> float:
         """Writes the copy, reads it back, and returns its PSNR against the resized source."""

@@ -34,8 +34,9 @@ def predict(trained: Trained, files: list[Path], table: Path | None, output: Pat
         ["coords", *["x", "y", "likelihood"] * len(trained.classes)],
     ]
     found: dict[int, dict[int, np.ndarray]] = {item: {} for item in range(len(catalog))}
+    origin = 0.5 if dict(trained.job.data).get("pixel_indices") is True else 0  # as the run's own tables count
     for item, frame, points in _points(trained, new):
-        found[item][frame] = points
+        found[item][frame] = points - np.tile([origin, origin, 0], len(trained.classes))
     for path in dict.fromkeys(paths):
         with table_or_screen(path) as writer:
             writer.writerows(header)

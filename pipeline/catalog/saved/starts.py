@@ -17,7 +17,7 @@ from typing import Any
 
 from pipeline.catalog.saved import file
 from pipeline.catalog.saved.plain import NotPlain, to_plain
-from pipeline.catalog.saved.state import state_of
+from pipeline.catalog.saved.state import State, state_of
 from pipeline.catalog.splits import Splits
 from pipeline.common.access import private_folder
 from pipeline.common.files import remove_stale_partials
@@ -28,6 +28,7 @@ SUFFIX = ".catalog"
 FILES_A_ROW = 10  # among many more than these, looking at every file would take longer than listing the rows again
 REFUSALS = (os.strerror(errno.EACCES), os.strerror(errno.EPERM))  # a user may gain the rights, though no file changes
 Said = list[tuple[str, int, str]]  # each message's logger, level and text
+Saved = tuple[Splits, Said, str]  # the last is the digest of the other files that were read
 
 
 def load_once(
@@ -42,7 +43,9 @@ def load_once(
         state = state_of(paths, timeout) if folder.exists() else None
         for path in folder.glob(f"{state.digest}-*{SUFFIX}") if state else ():
             with suppress(OSError, ValueError):
-                splits, said = _opened(path)
+                splits, said, others_digest = _opened(path)
+                if _others(splits, timeout).digest != others_digest:
+                    continue
                 for name, level, text in said:
                     logging.getLogger(name).log(level, text)
                 log.info(f"No file has changed, so the catalog in {folder} is used.")
@@ -51,31 +54,41 @@ def load_once(
     began = time.time_ns()
     with _listening() as said:
         splits = load()
+    opened = {Path(os.path.normpath(str(path))) for path in splits.reading.opened}
+    splits.reading.opened = {path for path in opened if not any(map(path.is_relative_to, paths))}
     if splits.row_count < least or not all(catalog.root in paths for catalog in splits.catalogs.values()):
         return splits
     if any(refusal in reason for _, reason in splits.excluded for refusal in REFUSALS):
         return splits
     with suppress(OSError, TypeError, ValueError):  # such as a full disk, an archive, or a name that is not UTF-8
         state = state_of(paths, timeout, FILES_A_ROW * splits.row_count)
-        if state and state.newest < began:
+        others = _others(splits, timeout)
+        if state and max(state.newest, others.newest) < began:
             mode = private_folder(home.parent, folder)
-            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", splits, said, mode)
+            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", (splits, said, others.digest), mode)
     return splits
 
 
-def _save(path: Path, splits: Splits, said: Said, mode: int) -> Splits:
+def _others(splits: Splits, timeout: float) -> State:
+    """The state of what the listing read or looked for beyond the paths that its settings name."""
+    state = state_of(sorted(Path(str(path)) for path in splits.reading.opened), timeout)
+    assert state
+    return state
+
+
+def _save(path: Path, saved: Saved, mode: int) -> Splits:
     for older in path.parent.glob(f"*{SUFFIX}"):
         file.remove_if_unused(older)
     remove_stale_partials(path.parent)
-    file.write(path, splits.item_lines(), (splits, said), mode)
+    file.write(path, saved[0].item_lines(), saved, mode)
     log.info(f"The catalog is saved in {path.parent}, so later starts are quick while no file changes.")
     return _opened(path)[0]
 
 
-def _opened(path: Path) -> tuple[Splits, Said]:
+def _opened(path: Path) -> Saved:
     saved = file.SavedFile(path)
-    lines, (splits, said) = saved.read()
-    return replace(splits, saved_lines=lines.chunks), said
+    lines, (splits, said, others_digest) = saved.read()
+    return replace(splits, saved_lines=lines.chunks), said, others_digest
 
 
 @contextmanager

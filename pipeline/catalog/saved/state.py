@@ -36,7 +36,7 @@ def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) 
                 names, sizes, mtimes, ctimes = zip(*stamps) if stamps else [()] * 4
                 digest.update(os.fsencode("\0".join([place, *names])) + orjson.dumps([sizes, mtimes, ctimes]))
                 count += len(stamps)
-                newest = max([newest, os.stat(place).st_ctime_ns, *ctimes])
+                newest = max([newest, _stamp(Path(place))[3], *ctimes])
                 if count > most:
                     return None
         return State(digest.hexdigest(), newest)

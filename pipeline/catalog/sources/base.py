@@ -76,7 +76,7 @@ class Source(Splitter):
         """The keys that change the batches without showing in the items. A resumed run must have the same."""
         reader = self.reader()
         shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
-        return reader.model_dump(mode="json", include=shown)
+        return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.stream_names else {})
 
     def readers(self) -> list[Reader]:
         """Lists the readers that could read a new file."""

@@ -5,7 +5,8 @@ from pipeline.catalog.sources.public import PublicDataset
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables.base import make_table
 from pipeline.catalog.tables.cells import parse_seconds
-from pipeline.catalog.tables.csv import read_sheet
+from pipeline.catalog.tables.formats import read_sheet
+from pipeline.catalog.tables.header import Expected
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -25,11 +26,11 @@ class Kinetics(PublicDataset):
         finder = self.finder(root)
         entries = []
         for path in self._files(r".*(train|val|test).*", "train.csv"):
-            sheet = read_sheet(path, self.encoding, columns)
-            table = sheet and make_table(sheet, columns, finder.has)
+            sheet = read_sheet(path, self.encoding, Expected(columns))
+            table = None if sheet is None else make_table(sheet, columns, finder.has)
             if not table or not {"start", "end"} <= table.columns.keys():
                 raise UserError(f"{path} has no header with youtube_id, time_start and time_end. Try data=list.")
-            for where, cells, _ in table.rows:
+            for where, cells, *_ in table.rows:
                 video = cells["id"]
                 label = " ".join(cells.get("label", "").lower().split())
                 if not video:

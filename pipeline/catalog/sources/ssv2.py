@@ -3,12 +3,10 @@
 import re
 from typing import Any
 
-import orjson
-
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.sources.public import GAP, PublicDataset
 from pipeline.catalog.splitting import split_in_name
-from pipeline.catalog.tables.files import annotation_files, read_text
+from pipeline.catalog.tables.files import annotation_files, parse_json, read_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -54,7 +52,4 @@ class SomethingSomething(PublicDataset):
         return answers
 
     def _json(self, path: AnyPath) -> Any:
-        try:
-            return orjson.loads(read_text(path, self.encoding))
-        except orjson.JSONDecodeError as error:
-            raise UserError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}).") from None
+        return parse_json(read_text(path, self.encoding), path)

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.streams.numbers import NumberReader
 from pipeline.catalog.tables.cells import parse_moment
-from pipeline.catalog.tables.number_files import NumberReader
 from pipeline.errors import UserError
 from pipeline.records import Entry, Reader, StreamKind, Track
 from pipeline.storage.base import AnyPath
@@ -58,11 +58,11 @@ def column_track(entry: Entry, name: str, offset: float | str, locate: Locate) -
     return Track(locate(cell, entry) if cell else "", offset)
 
 
-def kind_of(name: str, tracks: Sequence[Track], camera: Reader, encoding: str) -> StreamKind:
+def kind_of(name: str, tracks: Sequence[Track], camera: Reader, log: NumberReader) -> StreamKind:
     """Most of a column's files decide whether it is a camera or a table."""
     kinds: Mapping[str, StreamKind] = {
         **dict.fromkeys(camera.suffixes, StreamKind(camera, "pictures")),
-        **dict.fromkeys(NumberReader.suffixes, StreamKind(NumberReader(encoding=encoding), "numbers")),
+        **dict.fromkeys(NumberReader.suffixes, StreamKind(log, "numbers")),
     }
     suffixes = Counter(suffix_of(track.path) for track in tracks if track.path)
     suffix = max(suffixes, key=suffixes.__getitem__, default="")

@@ -8,13 +8,14 @@ import numpy as np
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item, Placed
+from pipeline.catalog.reading import known
 from pipeline.catalog.remarks import Remark, doubt
+from pipeline.catalog.streams.clocks import BY_ROWS, SPARE_ROWS
 from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.common.files import printable
 from pipeline.errors import BadFile, UserError
-from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamKind, Track, describe_layout
+from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamFile, StreamKind, Track, describe_layout
 
-SPARE_ROWS = 2  # a logger may run on a little. With more, a table without times is likely at another rate.
 SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
 NO_PATH = "its cell is empty, or no column in data.streams names it"
 NAME_TIMES = "If one of its columns holds times, call that time_s or time_ms"
@@ -30,10 +31,16 @@ def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index:
         tracks = [item.entry.tracks[name] for item in usable]
         verdicts = index(kind.reader, [track.path for track in tracks if track.path])
         usual = _usual_rows(kind.reader, verdicts)
+        files = [
+            StreamFile(track.path, verdict.index, item.stored.index, track.offset)
+            for item, track in zip(usable, tracks)
+            if not isinstance(verdict := verdicts.get(track.path, NO_PATH), str)
+        ]
+        first_number = 0 if known().as_begun else kind.reader.number_of_first_frame(files)
         candidates, usable = usable, []
         for item, track in zip(candidates, tracks):
             try:
-                placed = _placed(item, track, kind, verdicts.get(track.path, NO_PATH), usual)
+                placed = _placed(item, track, kind, verdicts.get(track.path, NO_PATH), usual, first_number)
                 usable.append(item._replace(streams={**item.streams, name: placed}))
             except BadFile as error:
                 excluded.append((item.entry, f'its stream "{name}", {printable(track.path)}: {error.reason}'))
@@ -51,7 +58,7 @@ def _usual_rows(reader: Reader, verdicts: Mapping[str, Verdict]) -> str:
     return max(sorted(counts), key=counts.__getitem__, default="")
 
 
-def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_rows: str) -> Placed:
+def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_rows: str, first_number: int) -> Placed:
     if isinstance(verdict, str):
         raise BadFile(track.path, verdict)
     own, main = verdict.index, item.stored.index
@@ -66,7 +73,7 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
         raise BadFile(track.path, doubt)
 
     if in_step:
-        offset = _frame_offset(item, track, own)
+        offset = _frame_offset(item, track, own, first_number)
         first, stop = item.first + offset, item.first + item.length + offset
     else:
         times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
@@ -84,15 +91,23 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     return Placed(kind, part, offset if in_step else track.offset, in_step, len(inside) < stop - first)
 
 
-def _frame_offset(item: Item, track: Track, own: FileIndex) -> int:
+def _frame_offset(item: Item, track: Track, own: FileIndex, first_number: int) -> int:
     """For a stream with a row for each frame: its row's number, minus that of the frame."""
     main = item.stored.index
     if track.first is not None:
         return track.first - item.first
-    counts_from_one = own.details.get("first_frame") == 1 and own.length == main.length + 1
-    if own.length > main.length + SPARE_ROWS and not track.offset:
-        raise BadFile(track.path, f"it has {own.length:,} rows for {main.length:,} frames. {NAME_TIMES}")
-    return round(track.offset * main.rate) + counts_from_one
+    first = own.details.get("first_frame")  # if its rows are numbered
+    if own.length - own.details.get("empty_at_end", 0) > main.length + SPARE_ROWS and not track.offset:
+        if first is None:
+            rows = own.length - own.details.get("empty_rows", 0)
+            with_empty = ", with its empty ones" if rows < own.length else ""
+            raise BadFile(
+                track.path, f"it has {own.length:,} rows{with_empty} for {main.length:,} frames. {NAME_TIMES}"
+            )
+        text = f"its frames run from {first:,} to {own.length - 1:,}, and the video has {main.length:,}"
+        raise BadFile(track.path, f"{text}. If it has a row for each frame, give the stream {BY_ROWS} in data.clocks")
+    ends_at_length = first == 1 and own.length == main.length + 1
+    return round(track.offset * main.rate) + (0 if first is None else max(first_number, int(ends_at_length)))
 
 
 def about_streams(items: Sequence[Item]) -> list[Remark]:
@@ -105,12 +120,15 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
                 f'In {len(short):,} items, the stream "{name}" begins late or ends early, '
                 f"such as {printable(short[0].part.entry.path)}. Clips there count as padded."
             )
-            text += f" Its rows are taken as frames. {NAME_TIMES}." if short[0].in_step else ""
             remarks.append(Remark(logging.WARNING, text))
         indexes = {each.part.entry.path: each.part.stored.index for each in streams}
         reader = streams[0].kind.reader
         remarks += [Remark(logging.WARNING, printable(text)) for text in reader.stream_warnings(indexes)]
-        if question := reader.stream_doubt(indexes):
+        files = [
+            StreamFile(own.part.entry.path, own.part.stored.index, item.stored.index, item.entry.tracks[name].offset)
+            for item, own in zip(items, streams)
+        ]
+        if question := reader.stream_doubt(name, files):
             remarks.append(doubt(printable(question)))
     return remarks
 

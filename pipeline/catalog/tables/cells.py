@@ -13,6 +13,7 @@ from typing import Any
 from pipeline.errors import UserError
 
 NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+TRUTHS = {"true": 1.0, "false": 0.0}
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 # 1,234.5 and 1.234.567 have thousands marks for certain. 1,234 alone could have a decimal comma.
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?=[.,])(\1\d{3})*((?!\1)[.,]\d+)?")
@@ -44,8 +45,8 @@ def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
     thousands_comma = any(re.search(r",\d{3}[.,]", digits) for digits in column)
     numbers = []
     for (where, text), digits in zip(cells, column):
-        if digits.lower() in NO_NUMBER:
-            numbers.append(math.nan)
+        if digits.lower() in NO_NUMBER or digits.lower() in TRUTHS:
+            numbers.append(TRUTHS.get(digits.lower(), math.nan))
             continue
         if grouped := GROUPED.fullmatch(digits):
             digits = digits.replace(grouped[1], "")

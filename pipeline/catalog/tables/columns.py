@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 
 from pipeline.catalog.reading import stop_unless_begun
-from pipeline.catalog.tables.base import OWN_ROWS, Row, Table, plain_name
+from pipeline.catalog.tables.base import OWN_ROWS, Row, Table
 from pipeline.catalog.tables.cells import is_number, parse_seconds
 from pipeline.catalog.tables.evidence import Span, fitting_unit
+from pipeline.catalog.tables.header import plain_name
 from pipeline.errors import UserError
 from pipeline.records import FileIndex
 from pipeline.settings import Settings
@@ -24,6 +25,7 @@ SAMPLE_ROWS, SAMPLE_FILES = 1000, 20
 IndexesOf = Callable[[Sequence[Row]], list[FileIndex | None]]  # of the file that each names, if that is usable
 NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"  # in names of columns of numbers
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
+TIME_NAMES += ["video{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
 PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]
 LABEL_NAMES = ["label", "labels", "class", "classname", "category", "action", "target", "classid"]

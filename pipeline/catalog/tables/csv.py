@@ -2,81 +2,84 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from pipeline.catalog.tables.base import COMMENT_MARKS, HEADER_WITHIN, Columns, Record, Sheet, places_of
 from pipeline.catalog.tables.files import read_text
+from pipeline.catalog.tables.header import Expected, Header, find_header
+from pipeline.catalog.tables.sheet import Sheet, columns_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
-SEPARATORS = "|\t;,"
+SEPARATORS = ",;\t| "  # of two that do equally well, the earlier is taken
+COMMENT_MARKS = ("# ", "```")
+LONGEST = 100_000  # letters of a line that are looked at, to find the header
 
 
-def read_sheet(path: AnyPath, encoding: str, columns: Columns) -> Sheet | None:
-    """Reads a table of text, or returns None if the file has no header."""
-    lines = read_text(path, encoding).split("\n")
-    if not (found := _find_header(lines, columns)):
+def read_csv(path: AnyPath, encoding: str, expected: Expected) -> Sheet | None:
+    """Tries each separator on many lines. Returns None if none gives the expected table."""
+    text = read_text(path, encoding)
+    lines = text.removesuffix("\n").split("\n")
+    separators = [separator for separator in SEPARATORS if separator == "," or separator in text]
+    headers = {separator: _header(lines, separator, expected) for separator in separators}
+    found = [(header, separator) for separator, header in headers.items() if header]
+    if not found:
         return None
-    top, separator = found
-    header, *records = _records(path, lines, top, separator)
-    return Sheet(header.where, _trimmed(header.cells), records)
+    header, separator = max(found, key=lambda pair: pair[0].rank)
+    rows, marks = _rows(path, lines, header.first_row, separator)
+    return Sheet(
+        f"{path}, line {header.line + 1}",
+        header.names,
+        columns_of(path, header.names, rows),
+        f"{path}, line ",
+        marks,
+        comments={mark for mark in marks if lines[mark - 1].lstrip().startswith(COMMENT_MARKS)},
+        blanks={mark for mark in marks if not lines[mark - 1].strip(" ")},
+        above=[_line(lines, separator, number) for number in range(header.line)],
+    )
 
 
-def read_records(path: AnyPath, content: bytes, encoding: str) -> list[Record]:
-    """Reads a table whose columns have no known names. A line well below any title shows the separator."""
-    lines = read_text(path, encoding).split("\n")
-    filled = [line.strip() for line in lines if re.search(r'[^\s,;|"]', line)] or [""]
-    sample = filled[len(filled) * 2 // 3]
-    return list(_records(path, lines, 0, next((each for each in SEPARATORS if each in sample), " ")))
+def _header(lines: list[str], separator: str, expected: Expected) -> Header | None:
+    header = find_header(partial(_line, lines, separator), len(lines), expected)
+    if not header or separator != " " or expected.of_numbers:
+        return header
+    # Beside another separator that gives the files a column, a space is in a name. "Video list" is a title.
+    line = lines[header.line].strip(SEPARATORS)
+    others = [each for each in SEPARATORS[:-1] if each in line]
+    has_other = "\t" in others or any(find_header(partial(_line, [line], each), 1, expected) for each in others)
+    is_title = header.rank[0] == 1 and not (header.rank[1] and len(header.names) > 2)
+    return None if has_other or is_title else header
 
 
-def _records(path: AnyPath, lines: list[str], top: int, separator: str) -> Iterator[Record]:
+def _line(lines: list[str], separator: str, number: int) -> list[str]:
+    """The cells that begin at this line. A quoted one may run on."""
+    try:
+        cells: list[str] = next(_reader((line[:LONGEST] for line in lines[number : number + 5]), separator), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _rows(path: AnyPath, lines: list[str], top: int, separator: str) -> tuple[list[list[str]], list[int]]:
+    """Returns each row's cells, and the number of its line."""
     reader = _reader(lines[top:], separator)
+    rows, marks = [], []
     begin = top
     try:
         for cells in reader:
             end = top + reader.line_num
-            if any("\n" in cell for cell in cells):  # a stray quote would swallow the rows below it without a word
+            if end > begin + 1 or (cells and "\n" in cells[-1]):  # a stray quote would swallow the rows below it
                 closed = [re.sub(r'" +(?=[,;|\t]|$)', '"', line) for line in lines[begin:end]]
                 list(_reader(closed, separator, strict=True))
-            commented = lines[begin].lstrip().startswith(COMMENT_MARKS)
-            yield Record(f"{path}, line {begin + 1}", [cell.strip() for cell in cells], commented)
+            rows.append([cell.strip() for cell in cells])
+            marks.append(begin + 1)
             begin = end
     except csv.Error as error:
         raise UserError(f"{path}, line {begin + 1}: {error}. Look for an unclosed quote.") from None
+    return rows, marks
 
 
 def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
     ended = ((line.strip() if separator == " " else line) + "\n" for line in lines)
     return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _find_header(lines: list[str], columns: Columns) -> tuple[int, str] | None:
-    """Finds the line and separator that name most columns. A title can name some too, but comes earlier."""
-    best, best_score = None, (0, False)
-    starts = [line[:10_000] for line in lines[: HEADER_WITHIN + 5]]
-    for number in range(min(HEADER_WITHIN, len(lines))):
-        for separator in _separators(starts[number], columns):
-            records = _reader(starts[number : number + 5], separator)
-            header: list[str] = next(records, [])
-            places = places_of(header, columns)
-            score = (len(places), separator != " ")
-            is_title = score == (1, False) and not len(header) == len(next(records, [])) > 2  # such as "Video list"
-            if next(iter(columns)) in places and score >= best_score and not is_title:
-                best, best_score = (number, separator), score
-    return best
-
-
-def _trimmed(header: list[str]) -> list[str]:
-    while header and not header[-1]:
-        header = header[:-1]
-    return header
-
-
-def _separators(line: str, columns: Columns) -> str:
-    """Lists the separators to try. Beside tabs, or one that gives the files a column, a space is in a name."""
-    for separator in (each for each in SEPARATORS if each in line.strip(f"{SEPARATORS} ")):
-        if separator == "\t" or next(iter(columns)) in places_of(next(_reader([line], separator), []), columns):
-            return SEPARATORS
-    return f" {SEPARATORS}"

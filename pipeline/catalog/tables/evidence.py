@@ -8,7 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Sheet, places_of, plain_name
+from pipeline.catalog.tables.base import OWN_ROWS, Exists
+from pipeline.catalog.tables.header import Columns, places_of, plain_name
+from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.clock import end_time
 from pipeline.errors import Misread, UserError
 from pipeline.records import FileIndex
@@ -28,7 +30,7 @@ def sample(values: Sequence[T]) -> Sequence[T]:
 def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -> Columns:
     """Unless the user has `named` it, the column of paths is one whose cells name files."""
     places = places_of(sheet.header, columns)
-    if "path" in places and (named or any(map(exists, sheet.column(places["path"])))):
+    if "path" in places and (named or any(map(exists, sheet.texts(places["path"])))):
         return columns
     found = [] if named else columns_of_files(sheet, columns, exists)
     if len(found) == 1:
@@ -48,7 +50,7 @@ def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str
     taken = places_of(sheet.header, columns).values()
     found, with_suffix = [], []
     for at, name in enumerate(sheet.header):
-        cells = sample(sheet.column(at))
+        cells = sample(sheet.texts(at))
         if name and at not in taken and sum(map(exists, cells)) > len(cells) / 2:
             found.append(name)
             with_suffix += [name] if all(re.search(r"\.[^\W\d]", cell) for cell in cells) else []

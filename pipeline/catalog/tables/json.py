@@ -4,16 +4,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Sheet, plain_name
+from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.files import parse_json, read_text
-from pipeline.catalog.tables.typed import Records, sheet_of
+from pipeline.catalog.tables.header import Expected, plain_name
+from pipeline.catalog.tables.sheet import Records, Sheet, sheet_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 WRAPPERS = ("database", "data", "videos", "annotations", "items", "rows", "records")
 
 
-def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
+def read_json(path: AnyPath, encoding: str, expected: Expected) -> Sheet:
     """Reads JSON or JSON Lines, because libraries write either under both names."""
     text = read_text(path, encoding)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -21,7 +22,7 @@ def read_json(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
     if by_line and (len(lines) > 1 or path.suffix.lower() != ".json"):
         records = [(f"{path}, line {number}", parse_json(line, path, number)) for number, line in lines]
     else:
-        records = _records(str(path), parse_json(text, path, 1), columns["path"])
+        records = _records(str(path), parse_json(text, path, 1), next(iter(expected.columns.values())))
     return sheet_of(str(path), records)
 
 

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.catalog.tables.base import Sheet
-from pipeline.catalog.tables.typed import sheet_of
+from pipeline.catalog.tables.sheet import Sheet, sheet_of
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 

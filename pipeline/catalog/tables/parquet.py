@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.catalog.tables.base import Columns, Sheet
-from pipeline.catalog.tables.typed import sheet_of
+from pipeline.catalog.reading import reading
+from pipeline.catalog.tables.files import check_size
+from pipeline.catalog.tables.header import Expected
+from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.transient import raise_if_passing
 from pipeline.errors import BadFile, UserError
 from pipeline.storage.base import AnyPath
@@ -44,12 +46,21 @@ def column_values(column: Any) -> np.ndarray:
     return array / np.timedelta64(1, "s") if array.dtype.kind == "m" else array
 
 
-def read_parquet(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
+def read_parquet(path: AnyPath, encoding: str, expected: Expected) -> Sheet:
+    reading().opened.add(path)
     try:
         with open_parquet(path) as file:
-            rows = file.read(use_threads=False).to_pylist()
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            cells = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+            check_size(path, sum(group.total_byte_size for group in groups), cells)
+            table = file.read(use_threads=False)
+            names = [name for name in table.column_names if name != "__index_level_0__"]  # pandas's row numbers
+            columns = [_column(table[name], expected) for name in names]
     except BadFile as error:
         raise UserError(f"{path} is {error.reason}.") from None
-    for row in rows:
-        row.pop("__index_level_0__", None)  # pandas's row numbers
-    return sheet_of(str(path), [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)])
+    return Sheet(str(path), names, columns, f"{path}, row ", range(1, len(table) + 1), is_typed=True)
+
+
+def _column(column: Any, expected: Expected) -> Any:
+    values = column_values(column) if expected.of_numbers else None
+    return values if values is not None and values.dtype.kind in "biuf" else column.to_pylist()

@@ -6,12 +6,14 @@ They come first for their roles, so `data.columns.label` can name either a step'
 
 import json
 import logging
+from dataclasses import replace
 from typing import Any
 
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import OWN_ROWS, Columns, Exists, Sheet, places_of, plain_name
+from pipeline.catalog.tables.base import OWN_ROWS, Exists
 from pipeline.catalog.tables.columns import GUESSES
-from pipeline.catalog.tables.typed import cell_text
+from pipeline.catalog.tables.header import Columns, places_of, plain_name
+from pipeline.catalog.tables.sheet import Sheet, columns_by_key
 from pipeline.common.corrections import NESTED_STEPS
 from pipeline.errors import UserError
 
@@ -25,7 +27,7 @@ def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) 
     places = places_of(sheet.header, columns)
     for at, name in enumerate(sheet.header):
         is_free = at == places.get("label") or at not in places.values()
-        cells = sheet.column(at)
+        cells = sheet.texts(at)
         first = next((cell for cell in cells if cell not in ("", "[]")), "")
         if not is_free or not first.startswith("[") or not first[1:].lstrip().startswith("{"):
             continue
@@ -72,20 +74,20 @@ def _spread(step: dict[str, Any], *, strict: bool = True) -> dict[str, Any]:
 
 def _unnested(sheet: Sheet, at: int, path_at: int, exists: Exists) -> Sheet:
     name = sheet.header[at]
-    width = len(sheet.header)
-    rows = []
-    for record, cell, path in zip(sheet.records, sheet.column(at), sheet.column(path_at)):
+    rows, steps = [], []
+    for row, cell in enumerate(sheet.texts(at)):
         try:
-            steps = [_spread(step) for step in json.loads(cell or "[]")]
+            own = [_spread(step) for step in json.loads(cell or "[]")] or [{}]
         except (AttributeError, TypeError, ValueError, RecursionError):
             example = '[{"segment": [0.3, 0.6], "label": "Rock climbing"}]'
-            raise UserError(f"{record.where}: its {name} should be like {example}. {OWN_ROWS}") from None
-        cells = (record.cells + [""] * width)[:width]
-        cells[at] = ""
-        if not exists(path) and exists(f"v_{path}"):  # ActivityNet's own file leaves out the "v_" of its videos' names
-            cells[path_at] = f"v_{path}"
-        rows += [(record._replace(cells=cells), step) for step in steps or [{}]]
-    keys = list(dict.fromkeys(key for _, step in rows for key in step))
-    header = [*sheet.header[:at], "", *sheet.header[at + 1 :], *(f"{name}.{key}" for key in keys)]
-    records = [row._replace(cells=row.cells + [cell_text(step.get(key)) for key in keys]) for row, step in rows]
-    return Sheet(sheet.where, header, records)
+            raise UserError(f"{sheet.place(row)}: its {name} should be like {example}. {OWN_ROWS}") from None
+        rows += [row] * len(own)
+        steps += own
+    columns = list(sheet.columns)
+    columns[at] = [""] * len(sheet)
+    # ActivityNet's own file leaves out the "v_" of its videos' names.
+    columns[path_at] = [
+        f"v_{path}" if not exists(path) and exists(f"v_{path}") else path for path in sheet.texts(path_at)
+    ]
+    added = {f"{name}.{key}": values for key, values in columns_by_key(sheet.where, steps).items()}
+    return replace(sheet, columns=columns).take(rows).with_columns(added, hidden=at)

@@ -7,8 +7,10 @@ import zipfile
 from typing import Any
 
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import HEADER_WITHIN, UNSAVED, Columns, Record, Sheet, places_of
-from pipeline.catalog.tables.typed import cell_text
+from pipeline.catalog.tables.base import UNSAVED
+from pipeline.catalog.tables.files import check_size, read_bytes
+from pipeline.catalog.tables.header import Expected, find_header
+from pipeline.catalog.tables.sheet import Sheet, cell_text, columns_of
 from pipeline.common.corrections import WORKBOOK
 from pipeline.errors import UserError, missing_extra
 from pipeline.storage.base import AnyPath
@@ -17,11 +19,14 @@ WITHOUT_SECONDS = re.compile(r"(hh?|\[hh?\]):mm(;@)?", re.IGNORECASE)
 Grid = list[list[str]]
 
 
-def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
-    """Reads the one sheet that has a column of files. Its header may lie below a title."""
-    content = path.read_bytes()
+def read_workbook(path: AnyPath, encoding: str, expected: Expected) -> Sheet:
+    """Reads the one sheet that has such a table. Its header may lie below a title."""
+    content = read_bytes(path)
     try:
+        check_size(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()))
         grids = _grids(content)
+    except UserError:
+        raise
     except ImportError:
         raise missing_extra("xlsx", "openpyxl") from None
     except Exception as error:  # the zip, the XML and the library each have their own kinds
@@ -29,18 +34,22 @@ def read_workbook(path: AnyPath, encoding: str, columns: Columns) -> Sheet:
     sheets = {}
     first_filled = None
     for name, grid in grids.items():
-        records = [Record(f"{path}, {name}, row {number}", cells) for number, cells in enumerate(grid, 1)]
-        roles = [places_of(cells, columns) for cells in grid[:HEADER_WITHIN]]
-        if headers := [at for at, places in enumerate(roles) if "path" in places]:
-            top = max(headers, key=lambda at: len(roles[at]))
-            sheets[name] = Sheet(records[top].where, grid[top], records[top + 1 :])
+        width = max(map(len, grid), default=0)
+        check_size(path, cells=width * len(grid))
+        grid = [cells + [""] * (width - len(cells)) for cells in grid]
+        if header := find_header([*grid, [], []].__getitem__, len(grid), expected):
+            prefix, marks = f"{path}, {name}, row ", range(header.first_row + 1, len(grid) + 1)
+            names = header.names + [""] * (width - len(header.names)) if header.names else []
+            columns = columns_of(path, names, grid[header.first_row :])
+            sheets[name] = Sheet(f"{prefix}{header.line + 1}", names, columns, prefix, marks, above=grid[: header.line])
         first_filled = first_filled or next((cells for cells in grid if any(cells)), None)
     if len(sheets) > 1:
         raise UserError(
             f"{path} has a table on several sheets: {', '.join(sheets)}. "
             "Keep one, with a split column if you need one, or save each as a file of its own."
         )
-    return sheets.popitem()[1] if sheets else Sheet(str(path), first_filled or [], [])
+    names = first_filled or []
+    return sheets.popitem()[1] if sheets else Sheet(str(path), names, columns_of(path, names, []), "", [])
 
 
 def _grids(content: bytes) -> dict[str, Grid]:

@@ -12,10 +12,12 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.kept import Lists, Texts
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, segment, usable_intervals
-from pipeline.catalog.tables.base import plain_name
+from pipeline.catalog.reading import known
 from pipeline.catalog.tables.cells import as_list
 from pipeline.catalog.tables.columns import NO_COLUMN
-from pipeline.catalog.tables.typed import cell_text
+from pipeline.catalog.tables.header import plain_name
+from pipeline.catalog.tables.sheet import cell_text
+from pipeline.catalog.texts.choices import LISTS, choices_in, chosen_texts, in_question
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 
@@ -24,6 +26,7 @@ TURNS = ("messages", "conversations", "conversation")
 QUESTIONS = ("question", "questiontext", "questions", "q", "instruction", "query", "input")
 ANSWERS = ("answer", "answertext", "answers", "response", "output", "completion")
 CAPTIONS = ("caption", "captions", "text", "description", "prompt", "label")
+CHOSEN = ("answerid", "answeridx", "answerindex", "correct", "correctanswer", "correctchoice")
 ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
 MARK = "<video>"
 MARKS = re.compile(r"(<(video|image)>\s*)+")  # LLaVA's files have <image> for a video too
@@ -37,7 +40,7 @@ class Conversations(Labels):
 
     several_in_a_list = False
     made_columns = ("question", "answer", "history")
-    optional_keys = (*TURNS, *QUESTIONS, *ANSWERS, *CAPTIONS, "a", "b")
+    optional_keys = (*TURNS, *QUESTIONS, *ANSWERS, *CAPTIONS, *LISTS, *"abcdefgh", "system")
 
     question: str  # for an answer that has none
 
@@ -59,6 +62,8 @@ class Conversations(Labels):
             bool(_cell(each.values, (*TURNS, *ANSWERS, *CAPTIONS))) for each in entries
         ) < len(entries):
             entries = [entry._replace(values={**entry.values, "answer": entry.label or ""}) for entry in classified]
+        if not known().as_begun:
+            entries = _with_choices(entries)
         examples = [example for entry in entries for example in self._examples(entry._replace(label=None))]
         if all(self.lacks(each) and not each.fault for each in examples) and any(
             each.split != "test" for each in entries
@@ -82,6 +87,11 @@ class Conversations(Labels):
     def _examples(self, entry: Entry) -> list[Entry]:
         try:
             conversations = self._conversations(entry.values)
+            if (system := _cell(entry.values, ["system"])) and not known().as_begun:
+                opening = {"role": "system", "content": system}
+                conversations = [
+                    turns if turns[0]["role"] == "system" else [opening, *turns] for turns in conversations
+                ]
             return [entry._replace(values={**entry.values, **_columns(turns)}) for turns in conversations]
         except ValueError as error:
             blank = {"question": "", "answer": "", "history": []}
@@ -90,6 +100,8 @@ class Conversations(Labels):
     def _conversations(self, values: Mapping[str, Any]) -> list[Turns]:
         """A list of captions, or of questions with their answers, gives one for each."""
         question, answer = _cell(values, QUESTIONS), _cell(values, ANSWERS)
+        if question == _cell(values, ["instruction"]) and _cell(values, ["input"]) and not known().as_begun:
+            question = f"{question}\n{_cell(values, ['input'])}"  # as Alpaca's form has it
         if _cell(values, ["q"]) and not _cell(values, ["b"]):  # beside a column B, A is one of several choices
             answer = answer or _cell(values, ["a"])
         if question:
@@ -127,6 +139,24 @@ class Conversations(Labels):
         return f"{catalog.path(0)} is asked {question[:200]!r}, and should answer {answer[:200]!r}."
 
 
+def _with_choices(entries: list[Entry]) -> list[Entry]:
+    choices = {
+        at: own
+        for at, entry in enumerate(entries)
+        if _cell(entry.values, QUESTIONS) and (own := choices_in(entry.values))
+    }
+    answers = {at: _cell(entries[at].values, (*ANSWERS, *CHOSEN, "label")) for at in choices}
+    answers = {at: answer for at, answer in answers.items() if answer}
+    if answers:
+        example = entries[min(answers)].path
+        answers = dict(zip(answers, chosen_texts(list(answers.values()), [choices[at] for at in answers], example)))
+    entries = list(entries)
+    for at, own in choices.items():
+        asked = {"question": in_question(_cell(entries[at].values, QUESTIONS), own), "answer": answers.get(at, "")}
+        entries[at] = entries[at]._replace(values={**entries[at].values, **asked})
+    return entries
+
+
 def _cell(values: Mapping[str, Any], names: Sequence[str]) -> str:
     cells = {plain_name(str(name)): value for name, value in values.items()}
     return next(filter(None, (cell_text(cells.get(name)) for name in names)), "")
@@ -141,6 +171,13 @@ def _parsed(text: str) -> Turns:
         content = keys["content"] if "content" in keys else keys.get("value")
         if role not in ROLES or content is None:
             raise ValueError(f"its conversation has {str(turn or text)[:60]}, and needs a list of turns like {A_TURN}")
+        unlearnt = [
+            key for key in ("weight", "loss", "train") if keys.get(key) in (0, False) and ROLES[role] == "assistant"
+        ]
+        if unlearnt and not known().as_begun:
+            raise ValueError(
+                f'its conversation leaves an answer out of training with "{unlearnt[0]}", and all are learnt'
+            )
         parts = content if isinstance(content, list) else [content]
         turns.append({"role": ROLES[role], "content": "".join(map(_part_text, parts)).strip()})
     return turns

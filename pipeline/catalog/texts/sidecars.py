@@ -1,14 +1,14 @@
 """`NAME.txt` and `NAME.json` beside each file, which stand in for the columns of a table."""
 
-import json
 import posixpath
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from pipeline.catalog.kept import kept_values
-from pipeline.catalog.tables.base import plain_name
 from pipeline.catalog.tables.cells import as_list
-from pipeline.catalog.tables.files import read_text
-from pipeline.catalog.tables.typed import cell_text
+from pipeline.catalog.tables.files import parse_json, read_text
+from pipeline.catalog.tables.header import plain_name
+from pipeline.catalog.tables.sheet import cell_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -19,7 +19,12 @@ OF_TEXT_FILE = ("caption", "text", "txt", "prompt", "description")  # a NAME.txt
 
 
 def with_sidecars(
-    root: AnyPath, entries: Sequence[Entry], keep: Sequence[str], optional: Collection[str], encoding: str
+    root: AnyPath,
+    entries: Sequence[Entry],
+    keep: Sequence[str],
+    optional: Collection[str],
+    encoding: str,
+    keep_types: bool,
 ) -> list[Entry] | None:
     """Gives each entry the values in `keep`, and as text those of `optional` that it has. None if a name is nowhere."""
     files = {path.casefold(): path for path in find_files(root, SUFFIXES)}
@@ -30,43 +35,50 @@ def with_sidecars(
         raise UserError(str(rows[0]))
     if any(not any(name in cells for cells in found) for name in keep):
         return None
-    kept = {}
+    kept: dict[str, Sequence[Any]] = {}
     for name in keep:
-        texts = ["" if isinstance(cells, str) else cells.get(name, "") for cells in rows]
-        is_text = plain_name(name) in OF_TEXT_FILE and not any(map(as_list, texts))
-        kept[name] = texts if is_text else kept_values([(entry.path, text) for entry, text in zip(entries, texts)])
+        values = [None if isinstance(cells, str) else cells.get(name) for cells in rows]
+        texts = list(map(cell_text, values))
+        if plain_name(name) in OF_TEXT_FILE and not any(map(as_list, texts)):
+            kept[name] = texts
+        else:
+            kept[name] = kept_values(
+                list(zip((entry.path for entry in entries), texts)), values if keep_types else None
+            )
     filled = []
     for at, (entry, cells) in enumerate(zip(entries, rows)):
-        values = {name: column[at] for name, column in kept.items()}
+        own = {name: column[at] for name, column in kept.items()}
         if isinstance(cells, str):
-            filled.append(entry._replace(values=values, fault=cells.rstrip(".")))
+            filled.append(entry._replace(values=own, fault=cells.rstrip(".")))
             continue
         lacking = next((name for name in keep if name not in cells), None)
         fault = f'no "{lacking}" in a .txt or .json file beside it' if lacking else entry.fault
-        filled.append(entry._replace(values={**entry.values, **cells, **values}, fault=fault))
+        filled.append(
+            entry._replace(
+                values={**entry.values, **{name: cell_text(cell) for name, cell in cells.items()}, **own}, fault=fault
+            )
+        )
     return filled
 
 
 def _cells(
     root: AnyPath, path: str, files: dict[str, str], names: Sequence[str], encoding: str
-) -> dict[str, str] | str:
+) -> dict[str, Any] | str:
     """Those of the names that the files beside this one have, or why they cannot be read."""
     stems = [posixpath.splitext(path)[0].casefold(), path.casefold()]
     text_file, json_file = (next((files[stem + end] for stem in stems if stem + end in files), "") for end in SUFFIXES)
     cells = {}
     try:
         if json_file:
-            record = json.loads(read_text(root / json_file, encoding))
+            record = parse_json(read_text(root / json_file, encoding), json_file)
             if isinstance(record, list):  # of turns, or else of captions
                 record = {"messages" if record and isinstance(record[0], dict) else "caption": record}
             if not isinstance(record, dict):
                 record = {"caption": record}
-            cells = {plain_name(key): cell_text(value) for key, value in record.items()}
+            cells = {plain_name(key): value for key, value in record.items()}
         wants_text = any(plain_name(name) in OF_TEXT_FILE for name in names)
         if text_file and wants_text and (text := read_text(root / text_file, encoding).strip()):
             cells = dict.fromkeys(OF_TEXT_FILE, text) | cells | {"caption": text}
-    except (ValueError, RecursionError):
-        return f"{json_file} is not JSON"
     except UserError as error:
         return str(error)
     return {name: cells[plain_name(name)] for name in names if plain_name(name) in cells}

@@ -29,6 +29,9 @@ class Masks(Field):
     folders: tuple[str, str] = ("JPEGImages", "Annotations")
     # The class that 255 in a file stands for, such as 1 for masks in black and white. Null leaves it as unknown.
     white_class: Annotated[int, pydantic.Field(ge=0, le=UNKNOWN)] | None = None
+    # Whether to take the files' numbers as classes, however they look. Otherwise a white object with a soft edge is
+    # class 1, or `white_class`, and a run stops at other shades that run into each other.
+    as_stored: bool = False
 
     @property
     def may_be_annotation(self) -> bool:
@@ -39,7 +42,7 @@ class Masks(Field):
         return self.stream
 
     def stream_readers(self) -> dict[str, Reader]:
-        return {self.stream: MaskReader(folders=self.folders, white_class=self.white_class)}
+        return {self.stream: MaskReader(folders=self.folders, white_class=self.white_class, as_stored=self.as_stored)}
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         frames, _ = frames_at(context.catalog, self.stream, plan.items, plan.frames)

@@ -11,10 +11,10 @@ from pipeline.catalog.items import frames_of
 from pipeline.catalog.labels import NAME_IT
 from pipeline.catalog.listed import Annotations, ListedRow, leave_out
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import plain_name
 from pipeline.catalog.tables.cells import clean_name
 from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.evidence import refuse_records
+from pipeline.catalog.tables.header import plain_name
 from pipeline.common.clock import TOLERANCE, end_time, frame_times
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex

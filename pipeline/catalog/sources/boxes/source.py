@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.items import Item
 from pipeline.catalog.kept import Lists, Texts
 from pipeline.catalog.labels import Labels, Listing
-from pipeline.catalog.reading import reading
+from pipeline.catalog.reading import reading, stop_unless_begun
 from pipeline.catalog.sources.boxes.generated import write_shapes
-from pipeline.catalog.sources.boxes.tables import BoxRow, read_actions, read_boxes
+from pipeline.catalog.sources.boxes.tables import BoxColumn, BoxRow, read_actions, read_boxes
 from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
+from pipeline.catalog.sources.marks.sizes import scale_to_file, size_before_preparing, size_of
 from pipeline.catalog.sources.marks.source import Marked, Unit
-from pipeline.common.clock import end_time, frames_shown
+from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.errors import UserError
 from pipeline.records import Column, Entry
 from pipeline.storage.base import AnyPath
@@ -35,14 +37,16 @@ class BoxLabels(Labels):
 
     unit: Unit = "shares"
     time_offset: float = 0
+    frames_from: int = 0
+    most_bad: float = 1.0
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
         return listing[0], listing[1] or []
 
     def cut(self, items: list[Item]) -> list[Item]:
-        bad = BadMarks()
+        bad = BadMarks(self.most_bad)
         usable = [checked for item in items if (checked := self._checked(item, bad))]
-        first = min((item.entry.values["second"] for item in items), default=0)
+        first = min((item.entry.values["second"] or 0 for item in items), default=0)
         begins = AVA_BEGINS if first >= AVA_BEGINS else 0 if self.time_offset else "SECONDS"
         fixes = {
             NO_FRAME: f"The files are taken to begin at the table's second {self.time_offset:g}. If they begin at "
@@ -54,12 +58,13 @@ class BoxLabels(Labels):
 
     def _checked(self, item: Item, bad: BadMarks) -> Item | None:
         index = item.stored.index
-        second = item.entry.values["second"]
-        frame = int(frames_shown(index, np.array([second - self.time_offset]))[0]) if index.rate else 0
-        size = np.array([index.details["width"], index.details["height"]] * 2)
+        second, frame = self._moment(item)
+        size = np.tile(size_of(item), 2)
         boxes = []
         for given, rows in item.entry.values["boxes"].items():
-            shares = np.array(given) / (1 if self.unit == "shares" else size)
+            marked_on = rows[0].size or item.entry.values["original_size"]
+            scale = np.tile(scale_to_file(item, marked_on, rows[0].where), 2)
+            shares = np.array(given) if self.unit == "shares" else np.array(given) * scale / size
             faults = {
                 NO_FRAME: not 0 <= frame < index.length,
                 OTHER_UNIT: (max(given) < 1.5) != (self.unit == "shares"),
@@ -73,8 +78,33 @@ class BoxLabels(Labels):
                 bad.add(reason, item.entry.path, rows[0].where, what)
             else:
                 boxes.append(((shares.clip(0, 1) * size).tolist(), {row.action for row in rows} - {""}))
-        values = {**item.entry.values, "marked_frame": frame, "boxes": boxes}
+        values = {**item.entry.values, "second": second, "marked_frame": frame, "boxes": boxes}
         return item._replace(entry=item.entry._replace(values=values)) if boxes else None
+
+    def _moment(self, item: Item) -> tuple[float, int]:
+        """The item's second, on the table's clock, and its frame. A table that gives both must agree with itself."""
+        index, values = item.stored.index, item.entry.values
+        second, number = values["second"], values["frame"]
+        where = next(iter(values["boxes"].values()))[0].where
+        if not index.rate:
+            return second or 0.0, 0
+        if second is None and number is None:
+            raise UserError(f"{where}: {item.entry.path} is a video, so the table needs a column second or frame.")
+        if second is None:
+            frame = number - self.frames_from
+            shown = frame_times(index, np.array([frame]))[0] if 0 <= frame < index.length else frame / index.rate
+            return float(shown) + self.time_offset, frame
+        frame = int(frames_shown(index, np.array([second - self.time_offset]))[0])
+        if (
+            number is not None
+            and 0 <= frame < index.length
+            and abs(number - self.time_offset * index.rate - frame) > 1.5
+        ):
+            stop_unless_begun(
+                f"{where} has frame {number} and second {second:g}, at which {item.entry.path} shows frame {frame}. "
+                "Remove the wrong column, or call it none in data.box_columns."
+            )
+        return second, frame
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
         """A class is known by its whole name, or by the number in front."""
@@ -106,33 +136,45 @@ class Boxes(Marked):
     labels: Labels = BoxLabels()
     mark_unit: Unit = "shares"  # whether the table counts shares of the width and the height from 0 to 1, or pixels
     time_offset: float = 0  # the table's second at which the files begin: 900 for AVA cut to minutes 15 to 30
+    # What the table's columns are, in their order, as in `'data.box_columns=[video,frame,none,left,top,width,height]'`.
+    # Null goes by the header's names, or without a header by AVA's order.
+    box_columns: list[BoxColumn] | None = None
 
     def own_labels(self) -> Labels:
-        return BoxLabels(unit=self.mark_unit, time_offset=self.time_offset)
+        clock = {"time_offset": self.time_offset, "frames_from": self.frames_from or 0}
+        return BoxLabels.model_validate({"unit": self.mark_unit, "most_bad": self.max_bad_fraction, **clock})
 
     def generate(self, folder: Path) -> None:
         write_shapes(folder)
 
     def read_marks(self, root: AnyPath) -> Listing:
-        paths = self.candidates(root, [".csv"])
+        paths = self.candidates(root, [".csv", ".tsv", ".parquet"])
         paths = [path for path in paths if len(paths) == 1 or "timestamps" not in path.name]  # AVA's lists of seconds
         tables = self.tables(paths, "table of boxes")
         if len(tables) > 1 and tables[0][1] is None:
             raise UserError(f"{self.annotations or root} has several tables. Name one, or call them train and val.")
         names = self._action_names(tables[0][0])
         finder = self.finder(root)
-        entries: dict[tuple[str, float, str | None], Entry] = {}
+        entries: dict[tuple[object, ...], Entry] = {}
+        original_size = cache(lambda path: size_before_preparing(root / path) if self.mark_unit == "pixels" else None)
         used = set()
         for table, split in tables:
-            for row in read_boxes(table, self.encoding):
+            for row in read_boxes(table, self.encoding, self.box_columns):
                 row = _with_listed_action(row, names, only_listed=self.classes is not None)
                 used.add(row.action)
-                if (key := (row.video, row.second, split)) not in entries:
+                key = (row.video, row.frame if row.second is None else row.second, row.split or split)
+                if key not in entries:
                     path = finder.find(finder.relative(row.video, row.where))
-                    entries[key] = Entry(
-                        path, split=split, values={"video": row.video, "second": row.second, "boxes": {}}
-                    )
+                    values = {"video": row.video, "second": row.second, "frame": row.frame, "boxes": {}}
+                    values["original_size"] = original_size(path)
+                    entries[key] = Entry(path, split=row.split or split, group=row.group, values=values)
                 entries[key].values["boxes"].setdefault(row.box, []).append(row)
+        numbers = {entry.values["frame"] for entry in entries.values() if entry.values["second"] is None}
+        if self.frames_from is None and 1 in numbers and 0 not in numbers:
+            raise UserError(
+                f"The frames of {tables[0][0]} begin at 1. If that is a video's first frame, add data.frames_from=1. "
+                "If the second, add data.frames_from=0."
+            )
         if unlisted := sum(each.reason == UNLISTED for each in reading().left_out):
             log.warning(f"{unlisted:,} rows have an action that is not in data.classes, so only their boxes are used.")
         actions = sorted({*names, *used} - {""}, key=lambda name: (len(name) * name.isdecimal(), name))

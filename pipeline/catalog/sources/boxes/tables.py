@@ -1,69 +1,210 @@
-"""AVA's table, and its list of actions."""
+"""Tables of boxes, and AVA's list of actions."""
 
 import math
 import re
 import unicodedata
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from pipeline.catalog.class_names import ClassFile
-from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.base import places_of
-from pipeline.catalog.tables.cells import clean_name, is_number, parse_numbers, parse_seconds
-from pipeline.catalog.tables.csv import read_records
+from pipeline.catalog.reading import TableReading, known, reading, stop_unless_begun
+from pipeline.catalog.splitting import SPLITS
+from pipeline.catalog.streams.clocks import FRAME_NAMES
+from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number, parse_seconds
+from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.files import read_text
+from pipeline.catalog.tables.formats import read_sheet
+from pipeline.catalog.tables.header import Expected, places_of
+from pipeline.catalog.tables.sheet import Sheet
+from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
-# In AVA's order, which holds unless a header names them all.
-COLUMNS = {
-    "video": ["video", "videoid", "path", "file", "filename", "videoname"],
-    "second": ["second", "seconds", "time", "timestamp", "middleframetimestamp", "start"],
-    "left": ["left", "x1", "xmin"],
-    "top": ["top", "y1", "ymin"],
-    "right": ["right", "x2", "xmax"],
-    "bottom": ["bottom", "y2", "ymax"],
-    "action": ["action", "actionid", "label", "class"],
+BoxColumn = Literal[
+    "video", "second", "millisecond", "frame", "left", "top", "right", "bottom", "center_x", "center_y",
+    "width", "height", "picture_width", "picture_height", "action", "split", "group", "none",
+]  # fmt: skip
+NAMES = {
+    "video": ["video", "videoid", *GUESSES["path"], "image", "imageid"],
+    "second": [
+        "second",
+        "seconds",
+        "time",
+        "timestamp",
+        "middleframetimestamp",
+        "start",
+        "sec",
+        "t",
+        "times",
+        "timesec",
+    ],
+    "millisecond": ["millisecond", "milliseconds", "ms", "timems", "time(ms)", "timestampms"],
+    "frame": FRAME_NAMES,
+    "left": ["left", "x1", "xmin", "xtl", "bbleft", "bboxleft", "x"],
+    "top": ["top", "y1", "ymin", "ytl", "bbtop", "bboxtop", "y"],
+    "right": ["right", "x2", "xmax", "xbr"],
+    "bottom": ["bottom", "y2", "ymax", "ybr"],
+    "center_x": ["centerx", "centrex", "xcenter", "xcentre", "cx", "xc"],
+    "center_y": ["centery", "centrey", "ycenter", "ycentre", "cy", "yc"],
+    "width": ["width", "w", "bbwidth", "bboxwidth", "boxwidth"],
+    "height": ["height", "h", "bbheight", "bboxheight", "boxheight"],
+    "picture_width": ["imagewidth", "imgwidth", "framewidth", "videowidth"],
+    "picture_height": ["imageheight", "imgheight", "frameheight", "videoheight"],
+    "action": ["action", "actionid", *GUESSES["label"], "behavior", "behaviour", "activity"],
+    "split": GUESSES["split"],
+    "group": GUESSES["group"],
 }
-FORM = "video, second, left, top, right, bottom, action"
+AVA = ["video", "second", "left", "top", "right", "bottom", "action"]
+FORM = ", ".join(AVA)
+# The ways to give a box. The first that a table has is used, and any other must agree with it.
+BOX_FORMS = [
+    ("left", "top", "right", "bottom"),
+    ("left", "top", "width", "height"),
+    ("center_x", "center_y", "width", "height"),
+]
+# A header's columns that say nothing about where or when a box is, or what it shows.
+HARMLESS = re.compile(r"(?i)^$|id$|person|track|score|conf|index|unnamed|note|comment|annotator")
 
 
 class BoxRow(NamedTuple):
     where: str
     video: str
-    second: float
-    box: tuple[float, ...]
+    second: float | None
+    frame: int | None
+    box: tuple[float, ...]  # left, top, right, bottom
     action: str  # empty where a table only gives the boxes
+    size: tuple[float, float] | None = None  # of the picture, if the table says
+    split: str | None = None
+    group: str | None = None
 
 
-def read_boxes(path: AnyPath, encoding: str) -> list[BoxRow]:
-    """Whatever stands above the first row of numbers is a title or a header."""
-    places = list(range(len(COLUMNS)))
-    rows: list[tuple[str, list[str]]] = []
-    for where, cells, is_comment in read_records(path, path.read_bytes(), encoding):
-        own = [cells[at] if at < len(cells) else "" for at in places]
-        own[1:] = [unicodedata.normalize("NFKC", cell) for cell in own[1:]]
-        numbers_in_it = sum(map(is_number, own[1:6]))
-        if own[0].lower().rstrip(":") in ("total", "totals") and not own[1]:
-            reading().leave_out("", "a row of totals", where)
-        elif all(map(is_number, own[2:6])):
-            rows.append((where, own))
-        elif set(COLUMNS) - {"action"} <= (named := places_of(cells, COLUMNS)).keys():
-            places = [named.get(name, len(cells)) for name in COLUMNS]
-        elif own[0] and is_number(own[1]) and not any(own[2:]):  # as AVA writes a second at which nobody is seen
-            reading().leave_out(own[0], "a second without a box", where)
-        elif (rows or numbers_in_it > 2) and any(cells) and not is_comment:
-            raise UserError(f'{where}: expected {FORM}, and found "{",".join(cells)[:80]}".')
-    if not rows:
+def read_boxes(path: AnyPath, encoding: str, order: Sequence[str] | None = None) -> list[BoxRow]:
+    """The columns go by `order`, or else by the header's names, or else by AVA's order."""
+    sheet = read_sheet(path, encoding, Expected(NAMES, of_numbers=True))
+    if sheet is None or not len(sheet):
         raise UserError(f"{path} has no row of {FORM}.")
-    numbers = parse_numbers([(where, cell) for where, own in rows for cell in own[2:6]])
-    found = []
-    for at, (where, (video, second, *_, action)) in enumerate(rows):
-        if (seconds := parse_seconds(second, where, "," in second)) is None or not math.isfinite(seconds):
-            raise UserError(f"{where}: the second is empty. Fill it in, or delete the row.")
-        number = clean_name(action)
-        action = str(int(number)) if number.isdecimal() else number
-        found.append(BoxRow(where, video, seconds, tuple(numbers[4 * at : 4 * at + 4]), action))
-    return found
+    places = _places(sheet, order)
+    sheet = _with_boxes(sheet.plain(), places)
+    if not len(sheet):
+        raise UserError(f"{path} has no row of {FORM}.")
+    named = {role: sheet.header[at] for role, at in places.items() if at < len(sheet.header)}
+    unused = [name for name in sheet.header if name and name not in named.values()]
+    reading().tables.append(TableReading(printable(str(path)), len(sheet), named, unused, []))
+    boxes, sizes = _boxes_and_sizes(sheet, places)
+    texts = {role: sheet.texts(places[role]) if role in places else [""] * len(sheet) for role in NAMES}
+    rows = []
+    for row, (box, size) in enumerate(zip(boxes.tolist(), sizes.tolist())):
+        where = sheet.place(row)
+        split = texts["split"][row].lower()
+        if "split" in places and split not in SPLITS:
+            raise UserError(f'{where}: the split is "{split}". Write train, val or test.')
+        second, frame = _moment(where, places, *(texts[role][row] for role in ("second", "millisecond", "frame")))
+        stated = None if math.isnan(sum(size)) else tuple(size)
+        group = clean_name(texts["group"][row]).casefold() or None
+        action = _action(texts["action"][row])
+        rows.append(
+            BoxRow(where, texts["video"][row], second, frame, tuple(box), action, stated, SPLITS.get(split), group)
+        )
+    return rows
+
+
+def _places(sheet: Sheet, order: Sequence[str] | None) -> dict[str, int]:
+    header = sheet.header
+    places = places_of(header, NAMES)
+    has_index = header[:1] == [""]  # as pandas writes it
+    in_order = {role: at for at, role in enumerate(order or AVA, int(has_index and not order))}
+    in_order = {role: at for role, at in in_order.items() if at < len(sheet.columns) and role != "none"}
+    if (
+        order
+        or all(name.isdecimal() for name in header[has_index:])
+        or (known().as_begun and not set(AVA[:6]) <= places.keys())
+    ):
+        places = in_order
+    elif header:
+        others = [name for at, name in enumerate(header) if at not in places.values() and not HARMLESS.search(name)]
+        lacks_time = not places.keys() & {"second", "millisecond", "frame"}
+        if (others and (lacks_time or "action" not in places)) or not _is_enough(places):
+            unknown = f'"{(others or header)[0]}" is no name that Clipline knows, in a table that needs {FORM}'
+            fix = f"Rename the columns, or name them in their order, as in 'data.box_columns=[{','.join(AVA)}]'."
+            stop_unless_begun(f"{sheet.where}: {unknown}. {fix}")
+    if not _is_enough(places):
+        raise UserError(f"{sheet.where}: expected {FORM}. See data.box_columns.")
+    return places
+
+
+def _is_enough(places: dict[str, int]) -> bool:
+    return "video" in places and any(set(form) <= places.keys() for form in BOX_FORMS)
+
+
+def _with_boxes(sheet: Sheet, places: dict[str, int]) -> Sheet:
+    """Leaves out the rows that have no box."""
+    if not sheet.is_typed:  # digits may be typed at full width
+        columns = [[unicodedata.normalize("NFKC", cell) for cell in column] for column in sheet.columns]
+        columns[places["video"]] = sheet.columns[places["video"]]
+        sheet = replace(sheet, columns=columns)
+    form = next(form for form in BOX_FORMS if set(form) <= places.keys())
+    dropped = set()
+    for row, (video, *sides) in enumerate(zip(*(sheet.texts(places[role]) for role in ("video", *form)))):
+        if video.lower().rstrip(":") in ("total", "totals") and row == len(sheet) - 1:
+            reading().leave_out("", "a row of totals", sheet.place(row))
+        elif all(map(is_number, sides)):
+            continue
+        elif any(side.lower() not in NO_NUMBER for side in sides):
+            found = ",".join(sheet.texts(at)[row] for at in range(len(sheet.columns)))
+            raise UserError(f'{sheet.place(row)}: expected {FORM}, and found "{found[:80]}".')
+        elif video:  # as AVA writes a second at which nobody is seen
+            reading().leave_out(video, "a second without a box", sheet.place(row))
+        dropped.add(row)
+    return sheet.without(dropped)
+
+
+def _boxes_and_sizes(sheet: Sheet, places: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each row's left, top, right and bottom, and its picture's size or NaN."""
+
+    def pair(one: str, other: str) -> np.ndarray:
+        roles = {one, other} <= places.keys()
+        return (
+            np.c_[sheet.numbers(places[one]), sheet.numbers(places[other])]
+            if roles
+            else np.full((len(sheet), 2), np.nan)
+        )
+
+    corner, far, middle = pair("left", "top"), pair("right", "bottom"), pair("center_x", "center_y")
+    sides, sizes = pair("width", "height"), pair("picture_width", "picture_height")
+    corner = np.where(np.isnan(corner), middle - sides / 2, corner)
+    far = np.where(np.isnan(far), corner + sides, far)
+    slack = 1.0 if far.max() > 1.5 else 0.005  # rounding, in pixels or in shares
+    if (abs(far - corner - sides) > slack).any() and (sides >= far - slack).all() and np.isnan(sizes).all():
+        sides, sizes = sizes, sides  # beside both corners, "width" and "height" are often the picture's
+    wrong = (abs(far - corner - sides) > slack) | (abs((far + corner) / 2 - middle) > slack)
+    if wrong.any():
+        where = sheet.place(int(wrong.any(axis=1).argmax()))
+        stop_unless_begun(f"{where}: the box's corners disagree with its size or its centre. Remove the wrong columns.")
+    return np.c_[corner, far].astype(float), sizes
+
+
+def _moment(
+    where: str, places: dict[str, int], second: str, millis: str, frame: str
+) -> tuple[float | None, int | None]:
+    seconds, thousandths, frames = (parse_seconds(text, where, "," in text) for text in (second, millis, frame))
+    if seconds is None and thousandths is not None:
+        seconds = thousandths / 1000
+    if seconds is None and frames is None and places.keys() & {"second", "millisecond", "frame"}:
+        raise UserError(f"{where}: the second is empty. Fill it in, or delete the row.")
+    if frames is not None and not frames.is_integer():
+        raise UserError(f'{where}: "{frame}" is not the number of a frame.')
+    return seconds, None if frames is None else int(frames)
+
+
+def _action(cell: str) -> str:
+    """A detector's table has -1 where a box has no action."""
+    name = clean_name(cell)
+    if (name.lower() in NO_NUMBER - {"none"} or name in ("-1", "-1.0")) and name not in known().classes:
+        return ""
+    return str(int(name)) if name.isdecimal() else name
 
 
 def read_actions(path: AnyPath, encoding: str) -> dict[str, str]:

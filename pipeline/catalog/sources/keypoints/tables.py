@@ -1,18 +1,26 @@
-"""DeepLabCut's table and COCO's keypoints, as rows of named points."""
+"""Tables of named points: DeepLabCut's, with its config.yaml, and flat ones with columns such as nose_x."""
 
-import json
-import math
-from itertools import pairwise
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
-from pipeline.catalog.tables.base import Record, plain_name
-from pipeline.catalog.tables.cells import parse_numbers
-from pipeline.catalog.tables.csv import read_records
+import numpy as np
+import yaml
+
+from pipeline.catalog.reading import reading, stop_unless_begun
+from pipeline.catalog.streams.clocks import FRAME_NAMES
+from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.files import read_text
+from pipeline.catalog.tables.formats import read_sheet
+from pipeline.catalog.tables.header import Expected, places_of, plain_name
+from pipeline.catalog.tables.sheet import Sheet
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
-FRAME_KEYS = ("frame", "frame_id", "frame_index")
+AXES = {"x": "x", "y": "y", **dict.fromkeys(["likelihood", "score", "confidence", "conf"], "likelihood")}
+FLAT_NAME = re.compile(rf"(?i)(.+?)[\s_.-]+({'|'.join(AXES)})|([xy])[\s_.-]+(.+)")
+PLACE = {"path": [*GUESSES["path"], "image", "imagepath"], "frame": FRAME_NAMES}
+UNSURE = 0.6  # DeepLabCut's own default for a likelihood that is too low to draw
+Parts = dict[str, dict[str, int]]  # each part's columns, by what they hold
 
 
 class MarkedFrame(NamedTuple):
@@ -22,77 +30,118 @@ class MarkedFrame(NamedTuple):
     points: dict[str, tuple[float, float]]  # NaN where unmarked
     fault: str | None = None
     video: str | None = None  # that the picture was taken from, if the table says
+    size: tuple[float, float] | None = None  # of the picture, if the table says
 
 
-def read_deeplabcut(path: AnyPath, encoding: str) -> list[MarkedFrame]:
-    """The header has a row of body parts, perhaps one of individuals above it, and then one of x and y."""
-    records = [
-        record
-        for record in read_records(path, path.read_bytes(), encoding)
-        if any(record.cells) and not record.commented
-    ]
-    at = next((at for at, record in enumerate(records) if ("x", "y") in pairwise(map(str.lower, record.cells))), 0)
-    if not at:
-        raise UserError(f"{path} is not DeepLabCut's table, which has a row of body parts above one of x and y.")
-    coords = [cell.lower() for cell in records[at].cells]
-    columns = [column for column, pair in enumerate(pairwise(coords)) if pair == ("x", "y")]
-    if coords.count("x") != len(columns) or coords.count("y") != len(columns) or not columns[0]:
-        raise UserError(f"{records[at].where}: the path must come first, and then each part's x, followed by its y.")
-    names = _filled(records[at - 1], columns)
-    individuals = next((each for each in records[: at - 1] if plain_name(each.cells[0]).startswith("individual")), None)
-    if individuals and len(set(owners := _filled(individuals, columns))) > 1:
-        names = [f"{owner}/{name}" for owner, name in zip(owners, names)]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UserError(f'{records[at - 1].where}: two parts are called "{twice}". Rename one.')
-    rows = [record._replace(cells=record.cells + [""] * len(coords)) for record in records[at + 1 :]]
-    cells = [(row.where, row.cells[column + axis]) for row in rows for column in columns for axis in (0, 1)]
-    numbers = iter(parse_numbers(cells))
-    return [
-        MarkedFrame(
-            row.where, *_place(row.cells[: columns[0]]), {name: (next(numbers), next(numbers)) for name in names}
+def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: float | None) -> list[MarkedFrame]:
+    """A point whose likelihood is below `least` is unmarked."""
+    sheet = read_sheet(
+        path, encoding, Expected({"x": ["x", *PLACE["path"], *FRAME_NAMES], "y": ["y"]}, of_numbers=True)
+    )
+    is_deeplabcut = sheet is not None and "x" in map(str.lower, sheet.header) and any(map(any, sheet.above))
+    parts = {} if sheet is None else _stacked_parts(sheet, config) if is_deeplabcut else _flat_parts(sheet)
+    if sheet is None or not parts:
+        raise UserError(
+            f"{path} is not DeepLabCut's table, which has a row of body parts above one of x and y. Nor has it "
+            "columns such as nose_x and nose_y."
         )
-        for row in rows
-    ]
+    if lacking := next((name for name, axes in parts.items() if not {"x", "y"} <= axes.keys()), None):
+        raise UserError(f'{sheet.where}: the part "{lacking}" needs both an x and a y.')
+    sheet = sheet.plain()
+    sheet.require_even_rows()
+    taken = {at for axes in parts.values() for at in axes.values()}
+    others = [at for at in range(len(sheet.header)) if at not in taken]
+    places = (
+        [at for at in others if at < min(taken)] if is_deeplabcut else list(places_of(sheet.header, PLACE).values())
+    )
+    if not places:
+        raise UserError(f"{sheet.where}: the table needs a column with each picture's path, or each frame's number.")
+    points = np.stack([_coordinates(sheet, name, axes, least) for name, axes in parts.items()], axis=1)
+    rows = []
+    for row, cells in enumerate(zip(*map(sheet.texts, places))):
+        if any(cells) or not np.isnan(points[row]).all():
+            named = dict(zip(parts, map(tuple, points[row].tolist())))
+            rows.append(MarkedFrame(sheet.place(row), *_place(cells), named))
+    return rows
 
 
-def _filled(record: Record, columns: list[int]) -> list[str]:
+def _stacked_parts(sheet: Sheet, config: dict[str, Any]) -> Parts:
+    """The header has a row of body parts, perhaps one of individuals above it, and then one of x and y."""
+    above = [cells for cells in sheet.above if any(cells)]
+    columns = [at for at, name in enumerate(sheet.header) if name.lower() in AXES]
+    names = _filled(above[-1], columns)
+    individuals = next((cells for cells in above[:-1] if plain_name(cells[0]).startswith("individual")), None)
+    if individuals and len(set(owners := _filled(individuals, columns))) > 1:
+        if config.get("identity") is False and len(set(owners) - {"single"}) > 1:
+            stop_unless_begun(
+                f'{sheet.where} has several individuals, and config.yaml says "identity: false". So "{owners[0]}" may '
+                'be another animal in each frame. If each name is always the same animal, write "identity: true" '
+                "there. If not, crop the pictures to one animal each."
+            )
+        names = [f"{owner}/{name}" for owner, name in zip(owners, names)]
+    return _parts(sheet, [(name, sheet.header[at], at) for name, at in zip(names, columns)])
+
+
+def _flat_parts(sheet: Sheet) -> Parts:
+    matches = {at: match for at, name in enumerate(sheet.header) if (match := FLAT_NAME.fullmatch(name))}
+    parts = _parts(sheet, [(match[1] or match[4], match[2] or match[3], at) for at, match in matches.items()])
+    return {name: axes for name, axes in parts.items() if axes.keys() != {"likelihood"}}  # such as instance.score
+
+
+def _parts(sheet: Sheet, columns: list[tuple[str, str, int]]) -> Parts:
+    parts: Parts = {}
+    for name, axis, at in columns:
+        if parts.setdefault(name, {}).setdefault(AXES[axis.lower()], at) != at:
+            raise UserError(f'{sheet.where}: two parts are called "{name}". Rename one.')
+    return parts
+
+
+def _coordinates(sheet: Sheet, name: str, axes: dict[str, int], least: float | None) -> np.ndarray:
+    points = np.c_[sheet.numbers(axes["x"]), sheet.numbers(axes["y"])].astype(float)
+    if "likelihood" in axes:
+        likelihoods = sheet.numbers(axes["likelihood"])
+        if least is None and (likelihoods < UNSURE).any():
+            stop_unless_begun(
+                f'{sheet.where} has a model\'s guesses, and that of "{name}" is as unsure as {np.nanmin(likelihoods):g}. '
+                f"To take unsure points as unmarked, add data.least_likelihood={UNSURE}. To take all, set it to 0."
+            )
+        points[likelihoods < (least or 0)] = np.nan
+    return points
+
+
+def _filled(cells: list[str], columns: list[int]) -> list[str]:
     """A spreadsheet leaves a merged cell's text in its first column only."""
-    return [next(filter(None, reversed(record.cells[: column + 1])), "") for column in columns]
+    return [next(filter(None, reversed(cells[: column + 1])), "") for column in columns]
 
 
-def _place(cells: list[str]) -> tuple[str, int | None]:
+def _place(row: tuple[str, ...]) -> tuple[str, int | None]:
     """The path is in one column or in several. A frame's number may follow it."""
-    cells = list(filter(None, cells))
+    cells = list(filter(None, row))
     if cells and cells[-1].removesuffix(".0").isdecimal():
         return "/".join(cells[:-1]), int(cells[-1].removesuffix(".0"))
     return "/".join(cells), None
 
 
-def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
-    """An image whose file is a video, or that has a `video_id`, names its frame."""
+def project_config(table: AnyPath, encoding: str) -> dict[str, Any]:
+    """The config.yaml of the DeepLabCut project that has this table as labeled-data/NAME/TABLE."""
+    if table.parent.parent.name.lower() != "labeled-data":
+        return {}
+    path = table.parent.parent.parent / "config.yaml"
+    reading().opened.add(path)
     try:
-        coco = json.loads(read_text(path, encoding))
-        names = {category["id"]: category.get("keypoints", []) for category in coco["categories"]}
-        videos = {video["id"]: video.get("file_name") or video.get("name") for video in coco.get("videos", [])}
-        marked: dict[object, list[dict[str, tuple[float, float]]]] = {}
-        for each in coco["annotations"]:
-            triples = zip(*(each.get("keypoints", [])[start::3] for start in range(3)))
-            points = [(float(x), float(y)) if seen else (math.nan, math.nan) for x, y, seen in triples]
-            if any(not math.isnan(x) for x, _ in points):
-                marked.setdefault(each["image_id"], []).append(
-                    dict(zip(names[each["category_id"]], points, strict=True))
-                )
-        rows = []
-        for image in coco["images"]:
-            frame = next((int(image[key]) for key in FRAME_KEYS if key in image), None)
-            file = image.get("file_name") or videos[image["video_id"]]
-            video = None if image.get("video_id") is None else f"the video ({image['video_id']})"
-            first, *others = marked.get(image["id"], [{}])
-            fault = f"{len(others) + 1} individuals are marked in it, and there may be one" if others else None
-            rows.append(MarkedFrame(f"{path}, image {image['id']}", file, frame, first, fault, video))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not COCO's JSON of keypoints, with images, annotations, and categories that name each point "
-            f"({type(error).__name__}: {str(error)[:80]})."
-        ) from None
-    return rows
+        config = yaml.safe_load(read_text(path, encoding)) if path.is_file() else {}
+    except (yaml.YAMLError, RecursionError):
+        config = None
+    if not isinstance(config, dict):
+        stop_unless_begun(f"{path} is not YAML, and it says how the project's frames were cropped. Mend it.")
+    return config if isinstance(config, dict) else {}
+
+
+def crop_of(config: dict[str, Any], name: str) -> tuple[float, ...] | None:
+    """The left, right, top and bottom of the part of this video that DeepLabCut's pictures show."""
+    videos = config.get("video_sets")
+    for path, keys in videos.items() if isinstance(videos, dict) else ():
+        if re.split(r"[/\\]", str(path))[-1].rpartition(".")[0] == name and isinstance(keys, dict):
+            numbers = tuple(map(float, re.findall(r"\d+\.?\d*", str(keys.get("crop")))))
+            return numbers if len(numbers) == 4 else None
+    return None

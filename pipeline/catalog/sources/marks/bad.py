@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 
-from pipeline.catalog.reading import reading
+from pipeline.catalog.reading import reading, stop_unless_begun
 from pipeline.common.files import printable
 from pipeline.errors import UserError
 
@@ -14,7 +14,8 @@ NAMED = 3
 
 
 class BadMarks:
-    def __init__(self) -> None:
+    def __init__(self, most: float) -> None:
+        self.most = most  # the share that may be bad
         self.total = 0  # of all marks, good or bad
         self.found: dict[str, list[str]] = defaultdict(list)  # the marks of each reason
 
@@ -28,4 +29,7 @@ class BadMarks:
             text = f"{len(marks):,} of {self.total:,} marks are {reason}, such as {'; '.join(marks[:NAMED])}."
             if len(marks) > self.total / 2:
                 raise UserError(printable(f"{text} {fixes.get(reason, '')}".strip()))
+            if len(marks) > self.most * self.total + 1e-9:
+                limit = f"To go on without them, raise data.max_bad_fraction (now {self.most:g})."
+                stop_unless_begun(printable(" ".join(filter(None, [text, fixes.get(reason), limit]))))
             log.warning(printable(f"{text} They are left out, and a run's excluded.jsonl names them all."))

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.sources.marks.reader import PictureOrVideo
 from pipeline.catalog.sources.pictures import Pictures
-from pipeline.catalog.splitting import split_in_name
+from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables.files import annotation_files
 from pipeline.errors import UserError
 from pipeline.records import Reader
@@ -49,7 +49,7 @@ class Marked(Pictures):
         """Of several, each has the split that its name says, if they all say one."""
         if not paths:
             raise UserError(f"There is no {wanted} in {self.annotations or self.root}. Name it with data.annotations.")
-        splits = [split_in_name(path.stem) for path in paths]
+        splits = [split_in_name(path.stem) or SPLITS.get(path.parent.name.lower()) for path in paths]
         return list(zip(paths, splits if len(paths) > 1 and all(splits) else [None] * len(paths)))
 
     def candidates(self, root: AnyPath, suffixes: Sequence[str]) -> list[AnyPath]:

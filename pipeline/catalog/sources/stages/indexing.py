@@ -1,5 +1,6 @@
 """A source's second stage: opening the entries' files, and then those of their further streams."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,10 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item
+from pipeline.catalog.reading import reading
 from pipeline.catalog.sources.stages.listing import Lister
 from pipeline.catalog.streams.columns import Locate, UnderRoot, column_track, kind_of
+from pipeline.catalog.streams.numbers import NumberReader
 from pipeline.catalog.streams.placing import Excluded, place_streams
 from pipeline.common.files import home
 from pipeline.errors import UserError
@@ -49,8 +52,10 @@ class Indexer(Lister):
     ) -> tuple[list[Item], dict[str, StreamKind]]:
         """Gives each entry a track for each of these streams, and says how those are read."""
         offsets = self.stream_offsets
-        if unknown := offsets.keys() - {*self.stream_names, *self.stream_readers}:
-            raise UserError(f'data.offsets: there is no stream "{min(unknown)}". Name it in data.streams.')
+        clocks = self.clocks or {}
+        for key, named in {"offsets": offsets.keys(), "clocks": clocks.keys()}.items():
+            if unknown := named - {*self.stream_names, *self.stream_readers}:
+                raise UserError(f'data.{key}: there is no stream "{min(unknown)}". Name it in data.streams.')
         kinds = {}
         for name in names:
             tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
@@ -61,7 +66,11 @@ class Indexer(Lister):
             if name in self.stream_readers:
                 kinds[name] = StreamKind(self.stream_readers[name])
             else:
-                kinds[name] = kind_of(name, tracks, self.camera_reader(), self.encoding)
+                log = NumberReader(encoding=self.encoding, clock=clocks.get(name), frames_from=self.frames_from)
+                kinds[name] = kind_of(name, tracks, self.camera_reader(), log)
+            for track in tracks:
+                if outside := re.match(r"(\.\./)+[^/]+", track.path):  # as DAVIS's masks lie
+                    reading().opened.add(root / outside[0])
         return items, kinds
 
     def with_streams(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -59,12 +59,21 @@ class Lister(Settings):
     # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings. Without a
     # table, each is that key of the `NAME.json` beside each file, and `caption` is also the text of a `NAME.txt`.
     keep: Names = ()
+    # Whether a kept text of a Parquet or JSON file stays text though it looks like a number, and `true` and `false`
+    # become 1 and 0. Otherwise every column is read from its text, and those two are words.
+    keep_types: bool = True
     # Columns that name further files of each item: the video of another camera, or numbers for each moment as CSV,
     # Parquet or `.npy`. Each becomes a field, at the times of the inputs.
     streams: Names = ()
     # Each stream's clock minus the main video's, as in `'data.offsets={side:0.2}'` if the side camera was started 0.2 s
     # earlier. A column's name in place of the number gives each item its own.
     offsets: dict[str, Offset] | None = None
+    # The column that places the rows of each stream of numbers, as in `'data.clocks={face:Frame}'`, or `rows` for one
+    # row a frame. Null finds it by its name, and stops if the file can be read in two ways.
+    clocks: dict[str, str] | None = None
+    # The number of a video's first frame in a stream's or a box's column of frames. Null goes by the files, and stops
+    # where they do not show it.
+    frames_from: Literal[0, 1] | None = None
     # The unit of a table's `start`, `end` and `duration`. Frames count from 0, and a segment stops just before its end,
     # so 0 to 30 is 30 frames.
     time_unit: TimeUnit = "seconds"
@@ -120,7 +129,7 @@ class Lister(Settings):
         self.model_copy(update={"keep": ()}).refuse_table_keys(fix)
         if not self._reads_sidecars:
             return entries
-        filled = with_sidecars(root, entries, self.keep, self.labels.optional_keys, self.encoding)
+        filled = with_sidecars(root, entries, self.keep, self.labels.optional_keys, self.encoding, self.keep_types)
         if filled is None:
             self.refuse_table_keys(f"Nor is it in a NAME.txt or NAME.json beside each file. {fix}")
         return filled or []
@@ -140,7 +149,8 @@ class Lister(Settings):
         columns = self.columns.model_copy(update={"label": label})
         keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.stream_names, *self.stream_readers])]))
         options = (self.encoding, self.labels, columns, keep, self.time_unit, self._class_file())
-        return ListReader(self.finder(root), *options, partial(self._indexes, root), built_in(self, "rows"))
+        indexes = partial(self._indexes, root)
+        return ListReader(self.finder(root), *options, indexes, built_in(self, "rows"), keep_types=self.keep_types)
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
         """Indexes files for the few tables that only their lengths make sense of. Loading reuses these indexes."""

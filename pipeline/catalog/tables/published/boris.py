@@ -10,8 +10,9 @@ from collections import defaultdict
 from itertools import accumulate
 from typing import NamedTuple
 
-from pipeline.catalog.tables.base import Row, Table, plain_name
+from pipeline.catalog.tables.base import Row, Table
 from pipeline.catalog.tables.cells import has_decimal_comma, parse_seconds
+from pipeline.catalog.tables.header import plain_name
 from pipeline.catalog.tables.published import Context
 from pipeline.common.clock import end_time
 from pipeline.errors import UserError

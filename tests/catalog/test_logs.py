@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pipeline.catalog.items import Item
+from pipeline.catalog.streams.numbers import NumberReader
 from pipeline.catalog.streams.placing import place_streams
-from pipeline.catalog.tables.number_files import NumberReader
 from pipeline.common.clock import frame_times, frames_shown
 from pipeline.errors import BadFile
 from pipeline.records import Entry, FileIndex, StoredIndex, StreamKind, Track

@@ -1,0 +1,135 @@
+"""A table from any kind of file. Each value keeps the type that the file gave it, and in a CSV that is text."""
+
+import datetime
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline.catalog.tables.cells import NO_NUMBER, TRUTHS, is_number, parse_numbers
+from pipeline.catalog.tables.files import check_size
+from pipeline.errors import UserError
+
+Records = list[tuple[str, Any]]  # each after its place for messages
+
+
+@dataclass(frozen=True)
+class Sheet:
+    where: str
+    header: list[str]  # empty if there is none
+    columns: Sequence[Any]  # lists or arrays of values. There are more than in the header if a row is too long.
+    prefix: str  # with one of the `marks`, a row's place for messages: "labels.csv, line " and 14
+    marks: Sequence[object]
+    is_typed: bool = False  # whether a text is known to be one, even if it looks like a number
+    comments: Collection[object] = ()  # the marks of lines that begin like a comment, with no quote before that
+    blanks: Collection[object] = ()  # the marks of lines with nothing in them, not even a separator
+    above: Sequence[list[str]] = ()  # the lines above the header
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    def place(self, row: int) -> str:
+        return f"{self.prefix}{self.marks[row]}"
+
+    def values(self, at: int) -> list[Any]:
+        column = self.columns[at]
+        return column.tolist() if isinstance(column, np.ndarray) else column
+
+    def texts(self, at: int) -> list[str]:
+        return list(map(cell_text, self.values(at))) if self.is_typed else self.columns[at]
+
+    def numbers(self, at: int) -> np.ndarray:
+        """The column as numbers, with NaN for an empty cell. Lists of one shape add axes."""
+        column = self.columns[at]
+        if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+            return column
+        try:
+            return np.array(column, np.float64)  # a hundred times as quick, for a column as a program wrote it
+        except (ValueError, TypeError):
+            return np.array(parse_numbers([(self.place(row), text) for row, text in enumerate(self.texts(at))]))
+
+    def holds_numbers(self, at: int) -> bool:
+        """Whether most of the column does. `numbers` then names any cell that does not."""
+        column = self.columns[at]
+        if isinstance(column, np.ndarray):
+            return column.dtype.kind in "biuf"
+        filled = [value for value in column[:: len(column) // 1000 + 1] if cell_text(value).lower() not in NO_NUMBER]
+        if self.is_typed:
+            return all(np.asarray(value, object).size and _is_numeric(value) for value in filled)
+        return 2 * sum(is_number(text) or text.lower() in TRUTHS for text in filled) >= len(filled)
+
+    def take(self, rows: Sequence[int]) -> Self:
+        columns = [own[rows] if isinstance(own, np.ndarray) else [own[row] for row in rows] for own in self.columns]
+        return replace(self, columns=columns, marks=[self.marks[row] for row in rows])
+
+    def without(self, rows: Collection[int]) -> Self:
+        return self.take([row for row in range(len(self)) if row not in rows]) if rows else self
+
+    def plain(self, *, keep_blanks: bool = False) -> Self:
+        """Without comments, blank lines and repeats of the header."""
+        dropped = {*self.comments, *(() if keep_blanks else self.blanks)}
+        rows = {row for row, mark in enumerate(self.marks) if mark in dropped}
+        if self.header and not self.is_typed:
+            alike = [row for row, cell in enumerate(self.columns[0]) if cell == self.header[0]]
+            rows |= {row for row in alike if all(own[row] == name for own, name in zip(self.columns, self.header))}
+        return self.without(rows)
+
+    def with_columns(self, added: Mapping[str, list[Any]], hidden: int | None = None) -> Self:
+        """Adds columns after the header's. A `hidden` one loses its name, so that it gets no role."""
+        header = ["" if at == hidden else name for at, name in enumerate(self.header)]
+        columns = [values if self.is_typed else list(map(cell_text, values)) for values in added.values()]
+        return replace(self, header=[*header, *added], columns=[*self.columns[: len(header)], *columns])
+
+    def require_even_rows(self) -> None:
+        for row, extra in enumerate(zip(*self.columns[len(self.header) :])):
+            if any(extra):
+                count = len(self.header) + max(at for at, cell in enumerate(extra, 1) if cell)
+                raise UserError(
+                    f"{self.place(row)}: {count} values under a header of {len(self.header)}. "
+                    "Put quotes around any value with the separator in it."
+                )
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(map(_is_numeric, value)) if isinstance(value, list) else isinstance(value, int | float | None)
+
+
+def columns_of(path: object, header: list[str], rows: Sequence[list[str]]) -> list[list[str]]:
+    """Turns rows of text into columns. Short rows are filled up."""
+    check_size(path, cells=len(rows) * max(map(len, [header, *rows])))
+    return [list(column[1:]) for column in zip_longest(header, *rows, fillvalue="")]
+
+
+def sheet_of(where: str, records: Records) -> Sheet:
+    if odd := next((place for place, record in records if not isinstance(record, Mapping)), None):
+        raise UserError(f'{odd}: expected an object, such as {{"path": "a.mp4", "label": "wave"}}.')
+    columns = columns_by_key(where, [record for _, record in records])
+    return Sheet(where, list(columns), list(columns.values()), "", [place for place, _ in records], is_typed=True)
+
+
+def columns_by_key(where: str, records: Sequence[Mapping[Any, Any]]) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for record in records for key in record)
+    check_size(where, cells=len(records) * len(keys))
+    return {str(key): [record.get(key) for record in records] for key in keys}
+
+
+def cell_text(value: Any) -> str:
+    """A value as a CSV would hold it, for what is read as a name, a path or a time."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():  # a workbook has no other whole numbers
+        return str(int(value))
+    if isinstance(value, datetime.timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=_plain)
+    return str(value).strip()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
