@@ -104,7 +104,7 @@ def take_from_project(config: DictConfig, overrides: Sequence[str]) -> list[str]
     if (own / f"experiment/{experiment}.yaml").is_file():
         chosen.add("model")  # the project's own experiments say all that they want of a model
     choices = chosen_by("default")
-    groups = [group for group in ("data", "model") if group in choices and group not in chosen]
+    groups: list[str] = [group for group in ("data", "model") if group in choices and group not in chosen]
     if not groups:
         return []
     project = _plain(_compose([]))

@@ -53,7 +53,7 @@ def trained_in_checkpoint(path: Path) -> Footage:
         packed = load_checkpoint(path)["trained_on"].numpy().tobytes()
     except (BadFile, UserError, KeyError):
         return Footage()
-    return Footage(Span(*orjson.loads(line), path.name) for line in zlib.decompress(packed).splitlines())
+    return Footage(Span._make([*orjson.loads(line), path.name]) for line in zlib.decompress(packed).splitlines())
 
 
 def packed_for_checkpoint(run: Run) -> torch.Tensor:

@@ -63,7 +63,7 @@ def with_groups_of_others(
     moved = 0
     for number, item in enumerate(items):
         group = item.entry.group
-        if sides[number] != "train" or group not in held_groups:
+        if sides[number] != "train" or group is None or group not in held_groups:
             continue
         if held_groups[group] == "test" or not can_move:
             text = f'The group "{group}" has {item.entry.path} in train, and another dataset holds it out.'

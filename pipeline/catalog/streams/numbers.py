@@ -167,6 +167,5 @@ def _of_columns(columns: Columns, choice: str | None, blank_lines: int = 0) -> N
 
 
 def _is_empty(column: np.ndarray) -> np.ndarray:
-    if column.dtype.kind not in "biuf":
-        return np.asarray(column == "").reshape(len(column), -1).all(axis=1)
-    return np.isnan(column.reshape(len(column), -1)).all(axis=1)
+    cells = np.isnan(column) if column.dtype.kind in "biuf" else column == ""
+    return np.asarray(cells.reshape(len(column), -1).all(axis=1))

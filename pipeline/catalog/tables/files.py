@@ -73,7 +73,7 @@ def parse_json(text: str, path: object, first_line: int = 1) -> Any:
 
 
 def is_too_deep(value: Any) -> bool:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(DEEPEST + 1):
         children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
         level = [child for own in children for child in own if isinstance(child, (list, dict))]

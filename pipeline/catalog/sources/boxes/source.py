@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -165,8 +166,8 @@ class Boxes(Marked):
                 key = (row.video, row.frame if row.second is None else row.second, row.split or split)
                 if key not in entries:
                     path = finder.find(finder.relative(row.video, row.where))
-                    values = {"video": row.video, "second": row.second, "frame": row.frame, "boxes": {}}
-                    values["original_size"] = original_size(path)
+                    values: dict[str, Any] = {"video": row.video, "second": row.second, "frame": row.frame, "boxes": {}}
+                    values |= {"original_size": original_size(path)}
                     entries[key] = Entry(path, split=row.split or split, group=row.group, values=values)
                 entries[key].values["boxes"].setdefault(row.box, []).append(row)
         numbers = {entry.values["frame"] for entry in entries.values() if entry.values["second"] is None}
