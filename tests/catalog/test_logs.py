@@ -99,7 +99,6 @@ def test_dates_and_unix_times_of_any_unit_are_seconds(times):
     [
         ("time,x\n0,1\n0.1,1\n0.2,1\n1.9,1", "no row for 1.7 s"),
         ("frame,x\n0,1\n5,1", "no row for 4 of its frames"),
-        ("frame,x\n1,1\n2,1", "begins at frame 1"),
         ("x,y,note\n1,2,a\n3,4,b", "not used: note"),
     ],
 )

@@ -114,7 +114,7 @@ def test_several_questions_and_captions_for_one_video(root):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("path,question,A,B,answer\na.mp4,Which?,red,green,B", [("Which?", "B")]),
+        ("path,question,A,B,answer\na.mp4,Which?,red,green,B", [("Which?\nA. red\nB. green", "green")]),
         ("path,Question Text,Answer\na.mp4,How many?,2", [("How many?", "2")]),
         ("path,prompt,caption\na.mp4,a cat in 4k,A cat.", [("Describe it.", "A cat.")]),
         ("path,prompt,response\na.mp4,Who?,A cat.", [("Who?", "A cat.")]),
@@ -128,10 +128,12 @@ def test_a_question_gets_its_own_answer(root, text, expected):
 
 
 def test_doubtful_texts_are_named(root, caplog):
-    Path("t.csv").write_text("path,question,A,B,correct\na.mp4,Which?,red,green,B")
+    Path("t.csv").write_text("path,question,A,B,Loesung\na.mp4,Which?,red,green,B")
     with pytest.raises(UserError, match=r"data\.columns\.label"):
         rows(root=root, annotations="t.csv", labels=CHAT)
-    assert rows("answer", root=root, annotations="t.csv", labels=CHAT, columns={"label": "correct"}) == [("a.mp4", "B")]
+    assert rows("answer", root=root, annotations="t.csv", labels=CHAT, columns={"label": "Loesung"}) == [
+        ("a.mp4", "green")
+    ]
     Path("t.csv").write_text("path,Frage,answer\na.mp4,Wer?,Ich.")
     rows(root=root, annotations="t.csv", labels=CHAT)
     assert "1 answers have no question" in caplog.text

@@ -117,7 +117,7 @@ def _seconds(name: str, column: np.ndarray) -> tuple[np.ndarray, bool]:
     ending = UNIT_AT_END.search(name.casefold())
     unit = UNITS[ending[1]] if ending else None
     first = column[0] if len(column) else 0
-    # Unix time is about 1.8e9 seconds, so its size tells its unit. With a fraction it is seconds, whatever the name says.
+    # Unix time is about 1.8e9 seconds, so its size tells its unit. With a fraction it is always seconds.
     by_size = next((scale for scale in (1.0, 1e-3, 1e-6, 1e-9) if 1e9 < first * scale < 1e10), None)
     if by_size == 1 and (column % 1).any():
         unit = 1.0
@@ -172,8 +172,8 @@ def _about_times(name: str, file: StreamFile) -> str | None:
     if "disorder" in details:
         other = _choose(name, details["frame"] or BY_ROWS)
         return (
-            f'has a column "{details["time"]}" that {details["disorder"]}. To sort the rows by it, and take the last of '
-            f"equal ones, add {by_times}. If it is no clock, add {other}."
+            f'has a column "{details["time"]}" that {details["disorder"]}. To sort the rows by it, and take the last '
+            f"of equal ones, add {by_times}. If it is no clock, add {other}."
         )
     if "moments" not in details:
         return None

@@ -74,7 +74,7 @@ def test_every_form_gives_the_same_points(root, name):
     splits = load(Keypoints, root, FORMS[name], name)
     assert splits.classes == ["nose", "tail"]
     assert [splits["all"].path(item)[-10:] for item in (0, 1)] == ["img001.png", "img002.png"]
-    np.testing.assert_array_equal(splits["all"].columns["points"], POINTS)
+    np.testing.assert_array_equal(splits["all"].columns["points"], np.add(POINTS, 0.5 * (name == "coco.json")))
 
 
 def test_a_project_is_found_and_individuals_name_their_points(root):
@@ -102,7 +102,7 @@ def test_frames_of_a_video_are_marked_in_several_ways(name, text):
     np.testing.assert_array_equal(catalog.columns["points"], POINTS)
 
 
-def test_a_row_never_takes_another_videos_picture_and_a_repeat_is_named(root, caplog):
+def test_a_row_never_takes_another_videos_picture_and_a_repeat_is_named(root):
     write_video(root / "run.mp4", np.zeros((4, 30, 40, 3), np.uint8), np.arange(4) / 10)
     (root / "labeled-data/walk/CollectedData.csv").write_text(
         HEAD + ROWS + ROWS.replace("walk", "run") + ROWS.split()[0]
@@ -111,7 +111,9 @@ def test_a_row_never_takes_another_videos_picture_and_a_repeat_is_named(root, ca
     (root / "training-datasets/CollectedData.csv").write_text(HEAD + ROWS.replace("10.5", "3"))
     catalog = load(Keypoints, root)["all"]
     assert [catalog.path(item)[-7:] for item in range(len(catalog))] == ["001.png", "002.png", "run.mp4", "run.mp4"]
-    assert catalog.columns["points"][0, 0, 0] == 10.5 and "1 rows are left out" in caplog.text
+    assert catalog.columns["points"][0, 0, 0] == 10.5
+    with pytest.raises(UserError, match="mark the same frame"):
+        load(Keypoints, root, HEAD + ROWS + ROWS.replace("10.5", "3"))
 
 
 def test_actions_may_be_names_that_begin_alike():
@@ -122,7 +124,9 @@ def test_actions_may_be_names_that_begin_alike():
 
 
 def test_bad_points_are_counted_and_named(root, caplog):
-    splits = load(Keypoints, root, HEAD + ROWS.replace("30,8", "300,8"))
+    with pytest.raises(UserError, match=r"raise data\.max_bad_fraction"):
+        load(Keypoints, root, HEAD + ROWS.replace("30,8", "300,8"))
+    splits = load(Keypoints, root, HEAD + ROWS.replace("30,8", "300,8"), max_bad_fraction=0.4)
     assert "1 of 3 marks are outside the picture, such as" in caplog.text and "line 4 (tail at 300, 8" in caplog.text
     assert np.isnan(splits["all"].columns["points"][0, 1]).all() and len(splits.reading.left_out) == 1
     shares = HEAD + "img001.png,0.25,0.5,0.5,0.1"

@@ -155,8 +155,8 @@ def _corner_of_crop(row: MarkedFrame, crop: tuple[float, ...] | None) -> tuple[f
     left, right, top, bottom = crop
     if (left or top) and any(x > right - left + SLACK or y > bottom - top + SLACK for x, y in row.points.values()):
         raise UserError(
-            f"{row.where} has a point outside the crop in config.yaml, of {right - left:g} x {bottom - top:g}. If whole "
-            "frames were marked, remove the crop there. Or put the marked pictures back."
+            f"{row.where} has a point outside the crop in config.yaml, of {right - left:g} x {bottom - top:g}. "
+            "If whole frames were marked, remove the crop there. Or put the marked pictures back."
         )
     return left, top
 

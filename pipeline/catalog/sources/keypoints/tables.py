@@ -102,7 +102,7 @@ def _coordinates(sheet: Sheet, name: str, axes: dict[str, int], least: float | N
         likelihoods = sheet.numbers(axes["likelihood"])
         if least is None and (likelihoods < UNSURE).any():
             stop_unless_begun(
-                f'{sheet.where} has a model\'s guesses, and that of "{name}" is as unsure as {np.nanmin(likelihoods):g}. '
+                f'{sheet.where} has guesses, and that of "{name}" has a likelihood of {np.nanmin(likelihoods):g}. '
                 f"To take unsure points as unmarked, add data.least_likelihood={UNSURE}. To take all, set it to 0."
             )
         points[likelihoods < (least or 0)] = np.nan
