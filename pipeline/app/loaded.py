@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,17 @@ class LoadedModel:
     ) -> list[dict[str, Any]]:
         """A record for each file, each file in a folder or each row of the table, with "path" and "prediction".
 
-        `ask` is the question, for a run that answers questions.
+        `ask` is the question, for a run that answers questions. A run on boxes takes a folder of videos and a table of
+        boxes, and gives a record for each second of the table.
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         if not given and not table:
             return []
-        files = NewFiles(self._trained, given, Path(table).expanduser() if table else None, ask)
+        table = Path(table).expanduser() if table else None
+        if name := self._trained.job.task.own_records:
+            module = import_module(f"pipeline.app.predicting.{name}")
+            return module.records(self._trained, [Path(each).expanduser() for each in given], table)
+        files = NewFiles(self._trained, given, table, ask)
         records = list(predictions(self._trained, files, views, crops))
         files.raise_failures()
         return records

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pipeline.common.files import atomic, printable
 from pipeline.common.outputs import keep_backup
 
@@ -35,6 +37,11 @@ def table_or_screen(path: Path | None) -> Iterator[Any]:
 def name_cell(name: str) -> str:
     """A spreadsheet would run =1+1, and shows '=1+1 as text. A timeline's reader takes the apostrophe off again."""
     return f"'{name}" if re.match(r"\s*'*[-=+@]", name) else name
+
+
+def number_cell(number: float | np.floating) -> str:
+    """The shortest text that is read back as this very number, such as 902 or 1234.5678."""
+    return np.format_float_positional(number, trim="-")
 
 
 def path_cell(path: str) -> str:

@@ -54,6 +54,7 @@ class Task(Settings):
     learns_from_pixels: ClassVar[bool] = False  # whether its targets are the frames themselves, and so flip with them
     rate_on_video: ClassVar[float | None] = None  # its own default of `optimizer.lr`, for a new video model
     own_predict: ClassVar[str] = ""  # the module of pipeline/app/predicting that writes its table for `predict`, if any
+    own_records: ClassVar[str] = ""  # and the one whose `records` gives those of `pipeline.load(run).predict`
 
     @property
     def mixes_clips(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -20,7 +20,7 @@ from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.class_scores import by_name
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import MapNetwork
-from pipeline.tasks.frame_map import MarkedBoxes, average_precisions
+from pipeline.tasks.frame_map import MarkedBoxes, average_precisions, baseline_map
 
 COARSEST = 10**6  # a stride that only the backbone's last map comes near
 
@@ -35,9 +35,12 @@ class Boxes(Task):
     sections = ("examples",)
     averages_views = False
     own_predict = "boxes"
+    own_records = "boxes"
 
     cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum
     threshold: Share = 0.5  # the probability from which an action is predicted
+    # `map` counts only this many of a frame's best pairs of a box and an action, as AVA's evaluation does. 0 counts all.
+    rows_per_frame: NonNegativeInt = 50
 
     def labels(self) -> Labels:
         return NoLabels()
@@ -60,13 +63,11 @@ class Boxes(Task):
         return {"loss": loss, "scores": logits.sigmoid() * is_box[..., None]}
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """The baseline gives all boxes one score, so a class gets the share of the boxes that have it."""
         if not (table := self.per_class(results)):
             return {}
-        boxes = np.sum(results.catalog.columns["box_count"][results.items])
         return results.means | {
             "map": float(np.mean([row["average_precision"] for row in table.values()])),
-            "baseline_map": float(np.mean([row["boxes"] for row in table.values()]) / boxes),
+            "baseline_map": baseline_map(list(_frames(results)), self.rows_per_frame),
         }
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
@@ -74,7 +75,7 @@ class Boxes(Task):
         counts = np.concatenate([frame.truth for frame in frames]).sum(axis=0)
         return {
             results.catalog.classes[number]: {"boxes": int(counts[number]), "average_precision": precision}
-            for number, precision in average_precisions(frames).items()
+            for number, precision in average_precisions(frames, self.rows_per_frame).items()
         }
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
@@ -98,7 +99,7 @@ class Boxes(Task):
             f"Box {number}: {', '.join(box['actions']) or 'nothing'} (true: {', '.join(box['label']) or 'nothing'})"
             for number, box in enumerate(prediction["prediction"], 1)
         ]
-        return "\n".join([f"Second {prediction['second']:g}", *lines])
+        return "\n".join([f"Second {prediction['second']:.10g}", *lines])
 
 
 def _frames(results: Results) -> Iterator[MarkedBoxes]:

@@ -16,18 +16,37 @@ class MarkedBoxes(NamedTuple):
     scores: np.ndarray  # [N, classes]
 
 
-def average_precisions(frames: Sequence[MarkedBoxes]) -> dict[int, float]:
-    """For each class that some box has."""
+def average_precisions(frames: Sequence[MarkedBoxes], rows_per_frame: int) -> dict[int, float]:
+    """For each class that some box has. A row is one class of one box, and only a frame's best rows are detections."""
+    kept = np.concatenate([_best_rows(frame.scores, rows_per_frame) for frame in frames])
     hits = np.concatenate([_hits(frame) for frame in frames])
     scores = np.concatenate([frame.scores for frame in frames])
     counts = np.concatenate([frame.truth for frame in frames]).sum(axis=0)
     found = {}
     for number in np.flatnonzero(counts).tolist():
-        ranked = hits[np.argsort(-scores[:, number], kind="stable"), number]
+        order = np.argsort(-scores[:, number], kind="stable")
+        ranked = hits[order[kept[order, number]], number]
         precisions = ranked.cumsum() / np.arange(1, len(ranked) + 1)
         best_from_here = np.maximum.accumulate(precisions[::-1])[::-1]
         found[number] = float(best_from_here[ranked].sum() / counts[number])
     return found
+
+
+def baseline_map(frames: Sequence[MarkedBoxes], rows_per_frame: int) -> float:
+    """Scores each class by how common it is. All its boxes tie, so it gets its precision times its recall."""
+    truth = np.concatenate([frame.truth for frame in frames])
+    counts = truth.sum(axis=0)
+    kept = np.concatenate([_best_rows(np.tile(counts, (len(frame.boxes), 1)), rows_per_frame) for frame in frames])
+    hits = (kept & truth).sum(axis=0)
+    precisions = hits / kept.sum(axis=0).clip(min=1)
+    return float(np.mean((precisions * hits)[counts > 0] / counts[counts > 0]))
+
+
+def _best_rows(scores: np.ndarray, count: int) -> np.ndarray:
+    """Whether each score is among the `count` highest. A count of 0 keeps all."""
+    kept = np.zeros(scores.shape, bool)
+    kept.flat[np.argsort(-scores, axis=None, kind="stable")[: count or None]] = True
+    return kept
 
 
 def _hits(frame: MarkedBoxes) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,8 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.catalog.sources.boxes.source import Boxes
-from pipeline.tasks.frame_map import MarkedBoxes, average_precisions
+from pipeline.errors import UserError
+from pipeline.tasks.frame_map import MarkedBoxes, average_precisions, baseline_map
 from pipeline.training.networks import blank_batch, build_network
 from pipeline.training.world import World
 from pipeline.video.encode import write_video
@@ -26,10 +28,13 @@ from tests.helpers import clipline, lines, refusal, summary, train, weights
 from tests.training.test_distributed import on_ranks
 
 
-def plain_average_precision(frames, number):
+def plain_average_precision(frames, number, rows_per_frame):
     """PASCAL VOC's definition, one detection at a time."""
     detections = [
-        (frame.scores[box, number], at, box) for at, frame in enumerate(frames) for box in range(len(frame.boxes))
+        (frame.scores[box, number], at, box)
+        for at, frame in enumerate(frames)
+        for box in range(len(frame.boxes))
+        if not rows_per_frame or (frame.scores > frame.scores[box, number]).sum() < rows_per_frame
     ]
     total = sum(frame.truth[:, number].sum() for frame in frames)
     found, curve = set(), []
@@ -45,8 +50,8 @@ def plain_average_precision(frames, number):
     return sum((high - low) * max(p for recall, p in curve if recall >= high) for low, high in pairwise(recalls))
 
 
-@given(st.integers(0, 2**31))
-def test_map_is_avas(seed):
+@given(st.integers(0, 2**31), st.sampled_from([0, 2, 5]))
+def test_map_is_avas(seed, rows_per_frame):
     random = np.random.default_rng(seed)
     frames = []
     for count in random.integers(1, 5, 4):
@@ -55,9 +60,53 @@ def test_map_is_avas(seed):
             MarkedBoxes(np.hstack([corners, corners + 10]), random.random((count, 3)) < 0.4, random.random((count, 3)))
         )
     present = [number for number in range(3) if any(frame.truth[:, number].any() for frame in frames)]
-    assert average_precisions(frames) == pytest.approx(
-        {number: plain_average_precision(frames, number) for number in present}
+    assert average_precisions(frames, rows_per_frame) == pytest.approx(
+        {number: plain_average_precision(frames, number, rows_per_frame) for number in present}
     )
+
+
+def test_the_baseline_keeps_as_few_rows_as_the_model():
+    frames = [MarkedBoxes(np.zeros((4, 4)), np.array([[1, 0], [1, 1], [1, 0], [0, 0]], bool), np.zeros((4, 2)))]
+    assert baseline_map(frames, 0) == (3 / 4 + 1 / 4) / 2
+    assert baseline_map(frames, 4) == (3 / 4 + 0) / 2
+
+
+@pytest.mark.parametrize("unit", ["shares", "pixels"])
+def test_predicted_rows_join_to_the_users_table_and_give_the_runs_map(unit, videos, capsys):
+    """Three boxes and 20 actions are 60 rows a frame."""
+    Path("films").mkdir()
+    for name, video in zip(["-a", "b"], sorted(videos.glob("*/000.mp4"))):
+        shutil.copy(video, f"films/{name}.mp4")
+    scale = 40 if unit == "pixels" else 1
+    boxes = [tuple(scale * side for side in (left, 0.125, left + 0.1875, 0.75)) for left in (0.0625, 0.375, 0.6875)]
+    places = [(second, box) for second in ["0900", "900.233333", "900.4666667"] for box in boxes]
+    actions = {place: {at % 20 + 1 for at in range(3 * row, 3 * row + 3)} for row, place in enumerate(places)}
+    Path("tables").mkdir()
+    for split, video in [("train", "b"), ("val", "-a")]:
+        with open(f"tables/{split}.csv", "w") as file:
+            csv.writer(file).writerows([video, time, *box, at] for time, box in places for at in actions[time, box])
+    data = ["data.root=films", "data.annotations=tables", "data.time_offset=900", f"data.mark_unit={unit}"]
+    run = train("run", "experiment=boxes", *data, "collate.size=16", "clip.frames=2", "model.width=4", "epochs=1")
+    capsys.readouterr()
+    clipline("predict", run, "--table", "tables/val.csv")
+    rows = list(csv.reader(io.StringIO(capsys.readouterr().out)))
+    assert [(row[0], row[1], tuple(map(float, row[2:6])), int(row[6])) for row in rows] == [
+        ("-a", *place, action) for place in places for action in range(1, 21)
+    ]
+    scores = np.array([row[7] for row in rows], float).reshape(3, 3, 20)
+    truth = np.array([[action in actions[place] for action in range(1, 21)] for place in places]).reshape(3, 3, 20)
+    frames = [MarkedBoxes(np.array(boxes), *pair) for pair in zip(truth, scores)]
+    best_50, every_row = (np.mean([plain_average_precision(frames, at, kept) for at in range(20)]) for kept in (50, 0))
+    assert summary(run)["val_map"] == pytest.approx(best_50) and best_50 < every_row
+
+    model = pipeline.load(run)
+    records = model.predict("films", table="tables/val.csv")
+    assert [(each["video"], each["second"]) for each in records] == [("-a", float(time)) for time, _ in places[::3]]
+    assert Path(records[0]["path"]).samefile("films/-a.mp4")
+    for box, of_box in zip([box for record in records for box in record["prediction"]], scores.reshape(9, 20)):
+        assert box["scores"] == pytest.approx({name: of_box[int(name) - 1] for name in box["scores"]}, abs=1e-3)
+    with pytest.raises(UserError, match=r'table="boxes\.csv"'):
+        model.predict("films/b.mp4")
 
 
 def spot(x, y):

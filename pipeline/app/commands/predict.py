@@ -12,6 +12,7 @@ from pipeline.app.console import messages_on_stderr
 from pipeline.app.predicting.files import NewFiles, predictions
 from pipeline.app.trained import for_new_files
 from pipeline.common.files import json_line
+from pipeline.common.spreadsheets import number_cell
 from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def predict(
         raise UserError("--output is for keypoints and boxes. Send this run's lines to a file with > FILE.")
     new = NewFiles(trained, files, table, ask)
     for record in predictions(trained, new, views, crops):
-        times = [f"{record[key]:g}" if record[key] is not None else "" for key in ("start", "end") if key in record]
+        times = ["" if record[key] is None else number_cell(record[key]) for key in ("start", "end") if key in record]
         line = "\t".join([record["path"], *times, trained.job.task.describe(record)]) + "\n"
         sys.stdout.write(json_line(record).decode() if json else line)
     new.raise_failures()
