@@ -78,6 +78,8 @@ def _rows(results: Results, *, in_pixels: bool) -> Iterator[list[str]]:
         time = number_cell(second).zfill(4 if second.is_integer() else 0)  # AVA writes 0902
         size = np.tile(catalog.reader.full_size(catalog.stored(item).index)[::-1], 2)
         for box, of_box in zip(own, scores):
-            sides = np.round(np.array(box[:4]) / (1 if in_pixels else size), 9)  # without the error of the way through pixels
+            sides = np.round(
+                np.array(box[:4]) / (1 if in_pixels else size), 9
+            )  # without the error of the way through pixels
             place = [video, time, *(np.format_float_positional(side, min_digits=3) for side in sides)]
             yield from ([*place, action, number_cell(score)] for action, score in zip(actions, of_box))
