@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
@@ -18,6 +19,7 @@ from pipeline.video.scan import stream_starts
 from pipeline.video.timing import BROADCAST_FORMATS, LONGEST_GAP
 
 OPTIONS = SAFE | {"format_whitelist": f"{FORMATS},wav,w64,aiff,caf,flac,mp3,aac,ac3,eac3,amr"}
+ASIDES = Disposition.comment | Disposition.hearing_impaired | Disposition.visual_impaired  # not the main sound
 JITTER = 0.01  # seconds; a frame that is no further off simply follows the one before
 LONGEST_OVERLAP = 0.5  # seconds; a frame that goes further back marks a jump of the clock
 
@@ -29,13 +31,23 @@ def open_sound(
     """Yields the container, and its best (or given) stream of sound if it has any."""
     with open_container(path, OPTIONS if probing else OPTIONS | NO_PROBING, "not a video or a sound") as container:
         tracks = [each for each in container.streams.audio if stream_index in (None, each.index)]
-        best = container.streams.best("audio")
-        stream = next((each for each in tracks if best and each.index == best.index), tracks[0] if tracks else None)
+        stream = max(tracks, key=lambda track: _preference(container, track), default=None)
         if stream:
             if stream.codec_context is None:
                 raise BadFile(path, "no decoder for its sound")
             read_only(container, stream)
         yield container, stream
+
+
+def _preference(container: InputContainer, track: av.AudioStream) -> tuple[bool, ...]:
+    """FFmpeg's choice may have no decoder, as with an iPhone's spatial sound. A player then takes the next best."""
+    best = container.streams.best("audio")
+    return (
+        track.codec_context is not None,
+        best is not None and track.index == best.index,
+        bool(track.disposition & Disposition.default),
+        not track.disposition & ASIDES,
+    )
 
 
 def origin_of(container: InputContainer) -> float:

@@ -20,6 +20,8 @@ from pipeline.storage.base import AnyPath
 from pipeline.video.faults import fairly_judged
 from pipeline.video.timing import BROADCAST_FORMATS
 
+INDEX_REVISION = " index 2"  # renews the indexes, with their reasons for leaving files out, but not the cache
+
 
 class SoundReader(Reader):
     suffixes = (".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus")
@@ -103,10 +105,10 @@ class SoundReader(Reader):
         return (spans[0][0], spans[-1][1]) if spans else None
 
     def index_key(self) -> str:
-        return f"sound {self.version} av {av.__version__}"
+        return f"sound {self.version} av {av.__version__}{INDEX_REVISION}"
 
     def cache_key(self) -> str:
-        return f"{self!r} {self.index_key()}"
+        return f"{self!r} {self.index_key().removesuffix(INDEX_REVISION)}"
 
 
 def heard(index: FileIndex, start: float, stop: float) -> float:

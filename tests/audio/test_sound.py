@@ -10,12 +10,13 @@ import av
 import numpy as np
 import onnxruntime
 import pytest
+from av.stream import Disposition
 from scipy.signal import resample_poly
 
 import pipeline
 from pipeline.audio.reader import SoundReader
 from tests.episodes import shown
-from tests.helpers import AWKWARD, clipline, lines, summary, train
+from tests.helpers import AWKWARD, clipline, lines, refusal, summary, train
 from tests.video.making import write
 
 BEEPS = AWKWARD.with_name("beeps")
@@ -185,6 +186,47 @@ def test_a_column_can_name_the_sound_and_an_offset_moves_it(capsys):
         expected = np.where((places >= 0) & (places < 12_000), places + 1, 0)
         assert (clip["audio"][0] * 2**15).tolist() == expected.tolist()
         assert clip["has_audio"] == expected.any() and "voice" not in clip
+
+
+def pitch(sound, rate=16_000):
+    return abs(np.fft.rfft(sound, rate)).argmax()
+
+
+def test_an_iphones_spatial_track_is_passed_over_even_if_an_earlier_release_refused_the_file(monkeypatch):
+    """Each file has an AAC track of 440 Hz, and one that has no decoder. Either, or both, are the default."""
+    root = shutil.copytree(AWKWARD.with_name("misread") / "iphone-spatial-audio/clips", Path("clips"))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(SoundReader, "index_key", lambda self: f"sound 1 av {av.__version__}")
+        earlier.setattr("pipeline.audio.decode._preference", lambda _, track: track.codec_context is None)
+        assert "no decoder for its sound" in refusal("check", "data=folder", f"data.root={root}", "fields=[audio]")
+    heard = {logged["path"]: pitch(clip["audio"][0]) for clip, logged in clips_of(root, "sampler.start_every=1000")}
+    assert heard == {f"{name}_default/IMG_0001.MOV": 440 for name in ("aac", "apac", "both")}
+
+
+@pytest.mark.parametrize(
+    ("tracks", "played"),
+    [
+        (["plain", "default"], 1),
+        (["unknown", "plain", "plain"], 1),
+        (["unknown", "plain", "default"], 2),
+        (["unknown", "comment", "plain"], 2),
+    ],
+)
+def test_of_several_tracks_a_players_choice_is_heard(tracks, played):
+    """Track k sounds at 300 + 100 k Hz. The unknown one is a default, and has no decoder."""
+    with av.open("tracks.mka", "w") as container:
+        streams = [container.add_stream("pcm_s16be" if kind == "unknown" else "flac", 8000) for kind in tracks]
+        for stream, kind in zip(streams, tracks):
+            stream.layout = "mono"
+            stream.disposition = 0 if kind == "plain" else Disposition[kind.replace("unknown", "default")].value
+        for number, stream in enumerate(streams):
+            tone = 9000 * np.sin(2 * np.pi * (300 + 100 * number) * np.arange(8000) / 8000)
+            frame = av.AudioFrame.from_ndarray(tone.astype(np.int16)[None], "s16", "mono")
+            frame.sample_rate, frame.pts = 8000, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    path = Path("tracks.mka")
+    path.write_bytes(path.read_bytes().replace(b"A_PCM/INT/BIG", b"A_NOT/YET/OUT"))
+    assert pitch(whole(path)[0]) == 300 + 100 * played
 
 
 def test_a_file_without_sound_is_named(capsys):
