@@ -250,7 +250,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
         "headline": job.task.headline,
         "goal": job.task.goal,
         "sections": job.task.sections + job.sampler.sections,
-        "advice": advise(builder),
+        "advice": advise(builder, job.data),
         "example": {
             "layout": _described(catalog.layout(0)),
             "length": int(catalog.lengths.max()),

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 
+from pipeline.catalog.sources.base import Source
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.limits import memory_limit
@@ -16,8 +17,8 @@ CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little mo
 SNAP_PAYS = 8  # frames; with fewer between keyframes, a lone frame costs at most about twice a keyframe
 
 
-def advise(builder: BatchBuilder) -> list[str]:
-    """Best first, without the options that are in use."""
+def advise(builder: BatchBuilder, data: Source) -> list[str]:
+    """Best first, without the options that are in use, or that this kind of data lacks."""
     catalog = builder.catalog
     cache = builder.cache_choice
     sample = np.unique(np.linspace(0, len(catalog) - 1, SAMPLE).astype(int)).tolist()
@@ -30,21 +31,27 @@ def advise(builder: BatchBuilder) -> list[str]:
 
     short_side = max(SHORT_SIDE, min(builder.layout.shape[-2:]) * 8 // 7)
     shapes = [catalog.layout(item).shape for item in sample]
-    pixels = [math.prod(capped(height, width, short_side)) for height, width, _ in shapes]
-    size = scale * (lengths * pixels).sum() * 1.5
-    advice = [] if cache.enabled else _whole_cache(size, cache, f" data.short_side={short_side} data.pixels=yuv")
+    keys = dict(data) if data.typical_member() is data else {}  # a mix's own keys do not reach its sources
+    shrinks = "short_side" in keys and any(min(shape[:2]) > short_side for shape in shapes)
+    areas = [math.prod(capped(height, width, short_side if shrinks else None)) for height, width, _ in shapes]
+    pixels = scale * (lengths * areas).sum()
+    size = pixels * (1.5 if "pixels" in keys else 3)
+    smaller = f" data.short_side={short_side}" * shrinks + " data.pixels=yuv" * (keys.get("pixels") == "rgb")
+    advice = [] if cache.enabled else _whole_cache(size, cache, smaller)
     spacing = float(np.median([float(each["keyframe spacing"]) for each in facts]))
     far_keyframes = spacing > CLOSE_KEYFRAMES
     if spacing > SNAP_PAYS and not cache.enabled:
         advice = builder.schedule.clip.speed_advice(float(np.median(lengths)), spacing) + advice
     if far_keyframes and not cache.decodes_ahead and not cache.enabled:
         advice += _ahead(builder)
-    if not catalog.stored(0).index.details.get("planes"):
+    if keys.get("pixels") == "rgb":
         advice.append("data.pixels=yuv crops and resizes before converting to RGB. It changes the pixels a little.")
-    if not cache.enabled and (far_keyframes or min(catalog.layout(0).shape[:2]) > 1.5 * short_side):
+    # A copy has no sound or other streams, and marks that count pixels would no longer fit it.
+    is_plain = not catalog.streams and not any(field.follows_pixels for field in builder.fields.values())
+    if is_plain and not cache.enabled and (far_keyframes or min(catalog.layout(0).shape[:2]) > 1.5 * short_side):
         advice.append(
             f"`clipline prepare SRC DST --short-side {short_side}` makes a lossy copy that is several times quicker "
-            f"to read, of roughly {_gb(size / 60)} GB."
+            f"to read, of roughly {_gb(pixels / 40)} GB."
         )
     return advice
 
