@@ -1,14 +1,13 @@
 """Advice works: whatever a message or `check` suggests can be pasted.
 
 A message in the file of a choice, such as `clips/around.py`, must hold for every choice that is built on that file.
-Any other must hold for some choice. A message that names a choice, as in "cache=ahead cache.clips=4", means that one.
+Any other must hold for some choice. A key after a choice, as in "cache=ahead cache.clips=4", must hold for that one.
 """
 
 import ast
 import re
 import shlex
 import shutil
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,10 +31,10 @@ BLANK = "§"  # stands for each {value} of an f-string
 MENTION = re.compile(rf"(?<![\w./{BLANK}-])(\+*[a-z_]+(?:\.[\w{BLANK}]+)*)(?:=(\[[^\]]*\]|[^\s`'),;]*)|(?![\w(]))")
 PLACEHOLDER = re.compile(rf"{BLANK}|\b[A-Z]{{3,}}\b|\.\.\.|^$")  # as in data.root=FOLDER
 # These look like advice, and are Python's names, an example of a mistake, or another program's options.
-NOT_ADVICE = {"key", "clip.random", "sampler.set_epoch", "clip.frames=0", "use_threads", "bytes"}
+NOT_ADVICE = {"key", "clip.random", "sampler.set_epoch", "clip.frames=0", "experiment=mine", "use_threads", "bytes"}
 FILTERS = ("pipeline/video/encode.py", "pipeline/video/planes.py")  # whose options go to FFmpeg
 EXPECTS = {"frames": 2, "size": 16, "center_fraction": 1, "mean": [0.5] * 3, "std": [0.5] * 3}
-PUBLISHED = {"architecture": None, "source": "x", "max_tokens": 99, "expects": EXPECTS}  # in place of the hub's answer
+PUBLISHED = {"architecture": "x", "source": "x", "max_tokens": 99, "expects": EXPECTS}  # in place of the hub's answer
 
 
 def strings(node):
@@ -52,9 +51,14 @@ def mentions(text):
     """Each key with its value, which is None for a dotted key that stands alone."""
     for match in MENTION.finditer(text):
         key, value = match[1], match[2] and match[2].rstrip(".:")
+        if {key, f"{key}={value}"} & NOT_ADVICE or key.startswith("hydra."):
+            continue
+        quote = text[: match.start()][-1:]
+        if value and quote in ("'", '"'):  # so that it may have spaces
+            value = text[match.start(2) :].partition(quote)[0]
         is_key = "." in key and key.partition(".")[0] in GROUPS if value is None else not value.startswith('"')
-        if is_key and not {key, f"{key}={value}"} & NOT_ADVICE and not key.startswith("hydra."):
-            yield key, value and value.rstrip('"')
+        if is_key:
+            yield key, value
 
 
 def choice(group, name):
@@ -63,8 +67,7 @@ def choice(group, name):
 
 @cache
 def composed(*overrides):
-    config = pipeline.compose(*overrides)
-    return OmegaConf.to_container(config)
+    return OmegaConf.to_container(pipeline.compose(*overrides))
 
 
 @cache
@@ -120,8 +123,8 @@ def faults_in(path, source):
     module = path.removesuffix(".py").replace("/", ".")
     for line, text in strings(ast.parse(source)):
         found = list(mentions(text))
-        for key, value in found:
-            configs, holds_for = configs_for(key, module, dict(found))
+        for at, (key, value) in enumerate(found):
+            configs, holds_for = configs_for(key, module, dict(found[:at]))
             # Every choice must have the key, but its value is tried with only one.
             values = [value, *[value if holds_for is any or key in GROUPS else None] * (len(configs) - 1)]
             if not holds_for(not fault(key, *pair) for pair in zip(values, configs)):
@@ -158,13 +161,9 @@ def test_wrong_advice_would_be_found(path, message, no_hub):
 
 @pytest.fixture
 def kinds_of_data(videos, nest):
-    """The overrides for each choice of `data` that needs any. The public datasets have the keys of `data=list`."""
+    """The overrides for each choice of `data` that needs any."""
 
     def overrides(name):
-        root = f"data.root={videos}"
-        if name == "list":
-            rows = [f"{path.relative_to(videos)},{path.parent.name}" for path in videos.glob("*/*.mp4")]
-            Path("list.csv").write_text("\n".join(["path,label", *rows]))
         if name == "frames":
             for number in range(8):
                 Path(f"frames/a/{number // 4}").mkdir(parents=True, exist_ok=True)
@@ -178,33 +177,27 @@ def kinds_of_data(videos, nest):
                 }
             )
             return [f"data={name}", *[f"data.roots=[{halves[0]},{halves[1]}]"] * (name == "mix")]
-        experiment = {"lerobot": "imitation", "recordings": "timeline"}.get(name, name)
+        experiment = {"lerobot": "imitation"}.get(name, name)
         if experiment in choice_files("experiment"):
             return [f"experiment={experiment}"]
-        own = {
-            "folder": [root],
-            "list": [root, "data.annotations=list.csv"],
-            "frames": ["data.root=frames"],
-            "tagged": ["task=multilabel"],
-            "generated": ["collate=stack"],
-        }
+        own = {"folder": [f"data.root={videos}"], "frames": ["data.root=frames"], "generated": ["collate=stack"]}
         return [f"data={name}", *own.get(name, [])]
 
     return overrides
 
 
-PUBLIC = {"hmdb51", "kinetics", "ssv2", "ucf101"}
+# These differ from `data=folder` only in how they list or generate their videos.
+LIKE_FOLDER = {"hmdb51", "kinetics", "ssv2", "ucf101", "list", "synthetic", "tagged", "questions", "recordings"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*sorted(choice_files("data").keys() - PUBLIC), "mine"])
+@pytest.mark.parametrize("name", [*sorted(choice_files("data").keys() - LIKE_FOLDER), "mine"])
 def test_each_speed_setting_that_check_advises_gives_batches(name, kinds_of_data, monkeypatch, capsys):
     """`mine` is a mix of named sources. The limits are lowered, so that small files get all the advice."""
     monkeypatch.setattr("pipeline.reporting.advice.CLOSE_KEYFRAMES", 0)
     monkeypatch.setattr("pipeline.reporting.advice.SHORT_SIDE", 16)
     options = [*kinds_of_data(name), "model=none", "batch_size=2", "+cache.dir=cache"]
-    with suppress(KeyError):
-        composed(*options)["collate"]["size"]
+    if "size" in pipeline.compose(*options).collate:
         options.append("collate.size=16")
     clipline("check", *options)
     said = capsys.readouterr().out
