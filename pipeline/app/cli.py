@@ -12,6 +12,8 @@ from pathlib import Path
 
 from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
+from pipeline.common.files import home
+from pipeline.common.full_disk import FullDisk, writing
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 
@@ -25,28 +27,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a name
     try:
-        if arguments[:1] == ["train"]:
-            import_module(f"{__package__}.commands.train").launch(arguments[1:])
-            return
-        parser = command_parser(arguments[0] if arguments else None)
-        known, rest = parser.parse_known_args(arguments)  # overrides and files may stand between options
-        options = vars(known)
-        if rest and (not {"overrides", "files"} & options.keys() or any(each.startswith("-") for each in rest)):
-            parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        if "files" in options:
-            options["files"] = [*options["files"], *map(user_path, rest)]
-        options.get("overrides", []).extend(rest)
-        with console():
-            options.pop("function")(**options)
-        sys.stdout.flush()
-    except UserError as error:
+        with writing(f"The command's output, or a file under {home()},"):
+            _run(arguments)
+    except (UserError, FullDisk) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:  # or Python would try again at exit, and print that error too
+            silence(sys.stdout)
         raise SystemExit(redacted(f"Error: {error}")) from None
     except BrokenPipeError:  # its reader, such as `head`, has seen enough
         silence(sys.stdout)
         raise SystemExit(128 + signal.SIGPIPE) from None
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise SystemExit(f"Error: {error.strerror}. Free some space. A run then goes on with resume.") from None
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise SystemExit(f"Error: {TOO_MANY_FILES}") from None
         if not error.filename:
@@ -54,6 +46,23 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(f"Error: {error.filename}: {error.strerror}.") from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments[:1] == ["train"]:
+        import_module(f"{__package__}.commands.train").launch(arguments[1:])
+        return
+    parser = command_parser(arguments[0] if arguments else None)
+    known, rest = parser.parse_known_args(arguments)  # overrides and files may stand between options
+    options = vars(known)
+    if rest and (not {"overrides", "files"} & options.keys() or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if "files" in options:
+        options["files"] = [*options["files"], *map(user_path, rest)]
+    options.get("overrides", []).extend(rest)
+    with console():
+        options.pop("function")(**options)
+    sys.stdout.flush()
 
 
 def command_parser(chosen: str | None) -> argparse.ArgumentParser:

@@ -18,6 +18,7 @@ from pipeline.catalog.kept import example_of
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import atomic
+from pipeline.common.full_disk import writing
 from pipeline.common.processes import keep_freed_memory
 from pipeline.common.secrets import hidden, redacted
 from pipeline.errors import UserError
@@ -71,6 +72,8 @@ def train(
         steps = job.epochs * schedule.steps_per_epoch
         classes = schedule.catalog.classes
         progress = Progress(loop.step, steps, shown=world.rank == 0, class_count=len(classes))
+        in_this_folder = how_to_resume or f"resume=auto hydra.run.dir={shlex.quote(str(files))}"
+        stack.enter_context(writing(f"The run in {files}", f"Free some space. To go on, add: {in_this_folder}"))
         with StopRequest() as stop, progress:
             try:
                 loop.fit(stop, progress.show)
@@ -141,7 +144,7 @@ def _set_up(
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.INFO]
     facts |= {"notes": redacted(notes), "fixed": fixed}
     description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
-    world.on_main_rank(lambda: start.record(*description, step=step or 0, inherited=source.known_items.trained))
+    world.on_main_rank(lambda: _record(start, *description, step=step or 0, inherited=source.known_items.trained))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
@@ -149,6 +152,16 @@ def _set_up(
     if checkpoint and not has_own_checkpoint:  # the other run may have gone on before it was copied
         loop.restore(load_checkpoint(checkpoint))
     return loop
+
+
+def _record(start: RunStart, *description: Any, **options: Any) -> None:
+    """A new run that cannot be recorded in full leaves no record, or the same command would find its folder taken."""
+    run = start.run
+    with writing(run), ExitStack() as undo:
+        for path in [run.record, *run.description()] if not run.exists() and not start.other else ():
+            undo.callback(path.unlink, missing_ok=True)
+        start.record(*description, **options)
+        undo.pop_all()
 
 
 def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.common.files import write_array
+
 
 def write_descriptors(root: Path) -> None:
     """Four class folders of noisy `[time, 32]` sequences, each class around its own mean."""
@@ -12,7 +14,9 @@ def write_descriptors(root: Path) -> None:
         (root / name).mkdir(parents=True)
         mean = 0.6 * random.randn(32)
         for number in range(40):
-            np.save(root / name / f"{number:03}.npy", (mean + random.randn(random.randint(20, 60), 32)).astype("f4"))
+            write_array(
+                root / name / f"{number:03}.npy", (mean + random.randn(random.randint(20, 60), 32)).astype("f4")
+            )
 
 
 def write_netcdf(root: Path) -> None:

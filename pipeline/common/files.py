@@ -8,13 +8,16 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import orjson
 import platformdirs
 import psutil
 import xxhash
 
+from pipeline.common.full_disk import writing
 from pipeline.errors import UserError
 
 HOME_VARIABLE = "CLIPLINE_HOME"
@@ -43,19 +46,20 @@ def atomic(path: Path, *, shared: bool = False, mode: int = 0o666) -> Iterator[P
 
     The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     encoded = os.fsencode(path.name)
     name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
     partial = path.with_name(f".{name}.{uuid.uuid4().hex if shared else 'part'}")
-    try:
-        partial.unlink(missing_ok=True)
-        partial.touch(mode)
-        yield partial
-        with open(partial, "rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.unlink(missing_ok=True)
+            partial.touch(mode)
+            yield partial
+            with open(partial, "rb") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def remove_stale_partials(folder: Path) -> None:
@@ -83,12 +87,22 @@ def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
         partial.write_bytes(content)
 
 
+def write_array(path: Path, array: np.ndarray, *, shared: bool = False, mode: int = 0o666) -> None:
+    """Given a real file, NumPy writes past Python, and on a full disk cuts a small array short without an error."""
+    with atomic(path, shared=shared, mode=mode) as partial, open(partial, "wb") as file:
+        np.save(SimpleNamespace(write=file.write), array)
+
+
 def json_line(record: Any) -> bytes:
     return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
 
 
+def json_text(record: Any) -> bytes:
+    return orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
 def write_json(path: Path, record: Any) -> None:
-    write_bytes(path, orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    write_bytes(path, json_text(record))
 
 
 def write_parts(path: Path, parts: Iterable[bytes], mode: int = 0o666) -> None:

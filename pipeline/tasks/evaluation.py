@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from pipeline.common.files import atomic, write_json_lines
+from pipeline.common.files import write_array, write_json_lines
 from pipeline.plans import Receipt
 from pipeline.records import Catalog
 from pipeline.runs.folder import Run
@@ -82,8 +82,7 @@ def write_predictions(folder: Path, results: Results, predictions: Iterator[dict
     files = Run(folder)
     mode = results.catalog.mode_of_copies(folder)  # a prediction may come with pictures
     write_json_lines(files.predictions, located(results, predictions), mode)
-    with atomic(files.scores) as partial, open(partial, "wb") as file:
-        np.save(file, results.scores)
+    write_array(files.scores, results.scores)
 
 
 def added(parts: Iterable[Mapping[Any, Any]]) -> Any:

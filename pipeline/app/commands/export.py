@@ -1,6 +1,5 @@
 """Writes a run's model as FILE.onnx or FILE.pt2, which need no Clipline, with a JSON file on how to use it."""
 
-import errno
 import importlib.util
 import io
 import logging
@@ -19,7 +18,8 @@ from pipeline.app.arguments import add_checkpoint, count, user_path
 from pipeline.app.export_notes import describe
 from pipeline.app.loaded import stand_in
 from pipeline.app.trained import Trained, for_new_files
-from pipeline.common.files import write_json
+from pipeline.common.files import json_text
+from pipeline.common.full_disk import writing
 from pipeline.common.outputs import make_way
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError, missing_extra
@@ -80,7 +80,8 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         collate = builder.collate
         if builder.schedule.order.shape(0).size:
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
-        write_json(scratch / beside.name, hidden(describe(trained, collate, network, batch, fields, free)))
+        notes = hidden(describe(trained, collate, network, batch, fields, free))
+        (scratch / beside.name).write_bytes(json_text(notes))
         try:  # torch would take an example batch of 1 for a constant
             exported = write(network, {name: each[:2] for name, each in fields.items()}, free, scratch / file.name)
         except RuntimeError as error:
@@ -96,8 +97,8 @@ def _staging(file: Path) -> Iterator[Path]:
     """Yields a hidden folder, whose files move beside `file` only once all of them are on the disk."""
     if file.is_dir():
         raise UserError(f"{file} is a folder. Choose another name.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as name:
             yield Path(name)
             paths = list(Path(name).iterdir())  # ONNX keeps weights above 2 GB in a file of their own
@@ -107,10 +108,6 @@ def _staging(file: Path) -> Iterator[Path]:
             for path in paths:
                 make_way(file.parent / path.name, path)
                 path.replace(file.parent / path.name)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise UserError(f"{file} was not written: {error.strerror}. Free some space, or export elsewhere.") from None
 
 
 def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:

@@ -13,10 +13,12 @@ import re
 import shlex
 import unicodedata
 from argparse import ArgumentParser
+from contextlib import ExitStack
 from pathlib import Path
 
 from pipeline.app.arguments import user_path
 from pipeline.common.files import shipped
+from pipeline.common.full_disk import writing
 from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -38,12 +40,23 @@ def new(folder: Path) -> None:
     if in_the_way:
         names = ", ".join(str(folder / name) for name in in_the_way[:3])
         raise UserError(f"Nothing was written, because these exist already: {names}. Choose a new folder.")
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with open(folder / name, "x", encoding="utf-8") as file:
-            file.write(text)
+    with writing(folder):
+        _write_all_or_none({folder / name: text for name, text in files.items()})
     commands = f"    cd {shlex.quote(str(folder))}\n    python train.py"
     log.info(f"Wrote a project into {folder}. Try it on generated videos, and then see its README.md:\n{commands}")
+
+
+def _write_all_or_none(files: dict[Path, str]) -> None:
+    with ExitStack() as undo:
+        for path, text in files.items():
+            for parent in reversed(path.parents):
+                if not parent.exists():
+                    parent.mkdir()
+                    undo.callback(parent.rmdir)
+            with open(path, "x", encoding="utf-8") as file:
+                undo.callback(path.unlink)
+                file.write(text)
+        undo.pop_all()
 
 
 def package_name(folder: str) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from pipeline.app.job import Job
@@ -17,7 +16,7 @@ from pipeline.catalog.labels import NoLabels
 from pipeline.catalog.remarks import announce
 from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.access import mode_of_copy
-from pipeline.common.files import atomic, printable, read_json, remove_stale_partials, write_json
+from pipeline.common.files import printable, read_json, remove_stale_partials, write_array, write_json
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences
@@ -62,8 +61,7 @@ class Extraction:
             for number, rows in tqdm(features, "Extracting", len(share), unit="item", disable=world.rank > 0):
                 path = folder / feature_name(share[number].entry)
                 mode = mode_of_copy(self.root / share[number].entry.path, folder)
-                with atomic(path, shared=True, mode=mode) as partial, open(partial, "wb") as file:
-                    np.save(file, rows)
+                write_array(path, rows, shared=True, mode=mode)
                 written.add(number)
         failed = [item.entry.path for number, item in enumerate(share) if number not in written]
         return sorted(printable(path) for part in world.gather(failed) for path in part)

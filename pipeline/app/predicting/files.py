@@ -19,7 +19,7 @@ from pipeline.catalog.kept import kept_column
 from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.streams.placing import about_streams
-from pipeline.common.files import home
+from pipeline.common.files import home, write_array
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Entry, Reader
 from pipeline.training.world import World
@@ -120,7 +120,7 @@ class NewFiles:
                 self.failures[name] = "damaged, or too short for the extractor"
                 continue
             file = Path(self.scratch.name, f"{number}.npy")
-            np.save(file, features[number])
+            write_array(file, features[number])
             made[from_root(file)] = video.entry
             self.names[from_root(file)] = name
         entries = [Entry(path, values=entry.values) for path, entry in made.items()]
