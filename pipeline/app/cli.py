@@ -13,7 +13,7 @@ from pathlib import Path
 from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
 from pipeline.common.files import home
-from pipeline.common.full_disk import FullDisk, writing
+from pipeline.common.full_disk import full_disk
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 
@@ -27,18 +27,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a name
     try:
-        with writing(f"The command's output, or a file under {home()},"):
-            _run(arguments)
-    except (UserError, FullDisk) as error:
-        try:
-            sys.stdout.flush()
-        except OSError:  # or Python would try again at exit, and print that error too
-            silence(sys.stdout)
+        _run(arguments)
+    except UserError as error:
         raise SystemExit(redacted(f"Error: {error}")) from None
     except BrokenPipeError:  # its reader, such as `head`, has seen enough
         silence(sys.stdout)
         raise SystemExit(128 + signal.SIGPIPE) from None
     except OSError as error:
+        if full := full_disk(error, error.filename or _unnamed_file()):
+            raise SystemExit(f"Error: {full}") from None
         if error.errno in (errno.EMFILE, errno.ENFILE):
             raise SystemExit(f"Error: {TOO_MANY_FILES}") from None
         if not error.filename:
@@ -63,6 +60,16 @@ def _run(arguments: list[str]) -> None:
     with console():
         options.pop("function")(**options)
     sys.stdout.flush()
+
+
+def _unnamed_file() -> str:
+    """A failed write gives no path. Our own results get theirs from `writing`, which leaves these."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        silence(sys.stdout)  # or Python would try again at exit, and print that error too
+        return "The standard output"
+    return f"A file under {home()}, or the standard output,"
 
 
 def command_parser(chosen: str | None) -> argparse.ArgumentParser:

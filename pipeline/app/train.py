@@ -2,8 +2,9 @@
 
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +145,8 @@ def _set_up(
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.INFO]
     facts |= {"notes": redacted(notes), "fixed": fixed}
     description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
-    world.on_main_rank(lambda: _record(start, *description, step=step or 0, inherited=source.known_items.trained))
+    record = partial(start.record, *description, step=step or 0, inherited=source.known_items.trained)
+    world.on_main_rank(lambda: _record_whole(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
@@ -154,13 +156,13 @@ def _set_up(
     return loop
 
 
-def _record(start: RunStart, *description: Any, **options: Any) -> None:
+def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
     """A new run that cannot be recorded in full leaves no record, or the same command would find its folder taken."""
     run = start.run
     with writing(run), ExitStack() as undo:
         for path in [run.record, *run.description()] if not run.exists() and not start.other else ():
             undo.callback(path.unlink, missing_ok=True)
-        start.record(*description, **options)
+        record()
         undo.pop_all()
 
 
@@ -285,8 +287,8 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     if loop.step and job.collate.makes_pictures:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
-            with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as partial:
-                sheet.save(partial, "JPEG", quality=90)
+            with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as path:
+                sheet.save(path, "JPEG", quality=90)
     if loop.learner and "val" in loop.builders and "examples" in job.task.sections:
         val = loop.builders["val"].unshared()
         with suppress(UserError):

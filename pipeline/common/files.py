@@ -46,9 +46,7 @@ def atomic(path: Path, *, shared: bool = False, mode: int = 0o666) -> Iterator[P
 
     The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
     """
-    encoded = os.fsencode(path.name)
-    name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
-    partial = path.with_name(f".{name}.{uuid.uuid4().hex if shared else 'part'}")
+    partial = partial_of(path, uuid.uuid4().hex) if shared else partial_of(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -60,6 +58,12 @@ def atomic(path: Path, *, shared: bool = False, mode: int = 0o666) -> Iterator[P
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def partial_of(path: Path, suffix: str = "part") -> Path:
+    encoded = os.fsencode(path.name)
+    name = path.name if len(encoded) <= 200 else xxhash.xxh3_128_hexdigest(encoded)  # a name may have 255 bytes
+    return path.with_name(f".{name}.{suffix}")
 
 
 def remove_stale_partials(folder: Path) -> None:

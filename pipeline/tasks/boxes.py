@@ -39,7 +39,7 @@ class Boxes(Task):
 
     cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum
     threshold: Share = 0.5  # the probability from which an action is predicted
-    # `map` counts only this many of a frame's best pairs of a box and an action, as AVA's evaluation does. 0 counts all.
+    # `map` counts only this many of a frame's best pairs of a box and an action, as AVA does. 0 counts all.
     rows_per_frame: NonNegativeInt = 50
 
     def labels(self) -> Labels:

@@ -15,7 +15,8 @@ from pydantic import Field, NonNegativeInt
 from pipeline.common.access import mode_of_copy
 from pipeline.common.clock import end_time
 from pipeline.common.corrections import LATE_START, OF_PIXELS, OF_RATE
-from pipeline.common.files import atomic, hold_lock, printable, read_json, write_json
+from pipeline.common.files import atomic, hold_lock, partial_of, printable, read_json, write_json
+from pipeline.common.full_disk import FullDisk
 from pipeline.common.processes import parallel_map
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader
@@ -81,7 +82,12 @@ class Prepare(Settings):
         with ExitStack() as stack:
             if not hold_lock(self.destination / NOTES / "lock", stack):
                 raise UserError(f"Another prepare is writing to {self.destination}. Wait for it to end.")
-            return list(parallel_map(self._one, tasks, "Preparing", self.workers))
+            try:
+                return list(parallel_map(self._one, tasks, "Preparing", self.workers))
+            except FullDisk:
+                for path in paths:  # the other workers were stopped in the middle of theirs
+                    partial_of(self.target(path)).unlink(missing_ok=True)
+                raise
 
     def _note_path(self, path: str) -> Path:
         return self.destination / NOTES / f"{derive(path):016x}.json"

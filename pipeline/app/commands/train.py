@@ -28,6 +28,7 @@ from pipeline.app.console import console
 from pipeline.app.project import CONF, VARIABLE, ProjectFirst, find_project
 from pipeline.app.resuming import folder_in_sweep, job_values
 from pipeline.common import cluster
+from pipeline.common.full_disk import full_disk
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
@@ -55,6 +56,8 @@ def launch(arguments: list[str]) -> None:
             hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
     except PastHydra as wrapped:
         raise wrapped.args[0] from None
+    except OSError as error:  # Hydra writes a sweep's config itself
+        raise full_disk(error, error.filename or NoteSweep.folder) or error from None
     finally:
         if NoteSweep.folder and cluster.place().rank == 0:
             _report_sweep(NoteSweep.folder)
