@@ -69,7 +69,7 @@ def _unnamed_file() -> str:
     except OSError:
         silence(sys.stdout)  # or Python would try again at exit, and print that error too
         return "The standard output"
-    return f"A file under {home()}, or the standard output,"
+    return f"The standard output, a temporary file or a file under {home()}"
 
 
 def command_parser(chosen: str | None) -> argparse.ArgumentParser:

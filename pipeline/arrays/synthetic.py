@@ -14,9 +14,8 @@ def write_descriptors(root: Path) -> None:
         (root / name).mkdir(parents=True)
         mean = 0.6 * random.randn(32)
         for number in range(40):
-            write_array(
-                root / name / f"{number:03}.npy", (mean + random.randn(random.randint(20, 60), 32)).astype("f4")
-            )
+            rows = mean + random.randn(random.randint(20, 60), 32)
+            write_array(root / name / f"{number:03}.npy", rows.astype("f4"))
 
 
 def write_netcdf(root: Path) -> None:
