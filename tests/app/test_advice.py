@@ -51,7 +51,7 @@ def mentions(text):
     """Each key with its value, which is None for a dotted key that stands alone."""
     for match in MENTION.finditer(text):
         key, value = match[1], match[2] and match[2].rstrip(".:")
-        if {key, f"{key}={value}"} & NOT_ADVICE or key.startswith("hydra."):
+        if {key, f"{key}={value}".rstrip('"')} & NOT_ADVICE or key.startswith("hydra."):
             continue
         quote = text[: match.start()][-1:]
         if value and quote in ("'", '"'):  # so that it may have spaces
