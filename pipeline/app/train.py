@@ -2,8 +2,9 @@
 
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from pipeline.catalog.kept import example_of
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import atomic
+from pipeline.common.full_disk import writing
 from pipeline.common.processes import keep_freed_memory
 from pipeline.common.secrets import hidden, redacted
 from pipeline.errors import UserError
@@ -71,6 +73,8 @@ def train(
         steps = job.epochs * schedule.steps_per_epoch
         classes = schedule.catalog.classes
         progress = Progress(loop.step, steps, shown=world.rank == 0, class_count=len(classes))
+        in_this_folder = how_to_resume or f"resume=auto hydra.run.dir={shlex.quote(str(files))}"
+        stack.enter_context(writing(f"The run in {files}", f"Free some space. To go on, add: {in_this_folder}"))
         with StopRequest() as stop, progress:
             try:
                 loop.fit(stop, progress.show)
@@ -141,7 +145,8 @@ def _set_up(
     notes += [remark.text for remark in splits.remarks if remark.level >= logging.INFO]
     facts |= {"notes": redacted(notes), "fixed": fixed}
     description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
-    world.on_main_rank(lambda: start.record(*description, step=step or 0, inherited=source.known_items.trained))
+    record = partial(start.record, *description, step=step or 0, inherited=source.known_items.trained)
+    world.on_main_rank(lambda: _record_whole(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
@@ -149,6 +154,16 @@ def _set_up(
     if checkpoint and not has_own_checkpoint:  # the other run may have gone on before it was copied
         loop.restore(load_checkpoint(checkpoint))
     return loop
+
+
+def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
+    """A new run that cannot be recorded in full leaves no record, or the same command would find its folder taken."""
+    run = start.run
+    with writing(run), ExitStack() as undo:
+        for path in [run.record, *run.description()] if not run.exists() and not start.other else ():
+            undo.callback(path.unlink, missing_ok=True)
+        record()
+        undo.pop_all()
 
 
 def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
@@ -250,7 +265,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
         "headline": job.task.headline,
         "goal": job.task.goal,
         "sections": job.task.sections + job.sampler.sections,
-        "advice": advise(builder),
+        "advice": advise(builder, job.data),
         "example": {
             "layout": _described(catalog.layout(0)),
             "length": int(catalog.lengths.max()),
@@ -272,8 +287,8 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     if loop.step and job.collate.makes_pictures:
         with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
-            with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as partial:
-                sheet.save(partial, "JPEG", quality=90)
+            with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as path:
+                sheet.save(path, "JPEG", quality=90)
     if loop.learner and "val" in loop.builders and "examples" in job.task.sections:
         val = loop.builders["val"].unshared()
         with suppress(UserError):
