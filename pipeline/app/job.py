@@ -29,6 +29,7 @@ from pipeline.records import Reader
 from pipeline.runs.folder import Run
 from pipeline.runs.known import known_to
 from pipeline.runs.migrations import began_earlier
+from pipeline.runs.moved_targets import with_present_targets
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.shares import InShares
@@ -93,6 +94,7 @@ class Job(Settings):
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Job":
+        values = with_present_targets(values)
         if values.get("tensorboard") is True:
             values = values | {"callbacks": {"tensorboard": TENSORBOARD, **values.get("callbacks", {})}}
         try:

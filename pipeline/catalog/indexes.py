@@ -16,6 +16,7 @@ import xxhash
 
 from pipeline.common.access import private_folder
 from pipeline.common.files import json_line
+from pipeline.common.full_disk import writing
 from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
@@ -59,7 +60,7 @@ def index_files(
     if unknown := [path for path in stamps if path not in verdicts]:
         part = folder / f"{uuid.uuid4().hex}.jsonl"
         part.touch(private_folder(store, folder))
-        with open(part, "wb", buffering=0) as file, garbage_collector(on=True):
+        with writing(part), open(part, "wb", buffering=0) as file, garbage_collector(on=True):
             file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": type(reader).__name__}))
             ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)

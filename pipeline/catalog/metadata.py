@@ -4,6 +4,7 @@ import logging
 import posixpath
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.listed import Annotations
@@ -11,11 +12,13 @@ from pipeline.catalog.lists import ListFile, ListReader
 from pipeline.catalog.reading import new_reading, reading, stop_unless_begun
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.cells import clean_name
+from pipeline.common.access import mode_of_copy
 from pipeline.common.corrections import NESTED_METADATA
 from pipeline.common.files import printable
+from pipeline.common.outputs import named_output
 from pipeline.errors import UserError
 from pipeline.records import Entry
-from pipeline.storage.base import AnyPath
+from pipeline.storage.base import AnyPath, file_on_disk
 from pipeline.storage.folders import each_file
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,14 @@ def metadata_files(root: AnyPath) -> list[ListFile]:
             splits = [SPLITS[name.lower()] for name in folder.split("/")[:2] if name.lower() in SPLITS]
             files[folder] = ListFile(root / path, splits[-1] if splits else None, folder)
     return [files[folder] for folder in sorted(files)]
+
+
+def copy_metadata(root: AnyPath, destination: Path) -> None:
+    """Takes a dataset's tables along to its copy, which would otherwise lose their labels, splits and groups."""
+    for file in metadata_files(root):
+        target = destination / file.folder / file.path.name
+        with named_output(target, mode_of_copy(file_on_disk(file.path), destination)) as partial:
+            partial.write_bytes(file.path.read_bytes())
 
 
 def _may_count(path: AnyPath) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pipeline.catalog.known.footage import MARKED_FRAME, marked_frame
+from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN, marked_frame
 from pipeline.catalog.reading import Reading
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.streams.placing import streams_of
@@ -38,8 +38,8 @@ class BadLimit:
             if unusable:
                 causes.append(f"{unusable:.0%} of its items are missing or unusable")
             raise UserError(
-                f"{share:.0%} of the {split} split{where} is lost: {', and '.join(causes)}. Mend or remove those "
-                f"files. To go on without them, raise data.max_bad_fraction (now {self.most:g})."
+                f"{share:.0%} of the {split} split{where} is lost: {', and '.join(causes)}. Put back or mend "
+                f"those files. To go on without them, raise data.max_bad_fraction (now {self.most:g})."
             )
 
 
@@ -59,6 +59,7 @@ class Splits:
     row_count: int = 0  # the entries that were listed, of all splits
     bad_limit: BadLimit = BadLimit()
     held_groups: dict[str, str] = field(default_factory=dict)  # the split of each stated group in val or test
+    trained_groups: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # by their `group_number`
     saved_lines: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False)
 
     def __getitem__(self, split: str) -> Catalog:
@@ -84,6 +85,7 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
                 "first": int(catalog.firsts[item]),
                 "length": int(catalog.lengths[item]),
                 "fingerprint": stored.fingerprint,
+                **({ORIGIN: stored.index.details[ORIGIN]} if ORIGIN in stored.index.details else {}),
                 **({} if (frame := marked_frame(catalog, item)) is None else {MARKED_FRAME: frame}),
                 **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
                 **({"values": values_digest(catalog.columns, item)} if catalog.columns else {}),

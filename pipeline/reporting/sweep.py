@@ -7,8 +7,10 @@ from tabulate import tabulate
 
 from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.summary import changed_midway, headline, summarize
-from pipeline.runs.folder import Run
+from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.identity import changed_settings, flat_settings, is_within
+from pipeline.seeding import derive
+from pipeline.storage.folders import short_fingerprint
 
 
 def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) -> list[dict[str, str]]:
@@ -19,6 +21,10 @@ def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) ->
     for key in sweep_metrics(jobs):
         has_baseline = any(baseline_name(key) in summary for summary in summaries)
         metrics += [key, baseline_name(key)] if has_baseline else [key]
+    splits = [_validation_digest(job) for job in jobs]
+    if len(set(splits)) > 1 and not any(each.startswith("data") for own in overrides for each in own):
+        numbers = list(dict.fromkeys(splits))
+        overrides = [[*own, f"(validation items {numbers.index(split) + 1})"] for own, split in zip(overrides, splits)]
     for job, name, own, summary in zip(jobs, names, overrides, summaries):
         stall = summary["epoch_stall_seconds"]
         rows.append(
@@ -34,6 +40,11 @@ def sweep_rows(sweep: Path, jobs: list[Run], summaries: list[dict[str, Any]]) ->
             }
         )
     return rows
+
+
+def _validation_digest(job: Run) -> int:
+    """Files may have come or gone between two jobs, whose scores are then on other items."""
+    return derive(*(short_fingerprint(item["fingerprint"]) for item in read_lines(job.items) if item["split"] == "val"))
 
 
 def _differences(jobs: list[Run]) -> list[list[str]]:

@@ -23,6 +23,7 @@ class Run:
         self.items = folder / "items.jsonl"
         self.excluded = folder / "excluded.jsonl"
         self.inherited = folder / "inherited.jsonl"  # the items that its first weights had been trained on
+        self.groups = folder / "groups.npy"  # a hash of each stated group that it trains on
         self.mappings = folder / "mappings"
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
@@ -91,7 +92,7 @@ class Run:
 
     def description(self) -> list[Path]:
         """What each start writes, beside the record."""
-        return [self.config, self.overrides, self.items, self.excluded, self.inherited]
+        return [self.config, self.overrides, self.items, self.excluded, self.inherited, self.groups]
 
     def results(self) -> list[Path]:
         """What a run writes when it has finished."""

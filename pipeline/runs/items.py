@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.catalog.known.footage import MARKED_FRAME
+from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN
 from pipeline.catalog.splits import Splits
 from pipeline.catalog.splits import item_records as item_records
 from pipeline.common import corrections
@@ -74,8 +74,8 @@ def _as_recorded(item: dict[str, Any], old_items: Items) -> None:
     if not old_items:
         return
     old = old_items[0]
-    if MARKED_FRAME not in old:
-        item.pop(MARKED_FRAME, None)
+    for key in {MARKED_FRAME, ORIGIN} - old.keys():
+        item.pop(key, None)
     recorded = [file["fingerprint"] for file in (old, *old.get("streams", {}).values())]
     if recorded == list(map(short_fingerprint, recorded)):
         for file in (item, *item.get("streams", {}).values()):

@@ -8,12 +8,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 import torch
 
 from pipeline.catalog.known.base import Known
-from pipeline.catalog.known.footage import MARKED_FRAME, Footage, Span
+from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN, Footage, Span
 from pipeline.errors import BadFile, UserError
+from pipeline.records import FileIndex, StoredIndex
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.migrations import began_earlier
@@ -41,7 +43,12 @@ def trained_in(run: Run) -> Footage:
     has_trained = any(line["split"] == "train" for line in read_lines(run.metrics))
     if not has_trained and run.metrics.exists():
         return inherited_by(run)
-    return Footage([*inherited_by(run), *recorded_spans(run, "train")])
+    return Footage(_all_trained(run))
+
+
+def _all_trained(run: Run) -> Iterator[Span]:
+    groups = np.load(run.groups).tolist() if run.groups.exists() else []
+    return chain(inherited_by(run), recorded_spans(run, "train"), map(Span.of_group, groups))
 
 
 def trained_in_checkpoint(path: Path) -> Footage:
@@ -53,13 +60,12 @@ def trained_in_checkpoint(path: Path) -> Footage:
         packed = load_checkpoint(path)["trained_on"].numpy().tobytes()
     except (BadFile, UserError, KeyError):
         return Footage()
-    return Footage(Span._make([*orjson.loads(line), path.name]) for line in zlib.decompress(packed).splitlines())
+    return Footage(Span(*orjson.loads(line)) for line in zlib.decompress(packed).splitlines())
 
 
 def packed_for_checkpoint(run: Run) -> torch.Tensor:
     """The digests and frames of all that the run trains on, with no file's name."""
-    spans = chain(inherited_by(run), recorded_spans(run, "train"))
-    packed = zlib.compress(b"\n".join(orjson.dumps(span[:3]) for span in spans))
+    packed = zlib.compress(b"\n".join(orjson.dumps(list(span._replace(path=""))) for span in _all_trained(run)))
     return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
 
 
@@ -69,7 +75,8 @@ def recorded_spans(run: Run, split: str) -> Iterator[Span]:
         items = _with_certain_frames(items)
     for item in items:
         if item["split"] == split:
-            yield Span.of(item["fingerprint"], item["first"], item["length"], item.get(MARKED_FRAME), item["path"])
+            file = StoredIndex("", item["fingerprint"], FileIndex(0, {ORIGIN: item.get(ORIGIN, "")}))
+            yield Span.of(file, item["first"], item["length"], item.get(MARKED_FRAME), item["path"])
 
 
 def _with_certain_frames(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

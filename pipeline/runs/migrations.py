@@ -19,9 +19,10 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "keep_types": (False, [True]),
     "pixel_indices": (False, ["auto"]),
     "as_stored": (True, [False]),
+    "rows_per_frame": (0, [50]),
 }
-# Those that changed on their class, and not only in YAML files.
-CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps", "keep_types", "pixel_indices", "as_stored")
+ONLY_IN_YAML = ("lr", "flip", "group_copies", "bit_depth")  # a config that leaves these out keeps its class's default
+CHANGED_ON_CLASSES = CHANGED_DEFAULTS.keys() - ONLY_IN_YAML
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 

@@ -17,7 +17,15 @@ from pipeline.catalog.known.footage import Span
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
 from pipeline.common.corrections import WORDS
-from pipeline.common.files import hold_lock, printable, write_bytes, write_json, write_json_lines, write_parts
+from pipeline.common.files import (
+    hold_lock,
+    printable,
+    write_array,
+    write_bytes,
+    write_json,
+    write_json_lines,
+    write_parts,
+)
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
@@ -139,6 +147,8 @@ class RunStart:
             write_json_lines(run.inherited, spans)
         else:
             run.inherited.unlink(missing_ok=True)
+        if len(splits.trained_groups):
+            write_array(run.groups, splits.trained_groups)
         write_parts(run.items, splits.item_lines())
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         left_out = (each._asdict() for each in splits.reading.left_out)

@@ -3,8 +3,9 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -43,13 +44,24 @@ class Prepared(NamedTuple):
     failure: str | None = None
 
 
-def note_on_copy(file: Path) -> dict[str, Any] | None:
-    """What `prepare` noted of this file, if it made it."""
-    for folder in file.parents:
-        note = folder / NOTES / f"{derive(file.relative_to(folder).as_posix()):016x}.json"
-        if os.path.isfile(note):
-            return read_json(note, FORMAT)
-    return None
+def notes_on_copies(root: Path, paths: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """What `prepare` noted of those of the files that it made."""
+
+    @cache
+    def destination_of(folder: str) -> Path | None:
+        return next((own for own in [root / folder, *(root / folder).parents] if os.path.isdir(own / NOTES)), None)
+
+    notes = {}
+    for path in paths:
+        if destination := destination_of(path.rpartition("/")[0]):
+            note = _note_path(destination, (root / path).relative_to(destination).as_posix())
+            if os.path.isfile(note):
+                notes[path] = read_json(note, FORMAT)
+    return notes
+
+
+def _note_path(destination: Path, path: str) -> Path:
+    return destination / NOTES / f"{derive(path):016x}.json"
 
 
 class Prepare(Settings):
@@ -98,11 +110,9 @@ class Prepare(Settings):
                     partial_of(self.target(path)).unlink(missing_ok=True)
                 raise
 
-    def _note_path(self, path: str) -> Path:
-        return self.destination / NOTES / f"{derive(path):016x}.json"
-
     def _note(self, path: str) -> dict[str, Any]:
-        return read_json(self._note_path(path), FORMAT) if self._note_path(path).exists() else {}
+        note = _note_path(self.destination, path)
+        return read_json(note, FORMAT) if note.exists() else {}
 
     def _may_replace(self, path: str) -> bool:
         """Whether the target is absent, or is still the copy that we made of this very source."""
@@ -118,7 +128,7 @@ class Prepare(Settings):
     def _one(self, task: tuple[str, bool]) -> Prepared:
         path, shares_ending = task
         source, target = self.source / path, self.target(path)
-        note_path = self._note_path(path)
+        note_path = _note_path(self.destination, path)
         try:
             wanted = self.recipe(source)
             note = self._note(path)
@@ -129,24 +139,24 @@ class Prepare(Settings):
                 if reused:
                     write_json(note_path, note | CURRENT)
             if reused and "size" not in note:
-                write_json(note_path, note | CURRENT | {"size": self._size(source)})
+                write_json(note_path, note | CURRENT | self._about(source))
             if not reused:
                 target.unlink(missing_ok=True)  # it is outdated, so it must not stay if no better one can be made
                 mode = mode_of_copy(source, target.parent)
                 with atomic(target, mode=mode) as partial, explained(source, "cannot be converted"):
                     psnr = self._encode(source, partial)
                     note = {"format": FORMAT, "from": wanted, "bytes": partial.stat().st_size, "psnr": psnr}
-                    note["size"] = self._size(source)
+                    note |= self._about(source)
                     # The note comes first, so that no kill leaves a copy which looks like a file of the user's.
                     write_json(note_path, note | CURRENT | {"source": printable(str(source))})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)
 
-    def _size(self, source: Path) -> list[int]:
-        """The original's width and height, by which marks in pixels are moved to the copy."""
+    def _about(self, source: Path) -> dict[str, Any]:
+        """Marks in pixels are moved by the original's size, and a model that learnt from it knows its digest."""
         details = self.reader().index(source).details
-        return [details["width"], details["height"]]
+        return {"size": [details["width"], details["height"]], "fingerprint": self.reader().fingerprint(source)}
 
     def _encode(self, source: Path, target: Path) -> float:
         """Writes the copy, reads it back, and returns its PSNR against the resized source."""

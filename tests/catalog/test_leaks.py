@@ -1,5 +1,6 @@
 """Nothing that a model is known to have trained on is scored, whatever made the splits."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -252,3 +253,44 @@ def test_large_files_that_differ_only_in_the_middle_are_no_copies():
         np.save(f"data/{name}.npy", np.pad(np.full((1, 4), number, np.float32), ((5000, 5000), (0, 0))))
     run = train("run", *ARRAYS)
     assert len({item["fingerprint"] for item in lines(run / "items.jsonl")}) == 4
+
+
+def test_copies_and_features_keep_their_metadata_and_are_known_as_what_they_were_made_from(own_videos):
+    names = sorted(path.relative_to(own_videos).as_posix() for path in own_videos.glob("*/*"))
+    splits = dict(zip(names, ["train", "val", "test"] * 4))
+    table(own_videos / "metadata.csv", "file_name,split", *(f"{name},{split}" for name, split in splits.items()))
+    small = ["data=folder", "epochs=1", "collate.size=16", "model.width=4", "sampler.clips_per_video=1"]
+    run = train("run", *small, f"data.root={own_videos}")
+    clipline("prepare", own_videos, "copy", "--short-side", 32)
+    assert loaded("data=folder", "data.root=copy")[2] == {name for name in names if splits[name] == "test"}
+    Path("copy/metadata.csv").unlink()
+    assert scored(run, "data.root=copy") == set(names) - paths_in(run, "train")
+    for folder, views in [("features", 1), ("others", 2)]:
+        clipline("extract", folder, "--from", run, ALONE, "--views", views)
+    head = train("head", *ARRAYS, "data.root=features", "clip=row")
+    assert {path.removesuffix(".npy") for path in paths_in(head, "train")} == paths_in(run, "train")
+    clipline("extract", "untrained", *small, f"data.root={own_videos}", ALONE)
+    assert "Another network" in refusal("evaluate", head, "data.root=untrained")
+
+
+def test_features_are_not_split_without_the_table_that_grouped_their_items(capsys):
+    write_arrays(in_classes(10))
+    table("rows.csv", "path,label,who", *(f"{name},{name[0]},{int(name[2]) // 2}" for name in in_classes(10)))
+    options = [*ARRAYS, "data.annotations=rows.csv", "data.columns.group=who", ALONE]
+    clipline("extract", "features", *options)
+    advised = shlex.split(capsys.readouterr().out.rpartition("To train on them:")[2])
+    assert "data.annotations=" in refusal("train", *ARRAYS, "data.root=features", "clip=row")
+    head = train("head", *advised, "epochs=1")
+    assert len({int(path[2]) // 2 for path in paths_in(head, "val")}) == 1
+    clipline("extract", "again", *options, "--views", 2)
+    assert scored(head, "data.root=again") == paths_in(head, "val")
+
+
+def test_a_run_remembers_the_groups_that_it_trained_on():
+    write_arrays(in_classes(10))
+    for name, numbers in [("first", range(5)), ("second", range(5, 10))]:
+        table(f"{name}.csv", "path,label,group", *(f"{x}/{n},{x},{x}{n % 5}" for x in "ab" for n in numbers))
+    run = train("run", *ARRAYS, "data.annotations=first.csv")
+    assert "trained on the group" in refusal("evaluate", run, "data.annotations=second.csv")
+    later = train("later", *ARRAYS, "data.annotations=second.csv", "data.split_seed=4", "model.weights=run")
+    assert {f"{path[:2]}{int(path[2]) - 5}.npy" for path in paths_in(later, "val")} == paths_in(run, "val")

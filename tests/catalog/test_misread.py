@@ -265,7 +265,7 @@ def test_the_saved_catalog_watches_masks_outside_the_root():
     assert len(load(*options)["all"]) == 2
 
 
-CHAT = ["experiment=chat", "data.root=videos"]
+CHAT = ["task=chat", "data=questions", "data.root=videos"]
 
 
 def test_a_message_may_choose_a_part_of_its_video():

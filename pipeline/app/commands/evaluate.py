@@ -63,6 +63,9 @@ def evaluate(
     trained = Trained(run, checkpoint, overrides)
     if not trained.job.task.averages_views:
         views = crops = 1
+    recipes = [trained.run.read_record().get("extractor") or {}, trained.job.data.feature_recipe() or {}]
+    if len({recipe["digest"] for recipe in recipes if "digest" in recipe}) > 1:
+        raise UserError("Another network made these features than the run's own. Extract them with the same weights.")
     if output:
         _require_own_files(output)
     with naming_corrections(trained.run):
@@ -86,7 +89,13 @@ def evaluate(
     if not output:
         mark = f"-{derive(*overrides) % 16**6:06x}" if overrides else ""
         output = trained.run.evaluations / f"{trained.checkpoint.stem}-{split}-{views}x{crops}{mark}"
-    asked = {"checkpoint": str(trained.checkpoint), "split": split, "views": views, "crops": crops}
+    asked = {
+        "checkpoint": str(trained.checkpoint),
+        "step": trained.state["step"],
+        "split": split,
+        "views": views,
+        "crops": crops,
+    }
     write_json(
         output / "metrics.json",
         {"format": FORMAT, **asked, "overrides": redacted(overrides), **figures, "per_class": per_class},

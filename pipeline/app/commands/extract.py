@@ -13,6 +13,9 @@ from pipeline.app.config import compose, resolved
 from pipeline.app.predicting.extractor import Extractor
 from pipeline.app.predicting.feature_folder import Extraction, listed_items
 from pipeline.app.trained import Trained
+from pipeline.catalog.metadata import copy_metadata
+from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.public import PublicDataset
 from pipeline.errors import UserError
 from pipeline.training.world import World
 
@@ -57,7 +60,24 @@ def extract(
     extractor = Extractor(values, trained.checkpoint if trained else None, views, every)
     whole_files = extractor.job.task.labels().rows_are_marks
     root, items = world.main_rank_first(lambda: listed_items(extractor.job, whole_files=whole_files))
-    if failures := Extraction(extractor, root, items, world).fill(folder):
+    data = extractor.job.data
+    keys = _table_overrides(data)
+    has_places = any(item.entry.group is not None or item.entry.split for item in items) or data.group_pattern
+    failures = Extraction(extractor, root, items, world).fill(folder, keys if has_places else [])
+    if data.use_metadata and not data.annotations:
+        world.on_main_rank(lambda: copy_metadata(root, folder))
+    if failures:
         heading = f"{len(failures):,} items have a damaged clip or features that are not finite, and were left out:"
         raise UserError("\n".join([heading, *failures]))
-    log.info(f"Done. To train on them: experiment=descriptors data.root={shlex.quote(str(folder))}")
+    overrides = ["experiment=descriptors", f"data.root={folder}", *keys, *([] if every else ["clip=row"])]
+    log.info(f"Done. To train on them: {shlex.join(overrides)}")
+
+
+def _table_overrides(data: Source) -> list[str]:
+    """The keys by which the features get the videos' own labels, splits and groups."""
+    if not (data.group_pattern or (data.annotations and not isinstance(data, PublicDataset))):
+        return []
+    names = ("annotations", "rows", "classes", "encoding", "time_unit", "target", "group_pattern")
+    keys = {name: getattr(data, name) for name in names if getattr(data, name) != Source.model_fields[name].default}
+    keys |= {f"columns.{role}": name for role, name in data.columns if name}
+    return [f"data.{key}={value}" for key, value in keys.items()]

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.app.arguments import user_path
+from pipeline.catalog.metadata import copy_metadata
 from pipeline.errors import UserError
 from pipeline.settings import describe_invalid
 from pipeline.video.prepare import Prepare
@@ -37,6 +38,7 @@ def prepare(short_side: int, **options: Any) -> None:
 
             job = PrepareFrames.model_validate(dict(job) | for_frames)
         results = job.run()
+        copy_metadata(job.source, job.destination)
     except ValidationError as error:
         raise UserError(describe_invalid(error, "--").replace("_", "-")) from None
     if done := [each for each in results if not each.failure]:

@@ -46,10 +46,13 @@ class Extraction:
         self.runner = world.main_rank_first(lambda: extractor.runner(self.builder, world))
         self.settings = _settings(extractor, root, self.runner)
 
-    def fill(self, folder: Path) -> list[str]:
-        """Each rank takes whole items, and writes its own files. Returns the paths of the items that failed."""
+    def fill(self, folder: Path, split_by: Sequence[str] = ()) -> list[str]:
+        """Each rank takes whole items, and writes its own files. Returns the paths of the items that failed.
+
+        `split_by` has the overrides that gave the items their groups or splits.
+        """
         extractor, items, world = self.extractor, self.items, self.world
-        record = {"settings": self.settings, "extractor": extractor.recipe(self.runner)}
+        record = {"settings": self.settings, "extractor": extractor.recipe(self.runner), "split_by": list(split_by)}
         waiting = world.on_main_rank(lambda: _take_folder(folder, hidden(record), items, extractor.trained_on()))
         log.info(f"{len(items):,} items, of which {len(items) - len(waiting):,} were done before.")
         share = [items[number] for number in waiting[world.rank :: world.size]]
@@ -77,7 +80,7 @@ def listed_items(job: Job, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
     entries = list({feature_name(entry): entry for entry in listed}.values())
     if not entries:
         raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
-    verdicts = data.verdicts(root, [entry.path for entry in entries])
+    verdicts = data.with_origins(root, data.verdicts(root, [entry.path for entry in entries]))
     items, excluded = usable_items(entries, verdicts, reader)
     items, without_streams = data.with_streams(root, items, job.model.taken_fields)
     excluded += without_streams

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from pipeline.catalog.items import Item
-from pipeline.records import Catalog
+from pipeline.records import Catalog, StoredIndex
 from pipeline.storage.folders import short_fingerprint
 
 MARKED_FRAME = "marked_frame"  # the column of items that stand for one frame of their file
+ORIGIN = "made_from"  # in the details of an index, and in a line of items.jsonl
 
 
 class Span(NamedTuple):
@@ -21,22 +23,31 @@ class Span(NamedTuple):
     first: int
     stop: int
     path: str  # for messages
+    origin: str = ""  # if Clipline made the file, what it was made from
 
     @classmethod
-    def of(cls, fingerprint: str, first: int, length: int, marked_frame: int | None, path: str) -> "Span":
-        if marked_frame is None:
-            return cls(fingerprint, first, first + length, path)
-        return cls(fingerprint, marked_frame, marked_frame + 1, path)
+    def of(cls, file: StoredIndex, first: int, length: int, marked_frame: int | None, path: str) -> "Span":
+        first, stop = (first, first + length) if marked_frame is None else (marked_frame, marked_frame + 1)
+        return cls(file.fingerprint, first, stop, path, file.index.details.get(ORIGIN, ""))
+
+    @classmethod
+    def of_group(cls, number: int) -> "Span":
+        """A stated group counts as a file of one frame, so that it is remembered as footage is."""
+        return cls(f"group {number:016x}", 0, 1, "")
+
+
+def group_number(group: str) -> int:
+    return xxhash.xxh3_64_intdigest(group.encode(errors="replace"))
 
 
 def span_of(item: Item) -> Span:
     marked_frame = item.entry.values.get(MARKED_FRAME)
-    return Span.of(item.stored.fingerprint, item.first, item.length, marked_frame, item.entry.path)
+    return Span.of(item.stored, item.first, item.length, marked_frame, item.entry.path)
 
 
 def spans_in(catalog: Catalog) -> Iterator[Span]:
     for item, (first, length) in enumerate(zip(catalog.firsts.tolist(), catalog.lengths.tolist())):
-        yield Span.of(catalog.stored(item).fingerprint, first, length, marked_frame(catalog, item), catalog.path(item))
+        yield Span.of(catalog.stored(item), first, length, marked_frame(catalog, item), catalog.path(item))
 
 
 def marked_frame(catalog: Catalog, item: int) -> int | None:
@@ -49,22 +60,26 @@ class Footage:
 
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         self.by_file: dict[str, list[Span]] = defaultdict(list)
-        for span in sorted(spans):
-            earlier = self.by_file[span.fingerprint]
-            if not earlier or span.stop > earlier[-1].stop:  # one that lies within an earlier span adds nothing
-                earlier.append(span)
+        for span in sorted(spans, key=lambda span: span[1:3]):
+            for file in filter(None, (span.fingerprint, span.origin)):
+                earlier = self.by_file[file]
+                if not earlier or span.stop > earlier[-1].stop:  # one that lies within an earlier span adds nothing
+                    earlier.append(span)
 
     def __bool__(self) -> bool:
         return bool(self.by_file)
 
     def __iter__(self) -> Iterator[Span]:
-        return (span for spans in self.by_file.values() for span in spans)
+        return (span for file in sorted(self.by_file) for span in self.by_file[file] if span.fingerprint == file)
 
     def has_file(self, span: Span) -> bool:
         return span.fingerprint in self.by_file
 
+    def has_group(self, group: str | None) -> bool:
+        return group is not None and self.has_file(Span.of_group(group_number(group)))
+
     def overlapping(self, span: Span) -> Span | None:
-        for fingerprint in (span.fingerprint, short_fingerprint(span.fingerprint)):
+        for fingerprint in (span.fingerprint, short_fingerprint(span.fingerprint), span.origin):
             spans = self.by_file.get(fingerprint, ())
             # Of the spans that begin before this one ends, the last reaches furthest.
             count = bisect_left(spans, span.stop, key=lambda other: other.first)

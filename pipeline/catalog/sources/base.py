@@ -11,12 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
+import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.folders import read_folders
+from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import needs_float64
+from pipeline.catalog.known.footage import ORIGIN, group_number
 from pipeline.catalog.labels import Listing as Listing
 from pipeline.catalog.leaks.groups import grouped_by_pattern
 from pipeline.catalog.listed import Annotations, ListedRow
@@ -32,6 +35,7 @@ from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
 from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
+from pipeline.common.full_disk import writing
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import Misread, UserError
 from pipeline.records import Entry, Reader
@@ -41,6 +45,7 @@ from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import find_files
 from pipeline.storage.locations import Location
 from pipeline.storage.members import contents_of
+from pipeline.video.prepare import notes_on_copies
 
 log = logging.getLogger(__name__)
 BESIDE = (".txt", ".pbtxt", ".csv", ".json")
@@ -107,7 +112,7 @@ class Source(Splitter):
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
-                with garbage_collector(on=True):
+                with garbage_collector(on=True), writing(folder):
                     self.generate(Path(partial, "data"))
                 with suppress(OSError):  # another job was quicker
                     Path(partial, "data").rename(folder)
@@ -233,7 +238,7 @@ class Source(Splitter):
             announce(leaks)  # before the files are indexed, which may take long
         entries = self._needed(entries, splits, own_splits)
 
-        verdicts = self.verdicts(root, [entry.path for entry in entries])
+        verdicts = self.with_origins(root, self.verdicts(root, [entry.path for entry in entries]))
         for name, paths in reading().namesakes.items():
             if isinstance(verdicts.get(name), str):
                 verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
@@ -262,6 +267,7 @@ class Source(Splitter):
             if members:
                 catalog = make_catalog(root, reader, classes, members, self._columns(members, classes))
                 catalogs[split] = replace(catalog, wide_columns=wide)
+        trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
         made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
         return Splits(
             catalogs,
@@ -280,7 +286,19 @@ class Source(Splitter):
                 for item, side in zip(items, sides)
                 if item.entry.group is not None and side in ("val", "test")
             },
+            trained_groups=np.array(sorted(map(group_number, filter(None, trained_groups))), np.uint64),
         )
+
+    def with_origins(self, root: AnyPath, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+        for path, origin in self.origins(root, verdicts.keys()).items():
+            if not isinstance(stored := verdicts[path], str):
+                stored.index.details[ORIGIN] = origin
+        return verdicts
+
+    def origins(self, root: AnyPath, paths: Collection[str]) -> dict[str, str]:
+        """For those of the files that Clipline made, what each was made from. A model knows them by that too."""
+        notes = notes_on_copies(root, paths) if isinstance(root, Path) else {}
+        return {path: note["fingerprint"] for path, note in notes.items() if "fingerprint" in note}
 
     def cut_items(self, items: list[Item]) -> list[Item]:
         """May cut items at places that no clip must cross."""

@@ -1,6 +1,7 @@
 """`data=descriptors`: a file of features for each item."""
 
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.arrays.synthetic import write_descriptors
-from pipeline.catalog.features import FORMAT, RECORD, as_features, video_finder, were_extracted
+from pipeline.catalog.features import ENDING, FORMAT, RECORD, as_features, video_finder, were_extracted
 from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
+from pipeline.catalog.remarks import Remark, doubt
 from pipeline.catalog.sources.base import Source
 from pipeline.common.files import read_json
 from pipeline.records import Reader
@@ -41,6 +44,19 @@ class Descriptors(Source):
 
     def trained_paths(self, root: AnyPath) -> Collection[str]:
         return set(orjson.loads((root / RECORD).read_bytes()).get("trained", ())) if were_extracted(root) else ()
+
+    def origins(self, root: AnyPath, paths: Collection[str]) -> dict[str, str]:
+        sources = orjson.loads((root / RECORD).read_bytes()).get("fingerprints", {}) if were_extracted(root) else {}
+        endings = {path: ENDING.search(path) for path in paths if path in sources}
+        return {path: f"features of {sources[path]}{ending[0]}" for path, ending in endings.items() if ending}
+
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+        """A table's groups and splits must not get lost on the way through the features."""
+        keys = orjson.loads((root / RECORD).read_bytes()).get("split_by") if were_extracted(root) else None
+        if not keys or self.annotations or self.group_pattern or not self.use_metadata or self.known_items.only_scores:
+            return []
+        text = f"The groups or splits of these items were given by {shlex.join(keys)}. Add that here too."
+        return [doubt(f"{text} To go by the folders alone, add data.use_metadata=false.")]
 
     def finder(self, root: AnyPath) -> FileFinder:
         return video_finder(root) if were_extracted(root) else super().finder(root)

@@ -141,6 +141,7 @@ class Mix(Videos):
             listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
             reading=reading,
             row_count=sum(each.row_count for each in each_one),
+            trained_groups=np.unique(np.concatenate([each.trained_groups for each in each_one])),
             bad_limit=BadLimit(
                 max(each.bad_limit.most for each in each_one),
                 {split: min(each.bad_limit.unusable.get(split, 0) for each in each_one) for split in splits},

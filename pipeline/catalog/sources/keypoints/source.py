@@ -139,7 +139,7 @@ class Keypoints(Marked):
         for row in rows:
             path, frame = _located(row, table, finder, folders)
             video = _video_of(row, path)
-            origin, size = np.full(2, 0.5 if are_indices else 0), row.size
+            origin, size = np.full(2, 0.5 if are_indices else 0.0), row.size
             if suffix_of(path) not in ImageReader.suffixes and self.mark_unit == "pixels":
                 size = size or original_size(path)
                 origin += _corner_of_crop(row, crop_of(config, video or ""))

@@ -8,7 +8,7 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.reading import known, stop_unless_begun
 from pipeline.common.files import printable
 from pipeline.storage.base import AnyPath
-from pipeline.video.prepare import note_on_copy
+from pipeline.video.prepare import notes_on_copies
 
 Size = tuple[float, float]  # a width and a height
 
@@ -20,7 +20,7 @@ def size_of(item: Item) -> np.ndarray:
 
 def size_before_preparing(file: AnyPath) -> Size | None:
     """The size of the original, if `clipline prepare` made this file."""
-    note = note_on_copy(file) if isinstance(file, Path) else None
+    note = notes_on_copies(file.parent, [file.name]).get(file.name) if isinstance(file, Path) else None
     if note and "size" not in note:
         stop_unless_begun(
             f"{printable(str(file))} is a prepared copy, and the marks count the pixels of its original. Run the same "

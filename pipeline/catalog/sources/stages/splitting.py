@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, field_validator
 from pipeline.catalog.items import Item
 from pipeline.catalog.kept import kept_column
 from pipeline.catalog.known.base import Known
-from pipeline.catalog.known.footage import span_of
+from pipeline.catalog.known.footage import Footage, span_of
 from pipeline.catalog.leaks.check import (
     TO_ALLOW,
     YIELDS_TO,
@@ -117,6 +117,14 @@ class Splitter(Indexer):
                 remarks += about_others
             sides, about_copies = without_copies(items, sides, known.held_out)
             remarks += about_copies
+        if known.trained and not self.allow_leaks and not known.as_begun:
+            scored = set(splits) - {"train"}
+            for number, (item, side) in enumerate(zip(items, sides)):
+                is_scored = side in scored or ("all" in scored and known.only_scores)
+                if is_scored and number not in trained and known.trained.has_group(item.entry.group):
+                    text = f'The model was trained on the group "{item.entry.group}", which has {item.entry.path}.'
+                    fix = "Leave such groups out, or give groups that are not the same different names."
+                    return sides, [doubt(printable(f"{text} {fix} {TO_ALLOW}"))]
         if known.only_scores:
             return _without_trained(items, sides, trained, splits)
         if seen := [items[number].entry.path for number in sorted(trained) if sides[number] == "val"]:
@@ -168,7 +176,12 @@ class Splitter(Indexer):
             copies = with_copies_joined(training, groups)
             remarks += _about_joining(entries, groups, copies, "copies of one another", "group_copies")
             groups = copies
-        barred = {group for number, group in zip(numbers, groups) if number in trained}
+        earlier = Footage() if self.allow_leaks else self.known_items.trained
+        barred = {
+            group
+            for number, group in zip(numbers, groups)
+            if number in trained or (earlier and earlier.has_group(items[number].entry.group))
+        }
         chosen = held_out(groups, strata, self.val_fraction, self.split_seed, self.fold, barred)
         if barred:
             remarks.append(_about_barred(sum(group in barred for group in groups), sum(chosen)))
