@@ -33,7 +33,7 @@ def feature_name(entry: Entry) -> str:
 
 def as_features(root: AnyPath, entry: Entry) -> Entry:
     """Puts an item's features in its place. It stays with its video, so a made-up split is the videos' own."""
-    if not entry.path.endswith(SUFFIX):
+    if not entry.path.endswith(SUFFIX) or not (root / entry.path).is_file():  # features may be made from arrays
         own = feature_name(entry)
         whole = entry.path + SUFFIX
         if own != whole and not (root / own).is_file() and (root / whole).is_file():  # the times then cut its rows

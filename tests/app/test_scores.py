@@ -71,8 +71,7 @@ def test_a_sweep_says_where_its_jobs_were_scored_on_other_items(capsys):
     clipline(*SWEEP, "optimizer.lr=0.1", *AGAIN)
     write_arrays(in_classes(10, start=50))
     clipline(*SWEEP, "optimizer.lr=0.2", *AGAIN)
-    clipline("report", "sweep")
-    assert "(validation items 2)" in Path("sweep/report.html").read_text()
+    assert "(validation items 2)" in capsys.readouterr().out
 
 
 def test_a_key_that_may_change_on_a_resume_tells_jobs_apart_where_it_is_swept():

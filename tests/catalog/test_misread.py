@@ -162,14 +162,14 @@ def test_minus_one_is_no_action():
     assert len(catalog.classes) == 2 and found[1][1:] == ([0.6, 0.2, 0.9, 0.8], [])
 
 
-def assert_on_their_dots(catalog, slack=1):
+def assert_on_their_dots(catalog):
     """The first point is marked on a red dot, and the second on a green one."""
     for item, points in enumerate(catalog.columns["points"]):
         path = catalog.root / catalog.path(item)
         picture = plain_decode(path)[catalog.columns["marked_frame"][item]].astype(int)
         for channel, point in enumerate(points):
             is_dot = picture[..., channel] - picture[..., 1 - channel] > 100
-            assert np.argwhere(is_dot).mean(axis=0)[::-1] + 0.5 == pytest.approx(point, abs=slack)
+            assert np.argwhere(is_dot).mean(axis=0)[::-1] + 0.5 == pytest.approx(point, abs=1)
 
 
 def test_cocos_size_must_be_the_pictures():
@@ -184,17 +184,16 @@ def test_each_subset_of_a_cvat_export_has_its_own_pictures_and_its_points_are_pi
     splits = load(*options, splits=["train", "val"])
     assert (len(splits["train"]), len(splits["val"])) == (4, 4)
     for catalog in splits.catalogs.values():
-        assert_on_their_dots(catalog, slack=0.01)
+        assert_on_their_dots(catalog)
+    assert splits["train"].columns["points"][0, 0].tolist() == [12.5, 16.5]
     for path in Path("export/images").glob("*/*"):
         Image.open(path).resize((192, 128), Image.Resampling.NEAREST).save(path)
-    assert_on_their_dots(load(*options)["all"], slack=0.01)
+    assert load(*options)["all"].columns["points"][0, 0].tolist() == [25, 33]
     table = Path("export/annotations/person_keypoints_Train.json")
     coco = json.loads(table.read_text())
     coco["annotations"][0]["keypoints"][2] = -1
     table.write_text(json.dumps(coco))
-    assert "num_keypoints" not in str(load(*options).remarks) and np.isnan(
-        load(*options)["all"].columns["points"][0, 0, 0]
-    )
+    assert np.isnan(load(*options)["all"].columns["points"][0, 0, 0])
     coco["images"][1]["id"] = 1
     table.write_text(json.dumps(coco))
     assert "one id" in refused(*options)

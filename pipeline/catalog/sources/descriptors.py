@@ -18,7 +18,7 @@ from pipeline.catalog.metadata import is_metadata
 from pipeline.catalog.remarks import Remark, doubt
 from pipeline.catalog.sources.base import Source
 from pipeline.common.files import read_json
-from pipeline.records import Reader
+from pipeline.records import Entry, Reader
 from pipeline.settings import Share
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import all_files, suffix_of
@@ -60,6 +60,11 @@ class Descriptors(Source):
 
     def finder(self, root: AnyPath) -> FileFinder:
         return video_finder(root) if were_extracted(root) else super().finder(root)
+
+    def as_in_tables(self, root: AnyPath, entries: list[Entry]) -> list[Entry]:
+        if not were_extracted(root):
+            return entries
+        return [entry if "@" in entry.path else entry._replace(path=ENDING.sub("", entry.path)) for entry in entries]
 
     def listing(self, root: AnyPath) -> Listing:
         entries, classes = super().listing(root)

@@ -121,8 +121,13 @@ class Lister(Settings):
             raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
         if self.use_metadata and (files := metadata_files(root)):
-            return read_metadata(self._lists(root), files, entries, asked=bool(self._table_key() or self.target))
+            named = self.as_in_tables(root, entries)
+            return read_metadata(self._lists(root), files, named, asked=bool(self._table_key() or self.target))
         return self._without_table(root, entries, "Add data.annotations=FILE, or leave the key out."), None
+
+    def as_in_tables(self, root: AnyPath, entries: list[Entry]) -> list[Entry]:
+        """Gives the files' entries the paths by which a table names them."""
+        return entries
 
     def _without_table(self, root: AnyPath, entries: list[Entry], fix: str) -> list[Entry]:
         """The kept columns then come from the files beside each item."""
