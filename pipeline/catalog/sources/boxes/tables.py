@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -67,6 +66,8 @@ BOX_FORMS = [
 ]
 # A header's columns that say nothing about where or when a box is, or what it shows.
 HARMLESS = re.compile(r"(?i)^$|id$|person|track|score|conf|index|unnamed|note|comment|annotator")
+
+WIDE = str.maketrans({chr(ord(letter) + 0xFEE0): letter for letter in "0123456789.,:-"})
 
 
 class BoxRow(NamedTuple):
@@ -142,7 +143,7 @@ def _is_enough(places: dict[str, int]) -> bool:
 def _with_boxes(sheet: Sheet, places: dict[str, int]) -> Sheet:
     """Leaves out the rows that have no box."""
     if not sheet.is_typed:  # digits may be typed at full width
-        columns = [[unicodedata.normalize("NFKC", cell) for cell in column] for column in sheet.columns]
+        columns = [[cell if cell.isascii() else cell.translate(WIDE) for cell in column] for column in sheet.columns]
         columns[places["video"]] = sheet.columns[places["video"]]
         sheet = replace(sheet, columns=columns)
     form = next(form for form in BOX_FORMS if set(form) <= places.keys())

@@ -52,7 +52,9 @@ def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: flo
     taken = {at for axes in parts.values() for at in axes.values()}
     others = [at for at in range(len(sheet.header)) if at not in taken]
     places = (
-        [at for at in others if at < min(taken)] if is_deeplabcut else list(places_of(sheet.header, PLACE).values())
+        ([at for at in others if at < min(taken)] or others)
+        if is_deeplabcut
+        else list(places_of(sheet.header, PLACE).values())
     )
     if not places:
         raise UserError(f"{sheet.where}: the table needs a column with each picture's path, or each frame's number.")
