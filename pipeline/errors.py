@@ -21,18 +21,6 @@ class TransientError(UserError):
     """A lock, or a shortage of memory or open files. It says nothing about the file, so it is never recorded."""
 
 
-class Misread(UserError):
-    """Input that an earlier release took, and read wrongly. A run that it made of this input is told so."""
-
-    def __init__(self, message: str, corrections: tuple[str, ...] = ()) -> None:
-        super().__init__(message, corrections)
-        self.message = message
-        self.corrections = corrections
-
-    def __str__(self) -> str:
-        return self.message
-
-
 class MappingError(UserError):
     """A batch was not what its step must hold: a worker's differed from the plan, or `check_contract` found two."""
 

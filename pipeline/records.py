@@ -12,9 +12,6 @@ import numpy as np
 import orjson
 
 from pipeline.common.access import ANYONE, mode_of_copy
-from pipeline.plans import NO_LABEL as NO_LABEL
-from pipeline.plans import BatchPlan as BatchPlan
-from pipeline.plans import Receipt as Receipt
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath, StoredPath, Want, file_on_disk

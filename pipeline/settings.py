@@ -1,6 +1,5 @@
 """The base of everything that a YAML file names as its `_target_`."""
 
-import inspect
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -19,19 +18,6 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
-
-
-def declaring_class(settings: Settings, key: str) -> type:
-    """A user's subclass may have had a key of this name before its base did, and have another use for it."""
-    return next(each for each in type(settings).__mro__ if key in inspect.get_annotations(each))
-
-
-def built_in(settings: Settings, key: str) -> Any:
-    """A key's value for Clipline's own use. That is its default, if a user's subclass has declared it again."""
-    if declaring_class(settings, key).__module__.startswith("pipeline."):
-        return getattr(settings, key)
-    ours: Any = next(each for each in type(settings).__mro__ if each.__module__.startswith("pipeline."))
-    return ours.model_fields[key].default
 
 
 def describe_invalid(error: ValidationError, prefix: str = "") -> str:

@@ -105,7 +105,7 @@ class Job(Settings):
             raise UserError(f'fields: a batch has its own "{clash.pop()}". Give the field another name.')
         if clash := job.fields.keys() & set(job.data.keep):
             raise UserError(f'"{clash.pop()}" is both a field and a column in data.keep. Rename one.')
-        if unknown := job.stream_readers.keys() - {*job.fields, *job.data.typical_member().stream_names}:
+        if unknown := job.stream_readers.keys() - {*job.fields, *job.data.typical_member().streams}:
             raise UserError(f'A field reads the stream "{min(unknown)}". Name that column in data.streams.')
         return job
 

@@ -35,7 +35,6 @@ from pipeline.runs.checkpoints import latest_checkpoint, load_checkpoint
 from pipeline.runs.folder import Run
 from pipeline.runs.history import recorded_position, refuse_losing_history, require_history
 from pipeline.runs.identity import describe_training_changes, fixed_settings
-from pipeline.runs.items import mixup_correction, naming_corrections
 from pipeline.runs.record import RunStart, dataset_facts
 from pipeline.training.learner import Learner
 from pipeline.training.loop import Loop
@@ -97,8 +96,7 @@ def _set_up(
     device = world.device(job.device)
     world.on_main_rank(lambda: start.take(stack))
     source = job.training_source(start.earlier)
-    with naming_corrections(start.earlier):
-        splits = world.main_rank_first(source.load)
+    splits = world.main_rank_first(source.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     memory = world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))
@@ -233,8 +231,6 @@ def _check_resume(
     if not source or not (path := latest_checkpoint(source)):
         refuse_losing_history(start.run, 0, 0)
         return None
-    if job.task.mixes_clips and (corrected := mixup_correction(source.folder)):
-        log.warning(f"Since the run began, {corrected}.")
     checkpoint = load_checkpoint(path)
     step, epoch = checkpoint["step"], checkpoint["epoch"]
     if job.allow_log_gaps:

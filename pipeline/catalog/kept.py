@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.cells import NO_NUMBER, TRUTHS, as_list, is_number, parse_numbers
-from pipeline.common.corrections import KEPT_VALUES
 from pipeline.records import Catalog, Column, Packed
 from pipeline.seeding import Ints
 
@@ -33,7 +31,6 @@ def kept_values(cells: Sequence[tuple[str, str]], values: Sequence[Any] | None =
         if words and words <= TRUTHS.keys():
             return parse_numbers(cells)
     if (lists := _lists([text for _, text in cells])) is not None:
-        reading().corrections.add(KEPT_VALUES)
         return lists
     filled = [(where, text) for where, text in cells if text.lower() not in NO_NUMBER]
     texts = [(where, text) for where, text in filled if not is_number(text) or re.fullmatch(r"0\d+|\d{16,}", text)]

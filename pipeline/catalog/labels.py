@@ -13,10 +13,7 @@ import numpy as np
 
 from pipeline.catalog.class_names import ClassFile, check_are_classes, check_spelling, numbered_classes
 from pipeline.catalog.items import Item, lacks_label
-from pipeline.catalog.listed import Annotations as Annotations
-from pipeline.catalog.listed import ListedRow as ListedRow
-from pipeline.catalog.listed import segment as segment
-from pipeline.catalog.listed import usable_intervals
+from pipeline.catalog.listed import Annotations, ListedRow, segment, usable_intervals
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number, parse_numbers

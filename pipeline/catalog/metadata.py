@@ -13,7 +13,6 @@ from pipeline.catalog.reading import new_reading, reading, stop_unless_begun
 from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.cells import clean_name
 from pipeline.common.access import mode_of_copy
-from pipeline.common.corrections import NESTED_METADATA
 from pipeline.common.files import printable
 from pipeline.common.outputs import named_output
 from pipeline.errors import UserError
@@ -77,8 +76,6 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
     if optional and (are_notes or not annotations.label_column or (has_classes and _agree(annotations, by_path))):
         return _with_places(in_folders, annotations, files[0].path), None
     reading().add(of_metadata)
-    if are_deep:
-        reading().corrections.add(NESTED_METADATA)
     if are_deep and optional and has_classes:
         log.warning(
             f'The labels are the "{annotations.label_column}" of {files[0].path} and the like, and not the folders\' '

@@ -47,7 +47,6 @@ class Reading:
     tables: list[TableReading] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)  # before any file was opened
     namesakes: dict[str, list[str]] = field(default_factory=dict)  # the files of each name that fits several
-    corrections: set[str] = field(default_factory=set)  # the ways in which an earlier release misread these tables
     opened: set[AnyPath] = field(default_factory=set)  # the annotation files, and those that were looked for
 
     def leave_out(self, path: str, reason: str, row: str | None = None) -> None:
@@ -58,7 +57,6 @@ class Reading:
         self.left_out += other.left_out
         self.opened |= other.opened
         self.namesakes |= other.namesakes
-        self.corrections |= other.corrections
 
     def describe(self) -> str:
         lines = [str(table) for table in self.tables[:SHOWN_TABLES]]

@@ -12,7 +12,7 @@ from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.common.clock import overrun
 from pipeline.common.files import printable
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import StoredPath
@@ -26,7 +26,6 @@ OTHER_DATA = "another data=, such as data=images, data=frames or experiment=desc
 class Remark(NamedTuple):
     level: int  # one of logging's
     text: str
-    misread: bool = False  # whether an earlier release went on in spite of it
 
 
 def doubt(text: str) -> Remark:
@@ -37,9 +36,9 @@ def doubt(text: str) -> Remark:
 
 
 def announce(remarks: Sequence[Remark]) -> None:
-    for level, text, misread in remarks:
+    for level, text in remarks:
         if level >= logging.ERROR:
-            raise Misread(text) if misread else UserError(text)
+            raise UserError(text)
         log.log(level, text)
 
 
@@ -111,4 +110,4 @@ def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit:
     most = NEARLY_ALL * len(spans)
     are_cut = len(overrunning) >= most and are_cut_already(spans, unit)
     level = logging.ERROR if gross >= most or are_cut else logging.WARNING
-    return len(overrunning), [Remark(level, text, misread=gross < most)]
+    return len(overrunning), [Remark(level, text)]

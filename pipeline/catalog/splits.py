@@ -87,7 +87,6 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
                 "fingerprint": stored.fingerprint,
                 **({ORIGIN: stored.index.details[ORIGIN]} if ORIGIN in stored.index.details else {}),
                 **({} if (frame := marked_frame(catalog, item)) is None else {MARKED_FRAME: frame}),
-                **({"corrections": list(stored.index.corrections)} if stored.index.corrections else {}),
                 **({"values": values_digest(catalog.columns, item)} if catalog.columns else {}),
                 **({"streams": _stream_records(catalog, item)} if catalog.streams else {}),
             }

@@ -20,7 +20,7 @@ from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in_checkpoint
 from pipeline.sampling.clips.base import Clip
-from pipeline.settings import Settings, Share, UserPath, declaring_class
+from pipeline.settings import Settings, Share, UserPath
 
 Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
 Word = Annotated[str, Field(pattern=r"^\w*$")]  # a config may come from anyone, so it cannot name a file to load
@@ -46,6 +46,7 @@ class Model(Settings):
     takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
     trains: ClassVar[bool] = True
     takes_kwargs: ClassVar[bool] = False  # whether it passes `init_kwargs` on
+    reads_weight_files: ClassVar[bool] = False  # whether it loads a `weights` that is no run, as its library saves them
     saved_as: ClassVar[str] = ""  # the folder of a run that `save_for_others` fills, in place of `clipline export`
     free_on_resume = ("weights", "compile")
 
@@ -172,10 +173,9 @@ class Model(Settings):
             take_backbone(network, load_checkpoint(earlier), earlier)
 
     def _earlier_checkpoint(self) -> Path | None:
-        """A subclass that declares `weights` again is left to read whatever is not a run."""
         if isinstance(self.weights, Path) and (found := checkpoint_of(self.weights)):
             return found
-        if self.weights is None or declaring_class(self, "weights") is not Model:
+        if self.weights is None or self.reads_weight_files:
             return None
         if not self.weights.is_file():
             raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")

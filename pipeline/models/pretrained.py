@@ -17,6 +17,8 @@ class Pretrained(Model):
     takes_kwargs = True
 
     name: str  # which model it is, by its library's name for it. For `huggingface` it may be a folder.
+    reads_weight_files = True
+
     pretrained: bool = True  # whether to download its weights. Otherwise they start at random.
     # What to start from in place of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
     # backbone and normalisation. Of a run it takes `best.pt`, unless you name another checkpoint's file.

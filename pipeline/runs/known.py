@@ -14,6 +14,7 @@ import torch
 
 from pipeline.catalog.known.base import Known
 from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN, Footage, Span
+from pipeline.catalog.leaks.check import LEFT_OUT
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, StoredIndex
 from pipeline.runs.checkpoints import load_checkpoint
@@ -28,9 +29,12 @@ def known_to(run: Run) -> Known:
 
 def with_places(run: Run, known: Known) -> Known:
     """Adds the split of each of the run's items, which then holds whatever files have been added since."""
-    places = defaultdict(list)
+    places: dict[tuple[str, int], list[tuple[str, str | None]]] = defaultdict(list)
     for item in read_lines(run.items):
         places[item["path"], item["first"]].append((item["split"], item.get("values")))
+    if began_earlier(run):  # a file that its release could not read stays out
+        for line in read_lines(run.excluded):
+            places.setdefault((line["path"], 0), [(LEFT_OUT, None)])
     return replace(known, places=places, classes=run.read_record()["classes"], as_begun=began_earlier(run))
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN
 from pipeline.runs.folder import Run
 from pipeline.runs.moved_targets import present_target
+from pipeline.storage.folders import short_fingerprint
 
 REVISION = 4  # of the defaults and the rules for splits. A run keeps the one that it began with.
 # The keys whose default has changed, each with its earlier default and those that it may have now.
@@ -29,6 +31,29 @@ DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node
 
 def began_earlier(run: Run) -> bool:
     return run.has_begun() and run.read_record().get("revision", 0) < REVISION
+
+
+def about_earlier_release(run: Run) -> str:
+    """A sentence for a run whose data or batches turn out to differ, if a correction may be the cause."""
+    if not began_earlier(run):
+        return ""
+    version = run.read_record()["starts"][0].get("versions", {}).get("clipline") or "an earlier version"
+    return f" The run began with Clipline {version}, and CHANGELOG.md lists the files that were read wrongly then."
+
+
+def make_items_comparable(stored: list[Node], present: list[Node]) -> None:
+    """Takes out of two lists of items whatever only one release recorded, such as all of a file's digest."""
+    by_path = {item["path"]: item for item in stored}
+    for item in stored:
+        item.pop("corrections", None)
+    for item in present:
+        old = by_path.get(item["path"], item)
+        for key in {MARKED_FRAME, ORIGIN} - old.keys():
+            item.pop(key, None)
+        recorded = [file["fingerprint"] for file in (old, *old.get("streams", {}).values())]
+        if recorded == list(map(short_fingerprint, recorded)):
+            for file in (item, *item.get("streams", {}).values()):
+                file["fingerprint"] = short_fingerprint(file["fingerprint"])
 
 
 def add_earlier_defaults(stored: Node, default_of: DefaultOf) -> None:

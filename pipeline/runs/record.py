@@ -16,7 +16,6 @@ import yaml
 from pipeline.catalog.known.footage import Span
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
-from pipeline.common.corrections import WORDS
 from pipeline.common.files import (
     hold_lock,
     printable,
@@ -32,8 +31,8 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.code import changed_code, describe_code
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import SPLIT_KEYS, changed_settings, settings_differences
-from pipeline.runs.items import BY_CORRECTION, OLD_RUN, corrections_since, items_difference
-from pipeline.runs.migrations import REVISION, began_earlier
+from pipeline.runs.items import items_difference
+from pipeline.runs.migrations import REVISION, about_earlier_release, began_earlier
 from pipeline.runs.variables import require_same_variables, variable_digests
 
 log = logging.getLogger(__name__)
@@ -105,9 +104,9 @@ class RunStart:
         if differences:
             own = shlex.join(each for each in before["starts"][0]["overrides"] if not each.startswith("resume="))
             fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
-            fix = OLD_RUN if BY_CORRECTION in differences[-1] else fix
+            fix += about_earlier_release(earlier) if dataset else ""
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
-        for change in filter(None, [corrections_since(earlier.folder, splits), changed_code(earlier)]):
+        if change := changed_code(earlier):
             log.warning(f"Since the run began, {change}.")
 
     def record(
@@ -136,7 +135,6 @@ class RunStart:
             "revision": revision,
             "classes": splits.classes,
             **facts,
-            "corrections": list(WORDS),
             "variables": variable_digests(config),
         }
         record["tables"] = redacted([table._asdict() for table in splits.reading.tables])

@@ -8,7 +8,6 @@ from typing import Self
 
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
-from pipeline.common.corrections import IN_ARCHIVE
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath, Stat, StoredPath, changed, keys_below
@@ -88,7 +87,7 @@ class Archives(Fetching):
             raise self._damaged(key)
 
     def _damaged(self, key: str) -> BadFile:
-        return BadFile(self.url(key), IN_ARCHIVE)
+        return BadFile(self.url(key), "damaged in its archive")
 
     def _read(self, key: str, start: int, stop: int) -> bytes:
         if self.remote or self.members[key][1].deflated:

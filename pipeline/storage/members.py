@@ -17,7 +17,7 @@ from pipeline.common.access import private_folder
 from pipeline.common.files import atomic
 from pipeline.common.processes import Watchdog, parallel_map
 from pipeline.common.transient import passing_trouble
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import LFS_POINTER, file_stamp, file_stat, is_lfs_pointer, is_litter, suffix_of
@@ -128,7 +128,7 @@ def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             if is_lfs_pointer(archive):
                 raise UserError(f"{archive} is {LFS_POINTER}.") from None
-            raise Misread(f"{archive} is damaged or cut short ({error}). Copy or download it again.") from None
+            raise UserError(f"{archive} is damaged or cut short ({error}). Copy or download it again.") from None
     return orjson.dumps({"members": members, "labels": labels, "padding": padding})
 
 

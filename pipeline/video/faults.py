@@ -8,7 +8,6 @@ from pathlib import Path
 
 import av
 
-from pipeline.common.corrections import NO_CONVERSION
 from pipeline.common.transient import ADVICE, has_memory, trouble
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
@@ -29,7 +28,7 @@ def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]
         if not isinstance(error, av.FFmpegError):
             raise
         if number == errno.ENOTSUP:  # the converter's
-            raise BadFile(path, NO_CONVERSION) from None
+            raise BadFile(path, "its colour matrix or pixel format cannot be converted") from None
         if number in (errno.ENOENT, errno.EACCES, errno.EISDIR):
             raise BadFile(path, str(error.strerror)) from None
         raise BadFile(path, f"{fault} ({error.strerror})") from None

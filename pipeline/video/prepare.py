@@ -15,7 +15,6 @@ from pydantic import Field, NonNegativeInt
 
 from pipeline.common.access import mode_of_copy
 from pipeline.common.clock import end_time
-from pipeline.common.corrections import LATE_START, OF_PIXELS, OF_RATE
 from pipeline.common.files import atomic, hold_lock, partial_of, printable, read_json, write_json
 from pipeline.common.full_disk import FullDisk
 from pipeline.common.processes import parallel_map
@@ -24,6 +23,7 @@ from pipeline.records import Reader
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
 from pipeline.video.container import ToRgb, open_video, preferred_stream
+from pipeline.video.corrections import OF_PIXELS, OF_TIMES
 from pipeline.video.decode import decode
 from pipeline.video.encode import write_video
 from pipeline.video.faults import explained
@@ -201,7 +201,7 @@ def _ending(path: str) -> tuple[str, str]:
 def _was_misread(source: Path) -> bool:
     """Whether a copy by the first release has the wrong pixels or times. It did keep uneven times between frames."""
     index = VideoReader().index(source)
-    return bool(set(index.corrections) & {*OF_PIXELS, *OF_RATE, LATE_START}) or "last_frame_seconds" in index.details
+    return bool(set(index.corrections) & (OF_PIXELS | OF_TIMES)) or "last_frame_seconds" in index.details
 
 
 def _took_stills(source: Path) -> bool:

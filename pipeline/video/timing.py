@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.common.clock import TOLERANCE
-from pipeline.common.corrections import CLOCK_JUMP, LATE_START, RAW_RATE, UNEVEN
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import open_video
+from pipeline.video.corrections import CLOCK_JUMP, LATE_START, RAW_RATE
 from pipeline.video.scan import SOUND_FORMATS, Scan, stream_starts
 
 BROADCAST_FORMATS = {"mpegts", "mpeg"}  # their clocks start anywhere, and may jump
@@ -51,7 +51,7 @@ def timing(path: AnyPath, scan: Scan, stamps: list[Any]) -> Timing:
     is_held = last > max(LONG_LAST_FRAME, 2 * usual * scan.time_base) and not (jumps.any() or scan.cut_off)
     if not is_held and np.abs(times * rate - np.arange(len(times))).max() < 0.05:
         return Timing(rate, None, start, None, found)
-    return Timing(rate, times.round(6).tolist(), start, last if is_held else None, [*found, UNEVEN])
+    return Timing(rate, times.round(6).tolist(), start, last if is_held else None, found)
 
 
 def _start(path: AnyPath, scan: Scan, first_stamp: int | None) -> float:

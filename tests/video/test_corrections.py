@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import contextmanager
+from importlib.metadata import version
 from unittest.mock import patch
 
 import av
@@ -10,17 +10,12 @@ import numpy as np
 import pytest
 import xxhash
 
-from pipeline import Video
-from pipeline.app.config import saved_config
-from pipeline.app.job import Job
+from pipeline import BadFile, Video
 from pipeline.catalog.sources.folder import Videos
-from pipeline.common.files import write_json_lines
 from pipeline.loading.cache.entry import CacheEntry
-from pipeline.runs.items import corrections_since, items_difference
-from pipeline.storage.folders import file_fingerprint
 from pipeline.video import VideoReader
 from pipeline.video.prepare import Prepare
-from tests.helpers import AWKWARD, clipline, lines, refusal, train
+from tests.helpers import AWKWARD, paths_in, refusal, train
 from tests.video.making import CAMERAS
 
 QUICK = ["model=none", "epochs=1", "loader.num_workers=0", "collate.size=16", "data.val_fraction=0", "clip.frames=4"]
@@ -41,102 +36,28 @@ def run_on(root, name, *overrides, span=","):
     return train(root.parent / "run", *data, *QUICK, *overrides)
 
 
-@contextmanager
-def as_first_release(run):
-    """Takes the corrections out of a run's records, and lets the block change its items."""
-    items = [{key: value for key, value in item.items() if key != "corrections"} for item in lines(run / "items.jsonl")]
-    yield items
-    write_json_lines(run / "items.jsonl", items)
-    record = json.loads((run / "run.json").read_text())
-    (run / "run.json").write_text(json.dumps({key: value for key, value in record.items() if key != "corrections"}))
-
-
-def loaded(run):
-    return Job.of(saved_config(run)).source().load(strict=False)
-
-
-@pytest.mark.parametrize(
-    ("name", "span", "overrides", "words"),
-    [
-        ("mirrored.mov", ",", [], "upside down (mirrored.mov"),
-        ("flipped_bits.avi", ",", [], "damaged frames"),
-        ("flipped_bits.avi", "1,2", [], None),
-        ("clock_restarts.ts", ",", ["clip.fps=5"], "restarts or jumps"),
-        ("clock_restarts.ts", ",", [], None),
-        ("late_picture.mp4", ",", ["clip.fps=5"], None),
-        ("still_screen.mp4", ",", ["clip.fps=0.25"], "still screen"),
-        ("still_screen.mp4", ",", [], None),
-        ("animation.gif", ",", [], None),
-    ],
-)
-@pytest.mark.slow
-def test_a_correction_is_named_only_if_it_changes_the_clips(root, name, span, overrides, words):
-    run = run_on(root, name, *overrides, span=span)
-    assert ["corrections" in item for item in lines(run / "items.jsonl")] == [False, True]
-    assert corrections_since(run, loaded(run)) is None
-    with as_first_release(run):
-        pass
-    assert items_difference(run, loaded(run)) is None
-    found = corrections_since(run, loaded(run))
-    assert words in found if words else found is None
-
-
-@pytest.mark.parametrize(
-    ("name", "span", "then", "words"),
-    [
-        ("fields.mp4", ",", {"length": 68}, "each field counted"),
-        ("late_picture.mp4", "3,4", {"first": 75}, "starts after the sound"),
-        ("clock_jumps.ts", "3,5", {"length": 25}, "restarts or jumps"),
-        ("power_loss.mp4", ",", "truncated: it ends at 9.2 s of 10.0 s", "power loss"),
-        ("still_screen.mp4", "5,15", "no frame in its segment from 5 s", "still screen"),
-        ("webcam.asf", ",", None, "passed over"),
-    ],
-)
-@pytest.mark.slow
-def test_a_resume_names_the_correction_that_changed_the_items(root, name, span, then, words):
-    run = run_on(root, name, span=span)
-    with as_first_release(run) as items:
-        if isinstance(then, dict):
-            items[1] |= then
-        else:
-            del items[1]
-            write_json_lines(run / "excluded.jsonl", [{"path": name, "reason": then}] if then else [])
-    overrides = json.loads((run / "run.json").read_text())["starts"][0]["overrides"]
-    message = refusal("train", *overrides, "resume=auto", f"hydra.run.dir={run}")
-    assert name in message
-    assert words in message
-
-
-@pytest.mark.parametrize(
-    ("name", "span", "words"), [("ycgco.mp4", ",", "colour matrix"), ("late_picture.mp4", "0,1", "after the sound")]
-)
-def test_a_file_that_a_correction_leaves_out_is_named(root, name, span, words):
-    run = run_on(root, name, span=span)
-    with as_first_release(run) as items:
-        items.append(items[0] | {"path": name, "fingerprint": file_fingerprint(root / name)})
-    assert words in items_difference(run, loaded(run))
-    (root / name).unlink()
-    assert "correction" not in items_difference(run, loaded(run))
-
-
-def test_a_users_own_change_is_not_blamed_on_a_correction(root):
-    run = run_on(root, "late_picture.mp4", span="3,4")
-    (root.parent / "list.csv").write_text("path,label,start,end\nbase.mp4,a,,\nlate_picture.mp4,a,3,5\n")
-    assert items_difference(run, loaded(run)) == "the label, start or end of late_picture.mp4 changed"
-
-
-@pytest.mark.slow
-def test_a_replay_names_the_correction_before_and_after_a_resume(root):
+def test_a_replay_that_differs_names_the_release_that_began_the_run(root):
     with patch("pipeline.video.index._orientation", return_value=(2, False)):
         run = run_on(root, "mirrored.mov", "data.index_dir=old")
-    with as_first_release(run):
-        shutil.rmtree("old")
-    assert "upside down" in refusal("replay", run)
-    clipline("report", run)
-    overrides = json.loads((run / "run.json").read_text())["starts"][0]["overrides"]
-    train(run, *overrides, "epochs=2", "resume=auto")
-    assert corrections_since(run, loaded(run)) is None
-    assert "upside down" in refusal("replay", run)
+    shutil.rmtree("old")
+    assert "CHANGELOG.md" not in refusal("replay", run)
+    as_earlier_release(run)
+    assert f"began with Clipline {version('clipline')}, and CHANGELOG.md" in refusal("replay", run)
+
+
+def test_an_earlier_run_goes_on_without_a_file_that_its_release_could_not_read(root):
+    with patch("pipeline.video.index._orientation", side_effect=[(0, False), BadFile("", "no decoder")]):
+        run = run_on(root, "mirrored.mov", "data.index_dir=old")
+    shutil.rmtree("old")
+    overrides = as_earlier_release(run)["starts"][0]["overrides"]
+    for epochs in (2, 3):
+        assert paths_in(train(run, *overrides, f"epochs={epochs}", "resume=auto"), "train") == {"base.mp4"}
+
+
+def as_earlier_release(run):
+    record = json.loads((run / "run.json").read_text()) | {"revision": 0}
+    (run / "run.json").write_text(json.dumps(record))
+    return record
 
 
 def test_only_entries_with_wrong_pixels_leave_the_cache(root):

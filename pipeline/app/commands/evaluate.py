@@ -24,7 +24,6 @@ from pipeline.errors import UserError
 from pipeline.reporting.scores import shown_scores
 from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import SPLIT_KEYS, is_within
-from pipeline.runs.items import naming_corrections
 from pipeline.runs.known import recorded_spans, with_places
 from pipeline.seeding import derive
 from pipeline.training.world import World
@@ -68,8 +67,7 @@ def evaluate(
         raise UserError("Another network made these features than the run's own. Extract them with the same weights.")
     if output:
         _require_own_files(output)
-    with naming_corrections(trained.run):
-        splits, split = world.main_rank_first(lambda: _load(trained, split, typed_keys(overrides)))
+    splits, split = world.main_rank_first(lambda: _load(trained, split, typed_keys(overrides)))
     left_out = sum(each.reason == TRAINED_ON for each in splits.reading.left_out)
     if left_out and split not in splits.catalogs:
         raise UserError("The model was trained on all of these items. To score them all the same, add --split all.")

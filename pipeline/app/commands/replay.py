@@ -21,15 +21,10 @@ from pipeline.runs.code import changed_code
 from pipeline.runs.compare import replay_difference
 from pipeline.runs.folder import Run
 from pipeline.runs.history import recorded_position
-from pipeline.runs.items import (
-    BY_CORRECTION,
-    corrections_since,
-    describe_corrections,
-    items_difference,
-    naming_corrections,
-)
+from pipeline.runs.items import items_difference
 from pipeline.runs.known import known_to
 from pipeline.runs.mapping_log import first_gap, read_steps
+from pipeline.runs.migrations import about_earlier_release
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -55,10 +50,8 @@ def replay(
         raise UserError("--save and --picture are for one batch. Add --step N.")
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
-    with naming_corrections(Run(run)):
-        splits = (
-            job.source().with_known(known_to(Run(run))).load(classes=Run(run).read_record()["classes"], strict=False)
-        )
+    classes = Run(run).read_record()["classes"]
+    splits = job.source().with_known(known_to(Run(run))).load(classes=classes, strict=False)
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)
@@ -84,7 +77,7 @@ def replay(
             if picture:
                 save_picture(draw_contact_sheet(builder, step, clips=32), picture, builder.catalog)
         if found:
-            raise UserError(f"The replay differs at {name} {found}.\n{_cause(run, splits, changed)}")
+            raise UserError(f"The replay differs at {name} {found}.\n{_cause(Run(run), changed)}")
         log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
     if changed:
         log.warning(f"Since the run, {changed}.")
@@ -99,16 +92,10 @@ def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
             raise UserError(f"{run.mappings / split} lacks step {gap}. Single steps can be replayed with --step.")
 
 
-def _cause(run: Path, splits: Splits, changed: str | None) -> str:
-    is_named = BY_CORRECTION in (changed or "")
-    corrected = None if is_named else corrections_since(run, splits)
-    if causes := list(filter(None, [changed, corrected, changed_code(Run(run), ever=True)])):
-        return f"Since the run, {', and '.join(causes)}."
-    advice = "Compare your libraries with those in run.json."
-    # A resume records the corrections, though the steps before it may have been made without them.
-    if len(Run(run).read_record()["starts"]) > 1 and (corrected := describe_corrections(run, splits)):
-        return f"If an earlier release began this run, {corrected}. {advice}"
-    return advice
+def _cause(run: Run, changed: str | None) -> str:
+    if causes := list(filter(None, [changed, changed_code(run, ever=True)])):
+        return f"Since the run, {', and '.join(causes)}.{about_earlier_release(run)}"
+    return f"Compare your libraries with those in run.json.{about_earlier_release(run)}"
 
 
 def _save(batch: Batch, path: Path, mode: int) -> None:

@@ -78,7 +78,7 @@ class Extractor:
         return cls(revealed(recipe["config"]) | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
 
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
-        names = [name for name in self.job.model_columns if name not in self.job.data.stream_names]
+        names = [name for name in self.job.model_columns if name not in self.job.data.streams]
         values = {name: [item.entry.values[name] for item in items] for name in names}
         catalog = make_catalog(root, reader, [], items, {name: kept_column(each) for name, each in values.items()})
         wide = frozenset(name for name, each in values.items() if needs_float64(each))

@@ -20,26 +20,24 @@ from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import needs_float64
 from pipeline.catalog.known.footage import ORIGIN, group_number
-from pipeline.catalog.labels import Listing as Listing
+from pipeline.catalog.labels import Listing
 from pipeline.catalog.leaks.groups import grouped_by_pattern
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import knowing, new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce, doubt
 from pipeline.catalog.saved.starts import load_once
 from pipeline.catalog.sources.stages.splitting import Splitter
-from pipeline.catalog.splits import TRAINED_ON, BadLimit
-from pipeline.catalog.splits import Splits as Splits
+from pipeline.catalog.splits import TRAINED_ON, BadLimit, Splits
 from pipeline.catalog.streams.placing import Excluded, about_streams
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
-from pipeline.common.corrections import DOTTED_NAMES, KEPT_VALUES
 from pipeline.common.files import home, printable
 from pipeline.common.full_disk import writing
 from pipeline.common.processes import garbage_collector
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 from pipeline.records import Entry, Reader
-from pipeline.settings import Share, built_in
+from pipeline.settings import Share
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import find_files
@@ -81,7 +79,7 @@ class Source(Splitter):
         """The keys that change the batches without showing in the items. A resumed run must have the same."""
         reader = self.reader()
         shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
-        return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.stream_names else {})
+        return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.streams else {})
 
     def readers(self) -> list[Reader]:
         """Lists the readers that could read a new file."""
@@ -164,8 +162,6 @@ class Source(Splitter):
                 filled = unnamed._without_table(root, [row.entry for row in rows], "Leave the key out.")
                 rows = [row._replace(entry=entry) for row, entry in zip(rows, filled)]
                 annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
-                if any(key.rpartition("/")[2].count(".") > 1 for key in root.store.keys("")):
-                    reading().corrections.add(DOTTED_NAMES)
                 return self.labels.entries(annotations)
         return super().listing(root)
 
@@ -188,7 +184,7 @@ class Source(Splitter):
 
     def read_paths(self) -> list[AnyPath] | None:
         """The files and folders that hold all that loading reads, or None if no catalog may be saved."""
-        if self.root is None or built_in(self, "rows") or self.save_catalog_from is None:
+        if self.root is None or self.rows or self.save_catalog_from is None:
             return None
         paths = [path for path in (self.annotations, self.classes, self.root) if path]
         if self.reads_beside and isinstance(self.annotations, Path) and self.annotations.is_file():
@@ -204,13 +200,7 @@ class Source(Splitter):
             new_reading(self.time_unit, has_classes=has_classes),
             knowing(self.known_items),
         ):
-            root = self.folder()
-            try:
-                return self._load(root, splits, classes, strict)
-            except UserError as error:
-                if type(error) is UserError and reading().corrections:  # which may be why a stored run's data fails
-                    raise Misread(str(error), tuple(sorted(reading().corrections))) from None
-                raise
+            return self._load(self.folder(), splits, classes, strict)
 
     def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         reader = self.reader_of(root)
@@ -219,18 +209,12 @@ class Source(Splitter):
         remarks = about_passed_over(passed_over, entries)
         if not entries:
             what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
-            ways_on = (
-                [NO_HEADER, OWN_ROWS]
-                if self.annotations and not built_in(self, "rows")
-                else [each.text for each in remarks]
-            )
+            ways_on = [NO_HEADER, OWN_ROWS] if self.annotations and not self.rows else [each.text for each in remarks]
             raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
         classes = classes or own_classes
         if self.group_pattern:
             entries = grouped_by_pattern(entries, self.group_pattern)
         wide = frozenset(name for name in self.keep if needs_float64([entry.values[name] for entry in entries]))
-        if wide:
-            reading().corrections.add(KEPT_VALUES)
         own_splits = {entry.split or "train" for entry in entries}
         row_count = len(entries)
         leaks = self._about_given_splits(entries, splits)

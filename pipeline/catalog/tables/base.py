@@ -9,8 +9,7 @@ from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.csv import COMMENT_MARKS
 from pipeline.catalog.tables.header import Columns, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet
-from pipeline.common.corrections import DROPPED_ROWS
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
 UNSAVED = "#NO SAVED VALUE"  # stands in a cell whose formula was never worked out
@@ -68,9 +67,9 @@ def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
     return Table(header, places, rows)
 
 
-def unsaved(where: str) -> Misread:
+def unsaved(where: str) -> UserError:
     fix = "Open the workbook in a spreadsheet program, recalculate it, and save it."
-    return Misread(f"{where}: a formula has no saved value. {fix}")
+    return UserError(f"{where}: a formula has no saved value. {fix}")
 
 
 def _false_rows(sheet: Sheet, path_at: int, exists: Exists) -> set[int]:
@@ -91,17 +90,13 @@ def _false_rows(sheet: Sheet, path_at: int, exists: Exists) -> set[int]:
                 with_files += [sheet.place(number)] if is_file else []
                 dropped.add(number)
                 continue
-            reading().corrections.add(DROPPED_ROWS)
         last = number, name
     if with_files:
         log.warning(
             f'{with_files[0]}: this line names a file, but begins with "# ", so it is taken for a comment '
             f"({len(with_files):,} such lines). If it is a row, put quotes around its first value."
         )
-    if last and re.fullmatch(r"(grand )?totals?:?", last[1], re.IGNORECASE):
-        if exists(last[1]):
-            reading().corrections.add(DROPPED_ROWS)
-        else:
-            reading().leave_out("", "a row of totals", sheet.place(last[0]))
-            dropped.add(last[0])
+    if last and re.fullmatch(r"(grand )?totals?:?", last[1], re.IGNORECASE) and not exists(last[1]):
+        reading().leave_out("", "a row of totals", sheet.place(last[0]))
+        dropped.add(last[0])
     return dropped

@@ -12,7 +12,7 @@ from pipeline.catalog.tables.base import OWN_ROWS, Exists
 from pipeline.catalog.tables.header import Columns, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.clock import end_time
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 from pipeline.records import FileIndex
 
 log = logging.getLogger(__name__)
@@ -63,10 +63,10 @@ def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> Non
     for where, label in filled:
         if re.fullmatch(r"\[?\s*\{.*:.*\}\s*\]?", label, re.DOTALL):
             keep = f"To carry it as text, add data.keep=[{column}]. " if column else ""
-            raise Misread(f'{where}: "{label[:80]}" looks like JSON. {keep}{OWN_ROWS} {AS_CLASSES}')
+            raise UserError(f'{where}: "{label[:80]}" looks like JSON. {keep}{OWN_ROWS} {AS_CLASSES}')
     if problem := _record_of_numbers([label for _, label in filled]):
         where, label = filled[0]
-        raise Misread(
+        raise UserError(
             f'{where}: "{label[:80]}" looks like {problem}, and not like classes. Give each number a column of its '
             f"own, under a header (path, label, start, end, ...). {OWN_ROWS} If they really are classes or tags, "
             "list those in a file, one a line, and add data.classes=FILE."

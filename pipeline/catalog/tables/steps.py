@@ -9,12 +9,10 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import OWN_ROWS, Exists
 from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.header import Columns, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet, columns_by_key
-from pipeline.common.corrections import NESTED_STEPS
 from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -42,7 +40,6 @@ def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) 
                 if has_label:
                     log.warning(f'{sheet.where}: the steps in "{name}" are not used. See data.columns.label={name}.')
                 continue
-            reading().corrections.add(NESTED_STEPS)
         return _unnested(sheet, at, places["path"], exists), inner
     return sheet, columns
 

@@ -6,12 +6,10 @@ import re
 import zipfile
 from typing import Any
 
-from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.base import UNSAVED
 from pipeline.catalog.tables.files import check_size, read_bytes
 from pipeline.catalog.tables.header import Expected, find_header
 from pipeline.catalog.tables.sheet import Sheet, cell_text, columns_of
-from pipeline.common.corrections import WORKBOOK
 from pipeline.errors import UserError, missing_extra
 from pipeline.storage.base import AnyPath
 
@@ -98,8 +96,6 @@ def _as_shown(cells: list[tuple[Any, ...]]) -> Grid:
         is_long = isinstance(value, datetime.timedelta) and value.days > 0 and value.total_seconds() % 60 == 0
         if not (lacks_seconds(cell) or (typed_so and is_long)):
             return cell_text(value)
-        if not isinstance(value, datetime.time):
-            reading().corrections.add(WORKBOOK)
         minutes, seconds = divmod(round(to_excel(value) * 86_400) // 60, 60)
         return f"{minutes}:{seconds:02}"
 
@@ -116,4 +112,3 @@ def _fill_down(grid: Grid, merged: str) -> None:
     for row in filter(any, grid[top:bottom]):
         row += [""] * (column - len(row))
         row[column - 1] = grid[top - 1][column - 1]
-        reading().corrections.add(WORKBOOK)

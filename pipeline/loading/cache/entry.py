@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from pipeline.common.corrections import OF_PIXELS
 from pipeline.common.digests import row_digests
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints, mix
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import short_fingerprint
+from pipeline.video.corrections import OF_PIXELS
 
 FORMAT = 1
 SUFFIX = f".frames{FORMAT}"

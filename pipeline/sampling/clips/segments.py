@@ -7,7 +7,6 @@ import numpy as np
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip, FrameCount
 from pipeline.seeding import Ints
-from pipeline.settings import built_in
 
 
 class Segments(Clip):
@@ -26,7 +25,7 @@ class Segments(Clip):
 
     @property
     def how_to_take(self) -> str:
-        snapped = " Training took the part's nearest keyframe, if it had one." if built_in(self, "snap") else ""
+        snapped = " Training took the part's nearest keyframe, if it had one." if self.snap else ""
         return f"Cut the video into `frames` equal parts, and take the frame at the same place in each.{snapped}"
 
     def start_counts(self, catalog: Catalog) -> Ints:
@@ -37,13 +36,13 @@ class Segments(Clip):
         bounds = -(-np.maximum(catalog.lengths[items, None], self.frames) * np.arange(self.frames + 1) // self.frames)
         sizes = np.diff(bounds)
         offsets = bounds[:, :-1] + starts[:, None] * sizes // sizes[:, :1]
-        for row, item in enumerate(items.tolist() if built_in(self, "snap") else ()):
+        for row, item in enumerate(items.tolist() if self.snap else ()):
             keyframes = catalog.owner(item)[0].reader.keyframe_numbers(catalog.stored(item).index)
             offsets[row] = _snapped(offsets[row], bounds[row], keyframes - catalog.firsts[item])
         return offsets
 
     def speed_advice(self, length: float, keyframe_spacing: float) -> list[str]:
-        if built_in(self, "snap") or length / self.frames < keyframe_spacing:
+        if self.snap or length / self.frames < keyframe_spacing:
             return []
         return [
             "clip.snap=keyframes takes a keyframe from each part of a video, and so need not decode the "

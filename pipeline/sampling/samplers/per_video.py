@@ -10,7 +10,6 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.weights import Weighing, WeightedOrder
 from pipeline.seeding import Ints, derive, mix, shuffled
-from pipeline.settings import built_in, declaring_class
 
 
 class PerVideo(Sampler):
@@ -52,11 +51,8 @@ class PerVideo(Sampler):
         return self.item_weighing().adjustable
 
     def item_weighing(self) -> Weighing:
-        is_for_weights = built_in(self, "weighted") or declaring_class(self, "column") is PerVideo
-        column = self.column if is_for_weights else None
-        return Weighing(
-            built_in(self, "weighted") or bool(column), column, self.equal_classes, self.block, self.clips_together
-        )
+        is_weighted = self.weighted or bool(self.column)
+        return Weighing(is_weighted, self.column, self.equal_classes, self.block, self.clips_together)
 
     def columns(self) -> list[str]:
         return [self.column] if self.column else []

@@ -13,7 +13,7 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.common.clock import end_time
-from pipeline.errors import Misread, UserError
+from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.tasks.timeline.marks import Mark, overlaps
 
@@ -37,7 +37,7 @@ def require_fit(recordings: Marked) -> None:
         if outside >= NEARLY_ALL * total:
             raise UserError(f"{text} {advice_on_times(spans, unit)}")
         if len(past) >= NEARLY_ALL * total and are_cut_already(spans, unit):
-            raise Misread(f"{text} {advice_on_times(spans, unit)}")
+            raise UserError(f"{text} {advice_on_times(spans, unit)}")
         log.warning(f"{text} They are cut off there.")
 
 

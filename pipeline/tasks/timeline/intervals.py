@@ -15,7 +15,6 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import reading
-from pipeline.common.corrections import FRAME_LABELS
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
@@ -122,7 +121,6 @@ class Intervals(IntervalOptions, Labels):
         if spacing is None:
             return items
         log.info("The rows come evenly and close together, so each is read as a label that holds until the next row.")
-        reading().corrections.add(FRAME_LABELS)
         return [item._replace(entry=_marked(item.entry, as_intervals(_marks(item.entry), spacing))) for item in items]
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:

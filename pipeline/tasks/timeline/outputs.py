@@ -9,8 +9,6 @@ from typing import Any
 
 from pipeline.catalog.frame_runs import stretches
 from pipeline.common.spreadsheets import beside_the_old, table_or_screen
-from pipeline.common.spreadsheets import name_cell as name_cell
-from pipeline.common.spreadsheets import path_cell as path_cell
 
 Cue = tuple[float, float, str]  # start, end, text
 

@@ -15,12 +15,13 @@ from pipeline.catalog.frame_runs import as_runs, frame_edges, joined
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column
 from pipeline.catalog.streams.placing import streams_of
+from pipeline.common.spreadsheets import name_cell, path_cell
 from pipeline.loading.builder import BatchBuilder
 from pipeline.records import Catalog, Entry
 from pipeline.seeding import Ints
 from pipeline.tasks.base import OverTime
 from pipeline.tasks.timeline.labelling import Window, label_frames
-from pipeline.tasks.timeline.outputs import Cue, clock_text, name_cell, path_cell, table, write_subtitles
+from pipeline.tasks.timeline.outputs import Cue, clock_text, table, write_subtitles
 from pipeline.tasks.timeline.sliding import Measure, window_frames, window_scores
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from pipeline.settings import Settings, built_in
+from pipeline.settings import Settings
 
 # A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" in one with stages.
 LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
@@ -55,7 +55,7 @@ class Optimizer(Settings):
         if step < warmup:
             return self.lr * (step + 1) / warmup
         progress = (step - warmup) / (epochs * steps_per_epoch - warmup)
-        floor = min(built_in(self, "min_lr"), self.lr)
+        floor = min(self.min_lr, self.lr)
         return floor + (self.lr - floor) * (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else self.lr
 
 

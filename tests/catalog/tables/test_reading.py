@@ -255,7 +255,7 @@ def test_metadata_that_is_not_used_is_in_no_account(tmp_path):
     for name, label in {"x/": "a.mp4,0", "y/": "b.mp4,1"}.items():
         Path(f"{name}metadata.csv").write_text(f"file_name,label\n{label}\n")
     splits = Videos(root=tmp_path, val_fraction=0).load()
-    assert (splits.classes, splits.reading.tables, splits.reading.corrections) == (["x", "y"], [], set())
+    assert (splits.classes, splits.reading.tables) == (["x", "y"], [])
 
 
 def test_a_functions_rows_get_the_checks_splits_and_logs(videos, tmp_path, monkeypatch):

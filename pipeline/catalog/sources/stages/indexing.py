@@ -51,15 +51,15 @@ class Indexer(Lister):
         self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate
     ) -> tuple[list[Item], dict[str, StreamKind]]:
         """Gives each entry a track for each of these streams, and says how those are read."""
-        offsets = self.stream_offsets
+        offsets = self.offsets or {}
         clocks = self.clocks or {}
         for key, named in {"offsets": offsets.keys(), "clocks": clocks.keys()}.items():
-            if unknown := named - {*self.stream_names, *self.stream_readers}:
+            if unknown := named - {*self.streams, *self.stream_readers}:
                 raise UserError(f'data.{key}: there is no stream "{min(unknown)}". Name it in data.streams.')
         kinds = {}
         for name in names:
             tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
-            if name not in self.stream_names:
+            if name not in self.streams:
                 tracks = [own._replace(path=self.stream_readers[name].default_path(root, own.path)) for own in tracks]
             entries = [item.entry._replace(tracks={**item.entry.tracks, name: own}) for item, own in zip(items, tracks)]
             items = [item._replace(entry=entry) for item, entry in zip(items, entries)]
@@ -79,6 +79,6 @@ class Indexer(Lister):
         """Opens the items' further streams: those that fields ask for, and all the others or `only` some."""
         if not items:
             return [], []
-        names = [*(name for name in self.stream_names if only is None or name in only), *self.stream_readers]
+        names = [*(name for name in self.streams if only is None or name in only), *self.stream_readers]
         items, kinds = self.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
         return place_streams(items, kinds, partial(self.index_with, root))

@@ -20,7 +20,7 @@ from pipeline.catalog.texts.sidecars import SUFFIXES as SIDECAR_SUFFIXES
 from pipeline.catalog.texts.sidecars import with_sidecars
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex, Reader
-from pipeline.settings import Settings, built_in
+from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import all_files, suffix_of
 from pipeline.storage.locations import Location
@@ -85,17 +85,9 @@ class Lister(Settings):
     labels: Labels = OneClass()  # how the label cells are read; the task chooses this, so it is in no YAML file
     stream_readers: dict[str, Reader] = {}  # of the streams that fields ask for, so it is in no YAML file either
 
-    @property
-    def stream_names(self) -> tuple[str, ...]:
-        return built_in(self, "streams")
-
-    @property
-    def stream_offsets(self) -> dict[str, float | str]:
-        return built_in(self, "offsets") or {}
-
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
         """Returns the same data, with this kind of labels, and with these columns and streams as well."""
-        served = (*self.stream_names, *labels.made_columns)
+        served = (*self.streams, *labels.made_columns)
         kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in served)
         return self.model_copy(
             update={"labels": labels, "keep": kept, "stream_readers": self.stream_readers | dict(readers)}
@@ -103,8 +95,8 @@ class Lister(Settings):
 
     def stream_columns(self, names: Collection[str]) -> list[str]:
         """The table's columns that give the files and offsets of these streams."""
-        offsets = [offset for name, offset in self.stream_offsets.items() if name in names and isinstance(offset, str)]
-        return [*(name for name in self.stream_names if name in names), *offsets]
+        offsets = [offset for name, offset in (self.offsets or {}).items() if name in names and isinstance(offset, str)]
+        return [*(name for name in self.streams if name in names), *offsets]
 
     def reader(self) -> Reader:
         """The reader of its files."""
@@ -117,7 +109,7 @@ class Lister(Settings):
         """Lists entries from the annotations, or else from any metadata tables, or else from the class folders."""
         if self.annotations:
             return self.read_annotations(self.annotations, root)
-        if built_in(self, "rows"):
+        if self.rows:
             raise UserError("data.rows is given data.annotations, which is not set. Name the file or folder to read.")
         entries = read_folders(root, self.reader().suffixes, self.reader().find)
         if self.use_metadata and (files := metadata_files(root)):
@@ -152,10 +144,10 @@ class Lister(Settings):
     def _lists(self, root: AnyPath) -> ListReader:
         label = self.labels.label_column(self.columns.label, self.target)
         columns = self.columns.model_copy(update={"label": label})
-        keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.stream_names, *self.stream_readers])]))
+        keep = list(dict.fromkeys([*self.keep, *self.stream_columns([*self.streams, *self.stream_readers])]))
         options = (self.encoding, self.labels, columns, keep, self.time_unit, self._class_file())
         indexes = partial(self._indexes, root)
-        return ListReader(self.finder(root), *options, indexes, built_in(self, "rows"), keep_types=self.keep_types)
+        return ListReader(self.finder(root), *options, indexes, self.rows, keep_types=self.keep_types)
 
     def _indexes(self, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
         """Indexes files for the few tables that only their lengths make sense of. Loading reuses these indexes."""
@@ -173,8 +165,8 @@ class Lister(Settings):
     def _table_key(self) -> str | None:
         given = {"keep": self.keep, "columns": self.columns.named(), "time_unit": self.time_unit != "seconds"}
         given |= {
-            "rows": built_in(self, "rows"),
-            "streams": self.stream_names,
+            "rows": self.rows,
+            "streams": self.streams,
             "offsets": self.stream_columns(self.stream_readers),
         }
         return next((key for key, value in given.items() if value), None)

@@ -14,6 +14,7 @@ from pipeline.catalog.kept import kept_column
 from pipeline.catalog.known.base import Known
 from pipeline.catalog.known.footage import Footage, span_of
 from pipeline.catalog.leaks.check import (
+    LEFT_OUT,
     TO_ALLOW,
     YIELDS_TO,
     about_groups,
@@ -157,6 +158,8 @@ class Splitter(Indexer):
                 digest = values_digest(self._columns([item], classes), 0)
                 found = {split for split, values in places if values == digest}
             sides.append(found.pop() if len(found) == 1 else side)
+            if sides[-1] == LEFT_OUT:
+                reading().leave_out(item.entry.path, "the run began without it")
         return sides
 
     def _made_up(self, items: list[Item], stated: list[str], trained: Collection[int]) -> Sides:
