@@ -1,5 +1,6 @@
 """The root of the config, as checked, plain objects."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -177,6 +178,8 @@ def _build(key: str, value: Any) -> Any:
         return instantiate(_with_paths(value), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error
+        if inner := re.search(r"\nfull_key: (.+)$", str(error)):  # as the "action" of fields.action
+            key = f"{key}.{inner[1]}"
         raise UserError(
             describe_invalid(cause, f"{key}.") if isinstance(cause, ValidationError) else f"{key}: {cause}"
         ) from None

@@ -1,7 +1,7 @@
 import io
 import json
+import re
 import shutil
-import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -199,12 +199,16 @@ def test_an_info_that_cannot_be_followed_gets_a_message(root, change, words):
     assert words in refusal("check", *options(root))
 
 
-def test_mistakes_get_a_message(monkeypatch):
+def test_mistakes_get_a_message():
     assert "has no meta/info.json" in refusal("check", *options(EPISODES / "videos"))
     assert f"cameras are: {TOP}, {WRIST}" in refusal("check", *options(), "data.cameras=[side]")
     assert 'no feature "reward"' in refusal("check", *options(), "data.streams=[reward]")
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "clipline[parquet]" in refusal("check", *options())
+
+
+def test_a_limit_names_a_key_that_can_be_pasted():
+    key, limit = re.search(r"(\S+)=20000: .* (\d+)\.", refusal("check", *options(length=20_000))).groups()
+    (batch,) = one_pass(*options(), f"{key}={limit}", "steps_per_epoch=1", "batch_size=1")
+    assert batch["action"].shape == (1, 10_000, 2)
 
 
 @pytest.mark.slow

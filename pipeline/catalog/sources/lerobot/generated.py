@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import missing_extra
 from pipeline.video.encode import write_video
 
 EPISODES, FPS = 80, 20
@@ -15,11 +14,8 @@ TASK = "Move to the red square."
 
 
 def write_episodes(root: Path) -> None:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise missing_extra("parquet", "pyarrow") from None
+    import pyarrow.parquet  # which takes a while
+
     random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
     for folder in ("meta", "data", *(f"videos/{name}" for name in SIZES)):
         (root / folder).mkdir(parents=True)

@@ -31,8 +31,8 @@ OTHER_NAMES = {STATE: ("state", "observation.states"), ACTION: ("actions",)}
 
 
 class LeRobot(Videos):
-    """A LeRobot dataset of version 2 or 3, whose episodes are the items. Without `root`, they are generated. It needs
-    the extra `parquet`. `data.streams` names further features to deliver, such as `next.reward`.
+    """A LeRobot dataset of version 2 or 3, whose episodes are the items. Without `root`, they are generated.
+    `data.streams` names further features to deliver, such as `next.reward`.
     """
 
     cameras: list[str] | None = None  # the cameras to deliver, or null for all. The first one is also `inputs`.
