@@ -21,7 +21,7 @@ from pipeline.storage.base import AnyPath, StoredPath, Want
 from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
 
 MAIN = "inputs"  # the stream on which clips are picked
-Holds = Literal["pictures", "numbers"] | None  # None is a stream that only a field of its own can deliver
+Holds = Literal["pictures", "depth", "numbers"] | None  # None is a stream that only a field of its own can deliver
 
 
 class Track(NamedTuple):

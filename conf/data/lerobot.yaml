@@ -6,6 +6,9 @@ defaults:
 
 _target_: pipeline.catalog.sources.lerobot.source.LeRobot
 root: null # null: generated on first use
+episodes: null
 cameras: null
+depth: mm
 state: null
 action: null
+believe: []

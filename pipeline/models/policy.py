@@ -18,6 +18,7 @@ from pipeline.records import Catalog
 
 STATE = "observation.state"
 SPOTS = 16  # that each camera's network finds in a frame
+FARTHEST = 10_000  # millimetres
 SHARPNESS = 4  # without it, a spot begins as a blur over the whole frame, and takes long to find anything
 
 
@@ -33,7 +34,7 @@ class Policy(CustomModel):
     def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
         if self.extra_inputs:
             raise UserError("model=policy takes no model.extra_inputs. Subclass it, or use a stock model.")
-        others = [name for name, stream in catalog.streams.items() if stream.holds == "pictures"]
+        others = [name for name, stream in catalog.streams.items() if stream.holds in ("pictures", "depth")]
         return (catalog.main_name or "inputs", *others, STATE)
 
     def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
@@ -49,14 +50,16 @@ class Policy(CustomModel):
 
 
 class Spots(nn.Module):
-    """From uint8 `[B, 3, H, W]` to the x and y of each spot, from -1 to 1."""
+    """From uint8 `[B, 3, H, W]`, or millimetres `[B, 1, H, W]`, to the x and y of each spot, from -1 to 1."""
 
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*convolutions(3, 8, 16), nn.Conv2d(16, SPOTS, 1))
+        self.is_depth = channels == 1
+        self.layers = nn.Sequential(*convolutions(channels, 8, 16), nn.Conv2d(16, SPOTS, 1))
 
     def forward(self, frames: Tensor) -> Tensor:
-        maps = SHARPNESS * self.layers(frames / 64 - 2).float()
+        scaled = frames.nan_to_num().clamp(0, FARTHEST) / 1000 - 1 if self.is_depth else frames / 64 - 2
+        maps = SHARPNESS * self.layers(scaled).float()
         weights = maps.flatten(2).softmax(2).view_as(maps)
         places = []
         for along in (weights.sum(2), weights.sum(3)):
@@ -72,7 +75,7 @@ class PolicyNetwork(nn.Module):
     def __init__(self, shapes: Mapping[str, Shape], width: int, dropout: float, outputs: int) -> None:
         super().__init__()
         self.cameras = sorted(shapes.keys() - {STATE})  # whatever their order in another dataset
-        self.spots = nn.ModuleList(Spots() for _ in self.cameras)
+        self.spots = nn.ModuleList(Spots(shapes[name][1]) for name in self.cameras)
         for name in ("mean", "scale", "change_scale"):
             self.register_buffer(name, torch.ones(shapes[STATE][1:]))
         features = 2 * SPOTS * len(self.cameras) + math.prod(shapes[STATE])

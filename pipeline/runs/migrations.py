@@ -14,8 +14,9 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "learnt_error": ("squared", ["absolute"]),
     "batch_norm": (False, [True]),
     "cut_at_gaps": (False, [True]),
+    "depth": ("rgb", ["mm"]),
 }
-CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps")  # and not only in YAML files
+CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps", "depth")  # and not only in YAML files
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
@@ -42,6 +43,9 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
         asked = {key: value for key, value in values["collate"].items() if f"collate.{key}" in typed}
         values["collate"] = stored["collate"] | asked
         kept.append("collate=batch_crop")
+    if values["data"].get("each") and "each" not in stored["data"]:  # task=imitation did not yet change a mix
+        values["data"]["each"] = None
+        values["fields"] = {name: node for name, node in values["fields"].items() if name in stored.get("fields", ())}
     for prefix, node, stored_node in _parts(values, stored):
         for key, (earlier, present) in CHANGED_DEFAULTS.items():
             is_default = prefix + key not in typed and node.get(key, default_of(node, key)) in present

@@ -29,7 +29,7 @@ from pipeline.seeding import derive
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
-WHICH_DATA = ("data", "root", "roots", "annotations", "rows", "sources")  # the keys that name other data
+WHICH_DATA = ("data", "root", "roots", "annotations", "rows", "sources", "episodes")  # the keys that name other data
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pipeline.catalog.sources.lerobot.columns import TaskReader
 from pipeline.catalog.streams.frames import frames_at
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Field, Request
@@ -10,13 +11,18 @@ from pipeline.plans import BatchPlan
 
 
 class FrameIndex(Field):
-    """The last frame's number within its episode."""
+    """The last frame's `frame_index`, which is its number within the episode unless rows were filtered out."""
 
     def layout(self, frames: int) -> np.dtype:
         return np.dtype(np.int64)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        out[clips.rows] = clips.input_frames[:, -1] - context.catalog.firsts[clips.item]
+        numbers = clips.input_frames[:, -1] - context.catalog.firsts[clips.item]
+        if "task" in context.catalog.streams:
+            files, item = context.catalog.stream("task").owner(clips.item)
+            if isinstance(files.reader, TaskReader) and files.reader.skips:
+                numbers = files.reader.frame_index(files.location_of(item), files.firsts[item] + numbers)
+        out[clips.rows] = numbers
         return {}
 
 

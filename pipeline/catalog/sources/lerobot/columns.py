@@ -1,6 +1,10 @@
-"""One column of a dataset's Parquet files, as a stream: numbers, the task's text, or a camera's pictures."""
+"""One column of a dataset's Parquet files, as a stream: numbers, the task's text, or a camera's pictures.
+
+With `sorts`, a reader numbers a file's rows as they would lie if each episode's were together, and in order.
+"""
 
 import io
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -29,13 +33,14 @@ class ColumnReader(Reader):
     reads_stores = True
 
     column: str
+    sorts: bool = False
     parts: list[str] = Field(default=[], repr=False)  # the names of a row's numbers
 
     def column_names(self, index: FileIndex) -> list[str]:
         return self.parts
 
     def index(self, path: AnyPath) -> FileIndex:
-        length = _length(path, self.column)
+        length = column_length(path, self.column)
         values = _group(path, file_stamp(path), self.column, 0)
         if values.dtype.kind not in "biuf":
             raise BadFile(path, f'its column "{self.column}" is not numbers of one shape')
@@ -46,24 +51,11 @@ class ColumnReader(Reader):
         return np.dtype((index.details["dtype"], tuple(index.details["shape"])))
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        parts = _rows(path, self.column, frames)
+        parts = _rows(path, self.column, frames, self.sorts)
         layout = self.layout(index)
         if any(part.dtype.kind not in "biuf" or part.shape[1:] != layout.shape for part in parts):
             raise BadFile(path, f'its column "{self.column}" has rows of another shape, or empty ones')
         return Frames(np.concatenate(parts).astype(layout.base), frames)
-
-
-class EpisodeReader(ColumnReader):
-    """Its index says where each episode's rows lie in a file."""
-
-    column: str = "episode_index"
-
-    def index(self, path: AnyPath) -> FileIndex:
-        index = super().index(path)
-        episodes = np.ravel(self.read(path, index, np.arange(index.length)).data)
-        firsts = np.flatnonzero(np.diff(episodes, prepend=-1))
-        runs = zip(episodes[firsts].tolist(), firsts.tolist(), np.diff(firsts, append=len(episodes)).tolist())
-        return FileIndex(index.length, {"episodes": {str(episode): [first, count] for episode, first, count in runs}})
 
 
 class TaskReader(ColumnReader):
@@ -71,6 +63,12 @@ class TaskReader(ColumnReader):
 
     column: str = "task_index"
     texts: dict[int, str] = Field(repr=False)
+    skips: bool = Field(default=False, repr=False)  # whether any episode's frame_index is not 0, 1, 2, ...
+
+    def frame_index(self, path: AnyPath, rows: Ints) -> Ints:
+        """Reads the frame_index of these rows, which may come in any order."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return np.concatenate(_rows(path, "frame_index", distinct, self.sorts)).ravel()[places]
 
     def finish(self, path: AnyPath, frames: Frames) -> Frames:
         numbers = np.ravel(frames.data).tolist()
@@ -86,11 +84,12 @@ class PictureReader(RgbReader):
 
     column: str
     fps: float
+    sorts: bool = False
 
     def index(self, path: AnyPath) -> FileIndex:
-        length = _length(path, self.column)
+        length = column_length(path, self.column)
         try:
-            with Image.open(io.BytesIO(self._pictures(path, np.array([0]))[0]), formats=FORMATS) as image:
+            with Image.open(io.BytesIO(self.pictures(path, np.array([0]))[0]), formats=FORMATS) as image:
                 return FileIndex(
                     length, {"height": image.height, "width": image.width, "codec": image.format}, self.fps
                 )
@@ -98,10 +97,10 @@ class PictureReader(RgbReader):
             raise BadFile(path, f'its column "{self.column}" is not JPEG, PNG or WebP images') from None
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        return Frames([decode(path, each, self.layout(index).shape) for each in self._pictures(path, frames)], frames)
+        return Frames([decode(path, each, self.layout(index).shape) for each in self.pictures(path, frames)], frames)
 
-    def _pictures(self, path: AnyPath, frames: Ints) -> list[bytes]:
-        cells = [cell for part in _rows(path, self.column, frames) for cell in part]
+    def pictures(self, path: AnyPath, frames: Ints) -> list[bytes]:
+        cells = [cell for part in _rows(path, self.column, frames, self.sorts) for cell in part]
         pictures: list[Any] = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
         if not all(isinstance(each, bytes) for each in pictures):
             raise BadFile(path, f'its column "{self.column}" does not hold the pictures themselves')
@@ -120,7 +119,7 @@ def _footer(path: AnyPath, stamp: str) -> tuple[Any, np.ndarray]:
     return metadata, np.array([0, *accumulate(sizes)])
 
 
-def _length(path: AnyPath, column: str) -> int:
+def column_length(path: AnyPath, column: str) -> int:
     metadata, _ = _footer(path, file_stamp(path))
     names = metadata.schema.to_arrow_schema().names
     if column not in names:
@@ -142,12 +141,51 @@ def _group(path: AnyPath, stamp: str, column: str, group: int) -> np.ndarray:
         return column_values(file.read_row_group(group, [column], use_threads=False)[column])
 
 
-def _rows(path: AnyPath, column: str, rows: Ints) -> list[np.ndarray]:
-    """These sorted rows, in a part for each group that has any."""
+def _rows(path: AnyPath, column: str, rows: Ints, sorts: bool) -> list[np.ndarray]:
+    """These ascending rows, in parts."""
     stamp = file_stamp(path)
+    if sorts and (order := _order(path, stamp)) is not None:
+        stored, places = np.unique(order[rows], return_inverse=True)
+        values = [row for part in _parts(path, stamp, column, stored) for row in part[:, None]]  # each a part of one
+        return [values[place] for place in places.tolist()]
+    return _parts(path, stamp, column, rows)
+
+
+def _parts(path: AnyPath, stamp: str, column: str, rows: Ints) -> list[np.ndarray]:
+    """These ascending rows of the file, in a part for each group that has any."""
     _, begins = _footer(path, stamp)
     groups = begins.searchsorted(rows, side="right") - 1
     return [
         _group(path, stamp, column, group)[rows[groups == group] - begins[group]]
         for group in np.unique(groups).tolist()
     ]
+
+
+@cached(LRUCache(KEPT_BYTES, getsizeof=lambda order: 2**10 if order is None else _size(order)))
+def _order(path: AnyPath, stamp: str) -> Ints | None:
+    return row_order(key_columns(path, ["episode_index", "frame_index", "timestamp"]))
+
+
+def key_columns(path: AnyPath, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Reads columns that have one number in each row. The file must have the first, and may lack the others."""
+    length = column_length(path, names[0])
+    columns = {}
+    with open_parquet(path, _footer(path, file_stamp(path))[0]) as file:
+        for name in filter(file.schema_arrow.names.__contains__, names):
+            values = column_values(file.read([name], use_threads=False)[name]).ravel()
+            is_numbers = values.dtype.kind in "iuf" and len(values) == length
+            if not is_numbers or (name != "timestamp" and values.dtype.kind == "f" and not np.isfinite(values).all()):
+                raise BadFile(path, f'its column "{name}" does not have one number in each row')
+            columns[name] = values if name == "timestamp" else values.astype(np.int64, copy=False)
+    return columns
+
+
+def row_order(columns: Mapping[str, np.ndarray]) -> Ints | None:
+    """Sorts rows by episode, frame_index and timestamp. Returns None if each episode's lie together, and in order."""
+    episodes = columns["episode_index"]
+    keys = [columns[name] for name in ("timestamp", "frame_index") if name in columns]
+    begins = episodes[1:] != episodes[:-1]
+    runs = [episodes[0], *episodes[1:][begins]]
+    if len(set(runs)) == len(runs) and (not keys or (begins | (keys[-1][1:] > keys[-1][:-1])).all()):
+        return None
+    return np.lexsort([*keys, episodes])

@@ -4,29 +4,39 @@ import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import xxhash
+from pydantic import Field, NonNegativeInt, field_validator
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
+from pipeline.catalog.reading import GOES_ON, reading
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.sources.lerobot.columns import ColumnReader, EpisodeReader, PictureReader, TaskReader
+from pipeline.catalog.sources.lerobot.columns import ColumnReader, PictureReader, TaskReader
+from pipeline.catalog.sources.lerobot.dataset import Dataset
+from pipeline.catalog.sources.lerobot.depth import DepthPictureReader, DepthVideoReader, GreyDepthReader
 from pipeline.catalog.sources.lerobot.differences import differences
 from pipeline.catalog.sources.lerobot.generated import write_episodes
-from pipeline.catalog.sources.lerobot.meta import Episode, Info, read_episodes, read_info, read_tasks
+from pipeline.catalog.sources.lerobot.matching import Believed, Matcher
+from pipeline.catalog.sources.lerobot.meta import Episode, Info, read_info, read_tasks
+from pipeline.catalog.sources.lerobot.picked import PickedReader, picked_index
 from pipeline.catalog.streams.columns import Locate
-from pipeline.common.clock import frames_shown
+from pipeline.common.files import printable
 from pipeline.errors import BadFile, UserError
-from pipeline.records import Column, Entry, Reader, StreamKind, Track
+from pipeline.records import Column, Entry, Reader, StreamKind
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 
+log = logging.getLogger(__name__)
 STATE, ACTION = "observation.state", "action"
+SHOWN_FILES = 5
 OTHER_NAMES = {STATE: ("state", "observation.states"), ACTION: ("actions",)}
 
 
@@ -35,9 +45,26 @@ class LeRobot(Videos):
     `data.streams` names further features to deliver, such as `next.reward`.
     """
 
-    cameras: list[str] | None = None  # the cameras to deliver, or null for all. The first one is also `inputs`.
+    # The episodes to use, by their `episode_index`, or null for all.
+    episodes: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
+    # The cameras to deliver, or null for all. The first one that is not a depth camera is also `inputs`.
+    cameras: list[str] | None = None
+    # How depth cameras arrive: `mm` is one channel of float32 millimetres, and `rgb` reads them as ordinary pictures.
+    depth: Literal["mm", "rgb"] = "mm"
     state: str | None = None  # the feature that is delivered as `observation.state`; null takes that, or else `state`
     action: str | None = None  # the feature that is delivered as `action`; null takes that, or else `actions`
+    # The columns that are right where the dataset contradicts itself: `timestamp` or `frame_index`, `from_timestamp`,
+    # and `task_index`. Otherwise such episodes are unusable, and the message says which column would settle it.
+    believe: list[Believed] = []
+
+    _dataset: Dataset | None = None  # while it is being loaded
+
+    @field_validator("believe")
+    @classmethod
+    def _check_believed(cls, believed: list[Believed]) -> list[Believed]:
+        if "timestamp" in believed and "frame_index" in believed:
+            raise ValueError("name timestamp or frame_index, but not both")
+        return believed
 
     def generate(self, folder: Path) -> None:
         write_episodes(folder)
@@ -61,8 +88,18 @@ class LeRobot(Videos):
         return []
 
     def fixed(self) -> dict[str, Any]:
-        keys = {"state": self.state, "action": self.action, "cameras": self.cameras}
-        texts = derive(json.dumps(read_tasks(self.folder()), sort_keys=True))
+        keys: dict[str, Any] = {
+            "state": self.state,
+            "action": self.action,
+            "cameras": self.cameras,
+            "depth": self.depth,
+        }
+        root = self.folder()
+        scales = {
+            name: each.depth_scale.model_dump() for name, each in read_info(root).features.items() if each.is_depth
+        }
+        keys |= {"believe": sorted(self.believe), "depth (its scales in info.json)": scales}
+        texts = derive(json.dumps(read_tasks(root), sort_keys=True))
         return super().fixed() | keys | {"tasks (the digest of their texts)": f"{texts:016x}"}
 
     def _cameras(self, info: Info) -> list[str]:
@@ -86,114 +123,139 @@ class LeRobot(Videos):
                 raise UserError(f'The dataset has no feature "{name}", only {", ".join(info.features)}.')
         return {name: name for name in self.streams if name in known} | chosen
 
-    def _camera_reader(self, info: Info, name: str) -> Reader:
-        if info.features[name].dtype == "video":
-            return self.reader()
-        return PictureReader(column=name, fps=info.fps, short_side=self.short_side)
-
-    def reader_of(self, root: AnyPath) -> Reader:
-        info = read_info(root)
-        return self._camera_reader(info, self._cameras(info)[0])
-
-    def listing(self, root: AnyPath) -> Listing:
+    def _opened_dataset(self, root: AnyPath) -> Dataset:
+        if self._dataset:
+            return self._dataset
         if self.annotations or self.offsets:
             raise UserError("data=lerobot reads its own meta/ folder. Leave data.annotations and data.offsets out.")
         info = read_info(root)
-        episodes = [_as_found(root, episode) for episode in read_episodes(root, info)]
-        cameras = self._cameras(info)
-        videos = [each.videos[name][0] for each in episodes for name in cameras if name in each.videos]
-        verdicts = self.index_with(root, self.reader(), videos)
-        verdicts |= self.index_with(root, EpisodeReader(), [each.data for each in episodes])
-        names = [*cameras, *self._numbers(info), "task"]
-        return [_entry(episode, info, names, verdicts) for episode in episodes], None
+        self._numbers(info)  # so that a mistake in a name shows before any file is indexed
+        videos = {
+            name: self._video_reader(info, name, self.depth == "mm" and info.features[name].is_depth)
+            for name in self._cameras(info)
+            if info.features[name].dtype == "video"
+        }
+        index = partial(Videos.index_with, self, root)
+        dataset = Dataset(root, Matcher(info, self.believe), videos, self.episodes, index)
+        if self.known_items.as_begun and self.known_items.places and dataset.read_as_begun(index):
+            log.warning(f"The rows or frames of {root} do not follow the order of their files. {GOES_ON}")
+        return dataset
+
+    def _video_reader(self, info: Info, name: str, as_depth: bool, picks_digest: int = 0) -> Reader:
+        if as_depth:
+            scale = info.features[name].depth_scale
+            return DepthVideoReader(scale=scale, short_side=self.short_side, picks_digest=picks_digest)
+        return PickedReader(short_side=self.short_side, picks_digest=picks_digest) if picks_digest else self.reader()
+
+    def _camera_reader(self, dataset: Dataset, name: str, holds_depth: bool, as_inputs: bool = False) -> Reader:
+        info = dataset.info
+        if info.features[name].dtype == "video":
+            digest = derive(*(xxhash.xxh3_64_intdigest(picks) for picks in dataset.picks.values()))
+            skips = any(episode.videos[name].path in dataset.picks for episode in dataset.chosen)
+            return self._video_reader(info, name, holds_depth and not as_inputs, digest if skips else 0)
+        keys: dict[str, Any] = {"column": name, "fps": info.fps, "short_side": self.short_side, "sorts": dataset.sorts}
+        if not holds_depth:
+            return PictureReader(**keys)
+        kind = GreyDepthReader if as_inputs else DepthPictureReader
+        return kind(in_metres=info.features[name].depth_scale.depth_unit == "m", **keys)
+
+    def _holds_depth(self, root: AnyPath, dataset: Dataset) -> dict[str, bool]:
+        """Says it for each camera. To LeRobot, pictures of 16 or 32 bits are depth even if info.json does not say so."""
+        holds = {}
+        for name in self._cameras(dataset.info):
+            feature = dataset.info.features[name]
+            holds[name] = self.depth == "mm" and feature.is_depth
+            if self.depth == "mm" and not feature.is_depth and feature.dtype == "image" and dataset.rows:
+                path = next(iter(dataset.rows.values())).path
+                verdicts = self.index_with(root, DepthPictureReader(column=name, fps=dataset.info.fps), [path])
+                holds[name] = not isinstance(verdicts[path], str)
+        return holds
+
+    def _main_camera(self, root: AnyPath, dataset: Dataset) -> tuple[str, bool]:
+        """Returns the camera of `inputs`, and whether that is depth for want of another."""
+        return min(self._holds_depth(root, dataset).items(), key=lambda pair: pair[1])
+
+    def reader_of(self, root: AnyPath) -> Reader:
+        dataset = self._opened_dataset(root)
+        return self._camera_reader(dataset, *self._main_camera(root, dataset), as_inputs=True)
+
+    def index_with(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
+        verdicts = super().index_with(root, reader, paths)
+        if isinstance(reader, PickedReader) and reader.picks_digest:
+            dataset = self._opened_dataset(root)
+            for path, picks in dataset.picks.items():
+                if not isinstance(stored := verdicts.get(path, ""), str):
+                    verdicts[path] = stored._replace(index=picked_index(stored.index, picks, dataset.info.fps))
+        return verdicts
+
+    def listing(self, root: AnyPath) -> Listing:
+        dataset = self._opened_dataset(root)
+        main, is_depth = self._main_camera(root, dataset)
+        cameras = [name for name in self._cameras(dataset.info) if name != main or is_depth]
+        names = [*cameras, *self._numbers(dataset.info), "task"]
+        for path, reason in dataset.broken.items():
+            reading().leave_out(path, reason)
+        return [_entry(dataset, episode, main, names) for episode in dataset.chosen], None
 
     def with_tracks(
         self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate
     ) -> tuple[list[Item], dict[str, StreamKind]]:
-        info = read_info(root)
-        kinds = {name: StreamKind(self._camera_reader(info, name), "pictures") for name in self._cameras(info)[1:]}
-        for name, key in self._numbers(info).items():
-            kinds[name] = StreamKind(ColumnReader(column=key, parts=info.features[key].parts), "numbers")
-        kinds["task"] = StreamKind(TaskReader(texts=read_tasks(root)))
+        dataset = self._opened_dataset(root)
+        kinds = {
+            name: StreamKind(self._camera_reader(dataset, name, is_depth), "depth" if is_depth else "pictures")
+            for name, is_depth in self._holds_depth(root, dataset).items()
+            if name in items[0].entry.tracks
+        }
+        for name, key in self._numbers(dataset.info).items():
+            reader = ColumnReader(column=key, sorts=dataset.sorts, parts=dataset.info.features[key].parts)
+            kinds[name] = StreamKind(reader, "numbers")
+        kinds["task"] = StreamKind(TaskReader(texts=dataset.tasks, sorts=dataset.sorts, skips=dataset.skips))
         items, of_fields = super().with_tracks(root, items, self.stream_readers, locate)
         return items, kinds | of_fields
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
-        info = read_info(root)
-        found = differences(info, read_episodes(root, info), items, self._cameras(info)[0], self._numbers(info))
-        text = f"{root} differs from its own meta/info.json, and the files are believed: {'; '.join(found)}."
-        return [Remark(logging.WARNING, text)] if found else []
+        dataset = self._opened_dataset(root)
+        texts = []
+        if dataset.broken:
+            files = "; ".join(f"{path} is {why}" for path, why in list(dataset.broken.items())[:SHOWN_FILES])
+            texts.append(
+                f"{root} has {len(dataset.broken):,} broken files, as a recording that was killed leaves them: "
+                f"{files}. Their episodes are left out."
+            )
+        used = {rows.path for rows in dataset.rows.values()} if not dataset.info.joins_episodes else set()
+        if unlisted := [number for number in dataset.unlisted if dataset.files.by_episode[number][0].path not in used]:
+            example = f"episode {unlisted[0]} in {dataset.files.by_episode[unlisted[0]][0].path}"
+            texts.append(f"{len(unlisted):,} episodes of {root} are left out, as meta/ lacks them, such as {example}.")
+        if found := differences(dataset, items, self._main_camera(root, dataset)[0], self._numbers(dataset.info)):
+            texts.append(f"{root} differs from its own meta/, and the files are believed: {'; '.join(found)}.")
+        return [Remark(logging.WARNING, printable(text)) for text in texts]
 
     def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
         numbers = np.array([item.entry.values["episode_index"] for item in items], np.int64)
         return super()._columns(items, classes) | {"episode_index": numbers}
 
     def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        loaded = super()._load(root, splits, classes, strict)
-        name = self._cameras(read_info(root))[0]
-        return replace(
-            loaded, catalogs={split: replace(each, main_name=name) for split, each in loaded.catalogs.items()}
-        )
+        opened = self.model_copy()
+        opened._dataset = self._opened_dataset(root)
+        loaded = Videos._load(opened, root, splits, classes, strict)
+        name, is_depth = opened._main_camera(root, opened._dataset)
+        named = {split: replace(each, main_name=None if is_depth else name) for split, each in loaded.catalogs.items()}
+        return replace(loaded, catalogs=named)
 
 
-def _as_found(root: AnyPath, episode: Episode) -> Episode:
-    """Some datasets have a folder video/ where their info.json says videos/, or the reverse."""
-    videos = {}
-    for name, (path, start, end) in episode.videos.items():
-        folder, _, rest = path.partition("/")
-        other = {"videos": f"video/{rest}", "video": f"videos/{rest}"}.get(folder, path)
-        videos[name] = (other if not (root / path).is_file() and (root / other).is_file() else path, start, end)
-    paths = [episode.data, *(path for path, _, _ in videos.values())]
-    if outside := next((path for path in paths if path.startswith("/") or ".." in path.split("/")), None):
-        raise UserError(f"meta/info.json names {outside}, which is not under {root}.")
-    return episode._replace(videos=videos)
-
-
-def _entry(episode: Episode, info: Info, names: list[str], verdicts: Mapping[str, Verdict]) -> Entry:
-    """The first of `names` is the main stream."""
-    main = episode.videos[names[0]][0] if names[0] in episode.videos else episode.data
+def _entry(dataset: Dataset, episode: Episode, main: str, names: list[str]) -> Entry:
+    """`main` is the camera of `inputs`, and `names` are the further streams."""
     entry = Entry(
-        main,
+        episode.videos[main].path if main in episode.videos else episode.data,
         label=episode.tasks[0] if episode.tasks else None,
-        split=info.split_of(episode.number),
+        split=dataset.info.split_of(episode.number),
         group=f"episode {episode.number}",
         values={"episode_index": episode.number},
     )
-    try:
-        rows = Track(episode.data, first=_first_row(episode, info, verdicts[episode.data]))
-        tracks = dict.fromkeys(names, rows)
-        for name in episode.videos.keys() & tracks.keys():
-            path = episode.videos[name][0]
-            tracks[name] = Track(path, first=_first_frame(episode, info, name, verdicts[path]))
-    except BadFile as error:
-        return entry._replace(fault=f"episode {episode.number}, {error.path}: {error.reason}")
-    first = tracks.pop(names[0]).first or 0
-    return entry._replace(start=first, end=first + episode.length, in_frames=True, tracks=tracks)
-
-
-def _first_row(episode: Episode, info: Info, verdict: Verdict) -> int:
-    if isinstance(verdict, str):
-        raise BadFile(episode.data, verdict)
-    runs = verdict.index.details["episodes"]
-    # A file of one episode may have been renamed, and still hold its old number.
-    first, count = runs.get(str(episode.number), (0, 0)) if info.joins_episodes else (0, verdict.index.length)
-    if count != episode.length:
-        raise BadFile(episode.data, f"it has {count:,} rows of the episode, and meta/ says {episode.length:,}")
-    return first
-
-
-def _first_frame(episode: Episode, info: Info, camera: str, verdict: Verdict) -> int:
-    """The stored times are rounded, and a frame too early would be another episode's. So it takes the nearest."""
-    path, start, end = episode.videos[camera]
-    if isinstance(verdict, str):
-        raise BadFile(path, verdict)
-    index = verdict.index
-    times = index.start + np.array([start, end or 0]) + 0.5 / info.fps
-    first, stop = frames_shown(index, times).tolist() if info.joins_episodes else (0, index.length)
-    count = (index.length if end is None else stop) - first
-    # A video may run on. At another rate, though, its frames would not be the rows'.
-    has_other_rate = abs(index.rate / info.fps - 1) > 0.01
-    if count < episode.length or (count > episode.length and has_other_rate):
-        found = f"{count:,} frames at {index.rate:.4g} a second"
-        raise BadFile(path, f"it has {found} of the episode, and meta/ says {episode.length:,} at {info.fps:g}")
-    return first
+    found = dataset.tracks[episode.number]
+    if isinstance(found, BadFile):
+        return entry._replace(fault=printable(f"episode {episode.number}, {found.path}: {found.reason}"))
+    rows, videos = found
+    path, _, first = videos.get(main, rows)
+    tracks = {name: videos.get(name, rows) for name in names}
+    return entry._replace(path=path, start=first, end=(first or 0) + episode.length, in_frames=True, tracks=tracks)

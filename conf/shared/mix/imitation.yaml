@@ -1,0 +1,15 @@
+# @package _global_
+# data=mix with task=imitation: each root is a LeRobot dataset.
+defaults:
+  - /shared/episode@_global_.fields
+  - _self_
+
+data:
+  each:
+    _target_: pipeline.catalog.sources.lerobot.source.LeRobot
+    episodes: null
+    cameras: null
+    depth: mm
+    state: null
+    action: null
+    believe: []
