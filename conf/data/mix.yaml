@@ -6,7 +6,6 @@ defaults:
 _target_: pipeline.catalog.sources.mix.Mix
 root: null
 roots: []
-each: null
 sources: {}
 weights: null
 same_numbers: false

@@ -5,11 +5,10 @@ defaults:
   - _self_
 
 data:
-  each:
-    _target_: pipeline.catalog.sources.lerobot.source.LeRobot
-    episodes: null
-    cameras: null
-    depth: mm
-    state: null
-    action: null
-    believe: []
+  _target_: pipeline.catalog.sources.lerobot.mix.LeRobotMix
+  episodes: null
+  cameras: null
+  depth: mm
+  state: null
+  action: null
+  believe: []

@@ -37,8 +37,6 @@ class Mix(Videos):
     # Folders of videos, with class folders or a `metadata.csv` in each. They all get the other `data` keys. Each is
     # known by the name of its folder or archive, so keep that name when you move it.
     roots: list[Location] = []
-    # The kind of dataset in each of `roots`, with the keys that only it has. `task=imitation` sets it to LeRobot's.
-    each: Source | None = None
     sources: dict[str, Source] = {}  # datasets of any kind by name, each with its own keys, in place of `roots`
     # Each dataset's share of the clips. Null shuffles the datasets together as one. Every batch has the shares to
     # within about one clip. With buckets or blocks the datasets take turns giving a whole batch, so one with smaller
@@ -59,10 +57,8 @@ class Mix(Videos):
         unused = [key for key, default in Videos() if key not in TO_ALL and shared[key] != default]
         if self.sources and unused:
             raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
-        kind = self.each or Videos()
-        own = {key: value for key, value in kind if key not in shared or value != Videos.model_fields[key].default}
         members = self.sources or {
-            name: kind.model_validate(shared | own | {"root": root}) for name, root in zip(names, self.roots)
+            name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
         }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
@@ -242,11 +238,6 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
             )
         if difference := other_streams(stream_names(first), stream_names(each)):
             raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams, but {difference}.')
-        if each.main_name != first.main_name:
-            raise UserError(
-                f'The first camera of "{first_name}" is {first.main_name}, and that of "{name}" is {each.main_name}. '
-                "Give them one order, as in 'data.each.cameras=[A,B]'."
-            )
         if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
             layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
