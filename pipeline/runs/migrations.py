@@ -17,6 +17,7 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "depth": ("rgb", ["mm"]),
 }
 CHANGED_ON_CLASSES = ("learnt_error", "batch_norm", "cut_at_gaps", "depth")  # and not only in YAML files
+ROBOT_KEYS = ("episodes", "cameras", "depth", "state", "action", "believe")  # which task=imitation now adds to a mix
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
@@ -43,8 +44,9 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
         asked = {key: value for key, value in values["collate"].items() if f"collate.{key}" in typed}
         values["collate"] = stored["collate"] | asked
         kept.append("collate=batch_crop")
-    if values["data"].get("each") and "each" not in stored["data"]:  # task=imitation did not yet change a mix
-        values["data"]["each"] = None
+    if (_class_name(stored["data"]), _class_name(values["data"])) == ("Mix", "LeRobotMix"):
+        values["data"] = {key: value for key, value in values["data"].items() if key not in ROBOT_KEYS}
+        values["data"]["_target_"] = present_target(stored["data"]["_target_"])
         values["fields"] = {name: node for name, node in values["fields"].items() if name in stored.get("fields", ())}
     for prefix, node, stored_node in _parts(values, stored):
         for key, (earlier, present) in CHANGED_DEFAULTS.items():

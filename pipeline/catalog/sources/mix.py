@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -34,6 +34,8 @@ TO_ALL = (*LIMITS, "labels", "keep", "stream_readers", "save_catalog_from", "kno
 class Mix(Videos):
     """Several datasets at once, each with its own root, reader and split. Classes are matched by name."""
 
+    root_kind: ClassVar[type[Videos]] = Videos  # what each of `roots` is
+
     # Folders of videos, with class folders or a `metadata.csv` in each. They all get the other `data` keys. Each is
     # known by the name of its folder or archive, so keep that name when you move it.
     roots: list[Location] = []
@@ -53,12 +55,12 @@ class Mix(Videos):
         names = [root.stem if is_archive(root.name) else root.name for root in self.roots]
         if len(set(names)) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-        shared: dict[str, Any] = {key: getattr(self, key) for key in Videos.model_fields}
-        unused = [key for key, default in Videos() if key not in TO_ALL and shared[key] != default]
+        shared: dict[str, Any] = {key: getattr(self, key) for key in self.root_kind.model_fields}
+        unused = [key for key, default in self.root_kind() if key not in TO_ALL and shared[key] != default]
         if self.sources and unused:
             raise UserError(f"data.{unused[0]} does not reach a mix's sources. Set data.sources.NAME.{unused[0]}.")
         members = self.sources or {
-            name: Videos.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
+            name: self.root_kind.model_validate(shared | {"root": root}) for name, root in zip(names, self.roots)
         }
         if self.weights and len(self.weights) != len(members):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
@@ -238,6 +240,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
             )
         if difference := other_streams(stream_names(first), stream_names(each)):
             raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams, but {difference}.')
+        if each.main_name != first.main_name:
+            raise UserError(f'"{first_name}" and "{name}" must have the same first camera. Set each one\'s `cameras`.')
         if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
             layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')

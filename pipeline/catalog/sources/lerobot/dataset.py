@@ -77,7 +77,6 @@ class Dataset:
         return differs
 
     def _find_rows(self) -> None:
-        texts = set(self.tasks.values())
         for number, episode in self.episodes.items():
             try:
                 if episode.fault:
@@ -85,9 +84,9 @@ class Dataset:
                 rows = self.files.rows_of(episode, self.info)
                 self.matcher.check_clock(rows, bool(episode.videos))
                 self.rows[number] = rows
-                self.matcher.check_tasks(episode, rows, self.tasks, texts)
             except BadFile as error:
                 self.faults[number] = error.with_traceback(None)
+        self.faults |= self.matcher.task_faults([(self.episodes[n], rows) for n, rows in self.rows.items()], self.tasks)
 
     def _match(self, camera: str) -> dict[int, Match]:
         by_video: dict[str, list[Episode]] = defaultdict(list)

@@ -67,15 +67,24 @@ class Matcher:
         ways_on = " or ".join(self.advice(name) for name in usable if usable[name])
         raise BadFile(rows.path, f"{fault}. " + (f"Say which is right: {ways_on}" if ways_on else "Mend those columns"))
 
-    def check_tasks(self, episode: Episode, rows: Rows, tasks: Mapping[int, str], texts: set[str]) -> None:
-        """Raises if the rows have an unknown task, or if meta/ gives the episode only other ones of the dataset."""
-        if unknown := [number for number in rows.tasks if number not in tasks]:
-            raise BadFile(rows.path, f"it has the task_index {unknown[0]}. Add that to the list of tasks in meta/")
-        own = {tasks[number] for number in rows.tasks}
-        if own and own.isdisjoint(episode.tasks) and "task_index" not in self.believed:
-            if other := next((text for text in episode.tasks if text in texts), None):
-                fault = f'its task_index means "{min(own)[:80]}", and meta/ says "{other[:80]}"'
-                raise BadFile(rows.path, f"{fault}. If the rows are right, add {self.advice('task_index')}")
+    def task_faults(self, episodes: Sequence[tuple[Episode, Rows]], tasks: Mapping[int, str]) -> dict[int, BadFile]:
+        """Finds the episodes with an unknown task, and those to which meta/ gives only other tasks of the dataset."""
+        # Rows that were labelled frame by frame afterwards leave the episodes' lists behind.
+        relabelled = any(len(rows.tasks) > max(len(episode.tasks), 1) for episode, rows in episodes)
+        texts = set() if relabelled or "task_index" in self.believed else set(tasks.values())
+        faults = {}
+        for episode, rows in episodes:
+            own = [tasks.get(number) for number in rows.tasks]
+            stated = [text for text in episode.tasks if text in texts]
+            if None in own:
+                fault = f"it has the task_index {rows.tasks[own.index(None)]}. Add that to the list of tasks in meta/"
+            elif own and stated and set(own).isdisjoint(stated):
+                fault = f'its task_index means "{own[0]:.80}", and meta/ says "{stated[0]:.80}". '
+                fault += f"If the rows are right, add {self.advice('task_index')}"
+            else:
+                continue
+            faults[episode.number] = BadFile(rows.path, fault)
+        return faults
 
     def match(self, index: FileIndex, episodes: Sequence[Wanted], may_run_on: bool) -> dict[int, Match]:
         """Takes all the episodes of one video. It `may_run_on` if the dataset has episodes that meta/ does not list."""
@@ -98,16 +107,17 @@ class Matcher:
         times = episode.span.start + episode.times
         frames = video.nearest(times)
         is_near = np.abs(video.times[frames] - times) < NEAR * video.step
-        counts_at_other_rate = "frame_index" in self.believed and video.has_other_rate
-        if is_near.all() and not counts_at_other_rate:
+        if is_near.all() and not video.has_other_rate:
             return _as_range(frames)
         count = int(np.diff(video.times.searchsorted(np.array([episode.span.start, stop]) - video.step / 2))[0])
         is_one_for_one = count == episode.frames[-1] + 1
-        if is_near.all() and is_one_for_one:
+        if is_near.all() and (is_one_for_one or "timestamp" in self.believed):
             return _as_range(frames)
         found = f"it has {count:,} frames at {video.rate:.4g} a second of the episode"
         fault = f"{found}, for {len(times):,} rows at {self.info.fps:g}"
-        fault += "" if is_near.all() else f", and none at {times[is_near.argmin()]:.3f} s"
+        if is_near.all():
+            return f"{fault}. To take the frames at the rows' times, add {self.advice('timestamp')}"
+        fault += f", and none at {times[is_near.argmin()]:.3f} s"
         if is_one_for_one and "frame_index" not in self.believed:
             return f"{fault}. If each row has one frame, add {self.advice('frame_index')}"
         return f"{fault}. Restore the video"
@@ -160,9 +170,11 @@ class _Video:
         self.times = frame_times(index)
         self.middles = (self.times[1:] + self.times[:-1]) / 2
         self.end = end_time(index)
-        self.rate = index.rate
-        self.step = 1 / max(index.rate, fps)
-        self.has_other_rate = abs(index.rate / fps - 1) > 0.01
+        steps = np.diff(self.times)
+        usual = steps[steps < 1.5 * np.median(steps)] if index.times and len(steps) else steps[:0]  # without any gaps
+        self.rate = float(1 / usual.mean()) if usual.any() else index.rate
+        self.step = 1 / max(self.rate, fps)
+        self.has_other_rate = abs(self.rate / fps - 1) > 0.01
         self.corrections = index.corrections
 
     def nearest(self, times: np.ndarray) -> Ints:

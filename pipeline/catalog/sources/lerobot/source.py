@@ -40,10 +40,8 @@ SHOWN_FILES = 5
 OTHER_NAMES = {STATE: ("state", "observation.states"), ACTION: ("actions",)}
 
 
-class LeRobot(Videos):
-    """A LeRobot dataset of version 2 or 3, whose episodes are the items. Without `root`, they are generated.
-    `data.streams` names further features to deliver, such as `next.reward`.
-    """
+class LeRobotKeys(Videos):
+    """The keys that one dataset and a mix of several share."""
 
     # The episodes to use, by their `episode_index`, or null for all.
     episodes: Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
@@ -57,14 +55,20 @@ class LeRobot(Videos):
     # and `task_index`. Otherwise such episodes are unusable, and the message says which column would settle it.
     believe: list[Believed] = []
 
-    _dataset: Dataset | None = None  # while it is being loaded
-
     @field_validator("believe")
     @classmethod
     def _check_believed(cls, believed: list[Believed]) -> list[Believed]:
         if "timestamp" in believed and "frame_index" in believed:
             raise ValueError("name timestamp or frame_index, but not both")
         return believed
+
+
+class LeRobot(LeRobotKeys):
+    """A LeRobot dataset of version 2 or 3, whose episodes are the items. Without `root`, they are generated.
+    `data.streams` names further features to deliver, such as `next.reward`.
+    """
+
+    _dataset: Dataset | None = None  # while it is being loaded
 
     def generate(self, folder: Path) -> None:
         write_episodes(folder)
