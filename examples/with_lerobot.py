@@ -21,7 +21,7 @@ STATE = "observation.state"
 def as_lerobots(batch):
     """ACT sees one moment, so the axis of frames goes, and pictures become floats from 0 to 1."""
     cameras = [name for name, value in batch.items() if name != "inputs" and getattr(value, "ndim", 0) == 5]
-    pictures = {name: batch[name][:, -1] / 255 for name in cameras}
+    pictures = {name: batch[name][:, -1] / 255 for name in cameras if batch[name].shape[2] == 3}  # it takes no depth
     return {
         **pictures,
         STATE: batch[STATE][:, -1],

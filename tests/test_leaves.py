@@ -35,7 +35,7 @@ LEAVES = f"""
     catalog.sources.public catalog.sources.hmdb51 catalog.sources.kinetics catalog.sources.ssv2 catalog.sources.ucf101
     catalog.sources.frames
     catalog.sources.generated
-    catalog.sources.mix
+    catalog.sources.mix catalog.sources.lerobot.mix
     catalog.sources.tagged
     catalog.sources.recordings
     catalog.tables.published.boris

@@ -34,7 +34,7 @@ from pipeline.errors import UserError
 from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
 from pipeline.runs.migrations import add_earlier_defaults, began_earlier
-from pipeline.runs.moved_targets import with_present_targets
+from pipeline.runs.moved_targets import present_target, with_present_targets
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
 
@@ -66,9 +66,9 @@ def _compose(overrides: Sequence[str]) -> DictConfig:
         GlobalHydra.instance().hydra = callers
 
 
-def _compose_choice(group: str, choice: object) -> DictConfig:
+def _compose_choice(group: str, choice: object, *others: str) -> DictConfig:
     """With nothing that a project's default experiment would add."""
-    return _compose(["~experiment", f"{group}={choice}"])
+    return _compose(["~experiment", f"{group}={choice}", *others])
 
 
 def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
@@ -178,7 +178,12 @@ def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
 
 def _choose(config: DictConfig, group: str, choice: object) -> None:
     """Replaces a whole group. A choice may bring a field, as clip=whole brings the lengths, and that goes with it."""
-    chosen: Any = OmegaConf.to_container(_compose_choice(group, choice))
+    task = present_target(str(OmegaConf.select(config, "task._target_")))
+    tasks = [name for name, node in read_choices("task").items() if node.get("_target_") == task]
+    for_task = [
+        f"task={name}" for name in tasks if (CONF / f"shared/{choice}/{name}.yaml").is_file()
+    ]  # as data=mix has
+    chosen: Any = OmegaConf.to_container(_compose_choice(group, choice, *for_task))
     choices = read_choices(group).values()
     brought = {name for each in choices for name in (each if group == "fields" else each.get("fields", ()))}
     others = {name: field for name, field in config.get("fields", {}).items() if name not in brought}

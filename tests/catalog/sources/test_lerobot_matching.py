@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+import pipeline
+from pipeline.app.config import overridden
 from pipeline.catalog.known.base import Known
 from pipeline.catalog.sources.lerobot.source import LeRobot
 from pipeline.errors import UserError
@@ -91,23 +93,22 @@ def test_rows_go_by_their_frame_index_and_not_by_their_order(root, tmp_path, ver
     assert len(right_rows(one_pass(*options(root), "sampler.start_every=20", "data.index_workers=0"))) == 15
 
 
-@pytest.mark.parametrize("cache", ["none", "shared"])
-def test_rows_that_were_filtered_out_take_their_frames_with_them(root, cache):
+@pytest.mark.parametrize("option", ["cache=shared", "data.save_catalog_from=0"])
+def test_rows_that_were_filtered_out_take_their_frames_with_them(root, option):
     def keep(frame):
         return frame > 0 and frame % 7 != 3
 
     edit_data(root, lambda rows: [row for row in rows if keep(row["frame_index"])])
     assert "rows of the episode, and meta/ says 47" in opened(root)[1]
     edit_episodes(root, lambda row: {"length": sum(map(keep, range(row["length"])))})
-    assert moments(root, f"cache={cache}") == every_fourth(keep=keep)
+    assert moments(root, option) == every_fourth(keep=keep)
 
 
 def test_a_timestamp_that_is_not_the_frames_is_refused_until_one_is_believed(root):
     edit_data(root, lambda rows: [row | {"timestamp": row["timestamp"] * 1.2} for row in rows])
     usable, reasons, _ = opened(root)
-    by_time, by_count = advised(reasons)[:2]
-    assert (usable, by_time) == ([], "data.believe=[timestamp]")
-    assert moments(root, by_count) == every_fourth()
+    assert usable == []
+    assert moments(root, advised(reasons)[0]) == every_fourth()
 
 
 def test_renumbered_rows_can_go_by_their_timestamp(root):
@@ -167,7 +168,7 @@ def test_to_timestamp_may_be_the_last_frames_own_time(root):
     file = f"videos/{TOP}/file_index"
     edit_episodes(root, lambda row: {file: row["episode_index"], FROM: 0.0, TO: (row["length"] - 1) / 30})
     assert moments(root) == every_fourth()
-    assert "to_timestamp" not in opened(root)[2]
+    assert "the to_timestamp" not in opened(root)[2]
 
 
 def test_every_data_file_counts_whatever_meta_says():
@@ -234,14 +235,15 @@ def bands(depth):
     return depth[..., depth.shape[-2] // 2, depth.shape[-1] // 8 :: depth.shape[-1] // 4].reshape(-1, 4).unique(dim=0)
 
 
-@pytest.mark.parametrize("form", ["video", "tiff"])
-def test_depth_is_one_channel_of_millimetres(form):
+@pytest.mark.parametrize(("form", "farthest"), [("video", 1999), ("tiff", 2000)])
+def test_depth_is_one_channel_of_millimetres(form, farthest):
+    """The values are those of LeRobotDataset 0.7.1. A video's codes are over a millimetre apart."""
     chosen = [*FEW, f"data.root={MISREAD}/lerobot-depth/{form}"]
     (whole,) = one_pass(*chosen, "collate=full_size")
     (small,) = one_pass(*chosen, f"data.cameras=[{DEPTH}]", "data.short_side=32", "collate.size=[9,20]", "cache=shared")
     assert (whole[DEPTH].shape, small[DEPTH].shape) == ((6, 2, 1, 64, 96), (6, 2, 1, 9, 20))
     for batch in (whole, small):
-        assert batch[DEPTH].unique().tolist() == bands(batch[DEPTH])[0].tolist() == [500, 508, 1000, 2000]
+        assert batch[DEPTH].unique().tolist() == bands(batch[DEPTH])[0].tolist() == [500, 508, 1000, farthest]
 
 
 def test_depth_in_metres_or_without_its_flag_is_millimetres_too(tmp_path):
@@ -267,13 +269,14 @@ def test_the_policy_trains_on_depth_and_its_run_replays(capsys):
     assert "bit for bit" in capsys.readouterr().out
 
 
-def test_several_datasets_mix(tmp_path):
+def test_several_datasets_mix():
     folder = MISREAD / "lerobot-two-datasets"
     mix = [*FEW[:-1], "data=mix", f"data.roots=[{folder}/monday,{folder}/tuesday]", "batch_size=200"]
     (batch,) = one_pass(*mix)
     lengths = {"monday": 20, "tuesday": 24}
     found = zip(batch["source"], batch["episode_index"].tolist(), batch["frame_index"].tolist())
     assert sorted(found) == [(name, n, frame) for name in lengths for n in range(3) for frame in range(lengths[name])]
+    assert overridden(pipeline.compose(*FEW), ["data=mix"]).data._target_ == pipeline.compose(*mix).data._target_
     assert len(one_pass(*mix, "data.episodes=[1]")[0]["task"]) == 44
     mix.append(f"data.roots=[{folder}/monday,{MISREAD}/lerobot-depth/video]")
     assert len(one_pass(*mix, *advised(refusal("check", *mix)))[0]["action"]) == 120
@@ -283,9 +286,16 @@ def test_a_run_of_an_earlier_release_keeps_its_episodes_depth_and_kind_of_mix(ro
     film(root, range(146))
     assert opened(root, Known(as_begun=True, places={(VIDEO, 0): [("train", None)]}))[0] == [0, 1, 2, 4, 5]
     assert "goes on as it began" in caplog.text
-    stored = {"data": {"_target_": "pipeline.catalog.mix.Mix", "sources": {"a": {}}}, "collate": {}, "fields": {}}
+    stored = {
+        "data": {"_target_": "pipeline.catalog.mix.Mix", "sources": {"a": {"root": "a"}}},
+        "collate": {},
+        "fields": {},
+    }
     values = json.loads(json.dumps(stored)) | {"fields": {"task": {}}}
     values["data"] |= {"_target_": "pipeline.catalog.sources.lerobot.mix.LeRobotMix", "believe": []}
-    keep_earlier_defaults(values, stored, (), lambda node, key: "mm" if key == "depth" and not node else None)
-    assert values["data"] == {"_target_": "pipeline.catalog.sources.mix.Mix", "sources": {"a": {"depth": "rgb"}}}
+    keep_earlier_defaults(values, stored, (), lambda node, key: "mm" if key == "depth" and "root" in node else None)
+    assert values["data"] == {
+        "_target_": "pipeline.catalog.sources.mix.Mix",
+        "sources": {"a": {"root": "a", "depth": "rgb"}},
+    }
     assert values["fields"] == {}

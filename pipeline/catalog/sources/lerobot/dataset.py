@@ -49,8 +49,11 @@ class Dataset:
         self.broken |= {path: why for path, why in self.files.broken.items() if why != "missing"}
         self.unlisted = sorted(self.files.by_episode.keys() - self.episodes.keys())
         self.videos: dict[str, Verdict] = {}
+        self.indexed: dict[str, dict[str, Verdict]] = defaultdict(dict)  # the same, by the readers' `index_key`
         for name, reader in videos.items():
-            self.videos |= index(reader, [episode.videos[name].path for episode in self.chosen])
+            verdicts = index(reader, [episode.videos[name].path for episode in self.chosen])
+            self.videos |= verdicts
+            self.indexed[reader.index_key()] |= verdicts
 
         self.faults: dict[int, BadFile] = {}
         self.rows: dict[int, Rows] = {}
@@ -82,7 +85,7 @@ class Dataset:
                 if episode.fault:
                     raise BadFile("meta/", episode.fault)
                 rows = self.files.rows_of(episode, self.info)
-                self.matcher.check_clock(rows, bool(episode.videos))
+                self.matcher.check_clock(episode, rows)
                 self.rows[number] = rows
             except BadFile as error:
                 self.faults[number] = error.with_traceback(None)

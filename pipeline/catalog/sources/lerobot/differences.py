@@ -64,20 +64,21 @@ def _of_episode(dataset: Dataset, episode: Episode) -> Found:
         yield "frame_index", "has a frame_index that does not count 0, 1, 2, ..."
     if rows.odd_times:
         yield "timestamp", "has a timestamp that is not frame_index / fps"
-    if episode.indexes and rows.first_index is not None:
-        if episode.indexes != (rows.first_index, rows.first_index + rows.length):
-            yield "index", "has another index than its dataset_from_index and dataset_to_index say"
+    first = rows.first_index
+    if first is not None and episode.indexes not in (None, (first, first + rows.length)):
+        yield "index", "has another index than its dataset_from_index and dataset_to_index say"
     if episode.tasks and {dataset.tasks.get(number) for number in rows.tasks} != set(episode.tasks):
         yield "task", "has other tasks in its rows than in meta/"
     if len(info.splits) > 1 and len(splits := info.splits_of(episode.number)) > 1:
         yield "split", f"is in the splits {' and '.join(splits)}, and stays in the first"
-    frames = rows.odd_frames[-1] + 1 if rows.odd_frames else rows.length
+    if rows.odd_frames or rows.odd_times:
+        return
     for name, span in episode.videos.items():
         verdict = dataset.videos[span.path]
-        if span.end is not None and not -1.5 < (span.end - span.start) * info.fps - frames < 0.5:
-            yield "end", f"has {frames:,} frames, which do not end at the to_timestamp of {name}"
-        elif not info.joins_episodes and not isinstance(verdict, str) and verdict.index.length > frames:
-            yield "runs on", f"has {frames:,} frames, and {span.path} has {verdict.index.length:,}"
+        if span.end is not None and not -1.5 < (span.end - span.start) * info.fps - rows.length < 0.5:
+            yield "end", f"has {rows.length:,} rows, which do not end at the to_timestamp of {name}"
+        elif not info.joins_episodes and not isinstance(verdict, str) and verdict.index.length > rows.length:
+            yield "runs on", f"has {rows.length:,} rows, and {span.path} has {verdict.index.length:,} frames"
 
 
 def _of_files(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mapping[str, str]) -> Found:

@@ -21,6 +21,7 @@ from pipeline.seeding import Ints
 
 Believed = Literal["timestamp", "frame_index", "from_timestamp", "task_index"]
 Match = range | Ints | str  # an episode's frames in a video, or why it has none
+DAY = 86_400  # seconds. A later timestamp is the time of day, and no time in a video.
 NEAR = 0.4  # of a frame. Stored times are rounded, but half a frame away it is anyone's guess which frame is meant.
 
 
@@ -45,7 +46,7 @@ class Matcher:
             f"'data.believe=[{','.join([*(name for name in self.believed if name not in (rival, column)), column])}]'"
         )
 
-    def check_clock(self, rows: Rows, has_videos: bool) -> None:
+    def check_clock(self, episode: Episode, rows: Rows) -> None:
         """Raises unless frame_index and timestamp give the rows one order and, for videos, the same moments."""
         if rows.odd_frames is None and rows.odd_times is None:
             return
@@ -56,7 +57,7 @@ class Matcher:
         }
         agree = np.abs(times * self.info.fps - frames) < NEAR
         if any(usable.get(name) for name in self.believed) or (
-            all(usable.values()) and (agree.all() or not has_videos)
+            all(usable.values()) and (agree.all() or not episode.videos)
         ):
             return
         if agree.all():
@@ -64,8 +65,12 @@ class Matcher:
             raise BadFile(rows.path, f"it has the episode's frame_index {twice} twice. Remove one of those rows")
         row = agree.argmin()
         fault = f"frame_index {frames[row]} has the timestamp {times[row]:.6g}, at {self.info.fps:g} frames a second"
+        ends = [span.end - span.start for span in episode.videos.values() if span.end is not None]
+        usable["timestamp"] &= bool(times[0] >= 0 and times[-1] < min(ends, default=DAY) + 0.5 / self.info.fps)
         ways_on = " or ".join(self.advice(name) for name in usable if usable[name])
-        raise BadFile(rows.path, f"{fault}. " + (f"Say which is right: {ways_on}" if ways_on else "Mend those columns"))
+        raise BadFile(
+            rows.path, f"{fault}. " + (f"Say which column is right: {ways_on}" if ways_on else "Mend those columns")
+        )
 
     def task_faults(self, episodes: Sequence[tuple[Episode, Rows]], tasks: Mapping[int, str]) -> dict[int, BadFile]:
         """Finds the episodes with an unknown task, and those to which meta/ gives only other tasks of the dataset."""
@@ -104,6 +109,8 @@ class Matcher:
         return found
 
     def _frames(self, video: "_Video", episode: Wanted, stop: float) -> Match:
+        if episode.times[0] < -video.step / 2:
+            return "its first row lies before the episode's from_timestamp. Count timestamp and frame_index from 0"
         times = episode.span.start + episode.times
         frames = video.nearest(times)
         is_near = np.abs(video.times[frames] - times) < NEAR * video.step
@@ -120,7 +127,7 @@ class Matcher:
         fault += f", and none at {times[is_near.argmin()]:.3f} s"
         if is_one_for_one and "frame_index" not in self.believed:
             return f"{fault}. If each row has one frame, add {self.advice('frame_index')}"
-        return f"{fault}. Restore the video"
+        return f"{fault}. Restore the video, or mend the rows' timestamp and frame_index"
 
     def _overlaps(self, video: "_Video", episodes: Sequence[Wanted]) -> dict[int, str]:
         """An episode that runs into the next is too short, or else the next begins too early."""

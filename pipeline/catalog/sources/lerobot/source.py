@@ -164,14 +164,14 @@ class LeRobot(LeRobotKeys):
         return kind(in_metres=info.features[name].depth_scale.depth_unit == "m", **keys)
 
     def _holds_depth(self, root: AnyPath, dataset: Dataset) -> dict[str, bool]:
-        """Says it for each camera. To LeRobot, pictures of 16 or 32 bits are depth even if info.json does not say so."""
+        """Says it for each camera. LeRobot gives pictures of 16 or 32 bits as depth, whatever info.json says."""
         holds = {}
         for name in self._cameras(dataset.info):
             feature = dataset.info.features[name]
             holds[name] = self.depth == "mm" and feature.is_depth
             if self.depth == "mm" and not feature.is_depth and feature.dtype == "image" and dataset.rows:
                 path = next(iter(dataset.rows.values())).path
-                verdicts = self.index_with(root, DepthPictureReader(column=name, fps=dataset.info.fps), [path])
+                verdicts = super().index_with(root, DepthPictureReader(column=name, fps=dataset.info.fps), [path])
                 holds[name] = not isinstance(verdicts[path], str)
         return holds
 
@@ -184,9 +184,11 @@ class LeRobot(LeRobotKeys):
         return self._camera_reader(dataset, *self._main_camera(root, dataset), as_inputs=True)
 
     def index_with(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
-        verdicts = super().index_with(root, reader, paths)
+        dataset = self._opened_dataset(root)
+        known = dataset.indexed.get(reader.index_key(), {})
+        is_known = all(path in known for path in paths)
+        verdicts = {path: known[path] for path in paths} if is_known else super().index_with(root, reader, paths)
         if isinstance(reader, PickedReader) and reader.picks_digest:
-            dataset = self._opened_dataset(root)
             for path, picks in dataset.picks.items():
                 if not isinstance(stored := verdicts.get(path, ""), str):
                     verdicts[path] = stored._replace(index=picked_index(stored.index, picks, dataset.info.fps))
@@ -232,6 +234,7 @@ class LeRobot(LeRobotKeys):
             texts.append(f"{len(unlisted):,} episodes of {root} are left out, as meta/ lacks them, such as {example}.")
         if found := differences(dataset, items, self._main_camera(root, dataset)[0], self._numbers(dataset.info)):
             texts.append(f"{root} differs from its own meta/, and the files are believed: {'; '.join(found)}.")
+        self._dataset = None  # this is its last use, and the catalogs need the memory
         return [Remark(logging.WARNING, printable(text)) for text in texts]
 
     def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
@@ -241,8 +244,8 @@ class LeRobot(LeRobotKeys):
     def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         opened = self.model_copy()
         opened._dataset = self._opened_dataset(root)
+        name, is_depth = self._main_camera(root, opened._dataset)
         loaded = Videos._load(opened, root, splits, classes, strict)
-        name, is_depth = opened._main_camera(root, opened._dataset)
         named = {split: replace(each, main_name=None if is_depth else name) for split, each in loaded.catalogs.items()}
         return replace(loaded, catalogs=named)
 
