@@ -51,7 +51,7 @@ class ToDepth(ToRgb):
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         codes = self.reformatter.reformat(frame, format="gray12le", threads=1).to_ndarray()
-        depth = _shrunk(self.table.take(codes, mode="clip"), self.height, self.width)
+        depth = _shrunk(self.table.take(codes.astype(int), mode="clip"), self.height, self.width)
         return np.rot90(depth[:, ::-1] if self.mirrored else depth, self.quarter_turns)
 
 
@@ -72,7 +72,8 @@ class DepthVideoReader(PickedReader):
         return np.dtype((np.float32, super().layout(index).shape[:2]))
 
     def converter(self, index: FileIndex) -> ToRgb:
-        converter = ToDepth(*self.layout(index).shape, index.details["turns"], index.details.get("mirrored", False))
+        height, width = self.layout(index).shape
+        converter = ToDepth(height, width, index.details["turns"], index.details.get("mirrored", False))
         converter.table = millimetres(self.scale)
         return converter
 

@@ -167,7 +167,7 @@ def read_episodes(root: AnyPath, info: Info, videos: Collection[str]) -> tuple[l
         expected = "meta/episodes/ with Parquet files" if info.joins_episodes else "meta/episodes.jsonl"
         raise UserError(f"info.json says that {root} is of version {info.codebase_version}, but it has no {expected}.")
     episodes: dict[int, Episode] = {}
-    broken = {}
+    broken: dict[str, str] = {}
     for name in names:
         rows, fault = _rows(root / name)
         broken |= {name: fault} if fault else {}

@@ -154,7 +154,7 @@ class LeRobot(LeRobotKeys):
     def _camera_reader(self, dataset: Dataset, name: str, holds_depth: bool, as_inputs: bool = False) -> Reader:
         info = dataset.info
         if info.features[name].dtype == "video":
-            digest = derive(*(xxhash.xxh3_64_intdigest(picks) for picks in dataset.picks.values()))
+            digest = derive(*(xxhash.xxh3_64_intdigest(picks.tobytes()) for picks in dataset.picks.values()))
             skips = any(episode.videos[name].path in dataset.picks for episode in dataset.chosen)
             return self._video_reader(info, name, holds_depth and not as_inputs, digest if skips else 0)
         keys: dict[str, Any] = {"column": name, "fps": info.fps, "short_side": self.short_side, "sorts": dataset.sorts}
