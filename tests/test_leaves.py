@@ -11,12 +11,13 @@ from tests.helpers import REPOSITORY, summary
 
 WITH_TEXT = "models.video_text tasks.zero_shot app.commands.search models.chat tasks.chat"
 MARKS = "catalog.sources.marks catalog.sources.keypoints catalog.sources.boxes loading.fields.masks"
+ROBOTS = "catalog.sources.lerobot loading.fields.episode"
 # A line for each leaf: its modules, and then any other leaves that are built on it.
 LEAVES = f"""
     arrays catalog.sources.descriptors catalog.sources.netcdf
     catalog.sources.netcdf arrays.netcdf_series
     catalog.sources.descriptors arrays.descriptors
-    images catalog.sources.pictures catalog.sources.images catalog.sources.frames catalog.sources.lerobot {MARKS}
+    images catalog.sources.pictures catalog.sources.images catalog.sources.frames {ROBOTS} {MARKS}
     catalog.sources.marks catalog.sources.keypoints catalog.sources.boxes
     catalog.sources.keypoints loading.fields.points tasks.keypoints app.predicting.keypoints
     catalog.sources.boxes loading.fields.boxes tasks.boxes tasks.frame_map app.predicting.boxes
@@ -25,7 +26,7 @@ LEAVES = f"""
     tasks.feature_maps tasks.keypoints tasks.boxes tasks.masked
     sampling.clips.around
     audio loading.fields.audio
-    catalog.sources.lerobot loading.fields.episode
+    {ROBOTS}
     loading.fields.action
     loading.fields.times
     loading.collate.full_size

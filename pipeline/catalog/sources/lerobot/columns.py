@@ -173,9 +173,12 @@ def key_columns(path: AnyPath, names: Sequence[str]) -> dict[str, np.ndarray]:
     with open_parquet(path, _footer(path, file_stamp(path))[0]) as file:
         for name in filter(file.schema_arrow.names.__contains__, names):
             values = column_values(file.read([name], use_threads=False)[name]).ravel()
-            is_numbers = values.dtype.kind in "iuf" and len(values) == length
-            if not is_numbers or (name != "timestamp" and values.dtype.kind == "f" and not np.isfinite(values).all()):
-                raise BadFile(path, f'its column "{name}" does not have one number in each row')
+            is_usable = values.dtype.kind in "iuf" and len(values) == length
+            if is_usable and name != "timestamp" and values.dtype.kind == "f":  # as integers with an empty cell are
+                is_usable = bool(((values == values.round()) & (np.abs(values) < 2**53)).all())
+            if not is_usable:
+                what = "number" if name == "timestamp" else "whole number"
+                raise BadFile(path, f'its column "{name}" does not have one {what} in each row')
             columns[name] = values if name == "timestamp" else values.astype(np.int64, copy=False)
     return columns
 

@@ -80,7 +80,7 @@ class Info(BaseModel):
     """info.json"""
 
     codebase_version: str
-    fps: float = Field(gt=0, allow_inf_nan=False)
+    fps: float = Field(gt=0, le=1e6)
     features: dict[str, Feature]
     data_path: str
     video_path: str | None = None
