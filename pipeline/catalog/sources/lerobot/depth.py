@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-import av
 import numpy as np
 from PIL import Image
 
@@ -20,6 +19,7 @@ from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode
+from pipeline.video.depth import ToDepth, shrunk
 from pipeline.video.faults import fairly_judged
 
 CODES = 4096
@@ -37,22 +37,6 @@ def millimetres(scale: DepthScale) -> np.ndarray:
     if scale.use_log:
         metres = np.exp(metres.astype(float)).astype(np.float32) - np.float32(scale.shift)
     return np.rint(metres.clip(scale.depth_min, scale.depth_max) * np.float32(1000)).clip(0, 2**16 - 1)
-
-
-def _shrunk(depth: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Takes the nearest pixel. A blend of a near and a far one would be a point in mid-air."""
-    if depth.shape == (height, width):
-        return depth
-    return np.asarray(Image.fromarray(depth).resize((width, height), Image.Resampling.NEAREST))
-
-
-class ToDepth(ToRgb):
-    table: np.ndarray
-
-    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        codes = self.reformatter.reformat(frame, format="gray12le", threads=1).to_ndarray()
-        depth = _shrunk(self.table.take(codes.astype(int), mode="clip"), self.height, self.width)
-        return np.rot90(depth[:, ::-1] if self.mirrored else depth, self.quarter_turns)
 
 
 class DepthVideoReader(PickedReader):
@@ -73,9 +57,8 @@ class DepthVideoReader(PickedReader):
 
     def converter(self, index: FileIndex) -> ToRgb:
         height, width = self.layout(index).shape
-        converter = ToDepth(height, width, index.details["turns"], index.details.get("mirrored", False))
-        converter.table = millimetres(self.scale)
-        return converter
+        turns, mirrored = index.details["turns"], index.details.get("mirrored", False)
+        return ToDepth(millimetres(self.scale), height, width, turns, mirrored)
 
 
 class DepthPictureReader(PictureReader):
@@ -94,7 +77,7 @@ class DepthPictureReader(PictureReader):
         maps = []
         for content in self.pictures(path, frames):
             with self._opened(path, content) as image:
-                maps.append(_shrunk(np.array(image, np.float32), height, width) * (1000 if self.in_metres else 1))
+                maps.append(shrunk(np.array(image, np.float32), height, width) * (1000 if self.in_metres else 1))
         return Frames(maps, frames)
 
     @contextmanager
