@@ -16,6 +16,7 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "learnt_error": ("squared", ["absolute"]),
     "batch_norm": (False, [True]),
     "cut_at_gaps": (False, [True]),
+    "depth": ("rgb", ["mm"]),
     "group_copies": (False, [True]),
     "bit_depth": (16, [None]),
     "keep_types": (False, [True]),
@@ -25,6 +26,7 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
 }
 ONLY_IN_YAML = ("lr", "flip", "group_copies", "bit_depth")  # a config that leaves these out keeps its class's default
 CHANGED_ON_CLASSES = CHANGED_DEFAULTS.keys() - ONLY_IN_YAML
+ROBOT_KEYS = ("episodes", "cameras", "depth", "state", "action", "believe")  # which task=imitation now adds to a mix
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
@@ -74,6 +76,10 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
         asked = {key: value for key, value in values["collate"].items() if f"collate.{key}" in typed}
         values["collate"] = stored["collate"] | asked
         kept.append("collate=batch_crop")
+    if (_class_name(stored["data"]), _class_name(values["data"])) == ("Mix", "LeRobotMix"):
+        values["data"] = {key: value for key, value in values["data"].items() if key not in ROBOT_KEYS}
+        values["data"]["_target_"] = present_target(stored["data"]["_target_"])
+        values["fields"] = {name: node for name, node in values["fields"].items() if name in stored.get("fields", ())}
     for prefix, node, stored_node in _parts(values, stored):
         for key, (earlier, present) in CHANGED_DEFAULTS.items():
             if key not in node and key not in CHANGED_ON_CLASSES:
