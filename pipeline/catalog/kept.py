@@ -19,16 +19,15 @@ BATCH_NAMES = ("inputs", "labels", "targets", "receipt", "lengths")
 WHOLE_IN_FLOAT32 = 2**24  # above this, float32 lacks some whole numbers
 
 
-def kept_values(cells: Sequence[tuple[str, str]], values: Sequence[Any] | None = None) -> Sequence[Any]:
+def kept_values(cells: Sequence[tuple[str, str]], *, is_text: bool = False, truths: bool = False) -> Sequence[Any]:
     """Parses a column that holds only numbers or only lists. An id such as 007, or a very long one, is text.
 
-    `values` has the cells that the file gave a type, and None for the others. Without it, no type is kept.
+    `is_text` says that the file itself types it as text. With `truths`, true and false are the numbers 1 and 0.
     """
-    if values is not None:
-        if {type(value) for value in values if value is not None} == {str}:
-            return [text for _, text in cells]
-        words = {text.lower() for _, text in cells} - NO_NUMBER
-        if words and words <= TRUTHS.keys():
+    if is_text:
+        return [text for _, text in cells]
+    if truths and all(text.lower() in TRUTHS or text.lower() in NO_NUMBER for _, text in cells):
+        if any(text.lower() in TRUTHS for _, text in cells):
             return parse_numbers(cells)
     if (lists := _lists([text for _, text in cells])) is not None:
         return lists
@@ -103,13 +102,13 @@ def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
     return {"numbers": np.nan_to_num(values[0]).tolist(), "wide": name in catalog.wide_columns}
 
 
-def kept_like(example: dict[str, Any], cells: Sequence[tuple[str, str]], values: Sequence[Any] | None) -> Sequence[Any]:
+def kept_like(example: dict[str, Any], cells: Sequence[tuple[str, str]]) -> Sequence[Any]:
     """Parses a column as a run's own was parsed. A few new rows might look like another kind."""
     if isinstance(example.get("numbers"), float):
         return parse_numbers(cells)
     if isinstance(example.get("value"), str):
         return [text for _, text in cells]
-    return kept_values(cells, None if example else values)
+    return kept_values(cells)
 
 
 def with_numbers(catalog: Catalog, names: Sequence[str]) -> Catalog:

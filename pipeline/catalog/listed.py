@@ -94,6 +94,8 @@ def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> lis
     """In a table with starts and no ends, a segment would run through the later ones of its file."""
     if end_column == NO_COLUMN or any(row.entry.end is not None for row in rows):
         return rows
+    if all(row.entry.start is None for row in rows):
+        return rows
     starts = defaultdict(set)
     for row in rows:
         starts[row.entry.path].add(row.entry.start or 0)

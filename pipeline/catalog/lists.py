@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pipeline.catalog.class_names import ClassFile
 from pipeline.catalog.folders import FileFinder
-from pipeline.catalog.kept import kept_like
+from pipeline.catalog.kept import kept_like, kept_values
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.listed import Annotations, ListedRow, with_open_ends_settled, without_placeholders
 from pipeline.catalog.reading import TableReading, known, reading
@@ -70,9 +70,11 @@ class ListReader:
         rows: list[Row] = []
         entries: list[Entry] = []
         label_column = unclaimed = None
+        of_text: set[str] = set()
         for path, split, folder in files:
             table = self._table(path, split, folder)
             rows += table.rows
+            of_text |= table.of_text
             own_entries = self._entries(table.rows, split)
             entries += own_entries
             reading().tables.append(self._described(path, table, own_entries))
@@ -83,8 +85,10 @@ class ListReader:
         kept = {}
         for name in self.keep:
             cells = [(row.where, row.cells.get(f"keep {name}", "")) for row in rows]
-            values = [row.values.get(f"keep {name}") for row in rows] if self.keep_types else None
-            kept[name] = kept_like(self.examples.get(name, {}), cells, values)
+            if name in self.examples or not self.keep_types:
+                kept[name] = kept_like(self.examples.get(name, {}), cells)
+            else:
+                kept[name] = kept_values(cells, is_text=f"keep {name}" in of_text, truths=True)
         listed = []
         for at, (row, entry) in enumerate(zip(rows, entries)):
             if kept:

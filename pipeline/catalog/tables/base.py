@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.csv import COMMENT_MARKS
 from pipeline.catalog.tables.header import Columns, places_of, plain_name
-from pipeline.catalog.tables.sheet import Sheet
+from pipeline.catalog.tables.sheet import Sheet, are_texts
 from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ class Row(NamedTuple):
     where: str  # "labels.csv, line 14"
     cells: dict[str, str]  # by role, such as "path"
     others: Mapping[str, str] = {}  # the columns that have no role, by their names in the header
-    values: Mapping[str, Any] = {}  # of the kept columns, by role, if the file gives them types
 
     def with_cells(self, **cells: str) -> "Row":
         return self._replace(cells=self.cells | cells)
@@ -31,6 +30,7 @@ class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]
     rows: list[Row]
+    of_text: frozenset[str] = frozenset()  # the roles whose values the file itself types as text
 
     @property
     def others(self) -> list[str]:
@@ -53,7 +53,6 @@ def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
     path_at = places[next(iter(columns))]
     sheet = sheet.without(_false_rows(sheet, path_at, exists))
     sheet.require_even_rows()
-    kept = {role: sheet.values(at) for role, at in places.items() if role.startswith("keep ") and sheet.is_typed}
     rows = []
     for number, cells in enumerate(zip(*map(sheet.texts, range(len(header))))):
         where = sheet.place(number)
@@ -62,9 +61,9 @@ def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
         by_role = {role: cells[at] for role, at in places.items()}
         if UNSAVED in by_role.values():
             raise unsaved(where)
-        row = Row(where, by_role, {name: cells[at] for name, at in others.items()})
-        rows.append(row._replace(values={role: values[number] for role, values in kept.items()}) if kept else row)
-    return Table(header, places, rows)
+        rows.append(Row(where, by_role, {name: cells[at] for name, at in others.items()}))
+    of_text = [role for role, at in places.items() if sheet.is_typed and are_texts(sheet.values(at))]
+    return Table(header, places, rows, frozenset(of_text))
 
 
 def unsaved(where: str) -> UserError:

@@ -2,7 +2,7 @@
 
 import datetime
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Self
@@ -91,6 +91,10 @@ class Sheet:
                     f"{self.place(row)}: {count} values under a header of {len(self.header)}. "
                     "Put quotes around any value with the separator in it."
                 )
+
+
+def are_texts(values: Iterable[Any]) -> bool:
+    return set(map(type, values)) - {type(None)} == {str}
 
 
 def _is_numeric(value: Any) -> bool:

@@ -8,7 +8,7 @@ from pipeline.catalog.kept import kept_values
 from pipeline.catalog.tables.cells import as_list
 from pipeline.catalog.tables.files import parse_json, read_text
 from pipeline.catalog.tables.header import plain_name
-from pipeline.catalog.tables.sheet import cell_text
+from pipeline.catalog.tables.sheet import are_texts, cell_text
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -39,12 +39,10 @@ def with_sidecars(
     for name in keep:
         values = [None if isinstance(cells, str) else cells.get(name) for cells in rows]
         texts = list(map(cell_text, values))
-        if plain_name(name) in OF_TEXT_FILE and not any(map(as_list, texts)):
-            kept[name] = texts
-        else:
-            kept[name] = kept_values(
-                list(zip((entry.path for entry in entries), texts)), values if keep_types else None
-            )
+        is_caption = plain_name(name) in OF_TEXT_FILE and not any(map(as_list, texts))
+        cells_with_places = [(entry.path, text) for entry, text in zip(entries, texts)]
+        is_text = is_caption or (keep_types and are_texts(values))
+        kept[name] = kept_values(cells_with_places, is_text=is_text, truths=keep_types)
     filled = []
     for at, (entry, cells) in enumerate(zip(entries, rows)):
         own = {name: column[at] for name, column in kept.items()}

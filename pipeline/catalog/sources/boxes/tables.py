@@ -95,9 +95,9 @@ def read_boxes(path: AnyPath, encoding: str, order: Sequence[str] | None = None)
     unused = [name for name in sheet.header if name and name not in named.values()]
     reading().tables.append(TableReading(printable(str(path)), len(sheet), named, unused, []))
     boxes, sizes = _boxes_and_sizes(sheet, places)
-    texts = {role: sheet.texts(places[role]) if role in places else [""] * len(sheet) for role in NAMES}
+    texts = dict.fromkeys(NAMES, [""] * len(sheet)) | {role: sheet.texts(at) for role, at in places.items()}
     rows = []
-    for row, (box, size) in enumerate(zip(boxes.tolist(), sizes.tolist())):
+    for row, (box, size) in enumerate(zip(map(np.ndarray.tolist, boxes), map(np.ndarray.tolist, sizes))):
         where = sheet.place(row)
         split = texts["split"][row].lower()
         if "split" in places and split not in SPLITS:
