@@ -26,9 +26,9 @@ def kept_values(cells: Sequence[tuple[str, str]], *, is_text: bool = False, trut
     """
     if is_text:
         return [text for _, text in cells]
-    if truths and all(text.lower() in TRUTHS or text.lower() in NO_NUMBER for _, text in cells):
-        if any(text.lower() in TRUTHS for _, text in cells):
-            return parse_numbers(cells)
+    words = (text.lower() for _, text in cells if text.lower() not in NO_NUMBER)
+    if truths and next(words, "") in TRUTHS and all(word in TRUTHS for word in words):
+        return parse_numbers(cells)
     if (lists := _lists([text for _, text in cells])) is not None:
         return lists
     filled = [(where, text) for where, text in cells if text.lower() not in NO_NUMBER]
