@@ -28,8 +28,8 @@ import pipeline
 from pipeline.app.cli import main as clipline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.catalog.sources.questions import QUESTION, Questions
 from pipeline.common.clock import end_time
+from pipeline.domains.language.generated import QUESTION, Questions
 from pipeline.hub.prompts import model_inputs
 from pipeline.runs.folder import Run, read_lines
 from pipeline.seeding import derive

@@ -13,10 +13,11 @@ import numpy as np
 import psutil
 
 from benchmarks.datasets import Table
-from pipeline.catalog.frame_runs import COLUMN, RunColumn
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.sources.mix import join
 from pipeline.catalog.sources.synthetic import Synthetic
+from pipeline.domains.timelines.frame_runs import COLUMN, RunColumn
+from pipeline.domains.timelines.sampler import ByTime
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.clip_crop import ClipCrop
 from pipeline.loading.loader.streaming import Streaming
@@ -28,7 +29,6 @@ from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.balanced import Balanced
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.samplers.buckets import Buckets
-from pipeline.sampling.samplers.by_time import ByTime
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.samplers.stream import Stream
 from pipeline.sampling.samplers.weighted import Weighted

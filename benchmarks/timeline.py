@@ -25,7 +25,7 @@ from pipeline.app.cli import main
 from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
-from pipeline.tasks.timeline.sliding import window_frames
+from pipeline.domains.timelines.sliding import window_frames
 from pipeline.training.networks import input_shape
 from pipeline.training.world import World
 

@@ -55,7 +55,8 @@ def test_each_folder_of_conf_has_a_folder_of_python_and_each_choice_its_file():
             if target := values.get("_target_"):
                 module = pkgutil.resolve_name(target).__module__
                 name = SHARED.get(f"{group}/{path.stem}", path.stem)
-                assert f"{module}.".startswith(f"pipeline.{folder}.{name}.") and target.startswith(module), path
+                assert f"{module}.".startswith((f"pipeline.{folder}.{name}.", "pipeline.domains.")), path
+                assert target.startswith(module), path
                 checked += 1
     assert checked > 60
 

@@ -1,3 +1,3 @@
-_target_: pipeline.sampling.clips.history.History
+_target_: pipeline.domains.robots.clip.History
 frames: 1
 stride: 1

@@ -1,5 +1,5 @@
 defaults: [/shared/data, _self_]
-_target_: pipeline.catalog.sources.boxes.source.Boxes
+_target_: pipeline.domains.boxes.source.Boxes
 root: null # null: generated on first use
 short_side: null
 bit_depth: null

@@ -1,5 +1,5 @@
 defaults: [/shared/data, _self_]
-_target_: pipeline.catalog.sources.keypoints.source.Keypoints
+_target_: pipeline.domains.keypoints.source.Keypoints
 root: null # null: generated on first use
 short_side: null
 bit_depth: null

@@ -1,3 +1,3 @@
 defaults: [folder, _self_]
-_target_: pipeline.catalog.sources.questions.Questions
+_target_: pipeline.domains.language.generated.Questions
 root: null # null: generated on first use

@@ -1,4 +1,4 @@
 defaults: [folder, _self_]
 
-_target_: pipeline.catalog.sources.recordings.Recordings
+_target_: pipeline.domains.timelines.generated.Recordings
 root: null # null: generated on first use

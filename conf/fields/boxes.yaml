@@ -1,2 +1,2 @@
 boxes:
-  _target_: pipeline.loading.fields.boxes.Boxes
+  _target_: pipeline.domains.boxes.field.Boxes

@@ -1,2 +1,2 @@
 frame_labels:
-  _target_: pipeline.loading.fields.frame_labels.FrameLabels
+  _target_: pipeline.domains.timelines.field.FrameLabels

@@ -1,3 +1,3 @@
 future:
-  _target_: pipeline.loading.fields.future.FutureFrames
+  _target_: pipeline.domains.self_supervised.future.FutureFrames
   length: 2 # frames

@@ -1,5 +1,5 @@
 masks:
-  _target_: pipeline.loading.fields.masks.Masks
+  _target_: pipeline.domains.masks.field.Masks
   stream: masks
   folders: [JPEGImages, Annotations]
   white_class: null

@@ -1,5 +1,5 @@
 points:
-  _target_: pipeline.loading.fields.points.Points
+  _target_: pipeline.domains.keypoints.field.Points
   swaps: null
 to_full_size:
-  _target_: pipeline.loading.fields.points.ToFullSize
+  _target_: pipeline.domains.keypoints.field.ToFullSize

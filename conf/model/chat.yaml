@@ -1,5 +1,5 @@
 defaults: [/shared/model, _self_]
-_target_: pipeline.models.chat.Chat
+_target_: pipeline.domains.language.chat_model.Chat
 name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 source: ${published:source}
 lora_rank: 8

@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.policy.Policy
+_target_: pipeline.domains.robots.model.Policy
 width: 256

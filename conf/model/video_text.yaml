@@ -1,5 +1,5 @@
 defaults: [/shared/model, _self_]
-_target_: pipeline.models.video_text.VideoText
+_target_: pipeline.domains.language.video_text.VideoText
 name: google/siglip2-base-patch16-224
 architecture: ${published:architecture} # differs from the class, which looks it up when it is built
 expects: # differs from the class: these are the weights' own

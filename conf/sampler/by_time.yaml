@@ -1,3 +1,3 @@
-_target_: pipeline.sampling.samplers.by_time.ByTime
+_target_: pipeline.domains.timelines.sampler.ByTime
 balance: true
 min_clips: 1000

@@ -4,8 +4,8 @@ defaults:
   - _self_
 
 frame_index:
-  _target_: pipeline.loading.fields.episode.FrameIndex
+  _target_: pipeline.domains.robots.episode_fields.FrameIndex
 observation.state_is_pad:
-  _target_: pipeline.loading.fields.episode.HistoryIsPad
+  _target_: pipeline.domains.robots.episode_fields.HistoryIsPad
 task:
-  _target_: pipeline.loading.fields.episode.TaskText
+  _target_: pipeline.domains.robots.episode_fields.TaskText

@@ -1,1 +1,1 @@
-_target_: pipeline.tasks.imitation.Imitation
+_target_: pipeline.domains.robots.task.Imitation

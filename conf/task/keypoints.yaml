@@ -1,3 +1,3 @@
-_target_: pipeline.tasks.keypoints.Keypoints
+_target_: pipeline.domains.keypoints.task.Keypoints
 width: 48
 sigma: 0.7

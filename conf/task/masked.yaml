@@ -1,2 +1,2 @@
-_target_: pipeline.tasks.masked.Masked
+_target_: pipeline.domains.self_supervised.masked.Masked
 width: 32

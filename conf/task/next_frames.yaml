@@ -1,1 +1,1 @@
-_target_: pipeline.tasks.next_frames.NextFrames
+_target_: pipeline.domains.self_supervised.next_frames.NextFrames

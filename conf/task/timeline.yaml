@@ -1,4 +1,4 @@
-_target_: pipeline.tasks.timeline.task.Timeline
+_target_: pipeline.domains.timelines.task.Timeline
 background: background
 unlisted: skip
 point_seconds: 1.0

@@ -1,4 +1,4 @@
 defaults: [classification, _self_]
-_target_: pipeline.tasks.zero_shot.ZeroShot
+_target_: pipeline.domains.language.zero_shot.ZeroShot
 prompt: a video of {}
 names: null

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from docs.generate.source import sentence
-from pipeline.app.cli import COMMANDS, command_parser
+from pipeline.app.cli import command_files, command_parser
 
 TRAIN = """\
 ```
@@ -18,7 +18,7 @@ choices of every group. [Config](config.md) has the overrides."""
 def blocks() -> Iterator[str]:
     yield "# Commands"
     yield "`python -m pipeline` is the same as `clipline`. A mistake gets a message and a non-zero exit."
-    for name in sorted(path.stem for path in COMMANDS.glob("[a-z]*.py") if "_" not in path.stem):
+    for name in command_files():
         commands = next(each for each in command_parser(name)._actions if each.choices)
         parser = commands.choices[name]
         yield f"## {name}"

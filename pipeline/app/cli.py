@@ -6,18 +6,18 @@ import errno
 import io
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from pipeline.app.arguments import user_path
 from pipeline.app.console import console, silence
-from pipeline.common.files import home
+from pipeline.common.files import PACKAGE, home
 from pipeline.common.full_disk import full_disk
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 
-COMMANDS = Path(__file__).with_name("commands")
 TOO_MANY_FILES = "Too many files are open. Raise the limit (ulimit -n 4096), or lower loader.num_workers."
 
 
@@ -72,15 +72,20 @@ def _unnamed_file() -> str:
     return f"The standard output, a temporary file or a file under {home()}"
 
 
+def command_files() -> dict[str, list[Path]]:
+    """Each file in commands/ is a command. A domain's command_NAME.py is one too, or adds options to that one."""
+    files = defaultdict(list)
+    for path in [*PACKAGE.glob("app/commands/[a-z]*.py"), *sorted(PACKAGE.glob("*/*/command_*.py"))]:
+        files[path.stem.removeprefix("command_")].append(path)
+    return dict(sorted(files.items()))
+
+
 def command_parser(chosen: str | None) -> argparse.ArgumentParser:
-    """Each file in commands/ is a command. One called COMMAND_x adds its arguments to that command."""
     parser = argparse.ArgumentParser("clipline", description="A training pipeline for video. Overrides are key=value.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for path in sorted(COMMANDS.glob("[a-z]*.py")):
-        name = path.stem.partition("_")[0]
-        if name == path.stem:
-            summary = str(ast.get_docstring(ast.parse(path.read_bytes()))).partition("\n")[0]
-            subparsers.add_parser(name, help=summary, description=summary)
-        if name == chosen != "train" and name in subparsers.choices:  # Hydra parses that one's
-            import_module(f"{__package__}.commands.{path.stem}").add_arguments(subparsers.choices[name])
+    for name, paths in command_files().items():
+        summary = str(ast.get_docstring(ast.parse(paths[0].read_bytes()))).partition("\n")[0]
+        command = subparsers.add_parser(name, help=summary, description=summary)
+        for path in paths if name == chosen != "train" else ():  # Hydra parses that one's arguments
+            import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)).add_arguments(command)
     return parser

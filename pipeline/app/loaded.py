@@ -50,7 +50,7 @@ class LoadedModel:
             return []
         table = Path(table).expanduser() if table else None
         if name := self._trained.job.task.own_records:
-            module = import_module(f"pipeline.app.predicting.{name}")
+            module = import_module(name)
             return module.records(self._trained, [Path(each).expanduser() for each in given], table)
         files = NewFiles(self._trained, given, table, ask)
         records = list(predictions(self._trained, files, views, crops))

@@ -85,7 +85,8 @@ def _suited_rate(*, _root_: DictConfig) -> float:
 def _safe_to_flip(*, _root_: DictConfig) -> bool:
     data: Any = settings_class(_root_.get("data"))
     task: Any = settings_class(_root_.get("task"))
-    if not data or not task or _root_.data.get("streams") or "action" in _root_.get("fields", ()):
+    fields: list[Any] = list(map(settings_class, _root_.get("fields", {}).values()))
+    if not data or not task or _root_.data.get("streams") or any(field and field.forbids_flip for field in fields):
         return False  # numbers beside the video are never mirrored
     is_generated = not OmegaConf.is_missing(_root_.data, "root") and _root_.data.get("root") is None
     return task.learns_from_pixels or data.flips_keep_labels or (is_generated and data.generates_flippable)

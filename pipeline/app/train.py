@@ -199,8 +199,9 @@ def _check_learning(job: Job, network: Network, builder: BatchBuilder) -> None:
             "Weights of 16 bits cannot learn, because most updates round to nothing. Keep those that learn in float32 "
             "(model.dtype=float32, which autocast still computes in bfloat16), or train LoRA with model.lora_rank=8."
         )
-    if job.collate.may_flip and "action" in builder.fields and not job.task.learns_from_pixels:
-        raise UserError("A flip would mirror the cameras, and not the actions. Set collate.flip=false.")
+    unmirrored = [name for name, field in builder.fields.items() if field.forbids_flip]
+    if job.collate.may_flip and unmirrored and not job.task.learns_from_pixels:
+        raise UserError(f'A flip would mirror the cameras, and not the "{unmirrored[0]}". Set collate.flip=false.')
 
 
 def _with_first_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import yaml
 
 from pipeline.common.files import read_json, read_json_lines
 from pipeline.errors import UserError
+from pipeline.runs.moved_targets import present_record, with_present_targets
 
 FORMAT = 1  # of run.json. It also covers the run's other plain files.
 
@@ -55,10 +56,7 @@ class Run:
             inside = max(self.folder.glob(f"*/{self.RECORD}"), default=None)
             hint = f"Name one of those in it, such as {inside.parent}." if inside else "Runs are under outputs/."
             raise UserError(f"{self} is not a run's folder: it has no {self.RECORD}. {hint}")
-        record = read_json(self.record, FORMAT)
-        # The first release did not record what its task shows, having only classes or a loss.
-        shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
-        return {"headline": [], "sections": [], **shown, **record}
+        return present_record(read_json(self.record, FORMAT))
 
     def read_config(self) -> dict[str, Any]:
         """The config as it is stored, with `${oc.env:NAME}` for any secret."""
@@ -68,7 +66,7 @@ class Run:
             config = None
         if not isinstance(config, dict):
             raise UserError(f"{self.config} is not a config, so the file is damaged.")
-        return config
+        return with_present_targets(config)
 
     def has_begun(self) -> bool:
         """Whether its first start got as far as recording its settings and its items."""

@@ -1,7 +1,7 @@
 """What `task=` selects. A task owns its targets, its head, its loss, its metrics and the form of its predictions."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -30,14 +30,6 @@ def outputs_of(network: nn.Module, batch: Batch) -> Any:
     return outputs.float() if isinstance(outputs, Tensor) else outputs
 
 
-class OverTime(NamedTuple):
-    """How `predict --timeline` turns a task's scores for the classes into intervals."""
-
-    threshold: float | None = None  # the score from which a class counts; None gives each frame its best class
-    smooth: int = 1  # windows on each side
-    background: str | None = None  # the class that marks nothing
-
-
 class Task(Settings):
     """A loss, metrics and predictions. A subclass needs `output_size` and `step`.
 
@@ -53,7 +45,7 @@ class Task(Settings):
     averages_views: ClassVar[bool] = True  # whether the mean of the scores of an item's clips means anything
     learns_from_pixels: ClassVar[bool] = False  # whether its targets are the frames themselves, and so flip with them
     rate_on_video: ClassVar[float | None] = None  # its own default of `optimizer.lr`, for a new video model
-    own_predict: ClassVar[str] = ""  # the module of pipeline/app/predicting that writes its table for `predict`, if any
+    own_predict: ClassVar[str] = ""  # the module that writes its table for `predict`, if any
     own_records: ClassVar[str] = ""  # and the one whose `records` gives those of `pipeline.load(run).predict`
 
     @property
@@ -120,10 +112,6 @@ class Task(Settings):
     def predicted_marks(self, prediction: Mapping[str, Any], clip: Arrays) -> Arrays:
         """For that section too: the prediction as values of the clip's own fields, which are drawn on its frames."""
         return {}
-
-    def over_time(self, classes: list[str]) -> OverTime | None:
-        """None for a task whose scores are not those of classes."""
-        return {"one class": OverTime(), "many classes": OverTime(threshold=0.5)}.get(self.labels().kind)
 
     def merit(self, metrics: Mapping[str, float]) -> list[float]:
         """Orders validation results. The highest is kept as the best checkpoint."""

@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.records import Catalog
 from pipeline.settings import Share
-from pipeline.tasks.base import OverTime, Task, outputs_of
+from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.class_scores import by_name
 from pipeline.tasks.evaluation import Results
 
@@ -72,9 +72,6 @@ class Multilabel(Task):
                 "prediction": [classes[number] for number in chosen],
                 "scores": by_name(scores, classes) | {classes[i]: round(float(scores[i]), 6) for i in chosen},
             }
-
-    def over_time(self, classes: list[str]) -> OverTime:
-        return OverTime(self.threshold)
 
     def describe(self, prediction: Mapping[str, Any]) -> str:
         names = prediction["prediction"]

@@ -151,7 +151,7 @@ def test_every_key_and_override_in_a_message_can_be_pasted(no_hub):
         ("pipeline/app/cli.py", "Add data.pixels=bgr."),
         ("pipeline/app/cli.py", "Use 'fields=[audio,sound]'."),
         ("pipeline/app/cli.py", "Use cache=shared cache.clips={count}."),
-        ("pipeline/catalog/sources/boxes/tables.py", "Add data.pixels=yuv."),
+        ("pipeline/domains/boxes/tables.py", "Add data.pixels=yuv."),
         ("pipeline/catalog/sources/base.py", "Lower data.short_side."),
     ],
 )

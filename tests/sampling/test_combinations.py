@@ -9,12 +9,13 @@ from pydantic import ValidationError
 
 from pipeline.app.batching import Batching
 from pipeline.catalog.sources.mix import join
+from pipeline.domains.self_supervised.future import FutureFrames
+from pipeline.domains.self_supervised.second import SecondClip
+from pipeline.domains.timelines.sampler import ByTime
 from pipeline.errors import UserError
 from pipeline.loading.cache.ahead import Ahead
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.resize import Resize
-from pipeline.loading.fields.future import FutureFrames
-from pipeline.loading.fields.second import SecondClip
 from pipeline.runs.mapping_log import read_steps
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.clips.segments import Segments
@@ -23,7 +24,6 @@ from pipeline.sampling.clips.whole import Whole
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.sampling.samplers.balanced import Balanced
 from pipeline.sampling.samplers.buckets import Buckets
-from pipeline.sampling.samplers.by_time import ByTime
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.samplers.stream import Stream
 from pipeline.sampling.samplers.weighted import Weighted

@@ -11,8 +11,8 @@ from torch import nn
 
 import pipeline
 from pipeline.catalog.sources.tagged import Tagged
+from pipeline.domains.self_supervised.contrastive import Contrastive
 from pipeline.tasks.classification import Classification
-from pipeline.tasks.contrastive import Contrastive
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
 from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train

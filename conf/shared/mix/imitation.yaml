@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 data:
-  _target_: pipeline.catalog.sources.lerobot.mix.LeRobotMix
+  _target_: pipeline.domains.robots.mix.LeRobotMix
   episodes: null
   cameras: null
   depth: mm

@@ -67,7 +67,7 @@ def predict(
         if output and any(output.resolve() == each.resolve() for each in (table, trained.job.data.annotations) if each):
             raise UserError(f"{output} holds annotations. Write to another file.")
         with messages_on_stderr():
-            import_module(f"pipeline.app.predicting.{name}").predict(trained, files, table, output)
+            import_module(name).predict(trained, files, table, output)
             if output:
                 log.info(f"Written to {output}")
         return

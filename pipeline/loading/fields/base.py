@@ -46,6 +46,7 @@ class Field(Settings):
     is_logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
     value_kind: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
     follows_pixels: ClassVar[bool] = False  # whether it holds places in the delivered frame, as marks do
+    forbids_flip: ClassVar[bool] = False  # whether it would be wrong beside mirrored frames, as a robot's actions are
     copy_of: ClassVar[str | None] = None  # an earlier field that holds the same, and is copied in place of `fill_item`
 
     @property

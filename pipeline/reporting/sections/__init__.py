@@ -19,8 +19,29 @@ class Section(NamedTuple):
     wide: bool = False  # whether a narrow screen should scroll the charts, and not shrink them
 
 
+class ReportSection:
+    """A task's own part of the report. The task names its subclass in `sections`, as "module.Class"."""
+
+    def draw(self, run: Run) -> Section | None:
+        """Makes the section from the run's files, or returns None if they have nothing to show."""
+        raise NotImplementedError
+
+
 def task_sections(run: Run, names: Sequence[str]) -> list[Section]:
-    """A run's folder may come from anyone, so a name that is no module here is passed over."""
-    known = {module.name for module in pkgutil.iter_modules(__path__)}
-    sections = [import_module(f"{__name__}.{name}").section(run) for name in names if name in known]
+    """A run's folder may come from anyone, so a name that is no section here is passed over."""
+    stock = {module.name for module in pkgutil.iter_modules(__path__)}
+    sections = []
+    for name in names:
+        if name in stock:
+            sections.append(import_module(f"{__name__}.{name}").section(run))
+        elif own := _own_section(name):
+            sections.append(own().draw(run))
     return [section for section in sections if section]
+
+
+def _own_section(name: str) -> type[ReportSection] | None:
+    try:
+        found = pkgutil.resolve_name(name) if "." in name else None
+    except (ImportError, AttributeError, ValueError):
+        return None
+    return found if isinstance(found, type) and issubclass(found, ReportSection) else None

@@ -13,7 +13,7 @@ import pipeline
 from pipeline import UserError
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.catalog.frame_runs import true_runs
+from pipeline.domains.timelines.frame_runs import true_runs
 from tests.helpers import REPOSITORY, clipline, refusal
 
 MISREAD = REPOSITORY / "tests/data/misread"

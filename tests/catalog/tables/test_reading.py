@@ -19,8 +19,8 @@ from pipeline import UserError
 from pipeline.catalog.kept import kept_values
 from pipeline.catalog.labels import ManyClasses
 from pipeline.catalog.sources.folder import Videos
+from pipeline.domains.timelines.intervals import Intervals
 from pipeline.records import Entry
-from pipeline.tasks.timeline.intervals import Intervals
 from tests.catalog.tables.test_table_formats import read, workbook
 from tests.catalog.test_folders import folder
 from tests.catalog.test_lists import listed

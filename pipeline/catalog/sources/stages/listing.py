@@ -14,10 +14,10 @@ from pipeline.catalog.kept import BATCH_NAMES
 from pipeline.catalog.labels import Labels, Listing, OneClass
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
+from pipeline.catalog.sidecars import SUFFIXES as SIDECAR_SUFFIXES
+from pipeline.catalog.sidecars import with_sidecars
 from pipeline.catalog.streams.columns import signed_moment
 from pipeline.catalog.tables.columns import ColumnNames, TimeUnit
-from pipeline.catalog.texts.sidecars import SUFFIXES as SIDECAR_SUFFIXES
-from pipeline.catalog.texts.sidecars import with_sidecars
 from pipeline.errors import UserError
 from pipeline.records import Entry, FileIndex, Reader
 from pipeline.settings import Settings

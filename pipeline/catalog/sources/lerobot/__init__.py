@@ -1,1 +1,0 @@
-"""`data=lerobot`: LeRobot's datasets of versions 2 and 3, read where they lie."""

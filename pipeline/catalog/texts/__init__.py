@@ -1,1 +1,0 @@
-"""Captions and conversations, as people keep them."""

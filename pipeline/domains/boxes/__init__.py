@@ -1,0 +1,1 @@
+"""Actions in boxes, as AVA marks them. See docs/places.md."""

@@ -1,0 +1,133 @@
+"""`task=boxes`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.domains.boxes.frame_map import MarkedBoxes, average_precisions, baseline_map
+from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
+from pipeline.records import Catalog
+from pipeline.settings import Share
+from pipeline.tasks.base import Task, outputs_of
+from pipeline.tasks.class_scores import by_name
+from pipeline.tasks.evaluation import Results
+from pipeline.tasks.feature_maps import MapNetwork
+
+COARSEST = 10**6  # a stride that only the backbone's last map comes near
+
+
+class Boxes(Task):
+    """Any number of actions for each given box, from the clip around its second. It needs `data=boxes` and
+    `fields=[boxes]`, and takes any backbone. `map` is AVA's frame mAP, with the true boxes as the detections.
+    """
+
+    headline = ("map",)
+    goal = "map"
+    sections = ("examples",)
+    averages_views = False
+    own_predict = f"{__package__}.predictions"
+    own_records = f"{__package__}.predictions"
+
+    cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum
+    threshold: Share = 0.5  # the probability from which an action is predicted
+    # `map` counts only this many of a frame's best pairs of a box and an action, as AVA does. 0 counts all.
+    rows_per_frame: NonNegativeInt = 50
+
+    def labels(self) -> Labels:
+        return NoLabels()
+
+    def output_size(self, catalog: Catalog) -> int:
+        if not catalog.classes:
+            raise UserError("These boxes have no actions. AVA's table has them in its seventh column.")
+        return len(catalog.classes)
+
+    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
+        if not builder.fields.get("boxes") or (fresh and "box_count" not in builder.catalog.columns):
+            raise UserError("task=boxes needs data=boxes and fields=[boxes]. Use experiment=boxes.")
+        return BoxClassifier(network, builder, self.cells)
+
+    def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        logits = outputs_of(network, batch)
+        is_box = ~batch["box_is_pad"]
+        losses = binary_cross_entropy_with_logits(logits, batch["box_labels"], reduction="none").mean(2)
+        loss = (losses * is_box).sum(1) / is_box.sum(1).clamp(min=1)
+        return {"loss": loss, "scores": logits.sigmoid() * is_box[..., None]}
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        if not (table := self.per_class(results)):
+            return {}
+        return results.means | {
+            "map": float(np.mean([row["average_precision"] for row in table.values()])),
+            "baseline_map": baseline_map(list(_frames(results)), self.rows_per_frame),
+        }
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        frames = list(_frames(results))
+        counts = np.concatenate([frame.truth for frame in frames]).sum(axis=0)
+        return {
+            results.catalog.classes[number]: {"boxes": int(counts[number]), "average_precision": precision}
+            for number, precision in average_precisions(frames, self.rows_per_frame).items()
+        }
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        """A list with each box in the file's pixels, its actions, and their scores."""
+        classes = np.array(results.catalog.classes)
+        seconds = results.catalog.columns["second"][results.items]
+        for item, second, frame in zip(results.items.tolist(), seconds, _frames(results)):
+            boxes = [
+                {
+                    "box": box.round(2).tolist(),
+                    "label": classes[truth].tolist(),
+                    "actions": classes[scores >= self.threshold].tolist(),
+                    "scores": by_name(scores, results.catalog.classes),
+                }
+                for box, truth, scores in zip(*frame)
+            ]
+            yield {"item": item, "second": float(second), "prediction": boxes}
+
+    def example_text(self, prediction: Mapping[str, Any]) -> str:
+        lines = [
+            f"Box {number}: {', '.join(box['actions']) or 'nothing'} (true: {', '.join(box['label']) or 'nothing'})"
+            for number, box in enumerate(prediction["prediction"], 1)
+        ]
+        return "\n".join([f"Second {prediction['second']:.10g}", *lines])
+
+
+def _frames(results: Results) -> Iterator[MarkedBoxes]:
+    for boxes, scores in zip(results.catalog.columns["boxes"][results.items], np.nan_to_num(results.scores)):
+        truth = np.array([np.isin(np.arange(scores.shape[1]), box[4:]) for box in boxes])
+        yield MarkedBoxes(np.array([box[:4] for box in boxes]), truth, scores[: len(boxes)])
+
+
+class BoxClassifier(MapNetwork):
+    """Takes the clips and `[B, N, 4]` boxes, and gives `[B, N, classes]`. It is SlowFast's head: the last map's mean
+    over time, RoIAlign, and the maximum.
+    """
+
+    def __init__(self, plain: Network, builder: BatchBuilder, cells: int) -> None:
+        super().__init__(plain, builder, finest_stride=COARSEST)
+        self.takes = ("inputs", "boxes")
+        self.cells = cells
+        dropouts = [each for each in plain.head.modules() if isinstance(each, nn.Dropout)]
+        self.head = nn.Sequential(*dropouts, nn.Linear(self.widths[-1], len(builder.catalog.classes)))
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
+        from torchvision.ops import roi_align
+
+        features = self.maps(inputs)[-1].mean(2).float()
+        boxes = extras["boxes"]
+        with torch.autocast(inputs.device.type, enabled=False):
+            scale = boxes.new_tensor([features.shape[at] / inputs.shape[at] for at in (-1, -2, -1, -2)])
+            owners = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
+            regions = torch.cat([owners, boxes * scale], dim=2).flatten(0, 1)
+            pooled = roi_align(features, regions, self.cells, sampling_ratio=2, aligned=True).amax((2, 3))
+            return self.head(pooled).unflatten(0, boxes.shape[:2])

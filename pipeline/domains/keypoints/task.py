@@ -1,0 +1,137 @@
+"""`task=keypoints`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.errors import UserError
+from pipeline.loading.batch import Arrays, Batch
+from pipeline.loading.builder import BatchBuilder
+from pipeline.models.network import Network
+from pipeline.records import Catalog
+from pipeline.tasks.base import Task
+from pipeline.tasks.evaluation import Results
+from pipeline.tasks.feature_maps import Decoder, MapNetwork
+
+STRIDE = 4  # pixels of the delivered frame for each cell of a heatmap
+NEAR = 2.5  # cells around a heatmap's peak, over which the point is averaged
+
+
+class Keypoints(Task):
+    """Finds named points in the middle frame of a clip, with a heatmap for each. It needs `data=keypoints` and
+    `fields=[points]`, and takes any backbone. `error` is the mean distance from the marks, in the files' own pixels.
+    """
+
+    headline = ("error",)
+    goal = "error"
+    sections = ("examples",)
+    averages_views = False
+    own_predict = f"{__package__}.predictions"
+
+    width: PositiveInt = 48  # the channels of the layers between the backbone and the heatmaps
+    sigma: PositiveFloat = 0.7  # the spread of the heatmap that is learnt, in its cells of 4 x 4 pixels
+
+    def labels(self) -> Labels:
+        return NoLabels()
+
+    def output_size(self, catalog: Catalog) -> int:
+        return max(len(catalog.classes), 1)
+
+    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
+        if "to_full_size" not in builder.fields or (fresh and "points" not in builder.catalog.columns):
+            raise UserError("task=keypoints needs data=keypoints and fields=[points]. Use experiment=keypoints.")
+        return PointFinder(network, builder, self.width)
+
+    def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
+        logits = network.heatmaps(batch.inputs)
+        sides = logits.new_tensor(batch.inputs.shape[:-3:-1])
+        points = batch["points"][:, batch.inputs.shape[1] // 2]
+        is_seen = ((points >= 0) & (points <= sides)).all(2)
+        distances = _squared_distances(points.nan_to_num() / sides, logits)
+        targets = (-distances / (2 * self.sigma**2)).softmax(2)
+        losses = -(targets * logits.flatten(2).log_softmax(2)).sum(2)
+        values = {"loss": (losses * is_seen).sum(1) / is_seen.sum(1).clamp(min=1)}
+        if not network.training:
+            with torch.autocast(logits.device.type, enabled=False):
+                found = _peaks(logits, sides)
+                back = batch["to_full_size"]
+                places = found[..., :2] @ back[:, :2, :2].mT + back[:, None, :2, 2]
+            values["scores"] = torch.cat([places, found[..., 2:]], dim=2)
+        return values
+
+    def metrics(self, results: Results) -> dict[str, float]:
+        """The baseline answers the mean pose."""
+        if "points" not in results.catalog.columns:
+            return {}
+        truth = np.ma.masked_invalid(results.catalog.columns["points"][results.items])
+        errors = {"error": truth - np.nan_to_num(results.scores[..., :2]), "baseline_error": truth - truth.mean(axis=0)}
+        return results.means | {name: float(_lengths(each).mean()) for name, each in errors.items()}
+
+    def per_class(self, results: Results) -> dict[str, dict[str, float]]:
+        truth = np.ma.masked_invalid(results.catalog.columns["points"][results.items])
+        errors = zip(results.catalog.classes, _lengths(truth - results.scores[..., :2]).T)
+        return {
+            name: {"items": int(each.count()), "error": float(each.mean())} for name, each in errors if each.count()
+        }
+
+    def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
+        """Each point's x, y and likelihood. In a file without marks, they are of its middle frame."""
+        catalog = results.catalog
+        frames = catalog.columns.get("marked_frame", (catalog.lengths - 1) // 2)[results.items]
+        for item, frame, points in zip(results.items.tolist(), frames, results.scores.astype(float).round(3).tolist()):
+            yield {"item": item, "frame": int(frame), "prediction": dict(zip(catalog.classes, points))}
+
+    def example_text(self, prediction: Mapping[str, Any]) -> str:
+        return f"Frame {prediction['frame']}. Marks are green, and predictions red."
+
+    def predicted_marks(self, prediction: Mapping[str, Any], clip: Arrays) -> Arrays:
+        found = np.array([[x, y, 1] for x, y, _ in prediction["prediction"].values()], float)
+        points = np.full_like(clip["points"], np.nan)
+        points[len(points) // 2] = (found @ np.linalg.inv(clip["to_full_size"]).T)[:, :2]
+        return {"points": points}
+
+
+class PointFinder(MapNetwork):
+    """Gives `[B, K, 3]`: each point's x and y in the delivered frame, and its likelihood."""
+
+    def __init__(self, plain: Network, builder: BatchBuilder, width: int) -> None:
+        super().__init__(plain, builder, finest_stride=STRIDE)
+        self.head = Decoder(self.widths, len(builder.catalog.classes), width)
+
+    def heatmaps(self, inputs: Tensor) -> Tensor:
+        middles = [each[:, :, each.shape[2] // 2] for each in self.maps(inputs)]
+        return self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
+        logits = self.heatmaps(inputs)
+        return _peaks(logits, logits.new_tensor([inputs.shape[-1], inputs.shape[-2]]))
+
+
+def _cells(logits: Tensor) -> Tensor:
+    """The x and y of each cell's middle, `[cells, 2]`, as shares of the frame."""
+    down, across = ((torch.arange(side, device=logits.device) + 0.5) / side for side in logits.shape[-2:])
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=2).flatten(0, 1)
+
+
+def _squared_distances(shares: Tensor, logits: Tensor) -> Tensor:
+    """From `[B, K, 2]` places to every cell, in cells."""
+    return (
+        ((shares[:, :, None] - _cells(logits)) * logits.new_tensor([logits.shape[3], logits.shape[2]])).square().sum(3)
+    )
+
+
+def _peaks(logits: Tensor, sides: Tensor) -> Tensor:
+    """The mean place of the probability near each heatmap's peak, and how much of it is there."""
+    chances = logits.flatten(2).softmax(2)
+    near = chances * (_squared_distances(_cells(logits)[chances.argmax(2)], logits) <= NEAR**2)
+    likelihoods = near.sum(2, keepdim=True)
+    return torch.cat([(near[..., None] * _cells(logits)).sum(2) / likelihoods * sides, likelihoods], dim=2)
+
+
+def _lengths(differences: np.ma.MaskedArray) -> np.ma.MaskedArray:
+    return np.ma.hypot(differences[..., 0], differences[..., 1])

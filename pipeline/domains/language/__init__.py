@@ -1,0 +1,1 @@
+"""Video and text: chat, zero-shot classes and search. See docs/language.md."""

@@ -1,0 +1,1 @@
+"""A class for each pixel, as a field of the batch. See docs/places.md."""

@@ -1,0 +1,1 @@
+"""LeRobot's datasets, and learning a robot's actions from them. See docs/robots.md."""
