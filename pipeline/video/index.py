@@ -14,7 +14,7 @@ import numpy as np
 from pipeline.records import FileIndex
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
-from pipeline.video.corrections import DAMAGE, FIELDS, MIRROR, VIDEO_TRACK
+from pipeline.video.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, VIDEO_TRACK
 from pipeline.video.counting import Decoded
 from pipeline.video.scan import Scan, scan_video
 from pipeline.video.timing import timing
@@ -30,6 +30,7 @@ def index_video(path: AnyPath) -> FileIndex:
     if found and not fields_look_like_frames:
         first, stamps, access = found
         damaged = [number for number, stamp in enumerate(stamps) if stamp in scan.damaged] if scan.damaged else []
+        cut_off = scan.cut_off
         if first.colorspace not in USUAL_MATRICES:
             ToRgb(first.height, first.width, 0)(first)  # fails now, rather than at every read
     else:
@@ -38,6 +39,7 @@ def index_video(path: AnyPath) -> FileIndex:
         stamps = [stamp for stamp, _ in decoded.identities]
         access = decoded.access()
         damaged = decoded.damaged
+        cut_off = scan.cut_off or decoded.cut_off
 
     turns, mirrored = _orientation(first)
     height, width = (first.width, first.height) if turns % 2 else (first.height, first.width)
@@ -50,6 +52,7 @@ def index_video(path: AnyPath) -> FileIndex:
         MIRROR: mirrored,
         FIELDS: fields_look_like_frames,
         DAMAGE: bool(damaged),
+        CUT_OFF: cut_off,
         VIDEO_TRACK: scan.passes_stills,
     }
     names = [name for name in applies if applies[name]] + clock.corrections

@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipeline.common.clock import end_time, frame_times
-from pipeline.common.corrections import CUT_OFF
 from pipeline.domains.robots.meta import Episode, Info, Span
 from pipeline.domains.robots.rows import Rows
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
+from pipeline.video.corrections import CUT_OFF
 
 Believed = Literal["timestamp", "frame_index", "from_timestamp", "task_index"]
 Match = range | Ints | str  # an episode's frames in a video, or why it has none
