@@ -1,4 +1,17 @@
-"""The errors that are shown as one message, without a traceback."""
+"""What a user is told: errors, which are shown as one message without a traceback, and diagnostics."""
+
+import logging
+from typing import NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    """Something that a part's `diagnose` method has found, in whole sentences.
+
+    A run logs it and keeps it in `run.json`. At the level `logging.ERROR`, the run stops before any work.
+    """
+
+    text: str
+    level: int = logging.WARNING
 
 
 class UserError(Exception):

@@ -1,7 +1,7 @@
 """What passes between the stages: Entry -> Catalog -> BatchPlan -> Frames -> Receipt."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from operator import and_
@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from pipeline.common.access import ANYONE, mode_of_copy
+from pipeline.errors import Diagnostic
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath, StoredPath, Want, file_on_disk
@@ -97,7 +98,6 @@ class Reader(Settings):
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
     reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
     by_clip: ClassVar[bool] = False  # whether a frame depends on its clip, which is then read alone and never cached
-    needs_every_frame: ClassVar[bool] = False  # whether, as a further stream, it must have exactly one for each
 
     def find(self, root: AnyPath) -> list[str]:
         """The sorted, relative paths of everything below `root` that could be an item."""
@@ -151,47 +151,17 @@ class Reader(Settings):
         """What follows every read, whether the frames came from the file or from the cache."""
         return frames
 
-    def cached_layout(self, index: FileIndex) -> np.dtype:
-        """One frame as the cache keeps it. A reader with a smaller form than `layout` converts to and from that."""
-        return self.layout(index)
-
-    def to_cache(self, index: FileIndex, data: Any) -> Any:
-        return data
-
-    def from_cache(self, index: FileIndex, rows: Any) -> Any:
-        return rows
+    def cache_codec(self, index: FileIndex) -> "CacheCodec":
+        """Returns the form in which the cache keeps this file's frames. By default they are kept as they are."""
+        return CacheCodec(self.layout(index))
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         """What `clipline check` sums up over the files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
 
-    def default_path(self, root: AnyPath, path: str) -> str:
-        """As a field's stream that no column names: the file that goes with the item at this path."""
-        return path
-
-    def column_names(self, index: FileIndex) -> list[str]:
-        """What the numbers in a row are called, if the file says. All files of a stream must agree."""
-        return []
-
-    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
-        """When a file begins and ends, in seconds, if its frames reach further than that."""
-        return None
-
-    def stream_fault(self, index: FileIndex, seconds: float) -> str | None:
-        """Why this file cannot be a stream of a video of so many seconds, if it seems to be misread."""
-        return None
-
-    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
-        """What a user should know about these files of a stream, in whole sentences."""
-        return []
-
-    def number_of_first_frame(self, files: Sequence["StreamFile"]) -> int:
-        """The number that these files of a stream give to a video's first frame."""
-        return 0
-
-    def stream_doubt(self, name: str, files: Sequence["StreamFile"]) -> str | None:
-        """Why a run must not begin, if these files of a stream can be read in two ways, and what settles that."""
-        return None
+    def stream_rules(self) -> "StreamRules":
+        """Returns the rules for its files where they are a further stream of an item."""
+        return StreamRules()
 
     def index_key(self) -> str:
         """Indexes are shared by the readers that agree on this."""
@@ -200,6 +170,44 @@ class Reader(Settings):
     def cache_key(self) -> str:
         """Cached frames are shared by the readers that agree on this."""
         return f"{self!r} {self.version}"
+
+
+class CacheCodec(NamedTuple):
+    """A form of frames for the cache, such as a smaller one than a reader delivers."""
+
+    layout: np.dtype  # of one frame in that form
+    encode: Callable[[Any], Any] = lambda data: data  # takes a read's frames, and returns them in that form
+    decode: Callable[[Any], Any] = lambda rows: rows  # and back
+
+
+class StreamRules:
+    """How a reader's files go with an item's main video. By default, any file does."""
+
+    needs_every_frame = False  # whether a file must have exactly one frame for each of the video's
+
+    def default_path(self, root: AnyPath, path: str) -> str:
+        """Returns the file that goes with the item at this path, where no column of a table names it."""
+        return path
+
+    def column_names(self, index: FileIndex) -> list[str]:
+        """Returns the names of the numbers in a row, if the file has any. All files of a stream must agree."""
+        return []
+
+    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
+        """Returns the seconds at which a file begins and ends, if its frames reach further than that."""
+        return None
+
+    def fault(self, index: FileIndex, seconds: float) -> str | None:
+        """Says why a file cannot go with a video of so many seconds. Its item is then left out."""
+        return None
+
+    def number_of_first_frame(self, files: Sequence["StreamFile"]) -> int:
+        """Returns the number that these files give to a video's first frame."""
+        return 0
+
+    def diagnose(self, name: str, files: Sequence["StreamFile"]) -> list[Diagnostic]:
+        """Says what a user should know about the stream's files. Where they can be read in two ways, it is an error."""
+        return []
 
 
 class StreamFile(NamedTuple):
@@ -271,7 +279,7 @@ class Stream(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return self.files.owner(0)[0].reader.column_names(self.files.stored(0).index)
+        return self.files.owner(0)[0].reader.stream_rules().column_names(self.files.stored(0).index)
 
 
 _below = lru_cache(maxsize=4096)(Path.joinpath)  # which takes a tenth of the time of a read from the cache

@@ -16,6 +16,7 @@ from pipeline.app.console import console
 from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
 from pipeline.catalog.kept import example_of
+from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import atomic
@@ -173,7 +174,9 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
             raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
     for split, builder in builders.items():
         job.loader.check(builder)
-        notes += [note for note in builder.notes() if note not in notes]
+        found = builder.diagnose()
+        announce(diagnostic for diagnostic in found if diagnostic.level >= logging.ERROR)
+        notes += [diagnostic.text for diagnostic in found if diagnostic.text not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
     if job.task.mixes_clips and _has_lone_items(builders["train"], job.accumulate):

@@ -5,7 +5,7 @@ own, from a newly opened file, and is the same whatever else is read.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import av
@@ -14,13 +14,33 @@ from scipy.signal import resample_poly
 
 from pipeline.audio.anchors import MARGIN, PlacedFrames, frames_for, survey
 from pipeline.audio.decode import decoded, open_sound, origin_of, picture_stretches
-from pipeline.records import FileIndex, Frames, Reader
+from pipeline.errors import Diagnostic
+from pipeline.records import FileIndex, Frames, Reader, StreamFile, StreamRules
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.faults import fairly_judged
 from pipeline.video.timing import BROADCAST_FORMATS
 
 INDEX_REVISION = " index 2"  # renews the indexes, with their reasons for leaving files out, but not the cache
+
+
+class SoundRules(StreamRules):
+    def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
+        indexes = {file.path: file.index for file in files}
+        silent = [path for path, index in indexes.items() if not index.details["spans"]]
+        slow = [path for path, index in indexes.items() if index.length > 60 and not index.details["anchors"]]
+        found = []
+        if silent:
+            fix = "For sound in files of its own, name them in a column audio, and add data.streams=[audio]."
+            found.append(f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence. {fix}")
+        if slow:
+            fix = "A copy has no jumps: ffmpeg -i IN -c copy OUT.mkv."
+            found.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
+        return list(map(Diagnostic, found))
+
+    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
+        spans = index.details["spans"]
+        return (spans[0][0], spans[-1][1]) if spans else None
 
 
 class SoundReader(Reader):
@@ -88,21 +108,8 @@ class SoundReader(Reader):
         sound = f"{details['channels']} at {details['rate']} Hz" if details["spans"] else "none"
         return {"sound": sound, "seconds": sum(stop - start for start, stop in details["spans"])}
 
-    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
-        silent = [path for path, index in indexes.items() if not index.details["spans"]]
-        slow = [path for path, index in indexes.items() if index.length > 60 and not index.details["anchors"]]
-        found = []
-        if silent:
-            fix = "For sound in files of its own, name them in a column audio, and add data.streams=[audio]."
-            found.append(f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence. {fix}")
-        if slow:
-            fix = "A copy has no jumps: ffmpeg -i IN -c copy OUT.mkv."
-            found.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
-        return found
-
-    def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
-        spans = index.details["spans"]
-        return (spans[0][0], spans[-1][1]) if spans else None
+    def stream_rules(self) -> StreamRules:
+        return SoundRules()
 
     def index_key(self) -> str:
         return f"sound {self.version} av {av.__version__}{INDEX_REVISION}"

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.catalog.indexes import Verdict
@@ -12,7 +12,7 @@ from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
 from pipeline.common.clock import overrun
 from pipeline.common.files import printable
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import StoredPath
@@ -35,8 +35,8 @@ def doubt(text: str) -> Remark:
     return Remark(logging.ERROR, text)
 
 
-def announce(remarks: Sequence[Remark]) -> None:
-    for level, text in remarks:
+def announce(remarks: Iterable[Remark | Diagnostic]) -> None:
+    for level, text in ((remark.level, remark.text) for remark in remarks):
         if level >= logging.ERROR:
             raise UserError(text)
         log.log(level, text)
@@ -65,7 +65,7 @@ def _class_folder(path: str) -> str:
 
 def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Remark]:
     """Warns of what a store could not open or cannot vouch for, and notes the former as left out."""
-    remarks = [Remark(logging.WARNING, text) for text in root.store.cautions()]
+    remarks = [Remark(level, text) for text, level in root.store.diagnose()]
     if isinstance(root.store, Archives) and root.store.padding_doubt and not padded_tars:
         remarks.append(doubt(root.store.padding_doubt))
     unreachable = {key.removeprefix(f"{root.key}/"): why for key, why in root.store.unreachable(root.key).items()}

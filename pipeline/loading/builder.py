@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import BadFile, UserError
+from pipeline.errors import BadFile, Diagnostic, UserError
 from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Arrays, Batch
 from pipeline.loading.cache.base import Cache
@@ -82,10 +82,10 @@ class BatchBuilder:
         """A builder of the whole global batch."""
         return self.changed(rank=0, world_size=1)
 
-    def notes(self) -> list[str]:
-        """What a user should know about how these batches are made, in whole sentences."""
-        of_fields = [note for field in self.fields.values() for note in field.notes_on(self.context)]
-        return [*self.schedule.notes, *self.collate.loading_notes(), *of_fields]
+    def diagnose(self) -> list[Diagnostic]:
+        """Gathers what the schedule, the collate function and the fields have to say about these batches."""
+        of_fields = [found for field in self.fields.values() for found in field.diagnose(self.context)]
+        return [*map(Diagnostic, self.schedule.departures), *self.collate.diagnose(), *of_fields]
 
     def needs(self, plan: BatchPlan) -> Needs:
         return self.share.needs(plan)

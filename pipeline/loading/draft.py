@@ -134,7 +134,7 @@ class Draft:
             drawn = field.fill_item(clips, self.arrays[name], self.context)
             self.drawn[name] |= drawn
             for row in drawn if self.context.augment.is_on else ():
-                warp = self.context.augment.apply(self.arrays[name][row], field.own_draw(self.first).at(row))
+                warp = self.context.augment.apply(self.arrays[name][row], field.crop_draw(self.first).at(row))
                 self.warps[name] |= {} if warp is None else {row: warp[:2]}
         self.counts.update(frames.counts)  # only now, because lazy frames count as they are read
 

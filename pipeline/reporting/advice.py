@@ -9,6 +9,8 @@ from pipeline.catalog.sources.base import Source
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.limits import memory_limit
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.clips.segments import Segments
 from pipeline.video.container import capped
 
 SAMPLE = 200  # items that stand for the dataset
@@ -41,7 +43,7 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
     spacing = float(np.median([float(each["keyframe spacing"]) for each in facts]))
     far_keyframes = spacing > CLOSE_KEYFRAMES
     if spacing > SNAP_PAYS and not cache.enabled:
-        advice = builder.schedule.clip.speed_advice(float(np.median(lengths)), spacing) + advice
+        advice = _snapping(builder.schedule.clip, float(np.median(lengths)), spacing) + advice
     if far_keyframes and not cache.decodes_ahead and not cache.enabled:
         advice += _ahead(builder)
     if keys.get("pixels") == "rgb":
@@ -54,6 +56,15 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
             f"to read, of roughly {_gb(pixels / 40)} GB."
         )
     return advice
+
+
+def _snapping(clip: Clip, length: float, keyframe_spacing: float) -> list[str]:
+    if not isinstance(clip, Segments) or clip.snap or length / clip.frames < keyframe_spacing:
+        return []
+    return [
+        "clip.snap=keyframes takes a keyframe from each part of a video, and so need not decode the "
+        f"{keyframe_spacing / 2:,.0f} or so frames that lead up to any other. It changes which frames are taken."
+    ]
 
 
 def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:

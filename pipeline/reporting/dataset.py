@@ -58,7 +58,7 @@ def _facts(splits: Splits, stream: str) -> str:
             if path not in frame_bytes:
                 reader = catalog.owner(item)[0].reader
                 index = catalog.stored(item).index
-                frame_bytes[path] = reader.cached_layout(index).itemsize
+                frame_bytes[path] = reader.cache_codec(index).layout.itemsize
                 for name, value in reader.facts(index).items():
                     facts[name].append(value)
             cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * frame_bytes[path]

@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 class Order:
     adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
-    notes: list[str] = []  # where it departs from the settings
+    departures: list[str] = []  # where it departs from the settings
 
     def __init__(
         self, sampler: Passes, pool: Pool, *, pass_size: int | None = None, steps_per_pass: int | None = None

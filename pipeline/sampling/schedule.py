@@ -44,7 +44,7 @@ class Schedule:
         self.sampler = sampler
         self.batch_size = batch_size
         self.seed = seed
-        self.notes: list[str] = []  # where the schedule departs from the settings
+        self.departures: list[str] = []  # where the schedule departs from the settings
         self.clip = self._fitted(clip)
 
         self.start_counts = sampler.start_counts(catalog, self.clip)
@@ -64,7 +64,7 @@ class Schedule:
         labels = catalog.labels[self.items]
         self.pool = Pool(starts, labels, batch_size, seed, catalog, self.items, self.clip, drop_last, steps_per_epoch)
         self.order = sampler.order(self.pool)
-        self.notes += self.order.notes
+        self.departures += self.order.departures
         self.pass_size = self.order.pass_size
         self.steps_per_pass = self.order.steps_per_pass
         if self.steps_per_pass == 0:
@@ -78,7 +78,7 @@ class Schedule:
         if not whole_samples or (clip.longest > 1 and clip.short in ("error", "skip")):
             return clip
         if clip.longest > 1:
-            self.notes.append(
+            self.departures.append(
                 f"Every item is a single row, so a clip has 1 and not {clip.longest}. Add clip=row or clip.frames=1."
             )
         return Dense(frames=1)

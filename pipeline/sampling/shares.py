@@ -137,7 +137,7 @@ class WholeBatches(Turns):
             step_shares.append(share / sum(sampler.shares) * order.steps_per_pass / own_clips)
         steps = max(1, round(clips * sum(step_shares)))
         super().__init__(sampler, pool, list(parts.values()), pass_size=clips, steps_per_pass=steps)
-        self.notes = [f"{name}: {note}" for name, part in parts.items() for note in part.order.notes]
+        self.departures = [f"{name}: {note}" for name, part in parts.items() for note in part.order.departures]
         self.dealer = Dealer(step_shares)
         self.description = _describe(parts, sampler.shares)
 

@@ -9,7 +9,7 @@ from typing import Self
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
 from pipeline.common.transient import passing_trouble
-from pipeline.errors import BadFile
+from pipeline.errors import BadFile, Diagnostic
 from pipeline.storage.base import AnyPath, Stat, StoredPath, changed, keys_below
 from pipeline.storage.fetching import BLOCK, Fetching
 from pipeline.storage.folders import file_stamp
@@ -60,8 +60,8 @@ class Archives(Fetching):
         found = self.origin.store.unreachable((self.origin / folder).key if folder else self.origin.key)
         return {key.removeprefix(f"{self.origin.key}/"): reason for key, reason in found.items()}
 
-    def cautions(self) -> list[str]:
-        return self.doubts + (self.origin.store.cautions() if self.origin else [])
+    def diagnose(self) -> list[Diagnostic]:
+        return list(map(Diagnostic, self.doubts)) + (self.origin.store.diagnose() if self.origin else [])
 
     def verifying(self) -> Self | None:
         """Only a zip's stored members need it. A deflated one is always read whole, and a tar has no checksums."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 
 
 class Stat(NamedTuple):
@@ -64,8 +64,8 @@ class Store:
         """What the listing of a folder named but could not open, with the reasons. A folder's key ends in "/"."""
         return {}
 
-    def cautions(self) -> list[str]:
-        """What a user should know about the files that have been looked at so far, in whole sentences."""
+    def diagnose(self) -> list[Diagnostic]:
+        """Says what a user should know about the files that have been looked at so far."""
         return []
 
     def holder(self, key: str) -> "AnyPath | None":

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import requests
 import urllib3
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.storage.base import Stat, StoredPath, changed
 from pipeline.storage.fetching import THREADS, WHOLE, in_threads
 from pipeline.storage.folders import is_litter
@@ -66,14 +66,15 @@ class Web(Remote):
         keys = sorted(key for key in self.dead_links if key.startswith(prefix))
         return {key: self.dead_links[key] for key in keys if not is_litter(key.removeprefix(prefix))}
 
-    def cautions(self) -> list[str]:
+    def diagnose(self) -> list[Diagnostic]:
         if not self.unversioned:
             return []
-        return [
+        text = (
             f"The server sends neither ETag nor Last-Modified for {len(self.unversioned):,} of the files, such as "
             f"{self.url(min(self.unversioned))}. A change that keeps such a file's size goes unnoticed during a run, "
             "and every run indexes it again. Have the server send one of them, or download the files."
-        ]
+        )
+        return [Diagnostic(text)]
 
     def url(self, key: str) -> str:
         return f"{self.address}/{quote(key, errors='surrogateescape')}" if key else self.address

@@ -5,6 +5,7 @@ That holds for 4:2:0 video, which is nearly all. Any other file is read as usual
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import av
@@ -12,7 +13,7 @@ import numpy as np
 from av.filter import Graph
 
 from pipeline.errors import BadFile
-from pipeline.records import FileIndex, Frames, LazyFrames
+from pipeline.records import CacheCodec, FileIndex, Frames, LazyFrames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.decode import decode
@@ -154,17 +155,16 @@ class PlanesReader(VideoReader):
         height, width = self._stored_size(index)
         return height + height % 2, width + width % 2
 
-    def cached_layout(self, index: FileIndex) -> np.dtype:
+    def cache_codec(self, index: FileIndex) -> CacheCodec:
         if not index.details.get("planes"):
-            return super().cached_layout(index)
+            return super().cache_codec(index)
         height, width = self._even_size(index)
-        return np.dtype((np.uint8, height * width * 3 // 2 + TAG_BYTES))
+        layout = np.dtype((np.uint8, height * width * 3 // 2 + TAG_BYTES))
+        return CacheCodec(layout, partial(self._encode, index, layout), partial(self._decode, index))
 
-    def to_cache(self, index: FileIndex, data: Any) -> Any:
-        if not isinstance(data, Planes):
-            return data
+    def _encode(self, index: FileIndex, layout: np.dtype, data: Planes) -> np.ndarray:
         height, width = self._even_size(index)
-        rows = np.zeros(len(data), self.cached_layout(index))
+        rows = np.zeros(len(data), layout)
         for row, frame in zip(rows, data.frames):
             luma, blue, red = _arrays(frame)
             row[: height * width].reshape(height, width)[: frame.height, : frame.width] = luma
@@ -172,9 +172,7 @@ class PlanesReader(VideoReader):
             row[-TAG_BYTES:][:3] = _tags(frame)
         return rows
 
-    def from_cache(self, index: FileIndex, rows: Any) -> Any:
-        if not index.details.get("planes"):
-            return rows
+    def _decode(self, index: FileIndex, rows: Any) -> Planes:
         _, width = self._even_size(index)
         frames = []
         for row in rows:

@@ -16,7 +16,7 @@ from pipeline.catalog.streams.numbers import NumberReader
 from pipeline.catalog.streams.placing import place_streams
 from pipeline.common.clock import frame_times, frames_shown
 from pipeline.errors import BadFile
-from pipeline.records import Entry, FileIndex, StoredIndex, StreamKind, Track
+from pipeline.records import Entry, FileIndex, StoredIndex, StreamFile, StreamKind, Track
 
 VALUES = [[1.5, -2], [2.25, 1000], [3, 0.125]]
 TIMES = [0, 0.5, 1.5]
@@ -103,8 +103,9 @@ def test_dates_and_unix_times_of_any_unit_are_seconds(times):
     ],
 )
 def test_a_hole_or_a_guess_is_warned_of(text, words):
-    (caution,) = NumberReader().stream_warnings({"a.csv": read(text)[1]})
-    assert words in caution
+    file = StreamFile("a.csv", read(text)[1], FileIndex(2, rate=1), 0)
+    (found,) = NumberReader().stream_rules().diagnose("log", [file])
+    assert words in found.text
 
 
 def test_empty_cells_and_frames_without_a_row_are_nan():

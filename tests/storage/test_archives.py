@@ -101,13 +101,13 @@ def test_a_samples_name_may_have_dots(members, expected):
     store = Images(root=lay({"0.tar": files})).folder().store
     labels = dict(each.split("=") for each in expected.split())
     assert {path: label_of(path, store.labels) for path in labels} == labels
-    assert not store.cautions()
+    assert not store.diagnose()
 
 
 def test_label_files_that_disagree_are_named_and_not_used():
     store = Images(root=lay({"0.tar": {"x.png": PNG, "x.verb.cls": b"1", "x.noun.cls": b"2"}})).folder().store
     assert label_of("x.png", store.labels) == ""
-    assert "x.verb and x.noun" in store.cautions()[0]
+    assert "x.verb and x.noun" in store.diagnose()[0].text
 
 
 def test_any_key_of_a_json_member_serves_any_task():

@@ -80,7 +80,7 @@ def test_links_that_lead_nowhere_are_reported(suffix, tmp_path):
         prefix + key for key in ("closed/", "lost/", f"open/gone{suffix}")
     ]
     assert list(root.store.unreachable(f"{prefix}open")) == [f"{prefix}open/gone{suffix}"]
-    assert not root.store.cautions()
+    assert not root.store.diagnose()
 
 
 class Unversioned(Handler):
@@ -94,7 +94,7 @@ def test_a_server_without_versions_is_mentioned_and_a_new_size_is_still_noticed(
     file = pack(tmp_path / "data" / name, {"1.mp4": CONTENT})
     with serve(file.parent, Unversioned) as server:
         root = Videos(root=server.url).folder()
-        (caution,) = root.store.cautions()
+        ((caution, _),) = root.store.diagnose()
         assert "neither ETag nor Last-Modified" in caution and f"{server.url}/{name}" in caution
         file.write_bytes(b"x" * 20_000)
         with pytest.raises(UserError, match="has changed"):

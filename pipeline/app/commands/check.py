@@ -46,8 +46,7 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
     for split, builder in builders.items():
         schedule = builder.schedule
-        for note in builder.notes():
-            log.warning(note)
+        announce(builder.diagnose())
         short = [schedule.catalog.path(item) for item in schedule.short_items[:3]]
         log.info(
             f"{split}: {schedule.pass_size:,} clips a pass, {schedule.steps_per_epoch:,} steps an epoch, "

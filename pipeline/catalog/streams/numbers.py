@@ -1,9 +1,10 @@
 """A log as a stream: a file of numbers with a row for each moment, such as a pose or a sensor's readings."""
 
 import io
+import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from pipeline.catalog.tables.formats import READERS, read_sheet
 from pipeline.catalog.tables.header import Expected, plain_name
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.transient import passing_trouble
-from pipeline.errors import BadFile, TransientError, UserError
-from pipeline.records import FileIndex, Frames, Reader, StreamFile
+from pipeline.errors import BadFile, Diagnostic, TransientError, UserError
+from pipeline.records import FileIndex, Frames, Reader, StreamFile, StreamRules
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
@@ -69,18 +70,24 @@ class NumberReader(Reader):
         clock = {"rows a second": index.rate, "seconds": index.length / index.rate} if index.rate else {}
         return {"rows": index.length, "columns": names[:80], "placed": placed, **clock}
 
+    def stream_rules(self) -> StreamRules:
+        return LogRules(self.clock, self.frames_from)
+
+
+@dataclass
+class LogRules(StreamRules):
+    clock: str | None
+    frames_from: int | None
+
     def column_names(self, index: FileIndex) -> list[str]:
         return index.details["names"]
 
-    def stream_fault(self, index: FileIndex, seconds: float) -> str | None:
+    def fault(self, index: FileIndex, seconds: float) -> str | None:
         """Milliseconds or frames, read as seconds, are a second or more apart, and run on for far too long."""
         if not 0 < index.rate <= 1 or index.details["has_unit"] or index.length / index.rate < 10 * seconds:
             return None
         span = f"its times span {index.length / index.rate:,.0f}, and the video has {seconds:.3g} s"
         return f"{span}. Say what they count: call the column time_s, time_ms or frame"
-
-    def stream_doubt(self, name: str, files: Sequence[StreamFile]) -> str | None:
-        return clock_doubt(name, files, is_chosen=self.clock is not None, knows_first=self.frames_from is not None)
 
     def number_of_first_frame(self, files: Sequence[StreamFile]) -> int:
         if self.frames_from is not None:
@@ -89,9 +96,9 @@ class NumberReader(Reader):
         has_zero = any(file.index.details["first_frame"] == 0 for file in numbered)
         return int(not has_zero and any(file.index.length == file.main.length + 1 for file in numbered))
 
-    def stream_warnings(self, indexes: Mapping[str, FileIndex]) -> list[str]:
+    def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
         found: dict[str, str] = {}  # one example of each kind
-        for path, index in reversed(list(indexes.items())):
+        for path, index, *_ in reversed(files):
             details = index.details
             if details["unused"]:
                 found["text"] = f"{path} has columns of text, which are not used: {', '.join(details['unused'])[:200]}."
@@ -99,7 +106,12 @@ class NumberReader(Reader):
                 found["pause"] = f"{path} has no row for {details['pause']:.3g} s. The one before is held."
             if details.get("lacking"):
                 found["lacking"] = f"{path} has no row for {details['lacking']:,} of its frames, which give NaN."
-        return list(found.values())
+        diagnostics = list(map(Diagnostic, found.values()))
+        if doubt := clock_doubt(
+            name, files, is_chosen=self.clock is not None, knows_first=self.frames_from is not None
+        ):
+            diagnostics.append(Diagnostic(doubt, logging.ERROR))
+        return diagnostics
 
 
 @cached(LRUCache(KEPT_BYTES, getsizeof=lambda numbers: min(2 * numbers.rows.nbytes + 1000, KEPT_BYTES)))

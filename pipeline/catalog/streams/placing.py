@@ -36,7 +36,7 @@ def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index:
             for item, track in zip(usable, tracks)
             if not isinstance(verdict := verdicts.get(track.path, NO_PATH), str)
         ]
-        first_number = 0 if known().as_begun else kind.reader.number_of_first_frame(files)
+        first_number = 0 if known().as_begun else kind.reader.stream_rules().number_of_first_frame(files)
         candidates, usable = usable, []
         for item, track in zip(candidates, tracks):
             try:
@@ -49,7 +49,7 @@ def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index:
 
 def _rows(reader: Reader, index: FileIndex) -> str:
     """What all files of a stream must agree on: the layout, and the columns' names where they have any."""
-    names = ", ".join(reader.column_names(index)).casefold()
+    names = ", ".join(reader.stream_rules().column_names(index)).casefold()
     return f"{describe_layout(reader.layout(index))} {names}".strip() if reader.same_layout else ""
 
 
@@ -64,13 +64,14 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     own, main = verdict.index, item.stored.index
     if (rows := _rows(kind.reader, own)) != usual_rows:
         raise BadFile(track.path, f"its rows are {rows[:200]}, and the others' are {usual_rows[:200]}")
-    if kind.reader.needs_every_frame and own.length != main.length:
+    rules = kind.reader.stream_rules()
+    if rules.needs_every_frame and own.length != main.length:
         raise BadFile(track.path, f"it has {own.length:,} pictures for {main.length:,} frames")
     in_step = track.first is not None or not own.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
-    if doubt := main.rate and kind.reader.stream_fault(own, end_time(main)):
-        raise BadFile(track.path, doubt)
+    if fault := main.rate and rules.fault(own, end_time(main)):
+        raise BadFile(track.path, fault)
 
     if in_step:
         offset = _frame_offset(item, track, own, first_number)
@@ -78,7 +79,7 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     else:
         times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
         if not kind.holds:  # its field may look anywhere in the file
-            begin, end = kind.reader.time_extent(own) or times
+            begin, end = rules.time_extent(own) or times
             is_short = begin > times[0] + SPARE_SECONDS or end < times[1] - SPARE_SECONDS
             return Placed(kind, Item(Entry(track.path), verdict, 0, own.length), track.offset, False, is_short)
         first, last = frames_shown(own, times).tolist()
@@ -121,15 +122,12 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
                 f"such as {printable(short[0].part.entry.path)}. Clips there count as padded."
             )
             remarks.append(Remark(logging.WARNING, text))
-        indexes = {each.part.entry.path: each.part.stored.index for each in streams}
-        reader = streams[0].kind.reader
-        remarks += [Remark(logging.WARNING, printable(text)) for text in reader.stream_warnings(indexes)]
         files = [
             StreamFile(own.part.entry.path, own.part.stored.index, item.stored.index, item.entry.tracks[name].offset)
             for item, own in zip(items, streams)
         ]
-        if question := reader.stream_doubt(name, files):
-            remarks.append(doubt(printable(question)))
+        for text, level in streams[0].kind.reader.stream_rules().diagnose(name, files):
+            remarks.append(doubt(printable(text)) if level >= logging.ERROR else Remark(level, printable(text)))
     return remarks
 
 

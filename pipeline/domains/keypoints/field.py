@@ -5,7 +5,7 @@ import re
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Field, Request
 from pipeline.loading.fields.view import ClipView, Context, ItemClips
@@ -41,11 +41,11 @@ class Points(Field):
         pairs = {one: other for pair in self.swaps for one, other in (pair, pair[::-1])}
         return [names.index(pairs.get(name, name)) for name in names]
 
-    def notes_on(self, context: Context) -> list[str]:
+    def diagnose(self, context: Context) -> list[Diagnostic]:
         names = context.catalog.classes
         pairs = [f"{names[at]} with {names[other]}" for at, other in enumerate(self.partners(names)) if at < other]
         swapped = ", ".join(pairs) or "no points. If some are a left and a right, name them in fields.points.swaps"
-        return [f"A flip swaps {swapped}."] if context.collate.may_flip else []
+        return [Diagnostic(f"A flip swaps {swapped}.")] if context.collate.may_flip else []
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         layout = np.dtype((np.float32, (plan.frames.shape[1], len(context.catalog.classes), 2)))

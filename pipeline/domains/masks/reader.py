@@ -1,19 +1,21 @@
 """PNG files whose pixels are class numbers: one for a picture, or a folder of them for the frames of a video."""
 
 import io
+import logging
 import os
 import posixpath
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from pipeline.common.transient import passing_trouble
-from pipeline.errors import BadFile
+from pipeline.errors import BadFile, Diagnostic
 from pipeline.images.frames import FrameReader
 from pipeline.images.pictures import ImageReader
-from pipeline.records import FileIndex, Frames, Reader, StreamFile
+from pipeline.records import FileIndex, Frames, Reader, StreamFile, StreamRules
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import suffix_of
@@ -26,19 +28,13 @@ class MaskReader(Reader):
     suffixes = (".png",)
     same_layout = False
     reads_stores = True
-    needs_every_frame = True
 
     folders: tuple[str, str]  # the name of the pictures' folder, and that of the masks'
     white_class: int | None = None  # what 255 becomes
     as_stored: bool = False  # whether the numbers are classes, however they look
 
-    def default_path(self, root: AnyPath, path: str) -> str:
-        """The same place below the masks' folder, which may lie above the root."""
-        stem = posixpath.splitext(path)[0]
-        path = f"{stem}.png" if suffix_of(path) in ImageReader.suffixes else stem if suffix_of(path) else path
-        above = f"{root}/" if isinstance(root, Path) else "/"
-        before, found, after = f"{above}{path}".rpartition(f"/{self.folders[0]}/")
-        return os.path.relpath(f"{before}/{self.folders[1]}/{after}", above) if found else ""
+    def stream_rules(self) -> StreamRules:
+        return MaskRules(self)
 
     def _pictures(self, path: AnyPath | str) -> ImageReader:
         return ImageReader() if suffix_of(str(path)) in ImageReader.suffixes else FrameReader(pattern="*.png")
@@ -61,21 +57,6 @@ class MaskReader(Reader):
         look = next((look for look in (NO_CLASSES, SOFT, CLASSES, BINARY) if look in looks), CLASSES)
         return index._replace(details=index.details | {"look": look})
 
-    def stream_doubt(self, name: str, files: Sequence[StreamFile]) -> str | None:
-        examples = {file.index.details["look"]: file.path for file in reversed(files)}
-        if NO_CLASSES in examples and not self.as_stored:
-            return (
-                f"{examples[NO_CLASSES]} has shades of grey that run into each other, as a depth map or a smoothly "
-                "resized mask has. Save class numbers, and resize them with nearest neighbours. If these are classes, "
-                "add fields.masks.as_stored=true."
-            )
-        if BINARY in examples and self.white_class is None:
-            return (
-                f"{examples[BINARY]} has only 0 and 255. If white is the object, add fields.masks.white_class=1. "
-                "If it means unknown, add fields.masks.white_class=255."
-            )
-        return None
-
     def layout(self, index: FileIndex) -> np.dtype:
         return np.dtype((np.uint8, (index.details["height"], index.details["width"])))
 
@@ -88,6 +69,37 @@ class MaskReader(Reader):
         elif white is not None:
             masks = [np.where(mask == 255, np.uint8(white), mask) for mask in masks]
         return Frames(masks, frames)
+
+
+@dataclass
+class MaskRules(StreamRules):
+    reader: MaskReader
+    needs_every_frame = True
+
+    def default_path(self, root: AnyPath, path: str) -> str:
+        """The same place below the masks' folder, which may lie above the root."""
+        stem = posixpath.splitext(path)[0]
+        path = f"{stem}.png" if suffix_of(path) in ImageReader.suffixes else stem if suffix_of(path) else path
+        above = f"{root}/" if isinstance(root, Path) else "/"
+        before, found, after = f"{above}{path}".rpartition(f"/{self.reader.folders[0]}/")
+        return os.path.relpath(f"{before}/{self.reader.folders[1]}/{after}", above) if found else ""
+
+    def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
+        examples = {file.index.details["look"]: file.path for file in reversed(files)}
+        if NO_CLASSES in examples and not self.reader.as_stored:
+            text = (
+                f"{examples[NO_CLASSES]} has shades of grey that run into each other, as a depth map or a smoothly "
+                "resized mask has. Save class numbers, and resize them with nearest neighbours. If these are classes, "
+                "add fields.masks.as_stored=true."
+            )
+            return [Diagnostic(text, logging.ERROR)]
+        if BINARY in examples and self.reader.white_class is None:
+            text = (
+                f"{examples[BINARY]} has only 0 and 255. If white is the object, add fields.masks.white_class=1. "
+                "If it means unknown, add fields.masks.white_class=255."
+            )
+            return [Diagnostic(text, logging.ERROR)]
+        return []
 
 
 def _look(numbers: np.ndarray, has_palette: bool) -> str | None:

@@ -5,6 +5,7 @@ With `sorts`, a reader numbers a file's rows as they would lie if each episode's
 
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -17,13 +18,21 @@ from pydantic import Field
 from pipeline.catalog.tables.parquet import column_values, open_parquet
 from pipeline.errors import BadFile
 from pipeline.images.pictures import FORMATS, decode
-from pipeline.records import FileIndex, Frames, Reader
+from pipeline.records import FileIndex, Frames, Reader, StreamRules
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
 from pipeline.video.reader import RgbReader
 
 KEPT_BYTES = 2**28  # of decoded groups of rows, in each process
+
+
+@dataclass
+class NamedParts(StreamRules):
+    names: list[str]
+
+    def column_names(self, index: FileIndex) -> list[str]:
+        return self.names
 
 
 class ColumnReader(Reader):
@@ -36,8 +45,8 @@ class ColumnReader(Reader):
     sorts: bool = False
     parts: list[str] = Field(default=[], repr=False)  # the names of a row's numbers
 
-    def column_names(self, index: FileIndex) -> list[str]:
-        return self.parts
+    def stream_rules(self) -> StreamRules:
+        return NamedParts(self.parts)
 
     def index(self, path: AnyPath) -> FileIndex:
         length = column_length(path, self.column)

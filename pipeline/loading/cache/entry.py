@@ -50,7 +50,8 @@ class CacheEntry:
         self.source = catalog.location_of(item)
         self.first = int(catalog.firsts[item])
         self.length = int(catalog.lengths[item])
-        self.layout = catalog.reader.cached_layout(stored.index)
+        self.codec = catalog.reader.cache_codec(stored.index)
+        self.layout = self.codec.layout
         fingerprint = short_fingerprint(stored.fingerprint)  # the stamp changes with the rest
         identity = [stored.stamp, fingerprint, self.first, self.length, self.reader.cache_key()]
         identity += sorted(OF_PIXELS.intersection(stored.index.corrections))  # older entries hold the wrong frames
@@ -76,7 +77,7 @@ class CacheEntry:
         data = [kept[row] for row in rows] if self.layout.itemsize >= LARGE_FRAME else kept.take(rows, axis=0)
         if not np.array_equal(self._checksums(data, frames), checksums[rows]):
             return None
-        return Frames(self.reader.from_cache(self.index, data), frames)
+        return Frames(self.codec.decode(data), frames)
 
     def write(self, path: Path, progress: Callable[[], None]) -> None:
         checksums = []
@@ -86,7 +87,7 @@ class CacheEntry:
                 progress()
                 wanted = self.first + np.arange(begin, min(begin + step, self.length))
                 data, numbers, _ = self.reader.read(self.source, self.index, wanted)
-                data = self.reader.to_cache(self.index, data)
+                data = self.codec.encode(data)
                 for part in [data] if isinstance(data, np.ndarray) else data:
                     file.write(part.tobytes())
                 checksums.append(self._checksums(data, numbers))

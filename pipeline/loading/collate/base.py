@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.plans import Geometry, Size
 from pipeline.records import LazyFrames
 from pipeline.seeding import Ints, derive
@@ -36,7 +36,19 @@ class Draw(NamedTuple):
 Planned = Callable[[int], Geometry | None]  # gives the geometry of a row
 
 
+class Picked(NamedTuple):
+    """One item's clips. Clip i goes to row `rows[i]` of the batch, and its frames are `data[picks[i]]`."""
+
+    data: Sequence[np.ndarray] | np.ndarray
+    picks: Ints
+    rows: Ints
+    first: Draw  # the draw of the batch's row 0
+    geometry: Planned
+
+
 class Drawn(NamedTuple):
+    """The box and the flip that a clip was given. The mapping log records them."""
+
     crop: tuple[int, int, int, int]  # top, left, height, width
     flip: bool = False
 
@@ -47,17 +59,14 @@ def picked(data: Sequence[np.ndarray] | np.ndarray, numbers: list[int]) -> Seque
 
 
 class Collate(Settings):
+    """Turns a clip's frames into a row of the batch. Most subclasses build on `Crop`."""
+
     makes_pictures: ClassVar[bool] = False  # whether it delivers uint8 [3, H, W] and reports a box, for drawing
 
     @property
     def delivered_size(self) -> Size | None:
         """None if frames stay as they are."""
         return None
-
-    @property
-    def follows_geometry(self) -> bool:
-        """Whether the pixels do land where `plan_geometry` says."""
-        return True
 
     @property
     def may_flip(self) -> bool:
@@ -67,8 +76,8 @@ class Collate(Settings):
         """The name of something that it applies, which may move pixels away from where `plan_geometry` says."""
         return None
 
-    def loading_notes(self) -> list[str]:
-        """What a user should know about these settings, in whole sentences."""
+    def diagnose(self) -> list[Diagnostic]:
+        """Says what a user should know about these settings."""
         return []
 
     def layout(self, frame: np.dtype) -> np.dtype:
@@ -79,31 +88,17 @@ class Collate(Settings):
         """Where the clip of this draw will come from. None if this collate function cannot say."""
         return None
 
-    def copy_planned(
-        self,
-        data: Sequence[np.ndarray] | np.ndarray,
-        picks: Ints,
-        out: np.ndarray,
-        rows: Ints,
-        first: Draw,
-        planned: Planned,
-    ) -> dict[int, Drawn]:
-        """As `copy_clips`, with each row's geometry at hand. This is what a field of pixels calls."""
-        return self.copy_clips(data, picks, out, rows, first)
+    def render(self, clips: Picked, out: np.ndarray) -> dict[int, Drawn]:
+        """Fills the rows of one item's clips, and returns the box of each row that has one."""
+        drawn = {}
+        for row, numbers in zip(clips.rows.tolist(), clips.picks.tolist()):
+            if result := self.copy_clip(picked(clips.data, numbers), out[row], clips.first.at(row)):
+                drawn[row] = result
+        return drawn
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn | None:
         """Fills `out`, which is `[T, ...]`. The frames are shared, and must not be changed."""
         raise NotImplementedError
-
-    def copy_clips(
-        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
-    ) -> dict[int, Drawn]:
-        """Copies one item's clips: `out[rows[i]]` gets the frames `data[picks[i]]`. `first` is the draw of row 0."""
-        drawn = {}
-        for row, numbers in zip(rows.tolist(), picks.tolist()):
-            if result := self.copy_clip(picked(data, numbers), out[row], first.at(row)):
-                drawn[row] = result
-        return drawn
 
     def flipped_labels(self, classes: list[str]) -> list[int]:
         """The class that each class becomes when its clip is flipped."""

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveInt, field_validator
 
-from pipeline.errors import UserError
-from pipeline.loading.collate.base import Collate, Draw, Drawn, Planned, picked
+from pipeline.errors import Diagnostic, UserError
+from pipeline.loading.collate.base import Collate, Draw, Drawn, Picked, picked
 from pipeline.loading.collate.transforms import about_transforms, first_moving
 from pipeline.plans import Box, Geometry, Size
 from pipeline.records import LazyFrames
-from pipeline.seeding import Ints
 
 RESIZE_BYTES = 2**22
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -82,7 +81,7 @@ class Crop(Collate):
         return self.shape
 
     @property
-    def follows_geometry(self) -> bool:
+    def _follows_geometry(self) -> bool:
         """A subclass with its own `resize` must also say, in `place_box`, where that puts the box."""
         kind = type(self)
         return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place_box is not Crop.place_box)
@@ -94,8 +93,8 @@ class Crop(Collate):
     def moving_transform(self) -> str | None:
         return first_moving(self.transforms)
 
-    def loading_notes(self) -> list[str]:
-        return about_transforms(self.transforms)
+    def diagnose(self) -> list[Diagnostic]:
+        return list(map(Diagnostic, about_transforms(self.transforms)))
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         """What a training clip takes from frames of this size."""
@@ -122,51 +121,47 @@ class Crop(Collate):
         """Where the box lands in a delivered frame of this size. The rest is black."""
         return Box(0, 0, *size)
 
-    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
+    def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
+        return self._geometry(full_size, read_size, draw) if self._follows_geometry else None
+
+    def _geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:
         box = Box(*(self.center_box(*read_size, draw) if self.centered else self.box(*read_size, draw)))
         return Geometry(full_size, read_size, box, self.flip and self.flips(draw), self.place_box(box, self.shape))
 
-    def copy_planned(
-        self,
-        data: Sequence[np.ndarray] | np.ndarray,
-        picks: Ints,
-        out: np.ndarray,
-        rows: Ints,
-        first: Draw,
-        planned: Planned,
-    ) -> dict[int, Drawn]:
+    def render(self, clips: Picked, out: np.ndarray) -> dict[int, Drawn]:
+        data, picks, rows, first, planned = clips
         if self._copies_itself:
-            return self.copy_clips(data, picks, out, rows, first)
+            return super().render(clips, out)
         geometries = {row: planned(row) for row in rows.tolist()}
         sizes = {geometry and geometry.read_size for geometry in geometries.values()}
         if sizes != {_frame_size(data)}:
-            return self.copy_clips(data, picks, out, rows, first)
+            return super().render(clips, out)
         drawn = {row: Drawn(geometry.box, geometry.flip) for row, geometry in geometries.items() if geometry}
         distinct, places = np.unique(picks, return_inverse=True) if len(rows) > 1 else (picks[0], picks)
         if len(set(drawn.values())) == 1 and len(distinct) < picks.size and not self.transforms:
             # Overlapping windows in one box, as in validation, have each of their frames resized only once.
             resized = np.empty((len(distinct), *out.shape[2:]), out.dtype)
-            self._render(picked(data, distinct.tolist()), drawn[int(rows[0])], resized, first)
+            self._render_clip(picked(data, distinct.tolist()), drawn[int(rows[0])], resized, first)
             out[rows] = resized[places.reshape(picks.shape)]
             return drawn
         for row, numbers in zip(drawn, picks.tolist()):
-            self._render(picked(data, numbers), drawn[row], out[row], first.at(row))
+            self._render_clip(picked(data, numbers), drawn[row], out[row], first.at(row))
         return drawn
 
     @property
     def _copies_itself(self) -> bool:
         """Whether a subclass has its own way, which must then be taken for every clip."""
         kind = type(self)
-        return (kind.copy_clips, kind.copy_clip, kind.resize) != (Crop.copy_clips, Crop.copy_clip, Crop.resize)
+        return (kind.copy_clip, kind.resize) != (Crop.copy_clip, Crop.resize)
 
     def copy_clip(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> Drawn:
         size = _frame_size(frames)
-        geometry = self.plan_geometry(size, size, draw)
+        geometry = self._geometry(size, size, draw)
         drawn = Drawn(geometry.box, geometry.flip)
-        self._render(frames, drawn, out, draw)
+        self._render_clip(frames, drawn, out, draw)
         return drawn
 
-    def _render(self, frames: Sequence[np.ndarray], drawn: Drawn, out: np.ndarray, draw: Draw) -> None:
+    def _render_clip(self, frames: Sequence[np.ndarray], drawn: Drawn, out: np.ndarray, draw: Draw) -> None:
         self.resize(frames, Box(*drawn.crop), drawn.flip, out)
         if self.transforms:
             out[...] = self._transform(torch.from_numpy(out), draw.for_clip("transforms").getrandbits(63))

@@ -1,13 +1,10 @@
 """`collate=stack`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.loading.collate.base import Collate, Draw, Drawn
+from pipeline.loading.collate.base import Collate, Draw, Drawn, Picked
 from pipeline.plans import Box, Geometry, Size
-from pipeline.seeding import Ints
 
 
 class Stack(Collate):
@@ -20,9 +17,8 @@ class Stack(Collate):
         whole = Box(0, 0, *read_size)
         return Geometry(full_size, read_size, whole, False, whole)
 
-    def copy_clips(
-        self, data: Sequence[np.ndarray] | np.ndarray, picks: Ints, out: np.ndarray, rows: Ints, first: Draw
-    ) -> dict[int, Drawn]:
+    def render(self, clips: Picked, out: np.ndarray) -> dict[int, Drawn]:
+        data, picks, rows, *_ = clips
         if data[0].shape != out.shape[2:]:
             raise UserError(f"collate=stack met the shapes {out.shape[2:]} and {data[0].shape}. Use a cropping one.")
         out[rows] = np.asarray(data).take(picks, axis=0)

@@ -4,14 +4,13 @@ Most fields need only `layout` and `value`. One that reads other frames, or fill
 and `fill_item` in their place.
 """
 
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from pipeline.common.digests import row_digests, value_bytes
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.collate.base import Draw, Drawn
 from pipeline.loading.fields.view import ClipView, Context, ItemClips
 from pipeline.plans import BatchPlan
@@ -69,15 +68,8 @@ class Field(Settings):
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         """Fills the rows of one item, and returns the box of each row that has one."""
         for number, row in enumerate(clips.rows.tolist()):
-            if type(self).fill is Field.fill:
-                out[row] = self._checked(self.value(ClipView(context, clips, number)), out)
-            else:
-                self.fill([clips.data[i] for i in clips.picks[number].tolist()], out[row, ...], clips.first.at(row))
+            out[row] = self._checked(self.value(ClipView(context, clips, number)), out)
         return {}
-
-    def fill(self, frames: Sequence[np.ndarray], out: np.ndarray, draw: Draw) -> None:
-        """In place of `value`: writes one clip's value into `out`, from the frames that `plan` asked for."""
-        raise NotImplementedError
 
     def _checked(self, value: Any, out: np.ndarray) -> Any:
         """NumPy would spread one number over a whole row, and cut 2.7 down to 2, without a word."""
@@ -97,6 +89,7 @@ class Field(Settings):
         """Is told that the clips of these rows are flipped, so that class c has become `classes[c]`."""
 
     def digests(self, out: np.ndarray) -> np.ndarray:
+        """Returns a digest of each row, for the mapping log."""
         if out.dtype == object:
             return row_digests([np.frombuffer(value_bytes(value), np.uint8) for value in out])
         return row_digests(out)
@@ -111,17 +104,18 @@ class Field(Settings):
         return {}
 
     def drawn_trace(self, value: np.ndarray) -> Trace | None:
+        """Returns the lines that show one clip's value under its frames, or None for no chart."""
         return None
 
     def draw_marks(self, value: np.ndarray, time: int, picture: Image.Image, scale: float, colour: str) -> None:
         """Draws one clip's value on its frame number `time`, which is shown at this scale."""
 
-    def notes_on(self, context: Context) -> list[str]:
-        """What a user should know before training, in whole sentences."""
+    def diagnose(self, context: Context) -> list[Diagnostic]:
+        """Says what a user should know before training."""
         return []
 
-    def own_draw(self, draw: Draw) -> Draw:
-        """That by which its pixels are cropped and augmented, given the inputs'."""
+    def crop_draw(self, draw: Draw) -> Draw:
+        """Returns the draw of this field's crop. By default it is that of `inputs`, so both get the same crop."""
         return draw
 
     def reach(self, clip: Clip) -> Clip:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.loading.collate.base import Draw, Drawn
+from pipeline.loading.collate.base import Draw, Drawn, Picked
 from pipeline.loading.fields.base import Field, Request
 from pipeline.loading.fields.view import Context, ItemClips
-from pipeline.plans import BatchPlan, Geometry
+from pipeline.plans import BatchPlan
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints, derive
 
@@ -32,15 +32,10 @@ class Pixels(Field):
         frames, padded = self.frames(plan, context.schedule)
         return Request(clip_layout(context.frame, frames.shape[1]), frames, padded)
 
-    def own_draw(self, draw: Draw) -> Draw:
+    def crop_draw(self, draw: Draw) -> Draw:
         return draw._replace(seed=derive(draw.seed, self.own_box)) if self.own_box else draw
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        if not self.own_box:
-            return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, clips.first, clips.geometry)
-        first = self.own_draw(clips.first)
-
-        def geometry(row: int) -> Geometry | None:
-            return context.geometry(clips.item, first.at(row))
-
-        return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, first, geometry)
+        first = self.crop_draw(clips.first)
+        geometry = (lambda row: context.geometry(clips.item, first.at(row))) if self.own_box else clips.geometry
+        return context.collate.render(Picked(clips.data, clips.picks, clips.rows, first, geometry), out)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline.catalog.streams.frames import frames_at
 from pipeline.errors import UserError
-from pipeline.loading.collate.base import Drawn
+from pipeline.loading.collate.base import Drawn, Picked
 from pipeline.loading.fields.base import Field, Request, Trace
 from pipeline.loading.fields.pixels import Pixels, clip_layout
 from pipeline.loading.fields.view import Context, ItemClips
@@ -36,7 +36,7 @@ class Camera(Field):
         def geometry(row: int) -> Geometry | None:
             return own.geometry(clips.item, clips.first.at(row))
 
-        return context.collate.copy_planned(clips.data, clips.picks, out, clips.rows, clips.first, geometry)
+        return context.collate.render(Picked(clips.data, clips.picks, clips.rows, clips.first, geometry), out)
 
 
 class Depth(Field):

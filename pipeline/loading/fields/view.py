@@ -38,7 +38,7 @@ class Context(NamedTuple):
         catalog, item = self.catalog.owner(item)
         index = catalog.stored(item).index
         shape = catalog.reader.layout(index).shape
-        if len(shape) < 2 or not self.collate.follows_geometry:
+        if len(shape) < 2:
             return None
         height, width = catalog.reader.full_size(index)
         geometry = self.collate.plan_geometry((height, width), (shape[0], shape[1]), draw)

@@ -46,10 +46,6 @@ class Clip(Settings):
         """`[B, T]` frames, counted from each item's first. Those past its end are left to the `short` policy."""
         raise NotImplementedError
 
-    def speed_advice(self, length: float, keyframe_spacing: float) -> list[str]:
-        """The keys that would make it quicker to read from a video of so many frames, in whole sentences."""
-        return []
-
     def validation(self) -> "Clip":
         return self
 

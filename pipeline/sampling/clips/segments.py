@@ -41,14 +41,6 @@ class Segments(Clip):
             offsets[row] = _snapped(offsets[row], bounds[row], keyframes - catalog.firsts[item])
         return offsets
 
-    def speed_advice(self, length: float, keyframe_spacing: float) -> list[str]:
-        if self.snap or length / self.frames < keyframe_spacing:
-            return []
-        return [
-            "clip.snap=keyframes takes a keyframe from each part of a video, and so need not decode the "
-            f"{keyframe_spacing / 2:,.0f} or so frames that lead up to any other. It changes which frames are taken."
-        ]
-
 
 def _snapped(usual: Ints, bounds: Ints, keyframes: Ints) -> Ints:
     """With the bounds 0, 10, 20 and the keyframes 0, 7, 21, the frames 5 and 15 become 7 and 15."""

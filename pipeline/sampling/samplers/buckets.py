@@ -149,7 +149,7 @@ class BucketOrder(Turns):
         pass_size = sum(order.pass_size for _, order in parts)
         super().__init__(sampler, pool, parts, pass_size=pass_size, steps_per_pass=sum(counts))
         if unused := sum(len(members) for members, order in parts if not order.steps_per_pass):
-            self.notes = [f"{unused:,} items are never used, because drop_last leaves their buckets no batch."]
+            self.departures = [f"{unused:,} items are never used, because drop_last leaves their buckets no batch."]
 
         # A bucket with n batches has them at about 1/n, 2/n, ... of the way through a pass.
         owners = np.repeat(np.arange(len(counts)), counts)

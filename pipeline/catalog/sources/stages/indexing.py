@@ -60,7 +60,8 @@ class Indexer(Lister):
         for name in names:
             tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
             if name not in self.streams:
-                tracks = [own._replace(path=self.stream_readers[name].default_path(root, own.path)) for own in tracks]
+                rules = self.stream_readers[name].stream_rules()
+                tracks = [own._replace(path=rules.default_path(root, own.path)) for own in tracks]
             entries = [item.entry._replace(tracks={**item.entry.tracks, name: own}) for item, own in zip(items, tracks)]
             items = [item._replace(entry=entry) for item, entry in zip(items, entries)]
             if name in self.stream_readers:
