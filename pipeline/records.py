@@ -201,6 +201,10 @@ class StreamRules:
         """Says why a file cannot go with a video of so many seconds. Its item is then left out."""
         return None
 
+    def has_row_for_each_frame(self, file: "StreamFile") -> bool:
+        """Whether row i of a file belongs to frame i of its video, though the file has a clock."""
+        return False
+
     def number_of_first_frame(self, files: Sequence["StreamFile"]) -> int:
         """Returns the number that these files give to a video's first frame."""
         return 0

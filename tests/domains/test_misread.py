@@ -123,6 +123,38 @@ def test_a_sensors_own_frames_and_a_frame_that_spans_several_rows_leave_the_time
         assert rows_by_frame(*with_logs(text))[:, 0].tolist() == list(range(0, 240, 4))
 
 
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (log("x,y", [(NAN, NAN)] * 2 + [(n, 1) for n in range(2, 60)]), [NAN, NAN, 2]),
+        (log(",", [(NAN, NAN)] + [(n, 1) for n in range(2, 60)]), [NAN, NAN, 2]),
+        (log("x,y", [("inf", 1)] + [(n, 1) for n in range(1, 60)]), [float("inf"), 1]),
+        (log("x,y", [(n, 1) if n == 3 else ("", "") for n in range(60)]), [NAN, NAN, NAN, 3]),
+        (log(",x", [(n, n) for n in range(60) if n != 1]), [0, NAN, 2]),
+        (log("frame,time,x", [(n + 1, (n + 1) / 30, n) for n in range(60)]), [0, 1, 2]),
+    ],
+    ids=range(6),
+)
+def test_no_row_of_a_log_slips_to_another_frame(text, expected):
+    np.testing.assert_array_equal(rows_by_frame(*with_logs(text))[: len(expected), 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (log("0", [(n + 0.5,) for n in range(60)]), "may be a header"),
+        (log("frame,time_s,x", [(n, 0 if n == 9 else n / 60, n) for n in range(120)]), "goes back"),
+        ("x;steps\n" + "0,5;1.049\n" * 60, "thousands mark"),
+    ],
+    ids=range(3),
+)
+def test_other_doubtful_logs_stop(text, words):
+    assert words in refused(*with_logs(text))
+
+
 def boxes(*overrides):
     """Each box's frame, its sides as shares, and its classes."""
     splits = load("experiment=boxes", "data.root=videos", *overrides)
@@ -146,6 +178,15 @@ def test_a_boxs_columns_go_by_their_names():
     assert "data.box_columns" in refused(*options)
     order = "data.box_columns=[video,frame,left,top,width,height,action]"
     assert boxes("data.annotations=t.csv", order)[0] == [(2, box, ["run"])]
+    Path("t.csv").write_text(",video,frame,x,y,w,h,Verhalten\n0,a,2,0.1,0.2,0.5,0.5,run")
+    assert boxes("data.annotations=t.csv", *advice(refused(*options), "If so"))[0] == [(2, box, ["run"])]
+    Path("t.csv").write_text("video,frame,x,y,w,h,confidence,class\na,2,0.35,0.45,0.5,0.5,0.9,run")
+    assert boxes("data.annotations=t.csv", *advice(refused(*options), "centre"))[0] == [(2, box, ["run"])]
+    row = "a,{},0.1,0.2,0.6,0.7,run\n".format
+    Path("t.csv").write_text(row(0) + row(0.2) + "video,second,x1,y1,x2,y2,action\n" + row(0.4))
+    assert len(boxes("data.annotations=t.csv")[0]) == 3
+    Path("t.csv").write_text("video,frame,xtl,ytl,xbr,ybr,label,outside\na,2,.1,.2,.6,.7,run,0\na,3,.1,.2,.6,.7,run,1")
+    assert boxes("data.annotations=t.csv")[0] == [(2, box, ["run"])]
     for text, words in [
         ("video,frame,second,x1,y1,x2,y2,label\na,9,0,0.1,0.2,0.6,0.7,run", "shows frame 0"),
         ("video,second,x1,y1,x2,y2,w,h,label\na,0,0.1,0.2,0.6,0.7,0.2,0.2,run", "disagree"),
@@ -224,6 +265,9 @@ def test_individuals_without_identity_and_unsure_guesses_are_asked_about():
     assert load(*options).classes == ["mouse1/red", "mouse2/green"]
     table.write_text("image,red.x,red.y,red.score\nimg04.png,14,14,0.9\nimg06.png,1,1,0.01")
     assert len(load(*options, *advice(refused(*options), "as unmarked"))["all"]) == 1
+    rows = ["img04.png,test,14,14,2", "img06.png,train,0,0,0", "img08.png,train,-1,-1,2", "img10.png,train,5,6,1"]
+    table.write_text("\n".join(["image,split,red_x,red_y,red_visibility", *rows]))
+    assert load(*options, "data.val_fraction=0", splits=["train"])["train"].columns["points"].tolist() == [[[5, 6]]]
 
 
 MASKS = ["data=frames", "data.root=JPEGImages", "fields=[masks]", "model=none"]
@@ -241,15 +285,17 @@ def test_a_white_object_with_a_soft_edge_is_one_class():
     assert np.array_equal(masks("fields.masks.as_stored=true"), stored)
 
 
-@pytest.mark.parametrize("kind", ["classes", "blurred", "depth"])
+@pytest.mark.parametrize("kind", ["classes", "lanes", "blurred", "depth"])
 def test_masks_are_classes_only_if_they_look_like_classes(kind):
     enter("masks-soft-edges")
     numbers = np.indices((64, 96))[1] // 24 * 40
     numbers[:, 47] = 255  # a thin border, as VOC has
+    if kind == "lanes":
+        numbers[:], numbers[:9], numbers[20:, [10, 30, 50]] = 0, 255, [50, 100, 150]
     picture = Image.fromarray(np.uint8(np.indices((64, 96)).sum(axis=0) if kind == "depth" else numbers % 256))
     for path in Path("Annotations/boat").iterdir():
         picture.filter(ImageFilter.GaussianBlur(2 * (kind == "blurred"))).save(path)
-    if kind == "classes":
+    if kind in ("classes", "lanes"):
         assert np.array_equal(masks()[0], numbers)
     else:
         assert "shades of grey" in refused(*MASKS)
@@ -288,6 +334,15 @@ def test_choices_join_their_question():
     for answers in (["B", "a"], ["green", "Red"], [1, 0], [2, 3]):
         Path("t.json").write_text(json.dumps([row | {"answer": answer} for answer in answers]))
         assert first("t.json") == ("Which?\nA. red\nB. green\nC. blue", "green")
+    for options in ({"A": "red", "B": "green", "C": "blue"}, "['red' 'green' 'blue']", "red|green|blue"):
+        Path("t.json").write_text(json.dumps([row | {"options": options, "answer": "(B)"}]))
+        assert first("t.json") == ("Which?\nA. red\nB. green\nC. blue", "green")
+    Path("t.json").write_text(json.dumps([row | {"options": [2, 1, 0], "answer_idx": at} for at in (0, 2)]))
+    assert first("t.json")[1] == "2"
+    Path("t.json").write_text(json.dumps([row | {"question": "A) red B) green C) blue. The letter?", "answer": "B"}]))
+    assert first("t.json")[1] == "B"
+    Path("t.json").write_text(json.dumps([row | {"answer": "red", "answer_idx": 2}]))
+    assert "disagree" in refused(*CHAT, "data.annotations=t.json")
     Path("t.json").write_text(json.dumps([row | {"answer": 1}]))
     assert "from 0 or from 1" in refused(*CHAT, "data.annotations=t.json")
 

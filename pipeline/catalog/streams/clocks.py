@@ -50,6 +50,8 @@ def find_clock(columns: Mapping[str, np.ndarray], filled: Ints, choice: str | No
     numeric = [name for name, column in columns.items() if column.dtype.kind in "biuf"]
     frame = next((name for name in numeric if plain_name(name) in FRAME_NAMES), None)
     time = next((name for name in [*numeric, *columns] if plain_name(name) in TIME_NAMES), None)
+    if frame is None and time is None and "" in numeric and (np.diff(columns[""][filled]) > 1).any():
+        frame = ""  # pandas's index shows which rows were dropped
     if choice not in (None, BY_ROWS):
         chosen = next((name for name in columns if plain_name(name) == plain_name(choice)), None)
         if chosen is None:
@@ -66,10 +68,13 @@ def find_clock(columns: Mapping[str, np.ndarray], filled: Ints, choice: str | No
             raise
         times, has_unit = None, False
     runs_forward = times is not None and bool((np.diff(times[by_frame]) >= 0).all() and np.ptp(times))
-    names = [name for name in (frame, time if runs_forward else None) if name]
+    is_clock = runs_forward or (
+        times is not None and plain_name(time or "") != "t" and bool(np.isfinite(times).all() and np.ptp(times))
+    )
+    names = [name for name in (frame, time if is_clock else None) if name is not None]
     if choice == BY_ROWS or (frames is None and times is None):
         return Clock(columns=names)
-    if time and times is not None and (choice == time or (choice is None and (frames is None or runs_forward))):
+    if time and times is not None and (choice == time or (choice is None and (frames is None or is_clock))):
         return _by_times(filled, times, frames, {"time": time, "frame": frame, "has_unit": has_unit}, [*names, time])
     assert frames is not None
     return _by_frames(filled[by_frame], frames[by_frame], names)
@@ -95,13 +100,15 @@ def _by_times(filled: Ints, times: np.ndarray, frames: np.ndarray | None, detail
     if 2 * len(repeats) >= len(times):
         raise UserError(details.get("repeated_frame") or f"it has several rows for each time. {OWN_COLUMNS}")
     steps = np.diff(times)
-    if frames is None and steps.min() < 0 < steps.max():
+    goes_back_by_frame = frames is None or (np.diff(times[np.argsort(frames, kind="stable")]) < 0).any()
+    if goes_back_by_frame and steps.min() < 0 < steps.max():
         back = np.argmax(steps < 0)
         details["disorder"] = f"goes back from {times[back]:.10g} to {times[back + 1]:.10g} s"
     elif len(repeats):
         details["disorder"] = f"has two rows for {times[order][repeats[0]]:.10g} s"
     if frames is not None and np.isfinite(frames).all():
         some = order[np.unique(np.linspace(0, len(order) - 1, 50).astype(int))]
+        details["counts_rows"] = bool(frames[order[0]] in (0, 1) and (np.diff(frames[order]) == 1).all())
         details["moments"] = [frames[some].tolist(), times[some].tolist()]
     return Clock(filled[order], times[order], None, names, details)
 
@@ -202,6 +209,8 @@ def _about_rows(name: str, file: StreamFile) -> str | None:
         return None
     if rows - details.get("empty_rows", 0) == frames:
         return f"has a row for each frame only without its empty rows. Delete them. Or: {fix}"
+    if rows == frames + 1 and details.get("begins_like_header"):
+        return f"has a row more than its video has frames, and the first may be a header. Name its columns. Or: {fix}"
     if rows + details.get("blank_lines", 0) == frames:
         return f"has a row for each frame only if its blank lines count. Put separators in them. Or: {fix}"
     return f"has {rows:,} rows for {frames:,} frames. {fix}" if file.index.length < frames - SPARE_ROWS else None

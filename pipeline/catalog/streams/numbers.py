@@ -89,6 +89,11 @@ class LogRules(StreamRules):
         span = f"its times span {index.length / index.rate:,.0f}, and the video has {seconds:.3g} s"
         return f"{span}. Say what they count: call the column time_s, time_ms or frame"
 
+    def has_row_for_each_frame(self, file: StreamFile) -> bool:
+        """Times may be rounded, or a frame late. A column that counts all the video's frames is exact."""
+        is_whole = file.index.details.get("counts_rows", False) and file.index.length == file.main.length
+        return is_whole and self.clock is None and not file.offset
+
     def number_of_first_frame(self, files: Sequence[StreamFile]) -> int:
         if self.frames_from is not None:
             return self.frames_from
@@ -173,6 +178,7 @@ def _of_columns(columns: Columns, choice: str | None, blank_lines: int = 0) -> N
     details: dict[str, Any] = {"names": [name for name, _ in values], "unused": unused}
     if clock.order is not None:
         return Numbers(rows[clock.order], clock, details)
+    details["begins_like_header"] = values[0][0] == "column 1" and rows[0].tolist() == list(range(rows.shape[1]))
     at_end = int(np.argmin(is_empty[::-1]))
     details |= {"empty_at_end": at_end, "empty_rows": int(is_empty.sum()) - at_end, "blank_lines": blank_lines}
     return Numbers(rows, clock, details)

@@ -19,6 +19,7 @@ from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamFile, Stre
 SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
 NO_PATH = "its cell is empty, or no column in data.streams names it"
 NAME_TIMES = "If one of its columns holds times, call that time_s or time_ms"
+WAYS_TO_PLACE = "See data.offsets, or choose another of its columns with data.clocks"
 Index = Callable[[Reader, list[str]], dict[str, Verdict]]
 Excluded = list[tuple[Entry, str]]
 
@@ -67,6 +68,8 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     rules = kind.reader.stream_rules()
     if rules.needs_every_frame and own.length != main.length:
         raise BadFile(track.path, f"it has {own.length:,} pictures for {main.length:,} frames")
+    if rules.has_row_for_each_frame(StreamFile(track.path, own, main, track.offset)) and not known().as_begun:
+        track = track._replace(first=item.first)
     in_step = track.first is not None or not own.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
@@ -87,7 +90,7 @@ def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_
     inside = range(max(first, 0), min(stop, own.length))
     if not inside:
         span = f"runs from {own.start:.10g} to {end_time(own):.10g} s" if own.rate else f"has {own.length:,} rows"
-        raise BadFile(track.path, f"it {span}, and none of that is in the item. See data.offsets")
+        raise BadFile(track.path, f"it {span}, and none of that is in the item. {WAYS_TO_PLACE}")
     part = Item(Entry(track.path), verdict, inside.start, len(inside))
     return Placed(kind, part, offset if in_step else track.offset, in_step, len(inside) < stop - first)
 

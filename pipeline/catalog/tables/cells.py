@@ -14,6 +14,7 @@ from pipeline.errors import UserError
 
 NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 TRUTHS = {"true": 1.0, "false": 0.0}
+WORDS_FOR_NUMBERS = {*TRUTHS, "inf", "-inf", "+inf", "infinity", "-infinity"}
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 # 1,234.5 and 1.234.567 have thousands marks for certain. 1,234 alone could have a decimal comma.
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?=[.,])(\1\d{3})*((?!\1)[.,]\d+)?")
@@ -38,10 +39,13 @@ def is_number(text: str) -> bool:
     return bool(NUMBER.fullmatch(digits) or GROUPED.fullmatch(digits))
 
 
-def parse_numbers(cells: Sequence[tuple[str, str]]) -> list[float]:
-    """Parses a column of (place, text) pairs as numbers. An empty cell, or one such as N/A, gives NaN."""
+def parse_numbers(cells: Sequence[tuple[str, str]], decimal_comma: bool = False) -> list[float]:
+    """Parses a column of (place, text) pairs as numbers. An empty cell, or one such as N/A, gives NaN.
+
+    `decimal_comma` says that the table's other columns have one.
+    """
     column = [_digits(text) for _, text in cells]
-    decimal_comma = has_decimal_comma(column)
+    decimal_comma = decimal_comma or has_decimal_comma(column)
     thousands_comma = any(re.search(r",\d{3}[.,]", digits) for digits in column)
     numbers = []
     for (where, text), digits in zip(cells, column):

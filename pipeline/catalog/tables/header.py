@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from pipeline.catalog.reading import known
-from pipeline.catalog.tables.cells import NO_NUMBER, TRUTHS, is_number
+from pipeline.catalog.tables.cells import NO_NUMBER, WORDS_FOR_NUMBERS, is_number
 
 HEADER_WITHIN = 30  # lines
 SAMPLE = 12  # lines, which show what a row looks like
+MOST_LOOKED_AT = 600  # lines, to find so many
 Columns = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
 Line = Callable[[int], list[str]]  # gives the cells of the line with this number
 
@@ -51,39 +53,69 @@ def _best_named(lines: Mapping[int, list[str]], columns: Columns) -> tuple[int, 
     return best, named
 
 
+class Body(NamedTuple):
+    """What the rows of a table of numbers look like."""
+
+    width: int
+    filled: int  # the width without the columns at the end that are empty
+    numeric: list[int]  # the columns that hold numbers
+    share: float  # of the filled cells that are numbers
+
+    @classmethod
+    def of(cls, line: Line, count: int) -> "Body | None":
+        """Judges by lines from all over the file, and most by its second half, where no title is."""
+        step = count // MOST_LOOKED_AT + 1
+        numbers = sorted(range(0, count, step), key=lambda number: (number < count // 2, number // step % SAMPLE))
+        rows = list(islice((cells for cells in map(line, numbers) if any(map(_is_value, cells))), 2 * SAMPLE))
+        if not rows:
+            return None
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        columns = zip(*(cells for cells in rows if len(cells) == width))
+        are_values = [[_is_value(cell) for cell in column if _is_filled(cell)] for column in columns]
+        filled = max(at for at, column in enumerate(are_values) if column) + 1
+        numeric = [at for at, column in enumerate(are_values) if column and 2 * sum(column) >= len(column)]
+        return cls(width, filled, numeric, sum(map(sum, are_values)) / sum(map(len, are_values)))
+
+    def count(self, cells: list[str]) -> tuple[int, int]:
+        """Returns how many numbers and how many words a line has in the columns of numbers."""
+        are_values = [_is_value(cells[at]) for at in self.numeric if at < len(cells) and _is_filled(cells[at])]
+        return sum(are_values), len(are_values) - sum(are_values)
+
+    def is_row(self, cells: list[str]) -> bool:
+        numbers, words = self.count(cells)
+        return len(cells) > max(self.numeric, default=0) // 2 and numbers > words and not _is_comment(cells)
+
+
 def _above_numbers(line: Line, count: int, columns: Columns) -> Header | None:
     """Where no line has a known name, the header is the last one above the rows that is as wide as they are."""
-    numbers = [*range(count // 2, count, count // SAMPLE // 2 + 1), *range(min(count, HEADER_WITHIN))[::-1]]
-    rows = [cells for cells in map(line, numbers[: 2 * SAMPLE]) if any(map(_is_value, cells))]
-    if not rows:
+    body = Body.of(line, count)
+    if body is None:
         return None
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    kinds = [
-        [_is_value(cell) for cell in own if _is_filled(cell)] for own in zip(*(r for r in rows if len(r) == width))
-    ]
-    numeric = [at for at, own in enumerate(kinds) if own and 2 * sum(own) >= len(own)]
-
-    def is_row(cells: list[str]) -> bool:
-        found = [_is_value(cells[at]) for at in numeric if at < len(cells) and _is_filled(cells[at])]
-        return len(cells) > max(numeric, default=0) // 2 and 2 * sum(found) > len(found) and not _is_comment(cells)
-
-    first = next((number for number in range(count) if is_row(line(number))), count)
-    others = {number: line(number) for number in range(min(count, max(first, HEADER_WITHIN)))}
-    others = {number: _unmarked(cells, width) for number, cells in others.items() if not is_row(cells)}
-    filled = max(at for at, own in enumerate(kinds) if own) + 1
-    fitting = {number: cells for number, cells in others.items() if _fits(cells, filled)}
+    first = next((number for number in range(count) if body.is_row(line(number))), count)
+    fitting = {}
+    for number in range(min(count, max(first, HEADER_WITHIN))):
+        cells = line(number)
+        if not body.is_row(cells):
+            cells = _unmarked(cells, body.width)
+            if _fits(cells, body.filled) and body.count(cells)[1]:
+                fitting[number] = cells
+        elif body.count(cells)[0] > max(len(body.numeric) // 2, 1):  # so it is no title, such as "Rate,30"
+            break
     number, named = _best_named(fitting, columns)
     if not named and _is_numbered_header(line(first), line(first + 1)):
         number, fitting[first] = first, line(first)
     elif not named:
-        number = max((at for at, cells in fitting.items() if at < first and not any(cells[width:])), default=first)
+        number = max(
+            (at for at, cells in fitting.items() if at < first and not any(cells[body.width :])), default=first
+        )
     names = fitting.get(number, [])
-    names = names[: max(filled, len(_trimmed(names)))]
+    names = names[: max(body.filled, len(_trimmed(names)))]
     begin = number + bool(names)
-    while begin < first and any(_is_filled(cell) for at, cell in enumerate(line(begin)) if at in numeric):  # units
+    while begin < first and body.count(line(begin))[1]:  # a line of units
         begin += 1
-    share = sum(map(sum, kinds)) / sum(map(len, kinds))
-    return Header((named, width > 1 and len(names) <= width and bool(names), share), number, names, begin)
+    while not names and begin and len(line(begin - 1)) == body.width and not any(map(_is_filled, line(begin - 1))):
+        number = begin = begin - 1  # an empty row is still a row
+    return Header((named, body.width > 1 and 0 < len(names) <= body.width, body.share), number, names, begin)
 
 
 def _is_filled(cell: str) -> bool:
@@ -92,7 +124,7 @@ def _is_filled(cell: str) -> bool:
 
 def _is_value(cell: str) -> bool:
     """A number, a truth, a date or a time."""
-    return cell.lower() in TRUTHS or is_number(re.sub(r"(?<=\d)[-:/T +](?=\d\d)|Z$", "", cell))
+    return cell.lower() in WORDS_FOR_NUMBERS or is_number(re.sub(r"(?<=\d)[-:/T +](?=\d\d)|Z$", "", cell))
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -22,9 +22,9 @@ KNOWN_KEYS = {"type", *ADDRESS_KEYS, *TIME_KEYS["start"], *TIME_KEYS["end"], *SA
 def with_video_column(sheet: Sheet, columns: Columns) -> Sheet:
     """Gives a sheet of conversations the columns of its videos' paths, starts and ends."""
     places = places_of(sheet.header, {"turns": ["messages", "conversations"], "list": [*columns["path"], "videos"]})
-    if "turns" not in places:
+    if "turns" not in places and not ("list" in places and sheet.header[places["list"]] == "videos"):
         return sheet
-    parts = [_video_parts(as_list(cell) or []) for cell in sheet.texts(places["turns"])]
+    parts = [_video_parts(as_list(cell) or []) for cell in sheet.texts(places["turns"])] if "turns" in places else []
     for row, own in enumerate(parts):
         if unknown := {key for part in own for key in part} - KNOWN_KEYS:
             text = f'the video has the key "{min(unknown)}", which may choose a part of it.'
@@ -35,7 +35,7 @@ def with_video_column(sheet: Sheet, columns: Columns) -> Sheet:
             if role in places_of(sheet.header, columns):
                 raise UserError(f"{sheet.where} has a {role} both in a column and in its messages. Keep one.")
             sheet = sheet.with_columns({columns[role][0]: times})
-    cells = sheet.texts(places.get("list", places["turns"]))
+    cells = sheet.texts(places["list"] if "list" in places else places["turns"])
     if not any(cell.startswith("[") for cell in cells):
         return sheet
     paths = [_addresses(as_list(cell) or []) if cell.startswith("[") else [cell] for cell in cells]

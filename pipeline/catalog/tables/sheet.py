@@ -3,13 +3,15 @@
 import datetime
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
-from pipeline.catalog.tables.cells import NO_NUMBER, TRUTHS, is_number, parse_numbers
+from pipeline.catalog.tables.cells import NO_NUMBER, WORDS_FOR_NUMBERS, has_decimal_comma, is_number, parse_numbers
 from pipeline.catalog.tables.files import check_size
 from pipeline.errors import UserError
 
@@ -46,10 +48,17 @@ class Sheet:
         column = self.columns[at]
         if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
             return column
-        try:
-            return np.array(column, np.float64)  # a hundred times as quick, for a column as a program wrote it
-        except (ValueError, TypeError):
-            return np.array(parse_numbers([(self.place(row), text) for row, text in enumerate(self.texts(at))]))
+        if not self._has_decimal_comma:
+            with suppress(ValueError, TypeError):  # a hundred times as quick, for a column as a program wrote it
+                return np.array(column, np.float64)
+        cells = [(self.place(row), text) for row, text in enumerate(self.texts(at))]
+        return np.array(parse_numbers(cells, self._has_decimal_comma))
+
+    @cached_property
+    def _has_decimal_comma(self) -> bool:
+        """Beside 0,5 in any column, 1.049 may have a thousands mark."""
+        cells = () if self.is_typed else (cell for column in self.columns for cell in column[:: len(self) // 100 + 1])
+        return has_decimal_comma(cell for cell in cells if "," in cell and is_number(cell))
 
     def holds_numbers(self, at: int) -> bool:
         """Whether most of the column does. `numbers` then names any cell that does not."""
@@ -59,7 +68,7 @@ class Sheet:
         filled = [value for value in column[:: len(column) // 1000 + 1] if cell_text(value).lower() not in NO_NUMBER]
         if self.is_typed:
             return all(np.asarray(value, object).size and _is_numeric(value) for value in filled)
-        return 2 * sum(is_number(text) or text.lower() in TRUTHS for text in filled) >= len(filled)
+        return 2 * sum(is_number(text) or text.lower() in WORDS_FOR_NUMBERS for text in filled) >= len(filled)
 
     def take(self, rows: Sequence[int]) -> Self:
         columns = [own[rows] if isinstance(own, np.ndarray) else [own[row] for row in rows] for own in self.columns]

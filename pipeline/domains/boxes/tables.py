@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pipeline.catalog.tables.cells import NO_NUMBER, clean_name, is_number, pars
 from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.files import read_text
 from pipeline.catalog.tables.formats import read_sheet
-from pipeline.catalog.tables.header import Expected, places_of
+from pipeline.catalog.tables.header import Expected, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.files import printable
 from pipeline.errors import UserError
@@ -52,7 +52,8 @@ NAMES = {
     "height": ["height", "h", "bbheight", "bboxheight", "boxheight"],
     "picture_width": ["imagewidth", "imgwidth", "framewidth", "videowidth"],
     "picture_height": ["imageheight", "imgheight", "frameheight", "videoheight"],
-    "action": ["action", "actionid", *GUESSES["label"], "behavior", "behaviour", "activity"],
+    "action": ["action", "actionid", *GUESSES["label"], "labelname", "activity", "categoryid", "labelid"],
+    "outside": ["outside"],  # CVAT's mark for an object that has gone
     "split": GUESSES["split"],
     "group": GUESSES["group"],
 }
@@ -65,7 +66,9 @@ BOX_FORMS = [
     ("center_x", "center_y", "width", "height"),
 ]
 # A header's columns that say nothing about where or when a box is, or what it shows.
-HARMLESS = re.compile(r"(?i)^$|id$|person|track|score|conf|index|unnamed|note|comment|annotator")
+HARMLESS = re.compile(
+    r"(?i)^$|^id$|(person|track|entity|object|instance)(.?id)?$|score|conf|index|unnamed|note|comment|annotator"
+)
 
 WIDE = str.maketrans({chr(ord(letter) + 0xFEE0): letter for letter in "0123456789.,:-"})
 
@@ -101,7 +104,10 @@ def read_boxes(path: AnyPath, encoding: str, order: Sequence[str] | None = None)
         where = sheet.place(row)
         split = texts["split"][row].lower()
         if "split" in places and split not in SPLITS:
-            raise UserError(f'{where}: the split is "{split}". Write train, val or test.')
+            stop_unless_begun(f'{where}: the split is "{split}". Write train, val or test.')
+        if texts["outside"][row].lower() in ("1", "true") and not known().as_begun:
+            reading().leave_out(texts["video"][row], "its object is outside the picture", where)
+            continue
         second, frame = _moment(where, places, *(texts[role][row] for role in ("second", "millisecond", "frame")))
         stated = None if math.isnan(sum(size)) else tuple(size)
         group = clean_name(texts["group"][row]).casefold() or None
@@ -125,15 +131,34 @@ def _places(sheet: Sheet, order: Sequence[str] | None) -> dict[str, int]:
     ):
         places = in_order
     elif header:
-        others = [name for at, name in enumerate(header) if at not in places.values() and not HARMLESS.search(name)]
-        lacks_time = not places.keys() & {"second", "millisecond", "frame"}
-        if (others and (lacks_time or "action" not in places)) or not _is_enough(places):
-            unknown = f'"{(others or header)[0]}" is no name that Clipline knows, in a table that needs {FORM}'
-            fix = f"Rename the columns, or name them in their order, as in 'data.box_columns=[{','.join(AVA)}]'."
-            stop_unless_begun(f"{sheet.where}: {unknown}. {fix}")
+        _check_header(sheet, places)
     if not _is_enough(places):
         raise UserError(f"{sheet.where}: expected {FORM}. See data.box_columns.")
     return places
+
+
+def _check_header(sheet: Sheet, places: dict[str, int]) -> None:
+    """Stops at a header that leaves open where, when or what a box is."""
+    roles = ["none"] * len(sheet.header)
+    for role, at in places.items():
+        roles[at] = role if role in get_args(BoxColumn) else "none"
+    unknown = [at for at, name in enumerate(sheet.header) if at not in places.values() and not HARMLESS.search(name)]
+    lacks_time = not places.keys() & {"second", "millisecond", "frame"}
+    names = set(map(plain_name, sheet.header))
+    if not _is_enough(places) or (unknown and lacks_time):
+        cause = f'Clipline does not know the column "{sheet.header[unknown[0]]}"' if unknown else "A column is missing"
+        fix = "Rename the columns, or list what each holds in data.box_columns, with none for any other."
+        stop_unless_begun(f"{sheet.where}: {cause}, and a table of boxes needs {FORM}. {fix}")
+    elif unknown and "action" not in places:
+        roles[unknown[-1]] = "action"
+        question = f"is \"{sheet.header[unknown[-1]]}\" the action? If so, add 'data.box_columns=[{','.join(roles)}]'."
+        stop_unless_begun(f"{sheet.where}: {question} If not, write none for it there.")
+    elif {"x", "y", "confidence"} <= names and "right" not in places:  # as Roboflow writes a detector's boxes
+        centred = ",".join({"left": "center_x", "top": "center_y"}.get(role, role) for role in roles)
+        stop_unless_begun(
+            f"{sheet.where}: detectors differ in what x and y are. For a box's centre, add 'data.box_columns="
+            f"[{centred}]'. For its corner, add 'data.box_columns=[{','.join(roles)}]'."
+        )
 
 
 def _is_enough(places: dict[str, int]) -> bool:
@@ -153,6 +178,8 @@ def _with_boxes(sheet: Sheet, places: dict[str, int]) -> Sheet:
             reading().leave_out("", "a row of totals", sheet.place(row))
         elif all(map(is_number, sides)):
             continue
+        elif all(plain_name(side) in NAMES[role] for side, role in zip(sides, form)):
+            pass  # the header of a table that was added to this one
         elif any(side.lower() not in NO_NUMBER for side in sides):
             found = ",".join(sheet.texts(at)[row] for at in range(len(sheet.columns)))
             raise UserError(f'{sheet.place(row)}: expected {FORM}, and found "{found[:80]}".')
@@ -178,7 +205,7 @@ def _boxes_and_sizes(sheet: Sheet, places: dict[str, int]) -> tuple[np.ndarray, 
     corner = np.where(np.isnan(corner), middle - sides / 2, corner)
     far = np.where(np.isnan(far), corner + sides, far)
     slack = 1.0 if far.max() > 1.5 else 0.005  # rounding, in pixels or in shares
-    if (abs(far - corner - sides) > slack).any() and (sides >= far - slack).all() and np.isnan(sizes).all():
+    if (abs(far - corner - sides) > slack).any() and (1.05 * sides >= far).all() and np.isnan(sizes).all():
         sides, sizes = sizes, sides  # beside both corners, "width" and "height" are often the picture's
     wrong = (abs(far - corner - sides) > slack) | (abs((far + corner) / 2 - middle) > slack)
     if wrong.any():
@@ -193,6 +220,8 @@ def _moment(
     seconds, thousandths, frames = (parse_seconds(text, where, "," in text) for text in (second, millis, frame))
     if seconds is None and thousandths is not None:
         seconds = thousandths / 1000
+    if seconds is not None and thousandths is not None and abs(seconds - thousandths / 1000) >= 1:
+        stop_unless_begun(f"{where}: second {second} is not millisecond {millis}. Remove the wrong column.")
     if seconds is None and frames is None and places.keys() & {"second", "millisecond", "frame"}:
         raise UserError(f"{where}: the second is empty. Fill it in, or delete the row.")
     if frames is not None and not frames.is_integer():

@@ -144,7 +144,9 @@ class Keypoints(Marked):
                 size = size or original_size(path)
                 origin += _corner_of_crop(row, crop_of(config, video or ""))
             values = {"points": row.points, "marked_frame": frame, "where": row.where, "origin": origin, "size": size}
-            entries.append(Entry(path, split=split, values=values, fault=row.fault, recording=video))
+            entries.append(
+                Entry(path, None, row.split or split, row.group, values=values, fault=row.fault, recording=video)
+            )
         return entries
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from pipeline.catalog.reading import reading, stop_unless_begun
+from pipeline.catalog.reading import known, reading, stop_unless_begun
+from pipeline.catalog.splitting import SPLITS
 from pipeline.catalog.streams.clocks import FRAME_NAMES
 from pipeline.catalog.tables.columns import GUESSES
 from pipeline.catalog.tables.files import read_text
@@ -17,8 +18,11 @@ from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 AXES = {"x": "x", "y": "y", **dict.fromkeys(["likelihood", "score", "confidence", "conf"], "likelihood")}
+AXES |= dict.fromkeys(["visibility", "visible", "vis", "v"], "visibility")
 FLAT_NAME = re.compile(rf"(?i)(.+?)[\s_.-]+({'|'.join(AXES)})|([xy])[\s_.-]+(.+)")
 PLACE = {"path": [*GUESSES["path"], "image", "imagepath"], "frame": FRAME_NAMES}
+ABOUT = {"split": GUESSES["split"], "group": GUESSES["group"]}
+ABOUT |= {side: [side, f"image{side}", f"img{side}"] for side in ("width", "height")}
 UNSURE = 0.6  # DeepLabCut's own default for a likelihood that is too low to draw
 Parts = dict[str, dict[str, int]]  # each part's columns, by what they hold
 
@@ -31,6 +35,8 @@ class MarkedFrame(NamedTuple):
     fault: str | None = None
     video: str | None = None  # that the picture was taken from, if the table says
     size: tuple[float, float] | None = None  # of the picture, if the table says
+    split: str | None = None
+    group: str | None = None
 
 
 def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: float | None) -> list[MarkedFrame]:
@@ -59,11 +65,18 @@ def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: flo
     if not places:
         raise UserError(f"{sheet.where}: the table needs a column with each picture's path, or each frame's number.")
     points = np.stack([_coordinates(sheet, name, axes, least) for name, axes in parts.items()], axis=1)
+    about = {} if is_deeplabcut else places_of(sheet.header, ABOUT)
+    sizes = [sheet.numbers(about[side]).tolist() for side in ("width", "height") if side in about]
+    splits, groups = (sheet.texts(about[role]) if role in about else [""] * len(sheet) for role in ("split", "group"))
     rows = []
     for row, cells in enumerate(zip(*map(sheet.texts, places))):
         if any(cells) or not np.isnan(points[row]).all():
             named = dict(zip(parts, map(tuple, points[row].tolist())))
-            rows.append(MarkedFrame(sheet.place(row), *_place(cells), named))
+            if "split" in about and splits[row].lower() not in SPLITS:
+                raise UserError(f'{sheet.place(row)}: the split is "{splits[row]}". Write train, val or test.')
+            size = (sizes[0][row], sizes[1][row]) if len(sizes) == 2 and sizes[0][row] * sizes[1][row] > 0 else None
+            marked = MarkedFrame(sheet.place(row), *_place(cells), named, size=size)
+            rows.append(marked._replace(split=SPLITS.get(splits[row].lower()), group=groups[row].casefold() or None))
     return rows
 
 
@@ -87,7 +100,7 @@ def _stacked_parts(sheet: Sheet, config: dict[str, Any]) -> Parts:
 def _flat_parts(sheet: Sheet) -> Parts:
     matches = {at: match for at, name in enumerate(sheet.header) if (match := FLAT_NAME.fullmatch(name))}
     parts = _parts(sheet, [(match[1] or match[4], match[2] or match[3], at) for at, match in matches.items()])
-    return {name: axes for name, axes in parts.items() if axes.keys() != {"likelihood"}}  # such as instance.score
+    return {name: axes for name, axes in parts.items() if axes.keys() & {"x", "y"}}  # such as instance.score
 
 
 def _parts(sheet: Sheet, columns: list[tuple[str, str, int]]) -> Parts:
@@ -100,6 +113,10 @@ def _parts(sheet: Sheet, columns: list[tuple[str, str, int]]) -> Parts:
 
 def _coordinates(sheet: Sheet, name: str, axes: dict[str, int], least: float | None) -> np.ndarray:
     points = np.c_[sheet.numbers(axes["x"]), sheet.numbers(axes["y"])].astype(float)
+    if not known().as_begun:
+        points[(points == -1).all(axis=1)] = np.nan  # as many tools write "unmarked"
+    if "visibility" in axes:
+        points[~(sheet.numbers(axes["visibility"]) > 0)] = np.nan
     if "likelihood" in axes:
         likelihoods = sheet.numbers(axes["likelihood"])
         if least is None and (likelihoods < UNSURE).any():

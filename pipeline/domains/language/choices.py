@@ -3,57 +3,67 @@
 import re
 import string
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pipeline.catalog.tables.cells import as_list
+from pipeline.catalog.tables.files import parse_json
 from pipeline.catalog.tables.header import plain_name
 from pipeline.catalog.tables.sheet import cell_text
 from pipeline.errors import UserError
 
 LISTS = ("choices", "options", "candidates")
-COLUMN = re.compile(r"(?:a|ans|answer|option|opt|choice|candidate)(\d|[a-h])|([a-h])")  # a0, option_B, or just C
+COLUMN = re.compile(r"(?:a|option|opt|choice|candidate)(\d|[a-h])|([a-h])")  # a0, option_B, or just C
+LETTERED = re.compile(r"(?i)\(?([a-h])(?:[.):]\s*.*)?", re.DOTALL)  # B, (B), or B. dog
 Choices = dict[str, str]  # by what their columns call them, or in a list by letters
 
 
 def choices_in(values: Mapping[str, Any]) -> Choices:
+    """Finds a row's choices, in one cell or in a column each."""
     cells = {plain_name(str(name)): cell_text(value) for name, value in values.items()}
-    for name in LISTS:
-        if len(listed := as_list(cells.get(name, "")) or []) > 1:
-            return {
-                letter: re.sub(rf"(?i)^\(?{letter}[.):]\s+", "", cell_text(text))
-                for letter, text in zip(string.ascii_lowercase, listed)
-            }
+    if cell := next(filter(None, map(cells.get, LISTS)), None):
+        letters = zip(string.ascii_lowercase, _listed(cell))
+        return {letter: re.sub(rf"(?i)^\(?{letter}[.):]\s+", "", text) for letter, text in letters}
     found = {match[1] or match[2]: cell for name, cell in cells.items() if (match := COLUMN.fullmatch(name)) and cell}
     is_series = {"0", "1"} <= found.keys() or {"1", "2"} <= found.keys() or {"a", "b"} <= found.keys()
     return dict(sorted(found.items())) if is_series else {}
 
 
+def _listed(cell: str) -> list[str]:
+    """Takes a list as JSON, Python or NumPy prints it, an object by letter, or texts between bars."""
+    listed = as_list(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell) if cell.startswith("['") else cell)
+    with suppress(UserError):
+        listed = list(dict(sorted(parse_json(cell, "").items())).values()) if cell.startswith("{") else listed
+    listed = cell.split("|") if listed is None else listed
+    texts = [choice.get("choice") or choice.get("text") if isinstance(choice, dict) else choice for choice in listed]
+    if len(texts) == 1 or None in texts:
+        raise UserError(f'The choices {cell[:60]} are not a list of texts. Write them as ["cat", "dog"].')
+    return list(map(cell_text, texts))
+
+
 def in_question(question: str, choices: Choices) -> str:
-    if all(text in question for text in choices.values()):
-        return question
-    return "\n".join(
-        [question, *(f"{letter}. {text}" for letter, text in zip(string.ascii_uppercase, choices.values()))]
-    )
+    """Returns the question with its choices, unless it lists them already."""
+    lines = [f"{letter}. {text}" for letter, text in zip(string.ascii_uppercase, choices.values())]
+    patterns = (rf"\b{line[0]}[.):]\s*{re.escape(line[3:])}" for line in lines)
+    return question if all(re.search(pattern, question) for pattern in patterns) else "\n".join([question, *lines])
 
 
-def chosen_texts(answers: list[str], choices: list[Choices], example: str) -> list[str]:
-    """Finds the one way of naming a choice that fits all of a table's answers."""
-    ways = [
-        [{text.casefold(): text for text in own.values()} for own in choices],
-        choices,
-        [dict(zip(string.ascii_lowercase, own.values())) for own in choices],
-    ]
-    by_number = [
-        [{str(number): text for number, text in enumerate(own.values(), first)} for own in choices] for first in (0, 1)
-    ]
+def chosen_texts(answers: list[str], choices: list[Choices], example: str, *, are_numbers: bool = False) -> list[str]:
+    """Finds the one way of naming a choice that fits all of a table's answers: by text, column, letter or number."""
 
-    def read(way: list[Choices]) -> list[str] | None:
-        texts = [
-            own.get(answer.casefold()) or own.get(answer.casefold().strip("().")) for answer, own in zip(answers, way)
-        ]
+    def by_keys(ways: list[Choices]) -> list[str] | None:
+        keys = [answer.casefold() for answer in answers]
+        letters = [match[1] if (match := LETTERED.fullmatch(key)) else "" for key in keys]
+        texts = [way.get(key) or way.get(letter) for key, letter, way in zip(keys, letters, ways)]
         return [text for text in texts if text] if all(texts) else None
 
-    fitting = next(([texts] for texts in map(read, ways) if texts), None) or list(filter(None, map(read, by_number)))
+    named = [choices, [dict(zip(string.ascii_lowercase, row.values())) for row in choices]]
+    if not are_numbers:
+        named.insert(0, [{text.casefold(): text for text in row.values()} for row in choices])
+    if texts := next(filter(None, map(by_keys, named)), None):
+        return texts
+    numbered = [[{str(at): text for at, text in enumerate(row.values(), first)} for row in choices] for first in (0, 1)]
+    fitting = list(filter(None, map(by_keys, numbered)))
     if len(fitting) != 1:
         cause = "could count them from 0 or from 1" if fitting else "do not all name one of them"
         raise UserError(

@@ -17,7 +17,7 @@ from pipeline.catalog.tables.cells import as_list
 from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.header import plain_name
 from pipeline.catalog.tables.sheet import cell_text
-from pipeline.domains.language.choices import LISTS, choices_in, chosen_texts, in_question
+from pipeline.domains.language.choices import LISTS, Choices, choices_in, chosen_texts, in_question
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Column, Entry
 
@@ -145,16 +145,37 @@ def _with_choices(entries: list[Entry]) -> list[Entry]:
         for at, entry in enumerate(entries)
         if _cell(entry.values, QUESTIONS) and (own := choices_in(entry.values))
     }
-    answers = {at: _cell(entries[at].values, (*ANSWERS, *CHOSEN, "label")) for at in choices}
-    answers = {at: answer for at, answer in answers.items() if answer}
-    if answers:
-        example = entries[min(answers)].path
-        answers = dict(zip(answers, chosen_texts(list(answers.values()), [choices[at] for at in answers], example)))
+    given = {at: _cell(entries[at].values, (*ANSWERS, "label")) for at in choices}
+    numbered = {at: _cell(entries[at].values, CHOSEN) for at in choices}
+    texts = _chosen(entries, choices, given)
+    if not texts:
+        texts = _chosen(entries, choices, numbered, are_numbers=True)
+    else:  # a number beside the answer may count from 0 or from 1
+        shifts = {
+            int(numbered[at]) - list(choices[at].values()).index(texts[at]) for at in texts if numbered[at].isdecimal()
+        }
+        if shifts not in (set(), {0}, {1}):
+            raise UserError("The table has each answer twice, also as a number, and the two disagree. Remove one.")
     entries = list(entries)
-    for at, own in choices.items():
-        asked = {"question": in_question(_cell(entries[at].values, QUESTIONS), own), "answer": answers.get(at, "")}
-        entries[at] = entries[at]._replace(values={**entries[at].values, **asked})
+    for at, row_choices in choices.items():
+        question = _cell(entries[at].values, QUESTIONS)
+        asked = in_question(question, row_choices)
+        # A question that lists its own choices may ask for a letter.
+        keeps_answer = asked == question and given[at] and not given[at].isdecimal()
+        answer = given[at] if keeps_answer else texts.get(at, "")
+        entries[at] = entries[at]._replace(values={**entries[at].values, "question": asked, "answer": answer})
     return entries
+
+
+def _chosen(
+    entries: list[Entry], choices: dict[int, Choices], cells: dict[int, str], *, are_numbers: bool = False
+) -> dict[int, str]:
+    """Returns the text of the choice that each filled cell names."""
+    rows = [at for at, cell in cells.items() if cell]
+    if not rows:
+        return {}
+    answers, example = [cells[at] for at in rows], entries[rows[0]].path
+    return dict(zip(rows, chosen_texts(answers, [choices[at] for at in rows], example, are_numbers=are_numbers)))
 
 
 def _cell(values: Mapping[str, Any], names: Sequence[str]) -> str:

@@ -86,6 +86,8 @@ class MaskRules(StreamRules):
 
     def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
         examples = {file.index.details["look"]: file.path for file in reversed(files)}
+        if SOFT in examples and CLASSES in examples:  # so the shades lie between other classes
+            examples.setdefault(NO_CLASSES, examples[SOFT])
         if NO_CLASSES in examples and not self.reader.as_stored:
             text = (
                 f"{examples[NO_CLASSES]} has shades of grey that run into each other, as a depth map or a smoothly "
@@ -112,7 +114,14 @@ def _look(numbers: np.ndarray, has_palette: bool) -> str | None:
     is_flat = np.logical_and.reduce([inner == other for other in neighbours])
     is_grey = (inner >= 32) & (inner < 224)
     has_thin_greys = len(np.unique(inner[is_grey])) >= 3 and is_flat[is_grey].mean() < 0.1
-    if has_thin_greys and values[0] < 32 and values[-1] >= 224 and is_grey.mean() < 0.4:
+    is_between = (np.minimum.reduce(neighbours) < inner) & (inner < np.maximum.reduce(neighbours))
+    if (
+        has_thin_greys
+        and is_between[is_grey].mean() > 0.6
+        and values[0] < 32
+        and values[-1] >= 224
+        and is_grey.mean() < 0.4
+    ):
         return SOFT
     solid = len(np.unique(inner[is_flat]))
     steps = np.concatenate([np.diff(numbers.astype(int), axis=axis).ravel() for axis in (0, 1)])

@@ -67,6 +67,7 @@ class Matcher:
         fault = f"frame_index {frames[row]} has the timestamp {times[row]:.6g}, at {self.info.fps:g} frames a second"
         ends = [span.end - span.start for span in episode.videos.values() if span.end is not None]
         usable["timestamp"] &= bool(times[0] >= 0 and times[-1] < min(ends, default=DAY) + 0.5 / self.info.fps)
+        usable["frame_index"] &= bool(frames[-1] / self.info.fps < min(ends, default=DAY) - 0.5 / self.info.fps)
         ways_on = " or ".join(self.advice(name) for name in usable if usable[name])
         raise BadFile(
             rows.path, f"{fault}. " + (f"Say which column is right: {ways_on}" if ways_on else "Mend those columns")
