@@ -1,4 +1,4 @@
-"""What `callbacks=[...]` selects: things that happen at a few moments of the loop, on every rank."""
+"""The base class of what `callbacks=[...]` selects: code that runs at fixed points of the loop, on every rank."""
 
 from functools import cached_property
 from typing import Any, ClassVar, get_args
@@ -9,11 +9,11 @@ from pipeline.training.loop import Loop, StepTiming
 
 
 class Callback(Settings):
-    """An addition to the loop, on every rank. A subclass overrides the moments that it needs."""
+    """Adds behaviour to the training loop, on every rank. A subclass overrides the methods that it needs."""
 
-    # When `after_step` runs. Set it in the class that defines that method, where the default is `wait`: the loop waits
-    # for the step's figures, and a GPU stands idle meanwhile. With `at once` the record may have only `split`, `step`,
-    # `epoch` and `lr`. With `later` it is whole, but the loop may have made another step by then.
+    # When `after_step` runs. Set it in the class that defines that method. The default there is `wait`: the loop waits
+    # for the step's metrics, and a GPU is idle meanwhile. With `at once`, the record may have only `split`, `step`,
+    # `epoch` and `lr`. With `later`, the record is complete, but the loop may have made another step by then.
     step_timing: ClassVar[StepTiming] = "later"
 
     def after_step_timing(self) -> StepTiming:
@@ -25,11 +25,11 @@ class Callback(Settings):
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """Checkpoints keep rank 0's, and a resumed run has it back before `start`. Use tensors and plain values."""
+        """A dict of tensors and plain values. Checkpoints save rank 0's, and a resume restores it before `start`."""
         return {}
 
     def check(self, loop: Loop) -> None:
-        """Raises a `UserError` if this cannot work with the job. Nothing has been written yet."""
+        """Raises a `UserError` if the callback cannot work with the job. It runs before anything is written."""
 
     def start(self, loop: Loop) -> None:
         """Runs before the first step of a new or a resumed run."""
@@ -41,4 +41,4 @@ class Callback(Settings):
         """Runs at each epoch's end, before its checkpoint. `record` is empty if there is no validation split."""
 
     def end(self, loop: Loop, failed: bool) -> None:
-        """Runs when the loop ends, even after an error, or a stop before `loop.finished`."""
+        """Runs when the loop ends, even after an error or an interruption. `loop.finished` says if the run is over."""

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 class EarlyStopping(Callback, Monitor):
     """Ends the run, with its summary and report, when validation has stopped improving."""
 
-    patience: PositiveInt = 3  # the validations without a gain that end the run. Resume with more to go on.
-    min_delta: NonNegativeFloat = 0  # a gain must be above this to count
+    patience: PositiveInt = 3  # the run ends after this many validations without a gain. Resume with more to go on.
+    min_delta: NonNegativeFloat = 0  # a gain counts only if it is larger than this
     _monitor: Monitor = Monitor()
 
     def check(self, loop: Loop) -> None:
@@ -26,8 +26,8 @@ class EarlyStopping(Callback, Monitor):
 
     def start(self, loop: Loop) -> None:
         assert loop.learner
-        own = Monitor(metric=self.metric or loop.monitor.metric, mode=self.mode)
-        self._monitor = own.for_task(loop.learner.runner.task) if self.metric or self.mode else loop.monitor
+        monitor = Monitor(metric=self.metric or loop.monitor.metric, mode=self.mode)
+        self._monitor = monitor.for_task(loop.learner.runner.task) if self.metric or self.mode else loop.monitor
         if self.state.get("by", "") != self._monitor.key:
             self.state.update(by=self._monitor.key, best=None, waited=0)
         self._judge(loop)  # a run that ended early stays ended, unless the patience has grown
@@ -42,7 +42,11 @@ class EarlyStopping(Callback, Monitor):
         self._judge(loop)
 
     def _beats(self, merit: list[float], best: list[float]) -> bool:
-        """A merit is a metric and then the loss, as a tie-break. A task that goes by the loss alone has 0 first."""
+        """Returns whether a sort key beats the best by more than `min_delta`.
+
+        A sort key holds a metric, and then the negated loss to break ties. A task that is judged by its loss alone has
+        0 as the metric.
+        """
         place = 1 if merit[0] == best[0] == 0 and len(merit) > 1 else 0
         return merit[place] > best[place] + self.min_delta
 

@@ -12,7 +12,7 @@ from pipeline.training.loop import Loop
 
 
 class EMA(Callback):
-    """Keeps an exponential moving average of the weights. That is what is validated, evaluated and exported."""
+    """Keeps an exponential moving average of the weights. Validation, evaluation and export use the average."""
 
     step_timing = "at once"
 
@@ -33,7 +33,7 @@ class EMA(Callback):
     @torch.no_grad()
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         assert loop.learner
-        # The decay starts low, or the first, random weights would outweigh a short run's training.
+        # The decay starts low. Otherwise the random initial weights would dominate a short run's average.
         decay = min(self.decay, (1 + self.state["steps"]) / (10 + self.state["steps"]))
         for name, value in loop.learner.network.state_dict().items():
             if value.is_floating_point():

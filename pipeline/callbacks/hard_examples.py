@@ -14,9 +14,9 @@ from pipeline.training.loop import Loop
 class HardExamples(Callback):
     """Draws the items with a high recent loss more often. It sets the items' weights after each epoch."""
 
-    memory: float = Field(0.5, ge=0, lt=1)  # the share of an item's earlier loss that each new one leaves
+    memory: float = Field(0.5, ge=0, lt=1)  # the share of an item's running loss that is kept at each update
     uniform: float = Field(0.5, gt=0, le=1)  # the share of the draws that ignores the loss, so that every item is seen
-    most: float = Field(10, ge=1)  # a loss above this many times the mean counts as that
+    most: float = Field(10, ge=1)  # caps an item's loss at this many times the mean loss
 
     def check(self, loop: Loop) -> None:
         if not loop.learner or not loop.schedule.order.adjustable:
@@ -37,6 +37,6 @@ class HardExamples(Callback):
         mean = np.nanmean(recent) or 1
         hardness = np.nan_to_num(recent / mean, nan=1).clip(max=self.most)  # an item not yet seen counts as average
         weights = self.uniform + (1 - self.uniform) * hardness
-        for name in loop.schedule.sampler.columns():  # the user's own weights stay a factor
+        for name in loop.schedule.sampler.columns():  # multiply by the user's own weights
             weights *= loop.schedule.catalog.columns[name][np.arange(len(weights))]
         loop.set_weights(weights)

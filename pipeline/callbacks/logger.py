@@ -1,4 +1,4 @@
-"""What the loggers share: they work on rank 0 alone, and send each step's and each validation's figures."""
+"""The base class of the loggers. They run on rank 0 only, and send the metrics of each step and validation."""
 
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -9,14 +9,14 @@ from pipeline.training.loop import Loop
 
 
 class Logger(Callback):
-    package: ClassVar[str]  # and the name of its extra
+    package: ClassVar[str]  # the package to import, which is also the name of its extra
     step_timing = "later"
 
     def open(self, loop: Loop) -> None:
         raise NotImplementedError
 
     def send(self, step: int, figures: dict[str, float]) -> None:
-        """The figures have names such as "train/loss" and "val/top1"."""
+        """Sends one step's metrics, which have names such as "train/loss" and "val/top1"."""
         raise NotImplementedError
 
     def close(self, loop: Loop, failed: bool) -> None:

@@ -47,9 +47,9 @@ class MLflow(Logger):
             if "run" in self.state:  # a requeued job must go on even while the server is down
                 self._begin(client.update_run, "RUNNING")
                 return
-            found = client.get_experiment_by_name(self.experiment)
+            existing = client.get_experiment_by_name(self.experiment)
             artifacts = None if uri else folder
-            experiment = found.experiment_id if found else client.create_experiment(self.experiment, artifacts)
+            experiment = existing.experiment_id if existing else client.create_experiment(self.experiment, artifacts)
             self.state["run"] = client.create_run(experiment, run_name=loop.run.folder.name).info.run_id
             settings = [Param(_name(key), str(value)[:500]) for key, value in flat_settings(loop.config).items()]
             client.log_batch(self.state["run"], params=settings)
@@ -77,20 +77,20 @@ class MLflow(Logger):
             log.warning("MLflow does not answer, so it may lack the run's end and some figures. See metrics.jsonl.")
 
     def _begin(self, request: Callable[[str, Any], None], argument: Any) -> None:
-        """Makes a request about the run in a thread, because the client tries a silent server for many minutes."""
+        """Starts a request about the run in a thread, because the client retries a silent server for many minutes."""
 
         def work() -> None:
             try:
                 request(self.state["run"], argument)
             except Exception as error:  # a server's trouble must not end the training
-                # It is not logged here, since a worker that is forked meanwhile would inherit held locks.
+                # Logging here could hold a lock just as a worker is forked, and the worker would inherit it.
                 self._failure = redacted(str(error))
 
         self._thread = threading.Thread(target=work, daemon=True)
         self._thread.start()
 
     def _wait(self, seconds: float) -> bool:
-        """Waits this long for the last request, and tells whether it is over. Warns if it failed."""
+        """Waits up to `seconds` for the last request, and returns whether it has ended. Warns if it failed."""
         if self._thread:
             self._thread.join(seconds)
             if self._thread.is_alive():

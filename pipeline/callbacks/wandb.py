@@ -13,7 +13,7 @@ class WandB(Logger):
     package = "wandb"
 
     project: str = "clipline"  # the project that the run belongs to
-    mode: Literal["online", "offline", "disabled"] | None = None  # where the figures go. Null follows `WANDB_MODE`.
+    mode: Literal["online", "offline", "disabled"] | None = None  # where the metrics go. Null follows `WANDB_MODE`.
     _run: Any = None
 
     def open(self, loop: Loop) -> None:
@@ -30,7 +30,7 @@ class WandB(Logger):
                 f"Weights & Biases: {error}\nRun `wandb login`, or set callbacks.wandb.mode=offline."
             ) from None
         self.state["run"] = self._run.id
-        # Its own step may never go back, and ours does after a kill.
+        # W&B's own step can never go back, but ours does after a kill. So ours is logged as a metric.
         self._run.define_metric("*", step_metric="step")
 
     def send(self, step: int, figures: dict[str, float]) -> None:

@@ -1,4 +1,4 @@
-"""Who may read what we write. Caches and indexes are private, and no copy is more readable than its source."""
+"""Sets the permissions of our files. Caches and indexes are private, and no copy is more readable than its source."""
 
 import os
 import stat
@@ -7,17 +7,17 @@ from pathlib import Path
 
 from pipeline.common.files import HOME_VARIABLE, home
 
-ANYONE, OWNER = 0o666, 0o600  # modes for a new file, from which the umask may take more away
+ANYONE, OWNER = 0o666, 0o600  # modes for a new file, which the umask may restrict further
 
 
 def private_folder(root: Path, folder: Path | None = None) -> int:
-    """Makes the folder of a cache or of indexes, and one inside it. Returns the mode for files there.
+    """Creates `root`, the folder of a cache or of indexes, and `folder` inside it. Returns the mode for their files.
 
-    A new root is private. One that exists keeps the access that its maker gave it, and passes that on.
+    A new root is private. An existing root keeps its permissions, and what is created inside inherits them.
     """
     if HOME_VARIABLE not in os.environ and root.is_relative_to(home()):
         with suppress(OSError):  # the default home is ours, even if an earlier release left it open
-            is_shared = home().is_symlink() or home().stat().st_mode & (stat.S_ISGID | stat.S_IWGRP)  # by its user
+            is_shared = home().is_symlink() or home().stat().st_mode & (stat.S_ISGID | stat.S_IWGRP)  # on purpose
             if not is_shared:
                 home().chmod(0o700)
     root.mkdir(0o700, parents=True, exist_ok=True)
@@ -29,10 +29,10 @@ def private_folder(root: Path, folder: Path | None = None) -> int:
 
 
 def mode_of_copy(source: Path | None, folder: Path) -> int:
-    """Returns the most open mode for a file in `folder` that shows what `source` holds.
+    """Returns the most permissive mode for a file in `folder` that shows the contents of `source`.
 
-    It counts the source's own mode, and that of each folder above it which is not above `folder` too.
-    Who may read a bucket is not known here, so without a source the folder decides.
+    The mode is limited by the permissions of the source, and of each of its parent folders that is not also a parent of
+    `folder`. A bucket's permissions are unknown here, so without a local source only those of `folder` apply.
     """
     if source is None or not source.exists():
         return ANYONE

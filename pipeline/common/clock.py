@@ -1,4 +1,4 @@
-"""From times on a player's clock to frame numbers."""
+"""Converts between frame numbers and the times that a video player shows."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -12,7 +12,7 @@ TOLERANCE = 1e-3  # seconds: times in annotations and in containers are both rou
 
 
 class Timed(Protocol):
-    """What a `FileIndex` says of a file's clock."""
+    """The members of a `FileIndex` that describe a file's timing."""
 
     @property
     def length(self) -> int: ...
@@ -32,24 +32,27 @@ class Ending(Protocol):
 
 
 def frame_times(index: Timed, frames: np.ndarray | None = None) -> np.ndarray:
-    """When a player shows each frame, or each of these, in seconds."""
+    """Returns the time in seconds at which a player shows each of `frames`, or each frame of the file."""
     if index.times is None:
         return index.start + (np.arange(index.length) if frames is None else frames) / index.rate
     return index.start + np.array(index.times if frames is None else [index.times[frame] for frame in frames])
 
 
 def frames_shown(index: Timed, seconds: np.ndarray) -> np.ndarray:
-    """The frame on a player's screen at each time: -1 before the first, and `index.length` after the last has gone."""
+    """Returns the frame that is on screen at each time: -1 before the first, and `index.length` after the last."""
     slack = min(TOLERANCE, 0.25 / index.rate)
     since = seconds - index.start + slack
     if index.times is None:
         return np.floor(since * index.rate).clip(-1, index.length).astype(np.int64)
-    frames = np.array([bisect_right(index.times, each) - 1 for each in since.tolist()], np.int64)
+    frames = np.array([bisect_right(index.times, time) - 1 for time in since.tolist()], np.int64)
     return frames + (seconds + slack >= end_time(index))
 
 
 def end_time(index: Timed) -> float:
-    """When the last frame leaves a player's screen. A reader gives `last_frame_seconds` if it stays unusually long."""
+    """Returns the time at which the last frame leaves the screen.
+
+    A reader sets the detail `last_frame_seconds` if that frame is shown for unusually long.
+    """
     if index.times is None:
         return index.start + index.length / index.rate
     last = index.details.get("last_frame_seconds") or final_spacing(index.times, index.rate)
@@ -57,13 +60,16 @@ def end_time(index: Timed) -> float:
 
 
 def final_spacing(times: Sequence[float] | np.ndarray, rate: float) -> float:
-    """The usual seconds between the last few frames. The mean rate would count a still screen in."""
+    """Returns the median seconds between the last few frames.
+
+    The file's mean rate would be distorted by stretches with a still screen.
+    """
     steps = np.diff(times[-9:]).tolist() or [0]
     return median_low(steps) or 1 / rate
 
 
 def overrun(entry: Ending, index: Timed) -> float:
-    """The seconds by which the entry ends past its file, or 0 if that is no more than annotators are often off."""
+    """Returns how many seconds the entry ends after its file does, or 0 if that is within annotators' usual error."""
     if entry.end is None or not index.rate:
         return 0.0
     end = end_time(index)
@@ -72,10 +78,10 @@ def overrun(entry: Ending, index: Timed) -> float:
 
 
 def frames_between(start: float, end: float, index: Timed) -> range:
-    """The frames shown from `start` up to, but not at, `end`.
+    """Returns the frames that are shown from `start` up to, but not including, `end`.
 
-    Evenly timed frames count from the first that appears at or after `start`, which is less than a frame away.
-    Uneven ones count from the one on screen at `start`, because the next may be minutes away.
+    With even timing, the range begins at the first frame that appears at or after `start`, which is less than a frame
+    away. With uneven timing, it begins at the frame on screen at `start`, because the next may be minutes away.
     """
 
     def frames_before(seconds: float) -> int:

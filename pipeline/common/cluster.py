@@ -1,4 +1,4 @@
-"""What a launcher's environment variables say about this process: torchrun's, Slurm's or submitit's."""
+"""Reads this process's rank and job from the environment variables of torchrun, Slurm or submitit."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class Place(NamedTuple):
 
 
 def place() -> Place:
-    if os.environ.get("WORLD_SIZE") == "1":  # also the way to keep Slurm's tasks apart
+    if os.environ.get("WORLD_SIZE") == "1":  # users also set this to make Slurm's tasks run independently
         return Place()
     for launcher, (rank, size, local_rank) in LAUNCHERS.items():
         if rank in os.environ and size in os.environ:
@@ -32,25 +32,28 @@ def place() -> Place:
 
 
 def ranks_here(world_size: int) -> int:
-    """How many ranks share this machine. Where no launcher says, all `world_size` of them may."""
+    """Returns how many ranks run on this machine. If no launcher says, it assumes that all `world_size` do."""
     if "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ["LOCAL_WORLD_SIZE"])
     tasks_by_node: list[int] = []  # "2(x3),1" gives 2, 2, 2, 1
     for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
         tasks_by_node += [int(tasks)] * int(nodes or 1)
-    if sum(tasks_by_node) == max(world_size, place().size):  # or else the tasks are not the ranks
+    if sum(tasks_by_node) == max(world_size, place().size):  # otherwise Slurm's tasks are not the ranks
         return tasks_by_node[int(os.environ.get("SLURM_NODEID", 0))]
     return world_size
 
 
 def may_be_alone() -> bool:
-    """Tells whether no other task may come. A batch script and `srun --pty bash` look like task 0 of many."""
+    """Returns whether this may be the only task that runs, although Slurm reports several.
+
+    A batch script and `srun --pty bash` both look like task 0 of many.
+    """
     started_by_srun = "SLURM_STEP_ID" in os.environ and "SLURM_PTY_PORT" not in os.environ
     return place().launcher == "slurm" and place().rank == 0 and not started_by_srun
 
 
 def meeting_point() -> tuple[str, int]:
-    """The host and port at which tasks find rank 0: the job's first node, and a port that follows from the job."""
+    """Returns the host and port at which tasks reach rank 0: the job's first node, and a port derived from its ID."""
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_JOB_NODELIST") or ""
     first_node = re.sub(r"\[(\d+)[^]]*\]", r"\1", nodes).split(",")[0]  # gpu[07-09,12],cpu1 gives gpu07
     on_one_node = first_node == nodes or place().launcher != "slurm"
@@ -65,12 +68,12 @@ def sees_only_its_own_gpu() -> bool:
 
 
 def job_id() -> str | None:
-    """The scheduler's name for this job, which a requeue keeps."""
+    """Returns the scheduler's ID for this job, which stays the same after a requeue."""
     return os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID")
 
 
 def is_requeued(earlier_job: str | None = None) -> bool:
-    """Whether the scheduler has started this job again. `earlier_job` is the one that last wrote to its folder."""
+    """Returns whether the scheduler has restarted this job. `earlier_job` is the last job that wrote to its folder."""
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         return True
     return "SUBMITIT_EXECUTOR" in os.environ and earlier_job is not None and earlier_job == job_id()

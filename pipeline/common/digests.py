@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
-    """The hash of the bytes of each `array[i]`, in C order."""
+    """Returns the hash of the bytes of each `array[i]`, in C order."""
     if not isinstance(array, np.ndarray):
         return np.array([xxhash.xxh3_64_intdigest(np.ravel(row).view(np.uint8).data) for row in array], np.uint64)
     if array.size == 0:
@@ -22,7 +22,7 @@ def row_digests(array: np.ndarray | Sequence[np.ndarray]) -> NDArray[np.uint64]:
 
 
 def value_bytes(value: Any) -> bytes:
-    """What stands for one item's text, list or numbers in a digest."""
+    """Returns the bytes that represent one item's text, list or numbers in a digest."""
     if isinstance(value, str):
         return value.encode()
     return json.dumps(value).encode() if isinstance(value, list) else value.tobytes()

@@ -1,4 +1,4 @@
-"""Writing our files so that a kill at any moment leaves nothing half-done."""
+"""Writes files so that a kill at any moment leaves none of them half-written."""
 
 import fcntl
 import mmap
@@ -26,12 +26,12 @@ CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # None where
 
 
 def shipped(name: str) -> Path:
-    """A folder at the top of the repository, which a wheel has inside the package."""
+    """Returns the path of a top-level folder of the repository, such as conf/. A wheel has it inside the package."""
     return (CHECKOUT or PACKAGE) / name
 
 
 def home() -> Path:
-    """Where indexes, caches and generated data go by default."""
+    """Returns the default folder for indexes, caches and generated data."""
     return Path(os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_dir("clipline")).expanduser().absolute()
 
 
@@ -42,9 +42,10 @@ def printable(path: str) -> str:
 
 @contextmanager
 def atomic(path: Path, *, shared: bool = False, mode: int = 0o666) -> Iterator[Path]:
-    """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
+    """Yields a hidden path to write to, which is renamed to `path` only if the block succeeds.
 
-    The name is fixed, so that the next attempt overwrites what a killed one left, unless writers are `shared`.
+    The hidden name is fixed, so that the next attempt overwrites what a killed one left. With `shared`, several
+    processes may write at once, so each gets a random name.
     """
     partial = partial_of(path, uuid.uuid4().hex) if shared else partial_of(path)
     with writing(path):
@@ -67,7 +68,10 @@ def partial_of(path: Path, suffix: str = "part") -> Path:
 
 
 def remove_stale_partials(folder: Path) -> None:
-    """Removes what killed `shared` writers left. One that is writing now has done so since this process began."""
+    """Removes the partial files of killed `shared` writers.
+
+    It spares files that have changed since this process began, because their writers may still be running.
+    """
     began = psutil.Process().create_time()
     for partial in folder.glob(".*"):
         with suppress(OSError):
@@ -92,7 +96,11 @@ def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
 
 
 def write_array(path: Path, array: np.ndarray, *, shared: bool = False, mode: int = 0o666) -> None:
-    """Given a real file, NumPy writes past Python, and on a full disk cuts a small array short without an error."""
+    """Saves an array atomically.
+
+    NumPy gets only a `write` method: with a real file it bypasses Python, and on a full disk it truncates a small array
+    without an error.
+    """
     with atomic(path, shared=shared, mode=mode) as partial, open(partial, "wb") as file:
         np.save(SimpleNamespace(write=file.write), array)
 
@@ -119,7 +127,7 @@ def write_json_lines(path: Path, records: Iterable[Any], mode: int = 0o666) -> N
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:
-    """The whole lines of a file. A last line torn by a kill is not one."""
+    """Yields the record on each line of a file. It skips a last line that a kill left incomplete."""
     with open(path, "rb") as file:
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n"):
@@ -154,6 +162,6 @@ def cut_lines(path: Path, keep: Callable[[Any], bool]) -> None:
         file.truncate(end)
 
 
-def require_format(found: object, supported: int, path: Path) -> None:
-    if found != supported:
-        raise UserError(f"{path} has format {found}, and this Clipline reads format {supported}. Upgrade Clipline.")
+def require_format(stored: object, supported: int, path: Path) -> None:
+    if stored != supported:
+        raise UserError(f"{path} has format {stored}, and this Clipline reads format {supported}. Upgrade Clipline.")

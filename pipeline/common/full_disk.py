@@ -1,4 +1,4 @@
-"""Recognises a full disk in the errors of any library, and names the file that it cost."""
+"""Recognises a full disk in the errors of any library, and names the file that could not be written."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class FullDisk(OSError):
-    """A write found no room. It is an `OSError`, so that code which can do without its file may go on."""
+    """A write failed for lack of space. It is an `OSError`, so that code whose file is optional can carry on."""
 
     advice = "Free some space, and run the same command again."
 
@@ -18,9 +18,10 @@ class FullDisk(OSError):
 
 
 def full_disk(error: BaseException, path: object) -> FullDisk | None:
-    """The lack of room behind an error, if any. `path` is named unless the error has been given one already.
+    """Returns a `FullDisk` if the error was caused by lack of space. It names `path`, unless it has a file already.
 
-    torch raises another error while it handles the first, and libraries in C or Rust give the cause only in words.
+    It searches the messages of the whole chain of errors, because torch raises a second error while it handles the
+    first, and libraries in C or Rust give the cause only as text.
     """
     cause: BaseException | None = error
     while cause:
@@ -35,7 +36,7 @@ def full_disk(error: BaseException, path: object) -> FullDisk | None:
 
 @contextmanager
 def writing(path: object, advice: str | None = None) -> Iterator[None]:
-    """Raises `FullDisk` if the block fails for lack of room. Of nested blocks, the innermost names the path."""
+    """Raises `FullDisk` if the block fails for lack of space. If blocks are nested, the innermost names the path."""
     try:
         yield
     except Exception as error:

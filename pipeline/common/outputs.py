@@ -1,4 +1,4 @@
-"""Files whose names the user chooses. Whatever is in their way is kept as `NAME.1.bak`, unless we wrote it."""
+"""Writes files whose names the user chooses. An existing file is kept as `NAME.1.bak`, unless we wrote it."""
 
 import filecmp
 import hashlib
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def keep_backup(path: Path) -> None:
-    """Copies a file that is about to be replaced or cut, unless there is such a copy already."""
+    """Backs up a file that is about to be replaced or truncated, unless an identical backup exists."""
     for number in count(1):
         backup = path.with_name(f"{path.name}.{number}.bak")
         if not backup.exists():
@@ -33,7 +33,7 @@ def keep_backup(path: Path) -> None:
 
 @contextmanager
 def named_output(path: Path, mode: int = ANYONE) -> Iterator[Path]:
-    """As `atomic`, for a picture, a page or a model."""
+    """Works like `atomic`, but backs up a user's file at `path`. It is used for pictures, pages and models."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Choose another name.")
     with atomic(path, mode=mode) as partial:
@@ -42,7 +42,7 @@ def named_output(path: Path, mode: int = ANYONE) -> Iterator[Path]:
 
 
 def make_way(path: Path, new: Path) -> None:
-    """Keeps the file at `path`, unless it is just as we last wrote it, and notes that `new` takes its place."""
+    """Backs up the file at `path`, unless it is unchanged since we wrote it, and records the digest of `new`."""
     notes = home() / "written"
     note = notes / xxhash.xxh3_128_hexdigest(bytes(path.resolve()))
     written = None
@@ -51,7 +51,7 @@ def make_way(path: Path, new: Path) -> None:
     digest = _digest(new)
     if path.is_file() and _digest(path) not in (written, digest):
         keep_backup(path)
-    with suppress(OSError):  # without a note, the next command only keeps one copy more
+    with suppress(OSError):  # without the digest, the next command only makes a needless backup
         note.touch(private_folder(notes))
         note.write_text(digest)
 

@@ -1,4 +1,4 @@
-"""Work in other processes and threads that can neither hang the run nor outlive it."""
+"""Runs work in other processes and threads, so that it can neither hang the run nor outlive it."""
 
 import ctypes
 import gc
@@ -42,7 +42,11 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Has glibc reuse freed frames and tensors, and not hand them back to be faulted in again at the next step."""
+    """Makes glibc keep freed memory for reuse.
+
+    Otherwise it returns the memory of frames and tensors to the system, and the next step pays for the page faults
+    again.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # their numbers in malloc.h
         for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
@@ -51,7 +55,10 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def garbage_collector(*, on: bool) -> Iterator[None]:
-    """Turn it off while building many lasting objects, which Python would search for cycles again and again."""
+    """Turns the garbage collector on or off within the block.
+
+    Turn it off while building many long-lived objects, which Python would otherwise search for cycles again and again.
+    """
     was_on = gc.isenabled()
     (gc.enable if on else gc.disable)()
     try:
@@ -64,7 +71,7 @@ def garbage_collector(*, on: bool) -> Iterator[None]:
 class Watchdog:
     """Runs a function in a thread, and gives up on it when one file takes too long.
 
-    A read from a dead network mount cannot be interrupted. It can only be left behind, in a daemon thread.
+    A read from a dead network mount cannot be interrupted. It can only be abandoned, so the thread is a daemon.
     """
 
     seconds: float
@@ -137,9 +144,10 @@ def _each(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any
 def parallel_map(
     function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None, ahead: Ahead | None = None
 ) -> Iterator[T]:
-    """Maps a function over the tasks in processes (None: one for each core), in order, with a progress bar.
+    """Maps a function over the tasks in worker processes, and yields the results in order, with a progress bar.
 
-    Before each task, `ahead` is given it and the next few that the same process will get.
+    `workers=None` starts one process for each core. Before each task, `ahead` is called with that task and the next few
+    that the same process will get, so that it can prefetch them.
     """
     work = partial(_each, function, ahead)
     workers = min(core_count() if workers is None else workers, len(tasks))

@@ -1,4 +1,4 @@
-"""Values that must not be written down. A file has `${oc.env:NAME}` in their place, which is looked up on reading."""
+"""Keeps secrets out of stored files. A file has `${oc.env:NAME}` instead, which is looked up when it is read."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from pipeline.errors import UserError
 SECRET_NAME = re.compile(r"(?i)token(?![a-z])|secret|passw|credential|(api|access|private)_?key")
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 URL_SECRETS = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")  # a name and a password, or a query
-SHORTEST = 6  # letters; a shorter value would be found within ordinary words
+SHORTEST = 6  # characters. A shorter value would also match within ordinary words.
 
-_texts: dict[str, dict[str, str]] = {}  # for each setting's text that has secrets, their variables' values by name
+_texts: dict[str, dict[str, str]] = {}  # for each config text that contains secrets: their values, by variable name
 
 
 def keep_secret(text: str, variables: dict[str, str]) -> None:
@@ -21,14 +21,14 @@ def keep_secret(text: str, variables: dict[str, str]) -> None:
 
 
 def hidden(values: Any, escape: Callable[[str], str] = str) -> Any:
-    """Returns plain values as they may be stored. `escape` is applied to all the text that stays."""
+    """Returns the values with each secret replaced by `${oc.env:NAME}`. `escape` is applied to all other text."""
 
     def hide(text: str) -> str:
         names = {escape(value): name for name, value in _texts.get(text, {}).items()}
         if not names:
             return escape(text)
         longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(longest_first, lambda found: f"${{oc.env:{names[found[0]]}}}", escape(text))
+        return re.sub(longest_first, lambda match: f"${{oc.env:{names[match[0]]}}}", escape(text))
 
     return _each_text(values, hide)
 
@@ -45,7 +45,7 @@ def revealed(values: Any) -> Any:
 
 
 def redacted(values: Any) -> Any:
-    """For messages, which may have a secret anywhere, and are never read back."""
+    """Removes secrets from messages, wherever they occur in the text. Unlike `hidden`, this cannot be undone."""
 
     def redact(text: str) -> str:
         for name, value in (pair for variables in _texts.values() for pair in variables.items()):

@@ -1,4 +1,4 @@
-"""Writes tables for people, in which users' names stay plain text."""
+"""Writes CSV files for people to open, in which a spreadsheet cannot mistake a name for a formula."""
 
 import csv
 import filecmp
@@ -17,7 +17,7 @@ from pipeline.common.outputs import keep_backup
 
 @contextmanager
 def beside_the_old(path: Path) -> Iterator[Path]:
-    """As `atomic`. People correct these files by hand, so one that is there already is kept under another name."""
+    """Works like `atomic`, but backs up an existing file that differs, because people correct these files by hand."""
     with atomic(path) as partial:
         yield partial
         if path.exists() and not filecmp.cmp(path, partial, shallow=False):
@@ -26,7 +26,7 @@ def beside_the_old(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def table_or_screen(path: Path | None) -> Iterator[Any]:
-    """A CSV writer, whose file appears only once it is whole."""
+    """Yields a CSV writer for `path`, or for stdout if that is None. The file appears only once it is complete."""
     if path is None:
         yield csv.writer(sys.stdout, lineterminator="\n")
         return
@@ -35,12 +35,15 @@ def table_or_screen(path: Path | None) -> Iterator[Any]:
 
 
 def name_cell(name: str) -> str:
-    """A spreadsheet would run =1+1, and shows '=1+1 as text. A timeline's reader takes the apostrophe off again."""
+    """Escapes a name that looks like a formula: a spreadsheet would run =1+1, but shows '=1+1 as text.
+
+    The reader of timelines removes the apostrophe again.
+    """
     return f"'{name}" if re.match(r"\s*'*[-=+@]", name) else name
 
 
 def number_cell(number: float | np.floating) -> str:
-    """The shortest text that is read back as this very number, such as 902 or 1234.5678."""
+    """Returns the shortest text that is read back as exactly this number, such as 902 or 1234.5678."""
     return np.format_float_positional(number, trim="-")
 
 

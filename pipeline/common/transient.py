@@ -1,4 +1,4 @@
-"""Tells the machine's trouble, which passes, from a file's faults, which are recorded."""
+"""Tells temporary failures of the machine from faults of a file. Only a file's faults are recorded."""
 
 import errno
 import mmap
@@ -28,7 +28,10 @@ def trouble(path: object, number: int) -> TransientError:
 
 
 def raise_if_passing(path: object, error: BaseException) -> None:
-    """Raises `TransientError` if the error is the machine's. Libraries in C often give the cause only in words."""
+    """Raises `TransientError` if the machine, and not the file, caused the error.
+
+    It also searches the message, because libraries in C often give the cause only as text.
+    """
     if isinstance(error, MemoryError) or re.search(r"(can't|cannot) allocate memory|bad_alloc", str(error), re.I):
         raise trouble(path, errno.ENOMEM) from None
     in_words = (number for number in ADVICE if os.strerror(number) in str(error))
@@ -39,7 +42,7 @@ def raise_if_passing(path: object, error: BaseException) -> None:
 
 @contextmanager
 def passing_trouble(path: object) -> Iterator[None]:
-    """Turns a shortage within the block into a `TransientError`, and lets any other error through."""
+    """Turns a temporary failure within the block into a `TransientError`, and lets any other error through."""
     try:
         yield
     except (OSError, MemoryError) as error:
@@ -48,7 +51,7 @@ def passing_trouble(path: object) -> Iterator[None]:
 
 
 def has_memory(size: int = SPARE_MEMORY) -> bool:
-    """Whether this many bytes can be reserved. None of them is touched."""
+    """Returns whether this many bytes can be reserved. It does not touch the memory."""
     try:
         mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
     except OSError:

@@ -1,4 +1,4 @@
-"""Which frames a run has drawn, for a few of its items. Only the start of a long log is read."""
+"""Finds the frames that a run has drawn from a few of its items. Only the start of a long log is read."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -21,12 +21,13 @@ class Timeline:
     path: str
     first: int
     length: int
-    clips: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))  # by epoch: first, last
+    # (first, last) frames, by epoch.
+    clips: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     seen: set[int] = field(default_factory=set)
 
 
 def training_spans(run: Run, paths: Collection[str] | None = None) -> dict[str, list[range]]:
-    """Returns the frames of each training item, by its file: of all files, or only of these."""
+    """Returns the frame ranges of the training items, by file. `paths` limits the result to those files."""
     spans = defaultdict(list)
     for item in read_lines(run.items) if paths is None else _lines_of(run, paths):
         if item["split"] == "train":
@@ -35,7 +36,7 @@ def training_spans(run: Run, paths: Collection[str] | None = None) -> dict[str, 
 
 
 def _lines_of(run: Run, paths: Collection[str]) -> list[Any]:
-    """Parses only the lines that begin with one of these paths. A million would take a second."""
+    """Returns the training items of these paths. It parses only their lines, as a million would take a second."""
     beginnings = tuple(orjson.dumps({"split": "train", "path": path})[:-1] for path in paths)
     if not run.items.exists():
         return []

@@ -1,4 +1,4 @@
-"""What `clipline check` says of a dataset."""
+"""Writes the description of a dataset that `clipline check` prints."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -26,17 +26,17 @@ def describe_dataset(splits: Splits) -> str:
 
 def _counts(splits: Splits) -> str:
     counts = [_class_counts(catalog) for catalog in splits.catalogs.values()]
-    has_counts = any(count for each in counts for label, count in each.items() if label != NO_LABEL)
+    has_counts = any(count for split_counts in counts for label, count in split_counts.items() if label != NO_LABEL)
     names = dict(enumerate(splits.classes)) if has_counts else {}  # classes may belong to frames, and not to items
-    if names and any(each[NO_LABEL] for each in counts):
+    if names and any(split_counts[NO_LABEL] for split_counts in counts):
         names[NO_LABEL] = "(no label)"
-    rows = [[name, *(each[label] for each in counts)] for label, name in names.items()]
+    rows = [[name, *(split_counts[label] for split_counts in counts)] for label, name in names.items()]
     rows.append([f"all ({len(splits.classes)} classes)", *map(len, splits.catalogs.values())])
     return tabulate(rows, ["items", *splits.catalogs], disable_numparse=[0])
 
 
 def _class_counts(catalog: Catalog) -> Counter[int]:
-    """An item with several classes counts for each."""
+    """Counts the items of each class. An item with several classes counts once for each."""
     if "labels" not in catalog.columns:
         return Counter(catalog.labels.tolist())
     counts: Counter[int] = Counter()
@@ -68,7 +68,7 @@ def _facts(splits: Splits, stream: str) -> str:
 
 
 def _numbers(splits: Splits) -> list[list[str]]:
-    """A row for each column of plain numbers."""
+    """Returns a table row for each column of floats, with its least, median and greatest value."""
     columns = defaultdict(list)
     for catalog in splits.catalogs.values():
         for name, column in catalog.columns.items():

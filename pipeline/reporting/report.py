@@ -60,7 +60,7 @@ def _run(run: Run) -> dict[str, Any]:
         ("learning and logging", summary["train_seconds"] - summary["data_wait_seconds"]),
         ("validating", summary["val_seconds"]),
     ]
-    # A metric's counterpart in training, if it has one, has the same name or is by clip.
+    # A validation metric is drawn with its training counterpart, which is called NAME or clip_NAME.
     curves: dict[str, tuple[str, ...]] = {
         name: (name, f"clip_{name}", f"val_{name}") for name in ("loss", *record["headline"])
     }
@@ -95,9 +95,9 @@ def _sweep(sweep: Path, jobs: list[Run]) -> dict[str, Any]:
     names = [f"{row['job']} {row['overrides']}" for row in rows]
     series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
     keys = ["loss", *sweep_metrics(jobs)]
-    chosen = {key: {name: each[key] for name, each in series.items() if key in each} for key in keys}
+    chosen = {key: {name: job_series[key] for name, job_series in series.items() if key in job_series} for key in keys}
     curves = [charts.curves(title, lines) for title, lines in chosen.items() if lines]
-    speeds = [(name, each["clips_per_second"]) for name, each in zip(names, summaries)]
+    speeds = [(name, summary["clips_per_second"]) for name, summary in zip(names, summaries)]
     return {"rows": rows, "curves": curves, "speed": charts.bars("clips a second", speeds)}
 
 
@@ -112,7 +112,7 @@ def _series(run: Run) -> Series:
         if line["split"] == "train":
             clips += line["clips"]
             seconds += line["seconds"]
-            if seconds > 0.25:  # single steps say little: a batch that was waiting takes no time at all
+            if seconds > 0.25:  # a single step is too noisy, because a prefetched batch takes no time at all
                 series["clips/s"].append((step, clips / seconds))
                 clips, seconds = 0, 0.0
     return series

@@ -1,4 +1,4 @@
-"""`checkpoints/last.pt`, the `previous.pt` before it, and `best.pt`. Each is whole, or absent."""
+"""Saves and loads `last.pt`, the `previous.pt` before it, and `best.pt`. A checkpoint is never half-written."""
 
 import io
 import logging
@@ -52,7 +52,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
     """Finds the newest checkpoint that is readable, or None if the run has not written any yet.
 
-    `tidy` sets damaged ones aside, or the next save would keep one as previous.pt.
+    `tidy` renames damaged checkpoints. Otherwise the next save would keep one of them as previous.pt.
     """
     paths = [path for path in map(run.checkpoint, ("last", "previous", "best")) if path.exists()]
     for path in paths:

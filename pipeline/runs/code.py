@@ -20,7 +20,10 @@ LIBRARIES = ("clipline", "torch", "torchvision", "av", "numpy", "hydra-core", "n
 
 
 def describe_code(modules: Iterable[str]) -> dict[str, Any]:
-    """What each start of a run records. `modules` are those that its config names."""
+    """Returns the versions, commits and digests that each start of a run records.
+
+    `modules` are the modules that its config names.
+    """
     packages = sorted({name.partition(".")[0] for name in modules} - {"pipeline", *LIBRARIES})
     versions = {"python": platform.python_version()}
     for name in (*LIBRARIES, *packages):
@@ -31,7 +34,10 @@ def describe_code(modules: Iterable[str]) -> dict[str, Any]:
 
 
 def _describe_package(package: str) -> dict[str, Any]:
-    """A digest for each module, because a project's changes are often not committed, and it may have no git at all."""
+    """Returns a package's folder, its commit and a digest of each module.
+
+    The digests are needed because a project's changes are often not committed, and it may not use git at all.
+    """
     files = _loaded_files(package)
     if not files:  # it was typed into a notebook
         return {"folder": None, "git_commit": None, "modules": {}}
@@ -53,7 +59,7 @@ def _digests(package: str) -> dict[str, str]:
 
 
 def _git_commit(folder: Path) -> str | None:
-    """None unless git tracks something in the folder, which may merely lie inside another's repository."""
+    """Returns the folder's commit, or None if git tracks nothing in it: it may just be inside another repository."""
 
     def git(*arguments: str) -> bytes:
         return subprocess.run(["git", *arguments], cwd=folder, capture_output=True).stdout.strip()
@@ -68,7 +74,7 @@ def recorded_code(run: Run) -> dict[str, dict[str, Any]]:
 
 
 def changed_code(run: Run, *, ever: bool = False) -> str | None:
-    """Names those of the user's modules that are loaded now, and differ from what the run last had, or `ever` had."""
+    """Names the user's loaded modules that have changed since the run's last start, or with `ever` since any start."""
     starts = run.read_record()["starts"]
     changed: set[str] = set()
     for start in starts if ever else starts[-1:]:
@@ -79,7 +85,10 @@ def changed_code(run: Run, *, ever: bool = False) -> str | None:
 
 
 def how_to_provide(run: Run, module: str) -> str:
-    """The recorded folder is only ever shown, never imported from, because a run may come from anyone."""
+    """Returns advice on how to make one of the run's modules importable.
+
+    The recorded folder is only shown, and never imported from, because a run may come from anyone.
+    """
     recorded = recorded_code(run).get(module.partition(".")[0], {})
     commit = f", at commit {recorded['git_commit']}" if recorded.get("git_commit") else ""
     place = f"When the run was made, it lay in {recorded['folder']}{commit}. " if recorded.get("folder") else ""

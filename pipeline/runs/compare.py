@@ -1,4 +1,4 @@
-"""Finds the first step, clip and field where two accounts of the data differ. Ranks and workers do not count."""
+"""Finds the first step, clip and field where two mapping logs or replays differ. Ranks and workers are ignored."""
 
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
@@ -15,11 +15,11 @@ FIELDS = ("path", "frames", "label", "crop", "flip", "warp", "digest")
 def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[str, str]) -> str | None:
     for a, b in zip_longest(ours, theirs):
         if a is None or b is None or a.step != b.step:
-            step, name = min((each.step, name) for each, name in zip((a, b), names) if each)
+            step, name = min((logged.step, name) for logged, name in zip((a, b), names) if logged)
             return f"step {step}: only {name} has it"
         for slot, (one, other) in enumerate(zip(a.clips, b.clips)):
-            if found := _clip_difference(one, other):
-                what, x, y = found
+            if difference := _clip_difference(one, other):
+                what, x, y = difference
                 return f"step {a.step}, clip {slot} ({one['path']}): {what} is {x} in {names[0]}, {y} in {names[1]}"
         if len(a.clips) != len(b.clips):
             return f"step {a.step}: {len(a.clips)} clips in {names[0]}, {len(b.clips)} in {names[1]}"
@@ -27,7 +27,7 @@ def first_difference(ours: Iterable[Step], theirs: Iterable[Step], names: tuple[
 
 
 def _clip_difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, Any, Any] | None:
-    """What differs first, and its value on each side."""
+    """Returns the first property in which two clips differ, and its value in each."""
     for key in FIELDS:
         x, y = one.get(key, ""), other.get(key, "")
         # A compact line keeps the first half of a digest.
@@ -37,8 +37,8 @@ def _clip_difference(one: dict[str, Any], other: dict[str, Any]) -> tuple[str, A
     if ours.keys() != theirs.keys():
         return "the list of other fields", list(ours), list(theirs)
     for name in ours:
-        if found := _clip_difference(ours[name], theirs[name]):
-            return f'{found[0]} of the field "{name}"', *found[1:]
+        if difference := _clip_difference(ours[name], theirs[name]):
+            return f'{difference[0]} of the field "{name}"', *difference[1:]
     return None
 
 
@@ -48,8 +48,8 @@ def diff_runs(a: Path, b: Path) -> str | None:
         if not any(next(read_steps(run, split), None) for split in ("train", "val")):
             raise UserError(f"{run} has no mapping log, so there is nothing to compare.")
     for split in ("train", "val"):
-        if found := first_difference(_unbroken(a, split), _unbroken(b, split), (str(a), str(b))):
-            return f"{split} {found}"
+        if difference := first_difference(_unbroken(a, split), _unbroken(b, split), (str(a), str(b))):
+            return f"{split} {difference}"
     return None
 
 
@@ -61,9 +61,12 @@ def _unbroken(run: Path, split: str) -> Iterator[Step]:
 
 
 def replay_difference(logged: Iterable[Step], rebuilt: Iterable[Receipt]) -> str | None:
-    """Holds each logged step against the next rebuilt batch. None if all are equal."""
+    """Compares each logged step with its rebuilt batch, and describes the first difference.
+
+    None means no difference.
+    """
     for step, receipt in zip(logged, rebuilt):
         again = Step(receipt.step, receipt.epoch, receipt.clips, receipt.dropped)
-        if found := first_difference([step], [again], ("the log", "the replay")):
+        if difference := first_difference([step], [again], ("the log", "the replay")):
             return found
     return None

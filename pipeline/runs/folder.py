@@ -10,7 +10,7 @@ from pipeline.common.files import read_json, read_json_lines
 from pipeline.errors import UserError
 from pipeline.runs.moved_targets import present_record, with_present_targets
 
-FORMAT = 1  # of run.json. It also covers the run's other plain files.
+FORMAT = 1  # the format version of run.json, and of the run's plain files that have no version of their own
 
 
 class Run:
@@ -23,13 +23,13 @@ class Run:
         self.overrides = folder / ".hydra" / "overrides.yaml"
         self.items = folder / "items.jsonl"
         self.excluded = folder / "excluded.jsonl"
-        self.inherited = folder / "inherited.jsonl"  # the items that its first weights had been trained on
-        self.groups = folder / "groups.npy"  # a hash of each stated group that it trains on
+        self.inherited = folder / "inherited.jsonl"  # the items that the run's initial weights were trained on
+        self.groups = folder / "groups.npy"  # a hash of each group in its training data, where the data states groups
         self.mappings = folder / "mappings"
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
         self.scores = folder / "scores.npy"
-        self.weights = folder / "weights"  # of the items, where training changes them
+        self.weights = folder / "weights"  # the items' sampling weights, if training changes them
         self.checkpoints = folder / "checkpoints"
         self.evaluations = folder / "evaluations"
         self.summary = folder / "summary.json"  # exists only while the run is finished
@@ -44,9 +44,9 @@ class Run:
 
     @classmethod
     def all_under(cls, folder: Path) -> list["Run"]:
-        """The runs in a folder, or the folder itself if it is one, with job 10 after job 9."""
-        found = [path.parent for path in folder.rglob(cls.RECORD)]
-        return [cls(each) for each in sorted(found, key=lambda job: (str(job.parent), len(job.name), job.name))]
+        """Returns the runs in a folder, including the folder itself if it is one. Job 10 is sorted after job 9."""
+        folders = [path.parent for path in folder.rglob(cls.RECORD)]
+        return [cls(job) for job in sorted(folders, key=lambda job: (str(job.parent), len(job.name), job.name))]
 
     def exists(self) -> bool:
         return self.record.is_file()
@@ -59,7 +59,7 @@ class Run:
         return present_record(read_json(self.record, FORMAT))
 
     def read_config(self) -> dict[str, Any]:
-        """The config as it is stored, with `${oc.env:NAME}` for any secret."""
+        """Returns the config as it is stored, with `${oc.env:NAME}` in place of any secret."""
         try:
             config = yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except yaml.YAMLError:
@@ -69,7 +69,7 @@ class Run:
         return with_present_targets(config)
 
     def has_begun(self) -> bool:
-        """Whether its first start got as far as recording its settings and its items."""
+        """Returns whether the run's first start got as far as recording its settings and its items."""
         return self.exists() and self.items.exists() and self.config.exists()
 
     def mapping_log(self, split: str, rank: int) -> Path:
@@ -89,18 +89,18 @@ class Run:
         return any(self.checkpoints.glob("*.pt"))
 
     def description(self) -> list[Path]:
-        """What each start writes, beside the record."""
+        """Returns the files that each start writes, apart from `run.json`."""
         return [self.config, self.overrides, self.items, self.excluded, self.inherited, self.groups]
 
     def results(self) -> list[Path]:
-        """What a run writes when it has finished."""
+        """Returns the files that a run writes when it has finished."""
         return [self.summary, self.report, self.contact_sheet, self.examples, self.folder / "adapter"]
 
     def history(self) -> list[Path]:
-        """What training has written so far, apart from the checkpoints."""
+        """Returns the files that training writes as it goes, apart from the checkpoints."""
         return [self.predictions, self.scores, self.metrics, self.mappings, self.weights]
 
 
 def read_lines(path: Path) -> Iterator[Any]:
-    """The records of a file that the run may not have written yet."""
+    """Yields the records of a JSON-lines file, or nothing if the run has not written the file yet."""
     return read_json_lines(path) if path.exists() else iter(())

@@ -1,4 +1,4 @@
-"""Holds a run's logs against its position, before a resume or a replay relies on them."""
+"""Checks that a run's logs are complete up to its position, before a resume or a replay relies on them."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ METRICS_KEYS = {
 
 
 def recorded_position(run: Run) -> tuple[int, int]:
-    """The numbers of steps and of validations that the metrics hold without a gap. Raises at a damaged line."""
+    """Returns how many steps and validations `metrics.jsonl` holds without a gap. Raises at a damaged line."""
     steps = validations = 0
     for number, line in enumerate(read_lines(run.metrics), 1):
         needed = METRICS_KEYS.get(str(line.get("split"))) if isinstance(line, dict) else None
@@ -32,7 +32,7 @@ def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoc
     steps, validations = recorded_position(run)
     gap = None
     for split, schedule in schedules.items():
-        schedule.order.keep_in(run.weights)  # which may decide how many clips a step has
+        schedule.order.keep_in(run.weights)  # the weights may decide how many clips a step has
         logged = step if split == "train" else epoch * schedule.steps_per_epoch
         if (first := first_gap(run.folder, split, logged, schedule.batch_length)) is not None:
             gap = f"{run.mappings / split} lacks step {first}, or a part of it"
@@ -45,7 +45,8 @@ def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoc
 
 
 def refuse_losing_history(run: Run, step: int, epoch: int) -> None:
-    """Raises if going on from here would cut off more than a kill can have left, because checkpoints are gone."""
+    """Raises if checkpoints are missing, so that resuming from here would delete more of the logs than a kill explains.
+    """
     if run.checkpoint("last").exists():
         return
     later = [line["epoch"] for line in read_lines(run.metrics) if line["split"] == "train" and line["step"] >= step]

@@ -1,4 +1,4 @@
-"""What makes two jobs the same run: the settings that decide the batches and the weights' shapes."""
+"""Decides whether two jobs are the same run, by the settings that determine the batches and the weights' shapes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from pipeline.runs.moved_targets import with_present_targets
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
-# Keys that change neither a batch nor a score, and those that say where the data lies. A group stands for all its keys.
+# Keys that change neither a batch nor a score, or only say where the data is. A group's name covers all of its keys.
 FREE_KEYS = ("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "epochs")
 UNSEEN_KEYS = (
     *("resume", "model.compile", "data.root", "data.roots", "data.annotations", "data.max_bad_fraction"),
@@ -30,16 +30,16 @@ UNRECORDED: dict[str, Any] = {
     "clip.lengths": None,
     "clip.snap": None,
     "collate.whole_frame": False,
-}  # by earlier releases
+}  # the values to assume where a run of an earlier release did not record these keys
 
 
 def fixed_settings(job: Settings, values: dict[str, Any]) -> dict[str, Any]:
-    """The keys that may not change when a run is resumed, with their values."""
+    """Returns the keys that may not change when a run is resumed, with their values."""
     parts = dict(job)
     fixed = {key: parts[key] for key in ROOT_KEYS}
     for group in ("sampler", "clip", "model", "collate"):
         fixed |= _keys(group, parts[group], values[group])
-    # Its `flip` and `scale` show in the collate function's keys.
+    # The `flip` and `scale` of `augment` are already covered by the collate function's keys.
     fixed["augment"] = (
         parts["augment"].model_dump(mode="json", exclude={"flip", "scale"}) if parts["augment"].is_on else None
     )
@@ -58,7 +58,11 @@ def _keys(prefix: str, settings: Settings, given: dict[str, Any]) -> dict[str, A
 
 
 def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """A key that only one side has belongs to another choice, which its `_target_` shows, or to a later release."""
+    """Describes each fixed setting that has changed.
+
+    It ignores a key that only one side has. Such a key is from a later release, or from another choice, which shows as
+    a changed `_target_`.
+    """
     before = UNRECORDED | with_present_targets(before)
     if "whole_frame" in now.get("model.expects", ()) and "model.expects" in before:
         before["model.expects"] = {"whole_frame": False} | before["model.expects"]
@@ -75,7 +79,11 @@ def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, l
 
 
 def _differ(before: Any, now: Any) -> bool:
-    """A value that is hidden now may have been stored as it was. A secret then counts as unchanged."""
+    """Returns whether a setting has changed.
+
+    A value that is now hidden behind a variable may have been stored in plain text before. It is then compared with the
+    variable's value, unless it is a secret, which counts as unchanged.
+    """
     variables = REFERENCE.findall(str(now))
     if variables and not REFERENCE.search(str(before)):
         return not any(map(SECRET_NAME.search, variables)) and before != revealed(now)
@@ -91,12 +99,12 @@ def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def is_within(key: str, keys: Iterable[str]) -> bool:
-    """Whether a dotted key is one of these, or lies below one."""
+    """Returns whether a dotted key is one of `keys`, or is nested below one."""
     return any(key == other or key.startswith(f"{other}.") for other in keys)
 
 
 def describe_training_changes(changes: dict[str, list[Any]]) -> str:
-    """Puts into words the changes that decide what is learnt. The data's keys show in the run's items."""
+    """Describes the changes that affect what is learnt. It omits the data's keys, whose effect shows in the items."""
     return ", ".join(
         f"{key.removesuffix('._target_')} from {was} to {now}"
         for key, (was, now) in changes.items()

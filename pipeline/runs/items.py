@@ -1,4 +1,4 @@
-"""The record of the items that a run used, and how the dataset has come to differ from it."""
+"""Compares the present dataset with the items that a run recorded."""
 
 from collections import defaultdict
 from collections.abc import Iterable

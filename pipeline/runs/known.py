@@ -1,4 +1,4 @@
-"""What a stored run says about items: the split that each had, and which ones its weights have learnt from."""
+"""Reads from a stored run which split each item had, and which items its weights were trained on."""
 
 import zlib
 from collections import defaultdict
@@ -23,16 +23,16 @@ from pipeline.runs.migrations import began_earlier
 
 
 def known_to(run: Run) -> Known:
-    """What it takes to give the run's data the splits that the run has."""
+    """Returns what a source must know to reproduce this run's splits."""
     return with_places(run, Known()) if began_earlier(run) else Known(trained=inherited_by(run))
 
 
 def with_places(run: Run, known: Known) -> Known:
-    """Adds the split of each of the run's items, which then holds whatever files have been added since."""
+    """Adds the split of each of the run's items to `known`, so that files added since cannot move those items."""
     places: dict[tuple[str, int], list[tuple[str, str | None]]] = defaultdict(list)
     for item in read_lines(run.items):
         places[item["path"], item["first"]].append((item["split"], item.get("values")))
-    if began_earlier(run):  # a file that its release could not read stays out
+    if began_earlier(run):  # a file that the run's release could not read stays excluded
         for line in read_lines(run.excluded):
             places.setdefault((line["path"], 0), [(LEFT_OUT, None)])
     return replace(known, places=places, classes=run.read_record()["classes"], as_begun=began_earlier(run))
@@ -43,7 +43,7 @@ def inherited_by(run: Run) -> Footage:
 
 
 def trained_in(run: Run) -> Footage:
-    """All that the run's weights have learnt from, in this run and in any whose weights it started from."""
+    """Returns all footage that the run's weights were trained on, in this run or in any that it took weights from."""
     has_trained = any(line["split"] == "train" for line in read_lines(run.metrics))
     if not has_trained and run.metrics.exists():
         return inherited_by(run)
@@ -56,7 +56,7 @@ def _all_trained(run: Run) -> Iterator[Span]:
 
 
 def trained_in_checkpoint(path: Path) -> Footage:
-    """As `trained_in`, for a file that may have been copied out of its run, or may be no checkpoint of ours."""
+    """Works like `trained_in` for a checkpoint file, which may be outside its run, or may not be one of ours."""
     run = Run(path.parent.parent)
     if run.exists() and path.parent == run.checkpoints:
         return trained_in(run)
@@ -68,7 +68,7 @@ def trained_in_checkpoint(path: Path) -> Footage:
 
 
 def packed_for_checkpoint(run: Run) -> torch.Tensor:
-    """The digests and frames of all that the run trains on, with no file's name."""
+    """Returns the digests and frame ranges of all that the run trains on, compressed. File names are left out."""
     packed = zlib.compress(b"\n".join(orjson.dumps(list(span._replace(path=""))) for span in _all_trained(run)))
     return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
 
@@ -84,8 +84,10 @@ def recorded_spans(run: Run, split: str) -> Iterator[Span]:
 
 
 def _with_certain_frames(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Earlier releases did not record which frame of a video an item marks. So where training and validation have
-    the same video with other values, its training items cannot be told from the rest, and are not counted.
+    """Drops the training items of an earlier release's run whose frames are unknown.
+
+    Those releases did not record which frame of a video an item annotates. If training and validation share a video
+    with different values, its training frames cannot be told from the others, so they are not counted.
     """
     items = list(items)
     validated = defaultdict(set)

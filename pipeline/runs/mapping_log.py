@@ -47,7 +47,8 @@ class MappingLog:
 
 
 def _is_rows(receipt: Receipt) -> bool:
-    """Whether these are many single rows of a few files, with nothing else to say of them."""
+    """Returns whether the batch fits the compact format: single rows of a few files, with no crops, labels or fields.
+    """
     plain = receipt.crops is None and not receipt.replaced and not receipt.fields and (receipt.labels == NO_LABEL).all()
     return bool(plain) and receipt.frames.shape[1] == 1 and len(receipt.paths) < len(receipt.items)
 
@@ -90,7 +91,7 @@ def _checked_lines(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def read_steps(run: Path, split: str = "train", start: int = 0) -> Iterator[Step]:
-    """The logged steps from `start` on, however many ranks wrote each."""
+    """Yields the logged steps from `start` on. Each step combines the lines of all ranks."""
     for step, lines in _lines_by_step(run, split):
         if step >= start:
             clips = [clip for line in lines for clip in _clips(line)]
@@ -98,13 +99,13 @@ def read_steps(run: Path, split: str = "train", start: int = 0) -> Iterator[Step
 
 
 def first_gap(run: Path, split: str, steps: int, batch_length: Callable[[int], int] | None = None) -> int | None:
-    """The first of the steps from 0 to `steps - 1` that the log lacks, or has with another number of clips."""
+    """Returns the first of the steps from 0 to `steps - 1` that is not logged, or has the wrong number of clips."""
     logged = _lines_by_step(run, split)
     for step in range(steps):
-        found, lines = next(logged, (None, []))
+        logged_step, lines = next(logged, (None, []))
         clips = sum(len(line["rows"]["frames"] if "rows" in line else line.get("clips", ())) for line in lines)
         dropped = sum(len(line.get("dropped", ())) for line in lines)
-        if found != step or (batch_length and clips + dropped != batch_length(step)):
+        if logged_step != step or (batch_length and clips + dropped != batch_length(step)):
             return step
     return None
 

@@ -1,4 +1,4 @@
-"""A run's folder: taking it, making sure that it is this job's, and recording what the run is."""
+"""Starts a job in a run's folder: locks the folder, checks that the run is this job's, and writes its record."""
 
 import logging
 import os
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class RunStart:
-    """One job's start in a run's folder: as a new run, as the same run again, or from another run."""
+    """One job's start in a run's folder. The job begins a new run, resumes that run, or continues from another run."""
 
     def __init__(self, run: Run, resume: str | None) -> None:
         self.run = run
@@ -49,11 +49,11 @@ class RunStart:
 
     @property
     def earlier(self) -> Run | None:
-        """The run that this job goes on with."""
+        """The run that this job resumes or continues from, if any."""
         return self.run if self.run.exists() else self.other
 
     def take(self, stack: ExitStack) -> None:
-        """Holds the folder until the stack closes, unless that would overwrite a run or share one with another job."""
+        """Locks the folder until the stack closes. Raises if this would overwrite a run, or another job is using it."""
         self._refuse_overwriting()
         self.run.folder.mkdir(parents=True, exist_ok=True)
         if not hold_lock(self.run.lock, stack):
@@ -75,14 +75,14 @@ class RunStart:
             raise UserError(f"{run} holds a run already. Go on with resume=auto, or choose another folder.")
 
     def refuse_strangers(self, paths: Iterable[Path]) -> None:
-        """Raises if a folder that holds no run has something in one of these places, which a run would replace."""
-        found = next(filter(os.path.lexists, paths), None)
-        if found and not self.run.exists():  # asked last, because another rank may have recorded the run meanwhile
-            name = found.relative_to(self.run.folder)
+        """Raises if the folder holds no run, but has a file at one of these paths, which a run would overwrite."""
+        existing = next(filter(os.path.lexists, paths), None)
+        if existing and not self.run.exists():  # checked last, since another rank may have recorded the run meanwhile
+            name = existing.relative_to(self.run.folder)
             raise UserError(f"{self.run} holds a {name} that is not this run's. Choose another folder.")
 
     def changes(self, config: dict[str, Any]) -> dict[str, list[Any]]:
-        """The settings that differ from those of the earlier run's last start."""
+        """Returns the settings that differ from those of the earlier run's last start."""
         earlier = self.earlier
         return changed_settings(earlier.read_config(), config) if earlier and earlier.has_begun() else {}
 
@@ -102,8 +102,8 @@ class RunStart:
         elif before["classes"] != splits.classes:
             differences.append("the dataset differs: its classes")
         if differences:
-            own = shlex.join(each for each in before["starts"][0]["overrides"] if not each.startswith("resume="))
-            fix = "Undo that, or start a new run." + (f" That run began with: {own}" if own else "")
+            command = shlex.join(override for override in before["starts"][0]["overrides"] if not override.startswith("resume="))
+            fix = "Undo that, or start a new run." + (f" That run began with: {command}" if command else "")
             fix += about_earlier_release(earlier) if dataset else ""
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
         if change := changed_code(earlier):
@@ -120,7 +120,7 @@ class RunStart:
         step: int = 0,
         inherited: Iterable[Span] = (),
     ) -> None:
-        """Writes down what the run is from this step on, and brings along the history of the run it starts from."""
+        """Records the run's config, code and items from this step on. Copies the history of any run it starts from."""
         overrides = redacted(overrides)
         run = self.run
         before = self.earlier.read_record() if self.earlier else {"starts": []}
@@ -149,14 +149,18 @@ class RunStart:
             write_array(run.groups, splits.trained_groups)
         write_parts(run.items, splits.item_lines())
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
-        left_out = (each._asdict() for each in splits.reading.left_out)
+        left_out = (row._asdict() for row in splits.reading.left_out)
         write_json_lines(run.excluded, [*excluded, *left_out])
         run.summary.unlink(missing_ok=True)
         if self.other and not run.checkpoints.exists():
             self._copy_history(self.other)
 
     def _copy_history(self, other: Run) -> None:
-        """The checkpoints are read first, in case that run is still going, and appear last, in case this one dies."""
+        """Copies another run's logs and checkpoints.
+
+        The checkpoints are read first, in case that run is still going. They get their final name last, in case this
+        job is killed during the copy.
+        """
         hidden = self.run.folder / ".checkpoints"
         for source, target in [(other.checkpoints, hidden), *zip(other.history(), self.run.history())]:
             if source.is_file():
@@ -168,7 +172,7 @@ class RunStart:
 
     def _remove_if_unused(self) -> None:
         with suppress(FileNotFoundError):
-            if not self.run.exists() and not self.run.lock.stat().st_size:  # one with contents is not ours
+            if not self.run.exists() and not self.run.lock.stat().st_size:  # our own lock file is always empty
                 self.run.lock.unlink()
 
 

@@ -1,4 +1,7 @@
-"""Hidden keys that may be ordinary settings. A run keeps a slow, salted digest of each, so that it notices a change."""
+"""Notices when a hidden environment variable changes between a run's starts.
+
+Its value is not stored, but may be an ordinary setting, so the run keeps a slow, salted digest of it.
+"""
 
 import hashlib
 import os
@@ -11,7 +14,7 @@ from pipeline.runs.identity import flat_settings
 
 
 def variable_digests(config: dict[str, Any]) -> dict[str, str]:
-    """Returns the digest of each such variable in a config as it is stored."""
+    """Returns the digest of each variable that a stored config refers to, and that may be an ordinary setting."""
     return {name: _digest(name, os.urandom(16).hex()) for name in _setting_variables(config)}
 
 
@@ -31,7 +34,7 @@ def require_same_variables(run: Run, config: dict[str, Any]) -> None:
 
 
 def _setting_variables(config: dict[str, Any]) -> list[str]:
-    """Leaves out those of callbacks, and those that are known to be secrets. Neither changes a result."""
+    """Returns the variables that may change a result. Those of callbacks and known secrets cannot, so are left out."""
     names = set()
     for key, value in flat_settings(config).items():
         if not key.startswith("callbacks.") and not SECRET_NAME.search(key):

@@ -1,1 +1,1 @@
-"""Where data may lie: in folders, in archives, in buckets and on web servers. `base.py` says what a store is."""
+"""Reads data from folders, archives, buckets and web servers. `base.py` defines what a store is."""

@@ -21,9 +21,9 @@ ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and
 class Archives(Fetching):
     def __init__(self, address: str, contents: Sequence[Contents]) -> None:
         self.address = address
-        self.archives = [(each.archive, each.stamp) for each in contents]
-        self.remote = any(isinstance(each.archive, StoredPath) for each in contents)
-        self.members: dict[str, tuple[int, Member]] = {}  # each with the number of its archive
+        self.archives = [(listing.archive, listing.stamp) for listing in contents]
+        self.remote = any(isinstance(listing.archive, StoredPath) for listing in contents)
+        self.members: dict[str, tuple[int, Member]] = {}  # each member with the number of its archive
         self.listed: list[str] = []
         self.labels: dict[str, str] = {}  # from .cls and .json members, by the names of their samples
         self.origin: StoredPath | None = None  # the archive, or their folder, if that is in another store
@@ -33,7 +33,7 @@ class Archives(Fetching):
         self._unverified: set[str] = set()
 
     def name_members(self, named: Iterable[tuple[str, str, int, Member]]) -> None:
-        """Takes each member's key, a second key that it also answers to, its archive's number, and its place."""
+        """Adds the members. Each comes as its key, an alias for that key, its archive's number, and its position."""
         others = {}
         for key, other_key, number, member in named:
             self.members[key] = others[other_key] = number, member
@@ -50,21 +50,25 @@ class Archives(Fetching):
         return Stat(member.size, f"{self.archives[number][1]}:{member.offset}")
 
     def holder(self, key: str) -> AnyPath | None:
-        inside = key if key in self.members else next(iter(self.keys(key)), None)  # a folder goes by its first file
+        # A folder uses its first file's archive.
+        inside = key if key in self.members else next(iter(self.keys(key)), None)
         return None if inside is None else self.archives[self.members[inside][0]][0]
 
     def unreachable(self, folder: str) -> dict[str, str]:
-        """Archives that could not be opened, and folders that may hold some, by their paths below the origin."""
+        """Returns the archives, and folders of archives, that could not be opened, by their paths below `origin`."""
         if self.origin is None:
             return {}
-        found = self.origin.store.unreachable((self.origin / folder).key if folder else self.origin.key)
-        return {key.removeprefix(f"{self.origin.key}/"): reason for key, reason in found.items()}
+        reasons = self.origin.store.unreachable((self.origin / folder).key if folder else self.origin.key)
+        return {key.removeprefix(f"{self.origin.key}/"): reason for key, reason in reasons.items()}
 
     def diagnose(self) -> list[Diagnostic]:
         return list(map(Diagnostic, self.doubts)) + (self.origin.store.diagnose() if self.origin else [])
 
     def verifying(self) -> Self | None:
-        """Only a zip's stored members need it. A deflated one is always read whole, and a tar has no checksums."""
+        """Returns a copy that verifies the uncompressed members of zips, or None if there are none.
+
+        A deflated member is always read whole and verified, and a tar has no checksums.
+        """
         store = copy.copy(self)
         store._unverified = {key for key, (_, member) in self.members.items() if member.end and not member.deflated}
         return store if store._unverified else None
@@ -92,7 +96,7 @@ class Archives(Fetching):
     def _read(self, key: str, start: int, stop: int) -> bytes:
         if self.remote or self.members[key][1].deflated:
             return super().read(key, start, stop)
-        return self.fetch(key, start, stop)  # the system's own cache serves better than the keep
+        return self.fetch(key, start, stop)  # the operating system's cache works better than ours here
 
     def fetch(self, key: str, start: int, stop: int) -> bytes:
         number, member = self.members[key]
@@ -108,7 +112,7 @@ class Archives(Fetching):
         return self._bytes(number, self._zip_starts[key] + start, self._zip_starts[key] + stop)
 
     def _unzipped(self, key: str, number: int, member: Member) -> bytes:
-        """The header comes along in the one read."""
+        """Reads a whole zip member together with its header, in one read, and verifies its checksum."""
         record = self._bytes(number, member.offset, member.end)
         packed = memoryview(record)[_header_size(record) :]
         try:
@@ -140,8 +144,11 @@ class Archives(Fetching):
 
 
 def _about_padding(contents: Sequence[Contents]) -> str | None:
-    """Nothing in a tar tells a large record from a download that broke off within that many bytes of its end."""
-    padded = [each for each in contents if each.padding > USUAL_END]
+    """Returns a warning about tars that end in unusually many zeros, or None.
+
+    Padding from a large `tar -b` looks just like a download that broke off within that many bytes of its end.
+    """
+    padded = [listing for listing in contents if listing.padding > USUAL_END]
     if not padded:
         return None
     first = padded[0]

@@ -23,18 +23,18 @@ class Stat(NamedTuple):
 
 
 class Store:
-    """Files by key, such as "cats/1.mp4". Trouble with the store itself is a `UserError`, and no file is blamed.
+    """Holds files by key, such as "cats/1.mp4". A failure of the store is a `UserError`, and marks no file as bad.
 
-    A store travels to the workers, by fork or by pickle, so it holds no open file or connection.
+    A store is sent to the workers by fork or by pickle, so it holds no open file or connection.
     """
 
     address: str  # for messages
     remote = False  # whether a read is slow enough to fetch ahead
-    keep_bytes = 256_000_000  # the most that a process keeps of what it has fetched
+    keep_bytes = 256_000_000  # the size limit of each process's cache of fetched pieces
     timeout: float = 600  # seconds for one request to a server, with its retries; 0 is no limit
 
     def keys(self, folder: str) -> list[str]:
-        """Every key below a folder, at any depth. The folder "" is the whole store."""
+        """Returns every key below a folder, at any depth. The folder "" is the whole store."""
         raise NotImplementedError
 
     def stat(self, key: str) -> Stat | None:
@@ -46,22 +46,25 @@ class Store:
         raise NotImplementedError
 
     def fetch(self, key: str, start: int, stop: int) -> bytes:
-        """Reads these bytes without getting or keeping any others."""
+        """Reads these bytes directly, without fetching or caching any others."""
         return self.read(key, start, stop)
 
     def expect(self, wants: Iterable["Want"]) -> None:
-        """Starts fetching what will be read next, in order. A store may stop at any point."""
+        """Starts prefetching the files that will be read next, in order. A store may skip the later ones."""
 
     def afresh(self) -> Self:
         """Returns a copy of the store that remembers nothing of its files."""
         return self
 
     def verifying(self) -> Self | None:
-        """Returns a copy that tests a whole file's checksum before it gives a part, or None if it has none."""
+        """Returns a copy that verifies a file's checksum before it reads a part of it, or None without checksums."""
         return None
 
     def unreachable(self, folder: str) -> dict[str, str]:
-        """What the listing of a folder named but could not open, with the reasons. A folder's key ends in "/"."""
+        """Returns the keys that a folder's listing named but that could not be opened, each with the reason.
+
+        The key of a folder ends in "/".
+        """
         return {}
 
     def diagnose(self) -> list[Diagnostic]:
@@ -69,18 +72,18 @@ class Store:
         return []
 
     def holder(self, key: str) -> "AnyPath | None":
-        """The file that this one lies within, such as its archive."""
+        """Returns the file that contains this one, such as its archive, or None."""
         return None
 
     def url(self, key: str) -> str:
         return f"{self.address}/{key}" if key else self.address
 
     def known(self, key: str) -> Stat:
-        """Returns the size and version of a file that must be there. No key leads out of a folder."""
-        found = None if ".." in key.split("/") else self.stat(key)
-        if not found:
+        """Returns the size and version of a file that must exist. A key that contains ".." counts as missing."""
+        stat = None if ".." in key.split("/") else self.stat(key)
+        if not stat:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key))
-        return found
+        return stat
 
 
 def keys_below(keys: list[str], folder: str) -> list[str]:
@@ -150,7 +153,7 @@ class StoredPath:
 
 
 AnyPath = Path | StoredPath
-Want = tuple[StoredPath, Sequence[float]]  # a file, and roughly where it will be read: 0.5 is half-way through
+Want = tuple[StoredPath, Sequence[float]]  # a file, and roughly where it will be read: 0.5 is its middle
 
 
 class StoredFile(io.RawIOBase):
@@ -191,5 +194,5 @@ class StoredFile(io.RawIOBase):
 
 
 def file_on_disk(path: AnyPath | None) -> Path | None:
-    """The local file that holds this one's bytes, if there is any."""
+    """Returns the local file that holds this path's bytes, such as its archive, or None if there is none."""
     return file_on_disk(path.store.holder(path.key)) if isinstance(path, StoredPath) else path

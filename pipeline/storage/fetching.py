@@ -1,6 +1,7 @@
-"""For stores whose reads are slow: fetching pieces of files ahead in threads, and keeping the most recent ones.
+"""Prefetches pieces of files from slow stores in threads, and caches the most recently used pieces.
 
-Each process has one `Keep`, and threads of its own. Nothing is ever taken from a parent's, whose threads are gone.
+Each process has its own `PieceCache` and its own threads. A forked child never uses its parent's cache, because the
+threads that fill it do not survive the fork.
 """
 
 import os
@@ -16,12 +17,12 @@ from pipeline.storage.base import Store, Want
 
 T = TypeVar("T")
 WHOLE = 8 * 2**20  # bytes; a file up to this size is one piece
-BLOCK = 2 * 2**20  # the pieces of a larger file
+BLOCK = 2 * 2**20  # bytes in each piece of a larger file
 THREADS = 16
 
 
 class Fetching(Store):
-    """A subclass gives `fetch`. Reads are then served from whole pieces."""
+    """A store that serves reads from cached pieces of files. A subclass implements `fetch`."""
 
     def piece_size(self, key: str, size: int) -> int:
         return size if size <= WHOLE else BLOCK
@@ -35,7 +36,7 @@ class Fetching(Store):
         return b"".join(parts)
 
     def expect(self, wants: Iterable[Want]) -> None:
-        """Fetches ahead into at most half of the keep, so that this never pushes out what is being read."""
+        """Prefetches the wanted pieces. They fill at most half of the cache, so they never evict what is being read."""
         room = self.keep_bytes // 2
         for path, places in wants:
             size = path.stat().size if path.is_file() else 0
@@ -66,7 +67,7 @@ class Fetching(Store):
 
 
 class Keep:
-    """Pieces that have arrived or are on their way. The one that was asked for longest ago goes first."""
+    """Holds the pieces that have arrived or are being fetched, and evicts the least recently used first."""
 
     def __init__(self) -> None:
         self.pieces: OrderedDict[tuple, tuple[Future[bytes], int]] = OrderedDict()
@@ -74,7 +75,7 @@ class Keep:
         self.lock = threading.Lock()
 
     def claim(self, name: tuple, size: int, limit: int) -> tuple[Future[bytes], bool]:
-        """Returns the piece, and whether it is up to the caller to fetch it. One that failed is fetched anew."""
+        """Returns the piece, and whether the caller must fetch it. A piece whose fetch failed is fetched again."""
         with self.lock:
             piece, old_size = self.pieces.pop(name, (None, 0))
             is_new = piece is None or (piece.done() and piece.exception() is not None)
@@ -89,7 +90,7 @@ class Keep:
 
 
 def in_threads(function: Callable[[Any], T], values: Iterable[Any]) -> list[T]:
-    """Maps a function over the values in the fetching threads. The function must not call this in turn."""
+    """Maps a function over the values in the fetching threads. The function must not call `in_threads` itself."""
     tasks: list[tuple[Future[T], Any]] = [(Future(), value) for value in values]
     for result, value in tasks:
         _jobs(os.getpid()).put(partial(_settle, result, partial(function, value)))
@@ -104,7 +105,7 @@ def _settle(result: Future[T], function: Callable[[], T]) -> None:
     if result.set_running_or_notify_cancel():
         try:
             result.set_result(function())
-        except BaseException as error:  # it is raised where the result is asked for
+        except BaseException as error:  # `result.result()` raises it in the caller's thread
             result.set_exception(error)
 
 
@@ -115,7 +116,10 @@ def _keep(process: int) -> Keep:
 
 @cache
 def _jobs(process: int) -> SimpleQueue[Callable[[], None]]:
-    """Not a ThreadPoolExecutor, which would hold up the process's exit until every request had ended."""
+    """Starts this process's fetching threads, and returns their queue.
+
+    A ThreadPoolExecutor would delay the process's exit until every request had ended.
+    """
     jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def work() -> None:

@@ -16,7 +16,7 @@ LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in
 
 
 def all_files(root: AnyPath) -> list[str]:
-    """Lists relative paths, in no order. Follows links, and skips hidden files and litter."""
+    """Lists the relative paths of all files, unsorted. Follows links, and skips hidden files and names in `LITTER`."""
     return list(each_file(root))
 
 
@@ -47,7 +47,7 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
 
 
 def is_litter(path: str) -> bool:
-    """Whether a relative path is hidden or litter, or lies in a folder that is."""
+    """Returns whether any part of a relative path is hidden, or is named in `LITTER`."""
     return path.startswith(".") or "/." in path or not LITTER.isdisjoint(path.split("/"))
 
 
@@ -56,19 +56,22 @@ def suffix_of(path: str) -> str:
 
 
 def find_files(root: AnyPath, suffixes: Collection[str]) -> list[str]:
-    """Sorted relative paths with these suffixes, in any letter case."""
+    """Returns the sorted relative paths of the files with these suffixes, in any letter case."""
     return sorted(path for path in all_files(root) if suffix_of(path) in suffixes)
 
 
 def is_lfs_pointer(path: AnyPath) -> bool:
-    """A clone that was made without Git LFS has these few lines of text in place of each large file."""
+    """Returns whether the file is a Git LFS pointer.
+
+    A clone made without Git LFS has these few lines of text in place of each large file.
+    """
     with suppress(OSError, BadFile):
         return file_stat(path).size < 1024 and path.read_bytes().startswith(b"version https://git-lfs.")
     return False
 
 
 def file_stamp(path: AnyPath | str) -> str:
-    """Changes whenever the file does. Includes ctime, because `cp -p` can preserve size and mtime."""
+    """Returns a text that changes whenever the file does. It includes ctime, as `cp -p` can keep size and mtime."""
     try:
         size, version = file_stat(path)
     except OSError as error:
@@ -93,9 +96,10 @@ CHUNK_BYTES = 2**21
 
 
 def file_fingerprint(path: AnyPath | str) -> str:
-    """Digests all of a file, so that it is known wherever it is stored.
+    """Returns a digest of a file's contents, which identifies the file wherever it is stored.
 
-    The first part covers its size and both ends, which is all of a small file. A second part covers all of a large one.
+    The first part covers the size and both ends, which is all of a small file. A large file gets a second part, which
+    covers the rest.
     """
     with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
         whole = xxhash.xxh3_64()
@@ -111,7 +115,7 @@ def file_fingerprint(path: AnyPath | str) -> str:
 
 
 def short_fingerprint(fingerprint: str) -> str:
-    """Returns the first part, which names cache entries, and is all that runs and features of 0.3 recorded."""
+    """Returns a fingerprint's first part. It names cache entries, and runs and features of 0.3 recorded only this."""
     return fingerprint.partition("-")[0]
 
 
@@ -120,6 +124,6 @@ def is_same_content(recorded: str, fingerprint: str) -> bool:
 
 
 def joined_fingerprint(outline: str, fingerprints: Iterable[str]) -> str:
-    """Makes the fingerprint of an item of several files. Its first part is the digest of `outline`."""
+    """Returns the fingerprint of an item that consists of several files. Its first part is the digest of `outline`."""
     parts = os.fsencode(outline), " ".join(fingerprints).encode()
     return "-".join(map(xxhash.xxh3_64_hexdigest, parts))

@@ -17,10 +17,11 @@ class GoogleStorage(Remote):
 
     def __init__(self, scheme: str, host: str) -> None:
         super().__init__(scheme, host)
-        self.gzipped: set[str] = set()  # their listed size is not the file's, and no range of the file can be had
+        # Keys with gzip encoding, which have the wrong listed size and allow no range reads.
+        self.gzipped: set[str] = set()
 
     def connect(self) -> Any:
-        """Without credentials it reads public buckets."""
+        """Returns the bucket. Without credentials the client is anonymous, and can read public buckets."""
         try:
             from google.auth.exceptions import DefaultCredentialsError
             from google.cloud.storage import Client
@@ -32,7 +33,7 @@ class GoogleStorage(Remote):
         except DefaultCredentialsError:
             client = Client.create_anonymous_client()
             self.anonymous = True
-        for adapter in client._http.adapters.values():  # the client has no setting for this, and keeps only 10
+        for adapter in client._http.adapters.values():  # the client has no setting for its pool size, which is 10
             adapter.init_poolmanager(connections=2, maxsize=2 * THREADS)
         return client.bucket(self.host)
 
@@ -79,4 +80,4 @@ class GoogleStorage(Remote):
 
         if not isinstance(error, GoogleAPICallError):
             return type(error).__name__
-        return next((each.get("reason", "") for each in error.errors if isinstance(each, dict)), "")
+        return next((detail.get("reason", "") for detail in error.errors if isinstance(detail, dict)), "")

@@ -16,7 +16,7 @@ MODULES = {"http": "web", "https": "web", "s3": "s3", "gs": "gs"}  # each has `a
 
 
 def locate(value: object) -> AnyPath:
-    """An absolute `Path`, or a `StoredPath` for a URL. Nothing is opened yet."""
+    """Returns an absolute `Path`, or a `StoredPath` for a URL. It opens nothing."""
     if isinstance(value, StoredPath):
         return value
     if not isinstance(value, str | os.PathLike):
@@ -32,7 +32,7 @@ def locate(value: object) -> AnyPath:
 
 
 def refuse_secrets(text: str) -> None:
-    """A run records its config, so a URL there cannot hold a password or a signature. The message omits the URL."""
+    """Raises if a URL holds a password or a signature, because a run stores its config. The error omits the URL."""
     if re.search(r"://([^/]*@|[^/]*:(?!\d*(/|$))[^@]*@|.*\?)", text):
         raise UserError(
             'A URL for data cannot hold a name and password, or a "?" with a token, because runs record it. Put '

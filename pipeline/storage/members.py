@@ -1,4 +1,4 @@
-"""Where each file of a tar or zip archive lies. An archive is gone through once, and the result is kept."""
+"""Finds the position of each file in a tar or zip archive. Each archive is scanned once, and its listing is saved."""
 
 import os
 import posixpath
@@ -29,14 +29,14 @@ LABEL_KEYS = ("label", "class", "cls")
 MAX_LABEL_FILE = 2**20  # bytes
 MAX_DEFLATED = 2**30  # bytes; such a member is unpacked whole, in memory
 USUAL_END = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # the most zeros at the end of a tar made without `-b`
-# What people give to `tar -b`, which pads a tar to a multiple of that many blocks: small or round numbers.
+# The likely values of `tar -b`, which pads a tar to a multiple of that many blocks. People choose small or round ones.
 BLOCKING_FACTORS = (*range(1, 129), *range(100, 1000, 100), *range(1000, 10_001, 1000), *(2**n for n in range(8, 17)))
 
 
 class Member(NamedTuple):
-    offset: int  # of its bytes in a tar, and of its header in a zip
+    offset: int  # where its bytes begin in a tar, or its header in a zip
     size: int
-    end: int = 0  # in a zip: where the next thing begins
+    end: int = 0  # in a zip: where the next member or the central directory begins
     deflated: bool = False
     crc: int = 0
 
@@ -45,8 +45,8 @@ class Contents(NamedTuple):
     archive: AnyPath
     stamp: str
     members: dict[str, Member]
-    labels: dict[str, str]  # what each .cls or .json member says, by its name without the suffix
-    padding: int = 0  # the bytes of zeros that a tar ends in
+    labels: dict[str, str]  # the label in each .cls or .json member, by the member's name without its suffix
+    padding: int = 0  # the number of zero bytes at the end of a tar
 
 
 def is_archive(name: str) -> bool:
@@ -56,21 +56,21 @@ def is_archive(name: str) -> bool:
 def contents_of(
     archives: Sequence[AnyPath], folder: Path, label_key: str | None, workers: int | None, timeout: float = 0
 ) -> list[Contents]:
-    """Lists each archive, and keeps that in `folder`, which lies among the indexes.
+    """Lists the members of each archive, and saves the listings in `folder`, inside the index folder.
 
-    `label_key` names the label in .json members, if given. `timeout` is the seconds that one member may take,
-    because a whole archive may rightly take hours.
+    `label_key`, if given, is the key of the label in .json members. `timeout` is the limit in seconds for each member,
+    because a whole archive may take hours without anything being wrong.
     """
     stamps = [file_stamp(archive) for archive in archives]
-    names = [derive(FORMAT, str(each.resolve()), stamp, str(label_key)) for each, stamp in zip(archives, stamps)]
-    notes = [folder / f"{name:016x}.json" for name in names]
-    tables = [_kept(note, archive) for note, archive in zip(notes, archives)]
+    names = [derive(FORMAT, str(archive.resolve()), stamp, str(label_key)) for archive, stamp in zip(archives, stamps)]
+    listing_paths = [folder / f"{name:016x}.json" for name in names]
+    tables = [_kept(path, archive) for path, archive in zip(listing_paths, archives)]
     unknown = [at for at, table in enumerate(tables) if table is None]
     scan = partial(_scan_in_time, label_key, timeout)
     scanned = parallel_map(scan, [archives[at] for at in unknown], "Listing archives", workers)
     for text, at in zip(scanned, unknown):
-        with atomic(notes[at], shared=True, mode=private_folder(folder.parent, folder)) as partial_note:
-            partial_note.write_bytes(text)
+        with atomic(listing_paths[at], shared=True, mode=private_folder(folder.parent, folder)) as partial_listing:
+            partial_listing.write_bytes(text)
         tables[at] = orjson.loads(text)
     contents = []
     for archive, stamp, table in zip(archives, stamps, filter(None, tables)):
@@ -83,14 +83,14 @@ def _is_zip(archive: AnyPath) -> bool:
     return suffix_of(archive.name) == ".zip"
 
 
-def _kept(note: Path, archive: AnyPath) -> dict | None:
+def _kept(listing_path: Path, archive: AnyPath) -> dict | None:
     try:
-        table = orjson.loads(note.read_bytes())
+        table = orjson.loads(listing_path.read_bytes())
     except (FileNotFoundError, orjson.JSONDecodeError):
         return None
     if "padding" in table or _is_zip(archive):
         return table
-    # Release 0.2 took any run of zeros for a tar's end, so its listing holds only if it reaches the real one.
+    # Release 0.2 treated any run of zeros as a tar's end. Its listings are valid only if they reach the real end.
     end = max((offset + size for offset, size, *_ in table["members"].values()), default=0)
     return table if file_stat(archive).size - end <= USUAL_END else None
 
@@ -160,7 +160,7 @@ def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> int:
             elif info.islnk() or info.issym():
                 folder = posixpath.dirname(info.name) if info.issym() else ""
                 links[info.name] = _clean(posixpath.join(folder, info.linkname))
-    # `tarfile` takes a damaged, missing or zeroed header for the end. The real end is zeros, and only a few.
+    # `tarfile` mistakes a damaged, missing or zeroed header for the end. After the real end come only a few zeros.
     size = file.seek(0, os.SEEK_END)
     padding = size - file.seek(tar.offset)
     if not _may_be_padding(padding, size) or file.read().strip(b"\0"):
@@ -172,7 +172,7 @@ def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> int:
 
 
 def _may_be_padding(length: int, tar_size: int) -> bool:
-    """A tar ends in two blocks of zeros, and in as many more as fill its last record."""
+    """Returns whether a tar can end in this many zeros: two blocks of them, and more to fill its last record."""
     records = [factor * tarfile.BLOCKSIZE for factor in BLOCKING_FACTORS]
     filling = length - 2 * tarfile.BLOCKSIZE
     return 0 < length <= USUAL_END or any(0 < filling < record and tar_size % record == 0 for record in records)
@@ -200,12 +200,15 @@ def _scan_zip(archive: AnyPath, file: BinaryIO, add: Add) -> None:
 
 
 def _clean(name: str) -> str:
-    """ "./a/b", "/a/b" and "../a/b" are all "a/b". A name is only ever a key, and never a path on a disk."""
+    """Normalises a member's name: "./a/b", "/a/b" and "../a/b" all become "a/b".
+
+    The name is only used as a key, and never as a path on a disk.
+    """
     return posixpath.normpath("/" + name).lstrip("/")
 
 
 def _label_in(text: bytes, key: str | None) -> str:
-    """Reads the label of a .json member as a table's cell would hold it. It is empty if there is none."""
+    """Returns the label in a .json member as text, like a table's cell, or "" if it has none."""
     try:
         record = orjson.loads(text.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError:

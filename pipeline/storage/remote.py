@@ -1,4 +1,4 @@
-"""What buckets and web servers share: one listing that is remembered, retries, and noticing a changed file."""
+"""The base of buckets and web servers. It caches listings, retries requests, and notices changed files."""
 
 import os
 import threading
@@ -27,13 +27,16 @@ class Answer(NamedTuple):
 
 
 class Remote(Fetching):
-    """A subclass connects, makes one attempt at each kind of request, and says what its library's errors mean."""
+    """A store on a server.
+
+    A subclass connects, makes a single attempt at each kind of request, and translates its library's errors.
+    """
 
     remote = True
-    lists_everything = True  # whether a file that a listing lacks is known to be missing
-    credentials: str  # where they come from, for messages
+    lists_everything = True  # whether a file that is absent from a listing is certain not to exist
+    credentials: str  # where the credentials come from, for messages
     anonymous = False  # whether `connect` looked for credentials and found none
-    refused = False  # whether a request was refused, after which `connect` looks for credentials for longer
+    refused = False  # whether a request was refused. After that, `connect` waits longer for credentials.
 
     def __init__(self, scheme: str, host: str) -> None:
         self.scheme = scheme
@@ -44,7 +47,7 @@ class Remote(Fetching):
 
     @property
     def client(self) -> Any:
-        """Each process has its own client: a connection that a parent and its child shared would mix up answers."""
+        """This process's own client. If a parent and its child shared a connection, their answers would be mixed up."""
         lock, clients = _clients(os.getpid())
         with lock:
             if self not in clients:
@@ -55,15 +58,15 @@ class Remote(Fetching):
         raise NotImplementedError
 
     def request_list(self, prefix: str) -> dict[str, Stat]:
-        """Lists the files below a prefix. Each page goes through `ask`, so only that page is repeated and timed."""
-        found: dict[str, Stat] = {}
+        """Lists the files below a prefix. Each page is its own request, with its own retries and timeout."""
+        listing: dict[str, Stat] = {}
         token = None
         while page := self.ask(prefix, partial(self._page, prefix, token)):
             stats, token = page
-            found |= stats
+            listing |= stats
             if not token:
                 break
-        return found
+        return listing
 
     def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
         """Returns one page of a listing, and the token of the next."""
@@ -76,15 +79,15 @@ class Remote(Fetching):
         raise NotImplementedError
 
     def status(self, error: Exception) -> int | None:
-        """The HTTP status behind an error, `NO_ANSWER`, or None if no request caused it."""
+        """Returns the HTTP status behind an error, `NO_ANSWER`, or None if no request caused the error."""
         raise NotImplementedError
 
     def error_code(self, error: Exception) -> str:
-        """The service's own word for an error, such as "ExpiredToken", if it has one."""
+        """Returns the service's own code for an error, such as "ExpiredToken", or "" if it has none."""
         return ""
 
     def retry_after(self, error: Exception) -> float:
-        """The seconds that the server asks us to wait."""
+        """Returns how many seconds the server asks us to wait before the next attempt."""
         return 0
 
     def afresh(self) -> Self:
@@ -93,9 +96,9 @@ class Remote(Fetching):
     def keys(self, folder: str) -> list[str]:
         prefix = f"{folder}/" if folder else ""
         if (listing := self._listing_of(prefix)) is None:
-            found = self.retried(folder, lambda: self.request_list(prefix)) or {}
-            self.stats |= found
-            listing = self.listings[prefix] = sorted(key for key in found if not key.endswith("/"))
+            stats = self.retried(folder, lambda: self.request_list(prefix)) or {}
+            self.stats |= stats
+            listing = self.listings[prefix] = sorted(key for key in stats if not key.endswith("/"))
         return keys_below(listing, folder)
 
     def stat(self, key: str) -> Stat | None:
@@ -117,11 +120,17 @@ class Remote(Fetching):
         return content
 
     def ask(self, key: str, request: Callable[[], T]) -> T | None:
-        """Calls `retried` within `timeout`. The libraries time only silence, which a trickle of bytes never is."""
+        """Runs a request, with its retries, within `timeout` seconds.
+
+        The libraries' own timeouts only detect silence, so they would never end a slow trickle of bytes.
+        """
         return Watchdog(self.timeout, "data.timeout", path=self.url(key)).run(partial(self.retried, key, request))
 
     def retried(self, key: str, request: Callable[[], T]) -> T | None:
-        """Retries a request; None means no such file. It quotes no library's message, which may hold a signed URL."""
+        """Runs a request, and retries it after temporary failures. Returns None if there is no such file.
+
+        Its errors never quote the library's message, which may contain a signed URL.
+        """
         pauses = list(PAUSES)
         reconnected = False
         while True:
@@ -138,9 +147,9 @@ class Remote(Fetching):
                 cause = f"{status} {responses.get(status, 'Error')}" if status else type(error).__name__
                 code = self.error_code(error)
                 wait = self.retry_after(error)
-            if status in (404, 410, 412, 416):  # the last two: another version, or a shorter one
+            if status in (404, 410, 412, 416):  # 412 and 416 mean that the file has changed, or become shorter
                 return None
-            if status in (401, 403) and not reconnected:  # the credentials may have been too slow to come
+            if status in (401, 403) and not reconnected:  # looking up the credentials may have timed out
                 self._disconnect(client)
                 reconnected = True
             elif status not in (NO_ANSWER, 408, 429) and status < 500:
@@ -158,7 +167,7 @@ class Remote(Fetching):
         lock, clients = _clients(os.getpid())
         with lock:
             self.refused = True
-            if self in clients and clients[self] is refused_client:  # or else another thread has been here
+            if self in clients and clients[self] is refused_client:  # otherwise another thread has reconnected
                 del clients[self]
 
     def _refusal(self, key: str, cause: str, code: str) -> UserError:

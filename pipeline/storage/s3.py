@@ -7,7 +7,8 @@ from pipeline.storage.base import Stat, StoredPath
 from pipeline.storage.fetching import THREADS
 from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 
-# The least that a machine's role gets to answer in. boto3 gives it one try of a second, which a busy machine misses.
+# The minimum timeout and attempts for getting the credentials of a machine's IAM role, once a request was refused. By
+# default boto3 tries once for a second, which is too short on a busy machine.
 PATIENCE = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 2}
 
 
@@ -19,7 +20,10 @@ class S3(Remote):
     credentials = "your AWS credentials (AWS_PROFILE, AWS_ACCESS_KEY_ID or ~/.aws)"
 
     def connect(self) -> Any:
-        """Without credentials it reads public buckets, whose users should not wait for a role that they lack."""
+        """Returns a client, which is anonymous and reads public buckets if no credentials are found.
+
+        It waits longer for an IAM role only after a refusal, so that users of public buckets are not delayed.
+        """
         try:
             import boto3
             import botocore.session
@@ -46,16 +50,16 @@ class S3(Remote):
     def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
         options = {"ContinuationToken": token} if token else {}
         page = self.client.list_objects_v2(Bucket=self.host, Prefix=prefix, **options)
-        stats = {each["Key"]: Stat(each["Size"], _version(each)) for each in page.get("Contents", ())}
+        stats = {entry["Key"]: Stat(entry["Size"], _version(entry)) for entry in page.get("Contents", ())}
         return stats, page.get("NextContinuationToken")
 
     def request_stat(self, key: str) -> Stat:
-        found = self.client.head_object(Bucket=self.host, Key=key)
-        return Stat(found["ContentLength"], _version(found))
+        response = self.client.head_object(Bucket=self.host, Key=key)
+        return Stat(response["ContentLength"], _version(response))
 
     def request_bytes(self, key: str, start: int, stop: int) -> Answer:
-        found = self.client.get_object(Bucket=self.host, Key=key, Range=f"bytes={start}-{stop - 1}")
-        return Answer(found["Body"].read(), _version(found))
+        response = self.client.get_object(Bucket=self.host, Key=key, Range=f"bytes={start}-{stop - 1}")
+        return Answer(response["Body"].read(), _version(response))
 
     def status(self, error: Exception) -> int | None:
         from botocore import exceptions as boto
@@ -75,5 +79,5 @@ class S3(Remote):
         return code if code.isidentifier() else ""  # an answer to HEAD has only its status
 
 
-def _version(found: dict[str, Any]) -> str:
-    return found.get("ETag", "").strip('"')
+def _version(response: dict[str, Any]) -> str:
+    return response.get("ETag", "").strip('"')

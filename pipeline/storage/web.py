@@ -25,11 +25,14 @@ def at(scheme: str, host: str, path: str) -> StoredPath:
 
 
 class Session(requests.Session):
-    """It belongs to one process, so the signed URLs that it remembers are never pickled or stored."""
+    """An HTTP session that remembers redirects.
+
+    It belongs to one process, so the signed URLs that it remembers are never pickled or stored.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.targets: dict[str, str] = {}  # where the URLs of files that are read in parts have redirected to
+        self.targets: dict[str, str] = {}  # the redirect target of each file that is read in parts, by its URL
         self.headers["Accept-Encoding"] = "identity"  # sizes and ranges count the file's own bytes
         for scheme in ("http://", "https://"):
             self.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * THREADS))
@@ -42,7 +45,7 @@ class Session(requests.Session):
                 if response.status_code == 206:
                     return response
                 response.close()
-            self.targets.pop(url, None)  # a signature expires, and the first server then gives another
+            self.targets.pop(url, None)  # signed URLs expire, and the original URL then redirects to a new one
         response = get(url)
         if remember and response.history and response.status_code == 206:
             self.targets[url] = response.url
@@ -55,7 +58,7 @@ class Web(Remote):
 
     def __init__(self, scheme: str, host: str) -> None:
         super().__init__(scheme, host)
-        self.dead_links: dict[str, str] = {}  # why each could not be opened, by its key
+        self.dead_links: dict[str, str] = {}  # the reason why each link could not be opened, by its key
         self.unversioned: set[str] = set()
 
     def connect(self) -> Session:
@@ -92,12 +95,12 @@ class Web(Remote):
             files += [key for key in keys if not key.endswith("/")]
         if folders:
             raise UserError(f"{self.url(folders[0])} is {MAX_DEPTH} folders deep. Does a link there lead back up?")
-        found = {key: stat for key, stat in zip(files, in_threads(self.stat, files)) if stat}
-        self.dead_links |= {key: "the server links to it, but has no such file" for key in files if key not in found}
-        return found
+        stats = {key: stat for key, stat in zip(files, in_threads(self.stat, files)) if stat}
+        self.dead_links |= {key: "the server links to it, but has no such file" for key in files if key not in stats}
+        return stats
 
     def _links(self, folder: str) -> set[str] | None:
-        """The keys right inside a folder, or None if it has no index page. Links to anywhere else are left alone."""
+        """Returns the keys directly inside a folder, or None if it has no index page. Other links are ignored."""
         address = f"{self.address}/{quote(folder)}"
 
         def request() -> bytes | None:
@@ -127,17 +130,17 @@ class Web(Remote):
         if response.status_code in (400, 401, 403, 404, 405, 501) or (response.ok and _size(response) is None):
             with self.client.get_range(self.url(key), 0, 1) as response:
                 if response.status_code == 206:
-                    response.raw.read(1)  # so that the connection serves again
+                    response.raw.read(1)  # so that the connection can be reused
         if urlsplit(response.url).path.endswith("/"):  # a folder
             return None
-        if response.status_code == 416:  # it has no first byte
+        if response.status_code == 416:  # the file is empty
             return Stat(0, _version(response))
         response.raise_for_status()
         if (size := _size(response)) is None:
             raise UserError(f"{self.url(key)}: the server does not give this file's size. Download it instead.")
         if not _version(response):
             self.unversioned.add(key)
-        # With no version from the server, nothing that was learnt of the file earlier can be trusted.
+        # Without a version from the server, a random one ensures that nothing saved about the file is reused.
         return Stat(size, _version(response) or uuid.uuid4().hex)
 
     def request_bytes(self, key: str, start: int, stop: int) -> Answer:
@@ -191,7 +194,7 @@ def _size(response: requests.Response) -> int | None:
 
 
 def _drop_signatures(record: logging.LogRecord) -> bool:
-    """urllib3 logs the URLs that redirects lead to, and a run keeps its log."""
+    """Removes the query from URLs in a log record. urllib3 logs signed redirects, and a run stores its log."""
     record.msg = re.sub(r"\?\S+", "?...", record.getMessage())
     record.args = ()
     return True

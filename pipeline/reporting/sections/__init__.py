@@ -1,4 +1,7 @@
-"""The parts of a run's report that its task names. Each module here has a `section(run) -> Section | None`."""
+"""The sections that a task can add to a run's report. Each module here has a `section(run) -> Section
+
+None`.
+"""
 
 import pkgutil
 from collections.abc import Sequence
@@ -28,20 +31,20 @@ class ReportSection:
 
 
 def task_sections(run: Run, names: Sequence[str]) -> list[Section]:
-    """A run's folder may come from anyone, so a name that is no section here is passed over."""
+    """Draws the named sections. It skips a name that is not a section, because a run's folder may come from anyone."""
     stock = {module.name for module in pkgutil.iter_modules(__path__)}
     sections = []
     for name in names:
         if name in stock:
             sections.append(import_module(f"{__name__}.{name}").section(run))
-        elif own := _own_section(name):
-            sections.append(own().draw(run))
+        elif section_class := _own_section(name):
+            sections.append(section_class().draw(run))
     return [section for section in sections if section]
 
 
 def _own_section(name: str) -> type[ReportSection] | None:
     try:
-        found = pkgutil.resolve_name(name) if "." in name else None
+        target = pkgutil.resolve_name(name) if "." in name else None
     except (ImportError, AttributeError, ValueError):
         return None
-    return found if isinstance(found, type) and issubclass(found, ReportSection) else None
+    return target if isinstance(target, type) and issubclass(target, ReportSection) else None

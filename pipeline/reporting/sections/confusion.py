@@ -4,7 +4,7 @@ from pipeline.runs.folder import Run, read_lines
 
 
 def section(run: Run) -> Section | None:
-    pairs = [(each["label"], each["prediction"]) for each in read_lines(run.predictions) if each.get("label")]
+    pairs = [(line["label"], line["prediction"]) for line in read_lines(run.predictions) if line.get("label")]
     if not pairs or not isinstance(pairs[0][1], str):
         return None
     classes = run.read_record()["classes"]

@@ -3,6 +3,6 @@ from pipeline.runs.folder import Run, read_lines
 
 
 def section(run: Run) -> Section | None:
-    pictures = [(each["text"], each["picture"]) for each in read_lines(run.examples)]
+    pictures = [(line["text"], line["picture"]) for line in read_lines(run.examples)]
     text = "Items of the last validation, as the model got them. predictions.jsonl has them all."
     return Section("Examples", text, pictures=pictures) if pictures else None

@@ -9,7 +9,7 @@ SHOWN = 20
 
 
 def most_drawn(run: Run) -> Counter[tuple[str, int]]:
-    """The training clips of each item, by its path and its first frame."""
+    """Counts the training clips that were drawn from each item, by the item's path and first frame."""
     spans = training_spans(run)
     counts: Counter[tuple[str, int]] = Counter()
     for step in read_steps(run.folder):
