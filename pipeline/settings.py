@@ -13,7 +13,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Settings(BaseModel):
     """Immutable, keyword-only options whose annotations are checked on construction."""
 
-    free_on_resume: ClassVar[tuple[str, ...]] = ()  # keys that may change though their group's others may not
+    free_on_resume: ClassVar[tuple[str, ...]] = ()  # keys that may change on a resume, unlike the rest of their group
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
@@ -21,7 +21,7 @@ class Settings(BaseModel):
 
 
 def describe_invalid(error: ValidationError, prefix: str = "") -> str:
-    """The first fault, as "clip.frames=0: input should be greater than 0."."""
+    """Describes the first validation error, as in "clip.frames=0: input should be greater than 0."."""
     fault = error.errors()[0]
     key = (prefix + ".".join(map(str, fault["loc"][:1]))).rstrip(".")
     if fault["type"] in ("extra_forbidden", "missing"):
@@ -34,7 +34,7 @@ def describe_invalid(error: ValidationError, prefix: str = "") -> str:
 
 
 def escaped(values: Any) -> Any:
-    """For OmegaConf, which would take the ${x} in a folder's name for a reference to the key x."""
+    """Escapes `${` in all texts. OmegaConf would otherwise read the ${x} in a folder's name as a reference to x."""
     if isinstance(values, dict):
         return {key: escaped(value) for key, value in values.items()}
     if isinstance(values, list):

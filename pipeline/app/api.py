@@ -22,7 +22,10 @@ from pipeline.training.world import World
 def open_batches(
     config: DictConfig, split: str = "train", start_step: int = 0, *, rank: int = 0, world_size: int = 1
 ) -> Iterator[Iterator[Batch]]:
-    """One rank's batches from `start_step` to the end of `config.epochs`. The workers end with the block."""
+    """Opens one rank's batches from `start_step` to the end of `config.epochs`.
+
+    The workers stop when the block ends.
+    """
     if start_step < 0 or not 0 <= rank < world_size:
         raise UserError("start_step must not be negative, and rank must be from 0 to world_size - 1.")
     job = Job.of(resolved(config))
@@ -33,7 +36,7 @@ def open_batches(
 
 
 def train(config: DictConfig, folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `clipline train` does, into this folder. Returns the run's summary."""
+    """Trains as `clipline train` does, and writes the run to `folder`. Returns the run's summary."""
     from pipeline.app.train import train  # imports the reports
 
     path = Path(folder).expanduser()

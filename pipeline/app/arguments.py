@@ -1,4 +1,4 @@
-"""What the commands' lists of arguments share."""
+"""The argument types and options that several commands share."""
 
 import argparse
 from pathlib import Path

@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         _run(arguments)
     except UserError as error:
         raise SystemExit(redacted(f"Error: {error}")) from None
-    except BrokenPipeError:  # its reader, such as `head`, has seen enough
+    except BrokenPipeError:  # the pipe's reader, such as `head`, has closed it
         silence(sys.stdout)
         raise SystemExit(128 + signal.SIGPIPE) from None
     except OSError as error:
@@ -52,7 +52,7 @@ def _run(arguments: list[str]) -> None:
     parser = command_parser(arguments[0] if arguments else None)
     known, rest = parser.parse_known_args(arguments)  # overrides and files may stand between options
     options = vars(known)
-    if rest and (not {"overrides", "files"} & options.keys() or any(each.startswith("-") for each in rest)):
+    if rest and (not {"overrides", "files"} & options.keys() or any(argument.startswith("-") for argument in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if "files" in options:
         options["files"] = [*options["files"], *map(user_path, rest)]
@@ -63,7 +63,10 @@ def _run(arguments: list[str]) -> None:
 
 
 def _unnamed_file() -> str:
-    """A failed write gives no path. Our own results get theirs from `writing`, which leaves these."""
+    """Describes which file a failed write may have been for, when the error has no path.
+
+    Our own results get their path from `writing`, so only these few files remain.
+    """
     try:
         sys.stdout.flush()
     except OSError:
@@ -73,7 +76,11 @@ def _unnamed_file() -> str:
 
 
 def command_files() -> dict[str, list[Path]]:
-    """Each file in commands/ is a command. A domain's command_NAME.py is one too, or adds options to that one."""
+    """Returns the files that define each command.
+
+    Each file in commands/ is a command. A domain's command_NAME.py is one too, or adds options if the command NAME
+    exists already.
+    """
     files = defaultdict(list)
     for path in [*PACKAGE.glob("app/commands/[a-z]*.py"), *sorted(PACKAGE.glob("*/*/command_*.py"))]:
         files[path.stem.removeprefix("command_")].append(path)
@@ -86,6 +93,6 @@ def command_parser(chosen: str | None) -> argparse.ArgumentParser:
     for name, paths in command_files().items():
         summary = str(ast.get_docstring(ast.parse(paths[0].read_bytes()))).partition("\n")[0]
         command = subparsers.add_parser(name, help=summary, description=summary)
-        for path in paths if name == chosen != "train" else ():  # Hydra parses that one's arguments
+        for path in paths if name == chosen != "train" else ():  # Hydra parses the arguments of `train`
             import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)).add_arguments(command)
     return parser

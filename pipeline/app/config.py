@@ -1,4 +1,4 @@
-"""Composes the YAML groups and the overrides into a config, and words Hydra's errors for users."""
+"""Composes the YAML groups and the overrides into a config, and turns Hydra's errors into messages for users."""
 
 import difflib
 import logging
@@ -47,8 +47,8 @@ PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNO
 
 
 def compose(*overrides: str) -> DictConfig:
-    """The config that `python train.py` would use with these overrides."""
-    if not all(isinstance(each, str) for each in overrides):
+    """Returns the config that `python train.py` would use with these overrides."""
+    if not all(isinstance(override, str) for override in overrides):
         raise UserError('Give each override as a text of its own: compose("data=folder", "data.root=clips").')
     config = _compose(overrides)
     drop_inherited(config, overrides)
@@ -68,12 +68,12 @@ def _compose(overrides: Sequence[str]) -> DictConfig:
 
 
 def _compose_choice(group: str, choice: object, *others: str) -> DictConfig:
-    """With nothing that a project's default experiment would add."""
+    """Composes a config with this choice, and without anything that a project's default experiment would add."""
     return _compose(["~experiment", f"{group}={choice}", *others])
 
 
 def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
-    """An experiment sets the keys of its own choices. Another choice, made on the command line, may lack some."""
+    """Removes the keys that an experiment set for its own choice, if the command line chose one that lacks them."""
     typed = typed_keys(overrides)
     for group, choice in typed.items():
         kind = settings_class(config.get(group)) if choice_files(group) else None
@@ -92,17 +92,17 @@ def drop_inherited(config: DictConfig, overrides: Sequence[str]) -> None:
 
 
 def take_from_project(config: DictConfig, overrides: Sequence[str]) -> list[str]:
-    """An experiment that chooses no data or model of its own takes the project's. Returns the groups that it took."""
+    """Uses the project's data and model where the experiment chooses none. Returns the groups that it replaced."""
     typed = typed_keys(overrides)
     experiment = typed.get("experiment", "default")
-    own = own_conf()
-    if experiment == "default" or not own or not (own / "experiment/default.yaml").is_file():
+    project_conf = own_conf()
+    if experiment == "default" or not project_conf or not (project_conf / "experiment/default.yaml").is_file():
         return []
     chosen = {*chosen_by(experiment), *typed}
     if {"data.root", "data.annotations"} & typed.keys():
         chosen.add("data")
-    if (own / f"experiment/{experiment}.yaml").is_file():
-        chosen.add("model")  # the project's own experiments say all that they want of a model
+    if (project_conf / f"experiment/{experiment}.yaml").is_file():
+        chosen.add("model")  # an experiment of the project's own describes its model completely
     choices = chosen_by("default")
     groups: list[str] = [group for group in ("data", "model") if group in choices and group not in chosen]
     if not groups:
@@ -125,7 +125,7 @@ def _plain(config: DictConfig) -> Any:
 
 
 def _with_changes(base: Any, plain: Any, given: Any, typed: Collection[str], name: str = "") -> Any:
-    """Returns `base` with whatever `given` has changed in `plain`, and with the keys that were typed."""
+    """Returns `base`, updated with the values in which `given` differs from `plain`, and with the `typed` keys."""
     if name in typed:
         return given
     if not all(isinstance(node, dict) for node in (base, plain, given)):
@@ -143,7 +143,7 @@ def _with_changes(base: Any, plain: Any, given: Any, typed: Collection[str], nam
 
 
 def typed_keys(overrides: Sequence[str]) -> dict[str, str]:
-    """The text that each key is given on the command line."""
+    """Returns the text that the command line gives for each key."""
     return dict(override.lstrip("+").partition("=")[::2] for override in overrides)
 
 
@@ -159,12 +159,12 @@ def literal(override: str, *, sweep: bool = False) -> str:
     if value in ("", "null") or value[0] in "'\"" or "${" in value or not _is_text(key.lstrip("+"), value):
         return override
     values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]
-    values = [os.path.expanduser(each) for each in values]
-    return f"{key}=" + ",".join(each if each == "null" else quoted(each) for each in values)
+    values = [os.path.expanduser(text) for text in values]
+    return f"{key}=" + ",".join(text if text == "null" else quoted(text) for text in values)
 
 
 def quoted(text: str) -> str:
-    """As the value of an override that means exactly this text."""
+    """Quotes a text so that Hydra reads it literally, as the value of an override."""
     return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
@@ -198,7 +198,7 @@ def overridden(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
 
 
 def _choose(config: DictConfig, group: str, choice: object) -> None:
-    """Replaces a whole group. A choice may bring a field, as clip=whole brings the lengths, and that goes with it."""
+    """Replaces a whole group, and the fields that come with its choice. For example, clip=whole adds the lengths."""
     task = present_target(str(OmegaConf.select(config, "task._target_")))
     tasks = [name for name, node in read_choices("task").items() if node.get("_target_") == task]
     for_task = [
@@ -206,7 +206,7 @@ def _choose(config: DictConfig, group: str, choice: object) -> None:
     ]  # as data=mix has
     chosen: Any = OmegaConf.to_container(_compose_choice(group, choice, *for_task))
     choices = read_choices(group).values()
-    brought = {name for each in choices for name in (each if group == "fields" else each.get("fields", ()))}
+    brought = {name for node in choices for name in (node if group == "fields" else node.get("fields", ()))}
     others = {name: field for name, field in config.get("fields", {}).items() if name not in brought}
     with open_dict(config):
         config[group] = chosen.get(group, {})
@@ -214,14 +214,14 @@ def _choose(config: DictConfig, group: str, choice: object) -> None:
 
 
 def _is_later_key(config: DictConfig, key: str) -> bool:
-    """Whether the group's class has a key that the config lacks, as one from an earlier release may."""
+    """Returns whether the group's class has a key that the config lacks, as a config from an earlier release may."""
     group, _, name = key.partition(".")
     kind = settings_class(config.get(group))
     return kind is not None and name in kind.model_fields
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
-    """Plain values with absolute paths, which mean the same wherever they are read."""
+    """Resolves the config to plain values with absolute paths, which mean the same in any working folder."""
     with explained([]):
         values = with_present_targets(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     if "experiment" in values:
@@ -250,16 +250,16 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             "put a backslash before the $."
         ) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        if found := re.match(r"Could not override '([^']+)'", str(error)):
-            groups = [each for each in overrides if _is_choice(each)]
-            raise UserError(_unknown_key(found[1], compose(*groups))) from None
-        if found := re.match(r"Multiple values for (\S+)\.", str(error)):
-            raise UserError(f"{found[1]} has a choice already. Write {found[1]}=NAME, without a +.") from None
-        if found := re.match(r"In '(experiment/[^']+)': Could not override '\w+@experiment", str(error)):
-            raise UserError(f"{found[1]}.yaml {NEEDS_HEADER}") from None
-        if found := re.search(r"Environment variable '(\w+)' not found", str(error)):
+        if match := re.match(r"Could not override '([^']+)'", str(error)):
+            groups = [override for override in overrides if _is_choice(override)]
+            raise UserError(_unknown_key(match[1], compose(*groups))) from None
+        if match := re.match(r"Multiple values for (\S+)\.", str(error)):
+            raise UserError(f"{match[1]} has a choice already. Write {match[1]}=NAME, without a +.") from None
+        if match := re.match(r"In '(experiment/[^']+)': Could not override '\w+@experiment", str(error)):
+            raise UserError(f"{match[1]}.yaml {NEEDS_HEADER}") from None
+        if match := re.search(r"Environment variable '(\w+)' not match", str(error)):
             key = getattr(error, "full_key", "The config")
-            raise UserError(f"{key} needs the environment variable {found[1]}. Set it, or the key itself.") from None
+            raise UserError(f"{key} needs the environment variable {match[1]}. Set it, or the key itself.") from None
         if "Ambiguous value" in str(error):
             raise UserError(f"{str(error).splitlines()[0]}. To sweep, add -m. For a list, write key=[a,b].") from None
         raise UserError(" ".join(str(error).partition("\n    full_key")[0].split())[:400]) from None
@@ -286,7 +286,7 @@ def _unknown_key(key: str, config: DictConfig) -> str:
     if kind and name in kind.model_fields:
         return f"{kind.__name__} has the key {name}, but its YAML file lacks it. Add it there, or write +{key}=..."
     known = ["experiment", *_dotted_keys(values)]
-    same_name = [each for each in known if each.endswith(f".{name}")]
+    same_name = [known_key for known_key in known if known_key.endswith(f".{name}")]
     close = same_name or difflib.get_close_matches(key, known, 1, 0.75)
     group = key.partition(".")[0]
     node = values.get(group)
@@ -298,7 +298,7 @@ def _unknown_key(key: str, config: DictConfig) -> str:
 
 
 def _dotted_keys(values: dict[str, Any]) -> list[str]:
-    """The shallowest come first."""
+    """Returns every dotted key of a nested config, with the shallowest first."""
     keys = list(values)
     for name, node in values.items():
         if isinstance(node, dict):
@@ -307,12 +307,12 @@ def _dotted_keys(values: dict[str, Any]) -> list[str]:
 
 
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:
-    """As `Run.read_config` would give them: without secrets, and with nothing else that looks like a reference."""
+    """Returns the values as a run stores them: with secrets hidden, and with any other `${` escaped."""
     return hidden(values, escaped)
 
 
 def as_yaml(values: dict[str, Any]) -> str:
-    """What a run stores, and `saved_config` reads."""
+    """Returns the YAML text that a run stores, and that `saved_config` reads."""
     return OmegaConf.to_yaml(as_stored(values))
 
 
@@ -326,7 +326,7 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     run = Run(folder)
     run.read_record()
     stored = run.read_config()
-    stored["callbacks"] = {}  # which only training needs, and which may need a secret
+    stored["callbacks"] = {}  # only training needs callbacks, and they may need a secret
     if began_earlier(run):
         add_earlier_defaults(stored, inherited_default)
     values = resolved(overridden(OmegaConf.create(stored), overrides))

@@ -26,13 +26,13 @@ class _Terminal(logging.Handler):
         try:
             tqdm.write("Warning: " * warning + record.getMessage(), stream)
             stream.flush()
-        except BrokenPipeError:  # a run goes on when its reader, such as `head`, has gone
+        except BrokenPipeError:  # the run goes on when the pipe's reader, such as `head`, has closed it
             silence(stream)
 
 
 @contextmanager
 def messages_on_stderr() -> Iterator[None]:
-    """Leaves nothing but a command's results for a pipe."""
+    """Sends all messages to stderr within the block, so that stdout holds only the command's results."""
     _Terminal.uses_stdout = False
     try:
         yield
@@ -41,7 +41,7 @@ def messages_on_stderr() -> Iterator[None]:
 
 
 def silence(stream: TextIO) -> None:
-    """Sends what is still to be written to a closed pipe, now or at exit, to nowhere."""
+    """Redirects a stream to /dev/null, so that later writes to a closed pipe do not fail, even at exit."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
@@ -53,7 +53,10 @@ def _redact(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def console() -> Iterator[Callable[[Path], None]]:
-    """Yields a function that starts the log file, with all that was said before. Only rank 0 speaks."""
+    """Sets up logging, and yields a function that starts the log file.
+
+    The file also gets all earlier messages. Only rank 0 logs.
+    """
     held = logging.handlers.MemoryHandler(capacity=0)  # which keeps its records for as long as it has no target
     before = log.handlers, log.propagate, log.level
     log.handlers = [_Terminal(), held]

@@ -1,4 +1,4 @@
-"""`pipeline.check_contract`: tries a config's own parts against the promise that a step always has the same batch."""
+"""`pipeline.check_contract`: tests that a config's parts always give the same batch for the same step."""
 
 import copy
 import random
@@ -19,7 +19,7 @@ from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.training.world import World
 
-Clip = dict[str, str]  # what was chosen, and then each field's value in short
+Clip = dict[str, str]  # the sampler's choice of item and frames, and a short text for each field's value
 Steps = dict[int, list[Clip]]
 CHOICE = "the sampler's choice of item and frames"
 STATE = (
@@ -51,7 +51,7 @@ def check_contract(config: DictConfig, steps: int = 6) -> None:
         raise UserError("check_contract needs at least 2 steps.")
     config = copy.deepcopy(config)
     config.steps_per_epoch = config.val_steps_per_epoch = -(-steps // 2)
-    plain = _changed(config, "cache=none")
+    plain = _with_overrides(config, "cache=none")
     with _global_seed(0):
         splits = Job.of(plain).source().load()
     for split in splits.catalogs:
@@ -59,21 +59,23 @@ def check_contract(config: DictConfig, steps: int = 6) -> None:
 
 
 def _check_split(config: DictConfig, plain: dict[str, Any], splits: Splits, split: str, steps: range) -> None:
-    """Each trial changes one more thing than those before it, so the first that fails tells the cause."""
-    truth = _built(plain, splits, split, steps)
+    """Runs the trials on one split. Each trial varies one more thing, so the first that fails reveals the cause."""
+    truth = _build_steps(plain, splits, split, steps)
 
-    def require_same(found: Steps, when: str, cause: str) -> None:
-        if difference := _first_difference(truth, found):
+    def require_same(rebuilt: Steps, when: str, cause: str) -> None:
+        if difference := _first_difference(truth, rebuilt):
             what, where = difference
             raise MappingError(f"{what[0].upper()}{what[1:]} differs {when}, in {split} {where}.\n{cause}")
 
-    require_same(_built(plain, splits, split, steps), "when the same step is built again", STATE)
+    require_same(_build_steps(plain, splits, split, steps), "when the same step is built again", STATE)
     with _global_seed(1):
         listed_again = Job.of(plain).source().load()
-    require_same(_built(plain, listed_again, split, steps, seed=1), "under another global seed", GLOBAL_RANDOMNESS)
-    require_same(_built(plain, splits, split, steps[1:]), "when a run resumes at step 1", STATE)
+    require_same(
+        _build_steps(plain, listed_again, split, steps, seed=1), "under another global seed", GLOBAL_RANDOMNESS
+    )
+    require_same(_build_steps(plain, splits, split, steps[1:]), "when a run resumes at step 1", STATE)
     for ranks in (2, 3):
-        require_same(_built(plain, splits, split, steps, ranks=ranks), f"on {ranks} ranks", NEIGHBOURS)
+        require_same(_build_steps(plain, splits, split, steps, ranks=ranks), f"on {ranks} ranks", NEIGHBOURS)
 
     start_method = f"loader.multiprocessing_context={config.loader.get('multiprocessing_context') or 'null'}"
     loaders = enumerate(choice_files("loader"))
@@ -81,30 +83,32 @@ def _check_split(config: DictConfig, plain: dict[str, Any], splits: Splits, spli
     if split == "train":  # only once, because it takes seconds to start
         trials.append(["loader.num_workers=1", "loader.multiprocessing_context=spawn"])
     for overrides in trials:
-        job = Job.of(_changed(config, start_method, *overrides))
+        job = Job.of(_with_overrides(config, start_method, *overrides))
         with job.usable_loader().open(job.builder(splits, split, World()), steps) as batches:
-            found = {step: _clips(batch) for step, batch in zip(steps, batches)}
-        require_same(found, f"with {' '.join(overrides)}", PROCESS)
+            rebuilt = {step: _clips(batch) for step, batch in zip(steps, batches)}
+        require_same(rebuilt, f"with {' '.join(overrides)}", PROCESS)
 
 
-def _changed(config: DictConfig, *overrides: str) -> dict[str, Any]:
+def _with_overrides(config: DictConfig, *overrides: str) -> dict[str, Any]:
     return resolved(overridden(copy.deepcopy(config), overrides))
 
 
-def _built(values: dict[str, Any], splits: Splits, split: str, steps: range, *, seed: int = 0, ranks: int = 1) -> Steps:
-    """The global batches, built in this process. Each rank gets new objects, as it would in a process of its own."""
-    found: Steps = {step: [] for step in steps}
+def _build_steps(
+    values: dict[str, Any], splits: Splits, split: str, steps: range, *, seed: int = 0, ranks: int = 1
+) -> Steps:
+    """Builds the global batches in this process. Each rank gets new objects, as it would in a process of its own."""
+    clips_by_step: Steps = {step: [] for step in steps}
     for rank in range(ranks):
         with _global_seed(seed):
             builder = Job.of(values).builder(splits, split, World(rank, ranks))
             for step in steps:
-                found[step] += _clips(builder[step])
-    return found
+                clips_by_step[step] += _clips(builder[step])
+    return clips_by_step
 
 
 @contextmanager
 def _global_seed(seed: int) -> Iterator[None]:
-    """Seeds the three global generators, and gives the caller's back afterwards."""
+    """Seeds the three global generators within the block, and restores their states afterwards."""
     before = random.getstate(), np.random.get_state(), torch.get_rng_state()
     random.seed(seed)
     np.random.seed(seed)
@@ -121,12 +125,12 @@ def _clips(batch: Batch) -> list[Clip]:
     assert batch.receipt
     clips = []
     for row, logged in enumerate(batch.receipt.clips):
-        fields = {f'the field "{name}"': _in_short(values[row]) for name, values in batch.fields.items()}
+        fields = {f'the field "{name}"': _describe_value(values[row]) for name, values in batch.fields.items()}
         clips.append({CHOICE: f"{logged['path']}, frames {logged['frames']}", **fields})
     return clips
 
 
-def _in_short(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     if not isinstance(value, torch.Tensor):
         return repr(value)
     if value.numel() <= 4:
@@ -134,9 +138,9 @@ def _in_short(value: Any) -> str:
     return f"{list(value.shape)} values with the digest {xxhash.xxh3_64_hexdigest(value.numpy().tobytes())}"
 
 
-def _first_difference(truth: Steps, found: Steps) -> tuple[str, str] | None:
-    """What differs, and where with both values."""
-    for step, clips in found.items():
+def _first_difference(truth: Steps, rebuilt: Steps) -> tuple[str, str] | None:
+    """Returns what differs first, and a text with its step, its clip and both values."""
+    for step, clips in rebuilt.items():
         if len(clips) != len(truth[step]):
             return "the number of clips", f"step {step}: {len(truth[step])}, and then {len(clips)}"
         for slot, (one, other) in enumerate(zip(truth[step], clips)):

@@ -1,6 +1,7 @@
-"""`pipeline.DataLoader`: Clipline's batches under anyone's trainer.
+"""`pipeline.DataLoader`: Clipline's batches for use with any trainer.
 
-It is no subclass of torch's DataLoader on purpose. Lightning and Accelerate would shard such a one a second time.
+It does not subclass torch's DataLoader on purpose, because Lightning and Accelerate would then shard its batches a
+second time.
 """
 
 import logging
@@ -32,7 +33,7 @@ from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 
-# What is taken from the config. Any other key, such as a model or an optimizer, is the user's own business.
+# The keys that the loader reads from the config. It ignores all others, such as the user's model or optimizer.
 KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "augment", "fields", "loader", "cache", "task")
 DEFAULTS = {
     "seed": 0,
@@ -46,11 +47,11 @@ DEFAULTS = {
 
 
 class DataLoader:
-    """Each loop over it gives the rest of the present epoch, as dicts of "inputs", "labels", ... and "receipt".
+    """Yields batches as dicts of "inputs", "labels", ... and "receipt". Each loop over it finishes the present epoch.
 
-    `split` is "train", "val", "test", or "all" for every item. Only "train" has random clips and augmentation.
-    The rank and the number of ranks come from torch.distributed, at the first batch, unless they are given.
-    With a `folder`, it writes the mapping log there, for `clipline replay` and `clipline diff`.
+    `split` is "train", "val", "test", or "all" for every item. Only "train" has random clips and augmentation. Unless
+    you give `rank` and `world_size`, they come from torch.distributed at the first batch. With a `folder`, the loader
+    writes the mapping log there, for `clipline replay` and `clipline diff`.
     """
 
     def __init__(
@@ -74,13 +75,13 @@ class DataLoader:
         source = self.job.training_source(earlier)
         splits = source.load(list(dict.fromkeys(["train", "val", split])) if folder else [split])
         self._bad_limit = BadLimit() if source.known_items.as_begun else splits.bad_limit
-        self.builder = self.job.builder(splits, split, World())  # of the global batch
+        self.builder = self.job.builder(splits, split, World())  # builds the global batch
         self.job.loader.check(self.builder)
         self.job.cache.recount()
         self.log = None
         if folder:
             self.log = LoaderLog(Path(folder), split, self.job, values, splits, ranks_are_given=rank is not None)
-        self._fresh = True  # neither used nor restored yet, so the folder is as an earlier job left it
+        self._unused = True  # neither used nor restored yet, so the folder is as an earlier job left it
         self.step = 0  # batches handed out
         self._move_to(0)
         self._stream: Generator[Batch, None, None] | None = None
@@ -88,16 +89,16 @@ class DataLoader:
 
     @property
     def classes(self) -> list[str]:
-        """Their names, by class number."""
+        """The class names, in the order of their numbers."""
         return self.builder.catalog.classes
 
     @property
     def items(self) -> Sequence[str]:
-        """The path of each item. A receipt's `items` are places in this list."""
+        """The path of each item. A receipt's `items` are indices into this list."""
         return [self.builder.catalog.path(item) for item in range(len(self.builder.catalog))]
 
     def __len__(self) -> int:
-        """The steps in an epoch."""
+        """Returns the number of steps in an epoch."""
         return self.builder.schedule.steps_per_epoch
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -108,7 +109,7 @@ class DataLoader:
         dropped = 0
         while self.step < end:
             batch = self._next()
-            if batch.receipt.dropped:  # a rank's own are at least a part of all that are lost
+            if batch.receipt.dropped:  # one rank's count is a lower bound for all ranks together
                 dropped += len(batch.receipt.dropped)
                 self._bad_limit.check(self.split, dropped, self.builder.schedule.pass_size)
             yield {**batch.fields, "receipt": batch.receipt}
@@ -121,7 +122,7 @@ class DataLoader:
         was_trial = self.log.trial
         epoch = self.log.begin_validation(len(self))
         if self.log.trial != was_trial:
-            self.close()  # a trial's batches come from a stream that has no log
+            self.close()  # a trial validation's stream is opened without a log
         if epoch is not None and epoch != self.step // len(self):
             self.step = epoch * len(self)
 
@@ -137,7 +138,7 @@ class DataLoader:
 
     def _open(self) -> None:
         self.close()
-        if self._fresh:
+        if self._unused:
             if self.log and self.split == "train" and self.step == 0:
                 self.log.keep_weights()
             self._restore_weights(self.builder.schedule.order.state(0))
@@ -156,19 +157,19 @@ class DataLoader:
             self.log.note_trained(step // len(self))
 
     def state_dict(self) -> dict[str, Any]:
-        """The number of batches handed out and, with sampler=weighted, the weights."""
+        """Returns the number of batches handed out and, with sampler=weighted, the items' weights."""
         return {"step": self.step, **self.builder.schedule.order.state(self.step)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a `state_dict`, with any workers and ranks."""
+        """Resumes from a `state_dict`. The numbers of workers and ranks may have changed."""
         if not isinstance(state.get("step"), int) or state["step"] < 0:
             raise UserError(f'This is not a Clipline loader\'s state, such as {{"step": 120}}: {str(state)[:80]}')
-        if state.keys() == {"step"} and state["step"] and self._fresh and not self.log:
+        if state.keys() == {"step"} and state["step"] and self._unused and not self.log:
             self._require_no_weights()
         self._move_to(state["step"])
         if state.keys() != {"step"}:
             # A new job keeps weights that the killed one set just after this state, since it may not set them again.
-            goes_on_in_folder = self._fresh and self.log
+            goes_on_in_folder = self._unused and self.log
             self._restore_weights(dict(state) if goes_on_in_folder else {**state, "step": None})
         elif self.step:
             self._restore_weights(dict(state))
@@ -181,17 +182,20 @@ class DataLoader:
             )
 
     def set_weights(self, weights: Any) -> None:
-        """With sampler=weighted: one for each of `items`, from the next epoch on. Call it on every rank."""
+        """Sets a weight for each of `items`, from the next epoch on.
+
+        It needs sampler=weighted. Call it on every rank.
+        """
         if dist.is_initialized() and not self.world:
             shared = [weights.tolist() if hasattr(weights, "tolist") else weights]
-            dist.broadcast_object_list(shared)  # rank 0's count, so that all plan alike
+            dist.broadcast_object_list(shared)  # all ranks use rank 0's weights, so that their plans agree
             weights = shared[0]
         self.builder.schedule.set_weights(weights, after=self.step)
 
     def _restore_weights(self, state: dict[str, Any]) -> None:
-        """The folder may hold weights that a killed job set after this state."""
+        """Restores the items' weights to this state. The folder may hold later ones, which a killed job had set."""
         order = self.builder.schedule.order
-        self._fresh = False
+        self._unused = False
         if order.adjustable:
             self.close()
             if self.log:
@@ -200,22 +204,28 @@ class DataLoader:
             self.builder.schedule.forget()
 
     def set_epoch(self, epoch: int) -> None:
-        """Skips to this epoch, if it lies ahead. The Hugging Face Trainer says so when it resumes."""
+        """Skips to this epoch, if it lies ahead. The Hugging Face Trainer calls this when it resumes."""
         if self.split == "train" and epoch * len(self) > self.step:
             self.load_state_dict({"step": epoch * len(self)})
 
     @property
     def sampler(self) -> Self | None:
-        """From a checkpoint at an epoch's end, Lightning restores no loader. It only calls `sampler.set_epoch`."""
-        return self if self._fresh else None
+        """The loader itself until its first use, so that Lightning's call of `sampler.set_epoch` reaches it.
+
+        That call is all that Lightning does for a loader when it resumes from a checkpoint at an epoch's end.
+        """
+        return self if self._unused else None
 
     @property
     def batch_sampler(self) -> SimpleNamespace:
-        """Lightning expects one beside a `sampler`, and tells DeepSpeed its `batch_size`: a rank's largest share."""
+        """A stand-in that Lightning expects beside a `sampler`.
+
+        Lightning passes its `batch_size`, which is the most clips that one rank gets, to DeepSpeed.
+        """
         return SimpleNamespace(batch_size=-(-self.job.batch_size // self._present_world().size))
 
     def close(self) -> None:
-        """Ends the workers. Another loop would start new ones, and go on."""
+        """Stops the workers. A later loop starts new ones, and continues from the same step."""
         if self._stream:
             self._stream.close()
         self._stream = None
@@ -231,7 +241,7 @@ class DataLoader:
 
 
 def _stream(loader: Loader, builder: BatchBuilder, start: int, log: LoaderLog | None) -> Generator[Batch, None, None]:
-    """Batches without end. It does not refer to its DataLoader, so it closes as soon as that is gone."""
+    """Yields batches endlessly. It holds no reference to its DataLoader, so it closes as soon as that is deleted."""
     writing = closing(log.open(start, builder.rank, builder.world_size)) if log else nullcontext()
     with writing, loader.open(builder, range(start, sys.maxsize)) as batches:
         for batch in batches:
@@ -239,11 +249,11 @@ def _stream(loader: Loader, builder: BatchBuilder, start: int, log: LoaderLog | 
             receipt.weight = len(batch) * builder.world_size / builder.schedule.batch_length(receipt.step)
             if log:
                 log.write(receipt, filled=not len(batch))
-            yield batch if len(batch) else _spare_batch(builder, receipt.step)
+            yield batch if len(batch) else _filler_batch(builder, receipt.step)
 
 
-def _spare_batch(builder: BatchBuilder, step: int) -> Batch:
-    """For a rank that a short batch leaves without a clip: the batch's first clip again, at no weight."""
+def _filler_batch(builder: BatchBuilder, step: int) -> Batch:
+    """Returns a filler for a rank that gets no clip of a short batch: the batch's first clip, with a weight of 0."""
     whole = builder.changed(rank=0, world_size=1, replace_damaged=True)
     batch = Batch.of(*whole.build(whole.schedule[step].head(1)))
     batch.receipt.rank = builder.rank
@@ -251,8 +261,8 @@ def _spare_batch(builder: BatchBuilder, step: int) -> Batch:
     return batch
 
 
-def _is_recipe(node: Any) -> bool:
-    """A trainer's config may have an `augment` for its own use."""
+def _is_our_augment(node: Any) -> bool:
+    """Returns whether the node is one of our `Augment` classes. A trainer's config may have an `augment` of its own."""
     target = import_target(node["_target_"]) if isinstance(node, DictConfig) and "_target_" in node else None
     return isinstance(target, type) and issubclass(target, Augment)
 
@@ -264,7 +274,7 @@ def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
     values = dict(DEFAULTS)
     with explained([]):
         for key in KEYS:
-            if key in source and (key != "augment" or _is_recipe(source[key])):
+            if key in source and (key != "augment" or _is_our_augment(source[key])):
                 node = source[key]
                 values[key] = node
                 if OmegaConf.is_config(node):

@@ -1,4 +1,4 @@
-"""Which keys of the config are paths or plain text. The annotations of each choice's own class say so."""
+"""Finds which keys of the config are paths, plain text or secrets, from the annotations of each choice's class."""
 
 import inspect
 import os
@@ -15,14 +15,18 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 
 from pipeline.app.project import make_importable, read_choices
 from pipeline.catalog.tables.own_rows import module_of
-from pipeline.common.secrets import SECRET_NAME, SHORTEST, keep_secret
+from pipeline.common.secrets import SECRET_NAME, MIN_SECRET_LENGTH, keep_secret
 from pipeline.runs.moved_targets import present_target
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 
 
 def import_target(name: str) -> Any:
-    """`pkgutil.resolve_name` would blame a missing attribute where the target's module fails to import another."""
+    """Imports a `_target_`.
+
+    If the target's module fails to import another module, this raises that error, whereas `pkgutil.resolve_name` would
+    report a missing attribute.
+    """
     make_importable()
     name = present_target(str(name))
     module = name.rpartition(".")[0]
@@ -34,7 +38,7 @@ def import_target(name: str) -> Any:
 
 
 def targets(node: Any) -> Iterator[str]:
-    """Every `_target_` in a config's plain values."""
+    """Yields every `_target_` in a config's plain values."""
     if isinstance(node, dict) and "_target_" in node:
         yield str(node["_target_"])
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
@@ -42,7 +46,7 @@ def targets(node: Any) -> Iterator[str]:
 
 
 def named_modules(values: dict[str, Any]) -> list[str]:
-    """The modules that a config takes classes from, and that of its `data.rows`."""
+    """Returns the modules of a config's `_target_` classes, and the module of its `data.rows` function."""
     rows = values["data"].get("rows")
     return [*(name.rpartition(".")[0] for name in targets(values)), *([module_of(rows)] if ":" in str(rows) else [])]
 
@@ -70,7 +74,7 @@ def make_paths_absolute(node: Any) -> None:
 
 
 def inherited_default(node: dict[str, Any], key: str) -> Any:
-    """The default that the node's class gets from one of Clipline's for this key, or None."""
+    """Returns the key's default in the node's class if one of Clipline's classes declares the key, or else None."""
     kind = settings_class(node)
     return kind.model_fields[key].default if kind and _is_own_key(kind, key) else None
 
@@ -81,14 +85,15 @@ def _is_own_key(kind: type[Settings], key: str) -> bool:
 
 
 def note_secrets(values: dict[str, Any], config: DictConfig) -> None:
-    """Finds the texts that came from the environment and may be secret, so that no file or logger gets them.
+    """Registers the texts that came from the environment and may be secret, so that no file or logger gets them.
 
-    A variable whose name says so is secret anywhere. Any other is secret where we cannot tell what it is for: as a text
-    of a callback, or of a class that is not ours. Paths and numbers are stored, so that a run opens anywhere.
+    A variable whose name suggests a secret is hidden everywhere. Any other variable is hidden where we cannot tell what
+    it is for: in a text key of a callback, or of a class that is not ours. Paths and numbers are stored as they are, so
+    that a run can be opened anywhere.
     """
     named = set(re.findall(r"oc\.env:\s*(\w+)", str(OmegaConf.to_container(config))))
     used = {name: os.environ[name] for name in named if os.environ.get(name)}
-    # A shell puts the value itself into the command.
+    # With key=$TOKEN the shell pastes in the value itself, so we also look for the values of secret variables.
     pasted = {value: name for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8}
 
     def look(node: Any, raw: Any, key: str, is_unknown: bool, in_callback: bool) -> None:
@@ -96,15 +101,17 @@ def note_secrets(values: dict[str, Any], config: DictConfig) -> None:
             kind = settings_class(node)
             for name, child in node.items():
                 unknown = _is_unknown_text(kind, name, in_callback) if kind else is_unknown or "_target_" in node
-                own_raw = raw.get(name) if isinstance(raw, dict) else raw
-                look(child, own_raw, str(name), unknown, in_callback or name == "callbacks")
+                child_raw = raw.get(name) if isinstance(raw, dict) else raw
+                look(child, child_raw, str(name), unknown, in_callback or name == "callbacks")
         elif isinstance(node, list):
             for child in node:
                 look(child, raw, key, is_unknown, in_callback)
         elif isinstance(node, str) and key != "_target_":
             is_secret = is_unknown or SECRET_NAME.search(key)
-            # It may have come through another key. A short value, though, is within the text by chance.
-            possible = [name for name in used if name in str(raw) or ("${" in str(raw) and len(used[name]) >= SHORTEST)]
+            # A variable may also arrive through a reference to another key. Short values would match by chance.
+            possible = [
+                name for name in used if name in str(raw) or ("${" in str(raw) and len(used[name]) >= MIN_SECRET_LENGTH)
+            ]
             inside = {name: used[name] for name in possible if used[name] in node}
             if secrets := {name: value for name, value in inside.items() if is_secret or SECRET_NAME.search(name)}:
                 keep_secret(node, secrets)
@@ -121,7 +128,7 @@ def _is_unknown_text(kind: type[Settings], key: str, in_callback: bool) -> bool:
 
 
 def text_keys(group: str) -> dict[str, bool]:
-    """The keys that any choice of this group takes as text, each with whether it takes a list of texts too."""
+    """Returns the keys that any choice of this group takes as text, and for each whether it also takes a list."""
     keys: dict[str, bool] = {}
     for node in read_choices(group).values():
         # In a group such as `callbacks`, each choice stands under its own name.
@@ -141,7 +148,10 @@ def _text_fields(kind: type[Settings], prefix: str) -> Iterator[tuple[str, bool]
 
 
 def _types(annotation: Any) -> set[Any]:
-    """{list, str, NoneType} for `list[str] | None`."""
+    """Returns the types in an annotation, such as {list, str, NoneType} for `list[str]
+
+    None`.
+    """
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is None:

@@ -18,8 +18,8 @@ from pipeline.runs.identity import fixed_settings
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.runs.record import RunStart, dataset_facts
 
-# The epochs that each folder's training loader has finished. Trainers neither restore their validation loader nor
-# tell it of a trial run, so this is how it knows which validation it is giving.
+# The number of epochs that each folder's training loader has finished. A validation loader works out from this which
+# validation it is giving, because trainers neither restore it nor tell it about a trial run.
 _trained: dict[Path, int] = {}
 
 
@@ -31,27 +31,27 @@ class LoaderLog:
         self.split = split
         self.values = values
         self.splits = replace(
-            splits, catalogs={name: each for name, each in splits.catalogs.items() if name in ("train", "val")}
+            splits, catalogs={name: catalog for name, catalog in splits.catalogs.items() if name in ("train", "val")}
         )
         self.fixed = fixed_settings(job, values)
         if self.run.metrics.exists():
             raise UserError(f"{self.run} holds a run of Clipline's own loop. Give the loader another folder.")
         start = RunStart(self.run, "auto")
-        start.refuse_strangers([*self.run.description(), self.run.summary])
+        start.refuse_foreign_files([*self.run.description(), self.run.summary])
         start.refuse_another_run(as_stored(values), self.fixed, self.splits)
         self.log: MappingLog | None = None
         self.files = ExitStack()
-        self.ranks_are_given = ranks_are_given  # and so several processes may have the same
+        self.ranks_are_given = ranks_are_given  # if so, several processes may have the same rank
         self.recorded = self.trial = False
-        self.steps = 0  # in the log, as far as this process knows
+        self.steps = 0  # the number of steps in the log, as far as this process knows
 
     def note_trained(self, epochs: int) -> None:
         _trained[self.run.folder] = epochs
 
     def begin_validation(self, steps_per_epoch: int) -> int | None:
-        """The number of the validation that begins now, if a training loader shares the folder.
+        """Returns the number of the validation that begins now, or None if no training loader shares the folder.
 
-        There is at most one for each finished epoch, and any before the first is a trial, which is not logged.
+        Each finished epoch has at most one validation. One before the first epoch is a trial, and is not logged.
         """
         if (trained := _trained.get(self.run.folder)) is None:
             return None
@@ -68,7 +68,7 @@ class LoaderLog:
             modules = named_modules(self.values)
             RunStart(self.run, "auto").record(as_yaml(self.values), [], facts, self.splits, modules, step=step)
         self.recorded = True
-        if self.trial:  # which may come before a resumed trainer has restored its training loader
+        if self.trial:  # a trial may run before a resumed trainer has restored its training loader
             return self
         self.steps = step
         if not is_writer:
@@ -82,13 +82,16 @@ class LoaderLog:
         return self
 
     def keep_weights(self) -> None:
-        """Keeps copies of the weights that go with an earlier log, before a start from step 0 removes them."""
+        """Backs up the items' weights that belong to an earlier log, before a start from step 0 removes them."""
         for path in self.run.weights.glob("epoch*.npz"):
-            with suppress(FileNotFoundError):  # another rank has done both
+            with suppress(FileNotFoundError):  # another rank has backed it up and removed it
                 keep_backup(path)
 
     def _claim(self, rank: int) -> bool:
-        """Of processes that share a rank, as under tensor parallelism, only the first to come writes its log."""
+        """Returns whether this process may write the rank's log.
+
+        If several processes share a rank, as under tensor parallelism, only the first to ask does.
+        """
         self.run.mappings.mkdir(parents=True, exist_ok=True)
         return hold_lock(self.run.mappings / f".{self.split}-rank{rank}.lock", self.files)
 

@@ -1,4 +1,4 @@
-"""A project of one's own: a folder whose conf/ is searched before Clipline's, and whose code can be imported."""
+"""Finds the user's project: a folder whose conf/ is searched before Clipline's, and whose code can be imported."""
 
 import os
 import re
@@ -17,19 +17,19 @@ from pipeline.errors import UserError
 
 CONF = shipped("conf")
 VARIABLE = "CLIPLINE_PROJECT"
-# Any other Hydra app has a conf/ too, and must not have it mistaken for ours.
+# This line in pyproject.toml marks a project. A conf/ folder is not enough, because other Hydra apps have one too.
 MARK = re.compile(rb"^\s*\[tool\.clipline\]", re.MULTILINE)
 
 
 def find_project() -> Path | None:
-    """The one that CLIPLINE_PROJECT names, or else the running script's, or else the working folder's."""
+    """Returns the project that CLIPLINE_PROJECT names, or else that of the running script or the working folder."""
     if named := os.environ.get(VARIABLE):
         folder = Path(named).expanduser().absolute()
         if not folder.is_dir():
             raise UserError(f"{VARIABLE}={named}: there is no such folder. Name a project's folder, or unset it.")
         return folder
     here = Path.cwd()
-    nearest = next((each for each in (here, *here.parents) if os.path.isfile(each / "pyproject.toml")), here)
+    nearest = next((parent for parent in (here, *here.parents) if os.path.isfile(parent / "pyproject.toml")), here)
     return next(filter(_is_project, (Path(sys.path[0]).absolute(), nearest)), None)
 
 
@@ -39,7 +39,7 @@ def _is_project(folder: Path) -> bool:
 
 
 def make_importable() -> None:
-    """Puts the project on Python's path, where `python train.py` has it and an installed command does not."""
+    """Adds the project to `sys.path`. `python train.py` does that by itself, but an installed command does not."""
     project = find_project()
     if project and str(project) not in sys.path:
         sys.path.insert(1, str(project))
@@ -51,17 +51,23 @@ def own_conf() -> Path | None:
 
 
 def choice_files(group: str) -> dict[str, Path]:
-    """Each choice of a group, by its name. The project's hides one of the same name of ours."""
+    """Returns the file of each choice in a group, by name. A project's file replaces ours of the same name."""
     return {path.stem: path for conf in (CONF, own_conf()) if conf for path in sorted(conf.glob(f"{group}/*.yaml"))}
 
 
 def read_choices(group: str) -> dict[str, dict[str, Any]]:
-    """What each choice's own file holds. A file with a mistake is left for Hydra to refuse, if it is ever chosen."""
+    """Returns the contents of each choice's YAML file.
+
+    An invalid file gives {}, and Hydra reports it if it is chosen.
+    """
     return {name: _parsed(path.read_bytes()) for name, path in choice_files(group).items()}
 
 
 def chosen_by(experiment: str) -> dict[str, str | None]:
-    """The choice of an experiment, or of one that it builds on, in each group. It is None where only a root is set."""
+    """Returns an experiment's choice in each group, including the choices of experiments that it builds on.
+
+    The choice for `data` is None if the experiment sets only `data.root`.
+    """
     content = read_choices("experiment").get(experiment, {})
     choices: dict[str, str | None] = {}
     for entry in content.get("defaults") or ():
@@ -84,13 +90,13 @@ def _parsed(text: bytes) -> dict[str, Any]:
 
 
 class ProjectFirst(SearchPathPlugin):
-    """Hydra's way to search a folder before the app's own. It leaves the process's other Hydra apps alone."""
+    """Makes Hydra search the project's conf/ before ours. It does not affect other Hydra apps in the process."""
 
     @classmethod
     def register(cls) -> None:
         Plugins.instance().register(cls)
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        is_ours = any(each.provider == "main" and each.path == str(CONF) for each in search_path.get_path())
+        is_ours = any(entry.provider == "main" and entry.path == str(CONF) for entry in search_path.get_path())
         if is_ours and (conf := own_conf()):
             search_path.prepend("project", f"file://{conf}", anchor=SearchPathQuery(provider="main"))

@@ -1,10 +1,10 @@
-"""What YAML files may ask for.
+"""The OmegaConf resolvers that YAML files can use.
 
-`${published:KEY}` is what the makers of `model.name` say of it, such as `expects.size`. The model's class finds that
-out, in its `published`. A job that goes on from an earlier run of the same model takes that run's values, so it needs
-neither the hub nor the model's first folder.
+`${published:KEY}` is a value that the makers of `model.name` published with it, such as `expects.size`. The `published`
+method of the model's class looks it up. A job that continues an earlier run of the same model takes that run's values,
+so it needs neither the hub nor the model's original folder.
 
-`${suited_rate:}` is the learning rate that AdamW takes for this model and task.
+`${suited_rate:}` is the default learning rate of AdamW for this model and task.
 
 `${safe_to_flip:}` is true where a mirrored clip is known to keep its labels, or the task has none.
 """
@@ -47,7 +47,7 @@ def _published(key: str, *, _root_: DictConfig) -> Any:
         values = _of_earlier_run(_root_, target, name) or _ask(target, name, os.getcwd())
     except UserError as error:
         raise InterpolationResolutionError(str(error)) from None  # any other kind would be named in the message
-    if key == "expects.whole_frame":  # which a run of an earlier release lacks
+    if key == "expects.whole_frame":  # a run of an earlier release lacks this key
         return values["expects"].get("whole_frame", False)
     for part in key.split("."):
         values = values[part]
@@ -56,7 +56,7 @@ def _published(key: str, *, _root_: DictConfig) -> Any:
 
 @cache
 def _ask(target: str, name: str, working_folder: str) -> dict[str, Any]:
-    """A name may be a relative path, so the answer is kept for each working folder."""
+    """Looks up a model's published values. They are cached by working folder, as the name may be a relative path."""
     return import_target(target).published(name)
 
 
@@ -93,7 +93,7 @@ def _safe_to_flip(*, _root_: DictConfig) -> bool:
 
 
 def _saved_configs(config: DictConfig, *others: Any) -> Iterator[dict[str, Any]]:
-    """Of the run that this job goes on with, and then of any others."""
+    """Yields the stored config of the run that this job resumes, and then those of the runs in `others`."""
     for given in filter(None, [_earlier.get(), config.get("resume"), *others]):
         path = Path(str(given)).expanduser()
         run = Run(path.parent.parent if path.is_file() else path)  # a file is one of the run's checkpoints

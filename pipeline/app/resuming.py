@@ -1,4 +1,4 @@
-"""A job's settings where it goes on with a stored run, and which of a sweep's runs that is."""
+"""Works out the settings of a job that resumes a stored run, and finds that run within a sweep."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -20,7 +20,7 @@ from pipeline.seeding import derive
 def job_values(
     config: DictConfig, earlier: Run | None, overrides: Sequence[str] = ()
 ) -> tuple[dict[str, Any], list[str]]:
-    """Resolves a job's config. Also returns a sentence for each way in which it departs from what was composed."""
+    """Resolves a job's config. Also returns a note for each way in which the values differ from the composed ones."""
     notes = []
     if overrides and not (earlier and began_earlier(earlier)):
         config = copy.deepcopy(config)
@@ -32,7 +32,7 @@ def job_values(
 
 
 def as_begun(values: dict[str, Any], earlier: Run | None, typed: Collection[str] = ()) -> list[str]:
-    """Gives the values the defaults that an earlier release began the run with. Says so, if there are any."""
+    """Restores the defaults with which an earlier release began the run. Returns a note that lists them, if any."""
     if not earlier or not began_earlier(earlier):
         return []
     kept = keep_earlier_defaults(values, earlier.read_config(), typed, inherited_default)
@@ -42,9 +42,10 @@ def as_begun(values: dict[str, Any], earlier: Run | None, typed: Collection[str]
 def folder_in_sweep(
     config: DictConfig, overrides: Sequence[str], sweep: Path, numbered: Path, swept: Collection[str]
 ) -> Path:
-    """Finds the folder of a job that resumes. It is that of the sweep's run with the same settings, or a new one.
+    """Returns the folder for a resuming job: that of the sweep's run with the same settings, or else a new one.
 
-    `numbered` is the one that Hydra would take, which another list of values gives to another job.
+    `numbered` is the folder that Hydra would use. If the sweep's list of values has changed, that folder may belong to
+    another job.
     """
     numbers = {key: OmegaConf.select(config, key, throw_on_resolution_failure=False) for key in typed_keys(overrides)}
     numbers = {key: value for key, value in numbers.items() if isinstance(value, int | float)}
@@ -52,7 +53,7 @@ def folder_in_sweep(
     def matters(key: str) -> bool:
         return is_within(key, swept) or not is_within(key, (*FREE_KEYS, *UNSEEN_KEYS))
 
-    found = []
+    matches = []
     for run in filter(Run.has_begun, Run.all_under(sweep)):
         stored = run.read_config()
         flat = flat_settings(stored)
@@ -61,9 +62,9 @@ def folder_in_sweep(
         asked = as_stored(job_values(config, run, overrides)[0])
         changed = changed_settings(stored, asked)
         if not any(map(matters, changed)) and not changed_variables(run, asked):
-            found.append((len(changed), run.folder != numbered, run.folder))
-    if found:
-        return min(found)[2]
+            matches.append((len(changed), run.folder != numbered, run.folder))
+    if matches:
+        return min(matches)[2]
     folder = numbered
     while Run(folder).has_begun():
         folder = numbered.with_name(f"{numbered.name}-{derive(folder.name, *overrides) % 16**4:04x}")

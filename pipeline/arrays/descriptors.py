@@ -22,17 +22,21 @@ class DescriptorReader(Reader):
     suffixes = (".npy", ".npz", ".pt", ".pth")
     reads_stores = True
 
-    sequence: bool | None = None  # whether an axis is time; None: yes, if there is more than one axis
+    sequence: bool | None = None  # whether the array has a time axis. None means yes if it has several axes.
     time_axis: int = 0
-    variable: str | None = None  # which array of an .npz; None: its only one
+    variable: str | None = None  # which array of an .npz to read. None takes its only one.
     fps: PositiveFloat | None = None  # rows a second, for times in a table
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Indexes and caches are found by the repr, so a key that is not in use must leave it as it was."""
+        """Omits unused keys from the repr, because indexes and caches are looked up by it and must stay valid."""
         return ((key, value) for key, value in super().__repr_args__() if key == "sequence" or value not in (0, None))
 
     def find(self, root: AnyPath) -> list[str]:
-        """Among other descriptors, an .npz that has a twin or lies in the root is a copy or holds statistics."""
+        """Lists the descriptor files.
+
+        If there are other formats too, it skips an .npz that is in the root or shares its name with another file,
+        because that one holds statistics or is a copy.
+        """
         paths = super().find(root)
         stems = {path.rpartition(".")[0] for path in paths if suffix_of(path) != ".npz"}
 
@@ -87,7 +91,7 @@ def _load_npz(path: AnyPath, name: str | None) -> np.ndarray:
 
 
 def _load_tensor(path: AnyPath, *, values: bool) -> np.ndarray:
-    import torch  # takes seconds, and `.npy` files do without
+    import torch  # importing it takes seconds, and `.npy` files do not need it
 
     source = path if isinstance(path, Path) else io.BytesIO(path.read_bytes())
     tensor = torch.load(source, weights_only=True, map_location="cpu" if values else "meta")

@@ -1,7 +1,7 @@
-"""Rows of a NetCDF variable, unpacked by netCDF4 as the CF conventions say.
+"""Reads rows of a NetCDF variable, which netCDF4 unpacks according to the CF conventions.
 
-Rows are served from blocks: whole slices that follow the file's chunks, of which each worker keeps the latest.
-A file is open only while one block is read, so no handle ever crosses a fork.
+Rows are read in blocks that are aligned with the file's chunks, and each worker caches the most recently used blocks. A
+file is open only while one block is read, so no handle ever crosses a fork.
 """
 
 from collections.abc import Callable
@@ -23,24 +23,24 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stat
 
 BLOCK_BYTES = 2**21
-MAX_BLOCK_BYTES = 2**26  # a taller chunk is read in parts
+MAX_BLOCK_BYTES = 2**26  # a larger chunk is read in parts
 WHOLE = "none"  # data.dimension=none makes each file one row
-CONTENT = -1  # where a stored file's own bytes are kept among its blocks
+CONTENT = -1  # the key under which the block cache holds the raw bytes of a file from a store
 # What a fill value, or one out of the valid range, becomes. On the command line, Hydra reads nan as a float.
 Missing = Annotated[Literal["nan", "error"] | float, BeforeValidator(lambda value: "nan" if value != value else value)]
 Variables = str | tuple[str, ...]
-Found = tuple[Any, int | None]  # a variable, and the axis that counts its samples, if it has more than one
+VariableAndAxis = tuple[Any, int | None]  # a variable, and the axis that counts its samples, if it has more than one
 T = TypeVar("T")
 
 
 class NetCDFReader(Reader):
     suffixes = (".nc", ".nc4", ".cdf", ".netcdf")
     reads_stores = True
-    maps_are_rows: ClassVar[bool] = False  # whether a variable that is just a map is one row, without being told
+    maps_are_rows: ClassVar[bool] = False  # whether a variable that is a single map counts as one row by default
 
-    variable: Variables | None = None  # several are channels, on a row's first axis; None: the file's only one
+    variable: Variables | None = None  # several become channels, on a row's first axis. None takes the only one.
     target: str | None = None
-    dimension: str | None = None  # the one that counts samples; None: the variable's first
+    dimension: str | None = None  # the dimension that counts samples. None takes the variable's first.
     missing: Missing = "nan"
     buffer_mb: PositiveFloat = Field(512, repr=False)
 
@@ -56,7 +56,7 @@ class NetCDFReader(Reader):
         return self._open(path, partial(self._index, path), keep=False)
 
     def dimensions(self, path: AnyPath) -> tuple[str, dict[str, bool]]:
-        """Returns the dimension that counts samples, and whether each of the input's is an axis of a map."""
+        """Returns the dimension that counts samples, and whether each dimension of the input is spatial."""
 
         def look(file: Any) -> tuple[str, dict[str, bool]]:
             variable, axis = self._variables(path, file)["input"][0]
@@ -71,10 +71,13 @@ class NetCDFReader(Reader):
         length = 1 if axis is None else source.shape[axis]
         if length == 0:
             raise BadFile(path, "no rows")
-        # The last row shows the unpacked dtype, and whether the file has its end.
-        rows = {field: self._rows(field, found, length - 1, length) for field, found in variables.items()}
-        if file.data_model.startswith("NETCDF3"):  # whose library reads zeros past the end of a file
-            declared = sum(each.size * each.dtype.itemsize for each in file.variables.values())
+        # Reading the last row gives the unpacked dtype, and shows whether the file is complete.
+        rows = {
+            field: self._rows(field, field_variables, length - 1, length)
+            for field, field_variables in variables.items()
+        }
+        if file.data_model.startswith("NETCDF3"):  # the library reads zeros past the end of such a file
+            declared = sum(variable.size * variable.dtype.itemsize for variable in file.variables.values())
             if file_stat(path).size < declared:
                 raise BadFile(path, "truncated")
         chunks = source.chunking()
@@ -133,7 +136,7 @@ class NetCDFReader(Reader):
             room += self._blocks.pop(next(iter(self._blocks))).nbytes
 
     def _open(self, path: AnyPath, use: Callable[[Any], T], *, keep: bool = True) -> T:
-        """A file in a store is fetched whole, and with `keep` it stays among the blocks."""
+        """Calls `use` with the open file. A file in a store is fetched whole, and `keep` caches its bytes."""
         if isinstance(path, Path):
             return with_file(path, use)
         content = self._blocks.pop((path, CONTENT), None)
@@ -152,15 +155,15 @@ class NetCDFReader(Reader):
 
     def _read_block(self, path: AnyPath, layout: np.dtype, begin: int, end: int, file: Any) -> np.ndarray:
         block = np.empty(end - begin, layout)
-        for field, found in self._variables(path, file).items():
-            (block[field] if self.target else block)[...] = self._rows(field, found, begin, end)
+        for field, variables in self._variables(path, file).items():
+            (block[field] if self.target else block)[...] = self._rows(field, variables, begin, end)
         return block
 
-    def _rows(self, field: str, found: list[Found], begin: int, end: int) -> np.ndarray:
-        rows = [_slice(*each, begin, end) for each in found]
+    def _rows(self, field: str, variables: list[VariableAndAxis], begin: int, end: int) -> np.ndarray:
+        rows = [_slice(*variable_and_axis, begin, end) for variable_and_axis in variables]
         return np.stack(rows, 1) if field == "input" and self.has_channels else rows[0]
 
-    def _variables(self, path: AnyPath, file: Any) -> dict[str, list[Found]]:
+    def _variables(self, path: AnyPath, file: Any) -> dict[str, list[VariableAndAxis]]:
         """Finds the variables of the input's channels, and that of the target."""
         names = self.inputs or [name for name in data_variables(file) if name != self.target]
         if not self.inputs and len(names) != 1:
@@ -172,7 +175,7 @@ class NetCDFReader(Reader):
                 raise BadFile(path, f'"{names[0]}" and "{name}" have different dimensions, so they cannot be channels')
         fields = {"input": inputs} | ({"target": [checked_variable(path, file, self.target)]} if self.target else {})
         if self.dimension == WHOLE or (self.maps_are_rows and not self.dimension and is_scene(inputs[0])):
-            return {field: [(variable, None) for variable in each] for field, each in fields.items()}
+            return {field: [(variable, None) for variable in variables] for field, variables in fields.items()}
         dimension = self.dimension or next(iter(inputs[0].dimensions), None)
         for variable, *_ in fields.values():
             if not variable.dimensions:
@@ -180,7 +183,10 @@ class NetCDFReader(Reader):
             if dimension not in variable.dimensions:
                 has = ", ".join(variable.dimensions)
                 raise BadFile(path, f'"{variable.name}" has no dimension "{dimension}", only {has}')
-        return {field: [(one, one.dimensions.index(dimension)) for one in each] for field, each in fields.items()}
+        return {
+            field: [(variable, variable.dimensions.index(dimension)) for variable in variables]
+            for field, variables in fields.items()
+        }
 
 
 def _slice(variable: Any, axis: int | None, begin: int, end: int) -> np.ndarray:

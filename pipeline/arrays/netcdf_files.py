@@ -1,4 +1,4 @@
-"""Opening a NetCDF file, and telling a damaged one from a lock or a shortage. HDF5 gives one error for them all."""
+"""Opens NetCDF files, and tells damage from a lock or a lack of resources. HDF5 gives one error for all three."""
 
 import fcntl
 import time
@@ -27,9 +27,9 @@ def import_netcdf4() -> Any:
 
 
 def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None = None) -> T:
-    """Calls `use` with the open file. Only a second failure with no lock in sight counts as damage.
+    """Calls `use` with the open file. The file counts as damaged only if it fails twice while it is not locked.
 
-    The library cannot read from a store, so a file there is opened from its `content`.
+    The library cannot read from a store, so a file in a store is opened from its `content`.
     """
     name = path.absolute() if isinstance(path, Path) else "stored.nc"  # any other name could be taken for a URL
     waits = list(LOCK_WAITS)
@@ -52,7 +52,11 @@ def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None
 
 
 def _locked(path: Path) -> bool:
-    """Tries what the library needs: descriptors, memory and a shared lock. A shortage raises `TransientError`."""
+    """Returns whether another program has locked the file.
+
+    It first tries to get the descriptors and memory that the library needs, and raises `TransientError` if they are
+    short.
+    """
     with suppress(OSError), passing_trouble(path), ExitStack() as stack:
         files = [stack.enter_context(open(path, "rb")) for _ in range(SPARE_FILES)]
         if not has_memory():

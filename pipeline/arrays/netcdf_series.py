@@ -1,7 +1,7 @@
-"""A folder of NetCDF files as one item, whose rows run on from file to file, and whose variables may lie apart.
+"""Reads a folder of NetCDF files as one item. Its rows continue across files, and variables may be in separate files.
 
-The index lists, for each variable, the files that hold it, in order of time. The item's stamp and fingerprint are made
-of all its files', and a read looks again at the files that it touches.
+For each variable, the index lists the files that hold it, in order of time. The item's stamp and fingerprint combine
+those of all its files, and each read checks that the files which it touches are unchanged.
 """
 
 import os
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 class SeriesReader(NetCDFReader):
     def find(self, root: AnyPath) -> list[str]:
-        """Lists the folders that hold files. One that is named for a variable is a part of the folder above."""
+        """Lists the folders that hold NetCDF files. A folder that is named after a variable belongs to its parent."""
         folders = set()
         for path in find_files(root, self.suffixes):
             parts = path.split("/")[:-1]
@@ -51,7 +51,7 @@ class SeriesReader(NetCDFReader):
         return _digest(f"{name} {file_stamp(folder / name)}" for name in self._files(folder))
 
     def untouched(self, path: AnyPath, stamp: str) -> bool:
-        return True  # to look at every file for every clip would be slow, so `read` looks at those that it needs
+        return True  # checking every file for every clip would be slow, so `read` checks those that it needs
 
     def fingerprint(self, path: AnyPath) -> str:
         folder = _folder(path)
@@ -116,8 +116,8 @@ class SeriesReader(NetCDFReader):
         """Lists a series' files by name, with 2.nc before 10.nc."""
         if isinstance(folder, Path) and not folder.is_dir():
             raise BadFile(folder, "not a folder, as data.join needs" if folder.exists() else "missing")
-        own = {"", *self._named()}
-        names = [name for name in find_files(folder, self.suffixes) if os.path.dirname(name) in own]
+        subfolders = {"", *self._named()}
+        names = [name for name in find_files(folder, self.suffixes) if os.path.dirname(name) in subfolders]
         return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
     def _parts(self, folder: AnyPath, names: Iterable[str]) -> dict[str, list[Part]]:

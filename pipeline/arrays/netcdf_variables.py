@@ -1,4 +1,4 @@
-"""What the CF conventions say of a file's variables: which hold data, which axes are a map's, and the rows' times."""
+"""Applies the CF conventions to find a file's data variables, its spatial axes, and the times of its rows."""
 
 import re
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from pipeline.storage.base import AnyPath
 MASKING = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"}
 SPATIAL_NAME = r"(nav_|grid_|[rn])?(lat|lon)(itude|gitude)?(_?\d)?|n?[xy]|south_north|west_east|(north|east)ing"
 REFERRING = ("coordinates", "bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures")
-TIME_NAMES = ("time", "valid_time", "t")  # of a scene's own time
+TIME_NAMES = ("time", "valid_time", "t")  # the usual names of the variable that holds a scene's time
 
 
 def data_variables(file: Any) -> list[str]:
     """Names the variables that are neither coordinates nor there to describe another."""
-    texts = [str(getattr(each, name, "")) for each in [file, *file.variables.values()] for name in REFERRING]
+    texts = [str(getattr(owner, name, "")) for owner in [file, *file.variables.values()] for name in REFERRING]
     others = {*file.dimensions, *" ".join(texts).split(), "time", "lat", "lon", "latitude", "longitude"}
-    return [name for name, each in file.variables.items() if name not in others and _is_numbers(each)]
+    return [name for name, variable in file.variables.items() if name not in others and _is_numbers(variable)]
 
 
 def has_variable(file: Any, name: str) -> bool:
@@ -35,14 +35,14 @@ def checked_variable(path: AnyPath, file: Any, name: str) -> Any:
         raise BadFile(path, f'no variable "{name}". It has: {", ".join([*file.variables, *file.groups])}')
     variable = file[name]
     if isinstance(variable, import_netcdf4().Dataset):
-        inside = ", ".join(f"{name}/{each}" for each in [*variable.variables, *variable.groups])
+        inside = ", ".join(f"{name}/{child}" for child in [*variable.variables, *variable.groups])
         raise BadFile(path, f'"{name}" is a group, and not a variable. It has: {inside or "nothing"}')
     if np.dtype(variable.dtype).kind not in "iuf":
         raise BadFile(path, f'"{name}" is not an array of numbers')
     if isinstance(variable.datatype, import_netcdf4().VLType):
         raise BadFile(path, f'"{name}" is a variable-length array. Pad its rows to one length')
     if variable.dtype.itemsize == 1 and not MASKING & set(variable.ncattrs()):
-        variable.set_auto_mask(False)  # some versions of netCDF4 take a plain byte of 255 for a gap
+        variable.set_auto_mask(False)  # some versions of netCDF4 treat an ordinary byte of 255 as missing
     return variable
 
 
@@ -65,7 +65,7 @@ def is_scene(variable: Any) -> bool:
 
 
 class Axes(NamedTuple):
-    times: list[float] | None  # of the rows, in seconds since 1970
+    times: list[float] | None  # the time of each row, in seconds since 1970
     ends: list[tuple[int, float, float]]  # each other dimension's size, and its first and last coordinate or NaN
 
     def same_grid(self, other: "Axes") -> bool:
@@ -90,9 +90,10 @@ def read_axes(variable: Any, axis: int | None) -> Axes:
 
 
 def gaps_in(times: Sequence[float] | np.ndarray | None) -> list[int]:
-    """Returns the rows that come much later than the usual step would have it. Months differ by a tenth.
+    """Returns the rows that follow a gap in time: a step of over 1.5 times the usual one.
 
-    Rows that have no usual step, such as events, have no gaps either.
+    Steps within 15% of the usual one count as regular, because months differ in length by a tenth. Irregular rows, such
+    as events, have no usual step, and so no gaps.
     """
     if times is None or len(times) < 3:
         return []
@@ -103,7 +104,7 @@ def gaps_in(times: Sequence[float] | np.ndarray | None) -> list[int]:
 
 
 def time_gaps(variable: Any, axis: int | None) -> list[int]:
-    """As `gaps_in`, for one file. Its times are all in one unit, so they need no converting."""
+    """Applies `gaps_in` to one file. Its times are all in one unit, so they need no converting."""
     clock = None if axis is None else variable.group().variables.get(variable.dimensions[axis])
     if clock is None or clock.ndim != 1 or " since " not in str(getattr(clock, "units", "")):
         return []
@@ -117,5 +118,5 @@ def _seconds(clock: Any) -> list[float] | None:
     try:
         dates = library.num2date(np.ravel(clock[...]), clock.units, calendar)
         return [float(time) for time in library.date2num(dates, "seconds since 1970-01-01", calendar)]
-    except (AttributeError, ValueError, TypeError, OverflowError):  # no units, or none of time
+    except (AttributeError, ValueError, TypeError, OverflowError):  # it has no units, or they are not units of time
         return None

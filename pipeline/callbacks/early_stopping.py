@@ -30,27 +30,27 @@ class EarlyStopping(Callback, Monitor):
         self._monitor = monitor.for_task(loop.learner.runner.task) if self.metric or self.mode else loop.monitor
         if self.state.get("by", "") != self._monitor.key:
             self.state.update(by=self._monitor.key, best=None, waited=0)
-        self._judge(loop)  # a run that ended early stays ended, unless the patience has grown
+        self._end_if_out_of_patience(loop)  # a run that ended early stays ended, unless the patience has grown
 
     def after_validation(self, loop: Loop, record: dict[str, Any]) -> None:
-        merit = loop.merit(record, self._monitor)
+        sort_key = loop.sort_key(record, self._monitor)
         best = self.state["best"]
-        if merit is not None and (best is None or self._beats(merit, best)):
-            self.state.update(best=merit, waited=0)
+        if sort_key is not None and (best is None or self._beats(sort_key, best)):
+            self.state.update(best=sort_key, waited=0)
         else:
             self.state["waited"] += 1
-        self._judge(loop)
+        self._end_if_out_of_patience(loop)
 
-    def _beats(self, merit: list[float], best: list[float]) -> bool:
+    def _beats(self, sort_key: list[float], best: list[float]) -> bool:
         """Returns whether a sort key beats the best by more than `min_delta`.
 
         A sort key holds a metric, and then the negated loss to break ties. A task that is judged by its loss alone has
         0 as the metric.
         """
-        place = 1 if merit[0] == best[0] == 0 and len(merit) > 1 else 0
-        return merit[place] > best[place] + self.min_delta
+        place = 1 if sort_key[0] == best[0] == 0 and len(sort_key) > 1 else 0
+        return sort_key[place] > best[place] + self.min_delta
 
-    def _judge(self, loop: Loop) -> None:
+    def _end_if_out_of_patience(self, loop: Loop) -> None:
         if self.state["waited"] >= self.patience:
             loop.ended_early = True
             log.info(f"Ending early: the validation has not improved for {self.state['waited']} epochs.")

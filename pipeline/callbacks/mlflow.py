@@ -29,8 +29,8 @@ class MLflow(Logger):
     # A folder for `mlflow.db`. Null takes the server in `MLFLOW_TRACKING_URI` if that is set, or else `mlruns`.
     dir: UserPath | None = None
     _client: Any = None
-    _waiting: list[Any] = []
-    _due: float = 0
+    _unsent_metrics: list[Any] = []
+    _next_send: float = 0
     _thread: threading.Thread | None = None
     _failure: str = ""
 
@@ -45,7 +45,7 @@ class MLflow(Logger):
         try:
             self._client = client = MlflowClient(uri or f"sqlite:///{folder}/mlflow.db")
             if "run" in self.state:  # a requeued job must go on even while the server is down
-                self._begin(client.update_run, "RUNNING")
+                self._start_request(client.update_run, "RUNNING")
                 return
             existing = client.get_experiment_by_name(self.experiment)
             artifacts = None if uri else folder
@@ -60,23 +60,28 @@ class MLflow(Logger):
     def send(self, step: int, figures: dict[str, float]) -> None:
         from mlflow.entities import Metric
 
-        self._waiting += [Metric(_name(name), value, int(time.time() * 1000), step) for name, value in figures.items()]
-        if time.monotonic() >= self._due and self._wait(0):
-            self._begin(self._client.log_batch, self._waiting)
-            self._waiting = []
-            self._due = time.monotonic() + SEND_EVERY
+        self._unsent_metrics += [
+            Metric(_name(name), value, int(time.time() * 1000), step) for name, value in figures.items()
+        ]
+        if time.monotonic() >= self._next_send and self._wait(0):
+            self._start_request(self._client.log_batch, self._unsent_metrics)
+            self._unsent_metrics = []
+            self._next_send = time.monotonic() + SEND_EVERY
 
     def close(self, loop: Loop, failed: bool) -> None:
         ending = "FINISHED" if loop.finished else "KILLED"
         status = "FAILED" if failed else ending
         deadline = time.monotonic() + LAST_WAIT
-        for request, argument in [(self._client.log_batch, self._waiting), (self._client.set_terminated, status)]:
+        for request, argument in [
+            (self._client.log_batch, self._unsent_metrics),
+            (self._client.set_terminated, status),
+        ]:
             if self._wait(deadline - time.monotonic()):
-                self._begin(request, argument)
+                self._start_request(request, argument)
         if not self._wait(deadline - time.monotonic()):
             log.warning("MLflow does not answer, so it may lack the run's end and some figures. See metrics.jsonl.")
 
-    def _begin(self, request: Callable[[str, Any], None], argument: Any) -> None:
+    def _start_request(self, request: Callable[[str, Any], None], argument: Any) -> None:
         """Starts a request about the run in a thread, because the client retries a silent server for many minutes."""
 
         def work() -> None:

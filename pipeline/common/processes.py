@@ -134,7 +134,7 @@ def _call(tasks: Sequence[Any]) -> list[Any]:
     return list(_work(tasks))
 
 
-def _each(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any]) -> Iterator[T]:
+def _map_with_prefetch(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any]) -> Iterator[T]:
     for at, task in enumerate(tasks):
         if ahead:
             ahead(tasks[at : at + CHUNK])
@@ -149,7 +149,7 @@ def parallel_map(
     `workers=None` starts one process for each core. Before each task, `ahead` is called with that task and the next few
     that the same process will get, so that it can prefetch them.
     """
-    work = partial(_each, function, ahead)
+    work = partial(_map_with_prefetch, function, ahead)
     workers = min(core_count() if workers is None else workers, len(tasks))
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit != resource.RLIM_INFINITY:

@@ -10,7 +10,7 @@ from pipeline.errors import UserError
 SECRET_NAME = re.compile(r"(?i)token(?![a-z])|secret|passw|credential|(api|access|private)_?key")
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 URL_SECRETS = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")  # a name and a password, or a query
-SHORTEST = 6  # characters. A shorter value would also match within ordinary words.
+MIN_SECRET_LENGTH = 6  # characters. A shorter value would also match within ordinary words.
 
 _texts: dict[str, dict[str, str]] = {}  # for each config text that contains secrets: their values, by variable name
 
@@ -30,7 +30,7 @@ def hidden(values: Any, escape: Callable[[str], str] = str) -> Any:
         longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return re.sub(longest_first, lambda match: f"${{oc.env:{names[match[0]]}}}", escape(text))
 
-    return _each_text(values, hide)
+    return _map_texts(values, hide)
 
 
 def revealed(values: Any) -> Any:
@@ -41,7 +41,7 @@ def revealed(values: Any) -> Any:
             raise UserError(f"The environment variable {reference[1]} is not set, and its value is never stored.")
         return os.environ[reference[1]]
 
-    return _each_text(values, lambda text: REFERENCE.sub(look_up, text))
+    return _map_texts(values, lambda text: REFERENCE.sub(look_up, text))
 
 
 def redacted(values: Any) -> Any:
@@ -49,15 +49,15 @@ def redacted(values: Any) -> Any:
 
     def redact(text: str) -> str:
         for name, value in (pair for variables in _texts.values() for pair in variables.items()):
-            text = text.replace(value, f"${{oc.env:{name}}}") if len(value) >= SHORTEST else text
+            text = text.replace(value, f"${{oc.env:{name}}}") if len(value) >= MIN_SECRET_LENGTH else text
         return re.sub(r"\w://\S+", lambda url: URL_SECRETS.sub("***", url[0]), text)
 
-    return _each_text(values, redact)
+    return _map_texts(values, redact)
 
 
-def _each_text(node: Any, change: Callable[[str], str]) -> Any:
+def _map_texts(node: Any, change: Callable[[str], str]) -> Any:
     if isinstance(node, dict):
-        return {key: _each_text(child, change) for key, child in node.items()}
+        return {key: _map_texts(child, change) for key, child in node.items()}
     if isinstance(node, list | tuple):
-        return [_each_text(child, change) for child in node]
+        return [_map_texts(child, change) for child in node]
     return change(node) if isinstance(node, str) else node

@@ -1,1 +1,1 @@
-"""Models of transformers, by their name on huggingface.co or their folder. No code from a repository is ever run."""
+"""Loads transformers models from huggingface.co or a folder. No code from a model's repository is ever run."""

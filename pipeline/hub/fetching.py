@@ -13,7 +13,7 @@ from pipeline.errors import UserError, brief, missing_extra
 VIDEO = {"vjepa2": "frames_per_clip", "videomae": "num_frames", "timesformer": "num_frames", "vivit": "num_frames"}
 NO_PART_OF_THE_BACKBONE = {"id2label", "label2id", "architectures", "transformers_version", "dtype", "torch_dtype"}
 LOADS_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config"}
-# Each kind of model, with what it is and what drives it.
+# Each kind of model, with the words that tell a user what it is and how to use it.
 KINDS = {
     "video": "a video model that knows no text. Use it with model=huggingface",
     "image": "an image model that knows no text. Use it with model=huggingface",
@@ -34,7 +34,10 @@ def transformers() -> Any:
 
 @contextmanager
 def fetching(name: str) -> Iterator[str]:
-    """Yields the name to load. transformers would list every weight of the old head as unexpected, so it is hushed."""
+    """Yields the name to load, and turns errors in the block into a `UserError`.
+
+    It silences the warnings of transformers, which would list every weight of the old head as unexpected.
+    """
     logging = transformers().logging
     before, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -58,13 +61,13 @@ def fetching(name: str) -> Iterator[str]:
 
 
 def source_of(name: str) -> str:
-    """The name, in a form that means the same in any working folder."""
+    """Returns a local folder's absolute path, or a hub name unchanged, so that it works in any working folder."""
     folder = os.path.expanduser(name)
     return os.path.abspath(folder) if os.path.isdir(folder) else name
 
 
 def config_of(name: str, *kinds: str) -> Any:
-    """The model's config. One that is none of these kinds is told what it is."""
+    """Loads the model's config. If the model is none of these `kinds`, it raises an error that says what it is."""
     with fetching(name) as source:
         config = transformers().AutoConfig.from_pretrained(source, trust_remote_code=False)
     if (kind := kind_of(config)) not in kinds:
@@ -89,17 +92,17 @@ def kind_of(config: Any) -> str:
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:
-    """What it takes to build the model again, and nothing that could load code."""
+    """Returns the keys that are needed to rebuild the backbone, without any key that could load code."""
     left_out = NO_PART_OF_THE_BACKBONE | LOADS_CODE
     kept = {key: value for key, value in config.items() if key not in left_out and not str(key).startswith("_")}
     return {key: plain_config(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def change_config(config: Any, changes: Mapping[str, Any] | None) -> Any:
-    """Sets each key wherever the config, or its half for pictures or text, has it."""
+    """Sets each key in the config, its `vision_config` and its `text_config`, wherever that key exists."""
     halves = [getattr(config, name, None) for name in ("vision_config", "text_config")]
     for key, value in (changes or {}).items():
-        owners = [each for each in (config, *halves) if each and key in plain_config(each.to_dict())]
+        owners = [part for part in (config, *halves) if part and key in plain_config(part.to_dict())]
         if not owners:
             close = difflib.get_close_matches(key, plain_config(config.to_dict()), 4, 0.4)
             raise UserError(
@@ -115,7 +118,7 @@ def change_config(config: Any, changes: Mapping[str, Any] | None) -> Any:
 
 @cache
 def processor_of(source: str) -> Any:
-    """Each process loads it once, and forked workers inherit it."""
+    """Loads a model's processor, once in each process. Forked workers inherit it."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads would not survive a fork
     with fetching(source):
         return transformers().AutoProcessor.from_pretrained(source, trust_remote_code=False)

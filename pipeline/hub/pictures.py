@@ -1,4 +1,7 @@
-"""What a model's processor does to frames. Each has keys of its own for that, so it is found out by trying."""
+"""Finds out what a model's processor does to frames by running it on test images.
+
+Each processor has its own keys for these settings, so they cannot simply be read.
+"""
 
 from typing import Any
 
@@ -8,7 +11,7 @@ PROBE = (64, 128)  # twice as wide as it is high, so that a crop and a stretch d
 
 
 def read_processor(processor: Any, *, takes_video: bool) -> dict[str, Any] | None:
-    """The size, the way of resizing, the mean and the deviation. None if it makes patches, and not pictures."""
+    """Returns the processor's size, resizing, mean and standard deviation, or None if it outputs patches."""
     down, across = np.indices(PROBE) * 255 // (np.array(PROBE) - 1)[:, None, None]
     ramps = np.stack([across, down, down], axis=-1)
     frames = np.stack([np.zeros_like(ramps), np.full_like(ramps, 255), ramps]).astype(np.uint8)
@@ -22,7 +25,8 @@ def read_processor(processor: Any, *, takes_video: bool) -> dict[str, Any] | Non
     size = min(height, width)
     black, white = black[:, size // 2, size // 2], white[:, size // 2, size // 2]
     std = 1 / (white - black)
-    # Over the middle half of the result, a stretch shows as much of the ramp across as of the ramp down.
+    # A processor that stretches the frame keeps as much of the horizontal ramp as of the vertical one. Both are
+    # measured over the middle half of the result.
     seen_across = (ramp[0, height // 2, 3 * width // 4] - ramp[0, height // 2, width // 4]) * std[0]
     seen_down = (ramp[1, 3 * height // 4, width // 2] - ramp[1, height // 4, width // 2]) * std[1]
     return {

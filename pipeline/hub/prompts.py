@@ -1,4 +1,4 @@
-"""A conversation about a clip, as a vision-language model takes it: through its own template and processor."""
+"""Turns a conversation about a clip into a vision-language model's inputs, with its own template and processor."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -12,8 +12,8 @@ from pipeline.hub.fetching import processor_of
 from pipeline.hub.pictures import read_processor
 
 VIDEO_MARK = "<video>"  # where the clip stands in a turn's text
-NOT_LEARNT = -100  # the label of a token that is no part of an answer, as transformers has it
-TICKS = 1_000_000  # a second
+NOT_LEARNT = -100  # the label that transformers ignores in the loss, for tokens outside the answers
+TICKS = 1_000_000  # ticks in a second
 
 Turn = dict[str, str]  # its "role" and "content"
 
@@ -23,22 +23,22 @@ class Unfit(Exception):
 
 
 def video_options(source: str, size: Sequence[int], times: Sequence[float], end: float) -> dict[str, Any]:
-    """Keeps a processor from choosing frames, and from making up their times.
+    """Returns options that stop a processor from sampling frames itself, and from making up their times.
 
-    It knows a time only as a frame's number over a steady rate. So it is told of a video with a million frames a
-    second, of which these were taken. That is right for uneven timing too.
+    A processor computes a frame's time as its number divided by a constant rate. So we describe a video with a million
+    frames a second, from which our frames were taken. That gives the right times for uneven timing too.
     """
     ticks = [round(time * TICKS) for time in times]
     spacing = (ticks[-1] - ticks[0]) / (len(ticks) - 1) if ticks[-1] > ticks[0] else TICKS
     # Some models take the spacing of the frames from `total_num_frames`, and others the length from `duration`.
     metadata = {"total_num_frames": spacing * len(ticks), "fps": TICKS, "frames_indices": ticks, "duration": end}
-    is_resized = tuple(size) == (own_size(source),) * 2
+    is_resized = tuple(size) == (native_size(source),) * 2
     return {"do_sample_frames": False, "video_metadata": [metadata], **({"do_resize": False} if is_resized else {})}
 
 
 @cache
-def own_size(source: str) -> int | None:
-    """The side of the frames that the model takes, unless that varies."""
+def native_size(source: str) -> int | None:
+    """Returns the side length of the frames that the model takes, or None if it varies."""
     expects = read_processor(processor_of(source).video_processor, takes_video=True)
     return expects and expects["size"]  # type: ignore[return-value]
 
@@ -46,7 +46,10 @@ def own_size(source: str) -> int | None:
 def tokenise(
     source: str, turns: Sequence[Turn], size: Sequence[int], times: Sequence[float], end: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The tokens, and their labels. A conversation that ends with a question ends where the answer would begin."""
+    """Returns a conversation's tokens and their labels.
+
+    If the last turn is a question, the tokens end where the answer would begin.
+    """
     processor = processor_of(source)
     if sum(turn["content"].count(VIDEO_MARK) for turn in turns) > 1:
         raise Unfit(f"its text has {VIDEO_MARK} more than once")
@@ -63,7 +66,7 @@ def tokenise(
     )
     tokens = np.array(made["input_ids"][0])
     labels = np.full(len(tokens), NOT_LEARNT)
-    # The clip comes before every answer, so its many tokens do not move an answer's place as counted from the end.
+    # The clip comes before every answer, so positions counted from the end do not depend on its many tokens.
     for from_end, token in _answer_tokens(processor, messages, is_open):
         if tokens[from_end] != token:
             raise UserError(f"The answers cannot be found among the tokens of {source}, so it cannot be trained here.")
@@ -77,7 +80,7 @@ def _special_tokens(source: str) -> list[str]:
 
 
 def _messages(turns: Sequence[Turn], clip: torch.Tensor) -> list[dict[str, Any]]:
-    """The clip goes where the first question has its mark, or else at that question's start."""
+    """Converts turns to chat messages. The clip replaces `<video>` in the first question, or else goes at its start."""
     messages: list[dict[str, Any]] = [
         {"role": turn["role"], "content": [{"type": "text", "text": turn["content"]}]} for turn in turns
     ]
@@ -89,7 +92,7 @@ def _messages(turns: Sequence[Turn], clip: torch.Tensor) -> list[dict[str, Any]]
 
 
 def _answer_tokens(processor: Any, messages: list[dict[str, Any]], is_open: bool) -> list[tuple[int, int]]:
-    """Each answer's tokens up to its closing mark, with their places as negative numbers."""
+    """Returns the position and ID of each answer's tokens, including its end token. Positions count from the end."""
     text = processor.apply_chat_template(messages, add_generation_prompt=is_open)
     spans = []
     for number in [number for number, message in enumerate(messages) if message["role"] == "assistant"]:
@@ -110,13 +113,13 @@ def _answer_tokens(processor: Any, messages: list[dict[str, Any]], is_open: bool
 def model_inputs(
     source: str, inputs: torch.Tensor, times: torch.Tensor, input_ids: torch.Tensor, attention_mask: torch.Tensor
 ) -> dict[str, torch.Tensor]:
-    """The arguments of the model, from those fields of a batch. The padding that all clips have is cut off."""
+    """Returns the model's arguments, made from these fields of a batch. It cuts off the padding that all clips have."""
     processor = processor_of(source)
-    options = [video_options(source, inputs.shape[-2:], each, each[-1]) for each in times.tolist()]
+    options = [video_options(source, inputs.shape[-2:], clip_times, clip_times[-1]) for clip_times in times.tolist()]
     made = processor(
         text=[processor.video_token] * len(inputs),
         videos=list(inputs),
-        **options[0] | {"video_metadata": [each["video_metadata"][0] for each in options]},
+        **options[0] | {"video_metadata": [option["video_metadata"][0] for option in options]},
         padding=True,
         return_tensors="pt",
     )

@@ -31,7 +31,7 @@ PLACEHOLDER = re.compile(r"\{[^}]*\}|%\d*d")  # MMAction2 writes img_{:05}.jpg, 
 
 
 class FrameReader(ImageReader):
-    pattern: str | None = None  # of the frames' names; None: the folder's one series of numbered images
+    pattern: str | None = None  # a pattern for the frames' names. None takes the folder's only numbered series.
     fps: PositiveFloat = 30
 
     def find(self, root: AnyPath) -> list[str]:
@@ -43,7 +43,7 @@ class FrameReader(ImageReader):
         return f"{_folder_stamp(path)}|{xxhash.xxh3_64_hexdigest(ascii(self._frames(path)).encode())}"
 
     def untouched(self, path: AnyPath, stamp: str) -> bool:
-        """Looks only at the folder. `read` then checks each frame that it reads."""
+        """Checks only the folder's own stamp. `read` then checks each frame that it reads."""
         return stamp.startswith(f"{_folder_stamp(path)}|")
 
     def fingerprint(self, path: AnyPath) -> str:
@@ -62,13 +62,13 @@ class FrameReader(ImageReader):
         except BadFile as error:
             raise BadFile(path, f"{names[0]}: {error.reason}") from None
         details |= _packed(names) | {"sizes": [stat.size for stat in frames.values()]}
-        return FileIndex(len(names), details | {"written": max(_written(path / name) for name in names)}, self.fps)
+        return FileIndex(len(names), details | {"written": max(_modified_ns(path / name) for name in names)}, self.fps)
 
     def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
         return [(path / _name(index, frame), ()) for frame in frames.tolist()]
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        """A frame of another size than the first is resized to it, as in a video."""
+        """Reads these frames. A frame whose size differs from the first frame's is resized to match, as in a video."""
         shape = self.layout(index).shape
         data = []
         for frame in frames.tolist():
@@ -76,7 +76,7 @@ class FrameReader(ImageReader):
             try:
                 with passing_trouble(file):
                     content = file.read_bytes()
-                    written = _written(file)
+                    written = _modified_ns(file)
             except OSError:
                 raise changed(file) from None
             if len(content) != index.details["sizes"][frame] or written > index.details["written"]:
@@ -111,13 +111,16 @@ class FrameReader(ImageReader):
             raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
 
 
-def _written(file: AnyPath) -> int:
-    """When a frame was last written to. A store notices a change by itself, as it reads."""
+def _modified_ns(file: AnyPath) -> int:
+    """Returns a frame's modification time, or 0 in a store, which notices changes by itself as it reads."""
     return file.stat().st_mtime_ns if isinstance(file, Path) else 0
 
 
 def _folder_stamp(path: AnyPath) -> str:
-    """Changes when a frame is added or removed. A store notices a change by itself, as it reads."""
+    """Returns a text that changes when a frame is added or removed.
+
+    It is "" in a store, which notices changes by itself as it reads.
+    """
     if isinstance(path, StoredPath):
         return ""
     try:
@@ -128,7 +131,10 @@ def _folder_stamp(path: AnyPath) -> str:
 
 
 def _one_series(path: AnyPath, names: list[str]) -> list[str]:
-    """Optical flow may lie beside the frames. Between any other two series, only the user can choose."""
+    """Returns the names in the folder's one series of frames, ignoring any optical flow beside it.
+
+    If there are several other series, it raises, because only the user can choose between them.
+    """
     series = defaultdict(list)
     for name in names:
         series[LAST_NUMBER.sub("#", name.lower())].append(name)  # IMG_0012.jpg is of the series img_#.jpg
@@ -145,7 +151,10 @@ def _numeric_order(name: str) -> tuple[list[str | int], str]:
 
 
 def _packed(names: list[str]) -> dict[str, object]:
-    """A large dataset has millions of frames, so names that simply count up are stored as their rule."""
+    """Returns the frames' names for the index.
+
+    A large dataset has millions of frames, so names that simply count up are stored as a rule.
+    """
     if number := LAST_NUMBER.search(names[0]):
         before, after = names[0][: number.start()], names[0][number.end() :]
         digits = len(number[0])

@@ -18,11 +18,11 @@ from pipeline.storage.base import AnyPath
 from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
 from pipeline.video.reader import RgbReader
 
-FORMATS = ("JPEG", "PNG", "WEBP")  # by content: Pillow knows many more, and runs other programs for some
+FORMATS = ("JPEG", "PNG", "WEBP")  # detected by content. Pillow knows many more, but runs other programs for some.
 # For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
 UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 CAMERA_DEPTHS = (8, 10, 12, 14, 16)
-LOOKED_AT = 20  # files, to tell which of those it is
+LOOKED_AT = 20  # the number of files that are sampled to find the bit depth
 BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
@@ -32,12 +32,12 @@ class ImageReader(RgbReader):
     bit_depth: BitDepth = 16  # how many of a 16-bit PNG's bits the camera used
 
     def __repr_args__(self) -> Any:
-        """The keys of indexes and caches are made of these, and stored ones have no `bit_depth`."""
+        """Omits the default `bit_depth`. Index and cache keys are made from the repr, and stored ones lack it."""
         return [pair for pair in super().__repr_args__() if pair != ("bit_depth", 16)]
 
     def index(self, path: AnyPath) -> FileIndex:
         """Reads only the header."""
-        with _explained(path), path.open("rb") as file, _opened(file) as (image, _, turns):
+        with _errors_as_bad_file(path), path.open("rb") as file, _opened(file) as (image, _, turns):
             width, height = image.size[::-1] if turns % 2 else image.size
             return FileIndex(1, {"height": height, "width": width, "format": image.format})
 
@@ -47,7 +47,7 @@ class ImageReader(RgbReader):
         return Frames([pixels], np.zeros(1, np.int64))
 
     def picture_file(self, path: AnyPath, index: FileIndex, frame: int) -> AnyPath:
-        """The file that holds a frame."""
+        """Returns the file that holds a frame."""
         return path
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
@@ -56,7 +56,7 @@ class ImageReader(RgbReader):
 
 def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int = 16) -> np.ndarray:
     """Decodes an image to upright pixels of this shape, which is `[height, width, 3]`."""
-    with _explained(path), _opened(io.BytesIO(content)) as (image, mirrored, turns):
+    with _errors_as_bad_file(path), _opened(io.BytesIO(content)) as (image, mirrored, turns):
         size = (shape[0], shape[1]) if turns % 2 else (shape[1], shape[0])
         pixels = _quick_jpeg(content) if image.format == "JPEG" and (image.mode, image.size) == ("RGB", size) else None
         if bit_depth < 16 and is_deep_png(content):
@@ -68,7 +68,10 @@ def decode(path: AnyPath, content: bytes, shape: tuple[int, ...], bit_depth: int
 
 
 def depth_doubt(files: Sequence[AnyPath], bit_depth: int | None, option: str) -> str | None:
-    """Asks for a bit depth, if the values do not fit it. A camera of 10 bits writes 0 to 1023, which would be black."""
+    """Returns a message that asks for another bit depth if the files' values do not fit this one, or else None.
+
+    A 10-bit camera writes values from 0 to 1023, which look black when they are read as 16 bits.
+    """
     values = {file: value for file in files if (value := _brightest_value(file))}
     if not values:
         return None
@@ -85,7 +88,7 @@ def depth_doubt(files: Sequence[AnyPath], bit_depth: int | None, option: str) ->
 
 def _brightest_value(path: AnyPath) -> int | None:
     """Reads the brightest value of a 16-bit PNG. Any other file gives None, and so does a damaged one."""
-    with suppress(BadFile), _explained(path), path.open("rb") as file:
+    with suppress(BadFile), _errors_as_bad_file(path), path.open("rb") as file:
         head = file.read(HEADER_BYTES)
         if is_deep_png(head):
             return int(deep_values(head + file.read()).max())
@@ -93,11 +96,14 @@ def _brightest_value(path: AnyPath) -> int | None:
 
 
 def _quick_jpeg(content: bytes) -> np.ndarray | None:
-    """Gives the same pixels as Pillow, in little over half the time. An odd but sound file gives None."""
+    """Decodes a JPEG to the same pixels as Pillow, in little over half the time.
+
+    Returns None for a valid file that simplejpeg cannot decode.
+    """
     try:
         return simplejpeg.decode_jpeg(content)
     except ValueError as error:
-        if "Corrupt JPEG data" in str(error) and "extraneous" not in str(error):  # Pillow would paint over it
+        if "Corrupt JPEG data" in str(error) and "extraneous" not in str(error):  # Pillow would hide the damage
             raise
         return None
 
@@ -113,12 +119,13 @@ def _any_image(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
 @contextmanager
 def _opened(file: BinaryIO) -> Iterator[tuple[Image.Image, bool, int]]:
     with Image.open(file, formats=FORMATS) as image:
-        tags = Image.Image.getexif(image)  # a PNG's own method would decode it, to look behind the pixels
+        # The PNG class's method would decode the image, to find tags after the pixels.
+        tags = Image.Image.getexif(image)
         yield image, *UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1), (False, 0))
 
 
 @contextmanager
-def _explained(path: AnyPath) -> Iterator[None]:
+def _errors_as_bad_file(path: AnyPath) -> Iterator[None]:
     try:
         yield
     except UserError:

@@ -1,1 +1,1 @@
-"""What people read: progress, summaries and reports. All but the pictures of batches come from a run's files."""
+"""Shows progress, and writes summaries and reports. All but the pictures of batches are made from a run's files."""

@@ -1,4 +1,4 @@
-"""Which option would speed up the loading of this dataset on this machine, with its size and the override to paste."""
+"""Suggests settings that would speed up loading this dataset on this machine, with sizes and overrides to paste."""
 
 import math
 import shutil
@@ -13,23 +13,25 @@ from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.clips.segments import Segments
 from pipeline.video.container import capped
 
-SAMPLE = 200  # items that stand for the dataset
+SAMPLE = 200  # the number of items from which the dataset's size is estimated
 SHORT_SIDE = 256
 CLOSE_KEYFRAMES = 24  # frames; with so few between them, a clip costs little more than its own frames
 SNAP_PAYS = 8  # frames; with fewer between keyframes, a lone frame costs at most about twice a keyframe
 
 
 def advise(builder: BatchBuilder, data: Source) -> list[str]:
-    """Best first, without the options that are in use, or that this kind of data lacks."""
+    """Returns the suggestions, best first. It omits settings that are in use, or do not apply to this data."""
     catalog = builder.catalog
     cache = builder.cache_choice
     sample = np.unique(np.linspace(0, len(catalog) - 1, SAMPLE).astype(int)).tolist()
     lengths = catalog.lengths[sample]
     scale = len(catalog) / len(sample)
     facts = [catalog.owner(item)[0].reader.facts(catalog.stored(item).index) for item in sample]
-    if not all("keyframe spacing" in each for each in facts) or not builder.collate.makes_pictures:  # not video
+    if (
+        not all("keyframe spacing" in item_facts for item_facts in facts) or not builder.collate.makes_pictures
+    ):  # not video
         size = scale * (lengths * [catalog.layout(item).itemsize for item in sample]).sum()
-        return [] if cache.enabled or catalog.reader.by_clip else _whole_cache(size, cache, "")
+        return [] if cache.enabled or catalog.reader.by_clip else _advise_shared_cache(size, cache, "")
 
     short_side = max(SHORT_SIDE, min(builder.layout.shape[-2:]) * 8 // 7)
     shapes = [catalog.layout(item).shape for item in sample]
@@ -39,16 +41,16 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
     pixels = scale * (lengths * areas).sum()
     size = pixels * (1.5 if "pixels" in keys else 3)
     smaller = f" data.short_side={short_side}" * shrinks + " data.pixels=yuv" * (keys.get("pixels") == "rgb")
-    advice = [] if cache.enabled else _whole_cache(size, cache, smaller)
-    spacing = float(np.median([float(each["keyframe spacing"]) for each in facts]))
+    advice = [] if cache.enabled else _advise_shared_cache(size, cache, smaller)
+    spacing = float(np.median([float(item_facts["keyframe spacing"]) for item_facts in facts]))
     far_keyframes = spacing > CLOSE_KEYFRAMES
     if spacing > SNAP_PAYS and not cache.enabled:
-        advice = _snapping(builder.schedule.clip, float(np.median(lengths)), spacing) + advice
+        advice = _advise_snapping(builder.schedule.clip, float(np.median(lengths)), spacing) + advice
     if far_keyframes and not cache.decodes_ahead and not cache.enabled:
-        advice += _ahead(builder)
+        advice += _advise_ahead_cache(builder)
     if keys.get("pixels") == "rgb":
         advice.append("data.pixels=yuv crops and resizes before converting to RGB. It changes the pixels a little.")
-    # A copy has no sound or other streams, and marks that count pixels would no longer fit it.
+    # A prepared copy has no sound or other streams, and annotations in pixels would no longer fit it.
     is_plain = not catalog.streams and not any(field.follows_pixels for field in builder.fields.values())
     if is_plain and not cache.enabled and (far_keyframes or min(catalog.layout(0).shape[:2]) > 1.5 * short_side):
         advice.append(
@@ -58,7 +60,7 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
     return advice
 
 
-def _snapping(clip: Clip, length: float, keyframe_spacing: float) -> list[str]:
+def _advise_snapping(clip: Clip, length: float, keyframe_spacing: float) -> list[str]:
     if not isinstance(clip, Segments) or clip.snap or length / clip.frames < keyframe_spacing:
         return []
     return [
@@ -67,7 +69,7 @@ def _snapping(clip: Clip, length: float, keyframe_spacing: float) -> list[str]:
     ]
 
 
-def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:
+def _advise_shared_cache(size: float, cache: Cache, more: str) -> list[str]:
     disk = next(folder for folder in [cache.folder, *cache.folder.parents] if folder.exists())
     needed = size * 1.3  # with the validation split
     if needed > 0.8 * shutil.disk_usage(disk).free:
@@ -79,12 +81,12 @@ def _whole_cache(size: float, cache: Cache, more: str) -> list[str]:
     ]
 
 
-def _ahead(builder: BatchBuilder) -> list[str]:
+def _advise_ahead_cache(builder: BatchBuilder) -> list[str]:
     share = -(-builder.schedule.batch_length(0) // builder.world_size)
     clip_bytes = sum(builder.field_bytes.values()) / share + 2**15
     room = memory_limit() / 4
     for clips in (16, 8, 4):
-        # An item has all of its later clips waiting just after it was opened, and none just before.
+        # Just after an item is decoded, all of its later clips are in memory. Just before, none are.
         size = len(builder.catalog) * (clips - 1) * clip_bytes * 0.7
         if size <= room:
             return [

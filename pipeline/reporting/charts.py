@@ -1,4 +1,4 @@
-"""The report's charts. Users' names reach them only as plain text."""
+"""Draws the report's charts. Names from the user's data are drawn as plain text, and never parsed as math."""
 
 import base64
 import io
@@ -23,10 +23,10 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
 }
-POINTS = 400  # the most on a curve
-COLUMNS = 500  # of an item's band in the mapping
+POINTS = 400  # the most points on a curve
+COLUMNS = 500  # the width in pixels of an item's band in the mapping chart
 EPOCH_ROWS = 12  # the most lines in that band
-CLASSES = 20  # the most in a chart
+CLASSES = 20  # the most classes in a chart
 
 
 def data_url(figure: Figure) -> str:
@@ -75,7 +75,7 @@ def mapping(timelines: Sequence[Timeline]) -> Figure:
         drawn = axes.imshow(
             band, colours, vmin=-0.5, vmax=epochs - 0.5, extent=extent, aspect="auto", interpolation="none"
         )
-    names = [f"{short(each.path, 28)} {len(each.seen) / each.length:4.0%}" for each in timelines]
+    names = [f"{short(timeline.path, 28)} {len(timeline.seen) / timeline.length:4.0%}" for timeline in timelines]
     axes.set_yticks(range(len(timelines)), names, fontsize=9)
     axes.set(xlabel="position in the item (%)", ylim=(len(timelines) - 0.5, -0.5))
     figure.colorbar(drawn, label="epoch", ticks=whole_numbers(), fraction=0.03, pad=0.02)
@@ -83,7 +83,7 @@ def mapping(timelines: Sequence[Timeline]) -> Figure:
 
 
 def confusion(pairs: Sequence[tuple[str, str]]) -> Figure:
-    """Draws the matrix of (true, predicted) pairs. Of many classes, it shows those in the most mistakes."""
+    """Draws the confusion matrix of (true, predicted) pairs. With many classes, it shows only the most confused."""
     mistakes = Counter(dict.fromkeys(sorted({name for pair in pairs for name in pair}), 0))
     mistakes.update(name for pair in pairs if pair[0] != pair[1] for name in pair)
     names = sorted(name for name, _ in mistakes.most_common(CLASSES))

@@ -1,7 +1,7 @@
-"""A batch as a picture.
+"""Draws a batch as a picture.
 
-Each field of pixels gets a row: its first frame with the box, then frames as delivered. A sound or a stream of numbers
-is drawn below them, with a mark at each of those frames.
+Each field of pixels gets a row: its first source frame with the crop box, and then some frames as delivered. A sound or
+a stream of numbers is plotted below them, with a vertical line at each of those frames.
 """
 
 from collections.abc import Mapping
@@ -49,13 +49,13 @@ def draw_contact_sheet(builder: BatchBuilder, step: int, *, clips: int) -> Image
                 shown = marked_frames(clip[name], builder.fields if name == "inputs" else {}, {"lime": clip}, CELL)
                 strips.append(_frames(source, field, row, shown))
         for name, trace in traces.items():
-            places, marks = _places(trace, builder.catalog.stored(item).index, receipt.frames[row])
+            places, marks = _trace_positions(trace, builder.catalog.stored(item).index, receipt.frames[row])
             strips.append(_trace(name, trace.values, places, marks))
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
 def draw_marks(builder: BatchBuilder, *, clips: int) -> Image.Image:
-    """The middle frames of the first few clips, side by side and large, with their marks."""
+    """Draws the middle frames of the first few clips side by side, enlarged and with their annotations."""
     arrays, receipt = builder.build(builder.schedule[0].head(clips))
     tiles = []
     for row, item in enumerate(receipt.items.tolist()):
@@ -92,16 +92,19 @@ def _caption(text: str, colour: str = "black") -> Image.Image:
     return strip
 
 
-def _shown(frames: int, count: int = FRAMES) -> np.ndarray:
-    """Evenly spread, and always with the middle one, which is the one that is marked."""
+def _shown_frames(frames: int, count: int = FRAMES) -> np.ndarray:
+    """Picks evenly spread frames to show. They always include the middle frame, which is the annotated one."""
     shown = np.linspace(0, frames - 1, count).round().astype(int)
     shown[abs(shown - frames // 2).argmin()] = frames // 2
     return np.unique(shown)
 
 
-def _places(trace: Trace, index: FileIndex, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The x of each of a trace's rows, and of the left edge of each shown frame. What comes later is cut off."""
-    shown = _shown(len(frames))
+def _trace_positions(trace: Trace, index: FileIndex, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the x position of each row of a trace, and of the left edge of each shown frame.
+
+    Rows that fall after the last shown frame get NaN, and are not drawn.
+    """
+    shown = _shown_frames(len(frames))
     marks = SOURCE_WIDTH + GAP + np.arange(len(shown)) * (CELL + GAP)
     count = len(trace.values)
     if trace.rate and frames[-1] > frames[0]:
@@ -114,7 +117,7 @@ def _places(trace: Trace, index: FileIndex, frames: np.ndarray) -> tuple[np.ndar
 
 
 def _trace(name: str, values: np.ndarray, places: np.ndarray, marks: np.ndarray) -> Image.Image:
-    """Each line fills the strip's height."""
+    """Plots a trace as a strip. Each line is scaled to fill the strip's height."""
     strip = Image.new("RGB", (WIDTH, TRACE), "white")
     draw = ImageDraw.Draw(strip)
     for mark in marks.tolist():
@@ -133,9 +136,9 @@ def _trace(name: str, values: np.ndarray, places: np.ndarray, marks: np.ndarray)
 def marked_frames(
     delivered: np.ndarray, fields: Mapping[str, Field], marks: Mapping[str, Arrays], side: int, count: int = FRAMES
 ) -> list[Image.Image]:
-    """Some of a clip's frames, with the values of its fields drawn on them. `marks` has those for each colour."""
+    """Returns some of a clip's frames with annotations drawn on them. `marks` has the fields' values by colour."""
     pictures = []
-    for time in _shown(len(delivered), count).tolist():
+    for time in _shown_frames(len(delivered), count).tolist():
         whole = Image.fromarray(delivered[time].transpose(1, 2, 0).astype(np.uint8).squeeze()).convert("RGB")
         pictures.append(ImageOps.contain(whole, (side, side)))
         for colour, values in marks.items():

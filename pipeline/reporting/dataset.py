@@ -62,7 +62,7 @@ def _facts(splits: Splits, stream: str) -> str:
                 for name, value in reader.facts(index).items():
                     facts[name].append(value)
             cache_bytes += 0 if split == "test" else int(catalog.lengths[item]) * frame_bytes[path]
-    rows = [["files", f"{len(frame_bytes):,}"], *([name, _spread(values)] for name, values in facts.items())]
+    rows = [["files", f"{len(frame_bytes):,}"], *([name, _describe_values(values)] for name, values in facts.items())]
     rows += [*(_numbers(splits) if stream == MAIN else ()), ["a full cache", f"{cache_bytes / 1e9:,.3f} GB"]]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
@@ -78,7 +78,7 @@ def _numbers(splits: Splits) -> list[list[str]]:
     return [[name, spread.format(*np.percentile(values, [0, 50, 100]))] for name, values in columns.items() if values]
 
 
-def _spread(values: list[Any]) -> str:
+def _describe_values(values: list[Any]) -> str:
     if isinstance(values[0], str):
         common = Counter(values).most_common()
         more = f", and {len(common) - 6} more" if len(common) > 6 else ""

@@ -18,7 +18,7 @@ SIDE = 256  # of a frame, in pixels
 
 
 def filmstrip(frames: list[Image.Image]) -> str:
-    """The frames side by side, as a JPEG in base64."""
+    """Returns the frames side by side, as a JPEG in base64."""
     strip = np.concatenate([np.asarray(ImageOps.contain(frame, (SIDE, SIDE))) for frame in frames], axis=1)
     content = io.BytesIO()
     Image.fromarray(strip).save(content, "JPEG", quality=85)
@@ -26,7 +26,7 @@ def filmstrip(frames: list[Image.Image]) -> str:
 
 
 def write_examples(run: Run, builder: BatchBuilder, task: Task, first_step: int) -> None:
-    """`first_step` is that of the validation which wrote the run's predictions."""
+    """Writes the examples. `first_step` is the first step of the validation that wrote the run's predictions."""
     by_item = {record["item"]: record for record in read_lines(run.predictions) if "item" in record}
     examples: dict[int, dict[str, str]] = {}
     for step in range(first_step, first_step + min(builder.schedule.steps_per_epoch, CLIPS)):

@@ -84,7 +84,7 @@ def _run(run: Run) -> dict[str, Any]:
         "sheet": sheet.exists() and base64.b64encode(sheet.read_bytes()).decode(),
         "sections": task_sections(run, record["sections"]),
         "time": charts.bars("seconds", seconds),
-        "options": _options(summary, yaml.safe_load(config), record.get("advice", [])),
+        "options": _speed_advice(summary, yaml.safe_load(config), record.get("advice", [])),
         "excluded": list(islice(read_lines(run.excluded), 20)),
     }
 
@@ -118,7 +118,7 @@ def _series(run: Run) -> Series:
     return series
 
 
-def _options(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
+def _speed_advice(summary: dict[str, Any], config: dict[str, Any], advice: list[str]) -> list[str]:
     """Says what to try, best first, if the loop spent over a tenth of its time waiting."""
     waiting = summary["data_wait_seconds"] - summary["first_batch_seconds"]
     if waiting <= 0.1 * summary["train_seconds"]:

@@ -1,4 +1,4 @@
-"""Metrics as people see them: each beside its baseline, if the task gave one."""
+"""Formats metrics for people, each beside its baseline if the task gave one."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ def baseline_name(name: str) -> str:
 
 
 def shown_scores(figures: Mapping[str, Any], class_count: int = 0) -> list[Score]:
-    """Among five classes or fewer, top-5 is always 1, so it is left out."""
+    """Pairs each metric with its baseline. With five classes or fewer, top-5 is always 1, so it is left out."""
     hidden = set(map(baseline_name, figures))
     if 0 < class_count <= 5:
         hidden |= {name for name in figures if name.partition("/")[0].endswith("top5")}

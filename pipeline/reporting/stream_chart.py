@@ -1,4 +1,4 @@
-"""One item's streams on one axis of seconds, from which a wrong offset can be read."""
+"""Plots one item's streams on a common time axis, which shows whether an offset is wrong."""
 
 from collections import defaultdict
 
@@ -39,7 +39,7 @@ def draw_streams(builder: BatchBuilder, width: int) -> Image.Image:
 
 
 def _measured(builder: BatchBuilder) -> dict[str, Pieces]:
-    """The first item as batches would have it: each camera's brightness, and the trace of anything else."""
+    """Reads the first item as batches deliver it. Returns each camera's brightness, and each other stream's trace."""
     catalog = builder.catalog
     of_streams = {name: field for name, field in builder.fields.items() if field.stream_readers()}
     builder = builder.changed(fields=of_streams, replace_damaged=False)
@@ -56,6 +56,6 @@ def _measured(builder: BatchBuilder) -> dict[str, Pieces]:
             if field.value_kind == "pictures" and not (name == "inputs" and catalog.main_name):
                 streams[f"{name}: brightness"].append((times, value.reshape(len(times), -1).mean(1, keepdims=True)))
             elif trace := field.drawn_trace(value):
-                own = times[0] + np.arange(len(trace.values)) / trace.rate if trace.rate else times
-                streams[name].append((own[own <= until], trace.values[own <= until]))
+                trace_times = times[0] + np.arange(len(trace.values)) / trace.rate if trace.rate else times
+                streams[name].append((trace_times[trace_times <= until], trace.values[trace_times <= until]))
     return streams

@@ -1,4 +1,4 @@
-"""`summary.json` is added up from `metrics.jsonl`, so a resumed run's covers all of it."""
+"""Computes `summary.json` from `metrics.jsonl`, so that the summary of a resumed run covers the whole run."""
 
 from collections import Counter
 from typing import Any
@@ -16,14 +16,14 @@ COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cach
 
 
 def headline(record: dict[str, Any]) -> list[str]:
-    """The keys of the validation figures that a run's task puts first."""
+    """Returns the keys of the task's main validation metrics, followed by `val_loss`."""
     return [f"val_{name}" for name in (*record["headline"], "loss")]
 
 
 def validation_figures(summary: dict[str, Any]) -> dict[str, float]:
-    """The task's metrics from the last validation, with its headline first."""
-    own = {name: value for name, value in summary.items() if name.startswith("val_") and name != "val_seconds"}
-    return {name: value for name, value in own.items() if isinstance(value, float) and "_clip_" not in name}
+    """Returns the task's metrics from the last validation, with its headline metrics first."""
+    metrics = {name: value for name, value in summary.items() if name.startswith("val_") and name != "val_seconds"}
+    return {name: value for name, value in metrics.items() if isinstance(value, float) and "_clip_" not in name}
 
 
 def validation_scores(summary: dict[str, Any]) -> list[Score]:
@@ -78,7 +78,10 @@ def summarize(run: Run) -> dict[str, Any]:
 
 
 def changed_midway(record: dict[str, Any]) -> list[str]:
-    """A sentence for each resume that changed what is learnt, so that no score passes for one setting's."""
+    """Returns a sentence for each resume that changed what is learnt.
+
+    Without it, a reader would credit the run's scores to a single setting.
+    """
     changes = ((start.get("step"), describe_training_changes(start.get("changed", {}))) for start in record["starts"])
     return [f"Step {step:,} changed {change}." for step, change in changes if step and change]
 

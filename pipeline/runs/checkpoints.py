@@ -27,7 +27,7 @@ def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:
             path.replace(run.checkpoint("previous"))
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     """Tests the checkpoint's checksums, which torch.load does not look at."""
     with open(path, "rb") as file:
         try:
@@ -39,7 +39,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
-    if not _is_whole(path):
+    if not _is_intact(path):
         raise BadFile(path, "not a readable checkpoint")
     try:
         state = dict(torch.load(path, map_location="cpu", weights_only=True))
@@ -56,7 +56,7 @@ def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
     """
     paths = [path for path in map(run.checkpoint, ("last", "previous", "best")) if path.exists()]
     for path in paths:
-        if _is_whole(path):
+        if _is_intact(path):
             return path
         if tidy:
             log.warning(f"{path}: not a readable checkpoint. Falling back to the one before.")

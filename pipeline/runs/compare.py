@@ -48,12 +48,12 @@ def diff_runs(a: Path, b: Path) -> str | None:
         if not any(next(read_steps(run, split), None) for split in ("train", "val")):
             raise UserError(f"{run} has no mapping log, so there is nothing to compare.")
     for split in ("train", "val"):
-        if difference := first_difference(_unbroken(a, split), _unbroken(b, split), (str(a), str(b))):
+        if difference := first_difference(_consecutive_steps(a, split), _consecutive_steps(b, split), (str(a), str(b))):
             return f"{split} {difference}"
     return None
 
 
-def _unbroken(run: Path, split: str) -> Iterator[Step]:
+def _consecutive_steps(run: Path, split: str) -> Iterator[Step]:
     for number, step in enumerate(read_steps(run, split)):
         if step.step != number:
             raise UserError(f"The {split} log of {run} lacks step {number}, so the runs cannot be compared.")

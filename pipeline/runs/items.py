@@ -16,7 +16,7 @@ Items = list[dict[str, Any]]  # lines of items.jsonl
 
 def items_difference(run: Path, splits: Splits) -> str | None:
     """Describes the first way in which the dataset differs from the one that the run used."""
-    if _holds(Run(run).items, splits.item_lines()):
+    if _file_equals(Run(run).items, splits.item_lines()):
         return None
     before = list(read_json_lines(Run(run).items))
     now = list(item_records(splits))
@@ -46,7 +46,7 @@ def _changed_part(old: dict[str, Any], item: dict[str, Any]) -> str:
     return f'stream "{changed[0]}"' if changed else "label, start or end"
 
 
-def _holds(path: Path, content: Iterable[bytes]) -> bool:
+def _file_equals(path: Path, content: Iterable[bytes]) -> bool:
     with open(path, "rb") as file:
         return all(file.read(len(part)) == part for part in content) and not file.read(1)
 

@@ -67,14 +67,14 @@ class RunStart:
             if not other.has_checkpoint():
                 raise UserError(f"resume: {other} has no checkpoint.")
         if not run.exists():
-            self.refuse_strangers([*run.history(), run.checkpoints, *run.results(), *run.description()])
+            self.refuse_foreign_files([*run.history(), run.checkpoints, *run.results(), *run.description()])
             return
         record = run.read_record()
         resuming = self.resume or cluster.is_requeued(record["starts"][-1].get("job"))
         if not resuming or (other and record["started_from"] != str(other)):
             raise UserError(f"{run} holds a run already. Go on with resume=auto, or choose another folder.")
 
-    def refuse_strangers(self, paths: Iterable[Path]) -> None:
+    def refuse_foreign_files(self, paths: Iterable[Path]) -> None:
         """Raises if the folder holds no run, but has a file at one of these paths, which a run would overwrite."""
         existing = next(filter(os.path.lexists, paths), None)
         if existing and not self.run.exists():  # checked last, since another rank may have recorded the run meanwhile
@@ -102,7 +102,9 @@ class RunStart:
         elif before["classes"] != splits.classes:
             differences.append("the dataset differs: its classes")
         if differences:
-            command = shlex.join(override for override in before["starts"][0]["overrides"] if not override.startswith("resume="))
+            command = shlex.join(
+                override for override in before["starts"][0]["overrides"] if not override.startswith("resume=")
+            )
             fix = "Undo that, or start a new run." + (f" That run began with: {command}" if command else "")
             fix += about_earlier_release(earlier) if dataset else ""
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")

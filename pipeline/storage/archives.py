@@ -28,7 +28,7 @@ class Archives(Fetching):
         self.labels: dict[str, str] = {}  # from .cls and .json members, by the names of their samples
         self.origin: StoredPath | None = None  # the archive, or their folder, if that is in another store
         self.doubts: list[str] = []
-        self.padding_doubt = _about_padding(contents)
+        self.padding_doubt = _padding_warning(contents)
         self._zip_starts: dict[str, int] = {}
         self._unverified: set[str] = set()
 
@@ -101,19 +101,19 @@ class Archives(Fetching):
     def fetch(self, key: str, start: int, stop: int) -> bytes:
         number, member = self.members[key]
         if not member.end:  # in a tar
-            return self._bytes(number, member.offset + start, member.offset + stop)
+            return self._read_archive(number, member.offset + start, member.offset + stop)
         if member.deflated or stop - start == member.size:
             return self._unzipped(key, number, member)[start:stop]
         if key not in self._zip_starts:
-            header = self._bytes(number, member.offset, member.offset + ZIP_HEADER.size)
+            header = self._read_archive(number, member.offset, member.offset + ZIP_HEADER.size)
             self._zip_starts[key] = member.offset + _header_size(header)
         if self._zip_starts[key] + member.size > member.end:
             raise self._damaged(key)
-        return self._bytes(number, self._zip_starts[key] + start, self._zip_starts[key] + stop)
+        return self._read_archive(number, self._zip_starts[key] + start, self._zip_starts[key] + stop)
 
     def _unzipped(self, key: str, number: int, member: Member) -> bytes:
         """Reads a whole zip member together with its header, in one read, and verifies its checksum."""
-        record = self._bytes(number, member.offset, member.end)
+        record = self._read_archive(number, member.offset, member.end)
         packed = memoryview(record)[_header_size(record) :]
         try:
             if member.deflated:
@@ -126,7 +126,7 @@ class Archives(Fetching):
             raise self._damaged(key)
         return content
 
-    def _bytes(self, number: int, start: int, stop: int) -> bytes:
+    def _read_archive(self, number: int, start: int, stop: int) -> bytes:
         archive, stamp = self.archives[number]
         if isinstance(archive, StoredPath):
             return archive.store.fetch(archive.key, start, stop)
@@ -139,11 +139,11 @@ class Archives(Fetching):
         if not same:
             raise changed(archive)
         if 0 < len(content) < stop - start:  # the system reads at most 2 GiB at a time
-            return content + self._bytes(number, start + len(content), stop)
+            return content + self._read_archive(number, start + len(content), stop)
         return content
 
 
-def _about_padding(contents: Sequence[Contents]) -> str | None:
+def _padding_warning(contents: Sequence[Contents]) -> str | None:
     """Returns a warning about tars that end in unusually many zeros, or None.
 
     Padding from a large `tar -b` looks just like a download that broke off within that many bytes of its end.

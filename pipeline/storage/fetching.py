@@ -58,15 +58,15 @@ class Fetching(Store):
         end = min(begin + step, size)
         piece, is_new = _keep(os.getpid()).claim((self.address, key, version, begin), end - begin, self.keep_bytes)
         if is_new:
-            job = partial(_settle, piece, partial(self.fetch, key, begin, end))
+            job = partial(_run_into_future, piece, partial(self.fetch, key, begin, end))
             if ahead:
-                _jobs(os.getpid()).put(job)
+                _job_queue(os.getpid()).put(job)
             else:
                 job()
         return piece
 
 
-class Keep:
+class PieceCache:
     """Holds the pieces that have arrived or are being fetched, and evicts the least recently used first."""
 
     def __init__(self) -> None:
@@ -93,7 +93,7 @@ def in_threads(function: Callable[[Any], T], values: Iterable[Any]) -> list[T]:
     """Maps a function over the values in the fetching threads. The function must not call `in_threads` itself."""
     tasks: list[tuple[Future[T], Any]] = [(Future(), value) for value in values]
     for result, value in tasks:
-        _jobs(os.getpid()).put(partial(_settle, result, partial(function, value)))
+        _job_queue(os.getpid()).put(partial(_run_into_future, result, partial(function, value)))
     try:
         return [result.result() for result, _ in tasks]
     finally:
@@ -101,7 +101,7 @@ def in_threads(function: Callable[[Any], T], values: Iterable[Any]) -> list[T]:
             result.cancel()
 
 
-def _settle(result: Future[T], function: Callable[[], T]) -> None:
+def _run_into_future(result: Future[T], function: Callable[[], T]) -> None:
     if result.set_running_or_notify_cancel():
         try:
             result.set_result(function())
@@ -110,12 +110,12 @@ def _settle(result: Future[T], function: Callable[[], T]) -> None:
 
 
 @cache
-def _keep(process: int) -> Keep:
-    return Keep()
+def _keep(process: int) -> PieceCache:
+    return PieceCache()
 
 
 @cache
-def _jobs(process: int) -> SimpleQueue[Callable[[], None]]:
+def _job_queue(process: int) -> SimpleQueue[Callable[[], None]]:
     """Starts this process's fetching threads, and returns their queue.
 
     A ThreadPoolExecutor would delay the process's exit until every request had ended.

@@ -40,14 +40,14 @@ class GoogleStorage(Remote):
     def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
         fields = "items(name,size,generation,contentEncoding),nextPageToken"
         blobs = self.client.list_blobs(prefix=prefix, page_token=token, fields=fields, timeout=TIMEOUT, retry=None)
-        stats = {blob.name: self._noted(blob) for blob in next(blobs.pages)}
+        stats = {blob.name: self._stat_of(blob) for blob in next(blobs.pages)}
         return stats, blobs.next_page_token
 
     def request_stat(self, key: str) -> Stat | None:
         blob = self.client.get_blob(key, timeout=TIMEOUT, retry=None)
-        return blob and self._noted(blob)
+        return blob and self._stat_of(blob)
 
-    def _noted(self, blob: Any) -> Stat:
+    def _stat_of(self, blob: Any) -> Stat:
         if blob.content_encoding == "gzip":
             self.gzipped.add(blob.name)
         return Stat(blob.size, str(blob.generation))

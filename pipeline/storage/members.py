@@ -64,7 +64,7 @@ def contents_of(
     stamps = [file_stamp(archive) for archive in archives]
     names = [derive(FORMAT, str(archive.resolve()), stamp, str(label_key)) for archive, stamp in zip(archives, stamps)]
     listing_paths = [folder / f"{name:016x}.json" for name in names]
-    tables = [_kept(path, archive) for path, archive in zip(listing_paths, archives)]
+    tables = [_saved_listing(path, archive) for path, archive in zip(listing_paths, archives)]
     unknown = [at for at, table in enumerate(tables) if table is None]
     scan = partial(_scan_in_time, label_key, timeout)
     scanned = parallel_map(scan, [archives[at] for at in unknown], "Listing archives", workers)
@@ -83,7 +83,7 @@ def _is_zip(archive: AnyPath) -> bool:
     return suffix_of(archive.name) == ".zip"
 
 
-def _kept(listing_path: Path, archive: AnyPath) -> dict | None:
+def _saved_listing(listing_path: Path, archive: AnyPath) -> dict | None:
     try:
         table = orjson.loads(listing_path.read_bytes())
     except (FileNotFoundError, orjson.JSONDecodeError):
@@ -107,7 +107,7 @@ def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
 
     def add(raw_name: str, member: Member, content: Callable[[], bytes]) -> None:
         watchdog.reading(archive)
-        name = _clean(raw_name)
+        name = _normalised_name(raw_name)
         if is_litter(name):
             return
         members[name] = tuple(member)
@@ -155,11 +155,11 @@ def _scan_tar(archive: AnyPath, file: BinaryIO, add: Add) -> int:
             if info.issparse():
                 raise UserError(f"{archive}: {info.name} is stored with holes. Make the tar without --sparse.")
             if info.isfile():
-                member = files[_clean(info.name)] = Member(info.offset_data, info.size)
+                member = files[_normalised_name(info.name)] = Member(info.offset_data, info.size)
                 add(info.name, member, partial(content, member))
             elif info.islnk() or info.issym():
                 folder = posixpath.dirname(info.name) if info.issym() else ""
-                links[info.name] = _clean(posixpath.join(folder, info.linkname))
+                links[info.name] = _normalised_name(posixpath.join(folder, info.linkname))
     # `tarfile` mistakes a damaged, missing or zeroed header for the end. After the real end come only a few zeros.
     size = file.seek(0, os.SEEK_END)
     padding = size - file.seek(tar.offset)
@@ -199,7 +199,7 @@ def _scan_zip(archive: AnyPath, file: BinaryIO, add: Add) -> None:
             add(name, Member(info.header_offset, info.file_size, end, deflated, info.CRC), partial(zipped.read, info))
 
 
-def _clean(name: str) -> str:
+def _normalised_name(name: str) -> str:
     """Normalises a member's name: "./a/b", "/a/b" and "../a/b" all become "a/b".
 
     The name is only used as a key, and never as a path on a disk.

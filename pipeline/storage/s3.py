@@ -9,7 +9,7 @@ from pipeline.storage.remote import NO_ANSWER, TIMEOUT, Answer, Remote
 
 # The minimum timeout and attempts for getting the credentials of a machine's IAM role, once a request was refused. By
 # default boto3 tries once for a second, which is too short on a busy machine.
-PATIENCE = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 2}
+ROLE_LOOKUP_MINIMUMS = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 2}
 
 
 def at(scheme: str, host: str, path: str) -> StoredPath:
@@ -34,7 +34,7 @@ class S3(Remote):
 
         settings = botocore.session.get_session()
         if self.refused:
-            for name, least in PATIENCE.items():
+            for name, least in ROLE_LOOKUP_MINIMUMS.items():
                 settings.set_config_variable(name, max(settings.get_config_variable(name), least))
         session = boto3.Session(botocore_session=settings)
         self.anonymous = session.get_credentials() is None

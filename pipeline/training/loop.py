@@ -1,10 +1,10 @@
 """The training loop. Its position is a step and an epoch, and everything else follows from those.
 
-Each step: take a batch, log its receipt, learn from it, record the metrics. Each epoch: validate, and save.
-A checkpoint is written after the logs that it covers, so resuming only ever has to cut the logs back.
+Each step takes a batch, logs its receipt, learns from it, and records the metrics. Each epoch ends with a validation
+and a checkpoint. A checkpoint is written after the logs that it covers, so a resume only ever has to cut the logs back.
 
-A step's metrics are read only once the next step has been given to the device, which so never runs out of work. Any
-rank's stop signal comes with them, so all ranks hear of it at the same step.
+The loop reads a step's metrics only after it has queued the next step on the device, so the device never runs out of
+work. Stop signals are exchanged together with the metrics, so all ranks learn of one at the same step.
 """
 
 import math
@@ -33,7 +33,7 @@ from pipeline.runs.mapping_log import MappingLog, rewind
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
 from pipeline.training.learner import Learner
-from pipeline.training.meter import Account, Meter
+from pipeline.training.meter import StepMetrics, Meter
 from pipeline.training.monitor import Monitor
 from pipeline.training.stopping import StopRequest
 from pipeline.training.validation import Validation
@@ -47,7 +47,7 @@ class LossNotFinite(UserError):
 
 
 class Hooks(Protocol):
-    """What the loop calls. pipeline/callbacks/base.py says when."""
+    """The methods that the loop calls on a callback. pipeline/callbacks/base.py says when each one runs."""
 
     @property
     def state(self) -> dict[str, Any]: ...
@@ -71,7 +71,7 @@ class Loop:
     world: World
     loader: Loader
     builders: Mapping[str, BatchBuilder]  # "train", and "val" if there is validation
-    learner: Learner | None  # None only loads
+    learner: Learner | None  # None only loads batches, without training
     epochs: int
     checkpoint_every: int | None = None
     callbacks: Mapping[str, Hooks] = field(default_factory=dict)
@@ -81,9 +81,9 @@ class Loop:
 
     step: int = 0  # the number of steps done
     epoch: int = 0  # the number of epochs done, with their validation
-    best: list[float] | None = None  # the merit of best.pt
-    receipt: Receipt | None = None  # that of the latest training batch
-    schedule_state: dict[str, Any] = field(default_factory=dict)  # as restored
+    best: list[float] | None = None  # the sort key of best.pt
+    receipt: Receipt | None = None  # the receipt of the latest training batch
+    schedule_state: dict[str, Any] = field(default_factory=dict)  # the schedule's state from the restored checkpoint
     ended_early: bool = False  # a callback may set this after a validation, to end the run
     stopping: int = 0  # the number of the signal on which all ranks have agreed to stop
 
@@ -115,11 +115,16 @@ class Loop:
         self.meter = Meter(self.world)
         self.stop = stop
         self.show = show
-        self.unread: deque[tuple[dict[str, Any], Future[Account]]] = deque()  # of the steps that are not recorded yet
+        # The steps whose metrics are not recorded yet.
+        self.pending_metrics: deque[tuple[dict[str, Any], Future[StepMetrics]]] = deque()
         callbacks = list(self.callbacks.values())
-        self.waits = any(each.after_step_timing() == "wait" for each in callbacks)
-        self.at_once = [each for each in callbacks if each.after_step_timing() == "at once" and not self.waits]
-        self.with_figures = [each for each in callbacks if each.after_step_timing() == "later" or self.waits]
+        self.waits = any(callback.after_step_timing() == "wait" for callback in callbacks)
+        self.at_once = [
+            callback for callback in callbacks if callback.after_step_timing() == "at once" and not self.waits
+        ]
+        self.with_metrics = [
+            callback for callback in callbacks if callback.after_step_timing() == "later" or self.waits
+        ]
         with ExitStack() as stack:
             stack.callback(self.meter.thread.shutdown, wait=False)
             batches = self._open(stack)
@@ -162,7 +167,7 @@ class Loop:
         return batches
 
     def _replaced_so_far(self) -> Counter[int]:
-        """Counts the damaged clips of each pass, so that a resume does not get past the limit on them."""
+        """Counts the damaged clips in each pass so far, so that resuming does not reset the limit on them."""
         replaced: Counter[int] = Counter()
         for line in read_lines(self.run.metrics):
             if line["split"] == "train":
@@ -175,21 +180,24 @@ class Loop:
             while self.step < end and not self.stopping:
                 self._train_step(batches)
                 if self.checkpoint_every and self.step % self.checkpoint_every == 0 and self.step < end:
-                    self._record_steps()
+                    self._flush_metrics()
                     self._save("last")
         except Exception:
-            self._record_after_failure()
+            self._flush_after_failure()
             raise
-        self._record_steps()
+        self._flush_metrics()
 
-    def _record_after_failure(self) -> None:
-        """Leaves the ranks in step for a sweep's next job. The step before may turn out to be the failure's cause."""
+    def _flush_after_failure(self) -> None:
+        """Records the pending metrics after an error, which keeps the ranks in step for a sweep's next job.
+
+        If the previous step's loss was not finite, it raises that as the real cause.
+        """
         try:
-            self._record_steps()
+            self._flush_metrics()
         except LossNotFinite as cause:
             raise cause from None
         except Exception:
-            return  # such as a lost rank, which says less than the failure itself
+            return  # such as a lost rank, which is less informative than the original error
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
         schedule = self.schedule
@@ -198,42 +206,45 @@ class Loop:
         batch = self.meter.fetch(batches)
         self.logs["train"].write(batch.receipt)
         if self.learner:
-            learning_rate = {"lr": self.learner.recipe.rate(self.step, schedule.steps_per_epoch, self.epochs)}
+            learning_rate = {"lr": self.learner.recipe.learning_rate(self.step, schedule.steps_per_epoch, self.epochs)}
             seed = derive(schedule.seed, "learn", self.step, self.world.rank)
             clips = schedule.batch_length(self.step)
             sums = self.learner.learn(batch, global_clips=clips, seed=seed, wait=False, lr=learning_rate["lr"])
-        known = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate}
-        self.unread.append((known, self.meter.finish_later(batch.receipt, sums, self.stop.number)))
+        partial_record = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate}
+        self.pending_metrics.append((partial_record, self.meter.finish_later(batch.receipt, sums, self.stop.number)))
         self.step += 1
         self.receipt = batch.receipt
-        self._record_steps(but=0 if self.waits else 1)
+        self._flush_metrics(keep_pending=0 if self.waits else 1)
         for callback in self.at_once:
-            callback.after_step(self, known)
+            callback.after_step(self, partial_record)
         if self.world.size == 1:  # there is nobody to agree with
             self.stopping = self.stopping or self.stop.number
 
-    def _record_steps(self, but: int = 0) -> None:
-        """Waits for the figures of all steps but the last few, and records them."""
-        while len(self.unread) > but:
-            known, account = self.unread.popleft()
-            figures, stop = account.result()
+    def _flush_metrics(self, keep_pending: int = 0) -> None:
+        """Waits for the metrics of the pending steps and records them, except for the newest `keep_pending` steps."""
+        while len(self.pending_metrics) > keep_pending:
+            partial_record, future = self.pending_metrics.popleft()
+            metrics, stop = future.result()
             self.stopping = self.stopping or stop
-            record = known | figures
+            record = partial_record | metrics
             if not math.isfinite(record.get("loss", 0)):
                 step = record["step"]
-                wait([later for _, later in self.unread])
-                self.unread.clear()
+                wait([pending for _, pending in self.pending_metrics])
+                self.pending_metrics.clear()
                 raise LossNotFinite(
                     f"The loss is {record['loss']} at step {step}. Lower optimizer.lr, or look at that batch:\n"
                     f"clipline replay {shlex.quote(str(self.run))} --step {step} --save batch.pt"
                 )
             self._record(record)
             self.replaced[record["step"] // self.schedule.steps_per_pass] += record["counts"].get("replaced_clips", 0)
-            for callback in self.with_figures:
+            for callback in self.with_metrics:
                 callback.after_step(self, record)
 
     def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
-        """Validates, and counts the epoch as done. A stop on the way leaves all of that to the resumed run."""
+        """Validates, and counts the epoch as done.
+
+        If the run is stopped during validation, the resumed run repeats it.
+        """
         with self._saving_on_error():
             if self.learner:
                 self.bad_limit.check("train", max(self.replaced.values(), default=0), self.schedule.pass_size)
@@ -241,26 +252,29 @@ class Loop:
         if self.stopping:
             return
         with self._saving_on_error():
-            merit = self.merit(record, self.monitor)
+            sort_key = self.sort_key(record, self.monitor)
             for callback in self.callbacks.values():
                 callback.after_validation(self, record)
         self.epoch += 1
-        if merit is not None and (self.best is None or merit > self.best):
-            self.best = merit
+        if sort_key is not None and (self.best is None or sort_key > self.best):
+            self.best = sort_key
             self._save("best")
 
     @contextmanager
     def _saving_on_error(self) -> Iterator[None]:
-        """For a mistake that all ranks meet together, such as a misspelt metric. It must not cost the epoch."""
+        """Saves a checkpoint if the block raises a `UserError`, so that the epoch's training is not lost.
+
+        Use it only for mistakes that all ranks meet together, such as a misspelt metric.
+        """
         try:
             yield
         except UserError:
             self._save("last")
             raise
 
-    def merit(self, record: Mapping[str, Any], monitor: Monitor) -> list[float] | None:
+    def sort_key(self, record: Mapping[str, Any], monitor: Monitor) -> list[float] | None:
         metrics = {name.removeprefix("val_"): value for name, value in record.items() if name.startswith("val_")}
-        return monitor.merit(self.learner.runner.task, metrics) if self.learner else None
+        return monitor.sort_key(self.learner.runner.task, metrics) if self.learner else None
 
     def _validate(self, batches: Iterator[Batch]) -> dict[str, Any]:
         began = time.perf_counter()
@@ -309,7 +323,7 @@ class Loop:
 
     @cached_property
     def _trained_on(self) -> dict[str, Any]:
-        """So that a copy of a checkpoint is never validated on its own training items either."""
+        """The training footage that each checkpoint records, so that even a copy is never validated on it."""
         return {"trained_on": packed_for_checkpoint(self.run)} if self.learner and self.epochs else {}
 
     def _rewind(self, steps: Mapping[str, range]) -> None:

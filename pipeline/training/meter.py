@@ -1,6 +1,7 @@
-"""Times each step, and puts every rank's account of it together into one line of `metrics.jsonl`.
+"""Times each step, and combines the metrics of all ranks into one line of `metrics.jsonl`.
 
-That means waiting for the device and for the other ranks, so a thread does it while the loop begins the next step.
+Combining them means waiting for the device and for the other ranks, so a thread does it while the loop begins the next
+step.
 """
 
 import math
@@ -21,13 +22,13 @@ from pipeline.tasks.evaluation import added
 from pipeline.training.stopping import strongest
 from pipeline.training.world import World
 
-Account = tuple[dict[str, Any], int]  # a step's figures, and any stop signal that any rank had by its end
+StepMetrics = tuple[dict[str, Any], int]  # a step's metrics, and the stop signal that any rank had by its end, or 0
 
 
-class Moments(NamedTuple):
+class StepTimes(NamedTuple):
     began: float
-    fetched: float  # when the batch had come
-    sent: float  # when all the work had been given to the device
+    fetched: float  # when the batch arrived
+    sent: float  # when all the work had been queued on the device
 
 
 class Meter:
@@ -40,37 +41,39 @@ class Meter:
         self.device_done = self.all_done = 0.0  # when this rank's device, and all ranks, had finished the step before
 
     def fetch(self, batches: Iterator[Batch]) -> Batch:
-        """Begins a step, with the wait for its batch."""
+        """Begins a step: waits for the next batch, and times the wait."""
         self.began = time.perf_counter()
         batch = next(batches)
         self.fetched = time.perf_counter()
         return batch
 
-    def finish_later(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> Future[Account]:
-        """Ends a step without waiting for anything. The sums may be tensors on a device."""
+    def finish_later(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> Future[StepMetrics]:
+        """Ends a step without waiting, and returns a future of its metrics. The sums may be tensors on a device."""
         tensors = {name: value for name, value in sums.items() if isinstance(value, torch.Tensor)}
         copies = {name: value.to("cpu", non_blocking=True) for name, value in tensors.items()}
         copied = None
         if any(value.is_cuda for value in tensors.values()):
             copied = torch.cuda.Event(blocking=True)
             copied.record()
-        moments = Moments(self.began, self.fetched, time.perf_counter())
-        return self.thread.submit(self._exchange, receipt, {**sums, **copies}, copied, moments, stop)
+        times = StepTimes(self.began, self.fetched, time.perf_counter())
+        return self.thread.submit(self._exchange, receipt, {**sums, **copies}, copied, times, stop)
 
-    def finish(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> Account:
+    def finish(self, receipt: Receipt, sums: Mapping[str, Any], stop: int) -> StepMetrics:
         return self.finish_later(receipt, sums, stop).result()
 
-    def _exchange(self, receipt: Receipt, sums: Mapping[str, Any], copied: Any, moments: Moments, stop: int) -> Account:
-        # While the device was still at the step before, nothing was lost by waiting for the batch.
-        wait = max(moments.fetched - max(moments.began, self.device_done), 0)
+    def _exchange(
+        self, receipt: Receipt, sums: Mapping[str, Any], copied: Any, times: StepTimes, stop: int
+    ) -> StepMetrics:
+        # Waiting for the batch costs nothing while the device is still busy with the previous step.
+        wait = max(times.fetched - max(times.began, self.device_done), 0)
         if copied:
-            torch.cuda.set_device(copied.device)  # or this thread might wake GPU 0 from every rank
+            torch.cuda.set_device(copied.device)  # otherwise this thread might initialise GPU 0 on every rank
             copied.synchronize()
-        self.device_done = time.perf_counter() if copied else moments.sent
+        self.device_done = time.perf_counter() if copied else times.sent
         numbers = {name: float(value) for name, value in sums.items()}
         mine = (numbers, receipt.tally, receipt.whole_digests.tobytes(), wait, self._memory_mb(), stop)
         all_sums, all_counts, digests, waits, memories, stops = zip(*self.world.gather(mine))
-        began = max(moments.began, self.all_done)
+        began = max(times.began, self.all_done)
         self.all_done = time.perf_counter() if self.world.size > 1 else self.device_done
         seconds = self.all_done - began
         clips = sum(map(len, digests)) // 8
@@ -86,7 +89,7 @@ class Meter:
         return record, strongest(stops)
 
     def _memory_mb(self) -> int:
-        """The latest figure. Measuring many workers takes longer than a step, so a thread does it."""
+        """Returns the latest measurement. Measuring many workers takes longer than a step, so a thread does it."""
         if time.perf_counter() >= self.memory_due:
             self.memory_due = math.inf
             # It holds no lock that a worker would want, so workers may be forked while it runs.
@@ -94,7 +97,10 @@ class Meter:
         return self.memory_mb
 
     def _measure_memory(self) -> None:
-        """Measures this process and its workers, and leaves a pause so that this takes at most 1% of a core."""
+        """Measures this process and its workers.
+
+        It schedules the next measurement so as to use at most 1% of a core.
+        """
         began = time.perf_counter()
         with suppress(psutil.Error, OSError):  # such as too many open files, which the loop reports
             self.memory_mb = _megabytes([psutil.Process(), *psutil.Process().children(recursive=True)])
@@ -102,7 +108,7 @@ class Meter:
 
 
 def _megabytes(processes: list[psutil.Process]) -> int:
-    """Shared pages count once."""
+    """Returns the total memory of the processes in MB, counting shared pages once."""
     total = 0
     for process in processes:
         with suppress(psutil.Error):

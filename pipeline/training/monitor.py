@@ -1,4 +1,4 @@
-"""Which validation is the better one: by the task's own judgement, or by a metric that the user names."""
+"""Ranks validations, either by the task's own measure or by a metric that the user names."""
 
 import math
 from collections.abc import Mapping
@@ -16,18 +16,22 @@ class Monitor(Settings):
 
     @property
     def key(self) -> str | None:
-        """Merits can be compared only while this stays the same."""
+        """Identifies the metric and mode. Two sort keys can be compared only if this was the same for both."""
         return self.metric and f"{self.metric.removeprefix('val_')} {self.mode}"
 
     def for_task(self, task: Task) -> Self:
-        """A `mode` alone chooses the metric: "min" the loss, and "max" the task's goal, as without any mode."""
+        """Returns the monitor to use with this task.
+
+        A `mode` without a metric chooses the metric: "min" takes the loss, and "max" takes the task's goal, as the
+        default does.
+        """
         if self.metric or self.mode in (None, "max" if task.goal else "min"):
             return self
         if self.mode == "max":
             raise UserError("The mode max needs a metric with this task, such as best_metric=val_spearman.")
         return self.model_copy(update={"metric": "val_loss"})
 
-    def merit(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
+    def sort_key(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
         """Returns a sort key, the higher the better, or None for a validation that has diverged or has no loss."""
         if not math.isfinite(metrics.get("loss", math.nan)):
             return None
@@ -38,10 +42,10 @@ class Monitor(Settings):
             other = f"val_{name.removeprefix('baseline_')}"
             raise UserError(f"{self.metric} does not depend on the model. Use {other}, and add resume=auto.")
         if name not in metrics:
-            known = ", ".join(f"val_{each}" for each, value in metrics.items() if isinstance(value, float))
+            known = ", ".join(f"val_{metric}" for metric, value in metrics.items() if isinstance(value, float))
             raise UserError(
                 f"The validation has no metric {self.metric}, only {known}. Correct it, and add resume=auto."
             )
         lowest = self.mode == "min" if self.mode else name.partition("/")[0].endswith(task.errors)
-        merit = -metrics[name] if lowest else metrics[name]
-        return [merit, -metrics["loss"]] if math.isfinite(merit) else None
+        score = -metrics[name] if lowest else metrics[name]
+        return [score, -metrics["loss"]] if math.isfinite(score) else None

@@ -1,4 +1,4 @@
-"""Turns a stop signal into a request, which the loop honours between two steps."""
+"""Turns a stop signal into a request, which the loop acts on between two steps."""
 
 import multiprocessing
 import os
@@ -14,12 +14,15 @@ from pipeline.training.world import World
 
 
 def strongest(numbers: Iterable[int]) -> int:
-    """Slurm follows SIGUSR2 with SIGTERM, and it is the first that asks for a requeue. 0 is no signal."""
+    """Returns the signal with the highest priority, where 0 is no signal.
+
+    Slurm sends SIGUSR2 and then SIGTERM. SIGUSR2 must win, because it is the one that asks for a requeue.
+    """
     return max(numbers, key=[0, *STOP_SIGNALS].index)
 
 
 class StopRequest:
-    """`number` is the signal that came, or 0. A second Ctrl-C interrupts at once."""
+    """Catches stop signals within its block. `number` is the signal, or 0. A second Ctrl-C interrupts at once."""
 
     def __enter__(self) -> Self:
         self.shared = multiprocessing.RawValue("i", 0)  # workers watch it, and give up work that can wait
@@ -39,7 +42,7 @@ class StopRequest:
         return self.shared.value or (int(signal.SIGTERM) if orphaned else 0)
 
     def agree(self, world: World) -> int:
-        """Gives every rank the signal that any of them has had."""
+        """Returns the strongest signal that any rank has received, or 0. Every rank gets the same answer."""
         number = strongest(world.gather(self.number))
         self.shared.value = strongest([self.shared.value, number])
         return number
@@ -50,7 +53,10 @@ class StopRequest:
         self.shared.value = strongest([self.shared.value, number])
 
     def pass_on(self, world: World) -> NoReturn:
-        """Ends the process as the signal asked. Any earlier handler gets its turn: submitit's requeues the job."""
+        """Exits as the signal asked.
+
+        It first calls the signal's earlier handler, with which submitit requeues a job.
+        """
         handler = self.handlers.get(self.number)
         if callable(handler):
             handler(self.number, None)

@@ -1,4 +1,4 @@
-"""The ranks that a launcher started, or the one process that runs alone. The same code serves both."""
+"""Coordinates the ranks that a launcher started. A process that runs alone is a world with one rank."""
 
 import atexit
 import logging
@@ -18,11 +18,11 @@ from pipeline.errors import UserError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-PATIENCE = timedelta(hours=12)  # the others wait while rank 0 indexes the dataset
-# NCCL may not notice that a rank is gone, so this ends the others. CLIPLINE_NCCL_MINUTES takes its place.
+GLOO_TIMEOUT = timedelta(hours=12)  # the others wait while rank 0 indexes the dataset
+# NCCL may not notice that a rank is gone, so this timeout ends the others. CLIPLINE_NCCL_MINUTES overrides it.
 GRADIENTS = timedelta(minutes=30)
-MEETING = timedelta(minutes=10)  # for all of a job's tasks to start
-MOMENT = timedelta(seconds=15)  # for ranks that would be here about now, if they were coming at all
+RENDEZVOUS_TIMEOUT = timedelta(minutes=10)  # for all of a job's tasks to start
+MOMENT = timedelta(seconds=15)  # for ranks that will arrive at once if they arrive at all
 USE_THE_CPU = 'To use the CPU, put CUDA_VISIBLE_DEVICES="" before the command, or give pipeline.load device="cpu".'
 
 
@@ -32,19 +32,19 @@ class World:
     size: int = 1
     local_rank: int = 0
     side_group: Any = None  # still works when the ranks are out of step in the main one
-    patient_group: Any = None  # for all but the network's tensors. It is gloo, which notices a lost rank at once.
-    background_group: Any = None  # another such group
+    patient_group: Any = None  # a gloo group for all but the network's tensors. gloo notices a lost rank at once.
+    background_group: Any = None  # a second gloo group, for a background thread
 
     @staticmethod
     @cache
     def current() -> "World":
-        """Joins the other ranks, once for the process: the jobs of a sweep share the group."""
+        """Returns this process's world. It joins the other ranks only once, so the jobs of a sweep share the group."""
         place = cluster.place()
         if place.size == 1:
             return World()
         store = None  # torchrun has its own
         if place.launcher != "torchrun":
-            store = _meet(place)
+            store = _rendezvous(place)
             if store is None:
                 return World()
         return World.joined(place, store)
@@ -52,21 +52,21 @@ class World:
     @staticmethod
     def joined(place: cluster.Place, store: dist.Store | None) -> "World":
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        limit = _gradient_limit() if torch.cuda.is_available() else PATIENCE
+        limit = _gradient_limit() if torch.cuda.is_available() else GLOO_TIMEOUT
         dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=limit)
         atexit.register(_leave)
-        patient_group, background_group = (dist.new_group(backend="gloo", timeout=PATIENCE) for _ in range(2))
-        dist.all_reduce(torch.zeros(1))  # so that all ranks come to the next line within a moment
+        patient_group, background_group = (dist.new_group(backend="gloo", timeout=GLOO_TIMEOUT) for _ in range(2))
+        dist.all_reduce(torch.zeros(1))  # a barrier, so that all ranks reach the next line within its short timeout
         side_group = dist.new_group(backend="gloo", timeout=MOMENT)
         return World(place.rank, place.size, place.local_rank, side_group, patient_group, background_group)
 
     @property
     def is_distributed(self) -> bool:
-        """A lone rank is so only where `make gpu` tries the backend."""
+        """Whether there is a process group. A single rank has one only when `make gpu` tests the backend."""
         return self.size > 1 or self.patient_group is not None
 
     def in_background(self) -> "World":
-        """The same ranks for one other thread, whose exchanges then cannot be mixed up with the main thread's."""
+        """Returns the same ranks with a separate group, so that a second thread's exchanges stay apart from ours."""
         return replace(self, patient_group=self.background_group)
 
     def device(self, kind: str | None) -> torch.device:
@@ -78,9 +78,9 @@ class World:
         if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
             return torch.device("cpu")
         number = 0 if cluster.sees_only_its_own_gpu() else self.local_rank
-        found = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        if number >= found:
-            raise UserError(f"Rank {self.rank} needs GPU {number}, and there are {found}. Try device=cpu.")
+        gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if number >= gpu_count:
+            raise UserError(f"Rank {self.rank} needs GPU {number}, and there are {gpu_count}. Try device=cpu.")
         device = torch.device("cuda", number)
         if _has_kernels(device):
             return device
@@ -113,35 +113,38 @@ class World:
         return values
 
     def on_main_rank(self, function: Callable[[], T]) -> T:
-        """Runs on rank 0 alone. Every rank gets the result, or the error."""
-        return self.gather(self._if(self.rank == 0, function))[0]
+        """Runs the function on rank 0 only. Every rank gets its result, or its error."""
+        return self.gather(self._run_if(self.rank == 0, function))[0]
 
     def main_rank_first(self, function: Callable[[], T]) -> T:
-        """Runs on rank 0, then once on each other node, then on the rest: what it stores is made once."""
+        """Runs the function on rank 0, then on the first rank of each other node, and then on the remaining ranks.
+
+        Whatever the function stores on disk is therefore made only once.
+        """
         later_turn = 1 if self.local_rank == 0 else 2
         turn = 0 if self.rank == 0 else later_turn
-        results = [self._if(turn == each, function) for each in range(3)]
+        results = [self._run_if(turn == current_turn, function) for current_turn in range(3)]
         return results[turn]
 
-    first = on_main_rank  # their released names
+    first = on_main_rank  # the names under which these methods were released
     in_turn = main_rank_first
 
-    def _if(self, chosen: bool, function: Callable[[], Any]) -> Any:
+    def _run_if(self, chosen: bool, function: Callable[[], Any]) -> Any:
         result = failure = None
         try:
             result = function() if chosen else None
         except (UserError, OSError) as error:
             failure = error
-        for each in self.gather(failure):
-            if each:
-                raise each
+        for rank_failure in self.gather(failure):
+            if rank_failure:
+                raise rank_failure
         return result
 
 
-def _meet(place: cluster.Place) -> dist.Store | None:
-    """Finds the job's other tasks. None if there turn out to be none."""
+def _rendezvous(place: cluster.Place) -> dist.Store | None:
+    """Connects to the job's other tasks, and returns their shared store. Returns None if no other task is running."""
     host, port = cluster.meeting_point()
-    patience = MOMENT if cluster.may_be_alone() else MEETING
+    patience = MOMENT if cluster.may_be_alone() else RENDEZVOUS_TIMEOUT
     try:
         return dist.TCPStore(host, port, place.size, is_master=place.rank == 0, timeout=patience)
     except RuntimeError:
@@ -161,14 +164,19 @@ def _gradient_limit() -> timedelta:
 
 
 def _leave() -> None:
-    """Aborts first, because destroying an NCCL group waits for its collectives, and so perhaps for a lost rank."""
+    """Leaves the process group.
+
+    It aborts first, because destroying an NCCL group waits for its collectives, which may be waiting for a lost rank.
+    """
     if dist.group.WORLD:
         dist.group.WORLD.abort()
         dist.destroy_process_group()
 
 
 def _has_kernels(device: torch.device) -> bool:
-    """Selects the GPU, and runs a kernel. torch calls a GPU available even if it was not built for it."""
+    """Selects the GPU, and returns whether a kernel runs on it. torch reports a GPU as available even if it was not
+    built for that GPU.
+    """
     try:
         torch.cuda.set_device(device)
         torch.ones(1, device=device).item()

@@ -51,7 +51,7 @@ def test_a_missing_target_adds_no_loss_and_no_gradient():
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
-    rates = [AdamW(lr=1, warmup_epochs=1, decay="cosine").rate(step, 4, 3) for step in range(12)]
+    rates = [AdamW(lr=1, warmup_epochs=1, decay="cosine").learning_rate(step, 4, 3) for step in range(12)]
     assert rates == pytest.approx([0.25, 0.5, 0.75, 1, *(math.cos(math.pi * i / 16) ** 2 for i in range(8))])
 
 
@@ -135,7 +135,7 @@ def test_the_rate_falls_to_its_floor():
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
     truth = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 20, eta_min=0.02)
     for step in range(5, 25):
-        assert recipe.rate(step, 5, 5) == pytest.approx(truth.get_last_lr()[0])
+        assert recipe.learning_rate(step, 5, 5) == pytest.approx(truth.get_last_lr()[0])
         optimizer.step()
         truth.step()
 

@@ -64,8 +64,8 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
             log.warning(f"Training would stop. {error}")
     if in_a_run := [builder for split, builder in builders.items() if split != "test"]:
         log.info(job.loader.memory(in_a_run))
-    if "train" in builders and (levers := advise(builders["train"], job.data)):
-        log.info("\n- ".join(["\nIf training waits for data, these fit here:", *levers]))
+    if "train" in builders and (suggestions := advise(builders["train"], job.data)):
+        log.info("\n- ".join(["\nIf training waits for data, these fit here:", *suggestions]))
     first = next(iter(builders.values()), None)
     has_marks = any(field.follows_pixels for field in job.fields.values())
     if first and job.collate.makes_pictures and has_marks:

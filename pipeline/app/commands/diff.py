@@ -20,6 +20,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def diff(run_a: Path, run_b: Path) -> None:
     for run in (run_a, run_b):
         Run(run).read_record()
-    if found := diff_runs(run_a, run_b):
-        raise SystemExit(f"The runs differ at {found}.")
+    if difference := diff_runs(run_a, run_b):
+        raise SystemExit(f"The runs differ at {difference}.")
     log.info("Both runs were given the same data at every step.")

@@ -36,7 +36,9 @@ def new(folder: Path) -> None:
     files = _files(package_name(folder.resolve().name))
     in_the_way = [name for name in files if os.path.lexists(folder / name)]
     parents = {parent for name in files for parent in name.parents}
-    in_the_way += [each for each in sorted(parents) if os.path.lexists(folder / each) and not (folder / each).is_dir()]
+    in_the_way += [
+        parent for parent in sorted(parents) if os.path.lexists(folder / parent) and not (folder / parent).is_dir()
+    ]
     if in_the_way:
         names = ", ".join(str(folder / name) for name in in_the_way[:3])
         raise UserError(f"Nothing was written, because these exist already: {names}. Choose a new folder.")
@@ -60,7 +62,10 @@ def _write_all_or_none(files: dict[Path, str]) -> None:
 
 
 def package_name(folder: str) -> str:
-    """`bird_songs` for "Bird-Songs". It must not hide an installed package, so `torch` gives `torch_project`."""
+    """Turns a folder's name into a package name, such as `bird_songs` for "Bird-Songs".
+
+    The name must not hide an installed package, so `torch` gives `torch_project`.
+    """
     letters = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode().lower()
     name = "_".join(re.findall("[a-z0-9]+", letters))[:40].rstrip("_") or PLACEHOLDER
     if name[0].isdigit():
@@ -82,7 +87,7 @@ def _files(package: str) -> dict[Path, str]:
 
 
 def _requirement() -> str:
-    """This very Clipline, as a quoted dependency. By its bare name, pip might fetch another package from an index."""
+    """Returns a quoted dependency on this exact Clipline. Given only the name, pip might fetch another package."""
     installed = importlib.metadata.distribution("clipline")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if git := origin.get("vcs_info"):

@@ -41,13 +41,13 @@ def prepare(short_side: int, **options: Any) -> None:
         copy_metadata(job.source, job.destination)
     except ValidationError as error:
         raise UserError(describe_invalid(error, "--").replace("_", "-")) from None
-    if done := [each for each in results if not each.failure]:
-        before, after = sum(each.source_bytes for each in done) / 1e6, sum(each.bytes for each in done) / 1e6
-        worst = min(done, key=lambda each: each.psnr)
+    if done := [video for video in results if not video.failure]:
+        before, after = sum(video.source_bytes for video in done) / 1e6, sum(video.bytes for video in done) / 1e6
+        worst = min(done, key=lambda video: video.psnr)
         log.info(
-            f"{len(done):,} videos ({sum(each.reused for each in done):,} done before): {before:,.1f} MB became "
-            f"{after:,.1f} MB. PSNR: mean {sum(each.psnr for each in done) / len(done):.1f} dB, "
+            f"{len(done):,} videos ({sum(video.reused for video in done):,} done before): {before:,.1f} MB became "
+            f"{after:,.1f} MB. PSNR: mean {sum(video.psnr for video in done) / len(done):.1f} dB, "
             f"lowest {worst.psnr:.1f} dB ({worst.path})."
         )
-    if failures := [f"{each.path}: {each.failure}" for each in results if each.failure]:
+    if failures := [f"{video.path}: {video.failure}" for video in results if video.failure]:
         raise UserError("\n".join([f"{len(failures):,} videos are unusable, and were left out:", *failures]))

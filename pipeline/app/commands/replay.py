@@ -68,23 +68,23 @@ def replay(
         if step is None:
             with job.usable_loader().open(builder, range(sys.maxsize)) as batches:
                 steps = tqdm(chain([first], logged), f"Replaying {name}", unit="step", leave=False, disable=None)
-                found = replay_difference(steps, (batch.receipt for batch in batches))
+                difference = replay_difference(steps, (batch.receipt for batch in batches))
         else:
             batch = builder[step]
-            found = replay_difference([first], [batch.receipt])
+            difference = replay_difference([first], [batch.receipt])
             if save:
                 _save(batch, save, builder.catalog.mode_of_copies(save.parent))
             if picture:
                 save_picture(draw_contact_sheet(builder, step, clips=32), picture, builder.catalog)
-        if found:
-            raise UserError(f"The replay differs at {name} {found}.\n{_cause(Run(run), changed)}")
+        if difference:
+            raise UserError(f"The replay differs at {name} {difference}.\n{_cause(Run(run), changed)}")
         log.info(f"{name}: {'every logged step' if step is None else f'step {step}'} is rebuilt bit for bit.")
     if changed:
         log.warning(f"Since the run, {changed}.")
 
 
 def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
-    """The metrics show how far the run got. A step is logged before its metrics are."""
+    """Raises if the mapping log lacks a step that the metrics have. A step is always logged before its metrics."""
     for split, steps in zip(("train", "val"), recorded_position(run)):
         if split == "val" and split in splits.catalogs:
             steps *= job.builder(splits, split, World()).schedule.steps_per_epoch

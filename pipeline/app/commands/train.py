@@ -39,12 +39,14 @@ log = logging.getLogger(__name__)
 
 
 class PastHydra(BaseException):
-    """Carries an error out, without the line that Hydra prints above every `Exception`."""
+    """Carries an error past Hydra, which prints an extra line above every `Exception` that it catches."""
 
 
 def launch(arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))  # Hydra needs overrides unbroken
+    arguments = sorted(
+        arguments, key=lambda argument: argument not in ("-m", "--multirun")
+    )  # Hydra needs overrides unbroken
     environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
     environment[VARIABLE] = str(find_project() or "")  # a launcher's jobs do not run the project's own script
     argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
@@ -52,7 +54,7 @@ def launch(arguments: list[str]) -> None:
     ProjectFirst.register()
     logging.raiseExceptions = False  # or Hydra's own messages would each print a traceback into a closed pipe
     try:
-        with _process_has(argv, environment), explained(arguments):
+        with _patched_argv_and_environment(argv, environment), explained(arguments):
             hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
     except PastHydra as wrapped:
         raise wrapped.args[0] from None
@@ -64,8 +66,8 @@ def launch(arguments: list[str]) -> None:
 
 
 @contextmanager
-def _process_has(argv: list[str], environment: dict[str, str]) -> Iterator[None]:
-    """`hydra.main` takes its input from the process's own arguments and environment."""
+def _patched_argv_and_environment(argv: list[str], environment: dict[str, str]) -> Iterator[None]:
+    """Sets `sys.argv` and environment variables within the block, because `hydra.main` reads its input from them."""
     argv_before = sys.argv
     environment_before = {name: os.environ[name] for name in environment if name in os.environ}
     sys.argv = argv
@@ -111,13 +113,13 @@ def run_job(config: DictConfig) -> float | None:
         raise
     finally:
         with suppress(OSError):
-            numbered.rmdir()  # if it is as empty as Hydra made it
+            numbered.rmdir()  # succeeds only if nothing was written there
     goal = summary.get(f"val_{Run(run).read_record()['goal']}")
     return summary["val_loss"] if goal is None else goal
 
 
 def _release_variables(error: BaseException | None) -> None:
-    """An error holds the variables of every function that it passed through, and so the job's whole network."""
+    """Frees the locals in an error's traceback, which would otherwise keep the job's whole network in memory."""
     while error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
@@ -125,7 +127,10 @@ def _release_variables(error: BaseException | None) -> None:
 
 
 class NoteSweep(Callback):
-    """Hydra's one way to tell the launching process where a sweep goes, and its jobs which keys are swept."""
+    """Tells the launching process a sweep's folder, and tells its jobs which keys are swept.
+
+    A callback is the only way that Hydra offers to do this.
+    """
 
     folder: Path | None = None
 
@@ -158,9 +163,13 @@ def _report_sweep(folder: Path) -> None:
 
 
 def _run_name(arguments: list[str]) -> str:
-    """The default folder under outputs/. With resume=auto, the same command must find the same one again."""
+    """Returns the name of the default folder under outputs/. With resume=auto, the same command gets the same name."""
     if "resume=auto" in arguments:
-        kept = [each for each in arguments if "," in each or each.replace("=", ".").split(".")[0] not in FREE_KEYS]
+        kept = [
+            argument
+            for argument in arguments
+            if "," in argument or argument.replace("=", ".").split(".")[0] not in FREE_KEYS
+        ]
         return f"auto-{derive(*sorted(kept)):016x}"
     if cluster.place().size == 1:
         return _new_name(arguments)
@@ -170,7 +179,7 @@ def _run_name(arguments: list[str]) -> str:
 
 
 def _new_name(arguments: list[str]) -> str:
-    """The time, and a mark by which a requeued job knows the folder of its first attempt."""
+    """Returns a folder name made of the time and a suffix, by which a requeued job finds its first attempt's folder."""
     job = cluster.job_id()
     mark = f"job{job}-{derive(*arguments) % 16**6:06x}" if job else secrets.token_hex(2)
     earlier = sorted(Path("outputs").glob(f"*_{mark}")) if cluster.is_requeued() else []

@@ -8,7 +8,7 @@ MOST_POINTS = 2000
 
 
 def section(run: Run) -> Section | None:
-    pairs = [(each["label"], each["prediction"]) for each in read_lines(run.predictions) if each["label"] is not None]
+    pairs = [(line["label"], line["prediction"]) for line in read_lines(run.predictions) if line["label"] is not None]
     if not pairs:
         return None
     true, predicted = np.array(pairs[:: 1 + len(pairs) // MOST_POINTS], float).T

@@ -10,8 +10,8 @@ from pipeline.runs.folder import Run, read_lines
 
 def section(run: Run) -> Section | None:
     counts: dict[str, Counter[str]] = {"found": Counter(), "missed": Counter(), "wrongly given": Counter()}
-    for each in read_lines(run.predictions):
-        true, predicted = set(each["label"] or ()), set(each["prediction"])
+    for line in read_lines(run.predictions):
+        true, predicted = set(line["label"] or ()), set(line["prediction"])
         for counter, tags in zip(counts.values(), (true & predicted, true - predicted, predicted - true)):
             counter.update(tags)
     mistakes = counts["missed"] + counts["wrongly given"]

@@ -10,32 +10,35 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.settings import Settings
 
-# A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" in one with stages.
+# A layer is a numbered part of the backbone, such as "encoder.layer.5", or "layers.2.blocks.0" if it has stages.
 LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 
 
 class Optimizer(Settings):
-    # The highest learning rate. `adamw` takes 0.003, but 0.0001 to fine-tune pretrained weights, and 0.0003 for a
-    # regression on video.
+    # The peak learning rate. With `adamw` the default is 0.003, but 0.0001 for fine-tuning pretrained weights, and
+    # 0.0003 for a regression on video.
     lr: NonNegativeFloat = 1e-3
     weight_decay: NonNegativeFloat = 0  # pulls the weights towards 0, apart from biases and norms
-    warmup_epochs: NonNegativeFloat = 0  # the rate rises evenly to `lr` over this many epochs
-    # With `cosine`, the rate falls to `min_lr` after the warm-up. It always aims at the present `epochs`, so changing
-    # them on a resume changes the rate from there on.
+    warmup_epochs: NonNegativeFloat = 0  # the learning rate rises linearly to `lr` over this many epochs
+    # With `cosine`, the learning rate falls to `min_lr` after the warm-up. The curve always ends at the present
+    # `epochs`, so changing `epochs` on a resume changes the learning rate from there on.
     decay: Literal["constant", "cosine"] = "constant"
-    min_lr: NonNegativeFloat = 0  # the floor to which `cosine` falls, if that is below `lr`
-    max_grad_norm: PositiveFloat | None = None  # a longer gradient is scaled down to this length
-    # Each layer's rate as a share of that of the layer after it. With 0.75, the head learns at `lr`, the backbone's
+    min_lr: NonNegativeFloat = 0  # the learning rate at which `cosine` ends, if it is below `lr`
+    max_grad_norm: PositiveFloat | None = None  # a gradient with a larger norm is scaled down to this norm
+    # Each layer's learning rate as a fraction of the next layer's. With 0.75, the head learns at `lr`, the backbone's
     # last layer at 0.75 of that, the one before at 0.56, and so on. The warm-up and the decay scale them all. A layer
     # is a numbered part of the backbone, such as `encoder.layer.5` or `layer2.0`. The embeddings before the first such
-    # part are the slowest layer.
+    # part get the lowest learning rate.
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         raise NotImplementedError
 
     def groups(self, network: torch.nn.Module) -> list[dict[str, Any]]:
-        """The weights, and then the biases and norms. A checkpoint knows each parameter by its place in that order."""
+        """Returns the parameter groups: first the weights, and then the biases and norms.
+
+        A checkpoint identifies each parameter by its position in that order.
+        """
         trained = [(name, parameter) for name, parameter in network.named_parameters() if parameter.requires_grad]
         weights = [(name, parameter) for name, parameter in trained if parameter.ndim > 1]
         others = [(name, parameter) for name, parameter in trained if parameter.ndim <= 1]
@@ -50,7 +53,7 @@ class Optimizer(Settings):
                 groups.append({"params": [parameter for _, parameter in layer], **options})
         return groups
 
-    def rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
+    def learning_rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
         warmup = round(self.warmup_epochs * steps_per_epoch)
         if step < warmup:
             return self.lr * (step + 1) / warmup
@@ -60,9 +63,10 @@ class Optimizer(Settings):
 
 
 def depths_below_the_head(network: torch.nn.Module) -> dict[str, int]:
-    """For each parameter: 0 in the head, 1 in the backbone's last layer, and so on down to what precedes its first.
+    """Returns each parameter's depth: 0 in the head, 1 in the backbone's last layer, and so on.
 
-    A part with no number, or with no weights (such as a norm), counts with the layer before it.
+    Whatever precedes the first layer is deepest. A part that has no number, or no weight matrix (such as a norm),
+    belongs to the layer before it.
     """
     layers: dict[str, int] = {}
     heights = {}
