@@ -257,7 +257,7 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             raise UserError(f"{match[1]} has a choice already. Write {match[1]}=NAME, without a +.") from None
         if match := re.match(r"In '(experiment/[^']+)': Could not override '\w+@experiment", str(error)):
             raise UserError(f"{match[1]}.yaml {NEEDS_HEADER}") from None
-        if match := re.search(r"Environment variable '(\w+)' not match", str(error)):
+        if match := re.search(r"Environment variable '(\w+)' not found", str(error)):
             key = getattr(error, "full_key", "The config")
             raise UserError(f"{key} needs the environment variable {match[1]}. Set it, or the key itself.") from None
         if "Ambiguous value" in str(error):

@@ -68,5 +68,5 @@ def replay_difference(logged: Iterable[Step], rebuilt: Iterable[Receipt]) -> str
     for step, receipt in zip(logged, rebuilt):
         again = Step(receipt.step, receipt.epoch, receipt.clips, receipt.dropped)
         if difference := first_difference([step], [again], ("the log", "the replay")):
-            return found
+            return difference
     return None

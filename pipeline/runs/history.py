@@ -45,7 +45,7 @@ def require_history(run: Run, schedules: Mapping[str, Schedule], step: int, epoc
 
 
 def refuse_losing_history(run: Run, step: int, epoch: int) -> None:
-    """Raises if checkpoints are missing, so that resuming from here would delete more of the logs than a kill explains."""
+    """Raises if checkpoints are missing, so that a resume would delete more of the logs than a kill explains."""
     if run.checkpoint("last").exists():
         return
     later = [line["epoch"] for line in read_lines(run.metrics) if line["split"] == "train" and line["step"] >= step]

@@ -47,7 +47,7 @@ class MappingLog:
 
 
 def _is_rows(receipt: Receipt) -> bool:
-    """Returns whether the batch fits the compact format: single rows of a few files, with no crops, labels or fields."""
+    """Returns whether the batch fits the compact format: plain single rows of a few files, without labels."""
     plain = receipt.crops is None and not receipt.replaced and not receipt.fields and (receipt.labels == NO_LABEL).all()
     return bool(plain) and receipt.frames.shape[1] == 1 and len(receipt.paths) < len(receipt.items)
 

@@ -33,7 +33,7 @@ from pipeline.runs.mapping_log import MappingLog, rewind
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
 from pipeline.training.learner import Learner
-from pipeline.training.meter import StepMetrics, Meter
+from pipeline.training.meter import Meter, StepMetrics
 from pipeline.training.monitor import Monitor
 from pipeline.training.stopping import StopRequest
 from pipeline.training.validation import Validation
@@ -89,7 +89,7 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        """Whether the run is over, and not just stopped."""
+        """Whether the run is complete, as opposed to interrupted."""
         return (self.epoch >= self.epochs or self.ended_early) and not (self._only_validates and self.stopping)
 
     @property

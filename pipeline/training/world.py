@@ -174,8 +174,9 @@ def _leave() -> None:
 
 
 def _has_kernels(device: torch.device) -> bool:
-    """Selects the GPU, and returns whether a kernel runs on it. torch reports a GPU as available even if it was not
-    built for that GPU.
+    """Selects the GPU, and returns whether a kernel runs on it.
+
+    torch reports a GPU as available even if it was not built for that GPU.
     """
     try:
         torch.cuda.set_device(device)
