@@ -17,7 +17,7 @@ def private_folder(root: Path, folder: Path | None = None) -> int:
     """
     if HOME_VARIABLE not in os.environ and root.is_relative_to(home()):
         with suppress(OSError):  # the default home is ours, even if an earlier release left it open
-            is_shared = home().is_symlink() or home().stat().st_mode & (stat.S_ISGID | stat.S_IWGRP)  # on purpose
+            is_shared = home().is_symlink() or home().stat().st_mode & (stat.S_ISGID | stat.S_IWGRP)  # by its user
             if not is_shared:
                 home().chmod(0o700)
     root.mkdir(0o700, parents=True, exist_ok=True)

@@ -27,9 +27,8 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
     lengths = catalog.lengths[sample]
     scale = len(catalog) / len(sample)
     facts = [catalog.owner(item)[0].reader.facts(catalog.stored(item).index) for item in sample]
-    if (
-        not all("keyframe spacing" in item_facts for item_facts in facts) or not builder.collate.makes_pictures
-    ):  # not video
+    # Without keyframes or pictures, the data is not video.
+    if not all("keyframe spacing" in item_facts for item_facts in facts) or not builder.collate.makes_pictures:
         size = scale * (lengths * [catalog.layout(item).itemsize for item in sample]).sum()
         return [] if cache.enabled or catalog.reader.by_clip else _advise_shared_cache(size, cache, "")
 

@@ -24,7 +24,7 @@ STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
 }
 POINTS = 400  # the most points on a curve
-COLUMNS = 500  # the width in pixels of an item's band in the mapping chart
+COLUMNS = 500  # the number of cells across an item's band in the mapping chart
 EPOCH_ROWS = 12  # the most lines in that band
 CLASSES = 20  # the most classes in a chart
 

@@ -44,9 +44,8 @@ class PastHydra(BaseException):
 
 def launch(arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    arguments = sorted(
-        arguments, key=lambda argument: argument not in ("-m", "--multirun")
-    )  # Hydra needs overrides unbroken
+    # Hydra allows no option between the overrides, so -m goes first.
+    arguments = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
     environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
     environment[VARIABLE] = str(find_project() or "")  # a launcher's jobs do not run the project's own script
     argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
