@@ -29,8 +29,8 @@ class MLflow(Logger):
     # A folder for `mlflow.db`. Null takes the server in `MLFLOW_TRACKING_URI` if that is set, or else `mlruns`.
     dir: UserPath | None = None
     _client: Any = None
-    _waiting: list[Any] = []
-    _due: float = 0
+    _unsent_metrics: list[Any] = []
+    _next_send: float = 0
     _thread: threading.Thread | None = None
     _failure: str = ""
 
@@ -45,11 +45,11 @@ class MLflow(Logger):
         try:
             self._client = client = MlflowClient(uri or f"sqlite:///{folder}/mlflow.db")
             if "run" in self.state:  # a requeued job must go on even while the server is down
-                self._begin(client.update_run, "RUNNING")
+                self._start_request(client.update_run, "RUNNING")
                 return
-            found = client.get_experiment_by_name(self.experiment)
+            existing = client.get_experiment_by_name(self.experiment)
             artifacts = None if uri else folder
-            experiment = found.experiment_id if found else client.create_experiment(self.experiment, artifacts)
+            experiment = existing.experiment_id if existing else client.create_experiment(self.experiment, artifacts)
             self.state["run"] = client.create_run(experiment, run_name=loop.run.folder.name).info.run_id
             settings = [Param(_name(key), str(value)[:500]) for key, value in flat_settings(loop.config).items()]
             client.log_batch(self.state["run"], params=settings)
@@ -60,37 +60,42 @@ class MLflow(Logger):
     def send(self, step: int, figures: dict[str, float]) -> None:
         from mlflow.entities import Metric
 
-        self._waiting += [Metric(_name(name), value, int(time.time() * 1000), step) for name, value in figures.items()]
-        if time.monotonic() >= self._due and self._wait(0):
-            self._begin(self._client.log_batch, self._waiting)
-            self._waiting = []
-            self._due = time.monotonic() + SEND_EVERY
+        self._unsent_metrics += [
+            Metric(_name(name), value, int(time.time() * 1000), step) for name, value in figures.items()
+        ]
+        if time.monotonic() >= self._next_send and self._wait(0):
+            self._start_request(self._client.log_batch, self._unsent_metrics)
+            self._unsent_metrics = []
+            self._next_send = time.monotonic() + SEND_EVERY
 
     def close(self, loop: Loop, failed: bool) -> None:
         ending = "FINISHED" if loop.finished else "KILLED"
         status = "FAILED" if failed else ending
         deadline = time.monotonic() + LAST_WAIT
-        for request, argument in [(self._client.log_batch, self._waiting), (self._client.set_terminated, status)]:
+        for request, argument in [
+            (self._client.log_batch, self._unsent_metrics),
+            (self._client.set_terminated, status),
+        ]:
             if self._wait(deadline - time.monotonic()):
-                self._begin(request, argument)
+                self._start_request(request, argument)
         if not self._wait(deadline - time.monotonic()):
             log.warning("MLflow does not answer, so it may lack the run's end and some figures. See metrics.jsonl.")
 
-    def _begin(self, request: Callable[[str, Any], None], argument: Any) -> None:
-        """Makes a request about the run in a thread, because the client tries a silent server for many minutes."""
+    def _start_request(self, request: Callable[[str, Any], None], argument: Any) -> None:
+        """Starts a request about the run in a thread, because the client retries a silent server for many minutes."""
 
         def work() -> None:
             try:
                 request(self.state["run"], argument)
             except Exception as error:  # a server's trouble must not end the training
-                # It is not logged here, since a worker that is forked meanwhile would inherit held locks.
+                # Logging here could hold a lock just as a worker is forked, and the worker would inherit it.
                 self._failure = redacted(str(error))
 
         self._thread = threading.Thread(target=work, daemon=True)
         self._thread.start()
 
     def _wait(self, seconds: float) -> bool:
-        """Waits this long for the last request, and tells whether it is over. Warns if it failed."""
+        """Waits up to `seconds` for the last request, and returns whether it has ended. Warns if it failed."""
         if self._thread:
             self._thread.join(seconds)
             if self._thread.is_alive():

@@ -1,4 +1,4 @@
-"""Values that must not be written down. A file has `${oc.env:NAME}` in their place, which is looked up on reading."""
+"""Keeps secrets out of stored files. A file has `${oc.env:NAME}` instead, which is looked up when it is read."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from pipeline.errors import UserError
 SECRET_NAME = re.compile(r"(?i)token(?![a-z])|secret|passw|credential|(api|access|private)_?key")
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 URL_SECRETS = re.compile(r"(?<=://)\S*(?=@)|(?<=\?)\S+")  # a name and a password, or a query
-SHORTEST = 6  # letters; a shorter value would be found within ordinary words
+MIN_SECRET_LENGTH = 6  # characters. A shorter value would also match within ordinary words.
 
-_texts: dict[str, dict[str, str]] = {}  # for each setting's text that has secrets, their variables' values by name
+_texts: dict[str, dict[str, str]] = {}  # for each config text that contains secrets: their values, by variable name
 
 
 def keep_secret(text: str, variables: dict[str, str]) -> None:
@@ -21,16 +21,16 @@ def keep_secret(text: str, variables: dict[str, str]) -> None:
 
 
 def hidden(values: Any, escape: Callable[[str], str] = str) -> Any:
-    """Returns plain values as they may be stored. `escape` is applied to all the text that stays."""
+    """Returns the values with each secret replaced by `${oc.env:NAME}`. `escape` is applied to all other text."""
 
     def hide(text: str) -> str:
         names = {escape(value): name for name, value in _texts.get(text, {}).items()}
         if not names:
             return escape(text)
         longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(longest_first, lambda found: f"${{oc.env:{names[found[0]]}}}", escape(text))
+        return re.sub(longest_first, lambda match: f"${{oc.env:{names[match[0]]}}}", escape(text))
 
-    return _each_text(values, hide)
+    return _map_texts(values, hide)
 
 
 def revealed(values: Any) -> Any:
@@ -41,23 +41,23 @@ def revealed(values: Any) -> Any:
             raise UserError(f"The environment variable {reference[1]} is not set, and its value is never stored.")
         return os.environ[reference[1]]
 
-    return _each_text(values, lambda text: REFERENCE.sub(look_up, text))
+    return _map_texts(values, lambda text: REFERENCE.sub(look_up, text))
 
 
 def redacted(values: Any) -> Any:
-    """For messages, which may have a secret anywhere, and are never read back."""
+    """Removes secrets from messages, wherever they occur in the text. Unlike `hidden`, this cannot be undone."""
 
     def redact(text: str) -> str:
         for name, value in (pair for variables in _texts.values() for pair in variables.items()):
-            text = text.replace(value, f"${{oc.env:{name}}}") if len(value) >= SHORTEST else text
+            text = text.replace(value, f"${{oc.env:{name}}}") if len(value) >= MIN_SECRET_LENGTH else text
         return re.sub(r"\w://\S+", lambda url: URL_SECRETS.sub("***", url[0]), text)
 
-    return _each_text(values, redact)
+    return _map_texts(values, redact)
 
 
-def _each_text(node: Any, change: Callable[[str], str]) -> Any:
+def _map_texts(node: Any, change: Callable[[str], str]) -> Any:
     if isinstance(node, dict):
-        return {key: _each_text(child, change) for key, child in node.items()}
+        return {key: _map_texts(child, change) for key, child in node.items()}
     if isinstance(node, list | tuple):
-        return [_each_text(child, change) for child in node]
+        return [_map_texts(child, change) for child in node]
     return change(node) if isinstance(node, str) else node

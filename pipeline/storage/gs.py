@@ -17,10 +17,11 @@ class GoogleStorage(Remote):
 
     def __init__(self, scheme: str, host: str) -> None:
         super().__init__(scheme, host)
-        self.gzipped: set[str] = set()  # their listed size is not the file's, and no range of the file can be had
+        # Keys with gzip encoding, which have the wrong listed size and allow no range reads.
+        self.gzipped: set[str] = set()
 
     def connect(self) -> Any:
-        """Without credentials it reads public buckets."""
+        """Returns the bucket. Without credentials the client is anonymous, and can read public buckets."""
         try:
             from google.auth.exceptions import DefaultCredentialsError
             from google.cloud.storage import Client
@@ -32,21 +33,21 @@ class GoogleStorage(Remote):
         except DefaultCredentialsError:
             client = Client.create_anonymous_client()
             self.anonymous = True
-        for adapter in client._http.adapters.values():  # the client has no setting for this, and keeps only 10
+        for adapter in client._http.adapters.values():  # the client has no setting for its pool size, which is 10
             adapter.init_poolmanager(connections=2, maxsize=2 * THREADS)
         return client.bucket(self.host)
 
     def _page(self, prefix: str, token: str | None) -> tuple[dict[str, Stat], str | None]:
         fields = "items(name,size,generation,contentEncoding),nextPageToken"
         blobs = self.client.list_blobs(prefix=prefix, page_token=token, fields=fields, timeout=TIMEOUT, retry=None)
-        stats = {blob.name: self._noted(blob) for blob in next(blobs.pages)}
+        stats = {blob.name: self._stat_of(blob) for blob in next(blobs.pages)}
         return stats, blobs.next_page_token
 
     def request_stat(self, key: str) -> Stat | None:
         blob = self.client.get_blob(key, timeout=TIMEOUT, retry=None)
-        return blob and self._noted(blob)
+        return blob and self._stat_of(blob)
 
-    def _noted(self, blob: Any) -> Stat:
+    def _stat_of(self, blob: Any) -> Stat:
         if blob.content_encoding == "gzip":
             self.gzipped.add(blob.name)
         return Stat(blob.size, str(blob.generation))
@@ -79,4 +80,4 @@ class GoogleStorage(Remote):
 
         if not isinstance(error, GoogleAPICallError):
             return type(error).__name__
-        return next((each.get("reason", "") for each in error.errors if isinstance(each, dict)), "")
+        return next((detail.get("reason", "") for detail in error.errors if isinstance(detail, dict)), "")
