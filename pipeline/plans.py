@@ -25,29 +25,31 @@ class Box(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """Where a clip's pixels come from. The collate function plans it, and pixels, fields and the receipt follow it.
+    """Says where a clip's pixels come from: its crop, flip, padding and warp.
+
+    The collate function plans the geometry, and the pixels, the other fields and the receipt all follow it.
 
     A point is x and y, where pixel i spans i to i + 1. So the middle of the top left pixel is (0.5, 0.5).
     """
 
     full_size: Size  # the height and width of the upright frame in the file
-    read_size: Size  # of that frame as the reader gives it, which `data.short_side` may have shrunk
-    box: Box  # what is taken, in pixels of `read_size`
+    read_size: Size  # the frame's size as the reader returns it, which `data.short_side` may have shrunk
+    box: Box  # the crop, in pixels of `read_size`
     flip: bool  # whether the clip is mirrored
-    place: Box  # where that lands in the delivered frame: all of it, unless there are black bars
-    warp: np.ndarray | None = None  # the 3 x 3 map of any turn, shear and shift that `augment` then adds
+    place: Box  # where the crop lands in the delivered frame; it fills the frame unless there are black bars
+    warp: np.ndarray | None = None  # the 3 x 3 map of any rotation, shear and shift that `augment` then adds
 
     @property
     def matrix(self) -> np.ndarray:
         """The 3 x 3 map from (x, y, 1) in the frame at full size to (x, y, 1) in the delivered frame."""
         box, place = self.box, self.place
         shrink = np.diag([self.read_size[1] / self.full_size[1], self.read_size[0] / self.full_size[0], 1])
-        to_shares = np.array(
+        to_unit_square = np.array(
             [[1 / box.width, 0, -box.left / box.width], [0, 1 / box.height, -box.top / box.height], [0, 0, 1]]
         )
         mirror = np.array([[-1, 0, 1], [0, 1, 0], [0, 0, 1]]) if self.flip else np.eye(3)
         to_place = np.array([[place.width, 0, place.left], [0, place.height, place.top], [0, 0, 1]])
-        plain = to_place @ mirror @ to_shares @ shrink
+        plain = to_place @ mirror @ to_unit_square @ shrink
         return plain if self.warp is None else self.warp @ plain
 
     @property
@@ -58,16 +60,19 @@ class Geometry(NamedTuple):
         return scale * (left, top), scale * (left + width, top + height)
 
     def takes(self, points: ArrayLike) -> np.ndarray:
-        """Whether each of these points of the frame at full size is within `box`."""
+        """Returns whether each point lies within `box`. The points are in the frame at full size."""
         least, most = self.taken
         return np.asarray(((least <= np.asarray(points)) & (np.asarray(points) <= most)).all(axis=-1))
 
     def to_delivered(self, points: ArrayLike) -> np.ndarray:
-        """Points of the frame at full size, `[..., 2]`, in the delivered frame, or outside if cropped away."""
+        """Maps points, `[..., 2]`, from the frame at full size to the delivered frame.
+
+        A point that was cropped away lands outside the delivered frame.
+        """
         return _mapped(self.matrix, points)
 
     def to_full_size(self, points: ArrayLike) -> np.ndarray:
-        """The reverse of `to_delivered`."""
+        """Maps points from the delivered frame back to the frame at full size."""
         return _mapped(np.linalg.inv(self.matrix), points)
 
 
@@ -88,11 +93,11 @@ class BatchPlan:
     starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # [B], as the sampler drew them
 
     def head(self, count: int) -> "BatchPlan":
-        """The plan of the first few clips."""
+        """Returns the plan of the first `count` clips."""
         return replace(self, **{name: getattr(self, name)[:count] for name in ("items", "frames", "padded", "starts")})
 
     def slots(self, rank: int, world_size: int) -> range:
-        """A rank's share. 5 clips on 3 ranks are shared 2, 2, 1, so rank 0 is never empty."""
+        """Returns the slots that a rank builds. 5 clips on 3 ranks are split 2, 2, 1, so rank 0 is never empty."""
         share, extra = divmod(len(self.items), world_size)
         return range(rank * share + min(rank, extra), (rank + 1) * share + min(rank + 1, extra))
 
@@ -126,13 +131,13 @@ class FieldReceipt(NamedTuple):
 class Receipt:
     """What one worker really read for one rank's share of a step. The arrays have a row for each clip."""
 
-    # `frames`, `digests`, `crops`, `flips` and `warps` are of the inputs. `fields` has the same for any other field.
+    # `frames`, `digests`, `crops`, `flips` and `warps` describe the inputs. `fields` holds the same for other fields.
 
     step: int
     epoch: int
     rank: int
     worker: int | None  # the worker that built it, or `None` for the main process
-    paths: dict[int, str]  # of each item in `items`
+    paths: dict[int, str]  # the path of each item in `items`
     items: Ints  # `[B]`, each clip's item, as its number within the split
     labels: Ints
     frames: Ints  # `[B, T]`, counted from the start of each file
@@ -146,8 +151,10 @@ class Receipt:
     dropped: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     fields: dict[str, FieldReceipt] = field(default_factory=dict)
-    sources: dict[int, str] = field(default_factory=dict)  # of each item, where the catalog has parts
-    weight: float = 1.0  # set by `pipeline.DataLoader`: a rank's mean loss times this averages to the global mean
+    sources: dict[int, str] = field(default_factory=dict)  # each item's dataset, if the catalog is a mix
+    # Set by `pipeline.DataLoader`. Multiply a rank's mean loss by this, and the average over the ranks is the mean loss
+    # of the global batch.
+    weight: float = 1.0
     warps: np.ndarray | None = None
 
     @property
@@ -163,15 +170,15 @@ class Receipt:
         return digests
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Receipt":
-        """A receipt with `change` applied to every array, and nothing else to count."""
+        """Returns a copy with `change` applied to every array, and with `replaced`, `dropped` and `counts` emptied."""
         arrays: dict[str, Any] = {name: change(getattr(self, name)) for name in ("items", "labels", "padded")}
-        fields = {name: each.map(change) for name, each in self.fields.items()}
+        fields = {name: receipt.map(change) for name, receipt in self.fields.items()}
         return replace(
             self, **arrays, **self.inputs.map(change)._asdict(), fields=fields, replaced={}, dropped=[], counts={}
         )
 
     def part(self, begin: int, end: int) -> "Receipt":
-        """The receipt of these rows. What belongs to no row stays with the first part."""
+        """Returns the receipt of rows `begin` to `end`. Only the first part keeps `dropped` and `counts`."""
         part = self.map(lambda array: array[begin:end])
         part.replaced = {row - begin: clip for row, clip in self.replaced.items() if begin <= row < end}
         if begin == 0:
@@ -196,7 +203,7 @@ class Receipt:
             if self.sources:
                 clip["source"] = self.sources[item]
             if self.fields:
-                clip["fields"] = {name: each.clip(row) for name, each in self.fields.items()}
+                clip["fields"] = {name: receipt.clip(row) for name, receipt in self.fields.items()}
             if self.padded[row]:
                 clip["padded"] = True
             if row in self.replaced:

@@ -14,12 +14,12 @@ Ints = NDArray[np.int64]  # an array of whole numbers
 
 
 def derive(*parts: int | str) -> int:
-    """A 63-bit seed for one purpose, such as `derive(seed, "crop", step)`."""
+    """Returns a 63-bit seed for one purpose, such as `derive(seed, "crop", step)`."""
     return xxhash.xxh3_64_intdigest(ascii([str(part) for part in parts]).encode()) >> 1
 
 
 def mix(seed: ArrayLike, values: ArrayLike) -> Ints:
-    """A 63-bit random number for each value (SplitMix64). `seed` is one number, or one for each value."""
+    """Returns a 63-bit random number for each value (SplitMix64). `seed` is one number, or one for each value."""
     x: Any = np.atleast_1d(values).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.asarray(seed, np.uint64)
     x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
@@ -27,15 +27,15 @@ def mix(seed: ArrayLike, values: ArrayLike) -> Ints:
 
 
 def shuffled(positions: Ints, size: ArrayLike, seed: ArrayLike) -> Ints:
-    """What lies at `positions` of a seeded permutation of `range(size)`, without building the permutation.
+    """Returns the values at `positions` of a seeded permutation of `range(size)`, without building the permutation.
 
-    `size` and `seed` may differ by position. This is a Feistel network: 10 values sit on a 4 x 3 grid, whose
-    rows and columns are rotated in turn by random amounts. A value that lands on a spare cell goes round again.
+    `size` and `seed` may differ by position. This is a Feistel network: 10 values sit on a 4 x 3 grid, whose rows and
+    columns are rotated in turn by random amounts. A value that lands on a spare cell goes round again.
     """
     rows: Any = np.ceil(np.sqrt(size)).astype(np.int64)
     columns = -(-np.asarray(size) // rows)
     row, column = np.divmod(positions, columns)
-    tabulate = np.ndim(size) == np.ndim(seed) == 0 and len(positions) > rows  # then each line is hashed once
+    tabulate = np.ndim(size) == np.ndim(seed) == 0 and len(positions) > rows  # if so, hash each row or column once
 
     def rotated(values: Ints, count: Any, lines: Ints, salt: int) -> Ints:
         amounts = mix(seed, (np.arange(rows) if tabulate else lines) * 8 + salt) % count
@@ -47,5 +47,5 @@ def shuffled(positions: Ints, size: ArrayLike, seed: ArrayLike) -> Ints:
         column = rotated(column, columns, row, turn + 4)
     result = row * columns + column
     if (spare := result >= size).any():
-        result[spare] = shuffled(result[spare], *(np.broadcast_to(each, spare.shape)[spare] for each in (size, seed)))
+        result[spare] = shuffled(result[spare], *(np.broadcast_to(array, spare.shape)[spare] for array in (size, seed)))
     return result

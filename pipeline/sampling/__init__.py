@@ -1,1 +1,1 @@
-"""Which frames of which items each step holds. NumPy only, and no file is opened."""
+"""Decides which frames of which items each step holds. It uses only NumPy, and opens no item's file."""

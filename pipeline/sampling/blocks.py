@@ -1,8 +1,8 @@
 """`sampler.block`: a pass goes through blocks of items, and each block gives all its rounds before the next.
 
-A pass lays its shuffled items out in rows of one batch each, and a block is some rows. Each round shuffles every
-column of the block by itself. So batches differ from round to round, while an item keeps its slot, and with that
-its rank. The items left over for a last, short row stay together.
+A pass lays its shuffled items out in rows of one batch each, and a block is several of those rows. In a round, each
+item of the block is drawn once. Each round shuffles every column of the block separately. So batches differ from round
+to round, while an item keeps its slot, and therefore its rank. The items left over for a last, short row stay together.
 """
 
 from typing import Protocol
@@ -35,7 +35,7 @@ class Blocks(Order):
         self.steps_per_pass = self.rows * self.rounds
 
     def _place(self, step: int) -> tuple[range, int, int]:
-        """The rows of this step's block, the round, and the turn within the round."""
+        """Returns the rows of this step's block, the number of the round, and the step's position within that round."""
         block, within = divmod(step % self.steps_per_pass, self.block_rows * self.rounds)
         rows = range(self.rows)[block * self.block_rows :][: self.block_rows]
         round_number, turn = divmod(within, len(rows))

@@ -1,7 +1,8 @@
-"""Keeps the shares even where the weights change more often than once a pass.
+"""Keeps each item's count near its fair share when the weights change more often than once a pass.
 
-New weights start new combs, and the first few teeth of one set after another are no better than independent draws.
-So each item has an account of the clips that it is owed, and the first epoch after a change goes to those owed most.
+Changing the weights restarts systematic sampling, and the first few draws after a restart are no more even than
+independent ones. So frequent changes would let the counts drift. We track each item's deficit (`owed`), and the first
+epoch after a change goes to the items with the largest deficits.
 """
 
 import numpy as np
@@ -11,26 +12,30 @@ from pipeline.seeding import Ints, derive, mix
 
 
 def fair_counts(weights: np.ndarray, clips: float) -> np.ndarray:
-    """Each item's share of so many clips. A running sum is the same on every machine, which `sum` need not be."""
+    """Returns each item's share of `clips`, in proportion to its weight.
+
+    It uses `cumsum`, which gives the same total on every machine. `sum` need not.
+    """
     scaled = weights / weights.max()
     return scaled * (clips / np.cumsum(scaled)[-1])
 
 
 class CatchUp:
-    """Another sequence of draws, after a first `length` places that settle what is `owed`."""
+    """Starts with `length` draws that repay the deficits in `owed`, and then continues with `draws`."""
 
-    def __init__(self, combs: Draws, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
-        # Each item keeps one head start for the whole run, or all items of one weight would fall due together.
+    def __init__(self, draws: Draws, weights: np.ndarray, owed: np.ndarray, length: int, seed: int) -> None:
+        # Each item has a fixed random head start for the whole run. Otherwise, items of equal weight would all be due
+        # at the same time.
         head_starts = mix(derive(seed, "head start"), np.arange(len(weights))) / 2**63
         due = np.where(weights > 0, owed + fair_counts(weights, length) + head_starts, -np.inf)
-        self.first = StridedStarts(_rounded(due, length), StridedStarts.pass_size(length), combs.seed)
+        self.first = StridedStarts(_rounded(due, length), StridedStarts.pass_size(length), draws.seed)
         self.first_counts = self.first.counts(length)
-        self.rest = combs
+        self.rest = draws
         self.length = length
-        self.seed = combs.seed
+        self.seed = draws.seed
 
     def draw(self, begin: int, end: int) -> tuple[Ints, Ints]:
-        """No batch lies on both sides of `length`, which is an epoch's."""
+        """`length` is the length of an epoch, so a batch lies either before it or after it."""
         if begin < self.length:
             return self.first.draw(begin, end)
         items, earlier = self.rest.draw(begin - self.length, end - self.length)
@@ -46,11 +51,14 @@ class CatchUp:
 
 
 def _rounded(due: np.ndarray, total: int) -> np.ndarray:
-    """Whole numbers with this sum. What rounding down leaves over goes to the largest remainders, and the reverse."""
+    """Rounds `due` to whole numbers that add up to `total`, by the largest remainder method.
+
+    If rounding down gives too little, the largest remainders get more. If it gives too much, the smallest get less.
+    """
     counts = np.floor(due.clip(min=0))
     while missing := total - int(counts.sum()):
         sign = np.sign(missing)
-        able = np.flatnonzero(np.isfinite(due) if sign > 0 else counts)
-        changed = min(abs(missing), len(able))
-        counts[able[np.argpartition(sign * (counts - due)[able], changed - 1)[:changed]]] += sign
+        candidates = np.flatnonzero(np.isfinite(due) if sign > 0 else counts)
+        changed = min(abs(missing), len(candidates))
+        counts[candidates[np.argpartition(sign * (counts - due)[candidates], changed - 1)[:changed]]] += sign
     return counts

@@ -1,4 +1,4 @@
-"""An order says which items, how many and in what shape each step has. A sampler makes one for a schedule's pool.
+"""An order decides each step's items, batch size and shape. A sampler makes one for a schedule's pool.
 
 `Order` itself cuts the sampler's passes into equal batches. Buckets, blocks, weights and mixes are subclasses.
 """
@@ -24,20 +24,20 @@ class Passes(Protocol):
 
 
 class Shape(NamedTuple):
-    """Where a step departs from the config."""
+    """A step's own clip and frame size. None means that the config's value applies."""
 
     clip: Clip | None = None
     size: tuple[int, int] | None = None  # height and width
 
 
 class Order:
-    adjustable = False  # whether training may change it. No step is then planned before its epoch has begun.
-    departures: list[str] = []  # where it departs from the settings
+    adjustable = False  # whether training may change the order. If so, no step is planned before its epoch has begun.
+    departures: list[str] = []  # messages that tell the user where the order departs from the settings
 
     def __init__(
         self, sampler: Passes, pool: Pool, *, pass_size: int | None = None, steps_per_pass: int | None = None
     ) -> None:
-        """By default a pass has the sampler's `size`, in batches of the pool's."""
+        """By default a pass has `sampler.size(pool)` clips, in batches of `pool.batch_size`."""
         self.sampler = sampler
         self.pool = pool
         self.pass_size = sampler.size(pool) if pass_size is None else pass_size
@@ -47,11 +47,11 @@ class Order:
 
     @property
     def cuts_plain_batches(self) -> bool:
-        """Whether a batch is just the sampler's next clips, so that a mix may take a few of those at a time."""
+        """Whether a batch is simply the sampler's next clips. If so, a mix can take a few clips at a time from it."""
         return type(self) is Order
 
     def batch_length(self, step: int) -> int:
-        """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
+        """Returns the number of clips in this step's global batch, which may be short at the end of a pass."""
         return min(self.pool.batch_size, self.pass_size - step % self.steps_per_pass * self.pool.batch_size)
 
     def clips_before(self, step: int) -> int:
@@ -59,7 +59,7 @@ class Order:
         return passes * min(self.pass_size, self.steps_per_pass * self.pool.batch_size) + batches * self.pool.batch_size
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        """The items, by their place in the pool, and their starts."""
+        """Returns this step's items, as positions in the pool, and their starts."""
         pass_number, batch = divmod(step, self.steps_per_pass)
         positions = batch * self.pool.batch_size + np.arange(self.batch_length(step))
         return self.sampler.draw(self.pool, pass_number, positions)
@@ -68,19 +68,23 @@ class Order:
         return Shape()
 
     def largest_steps(self) -> list[int]:
-        """A step with the most clips for each shape, for working out sizes. One below 0 is only an example."""
+        """Returns, for each batch shape, a step that has the largest batch of that shape. They are used to size
+        buffers.
+
+        A negative step is not part of the run, and only stands for a shape.
+        """
         return [0]
 
     def stand_in(self, step: int, number: int) -> int:
-        """An item that could take a damaged one's place in this step, chosen by a random number."""
+        """Returns an item to replace a damaged one in this step. The random `number` picks it."""
         return number % len(self.pool)
 
     def reuse_until(self, step: int) -> int:
-        """The step up to which it pays to keep what was read for this one."""
+        """Returns the step up to which it is worth keeping what was read for this step."""
         return sys.maxsize
 
     def describe(self) -> str:
-        """What `clipline check` should say of it."""
+        """Returns the text that `clipline check` prints about this order."""
         return ""
 
     def set_weights(self, epoch: int, weights: Any) -> None:
@@ -90,14 +94,14 @@ class Order:
         )
 
     def keep_in(self, folder: Path) -> None:
-        """An adjustable order records its changes in this folder, and finds earlier ones there."""
+        """Sets the folder in which an adjustable order records its changes, and finds earlier ones."""
 
     def state(self, step: int) -> dict[str, Any]:
-        """What it takes to go on from this step, besides the step."""
+        """Returns what a run needs, besides the step number, to resume from this step."""
         return {}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Undoes any change that was made after this state."""
 
     def forget(self) -> None:
-        """Looks at the folder again, which another process may have changed."""
+        """Forgets what was read from the folder, because another process may have changed it."""

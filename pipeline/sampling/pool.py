@@ -25,7 +25,7 @@ class Pool:
     items: Ints | None = None  # each item's number in the catalog
     clip: Clip | None = None
     drop_last: bool = False
-    steps_per_epoch: int | None = None  # None is a pass
+    steps_per_epoch: int | None = None  # None means that an epoch is one pass
     shares: Sequence[tuple[Ints, float]] = ()  # in a mix: each dataset's items, and its share of the clips
 
     def __len__(self) -> int:
@@ -35,7 +35,7 @@ class Pool:
         return clips // batch_size if self.drop_last else -(-clips // batch_size)
 
     def part(self, members: Ints, name: str, batch_size: int) -> "Pool":
-        """Some of the items, with a seed of their own."""
+        """Returns a pool of only these members, with a seed of its own."""
         return replace(
             self,
             start_counts=self.start_counts[members],
@@ -47,13 +47,15 @@ class Pool:
 
     @cached_property
     def by_class(self) -> tuple[Ints, Ints, Ints]:
-        """The items sorted by class, where each class begins among them, and its size."""
+        """The items sorted by class, the position at which each class begins among them, and each class's size."""
         order = np.argsort(self.labels, kind="stable")
         _, begins, sizes = np.unique(self.labels[order], return_index=True, return_counts=True)
         return order, begins, sizes
 
     def walk(self, items: Ints, draws: Ints) -> Ints:
-        """The start of each item's n-th clip. It visits all of an item's starts before any comes again.
+        """Returns the start of each item's n-th clip, where `draws` gives n.
+
+        An item uses all of its starts before it repeats one.
 
         With 240 starts the stride is 149, the first number from 240 / 1.618 on that shares no factor with 240.
         """

@@ -1,7 +1,8 @@
-"""`sampler.block` for items that come unequally often: each pass keeps its clips, and gives them in another order.
+"""`sampler.block` for weighted items: a pass keeps the same clips, but reorders them into blocks.
 
 The pass's clips are lined up item by item, in a shuffled order of the items, and that line is cut into blocks. A block
-is some batches, which the line fills slot by slot. So an item mostly keeps its slot, and with that its rank.
+is several batches. The line fills slot 0 of all of them, then slot 1, and so on. So an item mostly keeps its slot, and
+therefore its rank.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class Regrouped:
-    """The draws of `source`, in blocks of `rows` batches of `columns` places each."""
+    """Reorders the draws of `source` into blocks. A block has `rows` batches of `columns` draws each."""
 
     def __init__(self, source: Draws, pass_size: int, *, rows: int, columns: int) -> None:
         self.source = source
@@ -44,7 +45,7 @@ class Regrouped:
             items = np.empty_like(places)
             items[np.lexsort((turns, places % self.columns, blocks))] = in_line.repeat(counts[in_line])
 
-            # Sorted by item, and then by time, each item's places count up from the clips that it gave before.
+            # Number each item's draws in time order, starting from the count that it had before this pass.
             earlier = np.empty_like(places)
             earlier[np.argsort(items, kind="stable")] = places + (before + counts - counts.cumsum()).repeat(counts)
             self.latest = number, items, earlier

@@ -16,7 +16,7 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.seeding import Ints, derive
 
-RECENT = 128  # plans are kept this long, because the receipt check asks for each one again
+RECENT = 128  # the number of plans kept, because the receipt check asks for each one again
 
 
 class Schedule:
@@ -37,7 +37,7 @@ class Schedule:
         drop_last: bool = False,
         reach: Sequence[Clip] = (),
     ) -> None:
-        """Only those starts are drawn that leave room for each clip in `reach` as well."""
+        """The schedule draws only starts that leave room for `clip` and for every clip in `reach`."""
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
         self.catalog = catalog
@@ -69,7 +69,7 @@ class Schedule:
         self.steps_per_pass = self.order.steps_per_pass
         if self.steps_per_pass == 0:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
-        self.steps_per_epoch: int = steps_per_epoch or self.steps_per_pass  # as given, or else those of a pass
+        self.steps_per_epoch: int = steps_per_epoch or self.steps_per_pass  # as given, or else one pass
         self._recent: dict[int, BatchPlan] = {}
 
     def _fitted(self, clip: Clip) -> Clip:
@@ -91,46 +91,49 @@ class Schedule:
         return plan
 
     def batch_length(self, step: int) -> int:
-        """The clips in this step's global batch: fewer than `batch_size` at the end of a pass."""
+        """Returns the number of clips in this step's global batch, which may be short at the end of a pass."""
         return self.order.batch_length(step)
 
     def clip_at(self, step: int) -> Clip:
         return self.order.shape(step).clip or self.clip
 
     def longest(self, step: int = 0) -> BatchPlan:
-        """A plan of one clip that is as long as any in a batch of this step's shape, for working out sizes."""
+        """Returns a plan of one clip, of the greatest length that this step's shape allows.
+
+        It is used to size buffers.
+        """
         plan = self._plan(step, np.array([self.order.stand_in(step, 0)]), np.zeros(1, np.int64))
         return _with_length(plan, self.clip_at(step).longest)
 
     def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
-        """A plan of one clip, to stand in for a damaged one. It is the same on every run."""
+        """Returns a plan of one clip that replaces a damaged one. The choice is the same on every run."""
         item = self.order.stand_in(step, derive(self.seed, "substitute", step, slot, attempt))
         start = derive(self.seed, "substitute start", step, slot, attempt) % self.pool.start_counts[item]
         return _with_length(self._plan(step, np.array([item]), np.array([start])), self[step].frames.shape[1])
 
     def horizon(self, step: int) -> int:
-        """The first step that cannot be planned yet while this one is being built."""
+        """Returns the first step that cannot be planned yet while this one is being built."""
         return (step // self.steps_per_epoch + 1) * self.steps_per_epoch if self.order.adjustable else sys.maxsize
 
     def stretches(self, steps: range) -> Iterator[range]:
-        """`steps`, cut wherever a loader must wait for the loop before it plans any further."""
+        """Splits `steps` wherever a loader must wait for the training loop before it can plan further."""
         while steps:
             end = min(self.horizon(steps.start), steps.stop)
             yield range(steps.start, end)
             steps = range(end, steps.stop)
 
     def set_weights(self, weights: Any, *, after: int) -> None:
-        """They hold from the first epoch that has not begun, when `after` steps have been handed out."""
+        """Sets the items' weights, from the first epoch that has not begun once `after` steps have been handed out."""
         self.order.set_weights(-(-after // self.steps_per_epoch), weights)
         self.forget()
 
     def forget(self) -> None:
-        """Plans afresh, after an adjustable order has been changed."""
+        """Drops the cached plans. Call it after an adjustable order has changed."""
         self._recent.clear()
         self.order.forget()
 
     def frames(self, clip: Clip, items: Ints, starts: Ints, step: int) -> tuple[Ints, np.ndarray]:
-        """The frames of this kind of clip from these starts, and whether each item was too short for it."""
+        """Returns the frames that `clip` takes from these starts, and whether each item was too short for it."""
         offsets = clip.offsets(self.catalog, items, starts, self.seed, step)
         lengths = self.catalog.lengths[items, None]
         inside = offsets % lengths if clip.short == "loop" else np.minimum(offsets, lengths - 1)
@@ -145,7 +148,10 @@ class Schedule:
 
 
 def _with_length(plan: BatchPlan, length: int) -> BatchPlan:
-    """Cuts the clips off, or repeats their last frame."""
+    """Returns the plan with clips of `length` frames.
+
+    It cuts longer ones, and repeats the last frame of shorter ones.
+    """
     last = plan.frames.shape[1] - 1
     return replace(
         plan, frames=plan.frames[:, np.minimum(np.arange(length), last)], padded=plan.padded | (length > last + 1)

@@ -1,7 +1,7 @@
 """Draws from the datasets of a mix in fixed shares, while each goes through passes of its own.
 
-Where the sampler cuts its passes into plain batches, every batch has clips of every dataset. Where it makes up its
-batches itself, as buckets and blocks do, the datasets take turns giving a whole batch.
+If the sampler cuts its passes into plain batches, every batch has clips of every dataset. If it composes its batches
+itself, as buckets and blocks do, the datasets take turns giving a whole batch.
 """
 
 import sys
@@ -24,7 +24,7 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class InShares(Sampler):
-    within: Sampler  # for each dataset
+    within: Sampler  # the sampler that draws within each dataset
     shares: list[float]
 
     def order(self, pool: Pool) -> Order:
@@ -37,8 +37,10 @@ class InShares(Sampler):
         if self.within.keeps_shares:
             return self.within.order(replace(pool, shares=list(zip(members.values(), self.shares))))
         parts = {}
-        for number, (name, own) in enumerate(members.items()):
-            parts[name] = Part(own, self.within.order(pool.part(own, f"part {number}", pool.batch_size)))
+        for number, (name, part_members) in enumerate(members.items()):
+            parts[name] = Part(
+                part_members, self.within.order(pool.part(part_members, f"part {number}", pool.batch_size))
+            )
         if all(part.order.cuts_plain_batches for part in parts.values()):
             return SharedBatches(self, pool, parts)
         return WholeBatches(self, pool, parts)
@@ -54,9 +56,10 @@ class InShares(Sampler):
 
 
 class Dealer:
-    """Deals an endless line of things out in fixed shares, so that any place in the line is found at once.
+    """Assigns the positions of an endless sequence to parts in fixed shares. Any position can be looked up directly.
 
-    Of the first n, the first part has n times its share, rounded down. The second has its share of the rest, and so on.
+    Of the first n positions, the first part gets n times its share, rounded down. The second part gets its share of the
+    rest, and so on.
     """
 
     def __init__(self, shares: Sequence[float]) -> None:
@@ -71,19 +74,22 @@ class Dealer:
         return counts
 
     def owner(self, place: int) -> tuple[int, int]:
-        """Whose this one is, and how many that part has had before."""
+        """Returns the part that gets this position, and how many positions that part got before it."""
         before = self.dealt(place)
         after = self.dealt(place + 1)
         number = next(number for number in range(len(before)) if after[number] > before[number])
         return number, before[number]
 
     def place(self, number: int, own_place: int) -> int:
-        """The reverse of `owner`."""
+        """Returns where a part's n-th position lies in the whole sequence. This is the inverse of `owner`."""
         return bisect_right(range(sys.maxsize), own_place, key=lambda place: self.dealt(place + 1)[number])
 
 
 class SharedBatches(Order):
-    """Every batch has the shares to within a clip or so. A pass has as many clips as the datasets' own together."""
+    """Mixes the datasets within every batch, in their shares to within about one clip.
+
+    A pass has as many clips as one pass of every dataset together.
+    """
 
     def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
         super().__init__(sampler, pool, pass_size=sum(order.pass_size for _, order in parts.values()))
@@ -100,7 +106,7 @@ class SharedBatches(Order):
         for number, (members, order) in enumerate(self.parts):
             at = begins[number] * self.unit
             end = ends[number] * self.unit
-            while at < end:  # a sampler is asked for one of its own batches at a time, or a part of one
+            while at < end:  # a call to a sampler must stay within one of that sampler's batches
                 own_pass, position = divmod(at, order.pass_size)
                 count = min(end - at, order.pass_size - position, batch_size - position % batch_size)
                 items, starts = order.sampler.draw(order.pool, own_pass, position + np.arange(count))
@@ -114,7 +120,7 @@ class SharedBatches(Order):
         return items[line], starts[line]
 
     def stand_in(self, step: int, number: int) -> int:
-        """By the shares too."""
+        """Picks the replacement's dataset in proportion to the shares."""
         owner, own_number = self.dealer.owner(number)
         members = self.parts[owner].members
         return int(members[own_number % len(members)])
@@ -124,7 +130,7 @@ class SharedBatches(Order):
 
 
 class WholeBatches(Turns):
-    """The shares are still those of the clips, so a dataset with smaller batches gets more of the steps."""
+    """Takes each batch from one dataset. The shares count clips, so a dataset with smaller batches gets more steps."""
 
     def __init__(self, sampler: InShares, pool: Pool, parts: dict[str, Part]) -> None:
         clips = 0
@@ -146,7 +152,9 @@ class WholeBatches(Turns):
 
     def largest_steps(self) -> list[int]:
         orders = [order for _, order in self.parts]
-        return [self.dealer.place(number, own) for number, order in enumerate(orders) for own in order.largest_steps()]
+        return [
+            self.dealer.place(number, step) for number, order in enumerate(orders) for step in order.largest_steps()
+        ]
 
     def reuse_until(self, step: int) -> int:
         number, own_step = self.turn(step)

@@ -1,4 +1,4 @@
-"""Where the windows of a recording lie. Validation and `predict --timeline` use the same ones."""
+"""Places sliding windows on a recording. Validation and `predict --timeline` use the same ones."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,18 +12,24 @@ from pipeline.seeding import Ints
 
 
 def counted(counts: Ints) -> tuple[Ints, Ints]:
-    """Counts to each of these numbers in turn. 2 and 3 give whose turn it is, 0 0 1 1 1, and the count, 0 1 0 1 2."""
-    turns = np.arange(len(counts)).repeat(counts)
-    return turns, np.arange(len(turns)) - (counts.cumsum() - counts)[turns]
+    """Returns the group of each element and its position in that group, for groups of these sizes.
+
+    The sizes 2 and 3 give the groups 0 0 1 1 1, and the positions 0 1 0 1 2.
+    """
+    groups = np.arange(len(counts)).repeat(counts)
+    return groups, np.arange(len(groups)) - (counts.cumsum() - counts)[groups]
 
 
 def clip_frames(catalog: Catalog, item: int | Ints, clip: Dense) -> Any:
-    """How many of the item's frames pass during a clip: 8 frames at stride 2 last for 16."""
+    """Returns how many of the item's frames a clip lasts for: 8 frames at stride 2 last for 16."""
     return clip.frames * (catalog.rates[item] / clip.fps if clip.fps else clip.stride)
 
 
 def window_starts(catalog: Catalog, item: int, clip: Dense, count: int, step: float | None = None) -> Ints:
-    """Of the item's `count` starts, one every `step` seconds, and the last. By default they are half a clip apart."""
+    """Returns the starts of an item's windows: one every `step` seconds, and the last of its `count` starts.
+
+    By default the windows are half a clip apart.
+    """
     rate = catalog.rates[item]
     half = max(clip.frames // 2, 1)  # in whole strides, so that windows share frames
     if clip.fps:
@@ -37,7 +43,10 @@ def window_starts(catalog: Catalog, item: int, clip: Dense, count: int, step: fl
 
 
 def all_window_starts(catalog: Catalog, items: Ints, clip: Dense, counts: Ints) -> tuple[Ints, Ints]:
-    """The default `window_starts` of many items at once: each window's place among the items, and its start."""
+    """Computes the default `window_starts` of many items at once.
+
+    Returns each window's item, as a position in `items`, and each window's start.
+    """
     half = max(clip.frames // 2, 1)
     steps = np.full(len(items), half * clip.stride)
     uneven = {}
@@ -49,17 +58,20 @@ def all_window_starts(catalog: Catalog, items: Ints, clip: Dense, counts: Ints) 
     windows[list(uneven)] = list(map(len, uneven.values()))
     places, numbers = counted(windows)
     starts = np.minimum(numbers * steps[places], counts[places] - 1)
-    for place, own in uneven.items():
+    for place, item_starts in uneven.items():
         begin = places.searchsorted(place)
-        starts[begin : begin + len(own)] = own
+        starts[begin : begin + len(item_starts)] = item_starts
     return places, starts
 
 
 def spread_windows(catalog: Catalog, item: int, clip: Clip, length: int, step: float | None) -> Ints:
-    """`[N, T]` frames, for a clip that spreads over a whole item. Each window is an item of `length` frames to it."""
+    """Returns the `[N, T]` frames of N windows, for a kind of clip that spreads over a whole item.
+
+    The clip treats each window as an item of `length` frames.
+    """
     length = min(length, int(catalog.lengths[item]))
     window = replace(catalog, lengths=np.full_like(catalog.lengths, length))
-    middle = np.maximum(clip.start_counts(window)[[item]] - 1, 0) // 2  # as validation takes its one view
+    middle = np.maximum(clip.start_counts(window)[[item]] - 1, 0) // 2  # like validation's single view
     offsets = clip.offsets(window, np.array([item]), middle, 0, 0)
     offsets = offsets % length if clip.short == "loop" else np.minimum(offsets, length - 1)
     starts = window_starts(catalog, item, Dense(frames=length), catalog.lengths[item] - length + 1, step)

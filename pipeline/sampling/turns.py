@@ -1,4 +1,4 @@
-"""An order whose every step is the next batch of one of several orders, each of which has some of the items."""
+"""An order in which several orders take turns. Each has some of the items, and gives whole batches."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pipeline.seeding import Ints
 
 class Part(NamedTuple):
     members: Ints  # places in the whole pool
-    order: Order  # over those alone
+    order: Order  # the order of just those members
 
 
 class Turns(Order):
@@ -18,7 +18,7 @@ class Turns(Order):
         self.parts = parts
 
     def turn(self, step: int) -> tuple[int, int]:
-        """Which part gives this step's batch, and how many batches it has given before."""
+        """Returns the part that gives this step's batch, and how many batches that part gave before."""
         raise NotImplementedError
 
     def batch_length(self, step: int) -> int:
@@ -35,7 +35,7 @@ class Turns(Order):
         return self.parts[number].order.shape(own_step)
 
     def stand_in(self, step: int, number: int) -> int:
-        """Seven times in eight it is from the same part. Not always, because all of a small one may be damaged."""
+        """Picks a replacement from the same part 7 times in 8. Not always, because a small part may be all damaged."""
         number, eighth = divmod(number, 8)
         if eighth == 0:
             return super().stand_in(step, number)

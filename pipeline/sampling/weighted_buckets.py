@@ -1,4 +1,4 @@
-"""Weights where a batch must come from one bucket: a step draws its bucket by weight, and then that bucket's items."""
+"""Weighted sampling with buckets: a step draws a bucket by weight, and then draws its items from that bucket."""
 
 import math
 from collections.abc import Sequence
@@ -22,26 +22,26 @@ class Bucket(NamedTuple):
 
 
 class BucketDraws:
-    """Draws in which each place is a whole batch. `turns` gives its bucket, and that bucket's `own` its items."""
+    """A sequence in which each position is a whole batch. `turns` picks its bucket, and `item_draws` its items."""
 
-    def __init__(self, buckets: list[Bucket], together: int, turns: Draws, own: dict[int, Draws]) -> None:
+    def __init__(self, buckets: list[Bucket], together: int, turns: Draws, item_draws: dict[int, Draws]) -> None:
         self.members = [bucket.members for bucket in buckets]
         self.widths = [bucket.batch_size // together for bucket in buckets]  # the draws in a batch
         self.turns = turns
-        self.own = own  # of the buckets that have any weight
+        self.item_draws = item_draws  # only for the buckets whose weight is above 0
         self.seed = turns.seed
 
     def draw(self, begin: int, end: int) -> tuple[Ints, Ints]:
-        buckets, turns = self.turns.draw(begin, end)  # of one place
+        buckets, turns = self.turns.draw(begin, end)  # `begin` to `end` is a single position
         bucket = int(buckets[0])
         turn = int(turns[0])
-        items, earlier = self.own[bucket].draw(turn * self.widths[bucket], (turn + 1) * self.widths[bucket])
+        items, earlier = self.item_draws[bucket].draw(turn * self.widths[bucket], (turn + 1) * self.widths[bucket])
         return self.members[bucket][items], earlier
 
     def counts(self, end: int) -> Ints:
         counts = np.zeros(sum(map(len, self.members)), np.int64)
         turns = self.turns.counts(end).tolist()
-        for bucket, draws in self.own.items():
+        for bucket, draws in self.item_draws.items():
             counts[self.members[bucket]] = draws.counts(turns[bucket] * self.widths[bucket])
         return counts
 
@@ -49,13 +49,13 @@ class BucketDraws:
         return self.item_in(self.turns.item_at(number), derive(number))
 
     def item_in(self, bucket: int, number: int) -> int:
-        return int(self.members[bucket][self.own[bucket].item_at(number)])
+        return int(self.members[bucket][self.item_draws[bucket].item_at(number)])
 
 
 class WeightedBuckets(WeightedOrder):
-    """Every batch is full, and a pass keeps the number of steps that equal weights would give it.
+    """Draws full batches from weighted buckets. A pass has as many steps as it would with equal weights.
 
-    A bucket may have no step until the weights change, so step -1 - n is an example of bucket n, for working out sizes.
+    A bucket may get no step until the weights change. To size buffers anyway, step -1 - n stands for bucket n.
     """
 
     def __init__(self, sampler: WeighsItems, pool: Pool, buckets: list[Bucket]) -> None:
@@ -74,7 +74,7 @@ class WeightedBuckets(WeightedOrder):
         return [-1 - number for number in range(len(self.buckets))]
 
     def stand_in(self, step: int, number: int) -> int:
-        """Seven times in eight it is from the same bucket. Not always, because all of a small one may be damaged."""
+        """Picks a replacement from the same bucket 7 times in 8. Not always, because a small one may be all damaged."""
         if step < 0:
             return int(self.buckets[self._bucket_at(step)].members[0])
         number, eighth = divmod(number, 8)
@@ -100,12 +100,12 @@ class WeightedBuckets(WeightedOrder):
         return step - phase.epoch * self.steps_per_epoch
 
     def _step_weights(self, weights: np.ndarray) -> np.ndarray:
-        """The items' weights are for clips, so a bucket with smaller batches gets more of the steps."""
+        """Returns each bucket's weight in steps. Item weights count clips, so smaller batches mean more steps."""
         return self._in_batches(weights / weights.max())
 
     def _in_batches(self, draws: np.ndarray) -> np.ndarray:
-        """For each bucket, the batches that these draws of its items fill."""
-        sums = [math.fsum(draws[bucket.members]) for bucket in self.buckets]  # which is the same on every machine
+        """Returns how many batches each bucket fills, given the number of draws of each item."""
+        sums = [math.fsum(draws[bucket.members]) for bucket in self.buckets]  # `fsum` is the same on every machine
         return np.array(sums) * self.together / [bucket.batch_size for bucket in self.buckets]
 
     def _draws(self, phase: Phase) -> Draws:
@@ -118,17 +118,19 @@ class WeightedBuckets(WeightedOrder):
         first_batches = turns.counts(catching_up).tolist()
         batches = fair_counts(step_weights, self.steps_per_pass)
 
-        own = {}
+        item_draws = {}
         for number in np.flatnonzero(step_weights).tolist():
             members, _, batch_size = self.buckets[number]
             weights = phase.weights[members]
             clips = max(round(batches[number]), 1) * batch_size
-            own[number] = self._by_weight(weights, clips, batch_size, derive(seed, "bucket", number))
+            item_draws[number] = self._by_weight(weights, clips, batch_size, derive(seed, "bucket", number))
             if length := first_batches[number] * batch_size // self.together:
-                # What the bucket is owed as a whole has gone into its turns.
+                # `turns` repays the bucket's total deficit, so only the differences between its items remain.
                 owed = phase.owed[members] - fair_counts(weights, math.fsum(phase.owed[members]))
-                own[number] = CatchUp(own[number], weights, owed, length, derive(self.pool.seed, "bucket", number))
-        return BucketDraws(self.buckets, self.together, turns, own)
+                item_draws[number] = CatchUp(
+                    item_draws[number], weights, owed, length, derive(self.pool.seed, "bucket", number)
+                )
+        return BucketDraws(self.buckets, self.together, turns, item_draws)
 
 
 def describe_buckets(buckets: list[Bucket], steps: Sequence[float]) -> str:

@@ -1,8 +1,8 @@
-"""Items in proportion to weights, which training may change from one epoch to the next.
+"""Draws items in proportion to weights, which training may change from one epoch to the next.
 
-This one order serves all that makes items come unequally often. A column, `set_weights`, equal classes and the shares
-of a mix all end as one weight for each item. A *phase* is the time for which one set of weights holds. Each is a file,
-which workers and replays read.
+A weight column, `set_weights`, balanced classes and the shares of a mix all become one weight for each item, so this
+one order serves them all. A *phase* is the period in which one set of weights applies. Each phase that training sets is
+saved as a file, which workers and replays read.
 """
 
 import math
@@ -32,7 +32,7 @@ class Weighing(NamedTuple):
     """What a sampler asks of a weighted order."""
 
     adjustable: bool  # whether training may set new weights
-    column: str | None  # with each item's first weight
+    column: str | None  # the column that holds each item's initial weight
     equal_classes: bool
     block: int | None
     together: int  # the clips that one draw of an item gives
@@ -43,10 +43,10 @@ class WeighsItems(Passes, Protocol):
 
 
 class Phase(NamedTuple):
-    epoch: int  # its first
-    weights: np.ndarray  # of the pool's items
-    drawn: Ints  # how often each was drawn before it
-    owed: np.ndarray  # how far that falls short of its shares so far
+    epoch: int  # the phase's first epoch
+    weights: np.ndarray  # one for each item of the pool
+    drawn: Ints  # how often each item was drawn before this phase
+    owed: np.ndarray  # each item's deficit: its fair share of the draws so far, minus `drawn`
 
 
 class WeightedOrder(Order):
@@ -64,10 +64,10 @@ class WeightedOrder(Order):
         given = self.catalog.columns[column][np.arange(len(self.catalog))] if column else np.ones(len(self.catalog))
         weights = self._in_shares(self._checked(given, f'The column "{column}"'))
         self.first_phase = Phase(0, weights, np.zeros(len(pool), np.int64), np.zeros(len(pool)))
-        self.folder = Path(tempfile.mkdtemp(prefix="clipline-weights-"))  # until there is a run to keep them
+        self.folder = Path(tempfile.mkdtemp(prefix="clipline-weights-"))  # until `keep_in` gives a run's folder
         self.remove_folder: Any = Finalize(self, shutil.rmtree, (self.folder, True), exitpriority=0)
         self.current: tuple[Phase, Draws] | None = None
-        self.stamp: object = None  # of its file
+        self.stamp: object = None  # identifies the file that `current` was read from
         self.looked_up: int | None = None  # the epoch that `current` is for
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,13 +91,17 @@ class WeightedOrder(Order):
         return weights
 
     def _in_shares(self, weights: np.ndarray) -> np.ndarray:
-        """Each dataset of a mix keeps its share, as may each of its classes. The weights count within those."""
+        """Rescales the weights so that each dataset of a mix keeps its share.
+
+        With `equal_classes`, the classes of a dataset get equal shares too. The given weights then apply within a
+        class.
+        """
         if self.weighing.equal_classes:
             for members, _ in self.pool.shares or [(np.arange(len(weights)), 1)]:
                 _, classes = np.unique(self.pool.labels[members], return_inverse=True)
-                own = weights[members] / (weights[members].max() or 1)  # so that no sum overflows
-                totals = np.bincount(classes, own)
-                weights[members] = own / np.where(totals, totals, 1)[classes]
+                scaled = weights[members] / (weights[members].max() or 1)  # so that no sum overflows
+                totals = np.bincount(classes, scaled)
+                weights[members] = scaled / np.where(totals, totals, 1)[classes]
         for members, share in self.pool.shares:
             if largest := weights[members].max():
                 weights[members] *= share / largest / (weights[members] / largest).sum()
@@ -111,7 +115,7 @@ class WeightedOrder(Order):
         return items, self.pool.walk(items, clips.ravel())
 
     def stand_in(self, step: int, number: int) -> int:
-        """By weight too, so that an item of weight 0 is never used."""
+        """Picks the replacement by weight, so that an item of weight 0 is never used."""
         _, draws = self._in_force(step // self.steps_per_epoch)
         return draws.item_at(number)
 
@@ -121,13 +125,16 @@ class WeightedOrder(Order):
         return step + math.ceil(self.steps_per_pass * self.weighing.block / len(self.pool)) + 1
 
     def _place(self, phase: Phase, step: int) -> int:
-        """Where this step begins in the phase's draws."""
+        """Returns the position at which this step begins in the phase's draws."""
         return (self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)) // self.together
 
     def _in_force(self, epoch: int) -> tuple[Phase, Draws]:
-        """The folder is looked at once an epoch, and a phase whose file has not changed is not set up again."""
+        """Returns the phase that applies in this epoch, and its draws.
+
+        It checks the folder once an epoch, and reuses the current phase if that phase's file has not changed.
+        """
         if epoch != self.looked_up or not self.current:
-            first = max((each for each in self._epochs() if each <= epoch), default=None)
+            first = max((start for start in self._epochs() if start <= epoch), default=None)
             stamp = None if first is None else (first, file_stamp(self._path(first)))
             if not self.current or stamp != self.stamp:
                 phase = self.first_phase if first is None else self._read(first)
@@ -144,7 +151,7 @@ class WeightedOrder(Order):
         return draws
 
     def _by_weight(self, weights: np.ndarray, clips: int, batch_size: int, seed: int) -> Draws:
-        """The draws of passes of about so many clips, in blocks if those are wanted."""
+        """Returns weighted draws in passes of about `clips` clips, grouped into blocks if `sampler.block` is set."""
         pass_size = StridedStarts.pass_size(clips // self.together)
         draws = StridedStarts(weights, pass_size, seed)
         if not self.weighing.block:
@@ -153,7 +160,10 @@ class WeightedOrder(Order):
         return Regrouped(draws, pass_size, rows=min(rows, pass_size), columns=batch_size // self.together)
 
     def _catch_up_length(self, phase: Phase) -> int:
-        """The places in the phase's first epoch, if the weights may change more often than once a pass. Else 0."""
+        """Returns how many draws repay deficits: those of the phase's first epoch.
+
+        It returns 0 for a phase that begins at epoch 0, and if the weights cannot change more often than once a pass.
+        """
         if phase.epoch == 0 or self.steps_per_epoch >= self.steps_per_pass:
             return 0
         return self._place(phase, (phase.epoch + 1) * self.steps_per_epoch)
@@ -177,14 +187,18 @@ class WeightedOrder(Order):
         self.forget()
 
     def state(self, step: int) -> dict[str, Any]:
-        """The phase in force, and any that has been set for the next epoch."""
+        """Returns the phase that applies at this step, and any phase that has been set for the next epoch."""
         epochs = self._epochs()
-        first = max((each for each in epochs if each <= step // self.steps_per_epoch), default=0)
-        phases = [self._read(each) for each in epochs if each >= first]
+        first = max((start for start in epochs if start <= step // self.steps_per_epoch), default=0)
+        phases = [self._read(start) for start in epochs if start >= first]
         return {"phases": [[epoch, *(array.tobytes() for array in arrays)] for epoch, *arrays in phases]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """With a "step" to go on from, the folder's own weights up to that step's epoch stand, unless replaced."""
+        """Writes the state's phases to the folder, and deletes the folder's later phases.
+
+        If the state has a "step" to resume from, the folder's phases up to that step's epoch stay, unless the state
+        replaces them.
+        """
         phases = [
             Phase(epoch, np.frombuffer(weights), np.frombuffer(drawn, np.int64), np.frombuffer(owed))
             for epoch, weights, drawn, owed in state.get("phases", ())
@@ -209,7 +223,7 @@ class WeightedOrder(Order):
         return sorted(int(path.stem.removeprefix("epoch")) for path in self.folder.glob("epoch*.npz"))
 
     def _write(self, phase: Phase) -> None:
-        if self.current and self.current[0].epoch == phase.epoch:  # a file's times are too coarse to show this
+        if self.current and self.current[0].epoch == phase.epoch:  # a file's timestamp may miss the rewrite
             self.current = None
         with atomic(self._path(phase.epoch), shared=True) as partial, open(partial, "wb") as file:
             np.savez(file, format=FORMAT, weights=phase.weights, drawn=phase.drawn, owed=phase.owed)

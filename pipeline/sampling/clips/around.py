@@ -9,8 +9,10 @@ from pipeline.seeding import Ints
 
 
 class Around(Dense):
-    """Evenly spaced frames around an item's marked frame, which is number `frames // 2` of the clip. The file's first
-    frame stands in for any before it. In a file without marks, every frame is the middle of a clip.
+    """Takes evenly spaced frames around an item's marked frame, which becomes frame `frames // 2` of the clip.
+
+    If the clip would begin before the file does, the file's first frame is repeated. If items have no marked frame,
+    every frame is the middle of a clip.
     """
 
     is_dense = False

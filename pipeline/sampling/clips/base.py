@@ -30,29 +30,35 @@ class Clip(Settings):
 
     @property
     def least_gap(self) -> int:
-        """The frames from one of a clip's frames to the next, at least, unless the next is padding."""
+        """The smallest gap between the numbers of two successive frames of a clip, not counting padding."""
         return 1
 
     @property
     def how_to_take(self) -> str | None:
-        """How a program without Clipline takes such a clip, for an export's notes. Subclasses do not inherit it."""
+        """Instructions for taking such a clip without Clipline, for an export's notes.
+
+        Subclasses do not inherit them.
+        """
         return None
 
     def start_counts(self, catalog: Catalog) -> Ints:
-        """How many different clips each item offers: 0 or less if it is too short for one."""
+        """Returns how many different clips each item offers: 0 or less if it is too short for one."""
         raise NotImplementedError
 
     def offsets(self, catalog: Catalog, items: Ints, starts: Ints, seed: int, step: int) -> Ints:
-        """`[B, T]` frames, counted from each item's first. Those past its end are left to the `short` policy."""
+        """Returns the `[B, T]` frames, counted from each item's first frame.
+
+        `short` handles any past the item's end.
+        """
         raise NotImplementedError
 
     def validation(self) -> "Clip":
         return self
 
     def fitted(self, catalog: Catalog) -> "Clip":
-        """For a clip whose `longest` depends on the items."""
+        """Returns the clip adapted to this catalog. Override it if `longest` depends on the items."""
         return self
 
     def options(self, catalog: Catalog) -> tuple[list["Clip"], Ints]:
-        """For buckets: the kinds of clip that items may be sorted into, and each item's kind."""
+        """Returns the kinds of clip that buckets may sort the items into, and the index of each item's kind."""
         return [self], np.zeros(len(catalog), np.int64)

@@ -66,7 +66,7 @@ class Dense(Clip):
 
 
 def on_screen(times: np.ndarray, rate: float, wanted: np.ndarray) -> Ints:
-    """The frame on screen at each time. Past the last frame, the numbers run on as the last few did."""
+    """Returns the frame on screen at each wanted time. Past the end, numbers continue at the last frames' spacing."""
     spacing = final_spacing(times, rate)
     beyond = np.rint(np.maximum(wanted - times[-1], 0) / spacing).astype(np.int64)
     return np.searchsorted(times, wanted + min(TOLERANCE, spacing / 4), side="right") - 1 + beyond

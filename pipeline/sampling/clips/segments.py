@@ -15,8 +15,9 @@ class Segments(Clip):
     spans_item = True
 
     frames: FrameCount = 8  # the frames in a clip, at most a million
-    # With `keyframes`, a part that has keyframes gives the one nearest to its usual frame. That is many times quicker
-    # to read from long videos, but the frames are less evenly spaced, and an item has fewer different clips.
+    # With `keyframes`, each frame is replaced by the nearest keyframe in its part, if the part has one. That is many
+    # times quicker to read from long videos, but the frames are less evenly spaced, and an item has fewer different
+    # clips.
     snap: Literal["keyframes"] | None = None
 
     @property
@@ -32,7 +33,7 @@ class Segments(Clip):
         return np.where(catalog.lengths < self.frames, 0, -(-catalog.lengths // self.frames))
 
     def offsets(self, catalog: Catalog, items: Ints, starts: Ints, seed: int, step: int) -> Ints:
-        # 10 frames in 4 parts have bounds 0, 3, 5, 8, 10. The first part is never the smaller kind.
+        # 10 frames in 4 parts have bounds 0, 3, 5, 8, 10. No part is larger than the first.
         bounds = -(-np.maximum(catalog.lengths[items, None], self.frames) * np.arange(self.frames + 1) // self.frames)
         sizes = np.diff(bounds)
         offsets = bounds[:, :-1] + starts[:, None] * sizes // sizes[:, :1]
@@ -43,7 +44,10 @@ class Segments(Clip):
 
 
 def _snapped(usual: Ints, bounds: Ints, keyframes: Ints) -> Ints:
-    """With the bounds 0, 10, 20 and the keyframes 0, 7, 21, the frames 5 and 15 become 7 and 15."""
+    """Moves each frame to the nearest keyframe in its part, if the part has one.
+
+    With the bounds 0, 10, 20 and the keyframes 0, 7, 21, the frames 5 and 15 become 7 and 15.
+    """
     if not len(keyframes):
         return usual
     following = keyframes.searchsorted(usual)

@@ -13,8 +13,9 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class Variable(Clip):
-    """Evenly spaced frames, with one length for a whole batch and another for the next. Validation takes the longest,
-    except with `sampler=buckets`, where each item gets the longest that it has room for.
+    """Takes evenly spaced frames. All clips of a batch have one length, which changes from batch to batch.
+
+    Validation takes the longest length. With `sampler=buckets`, each item gets the longest that it has room for.
     """
 
     min_frames: FrameCount = 4  # the frames in the shortest clip
@@ -41,7 +42,7 @@ class Variable(Clip):
         """Each item gets the longest clip that it has room for."""
         spans = (np.array(self._choices) - 1) * self.stride + 1
         used, choices = np.unique(np.searchsorted(spans[1:], catalog.lengths, side="right"), return_inverse=True)
-        return [Dense(frames=self._choices[each], stride=self.stride, short=self.short) for each in used], choices
+        return [Dense(frames=self._choices[choice], stride=self.stride, short=self.short) for choice in used], choices
 
     @property
     def least_gap(self) -> int:
@@ -52,14 +53,18 @@ class Variable(Clip):
 
     def offsets(self, catalog: Catalog, items: Ints, starts: Ints, seed: int, step: int) -> Ints:
         steps = np.arange(self._length(seed, step)) * self.stride
-        # An item too short for the longest clip has one start to the sampler, but may have room for this clip.
+        # The sampler sees only one start in an item that is too short for the longest clip. This step's clip may fit in
+        # several places, so such an item gets a random start.
         room = np.maximum(catalog.lengths[items] - steps[-1], 1)
         anywhere = mix(derive(seed, "start", step), np.arange(len(items))) % room
         fits_longest = catalog.lengths[items] > (self.longest - 1) * self.stride
         return np.where(fits_longest, starts, anywhere)[:, None] + steps
 
     def _length(self, seed: int, step: int) -> int:
-        """Even steps draw freely and odd steps avoid their neighbours, so no step needs the history."""
+        """Returns this step's clip length, which differs from the last step's if there is a choice.
+
+        Even steps draw freely, and odd steps avoid both neighbours' lengths, so no step needs the history.
+        """
         lengths = list(self._choices)
         if len(lengths) < 3:
             return lengths[step % len(lengths)]

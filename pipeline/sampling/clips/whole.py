@@ -9,7 +9,7 @@ from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.seeding import Ints
 
-BUCKET_RATIO = 1.2  # of a bucket's longest item to its shortest, which wastes under a tenth on padding
+BUCKET_RATIO = 1.2  # a bucket's longest item over its shortest; padding then wastes under a tenth
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
@@ -17,8 +17,9 @@ class Whole(Clip):
     """Each item whole, padded to the batch's longest. `batch["lengths"]` says how many of its frames are real."""
 
     stride: Count = 1  # takes every n-th frame
-    # A longer item gives stretches of this many frames. Set it for long videos: a worker holds only about 0.5 GB of
-    # frames at full size, and reads a longer clip in pieces, but the batch and the model's memory grow with the length.
+    # The most frames in a clip. A longer item gives clips of this length. Set it for long videos: a worker holds only
+    # about 0.5 GB of frames at full size, and reads a longer clip in pieces, but the batch and the model's memory grow
+    # with the length.
     max_frames: Count | None = None
 
     def fitted(self, catalog: Catalog) -> Clip:

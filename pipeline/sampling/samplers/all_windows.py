@@ -12,7 +12,7 @@ from pipeline.seeding import Ints, derive, shuffled
 
 @lru_cache(maxsize=4)
 def line_up(pool: Pool, start_every: int, seed: int | None) -> tuple[Ints, Ints]:
-    """The items end to end, in a seeded order or their own, and the number of clips before each."""
+    """Returns the items in a shuffled order (unshuffled if `seed` is None), and the number of clips before each."""
     order = np.arange(len(pool))
     if seed is not None:
         order = shuffled(order, len(pool), seed)
@@ -20,7 +20,7 @@ def line_up(pool: Pool, start_every: int, seed: int | None) -> tuple[Ints, Ints]
 
 
 class AllWindows(Sampler):
-    """Every start of every item, once a pass, in one shuffle."""
+    """Draws every start of every item once a pass, all shuffled together."""
 
     start_every: PositiveInt = 1  # takes only every n-th start
     shuffle: bool = True  # false gives the clips in order
@@ -42,7 +42,7 @@ class AllWindows(Sampler):
         return self._locate(pool, positions, None)
 
     def _locate(self, pool: Pool, places: Ints, seed: int | None) -> tuple[Ints, Ints]:
-        """The item and the start at these places of the line-up."""
+        """Returns the item and the start at each of these positions, when the items are lined up end to end."""
         order, before = line_up(pool, self.start_every, seed)
         turns = np.searchsorted(before, places, side="right") - 1
         return order[turns], (places - before[turns]) * self.start_every

@@ -10,9 +10,10 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class Balanced(PerVideo):
-    """The same number of clips of every class, in a pass about as long as that of `per_video`. A class uses all its
-    items before any comes again. Weights divide a class's share among its items, and in a mix the classes are equal
-    within each dataset.
+    """Draws the same number of clips from every class, in a pass about as long as a `per_video` pass.
+
+    A class uses all its items before it repeats one. Weights divide a class's share among its items. In a mix, the
+    classes are balanced within each dataset.
     """
 
     @property
@@ -21,7 +22,7 @@ class Balanced(PerVideo):
 
     @property
     def by_weight(self) -> bool:
-        return super().by_weight or bool(self.block)  # a round of the classes would leave any block
+        return super().by_weight or bool(self.block)  # a round over all classes would not stay within a block
 
     def size(self, pool: Pool) -> int:
         order, _, sizes = pool.by_class

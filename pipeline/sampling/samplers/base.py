@@ -1,7 +1,7 @@
-"""What every sampler has, and the fixed views that validation takes.
+"""The base class of samplers, and the fixed views that validation takes.
 
-A sampler has no state. It answers "which item and start lie at these positions of pass n?", at the same cost
-for any n, so a worker, a resumed run and a replay all get the same answer.
+A sampler has no state. It answers "which item and start lie at these positions of pass n?", at the same cost for any n,
+so a worker, a resumed run and a replay all get the same answer.
 """
 
 import inspect
@@ -17,15 +17,16 @@ from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints, derive, shuffled
 from pipeline.settings import Settings
 
-ITEM_KEYS = ("weighted", "column", "block", "clips_together")  # of the samplers that draw items
+ITEM_KEYS = ("weighted", "column", "block", "clips_together")  # keys only for samplers that draw items
 
 
 class Sampler(Settings):
     """Says which item and start lie at given positions of a pass. A subclass has `size` and `draw`, and no state."""
 
-    sections: ClassVar[tuple[str, ...]] = ()  # of the report, as for a task
-    keeps_shares: ClassVar[bool] = False  # whether it meets `pool.shares`. Otherwise each dataset gets its own order.
-    draws_items: ClassVar[bool] = False  # rather than starts. Only such a sampler can have weights and blocks.
+    sections: ClassVar[tuple[str, ...]] = ()  # the sections that it adds to the report, as a task does
+    # Whether it honours `pool.shares`. If not, each dataset of a mix gets its own order.
+    keeps_shares: ClassVar[bool] = False
+    draws_items: ClassVar[bool] = False  # whether it draws items rather than starts. Weights and blocks need that.
 
     # Validation takes this many fixed, evenly spread clips of each item. `stream` and `by_time` ignore it.
     val_clips_per_video: PositiveInt = 1
@@ -38,7 +39,7 @@ class Sampler(Settings):
         if cls.draws_items or not isinstance(given, dict):
             return given
         for key in ITEM_KEYS:
-            is_own = any(key in inspect.get_annotations(each) for each in cls.__mro__ if each is not Sampler)
+            is_own = any(key in inspect.get_annotations(base) for base in cls.__mro__ if base is not Sampler)
             if given.get(key) and not is_own:
                 raise ValueError(
                     f"the key {key} does not work with this choice, which draws starts and not items. "
@@ -48,30 +49,33 @@ class Sampler(Settings):
 
     @property
     def inseparable_clips(self) -> int:
-        """So many successive clips must stay in one batch."""
+        """The number of successive clips that must stay in one batch."""
         return 1
 
     def size(self, pool: Pool) -> int:
-        """The number of clips in a pass."""
+        """Returns the number of clips in a pass."""
         raise NotImplementedError
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
-        """The item and the start at each of these positions of a pass, which are those of one batch."""
+        """Returns the item and the start at each of these positions of a pass. The positions belong to one batch."""
         raise NotImplementedError
 
     def order(self, pool: Pool) -> Order:
-        """A sampler whose batches differ in size or shape returns a subclass of its own, as buckets.py does."""
+        """Returns the order that cuts passes into batches.
+
+        A sampler whose batches differ in size or shape returns its own subclass of `Order`, as buckets.py does.
+        """
         return Order(self, pool)
 
     def fitted(self, size: tuple[int, int] | None) -> "Sampler":
-        """For a sampler that goes by the collate function's height and width, if that has any."""
+        """Returns the sampler adapted to the collate function's height and width. `size` is None if that has none."""
         return self
 
     def start_counts(self, catalog: Catalog, clip: Clip) -> Ints:
         return clip.start_counts(catalog)
 
     def columns(self) -> list[str]:
-        """The table's columns that it reads from `pool.catalog.columns`."""
+        """Returns the names of the table's columns that it reads from `pool.catalog.columns`."""
         return []
 
     def validation(self) -> "Sampler":
@@ -81,14 +85,17 @@ class Sampler(Settings):
         return clip.validation()
 
     def with_views(self, views: int, repeats: int) -> "Sampler | None":
-        """For `clipline evaluate`: so many clips of each item, each so many times. None if it has its own way."""
+        """Returns a sampler for `clipline evaluate` that takes `views` clips of each item, each `repeats` times.
+
+        Returns None if this sampler chooses its clips in its own way.
+        """
         return None
 
 
 class Views(Sampler):
-    """The same evenly spread clips of every item. Each comes `repeats` times, once for each crop.
+    """Takes the same evenly spread clips of every item in every pass. Each comes `repeats` times, once for each crop.
 
-    The items have a fixed, mixed order, so that a part of a pass is not just the first few classes.
+    The items have a fixed, shuffled order, so that a part of a pass is not just the first few classes.
     """
 
     views: PositiveInt = 1  # the clips of each item

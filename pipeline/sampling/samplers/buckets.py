@@ -1,8 +1,8 @@
-"""`sampler=buckets`: every batch comes from one bucket of items of like shape, and has that bucket's shape.
+"""`sampler=buckets`: every batch comes from one bucket of items of similar shape, and has that bucket's shape.
 
 Each bucket goes through its own items as `per_video` would. A pass spreads the buckets' batches evenly among one
-another, and ends each bucket with a short batch where its clips do not fill the last one. Weights or equal
-classes take `WeightedBuckets` instead.
+another, and ends each bucket with a short batch where its clips do not fill the last one. With weights or balanced
+classes, `WeightedBuckets` is used instead.
 """
 
 import math
@@ -26,15 +26,17 @@ from pipeline.seeding import Ints, derive, mix
 
 
 class Buckets(PerVideo):
-    """Sorts the items by shape, and takes each batch from one bucket, in validation too. With weights or equal classes,
-    each step draws a bucket by its items' weights, and then a full batch of those. A bucket then gets its share to
-    within about one batch, and a pass has as many steps as equal weights would need.
+    """Sorts the items into buckets by shape, and takes each batch from one bucket, in validation too.
+
+    With weights or balanced classes, each step draws a bucket by its items' weights, and then a full batch from that
+    bucket. A bucket then gets its share to within about one batch, and a pass has as many steps as with equal weights.
     """
 
     balance: bool = False  # whether the classes come equally often, as under `sampler=balanced`
-    # The size whose area the buckets keep. `collate` means `collate.size`, and null sorts by length alone.
+    # Every bucket's frames have about the area of this size. `collate` means `collate.size`, and null sorts the items
+    # by length alone.
     area_of: Literal["collate"] | PositiveInt | tuple[PositiveInt, PositiveInt] | None = "collate"
-    # The widths over heights on offer, each also on its side. An item takes the nearest.
+    # The aspect ratios (width over height) of the buckets. Each is also offered in portrait. An item takes the nearest.
     ratios: list[PositiveFloat] = Field([1, 1.3333, 1.7778, 2.3333], min_length=1)
     multiple: PositiveInt = 8  # heights and widths are multiples of this: at a size of 64, 16:9 becomes 48 x 88
     # A budget for frames times height times width over a global batch. It replaces `batch_size`, so that short clips
@@ -66,15 +68,19 @@ class Buckets(PerVideo):
         if self.balance and (pool.labels == NO_LABEL).any():
             raise UserError("sampler.balance needs labels, and these items have none. Set it to false.")
         buckets = list(self.buckets(pool).values())
-        if not pool.drop_last:  # or a bucket of one item would come seldom, and then fill a whole batch with it
+        # Otherwise a bucket of one item would be drawn rarely, and then fill a whole batch with that item.
+        if not pool.drop_last:
             buckets = [
-                each._replace(batch_size=min(each.batch_size, len(each.members) * self.clips_per_video))
-                for each in buckets
+                bucket._replace(batch_size=min(bucket.batch_size, len(bucket.members) * self.clips_per_video))
+                for bucket in buckets
             ]
         return WeightedBuckets(self, pool, buckets)
 
     def buckets(self, pool: Pool) -> dict[int, Bucket]:
-        """Those that have any items, by a number for their kind of clip and their size."""
+        """Returns the buckets that have items.
+
+        Each key is a number that encodes the kind of clip and the frame size.
+        """
         assert pool.catalog is not None and pool.clip is not None
         clips, clip_choices = pool.clip.options(pool.catalog)
         sizes, size_choices = self.sizes(pool.catalog)
@@ -86,7 +92,7 @@ class Buckets(PerVideo):
         return buckets
 
     def within(self, share: float) -> Sampler:
-        """How a bucket with this share of the items goes through them. It has that share of each block."""
+        """Returns the sampler for a bucket that holds this share of the items. It gets the same share of each block."""
         block = self.block and math.ceil(self.block * share)
         return self.views or PerVideo(
             clips_per_video=self.clips_per_video, clips_together=self.clips_together, block=block
@@ -102,10 +108,10 @@ class Buckets(PerVideo):
         return self.model_copy(update={"views": Views(views=views, repeats=repeats)})
 
     def sizes(self, catalog: Catalog) -> tuple[list[tuple[int, int] | None], Ints]:
-        """The heights and widths on offer, and the one nearest to each item's own shape."""
+        """Returns the buckets' frame sizes, and for each item the index of the size nearest to its aspect ratio."""
         if self.area_of is None or len(catalog.layout(0).shape) != 3:
             return [None], np.zeros(len(catalog), np.int64)
-        size = 64 if self.area_of == "collate" else self.area_of  # without a job, the default of a collate function
+        size = 64 if self.area_of == "collate" else self.area_of  # 64 is the default `collate.size`
         area = size**2 if isinstance(size, int) else math.prod(size)
         ratios = [ratio**power for ratio in self.ratios for power in (1, -1)]
         sizes = {(self._side(area / ratio), self._side(area * ratio)) for ratio in ratios}
@@ -124,7 +130,10 @@ class Buckets(PerVideo):
 
 
 def _aspects(catalog: Catalog) -> np.ndarray:
-    """Each item's width over its height. Where the reader did not say, the index is unpacked, which is slow."""
+    """Returns each item's width over its height.
+
+    If the catalog lacks it, this unpacks the item's index, which is slow.
+    """
     if catalog.reader.same_layout and not catalog.parts():
         height, width, _ = catalog.layout(0).shape
         return np.full(len(catalog), width / height)
@@ -173,9 +182,9 @@ class BucketOrder(Turns):
 
     def reuse_until(self, step: int) -> int:
         number, own_step = self.turn(step)
-        own = self.parts[number].order
-        # Until then the other buckets have their turns too.
-        steps_left = -(-(own.reuse_until(own_step) - own_step) * self.steps_per_pass // own.steps_per_pass)
+        order = self.parts[number].order
+        # Convert the bucket's own steps to the run's, because the other buckets take turns in between.
+        steps_left = -(-(order.reuse_until(own_step) - own_step) * self.steps_per_pass // order.steps_per_pass)
         return min(step + steps_left, sys.maxsize)
 
     def describe(self) -> str:

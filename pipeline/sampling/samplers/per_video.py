@@ -13,21 +13,21 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 
 class PerVideo(Sampler):
-    """The same number of new clips of every item in every pass. A pass is several rounds over all items."""
+    """Draws the same number of new clips from every item in each pass. A pass is several rounds over all items."""
 
     draws_items = True
 
     clips_per_video: PositiveInt = 4  # the clips of each item in a pass; with weights, their average
-    # This many clips of an item share a batch, and one decode. It must divide `clips_per_video` and `batch_size`.
-    # Weights are then met to within this many clips.
+    # This many clips of an item go into the same batch, and are decoded together. It must divide `clips_per_video` and
+    # `batch_size`. Weights are then met to within this many clips.
     clips_together: PositiveInt = 1
-    # A pass goes through this many items at a time, and each block gives all its clips before the next begins. Blocks
-    # are drawn anew for each pass, and rounded up to whole batches. With buckets, each has its share of every block,
-    # rounded up likewise. With weights or equal classes, a pass has the same clips as without blocks, a block is as
-    # many clips as this many items give on average, and most items stay in one block and on one rank. If epochs are
-    # shorter than a pass, the first epoch of each new set of weights is not in blocks.
+    # A pass works through the items in blocks of this many, and takes all of a block's clips before the next block.
+    # Each pass draws new blocks, which are rounded up to whole batches. With buckets, each bucket has its share of
+    # every block, also rounded up. With weights or balanced classes, a pass has the same clips as without blocks. A
+    # block is then as many clips as this many items give on average, and most items stay in one block and on one rank.
+    # If epochs are shorter than a pass, the first epoch after each change of weights does not use blocks.
     block: PositiveInt | None = None
-    column: str | None = None  # the column of your table with each item's first weight, which training may then change
+    column: str | None = None  # the column of your table with each item's initial weight; training may change it
 
     @property
     def sections(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -75,7 +75,11 @@ class PerVideo(Sampler):
         return chosen, pool.walk(chosen, rounds * self.clips_together + members)
 
     def _rounds(self, pool: Pool, pass_number: int, positions: Ints, choices: int) -> tuple[Ints, Ints, Ints]:
-        """Each position's round (counted over the run), its pick in that round's shuffle, and its place in a group."""
+        """Returns three arrays with a value for each position.
+
+        They are its round, counted over the whole run; which of the `choices` that round's shuffle puts there; and its
+        place in its group of `clips_together` clips.
+        """
         groups, members = np.divmod(pass_number * self.size(pool) + positions, self.clips_together)
         rounds, turns = np.divmod(groups, choices)
         return rounds, shuffled(turns, choices, mix(derive(pool.seed, "order"), rounds)), members

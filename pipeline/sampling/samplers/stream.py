@@ -14,21 +14,22 @@ from pipeline.seeding import Ints, derive, mix, shuffled
 
 @lru_cache(maxsize=16)
 def _window_order(size: int, seed: int, begin: int) -> Ints:
-    """The places from `begin` to `begin + size`, shuffled. It is built, because successive batches all need it."""
+    """Returns the positions `begin` to `begin + size`, shuffled. It is cached, because successive batches need it."""
     return begin + shuffled(np.arange(size), size, int(mix(seed, begin)[0]))
 
 
 class Stream(AllWindows):
-    """Every start once a pass, but file after file in a seeded order, and shuffled only within a window. It suits very
-    many small rows. Validation takes every sample, in order.
+    """Draws every start once a pass, file after file in a seeded order, and shuffles only within a window.
 
-    Workers take turns as the lanes do, so with 8 lanes and 2, 4 or 8 workers each stretch goes to one worker, and no
-    block is decompressed twice.
+    Use it for very many small rows. Validation takes every sample, in order.
+
+    A long pass is cut into lanes, which take turns giving a batch, as the workers do. So with 8 lanes and 2, 4 or 8
+    workers, each lane stays with one worker, and no block is decompressed twice.
     """
 
-    window: Annotated[int, Field(ge=1, le=2**22)] = 32768  # the samples within which it shuffles, at most 4,194,304
-    # A long pass is cut into this many stretches, which take turns giving a batch. Make it a multiple of
-    # `loader.num_workers`, so that each stretch stays with one worker.
+    window: Annotated[int, Field(ge=1, le=2**22)] = 32768  # the shuffle window in samples, at most 4,194,304
+    # A long pass is cut into this many lanes, which take turns giving a batch. Make it a multiple of
+    # `loader.num_workers`, so that each lane stays with one worker.
     lanes: PositiveInt = 8
 
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]:
@@ -46,7 +47,7 @@ class Stream(AllWindows):
         return self._locate(pool, np.concatenate(places), seed)
 
     def _lane(self, pool: Pool, position: int) -> tuple[range, int]:
-        """The stretch of the stream that serves this position of a pass, and how far into it that position is.
+        """Returns the lane that serves this position of a pass, as a range of samples, and the offset into that lane.
 
         100 samples in batches of 8 on 3 lanes are 4 whole rounds, and 4 samples more for the lane whose turn is next.
         So the lanes hold 36, 32 and 32 samples. Batch 7 is the third of lane 1, and begins at its sample 16.

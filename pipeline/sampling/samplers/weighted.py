@@ -8,6 +8,6 @@ from pipeline.sampling.samplers.per_video import PerVideo
 class Weighted(PerVideo):
     """Like `per_video`, but draws each item in proportion to a weight, which training may change between epochs."""
 
-    free_on_resume = ("weighted",)  # which earlier releases did not record
+    free_on_resume = ("weighted",)  # the stored runs of earlier releases lack this key
 
     weighted: Literal[True] = True  # always true here: training may set the weights
