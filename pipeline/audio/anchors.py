@@ -1,4 +1,4 @@
-"""Surveys a file's sound once, so that each second can later be reached by a seek, and placed to the sample."""
+"""Indexes a file's sound, so that a later read can seek to any second and know its exact position in samples."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -10,12 +10,12 @@ from pipeline.audio.decode import Placer, Stretch, decoded, open_sound
 from pipeline.common.clock import TOLERANCE
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
-from pipeline.video.scan import SOUND_FORMATS
+from pipeline.video.scan import RELIABLE_TIMESTAMP_FORMATS
 
-MARGIN = 0.02  # seconds on each side of a second, of which the resampler's filter needs up to half
+MARGIN = 0.02  # seconds of extra sound on each side of a second; the resampler's filter needs up to half
 WARM_UP = 0.2  # seconds that a decoder gets after a seek. AAC needs one frame, and Opus 0.08 s.
 SEEKS = (0.3, 2, 20)  # how many seconds early to seek, in turn, because MPEG-PS and TS land late
-MOST_SECONDS = 1_000_000
+MAX_SECONDS = 1_000_000
 PlacedFrames = Iterable[tuple[int, av.AudioFrame]]
 
 
@@ -28,23 +28,23 @@ def survey(
 ) -> dict[str, Any]:
     """Finds the spans of sound, and for each second an anchor: the time and position of a frame just before it."""
     placer = _placer(details)
-    found: dict[str, Any] = {}
+    result: dict[str, Any] = {}
     spans: list[list[int]] = []
     anchors: list[tuple[float, int] | None] = []
     latest = None
     followed = placer.origin
     for place, frame in frames:
         if len(stretches) > 1 and frame.time is not None:
-            _, origin = min((each.distance(frame.time, place), each.origin) for each in stretches)
+            _, origin = min((stretch.distance(frame.time, place), stretch.origin) for stretch in stretches)
             if origin != followed:
                 placer.jumps[str(placer.count)] = followed = origin
-        rate = found.setdefault("rate", frame.sample_rate)
-        found.setdefault("channels", frame.layout.name)
+        rate = result.setdefault("rate", frame.sample_rate)
+        result.setdefault("channels", frame.layout.name)
         if frame.sample_rate != rate:
             raise BadFile(path, f"its sound changes from {rate} to {frame.sample_rate} samples a second")
         position = placer.place(frame)
-        if position > MOST_SECONDS * rate:
-            raise BadFile(path, f"its sound runs past the limit of {MOST_SECONDS:,} seconds")
+        if position > MAX_SECONDS * rate:
+            raise BadFile(path, f"its sound runs past the limit of {MAX_SECONDS:,} seconds")
         while (len(anchors) - MARGIN) * rate - 1 < position:
             anchors.append(latest)
         latest = (frame.time or 0.0, position)
@@ -52,15 +52,18 @@ def survey(
             spans[-1][1] = max(spans[-1][1], position + frame.samples)
         else:
             spans.append([position, position + frame.samples])
-    found["anchors"] = [*anchors, latest] if placer.is_orderly else []
-    return found | {"spans": [[start / rate, stop / rate] for start, stop in spans], "jumps": placer.jumps}
+    result["anchors"] = [*anchors, latest] if placer.is_seekable else []
+    return result | {"spans": [[start / rate, stop / rate] for start, stop in spans], "jumps": placer.jumps}
 
 
 def frames_for(path: AnyPath, details: dict[str, Any], second: int) -> Iterator[tuple[int, av.AudioFrame]]:
-    """Placed frames from before this second on: after a seek if that works, and otherwise from the start."""
+    """Yields frames with their positions in samples, beginning before this second.
+
+    It seeks if that works, and otherwise decodes from the start.
+    """
     anchors = details["anchors"]
     anchor = anchors[min(second, len(anchors) - 1)] if anchors else None
-    probing = details["format"] not in SOUND_FORMATS
+    probing = details["format"] not in RELIABLE_TIMESTAMP_FORMATS
     for early in SEEKS:
         if not anchor or anchor[1] / details["rate"] - early <= details["spans"][0][0]:
             break
@@ -78,7 +81,10 @@ def frames_for(path: AnyPath, details: dict[str, Any], second: int) -> Iterator[
 def _from_anchor(
     container: Any, stream: av.AudioStream, details: dict[str, Any], anchor: tuple[float, int], early: float
 ) -> PlacedFrames | None:
-    """None if the seek fails, or lands too late to warm the decoder up."""
+    """Seeks to `early` seconds before an anchor, and returns the frames from the anchor on, with their positions.
+
+    Returns None if the seek fails, or lands too late to warm the decoder up.
+    """
     time, position = anchor
     rate = details["rate"]
     try:
@@ -96,5 +102,5 @@ def _from_anchor(
             placer = _placer(details)
             placer.position = position + round((frame.time - time) * rate)
             is_found = is_warm and frame.time < time + 2 * TOLERANCE
-            return ((placer.place(each), each) for each in chain([frame], frames)) if is_found else None
+            return ((placer.place(later), later) for later in chain([frame], frames)) if is_found else None
     return None

@@ -13,14 +13,16 @@ from av.stream import Disposition
 
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath
-from pipeline.video.container import NO_PROBING, SAFE, demux, open_container, read_only
+from pipeline.video.container import NO_PROBING, SAFE, demux, open_container, select_stream
 from pipeline.video.kinds import FORMATS
 from pipeline.video.scan import stream_starts
 from pipeline.video.timing import BROADCAST_FORMATS, LONGEST_GAP
 
 OPTIONS = SAFE | {"format_whitelist": f"{FORMATS},wav,w64,aiff,caf,flac,mp3,aac,ac3,eac3,amr"}
-ASIDES = Disposition.comment | Disposition.hearing_impaired | Disposition.visual_impaired  # not the main sound
-JITTER = 0.01  # seconds; a frame that is no further off simply follows the one before
+SECONDARY_TRACKS = (
+    Disposition.comment | Disposition.hearing_impaired | Disposition.visual_impaired
+)  # not the main sound
+JITTER = 0.01  # seconds; a frame whose timestamp is off by no more than this directly follows the one before
 LONGEST_OVERLAP = 0.5  # seconds; a frame that goes further back marks a jump of the clock
 
 
@@ -35,23 +37,26 @@ def open_sound(
         if stream:
             if stream.codec_context is None:
                 raise BadFile(path, "no decoder for its sound")
-            read_only(container, stream)
+            select_stream(container, stream)
         yield container, stream
 
 
 def _preference(container: InputContainer, track: av.AudioStream) -> tuple[bool, ...]:
-    """FFmpeg's choice may have no decoder, as with an iPhone's spatial sound. A player then takes the next best."""
+    """Returns the sort key for choosing a track. Having a decoder counts most.
+
+    FFmpeg's choice may have none, as with an iPhone's spatial sound. A player then takes the next best track.
+    """
     best = container.streams.best("audio")
     return (
         track.codec_context is not None,
         best is not None and track.index == best.index,
         bool(track.disposition & Disposition.default),
-        not track.disposition & ASIDES,
+        not track.disposition & SECONDARY_TRACKS,
     )
 
 
 def origin_of(container: InputContainer) -> float:
-    """The timestamp, in seconds, at which a player's clock starts. Sound before 0 only warms its decoder up."""
+    """Returns the timestamp, in seconds, at which a player's clock starts. Sound before 0 only warms its decoder up."""
     first = min((start for start in stream_starts(container).values() if start is not None), default=0.0)
     return first if container.format.name in BROADCAST_FORMATS else max(first, 0.0)
 
@@ -60,17 +65,20 @@ class Stretch(NamedTuple):
     """A part of a broadcast's pictures, between two jumps of its clock."""
 
     times: tuple[float, float]  # its first and last timestamp
-    places: tuple[int, int]  # where those lie in the file
+    places: tuple[int, int]  # the byte offsets of those two packets in the file
     origin: float  # the timestamp that would be 0 on a player's clock
 
     def distance(self, time: float, place: int) -> tuple[bool, float]:
-        """How badly a frame of sound fits into it."""
+        """Returns how far an audio frame is from this stretch: whether its time is outside, and its distance in bytes."""
         is_outside = not self.times[0] - LONGEST_GAP < time < self.times[1] + LONGEST_GAP
         return is_outside, abs(float(np.interp(time, self.times, self.places)) - place)
 
 
 def picture_stretches(path: AnyPath, origin: float) -> list[Stretch]:
-    """Closes each jump as video/timing.py does, so that the sound can follow. A file without pictures has none."""
+    """Splits a broadcast's video at the jumps of its clock. A file without video gives no stretches.
+
+    Each stretch's origin closes the jump as video/timing.py does, so that the sound stays in sync.
+    """
     parts: list[list[tuple[float, int]]] = []
     with open_container(path, OPTIONS, "not a video or a sound") as container:
         stream = container.streams.best("video")
@@ -94,7 +102,7 @@ def picture_stretches(path: AnyPath, origin: float) -> list[Stretch]:
 
 
 def decoded(container: Any, stream: av.AudioStream) -> Iterator[tuple[int, av.AudioFrame]]:
-    """Each frame after its place in the file. A packet that cannot be decoded leaves a gap, as after a seek."""
+    """Yields (byte offset, frame) pairs. A packet that cannot be decoded, as after a seek, leaves a gap."""
     place = 0
     for packet in demux(container, stream):
         place = packet.pos or place
@@ -107,32 +115,35 @@ def decoded(container: Any, stream: av.AudioStream) -> Iterator[tuple[int, av.Au
 
 @dataclass
 class Placer:
-    """Matroska rounds times to milliseconds, so placing each frame by its own time would add clicks."""
+    """Gives each audio frame its position in samples, directly after the last frame unless the timestamps jump.
+
+    Matroska rounds times to milliseconds, so placing each frame by its own time would add clicks.
+    """
 
     origin: float
-    may_jump_ahead: bool  # whether a long gap is a jump of the clock, as in a broadcast with no pictures to say
-    jumps: dict[str, float]  # the new origin at each of the pictures' jumps, by the number of the frame that follows
+    may_jump_ahead: bool  # whether a long gap is a jump of the clock, as in a broadcast without video
+    jumps: dict[str, float]  # the new origin after each jump of the video, by the next audio frame's number
     count: int = 0
     position: int | None = None  # where the next frame goes, if it follows on
-    is_orderly: bool = True  # whether timestamps have named the frames so far, as a seek needs
+    is_seekable: bool = True  # whether timestamps have identified the frames so far, which seeking needs
 
     def place(self, frame: av.AudioFrame) -> int:
         rate = frame.sample_rate
         if str(self.count) in self.jumps:
             self.origin = self.jumps[str(self.count)]
             self.position = None
-            self.is_orderly = False
+            self.is_seekable = False
         self.count += 1
         position = self.position or 0
         if frame.time is None:
-            self.is_orderly = False
+            self.is_seekable = False
         elif self.position is None:
             position = round((frame.time - self.origin) * rate)
         else:
             late = frame.time - self.origin - position / rate
             if late < -LONGEST_OVERLAP or (self.may_jump_ahead and late > LONGEST_GAP):
                 self.origin += late
-                self.is_orderly = False
+                self.is_seekable = False
             elif abs(late) > JITTER:
                 position += round(late * rate)
         self.position = position + frame.samples

@@ -1,4 +1,4 @@
-"""Sound as a stream. Its frame k is the second from k to k + 1 on a player's clock, with silence where a file has none.
+"""Reads sound as a stream whose frame k is the second from k to k + 1 on a player's clock. Gaps are silent.
 
 A decoder's output can depend on all that it has decoded before, as AAC's noise does. So each second is decoded on its
 own, from a newly opened file, and is the same whatever else is read.
@@ -21,7 +21,8 @@ from pipeline.storage.base import AnyPath
 from pipeline.video.faults import fairly_judged
 from pipeline.video.timing import BROADCAST_FORMATS
 
-INDEX_REVISION = " index 2"  # renews the indexes, with their reasons for leaving files out, but not the cache
+# Changing this rebuilds the indexes, including their reasons for leaving files out, but not the cache.
+INDEX_REVISION = " index 2"
 
 
 class SoundRules(StreamRules):
@@ -29,14 +30,14 @@ class SoundRules(StreamRules):
         indexes = {file.path: file.index for file in files}
         silent = [path for path, index in indexes.items() if not index.details["spans"]]
         slow = [path for path, index in indexes.items() if index.length > 60 and not index.details["anchors"]]
-        found = []
+        messages = []
         if silent:
             fix = "For sound in files of its own, name them in a column audio, and add data.streams=[audio]."
-            found.append(f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence. {fix}")
+            messages.append(f"{len(silent):,} files have no sound, such as {silent[0]}. They give silence. {fix}")
         if slow:
             fix = "A copy has no jumps: ffmpeg -i IN -c copy OUT.mkv."
-            found.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
-        return list(map(Diagnostic, found))
+            messages.append(f"The clock of {slow[0]} jumps, so each read decodes its sound from the start. {fix}")
+        return list(map(Diagnostic, messages))
 
     def time_extent(self, index: FileIndex) -> tuple[float, float] | None:
         spans = index.details["spans"]
@@ -86,7 +87,7 @@ class SoundReader(Reader):
         return resample_poly(samples, up, down, axis=1)[:, periods * up :][:, : self.rate]
 
     def _mixed(self, frames: PlacedFrames, begin: int, count: int) -> np.ndarray:
-        """So many samples from this position, at the file's rate, mixed to our channels."""
+        """Returns `count` samples from position `begin`, at the file's rate, mixed to `self.channels` channels."""
         samples = np.zeros((self.channels, count), np.float32)
         mixers: dict[tuple[str, str], av.AudioResampler] = {}  # a broadcast may change its channels half-way
         for position, frame in frames:
@@ -95,9 +96,9 @@ class SoundReader(Reader):
             if position + frame.samples <= begin:
                 continue
             kind = frame.format.name, frame.layout.name
-            if kind not in mixers:  # only for whole numbers does FFmpeg scale a mix so that it cannot clip
+            if kind not in mixers:  # only in integer formats does FFmpeg scale a mix so that it cannot clip
                 mixers[kind] = av.AudioResampler("s32p", f"{self.channels}c")
-            mixed = np.hstack([each.to_ndarray() for each in mixers[kind].resample(frame)], dtype=np.float32)
+            mixed = np.hstack([resampled.to_ndarray() for resampled in mixers[kind].resample(frame)], dtype=np.float32)
             start = position - begin
             part = mixed[:, max(-start, 0) : count - start]
             samples[:, max(start, 0) :][:, : part.shape[1]] = part / 2**31
@@ -119,5 +120,5 @@ class SoundReader(Reader):
 
 
 def heard(index: FileIndex, start: float, stop: float) -> float:
-    """The seconds between these times for which the file has sound."""
+    """Returns how many seconds of sound the file has between these times."""
     return sum(max(min(stop, end) - max(start, begin), 0) for begin, end in index.details.get("spans", ()))

@@ -29,7 +29,7 @@ class Batch:
 
     @classmethod
     def of(cls, data: Arrays | np.ndarray, receipt: Receipt) -> "Batch":
-        """A lone array is the inputs."""
+        """Makes a batch from a builder's arrays. A single array is taken as the inputs."""
         arrays = data if isinstance(data, dict) else {"inputs": data}
         fields: dict[str, Any] = {} if "labels" in arrays else {"labels": torch.from_numpy(receipt.labels.copy())}
         for name, array in arrays.items():
@@ -62,14 +62,14 @@ class Batch:
         return len(self.labels)
 
     def to(self, device: torch.device | str) -> "Batch":
-        """A batch whose tensors are on this device."""
+        """Returns a batch whose tensors are on this device."""
         return self._map_tensors(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pin_memory(self) -> "Batch":
         return self._map_tensors(torch.Tensor.pin_memory)
 
     def split(self, parts: int) -> list["Batch"]:
-        """Up to `parts` successive stretches of about one size, none of them empty, each with its own receipt."""
+        """Splits the batch into up to `parts` batches of about equal size. None is empty, and each has a receipt."""
         parts = min(parts, len(self))
         if parts < 2:
             return [self] * parts
@@ -80,7 +80,11 @@ class Batch:
         return batches
 
     def _cuts(self, parts: int) -> list[int]:
-        """Each cut may move by under half a part, to keep an item's clips together: 4 x 4 clips in 3 give 4, 8, 4."""
+        """Returns the rows at which to split.
+
+        A cut may move by less than half a part to keep an item's clips together: 4 items of 4 clips in 3 parts give 4,
+        8, 4.
+        """
         size = len(self) / parts
         item_starts = (np.flatnonzero(np.diff(self.receipt.items)) + 1).tolist() if self.receipt else []
         cuts = [0]
@@ -90,7 +94,7 @@ class Batch:
         return sorted({*cuts, len(self)})
 
     def blank(self) -> "Batch":
-        """One clip of zeros."""
+        """Returns a batch with the same fields that holds one clip of zeros."""
         fields = {
             name: [""] if isinstance(value, list) else value.new_zeros(1, *value.shape[1:])
             for name, value in self.fields.items()

@@ -15,7 +15,7 @@ from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Arrays, Batch
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.base import Collate
-from pipeline.loading.draft import Allocate, Draft, Needs, Share
+from pipeline.loading.draft import Allocate, Draft, Needs, RankShard
 from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields.base import Field
 from pipeline.loading.fields.column import ClassNumber, FromColumn
@@ -23,7 +23,7 @@ from pipeline.loading.fields.pixels import Pixels
 from pipeline.loading.fields.stream import stream_fields
 from pipeline.loading.fields.view import Context
 from pipeline.loading.filler import Filler
-from pipeline.loading.reads import Reading, Reads, unwatched
+from pipeline.loading.reads import ReadCallback, Reads, unwatched
 from pipeline.plans import NO_LABEL, BatchPlan, Receipt
 from pipeline.records import MAIN, Frames
 from pipeline.sampling.schedule import Schedule
@@ -69,22 +69,22 @@ class BatchBuilder:
         self.fields |= stream_fields(self.catalog) | dict(fields or {})
         if any(field.follows_pixels for field in self.fields.values()):
             self.context.require_geometry()
-        self.share = Share(self.fields, self.context, rank, world_size, replace_damaged)
+        self.share = RankShard(self.fields, self.context, rank, world_size, replace_damaged)
         self.filler = Filler(self.share, Reads(self.catalog, self.cache))
 
     def changed(self, **changes: Any) -> "BatchBuilder":
-        """Another builder, with these of the keyword arguments changed."""
+        """Returns a new builder with the given keyword arguments changed."""
         options: dict[str, Any] = {"rank": self.rank, "world_size": self.world_size}
         options |= {"fields": self.fields, "augment": self.context.augment, "replace_damaged": self.replace_damaged}
         return BatchBuilder(self.schedule, self.collate, self.cache_choice, **options | changes)
 
     def unshared(self) -> "BatchBuilder":
-        """A builder of the whole global batch."""
+        """Returns a builder of the whole global batch, as if there were only one rank."""
         return self.changed(rank=0, world_size=1)
 
     def diagnose(self) -> list[Diagnostic]:
         """Gathers what the schedule, the collate function and the fields have to say about these batches."""
-        of_fields = [found for field in self.fields.values() for found in field.diagnose(self.context)]
+        of_fields = [diagnostic for field in self.fields.values() for diagnostic in field.diagnose(self.context)]
         return [*map(Diagnostic, self.schedule.departures), *self.collate.diagnose(), *of_fields]
 
     def needs(self, plan: BatchPlan) -> Needs:
@@ -92,7 +92,7 @@ class BatchBuilder:
 
     @cached_property
     def field_bytes(self) -> dict[str, int]:
-        """The most that each field can take in this rank's share of a batch."""
+        """The most bytes that each field can take in this rank's share of a batch."""
         most = dict.fromkeys(self.fields, 0)
         for step in self.schedule.order.largest_steps():
             clips = -(-self.schedule.batch_length(step) // self.world_size)
@@ -102,27 +102,34 @@ class BatchBuilder:
 
     @property
     def decoded_bytes(self) -> int:
-        """About the most that a worker holds of one clip's frames at full size, before it resizes them."""
+        """Roughly the most bytes of one clip's full-size frames that a worker holds before it resizes them."""
         item = int(self.catalog.lengths.argmax())
         frames = min(self.schedule.clip.longest, self.filler.room(item))
         return frames * self.catalog.layout(item).itemsize if self.collate.makes_pictures else 0
 
     def __getitem__(self, step: int) -> Batch:
-        """A step's batch, built here and now."""
+        """Builds this step's batch in the calling process."""
         return Batch.of(*self.build(self.schedule[step]))
 
     def expect(self, steps: range) -> None:
         """Starts fetching the files of these steps, if they lie in a remote store."""
         fetch_ahead(self.share, self.cache, steps)
 
-    def read(self, item: int, frames: Ints, reading: Reading = unwatched, stream: str = MAIN) -> Frames:
-        """Sorted, distinct frames of one item."""
+    def read(self, item: int, frames: Ints, reading: ReadCallback = unwatched, stream: str = MAIN) -> Frames:
+        """Reads frames of one item. `frames` must be sorted and distinct."""
         return self.filler.read(item, stream, frames, reading)
 
     def build(
-        self, plan: BatchPlan, allocate: Allocate = np.empty, reading: Reading = unwatched, filler: Filler | None = None
+        self,
+        plan: BatchPlan,
+        allocate: Allocate = np.empty,
+        reading: ReadCallback = unwatched,
+        filler: Filler | None = None,
     ) -> tuple[Arrays, Receipt]:
-        """Another `filler` may get the same clips more quickly, by knowing which plans will follow."""
+        """Builds this rank's arrays and receipt for a plan.
+
+        A different `filler` may produce the same clips more quickly, because it knows which plans will follow.
+        """
         filler = filler or self.filler
         draft = Draft(self.share, plan, self.share.slots(plan), allocate)
         damaged: Damaged = {}
@@ -143,7 +150,7 @@ class BatchBuilder:
             receipt.dropped = list(damaged.values())
         return draft.arrays, receipt
 
-    def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: Reading) -> None:
+    def _substitute(self, draft: Draft, row: int, clip: dict[str, Any], reading: ReadCallback) -> None:
         for attempt in range(SUBSTITUTE_ATTEMPTS):
             draft.substitute(row, self.schedule.substitute(draft.plan.step, clip["slot"], attempt))
             try:
@@ -154,8 +161,11 @@ class BatchBuilder:
         raise UserError(f"{clip['path']}: {clip['reason']}, and so it is with every substitute.")
 
 
-def _fill_one_by_one(filler: Filler, draft: Draft, rows: Ints, reading: Reading) -> Damaged:
-    """Each clip is judged alone, so that its fate does not depend on how the ranks share the batch."""
+def _fill_one_by_one(filler: Filler, draft: Draft, rows: Ints, reading: ReadCallback) -> Damaged:
+    """Fills the rows one at a time, and returns the damaged ones.
+
+    ReadCallback each clip alone means that whether it counts as damaged does not depend on how the ranks split the batch.
+    """
     damaged = {}
     for row in rows.tolist():
         try:

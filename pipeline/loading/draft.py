@@ -18,10 +18,10 @@ Allocate = Callable[[Any, np.dtype], np.ndarray]  # like np.empty
 
 
 class Needs:
-    """What all fields ask of a plan.
+    """Collects what all fields need for a plan: their layouts, and the frames to read.
 
-    `frames` has the planned frames, and beside them any others that a field wants: those of the main stream first, and
-    then those of each further one.
+    `frames` has a row for each clip. Its columns are the planned frames, then any other frames that fields want from
+    the main stream, and then the frames of each further stream.
     """
 
     def __init__(self, fields: Mapping[str, Field], plan: BatchPlan, context: Context) -> None:
@@ -29,7 +29,7 @@ class Needs:
         self.requests: dict[str, Request] = {name: field.plan(plan, self.context) for name, field in fields.items()}
         self.planned = slice(0, plan.frames.shape[1])
         self.spans: dict[str, slice] = {}  # the columns of `frames` that each field asked for
-        self.streams: dict[str, slice] = {}  # and those of each stream
+        self.streams: dict[str, slice] = {}  # the columns of `frames` that belong to each stream
         self.padded = plan.padded.copy()
         blocks = [plan.frames]
         width = plan.frames.shape[1]
@@ -52,8 +52,8 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Share:
-    """Which fields a rank builds, and for which slots."""
+class RankShard:
+    """One rank's part of every batch: which fields it builds, and for which slots."""
 
     fields: Mapping[str, Field]
     context: Context
@@ -69,9 +69,9 @@ class Share:
 
 
 class Draft:
-    """Row r holds the clip in slot `slots[r]` of the plan."""
+    """A batch under construction. Row r holds the clip in slot `slots[r]` of the plan."""
 
-    def __init__(self, share: Share, plan: BatchPlan, slots: range, allocate: Allocate) -> None:
+    def __init__(self, share: RankShard, plan: BatchPlan, slots: range, allocate: Allocate) -> None:
         self.share = share
         self.plan = plan
         self.slots = slots
@@ -79,20 +79,20 @@ class Draft:
         self.context = self.needs.context
         self.first = Draw(plan.seed, slots.start, self.context.catalog.layout(plan.items[0]).shape)
 
-        own = slice(slots.start, slots.stop)
-        self.items = plan.items[own].copy()
-        self.wanted = self.needs.frames[own]
-        self.padded = self.needs.padded[own]
+        rank_rows = slice(slots.start, slots.stop)
+        self.items = plan.items[rank_rows].copy()
+        self.wanted = self.needs.frames[rank_rows]
+        self.padded = self.needs.padded[rank_rows]
         self.geometries: dict[int, Geometry | None] = {}
 
-        self.arrays = {name: allocate((len(slots),), each.layout) for name, each in self.needs.requests.items()}
+        self.arrays = {name: allocate((len(slots),), request.layout) for name, request in self.needs.requests.items()}
         self.delivered = np.full_like(self.wanted, -1)
         self.drawn: dict[str, dict[int, Drawn]] = {name: {} for name in share.fields}
         self.warps: dict[str, dict[int, np.ndarray]] = {name: {} for name in share.fields}
         self.counts: Counter[str] = Counter()
 
     def geometry(self, row: int) -> Geometry | None:
-        """The one that all the row's fields share. It is worked out only when it is asked for."""
+        """Returns the geometry that all of the row's fields share. It is computed on first use."""
         if row not in self.geometries:
             self.geometries[row] = self.context.geometry(int(self.items[row]), self.first.at(row))
         return self.geometries[row]
@@ -102,18 +102,18 @@ class Draft:
         return np.split(order, np.flatnonzero(np.diff(self.items[order])) + 1) if len(order) else []
 
     def wants(self, rows: Ints, stream: str) -> Ints:
-        """The frames of a stream that any field wants, for each of these rows."""
+        """Returns, for each of these rows, the frames of a stream that any field wants."""
         return self.wanted[rows, self.needs.streams[stream]]
 
     def gather(self, rows: Ints, stream: str) -> tuple[Ints, Ints]:
-        """The distinct ones among those, for rows of one item, and each row's picks among them."""
+        """Returns the sorted, distinct frames that these rows of one item want, and each row's indices into them."""
         wanted = self.wants(rows, stream)
         in_order = np.sort(wanted, axis=None)  # `np.unique` takes as long as reading a few rows from the cache
         distinct = np.concatenate([in_order[:1], in_order[1:][in_order[1:] != in_order[:-1]]])
         return distinct, distinct.searchsorted(wanted)
 
     def fill(self, rows: Ints, stream: str, frames: Frames, picks: Ints) -> None:
-        """Fills the fields of one stream. The main one must come first."""
+        """Fills the fields of one stream. The main stream must be filled first."""
         columns = self.needs.streams[stream]
         self.delivered[rows, columns] = frames.numbers[picks]
         item = int(self.items[rows[0]])
@@ -143,7 +143,7 @@ class Draft:
         return {"slot": self.slots[row], "path": path, "frames": self.wanted[row, self.needs.planned].tolist()}
 
     def substitute(self, row: int, other: BatchPlan) -> None:
-        """Gives a row to the one clip of another plan."""
+        """Replaces a row's clip with the single clip of another plan."""
         needs = self.share.needs(other)
         self.items[row] = other.items[0]
         self.wanted[row] = needs.frames[0]
@@ -151,7 +151,7 @@ class Draft:
         self.geometries.pop(row, None)
 
     def drop(self, rows: list[int]) -> None:
-        """Takes these rows out. Only `finish` may follow."""
+        """Removes these rows. After this, only `finish` may be called."""
         if not rows:
             return
         kept = np.delete(np.arange(len(self.items)), rows)
@@ -165,7 +165,10 @@ class Draft:
             self.warps[name] = {new: warps[old] for new, old in enumerate(kept.tolist()) if old in warps}
 
     def finish(self, flipped_labels: Ints) -> Receipt:
-        """Completes the arrays. A flipped clip gets the class `flipped_labels[c]` in place of c, and -1 stays."""
+        """Completes the arrays, and returns the receipt.
+
+        A flipped clip of class c gets the class `flipped_labels[c]`. The label -1 stays -1.
+        """
         catalog = self.context.catalog
         labels = catalog.labels[self.items]
         flipped = np.array([row for row, drawn in self.drawn["inputs"].items() if drawn.flip], np.int64)
@@ -187,7 +190,8 @@ class Draft:
             items=self.items,
             labels=labels,
             padded=self.padded,
-            **receipts.pop("inputs")._asdict(),  # a log's line has these first, and the other fields under their names
+            # The mapping log has the inputs' receipt at the top of a clip's entry, and other fields under their names.
+            **receipts.pop("inputs")._asdict(),
             counts=dict(self.counts),
             fields=receipts,
             sources={item: name for name, part in catalog.parts().items() for item in items if item in part},

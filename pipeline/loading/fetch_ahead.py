@@ -1,19 +1,19 @@
-"""What a worker's next steps will read, for a store that fetches ahead. A wrong guess costs time, and nothing else."""
+"""Tells a remote store what a worker's next steps will read, so it can prefetch. A wrong guess only costs time."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from pipeline.loading.draft import Share
+from pipeline.loading.draft import RankShard
 from pipeline.loading.reads import FrameCache
 from pipeline.records import Catalog
 from pipeline.storage.base import StoredPath, Want
 
-STEPS, CLIPS = 2, 16  # it looks at least this many steps ahead, counting the one at hand, and this many clips
+STEPS, CLIPS = 2, 16  # look ahead at least this many steps, including the current one, and this many clips
 
 
-def fetch_ahead(share: Share, cache: FrameCache | None, steps: range) -> None:
+def fetch_ahead(share: RankShard, cache: FrameCache | None, steps: range) -> None:
     whole = share.context.catalog
     for items in whole.parts().values() or [range(len(whole))]:
         catalog, _ = whole.owner(items.start)
@@ -21,8 +21,8 @@ def fetch_ahead(share: Share, cache: FrameCache | None, steps: range) -> None:
             catalog.root.store.expect(_wants(share, cache, catalog, items.start, steps))
 
 
-def _wants(share: Share, cache: FrameCache | None, catalog: Catalog, first: int, steps: range) -> Iterator[Want]:
-    """Of a catalog whose item 0 is the schedule's item `first`."""
+def _wants(share: RankShard, cache: FrameCache | None, catalog: Catalog, first: int, steps: range) -> Iterator[Want]:
+    """Yields what these steps will read from one dataset, whose item 0 is the schedule's item `first`."""
     clips = 0
     for count, step in enumerate(steps):
         if count >= STEPS and clips >= CLIPS:

@@ -1,4 +1,4 @@
-"""Fills a draft's rows, with one read for each item and stream. A cache of finished clips has a subclass of its own."""
+"""Fills a draft's rows, with one read for each item and stream. `cache=ahead` subclasses the filler."""
 
 import sys
 from collections.abc import Iterable
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from pipeline.errors import BadFile
-from pipeline.loading.draft import Draft, Share
+from pipeline.loading.draft import Draft, RankShard
 from pipeline.loading.pieces import InPieces, Pieces
-from pipeline.loading.reads import Reading, Reads
+from pipeline.loading.reads import ReadCallback, Reads
 from pipeline.records import MAIN, Frames
 from pipeline.seeding import Ints
 
@@ -16,21 +16,21 @@ MOST_HELD = 2**29  # bytes of frames at full size, in one worker
 
 
 class Filler:
-    def __init__(self, share: Share, reads: Reads) -> None:
+    def __init__(self, share: RankShard, reads: Reads) -> None:
         self.share = share
         self.reads = reads
         self.catalog = share.context.catalog
 
     def groups(self, draft: Draft) -> Iterable[Ints]:
-        """The rows that each read serves. It is called once for each step, before any `fill`."""
+        """Returns the groups of rows that share one read. It is called once for each step, before any `fill`."""
         return np.arange(len(draft.items))[:, None] if self.catalog.reader.by_clip else draft.rows_by_item()
 
-    def fill(self, draft: Draft, rows: Ints, reading: Reading) -> None:
-        """Fills these rows, which are of one item. Raises `BadFile` if a frame of any is damaged."""
+    def fill(self, draft: Draft, rows: Ints, reading: ReadCallback) -> None:
+        """Fills these rows, which all belong to one item. Raises `BadFile` if any of their frames is damaged."""
         for stream in draft.needs.streams:
             self._fill_stream(draft, rows, stream, reading)
 
-    def _fill_stream(self, draft: Draft, rows: Ints, stream: str, reading: Reading) -> None:
+    def _fill_stream(self, draft: Draft, rows: Ints, stream: str, reading: ReadCallback) -> None:
         item = int(draft.items[rows[0]])
         wanted, picks = draft.gather(rows, stream)
         room = self.room(item, stream)
@@ -44,7 +44,7 @@ class Filler:
             data = InPieces(pieces, np.arange(len(wanted)), self.catalog.stream(stream).layout(item).shape)
             draft.fill(rows, stream, Frames(data, wanted, pieces.counts), picks)
 
-    def read(self, item: int, stream: str, frames: Ints, reading: Reading) -> Frames:
+    def read(self, item: int, stream: str, frames: Ints, reading: ReadCallback) -> Frames:
         if stream == MAIN:
             return self.reads.read(item, frames, reading)
         files = self.catalog.stream(stream)
@@ -54,7 +54,10 @@ class Filler:
             raise BadFile(error.path, f'its stream "{stream}", {files.path(item)}: {error.reason}') from None
 
     def room(self, item: int, stream: str = MAIN) -> int:
-        """How many of the item's frames may be held at once. Only those that are to be resized can come in pieces."""
+        """Returns how many of the item's frames may be in memory at once.
+
+        There is a limit only for frames that will be resized, because no others can be read in pieces.
+        """
         files = self.catalog.stream(stream)
         holds_pictures = stream == MAIN or self.catalog.streams[stream].holds == "pictures"
         if not (holds_pictures and self.share.context.collate.makes_pictures) or files.reader.by_clip:

@@ -1,9 +1,9 @@
 """Gets a batch from a worker to the main process without copying it.
 
-All processes share one nameless file, cut into buffers, and a worker fills each large field straight into one of
-them. Fresh shared memory costs as much as the resize, so buffers are reused: the first byte says that one is taken,
-and the main process clears it when the last tensor that views it is gone. On Linux the file is not in /dev/shm, so
-the size of that does not matter.
+All processes share one anonymous file, cut into buffers, and a worker fills each large field straight into one of them.
+Allocating new shared memory costs as much as resizing the frames, so buffers are reused. A buffer's first byte marks it
+as taken, and the main process clears that byte when the last tensor that views the buffer is gone. On Linux the file is
+not in /dev/shm, so a small /dev/shm does no harm.
 """
 
 import math
@@ -21,12 +21,12 @@ from pipeline.loading.batch import Arrays, Batch
 from pipeline.plans import Receipt
 
 HEADER = 64
-SMALL = 2**18  # bytes; up to here, a pipe is quicker
+SMALL = 2**18  # bytes; an array up to this size is quicker to send through a pipe
 _opened: weakref.WeakValueDictionary[int, "Buffers"] = weakref.WeakValueDictionary()
 
 
 class InBuffer(NamedTuple):
-    """Travels in place of an array."""
+    """Says which buffer holds an array. The worker sends this in place of the array."""
 
     number: int
     shape: tuple[int, ...]
@@ -36,7 +36,8 @@ class InBuffer(NamedTuple):
 class Buffers:
     """Worker w of W fills buffers w, w + W, ... The file grows for as long as the consumer holds on to batches.
 
-    A map costs a file descriptor, so the maps double in size: buffer 0, buffers 1 and 2, buffers 3 to 6, and so on.
+    Each memory map costs a file descriptor, so each is twice as large as the last: buffer 0, buffers 1 and 2, buffers 3
+    to 6, and so on.
     """
 
     def __init__(self, batch_bytes: int) -> None:
@@ -81,14 +82,14 @@ class Buffers:
         for array, number in self.filling:
             if name := next((name for name, value in fields.items() if value is array), None):
                 fields[name] = InBuffer(number, array.shape, array.dtype)
-            else:  # clips were dropped, and the rest is a copy
+            else:  # clips were dropped, so the field is now a copy and this buffer is free
                 self.buffer(number)[0] = 0
         self.filling = []
         return Parcel(_receive, (self.key, fields, receipt))
 
 
 class Parcel:
-    """Goes into the worker's queue, and comes out as a `Batch`."""
+    """What a worker puts on its queue. Unpickling it in the main process gives a `Batch`."""
 
     def __init__(self, *recipe: Any) -> None:
         self.recipe = recipe
@@ -107,5 +108,5 @@ def _receive(key: int, fields: dict[str, Any], receipt: Receipt) -> Batch:
 
 
 def _release(memory: memoryview, owner: int) -> None:
-    if os.getpid() == owner:  # and not a worker that was forked while this batch was alive
+    if os.getpid() == owner:  # a worker that was forked while this batch was alive must not free it
         memory[0] = 0

@@ -1,4 +1,4 @@
-"""What loading will take of this machine's memory and open files, known before the first batch is read."""
+"""Checks that there is enough memory and enough open files for loading, before the first batch is read."""
 
 import resource
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 
 def require_open_files(workers: int) -> None:
-    """A DataLoader that runs out of file descriptors can hang without a word."""
+    """Raises if the limit on open files is too low. A DataLoader that runs out of them can hang silently."""
     needed = psutil.Process().num_fds() + 32 + 4 * workers
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= limit < needed:
@@ -20,7 +20,7 @@ def require_open_files(workers: int) -> None:
 
 
 def batch_memory(sizes: Sequence[int], copies: int, decoded: int = 0) -> str:
-    """Says what so many copies of each of these batches will take. Raises if they cannot fit."""
+    """Returns a sentence on the memory that `copies` batches of each size take. Raises if they cannot fit."""
     needed = sum(sizes) * copies
     limit = memory_limit()
     text = f"A batch takes {_size(max(sizes))}, and all that are held at once take up to {_size(needed)}"
@@ -35,7 +35,7 @@ def batch_memory(sizes: Sequence[int], copies: int, decoded: int = 0) -> str:
 
 
 def memory_limit() -> int:
-    """The machine's memory, or less where a container or a scheduler sets a limit."""
+    """Returns the machine's memory in bytes, or the lower limit that a container or a scheduler sets."""
     limits = [psutil.virtual_memory().total]
     groups = Path("/proc/self/cgroup")
     for line in groups.read_text().splitlines() if groups.exists() else []:

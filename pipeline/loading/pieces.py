@@ -20,7 +20,7 @@ class Pieces:
         self.read = read
         self.numbers = numbers
         self.size = size
-        self.counts: Counter[str] = Counter()  # as for one read, however many pieces it takes
+        self.counts: Counter[str] = Counter()  # the pieces together count as one read
         self.held: dict[int, Sequence[np.ndarray] | np.ndarray] = {}
 
     def __getitem__(self, piece: int) -> Sequence[np.ndarray] | np.ndarray:
@@ -36,7 +36,7 @@ class Pieces:
 
 
 class InPieces(LazyFrames):
-    """Frame i is the one at `places[i]` among the pieces' numbers."""
+    """Lazy frames that are read through `Pieces`. Frame i is frame number `pieces.numbers[places[i]]` of the file."""
 
     def __init__(self, pieces: Pieces, places: Ints, frame_shape: tuple[int, ...]) -> None:
         self.pieces = pieces

@@ -11,7 +11,7 @@ from pipeline.records import Catalog, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, changed
 
-Reading = Callable[[str], None]  # is told which file is being read, for the timeout
+ReadCallback = Callable[[str], None]  # called with the path being read, so that the timeout can watch it
 
 
 def unwatched(path: str) -> None:
@@ -20,7 +20,7 @@ def unwatched(path: str) -> None:
 
 @cached(LRUCache(2**16), key=lambda reader, path: (type(reader), str(path), reader.stamp(path)))
 def _fingerprint(reader: Reader, path: AnyPath) -> str:
-    """A file that was only touched or copied over is digested once, and not for every clip."""
+    """Returns the file's fingerprint. It is cached, so a touched or copied file is not digested for every clip."""
     return reader.fingerprint(path)
 
 
@@ -36,8 +36,8 @@ class Reads:
         self.cache = cache
         self.stopping = stopping  # a shared value, which the loop sets when it has been told to stop
 
-    def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
-        """`frames` are sorted and distinct."""
+    def read(self, item: int, frames: Ints, reading: ReadCallback = unwatched) -> Frames:
+        """Reads an item's frames, which must be sorted and distinct. Raises if the file has changed since indexing."""
         catalog, item = self.catalog.owner(item)
         path = catalog.location_of(item)
         stored = catalog.stored(item)
@@ -51,13 +51,16 @@ class Reads:
         if not same:
             raise changed(path)
         if self.cache and untouched:
-            found = self.cache.read(catalog, item, frames, lambda: self._still_filling(str(path), reading))
+            result = self.cache.read(catalog, item, frames, lambda: self._still_filling(str(path), reading))
         else:
-            found = catalog.reader.read(path, stored.index, frames)
-        return catalog.reader.finish(path, found)
+            result = catalog.reader.read(path, stored.index, frames)
+        return catalog.reader.finish(path, result)
 
-    def _still_filling(self, path: str, reading: Reading) -> None:
-        """A long video can take minutes to cache. A job that must stop reads only its clip."""
+    def _still_filling(self, path: str, reading: ReadCallback) -> None:
+        """Reports progress while the cache fills an entry, which can take minutes for a long video.
+
+        If the job must stop, this interrupts the filling, and only the clip is read.
+        """
         reading(path)
         if self.stopping is not None and self.stopping.value:
             raise InterruptedError

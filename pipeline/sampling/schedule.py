@@ -16,7 +16,7 @@ from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.seeding import Ints, derive
 
-RECENT = 128  # the number of plans kept, because the receipt check asks for each one again
+RECENT_PLANS = 128  # the number of plans kept, because the receipt check asks for each one again
 
 
 class Schedule:
@@ -84,10 +84,10 @@ class Schedule:
         return Dense(frames=1)
 
     def __getitem__(self, step: int) -> BatchPlan:
-        plan = self._recent.get(step % RECENT)
+        plan = self._recent.get(step % RECENT_PLANS)
         if not plan or plan.step != step:
             plan = self._plan(step, *self.order.draw(step))
-            self._recent[step % RECENT] = plan
+            self._recent[step % RECENT_PLANS] = plan
         return plan
 
     def batch_length(self, step: int) -> int:

@@ -78,7 +78,7 @@ class WeightedBuckets(WeightedOrder):
         if step < 0:
             return int(self.buckets[self._bucket_at(step)].members[0])
         number, eighth = divmod(number, 8)
-        _, draws = self._in_force(step // self.steps_per_epoch)
+        _, draws = self._phase_at(step // self.steps_per_epoch)
         return draws.item_in(self._bucket_at(step), number) if eighth else draws.item_at(number)
 
     def describe(self) -> str:
@@ -88,13 +88,13 @@ class WeightedBuckets(WeightedOrder):
     def _bucket_at(self, step: int) -> int:
         if step < 0:
             return -1 - step
-        phase, draws = self._in_force(step // self.steps_per_epoch)
+        phase, draws = self._phase_at(step // self.steps_per_epoch)
         place = self._place(phase, step)
         buckets, _ = draws.turns.draw(place, place + 1)
         return int(buckets[0])
 
-    def _in_force(self, epoch: int) -> tuple[Phase, BucketDraws]:
-        return cast(tuple[Phase, BucketDraws], super()._in_force(epoch))
+    def _phase_at(self, epoch: int) -> tuple[Phase, BucketDraws]:
+        return cast(tuple[Phase, BucketDraws], super()._phase_at(epoch))
 
     def _place(self, phase: Phase, step: int) -> int:
         return step - phase.epoch * self.steps_per_epoch

@@ -108,7 +108,7 @@ class WeightedOrder(Order):
         return weights
 
     def draw(self, step: int) -> tuple[Ints, Ints]:
-        phase, draws = self._in_force(step // self.steps_per_epoch)
+        phase, draws = self._phase_at(step // self.steps_per_epoch)
         items, earlier = draws.draw(self._place(phase, step), self._place(phase, step + 1))
         clips = (phase.drawn[items] + earlier)[:, None] * self.together + np.arange(self.together)
         items = items.repeat(self.together)
@@ -116,7 +116,7 @@ class WeightedOrder(Order):
 
     def stand_in(self, step: int, number: int) -> int:
         """Picks the replacement by weight, so that an item of weight 0 is never used."""
-        _, draws = self._in_force(step // self.steps_per_epoch)
+        _, draws = self._phase_at(step // self.steps_per_epoch)
         return draws.item_at(number)
 
     def reuse_until(self, step: int) -> int:
@@ -128,7 +128,7 @@ class WeightedOrder(Order):
         """Returns the position at which this step begins in the phase's draws."""
         return (self.clips_before(step) - self.clips_before(phase.epoch * self.steps_per_epoch)) // self.together
 
-    def _in_force(self, epoch: int) -> tuple[Phase, Draws]:
+    def _phase_at(self, epoch: int) -> tuple[Phase, Draws]:
         """Returns the phase that applies in this epoch, and its draws.
 
         It checks the folder once an epoch, and reuses the current phase if that phase's file has not changed.
@@ -174,7 +174,7 @@ class WeightedOrder(Order):
         weights = self._in_shares(self._checked(weights, "The weights"))
         phase = self.first_phase._replace(epoch=epoch, weights=weights)
         if epoch:
-            before, draws = self._in_force(epoch - 1)
+            before, draws = self._phase_at(epoch - 1)
             counts = draws.counts(self._place(before, epoch * self.steps_per_epoch))
             owed = before.owed + fair_counts(before.weights, int(counts.sum())) - counts
             phase = phase._replace(drawn=before.drawn + counts, owed=owed)

@@ -1,4 +1,4 @@
-"""Opens a video that may come from anyone, and turns its frames into upright RGB arrays."""
+"""Opens untrusted video files, and turns their frames into upright RGB arrays."""
 
 import errno
 from collections.abc import Iterator
@@ -22,9 +22,10 @@ from pipeline.video.stored import Feed
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
-MOST_STILLS = 10  # frames; a track of more is a video, however slow
+MAX_STILLS = 10  # frames; a track of more is a video, however slow
 SAFE = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
-# Opening normally decodes a frame of each stream to learn what the index knows already: 13 ms at 720p, not 0.4.
+# By default FFmpeg decodes a frame of each stream on opening, to learn what our index already knows. Without that
+# probing, opening a 720p file takes 0.4 ms instead of 13.
 NO_PROBING = {"codec_whitelist": "none", "probesize": "32"}
 # av 18 raises on a tag that is not UTF-8, unless told not to. av 19 has no such argument.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -37,7 +38,10 @@ LIMITS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 
 @contextmanager
 def open_container(path: AnyPath, options: dict[str, str], fault: str) -> Iterator[InputContainer]:
-    """`fault` describes a file that cannot be opened. Errors in the block are `explained`."""
+    """Yields the opened container. `fault` is the reason to report if it cannot be opened.
+
+    `explained` translates any errors in the block.
+    """
     with Feed(path) if isinstance(path, StoredPath) else nullcontext() as feed:
         with explained(path, fault):
             container = _open(path, feed, options)
@@ -49,7 +53,7 @@ def open_container(path: AnyPath, options: dict[str, str], fault: str) -> Iterat
 def open_video(
     path: AnyPath, stream_index: int | None = None, *, probing: bool = True
 ) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """Yields the container and its best (or given) video stream. Errors in the block are `explained`."""
+    """Yields the container and its best (or given) video stream. `explained` translates errors in the block."""
     options = SAFE if probing else SAFE | NO_PROBING
     with open_container(path, options, "not a video, or truncated before its index") as container:
         if stream_index is not None and stream_index >= len(container.streams):
@@ -62,12 +66,12 @@ def open_video(
         if decoder.width * decoder.height > MAX_PIXELS:
             raise BadFile(path, f"frames of {decoder.width} x {decoder.height} are over the limit of 8192 x 8192")
         decoder.options = dict(LIMITS)
-        read_only(container, stream)
+        select_stream(container, stream)
         yield container, stream
 
 
-def read_only(container: InputContainer, stream: av.stream.Stream) -> None:
-    """Has the container pass over its other streams."""
+def select_stream(container: InputContainer, stream: av.stream.Stream) -> None:
+    """Makes the container skip its other streams, and limits this stream's decoder to one thread."""
     stream.codec_context.thread_count = 1  # workers are the parallelism, and decoder threads do not survive a fork
     for other in container.streams:
         if other.index != stream.index:
@@ -95,7 +99,10 @@ def _open(path: AnyPath, feed: Feed | None, options: dict[str, str]) -> InputCon
 
 
 def _torn_fragment(path: AnyPath) -> int | None:
-    """Where an MP4's last fragment begins, if the file ends within its header. FFmpeg then refuses all of it."""
+    """Returns the offset of an MP4's last fragment if the file ends within that fragment's header, or else None.
+
+    FFmpeg refuses such a file entirely, so the caller opens only the part before the offset.
+    """
     at = 0
     file_size = file_stat(path).size
     with path.open("rb") as file:
@@ -110,19 +117,22 @@ def _torn_fragment(path: AnyPath) -> int | None:
 
 
 def fresh_decoder(stream: av.VideoStream) -> av.VideoCodecContext:
-    """Makes a decoder like the stream's own, which must be unused. A flushed one keeps its tables and buffers."""
-    own = stream.codec_context
-    decoder: Any = av.CodecContext.create(own.codec)
+    """Returns a new decoder with the settings of the stream's own decoder, which must be unused.
+
+    Flushing a used decoder is not enough, because it keeps its tables and buffers.
+    """
+    original = stream.codec_context
+    decoder: Any = av.CodecContext.create(original.codec)
     for name in DECODER_SETTINGS:
         with suppress(ValueError):  # a tag that is not text
-            if (value := getattr(own, name, None)) is not None:  # av 18.0 has no field_order
+            if (value := getattr(original, name, None)) is not None:  # av 18.0 has no field_order
                 setattr(decoder, name, value)
-    decoder.options = dict(own.options)
+    decoder.options = dict(original.options)
     return decoder
 
 
 def demux(container: Any, stream: av.stream.Stream) -> Iterator[av.Packet]:
-    """PyAV's own generator leaks memory if it is dropped half-way without being closed. This one closes it."""
+    """Yields the stream's packets, and closes PyAV's generator, which leaks memory if it is dropped half-way."""
     # If damage made a stream appear half-way, PyAV may raise IndexError, after our stream's last packet.
     with closing(container.demux(stream)) as packets, suppress(IndexError):
         try:
@@ -146,24 +156,24 @@ def preferred_stream(path: AnyPath, container: InputContainer) -> av.stream.Stre
 
 
 def _best_stream(path: AnyPath, container: InputContainer) -> av.stream.Stream:
-    """Takes FFmpeg's choice, unless that is a few stills beside a video, as in a phone's motion photo."""
+    """Returns FFmpeg's choice of stream, unless that is a few stills beside a video, as in a phone's motion photo."""
     preferred = preferred_stream(path, container)
     tracks = video_tracks(container)
     seconds = (container.duration or 0) / av.time_base  # Matroska gives rates, but no counts
     frames = {track.index: track.frames or float(track.average_rate or 0) * seconds for track in tracks}
     fullest = max(tracks, key=lambda track: frames[track.index])
-    are_stills = 0 < frames[preferred.index] <= min(MOST_STILLS, frames[fullest.index] / 5)
+    are_stills = 0 < frames[preferred.index] <= min(MAX_STILLS, frames[fullest.index] / 5)
     return fullest if are_stills else preferred
 
 
 def capped(height: int, width: int, short_side: int | None) -> tuple[int, int]:
-    """720 x 1280 with a short side of 256 is 256 x 455. Nothing is enlarged."""
+    """Returns the size after shrinking to `short_side`: 720 x 1280 becomes 256 x 455 at 256. It never enlarges."""
     scale = min(1.0, short_side / min(height, width)) if short_side else 1.0
     return round(height * scale), round(width * scale)
 
 
 class ToRgb:
-    """Converts frames to upright `[height, width, 3]`, whatever size they have: it can change mid-stream."""
+    """Converts frames to upright `[height, width, 3]`, whatever their size, which can change mid-stream."""
 
     def __init__(self, height: int, width: int, quarter_turns: int, mirrored: bool = False) -> None:
         self.height, self.width = (width, height) if quarter_turns % 2 else (height, width)

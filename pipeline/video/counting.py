@@ -1,4 +1,8 @@
-"""Indexes a video by decoding all of it, and keeps only the entry points that reproduce that decode."""
+"""Indexes a video by decoding all of it, and finds its entry points.
+
+An entry point is a frame that a seek lands on. It is kept only if decoding from there gives the same frames as the full
+decode.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,13 +25,13 @@ OVERLAP = 4  # frames that must also agree past the next entry point: an open GO
 # Opening these reads a table of all their frames, so opening one for each entry point would take quadratic time.
 TABLE_FORMATS = {"avi", "mov", "matroska"}
 FEW_OPENINGS = 32
-MOST_OPENINGS = 256
+MAX_OPENINGS = 256
 SPOT_CHECKS = 8
-Entries = dict[int, int]  # the frame that each verified seek leads to, and that seek
+Entries = dict[int, int]  # maps an entry point's frame number to the timestamp to seek to
 
 
 class Decoded:
-    """What a front-to-back decode gave."""
+    """Decodes a video from front to back, and records each frame's timestamp and hash, and which frames are damaged."""
 
     def __init__(self, path: AnyPath, scan: Scan) -> None:
         self.path = path
@@ -48,7 +52,10 @@ class Decoded:
         self.numbers = {identity: number for number, identity in enumerate(self.identities) if copies[identity] == 1}
 
     def _follow(self, frames: Iterator[av.VideoFrame]) -> None:
-        """Notes each frame. Damage spreads to the B-frames just before it, and on to the next keyframe."""
+        """Records each frame.
+
+        Damage spreads to the B-frames just before a damaged frame, and on to the next keyframe.
+        """
         spreading = False
         after_reference = 0
         for number, frame in enumerate(frames):
@@ -90,12 +97,15 @@ class Decoded:
             )
         spots = list(entries.items())[:: -max(1, len(entries) // SPOT_CHECKS)]
         agrees = all(self._landing(reopened(seek), number + 1) == number for number, seek in spots)
-        if agrees and len(entries) > min(len(seeks) / 2, MOST_OPENINGS):
+        if agrees and len(entries) > min(len(seeks) / 2, MAX_OPENINGS):
             return entries
-        return self._verified(seeks[:: 1 + len(seeks) // MOST_OPENINGS], reopened)
+        return self._verified(seeks[:: 1 + len(seeks) // MAX_OPENINGS], reopened)
 
     def _verified(self, seeks: list[int], frames_after: Callable[[int], Iterator[av.VideoFrame]]) -> Entries:
-        """Tries the seeks from the back. One holds if it reproduces every frame up to the next one that holds."""
+        """Returns the seeks that work, trying the last one first.
+
+        A seek works if it reproduces every frame up to the next seek that works.
+        """
         entries = {}
         stop = len(self.identities)
         for seek in reversed(seeks):
@@ -105,13 +115,15 @@ class Decoded:
         return dict(reversed(entries.items()))
 
     def _landing(self, frames: Iterator[av.VideoFrame], stop: int) -> int | None:
-        """The number of the first of these frames, if they are right from there to past `stop`."""
+        """Returns the number of the first of these frames if they match the full decode until past `stop`, or else
+        None.
+        """
         trial = map(self._identify, frames)
         try:
             with explained(self.path):
                 number = self.numbers.get(next(trial, (None, 0)), 0)
                 following = range(number + 1, min(stop + OVERLAP, len(self.identities)))
-                if 0 < number < stop and all(next(trial, None) == self.identities[each] for each in following):
+                if 0 < number < stop and all(next(trial, None) == self.identities[later] for later in following):
                     return number
         except BadFile:  # the container cannot seek there
             pass

@@ -1,6 +1,7 @@
 """The two ways to reach a frame. `index.py` decides which one a file allows.
 
-By timestamp: packets' timestamps name their frames, so seek to a keyframe and skip what is not needed.
+By timestamp: each packet's timestamp identifies its frame, so seek to a keyframe and skip what is not needed.
+
 By counting: only the order of the decoder's output can be trusted, so count from a verified entry point.
 """
 
@@ -23,7 +24,7 @@ REOPEN_GAP = 8  # when counting, decoding this many unwanted frames costs about 
 
 
 class CutOff(BadFile):
-    """Only the last packet cannot be decoded. All whole frames have been given by then."""
+    """Raised when only the last packet cannot be decoded, after all complete frames have been yielded."""
 
 
 def decode(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -41,7 +42,7 @@ def timestamps(details: dict[str, Any]) -> np.ndarray:
 
 
 def keyframes(details: dict[str, Any]) -> np.ndarray:
-    """The numbers of the frames at which decoding can begin. One that an edit list hides has no number."""
+    """Returns the numbers of the frames at which decoding can begin, without keyframes that an edit list hides."""
     if "pts" not in details:
         return np.array(details["entries"], np.int64)
     pts, keys = timestamps(details), np.array(details["keyframes"])
@@ -53,9 +54,9 @@ def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> 
     pts = timestamps(details)
     keys = details["keyframes"]  # timestamps
     with opened(path, details["stream"], len(pts)) as video:
-        own = video.stream.codec_context
-        own.options = own.options | {"err_detect": "explode"}  # report damage, rather than paint over it
-        own.reorder_depth = details["reorder_depth"]
+        context = video.stream.codec_context
+        context.options = context.options | {"err_detect": "explode"}  # raise on damage, rather than conceal it
+        context.reorder_depth = details["reorder_depth"]
         decoder = video.decoder()
         # A frame is reached from the last keyframe shown before it, which also serves an open GOP's leading frames.
         for key, group in groupby(pts[wanted].tolist(), lambda time: keys[bisect_right(keys, time) - 1]):
@@ -87,7 +88,7 @@ def _by_timestamp(path: AnyPath, details: dict[str, Any], wanted: list[int]) -> 
 
 
 def _packets_from(video: Opened, key: int, first_key: int) -> Iterator[av.Packet]:
-    """The packets from the keyframe with timestamp `key`, wherever the seek lands."""
+    """Yields the packets from the keyframe with timestamp `key`, wherever the seek lands."""
     for target in (key, first_key):
         video.container.seek(target, stream=video.stream)
         packets = video.packets()
@@ -101,7 +102,7 @@ def _packets_from(video: Opened, key: int, first_key: int) -> Iterator[av.Packet
 def frames_from(
     path: AnyPath, stream_index: int, seek: int | None, probing: bool
 ) -> Generator[av.VideoFrame, None, None]:
-    """Frames from the start, or from wherever a seek lands.
+    """Yields frames from the start, or from wherever a seek lands.
 
     The file is always opened anew, so that this gives a worker exactly what it gave the indexer.
     """

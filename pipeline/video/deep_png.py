@@ -7,12 +7,12 @@ HEADER_BYTES = 25
 
 
 def is_deep_png(content: bytes) -> bool:
-    """The first `HEADER_BYTES` are enough."""
+    """Returns whether this is a PNG of 16 bits a channel. The file's first `HEADER_BYTES` are enough."""
     return content.startswith(b"\x89PNG") and content[HEADER_BYTES - 1 : HEADER_BYTES] == b"\x10"
 
 
 def deep_values(content: bytes) -> np.ndarray:
-    """`[height, width, 3]` as they are stored, without any alpha."""
+    """Returns the stored values as `[height, width, 3]`, without any alpha."""
     decoder = av.CodecContext.create("png", "r")
     decoder.thread_count = 1
     (frame,) = [*decoder.decode(av.Packet(content)), *decoder.decode(None)]  # type: ignore[attr-defined]

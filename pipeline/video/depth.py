@@ -1,4 +1,4 @@
-"""Video whose pixels are codes of 12 bits that stand for distances."""
+"""Decodes depth video, whose pixels are 12-bit codes for distances."""
 
 import av
 import numpy as np
@@ -8,7 +8,7 @@ from pipeline.video.container import ToRgb
 
 
 def shrunk(depth: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Takes the nearest pixel. A blend of a near and a far one would be a point in mid-air."""
+    """Resizes by nearest neighbour. Blending a near and a far pixel would make a point in mid-air."""
     if depth.shape == (height, width):
         return depth
     return np.asarray(Image.fromarray(depth).resize((width, height), Image.Resampling.NEAREST))

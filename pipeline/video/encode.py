@@ -11,10 +11,11 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 TICKS_PER_SECOND = 90_000
-# A keyframe every 16 frames, and three B-frames that nothing refers to between references: a reader skips those.
+# A keyframe every 16 frames, and three B-frames between reference frames. Nothing refers to those B-frames, so a reader
+# can skip them.
 FAST_ACCESS = "keyint=16:min-keyint=16:scenecut=0:bframes=3:b-adapt=0:b-pyramid=none:weightp=0"
-# x264's AVX-512 code for its macroblock tree depends on memory that it never wrote, and so on all that the process did
-# before. This option puts plain C in its place.
+# x264's AVX-512 code for its macroblock tree reads uninitialised memory, so its output depends on what the process did
+# before. This option makes it use plain C instead.
 REPRODUCIBLE = "cpu-independent=1"
 
 
@@ -32,9 +33,10 @@ def write_video(
 ) -> None:
     """Writes decoded or RGB frames, shown at `times` (seconds), as MP4, whatever the name's suffix.
 
-    `size` is an even height and width, after the turns. By default it is the first frame's. `mirrored` swaps left
-    and right before the turns. `end` is when the last frame leaves the screen. With `reproducible`, the same frames
-    always give the same file. It would change the generated datasets on every CPU, and stored runs depend on those.
+    `size` is an even height and width, after the turns. By default it is the first frame's. `mirrored` swaps left and
+    right before the turns. `end` is when the last frame leaves the screen. With `reproducible`, the same frames always
+    give the same file. It is off by default, because it would change the generated datasets on every CPU, and stored
+    runs depend on those.
     """
     parameters = f"{FAST_ACCESS}:{REPRODUCIBLE}" if reproducible else FAST_ACCESS
     reformatter = VideoReformatter()
@@ -55,7 +57,9 @@ def write_video(
             if last < 0:
                 encoder.colorspace, encoder.color_range = (6, 1) if is_rgb else (given.colorspace, given.color_range)
                 encoder.height, encoder.width = size or (given.height, given.width)
-                if time > 0:  # a player's clock starts with the first stream, so a late picture needs a sound before it
+                # A player's clock starts with the earliest stream, so a video that starts late needs a sound track from
+                # 0.
+                if time > 0:
                     silence = container.add_stream("aac", rate=48_000, layout="mono")
             width, height = (encoder.height, encoder.width) if quarter_turns % 2 else (encoder.width, encoder.height)
             colours.setdefault("dst_color_range", encoder.color_range)
@@ -63,7 +67,7 @@ def write_video(
             frame = _turned(frame, quarter_turns, mirrored) if quarter_turns or mirrored else frame
             frame.pts = last = max(round(time * TICKS_PER_SECOND), last + 1)
             frame.time_base = encoder.time_base
-            frame.pict_type = PictureType.NONE  # or the source's would be kept
+            frame.pict_type = PictureType.NONE  # or the encoder would keep the source's frame type
             container.mux(stream.encode(frame))
         packets = stream.encode(None)
         if end is not None and packets:  # MP4 keeps only the duration of the packet that is stored last
@@ -77,7 +81,7 @@ def write_video(
 
 
 def _turned(frame: av.VideoFrame, quarter_turns: int, mirrored: bool) -> av.VideoFrame:
-    """Turns each plane. The way through RGB would blur the colours."""
+    """Rotates and mirrors each YUV plane. Converting to RGB for this would blur the colours."""
     planes = []
     for plane in frame.planes:
         rows = np.frombuffer(bytes(plane), np.uint8).reshape(-1, plane.line_size)

@@ -1,14 +1,14 @@
-"""The few facts of an H.264 stream in MP4 or Matroska that FFmpeg does not give without decoding it."""
+"""Parses the few facts about H.264 in MP4 or Matroska that FFmpeg gives only by decoding."""
 
 from collections.abc import Iterator
 from functools import lru_cache
 
-SLICE, IDR, SPS = 1, 5, 7  # kinds of unit
+SLICE, IDR, SPS = 1, 5, 7  # types of NAL unit
 HIGH_PROFILES = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244}
 
 
 def units(data: bytes, header: bytes) -> Iterator[tuple[int, bytes]]:
-    """The kind of each unit in a packet, and its first bytes."""
+    """Yields the type and the first bytes of each NAL unit in a packet."""
     if len(header) > 4 and header[0] == 1:  # each unit has its length in front
         prefix = (header[4] & 3) + 1
         at = 0
@@ -18,13 +18,15 @@ def units(data: bytes, header: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def header_sps(header: bytes) -> bytes:
-    """The first sequence parameter set in the container's header, if it has one."""
+    """Returns the first sequence parameter set in the container's header, or no bytes if it has none."""
     return header[9 : 8 + int.from_bytes(header[6:8])] if len(header) > 9 and header[5] & 31 else b""
 
 
 @lru_cache(maxsize=256)  # the files of a dataset share a few
 def field_flag_offset(sps: bytes) -> int | None:
-    """The bits between a slice's first three numbers and its field flag. None if the stream can have no fields.
+    """Returns how many bits lie between a slice header's first three numbers and its field flag.
+
+    Returns None if the stream cannot have interlaced fields.
 
     This walks through the sequence parameter set (H.264, 7.3.2.1.1).
     """
@@ -56,7 +58,7 @@ def field_flag_offset(sps: bytes) -> int | None:
 
 
 def is_one_field(data: bytes, header: bytes, flag_offset: int) -> bool:
-    """Whether a packet holds half a frame."""
+    """Returns whether a packet holds a single interlaced field, which is half a frame."""
     fields = 0
     for kind, start in units(data, header):
         if kind not in (SLICE, IDR):

@@ -1,7 +1,7 @@
 """Learns how many frames a video has, when they are shown, and how to reach each one exactly.
 
-Every file's packets are scanned (scan.py). Where container, codec and timestamps are all sound, that is enough.
-Any other file is decoded from front to back (counting.py).
+Every file's packets are scanned (scan.py). If its container, codec and timestamps are all reliable, that is enough. Any
+other file is decoded from front to back (counting.py).
 """
 
 from collections.abc import Iterable
@@ -20,15 +20,15 @@ from pipeline.video.scan import Scan, scan_video
 from pipeline.video.timing import timing
 
 USUAL_MATRICES = {1, 2, 5, 6}  # BT.709, unspecified, and BT.601 by its two names
-Found = tuple[av.VideoFrame, list[Any], dict[str, Any]]  # the first frame, all timestamps, what decode.py needs
+TimestampIndex = tuple[av.VideoFrame, list[Any], dict[str, Any]]  # first frame, timestamps, what decode.py needs
 
 
 def index_video(path: AnyPath) -> FileIndex:
     scan = scan_video(path, MAX_FRAMES)
-    found = _index_by_timestamp(path, scan) if scan.sound else None
-    fields_look_like_frames = bool(found) and scan.has_lone_fields
-    if found and not fields_look_like_frames:
-        first, stamps, access = found
+    by_timestamp = _index_by_timestamp(path, scan) if scan.timestamps_reliable else None
+    fields_look_like_frames = bool(by_timestamp) and scan.has_lone_fields
+    if by_timestamp and not fields_look_like_frames:
+        first, stamps, access = by_timestamp
         damaged = [number for number, stamp in enumerate(stamps) if stamp in scan.damaged] if scan.damaged else []
         cut_off = scan.cut_off
         if first.colorspace not in USUAL_MATRICES:
@@ -53,14 +53,14 @@ def index_video(path: AnyPath) -> FileIndex:
         FIELDS: fields_look_like_frames,
         DAMAGE: bool(damaged),
         CUT_OFF: cut_off,
-        VIDEO_TRACK: scan.passes_stills,
+        VIDEO_TRACK: scan.skipped_stills_track,
     }
     names = [name for name in applies if applies[name]] + clock.corrections
     return FileIndex(len(stamps), details, clock.rate, clock.times, clock.start, names)
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[int, bool]:
-    """The quarter turns counterclockwise, and whether left and right are swapped before them."""
+    """Returns the number of quarter turns counterclockwise, and whether the frame is mirrored before it is turned."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix is not None else (1, 0, 0, 0, 1)
     mirrored = a * d < b * c
@@ -78,14 +78,15 @@ def _ranges(numbers: Iterable[int]) -> list[list[int]]:
     return ranges
 
 
-def _index_by_timestamp(path: AnyPath, scan: Scan) -> Found | None:
-    """Indexes a video by its packets' timestamps, or returns None if they turn out not to name the frames."""
+def _index_by_timestamp(path: AnyPath, scan: Scan) -> TimestampIndex | None:
+    """Indexes a video by its packets' timestamps, or returns None if they turn out not to identify the frames."""
     if None in scan.pts or None in scan.keyframes or len(set(scan.pts)) < len(scan.pts):
         return None
     pts = sorted(scan.pts)
     if not scan.keyframes or scan.keyframes != sorted(set(scan.keyframes)) or scan.keyframes[0] > pts[0]:
         return None
-    # Timestamps that never go back may be those of B-frames remuxed from AVI. The first few frames tell.
+    # Timestamps in rising order may still hide B-frames, if the file was remuxed from AVI. Decoding the first few
+    # frames shows whether they do.
     depth = int((np.arange(len(pts)) - np.argsort(scan.pts, kind="stable").argsort()).max())
     first = pts[: 1 if depth or scan.codec not in ("h264", "hevc") else 8]
     unsent = set(first)

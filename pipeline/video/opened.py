@@ -1,7 +1,7 @@
 """Each process keeps its last few MP4 and MOV files open, because opening one reads a table of all its frames.
 
-Only the container stays. Every read gets a new decoder, which takes 0.1 ms, so its bytes cannot depend on an earlier
-read. Fragmented MP4 and other containers are not kept, because they learn where to seek as they go.
+Only the container stays open. Every read gets a new decoder, which takes 0.1 ms, so its pixels cannot depend on an
+earlier read. Fragmented MP4 and other containers are not kept, because they learn where to seek as they go.
 """
 
 import os
@@ -26,16 +26,19 @@ class Opened:
         self.container, self.stream = self.stack.enter_context(open_video(path, stream_index, probing=False))
         self.is_mp4 = self.container.format.name.startswith("mov")
         lists_every_frame = self.is_mp4 and self.stream.frames >= length
-        self.may_stay = lists_every_frame and isinstance(path, Path)
+        self.is_reusable = lists_every_frame and isinstance(path, Path)
 
     def decoder(self) -> av.VideoCodecContext:
-        """Matroska tells its own decoder where the colour samples lie, and PyAV cannot copy that to another."""
+        """Returns a new decoder for MP4, and the stream's own decoder for other containers.
+
+        Matroska tells its own decoder where the chroma samples lie, and PyAV cannot copy that to a new one.
+        """
         return fresh_decoder(self.stream) if self.is_mp4 else self.stream.codec_context
 
     def packets(self) -> Iterator[av.Packet]:
         for packet in demux(self.container, self.stream):
-            if packet.has_sidedata("new_extradata"):  # which the container would not give again to the next decoder
-                self.may_stay = False
+            if packet.has_sidedata("new_extradata"):  # the container would not repeat it for the next decoder
+                self.is_reusable = False
             if packet.size:
                 yield packet
 
@@ -46,14 +49,14 @@ _lock = threading.Lock()
 
 @contextmanager
 def opened(path: AnyPath, stream_index: int, length: int) -> Iterator[Opened]:
-    """The file, for this block alone. It stays open only if the block ends without any error."""
+    """Yields the open file, for this block's sole use. It is kept open for reuse only if the block raises no error."""
     key = str(path), stream_index, file_stamp(path) if isinstance(path, Path) else ""
     with _lock:
         video = _idle.pop(key, None)
     video = video or Opened(path, stream_index, length)
-    with video.stack:  # which closes the file, and explains any error as `open_video` does
+    with video.stack:  # closes the file, and translates any error as `open_video` does
         yield video
-        if video.may_stay:
+        if video.is_reusable:
             video.stack = video.stack.pop_all()
             _keep(key, video)
 

@@ -1,6 +1,6 @@
-"""`data.pixels=yuv`: frames stay the decoder's planes, and only the cropped, resized result is converted to RGB.
+"""`data.pixels=yuv`: frames stay in the decoder's YUV planes, and only the cropped, resized result is converted to RGB.
 
-That holds for 4:2:0 video, which is nearly all. Any other file is read as usual, because its colours would blur.
+This applies to 4:2:0 video, which is nearly all. Any other file is read as usual, because its colours would blur.
 """
 
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ class Planes(LazyFrames):
         return Planes([self.frames[number] for number in numbers], self.frame_shape, self.details)
 
     def resize(self, box: tuple[int, int, int, int], out: np.ndarray) -> None:
-        # The box and the output are turned back, to how the frames are stored.
+        # Undo the rotation and mirroring on the box and the output, so that they match the stored frames.
         top, left, rows, columns = box
         height, width, _ = self.frame_shape
         for _ in range(self.turns):
@@ -70,7 +70,8 @@ class Planes(LazyFrames):
 
 def _scaler(frame: av.VideoFrame, box: tuple[int, int, int, int], size: tuple[int, ...]) -> Graph:
     top, left, rows, columns = box
-    # A box with an odd edge cuts a colour sample in half. This says where the first one's middle then lies.
+    # A box with an odd edge cuts a chroma sample in half. These offsets tell the scaler where the centre of the first
+    # chroma sample then lies.
     across, down = (128 + 128 * (length % 2) - 256 * (start % 2) for start, length in ((left, columns), (top, rows)))
     return _graph(
         frame,
@@ -92,7 +93,9 @@ def _graph(frame: av.VideoFrame, **filters: str) -> Graph:
     graph.threads = 1
     source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
     chain = {"buffer": f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}", **filters}
-    graph.link_nodes(*(graph.add(*each) for each in chain.items()), graph.add("buffersink")).configure()
+    graph.link_nodes(
+        *(graph.add(*name_and_arguments) for name_and_arguments in chain.items()), graph.add("buffersink")
+    ).configure()
     return graph
 
 
@@ -105,7 +108,10 @@ def _arrays(frame: Any) -> list[np.ndarray]:
 
 
 def _frame_of(planes: np.ndarray, pixel_format: str) -> av.VideoFrame:
-    """Most versions of PyAV round a buffer's height down to a multiple of 4, so only such a one is used in place."""
+    """Makes a frame from planes, without a copy if the height is a multiple of 4.
+
+    Other heights need the copy, because most versions of PyAV round a buffer's height down to a multiple of 4.
+    """
     height, width = len(planes) * 2 // 3, planes.shape[1]
     if height % 4 == 0:
         return av.VideoFrame.from_numpy_buffer(planes, pixel_format)
@@ -119,9 +125,9 @@ def _frame_of(planes: np.ndarray, pixel_format: str) -> av.VideoFrame:
 class PlanesReader(VideoReader):
     def index(self, path: AnyPath) -> FileIndex:
         index = super().index(path)
-        with fairly_judged(path), suppress(BadFile):  # damage is for a read to find
+        with fairly_judged(path), suppress(BadFile):  # damage is reported when the frame is read
             for _, frame in decode(path, index.details, [0]):
-                index.details["planes"] = frame.format.name.startswith(FORMATS)  # of any depth
+                index.details["planes"] = frame.format.name.startswith(FORMATS)  # of any bit depth
         return index
 
     def index_key(self) -> str:
@@ -136,7 +142,7 @@ class PlanesReader(VideoReader):
         with fairly_judged(path):
             for number, decoded in decode(path, index.details, frames.tolist()):
                 frame: Any = decoded
-                frame.color_trc = frame.color_primaries = UNSPECIFIED  # the default converts neither
+                frame.color_trc = frame.color_primaries = UNSPECIFIED  # the RGB reader converts neither of these
                 if frame.format.name not in FORMATS or (frame.height, frame.width) != size:
                     kind = frame.height, frame.width, frame.format.name, frame.colorspace, frame.color_range
                     if kind not in graphs:

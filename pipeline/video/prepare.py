@@ -32,7 +32,7 @@ from pipeline.video.reader import Video, VideoReader
 FORMAT = 1
 NOTES = ".clipline"  # in the destination: one note for each finished file, which is what makes it resumable
 PSNR_FRAMES = 8
-CURRENT = {"corrected": True, "right_track": True}  # in a note: the copy has neither release's faults
+CURRENT = {"corrected": True, "right_track": True}  # marks a copy without the faults of earlier releases
 
 
 class Prepared(NamedTuple):
@@ -45,11 +45,13 @@ class Prepared(NamedTuple):
 
 
 def notes_on_copies(root: Path, paths: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """What `prepare` noted of those of the files that it made."""
+    """Returns `prepare`'s note for each of these files that is a prepared copy."""
 
     @cache
     def destination_of(folder: str) -> Path | None:
-        return next((own for own in [root / folder, *(root / folder).parents] if os.path.isdir(own / NOTES)), None)
+        return next(
+            (parent for parent in [root / folder, *(root / folder).parents] if os.path.isdir(parent / NOTES)), None
+        )
 
     notes = {}
     for path in paths:
@@ -78,7 +80,7 @@ class Prepare(Settings):
         return self.destination / path
 
     def recipe(self, source: Path) -> list[object]:
-        """A copy is made again when any of this changes."""
+        """Returns what a copy depends on. The copy is made again when any of it changes."""
         return [self.reader().stamp(source), self.short_side, self.crf]
 
     def source_bytes(self, source: Path) -> int:
@@ -147,14 +149,19 @@ class Prepare(Settings):
                     psnr = self._encode(source, partial)
                     note = {"format": FORMAT, "from": wanted, "bytes": partial.stat().st_size, "psnr": psnr}
                     note |= self._about(source)
-                    # The note comes first, so that no kill leaves a copy which looks like a file of the user's.
+                    # Write the note before the copy gets its name. Otherwise a kill could leave a copy without a note,
+                    # which would look like one of the user's own files.
                     write_json(note_path, note | CURRENT | {"source": printable(str(source))})
         except BadFile as error:
             return Prepared(path, failure=error.reason)
         return Prepared(path, self.source_bytes(source), note["bytes"], note["psnr"], reused)
 
     def _about(self, source: Path) -> dict[str, Any]:
-        """Marks in pixels are moved by the original's size, and a model that learnt from it knows its digest."""
+        """Returns the original's size and fingerprint, for the note.
+
+        The size is needed to rescale annotations that are in pixels. The fingerprint identifies the video to a model
+        that was trained on the original.
+        """
         details = self.reader().index(source).details
         return {"size": [details["width"], details["height"]], "fingerprint": self.reader().fingerprint(source)}
 
@@ -193,7 +200,10 @@ def quality(source: Path, target: Path, length: int, samples: dict[int, np.ndarr
 
 
 def _ending(path: str) -> tuple[str, str]:
-    """The first release wrote all names that share this through one temporary file, and could mix them up."""
+    """Returns a path's folder and the last 100 characters of its name.
+
+    The first release used one temporary file for all paths that share these, so its copies of them may be mixed up.
+    """
     folder, name = os.path.split(path)
     return folder, name[-100:]
 

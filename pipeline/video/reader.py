@@ -1,4 +1,4 @@
-"""Video files behind the reader interface, and `Video`, the same for one file."""
+"""The reader of video files, and `Video`, which reads a single file directly."""
 
 import operator
 import os
@@ -22,7 +22,8 @@ from pipeline.video.kinds import SUFFIXES
 from pipeline.video.opened import close_idle
 from pipeline.video.stream import stream_frames
 
-# Renews the indexes, but not the cache: there, `FileIndex.corrections` renews just the entries that need it.
+# Changing this rebuilds the indexes, but not the cache. `FileIndex.corrections` rebuilds just the cache entries that
+# need it.
 INDEX_REVISION = " index 3"
 
 
@@ -65,7 +66,7 @@ class VideoReader(RgbReader):
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
 
     def one_pass(self, path: AnyPath, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
-        if type(self).read is not VideoReader.read:  # a subclass's own reading must not be passed by
+        if type(self).read is not VideoReader.read:  # do not bypass a subclass's own `read`
             return None
         return stream_frames(self, path, index, frames)
 
@@ -95,7 +96,7 @@ class Video:
 
     def __init__(self, path: str | os.PathLike[str], *, short_side: int | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
-        file_stamp(self.path)  # names a missing or empty file as such
+        file_stamp(self.path)  # raises a clear error for a missing or empty file
         self.reader = VideoReader(short_side=short_side)
         self.index = self.reader.index(self.path)
         self.height, self.width, _ = self.reader.layout(self.index).shape
@@ -114,7 +115,7 @@ class Video:
         return frame_times(self.index)
 
     def read(self, frames: Iterable[int]) -> np.ndarray:
-        """These frames, in any order and with repeats, as uint8 `[T, H, W, 3]`."""
+        """Returns these frames as uint8 `[T, H, W, 3]`. The numbers may be in any order, and may repeat."""
         numbers = np.array([operator.index(number) for number in frames], np.int64)
         outside = numbers[(numbers < 0) | (numbers >= len(self))]
         if len(outside):

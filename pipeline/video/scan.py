@@ -1,4 +1,4 @@
-"""Goes through a video's packets without decoding them. Headers lie, so this is done for every file."""
+"""Goes through a video's packets without decoding them. Headers can be wrong, so this is done for every file."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,9 +11,9 @@ from pipeline.storage.base import AnyPath
 from pipeline.video import h264
 from pipeline.video.container import demux, open_video, preferred_stream, video_tracks
 
-# One packet is one frame in these. VP8, for one, has packets that show nothing.
-SOUND_FORMATS = {"mov", "matroska"}
-SOUND_CODECS = {"h264", "hevc", "vp9", "av1", "mjpeg", "prores"}
+# In these containers and codecs, one packet is one frame. VP8, for example, has packets that show nothing.
+RELIABLE_TIMESTAMP_FORMATS = {"mov", "matroska"}
+RELIABLE_TIMESTAMP_CODECS = {"h264", "hevc", "vp9", "av1", "mjpeg", "prores"}
 JPEG_PICTURE = b"\xff\xda"  # without this marker, FFmpeg silently returns whatever its buffer held
 
 
@@ -25,28 +25,28 @@ class Scan:
     format: str
     codec: str
     time_base: float
-    rate: float  # by the container
-    raw_rate: float | None  # by the stream itself, where there is no container to say
-    sound: bool
-    can_skip: bool
-    starts: dict[int, float | None]  # of each stream of sound or moving pictures, in seconds
+    rate: float  # the frame rate according to the container
+    raw_rate: float | None  # the frame rate according to the stream, for a raw stream without a container
+    timestamps_reliable: bool  # whether each packet is one frame, so that its timestamp may identify it
+    can_skip: bool  # whether the decoder may skip frames that no other frame refers to
+    starts: dict[int, float | None]  # the start time of each audio or video stream, in seconds
     pts: list[Any] = field(default_factory=list)  # without those that an edit list hides
     keyframes: list[Any] = field(default_factory=list)
     seeks: list[int] = field(default_factory=list)
-    damaged: set[Any] = field(default_factory=set)  # timestamps
+    damaged: set[Any] = field(default_factory=set)  # the timestamps of damaged packets
     first_dts: int | None = None
     end: float = 0.0  # seconds
-    goes_back: bool = False  # whether the decoding clock ever does
+    goes_back: bool = False  # whether a decoding timestamp is ever lower than the one before
     has_lone_fields: bool = False
     cut_off: bool = False
-    tracks: int = 1  # of video
-    passes_stills: bool = False  # whether FFmpeg itself would have chosen a track of stills
+    tracks: int = 1  # the number of video tracks
+    skipped_stills_track: bool = False  # whether FFmpeg itself would have chosen a track of stills
 
 
 def scan_video(path: AnyPath, max_frames: int) -> Scan:
     try:
         with open_video(path, probing=False) as (container, stream):
-            if _format(container) in SOUND_FORMATS and len(container.streams.video) == 1:
+            if _format(container) in RELIABLE_TIMESTAMP_FORMATS and len(container.streams.video) == 1:
                 return _scan(path, container, stream, max_frames)
     except BadFile:
         pass  # probing may yet make sense of it
@@ -70,8 +70,8 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
     scan = _from_header(container, stream)
     header = stream.codec_context.extradata or b""
     scan.tracks = len(video_tracks(container))
-    scan.passes_stills = preferred_stream(path, container).index != stream.index
-    known_format = scan.format in SOUND_FORMATS
+    scan.skipped_stills_track = preferred_stream(path, container).index != stream.index
+    known_format = scan.format in RELIABLE_TIMESTAMP_FORMATS
     too_long = BadFile(path, f"over the limit of {max_frames:,} frames")
     if known_format and stream.frames > max_frames:
         raise too_long
@@ -96,17 +96,17 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
         if packet.is_keyframe:
             scan.keyframes.append(pts)
             scan.seeks += [] if time is None else [time]
-            if scan.sound and scan.codec == "h264":
+            if scan.timestamps_reliable and scan.codec == "h264":
                 # Only an IDR frame is surely an entry point, and not if it relies on an earlier one's parameters.
                 units = dict(h264.units(bytes(packet), header))
-                scan.sound = h264.IDR in units and (h264.SPS in units or not had_parameters)
+                scan.timestamps_reliable = h264.IDR in units and (h264.SPS in units or not had_parameters)
                 had_parameters = h264.SPS in units
                 if had_parameters:
                     field_flag = h264.field_flag_offset(units[h264.SPS])
             elif scan.codec == "mjpeg" and (packet.is_corrupt or JPEG_PICTURE not in bytes(packet)):
                 scan.damaged.add(pts)
         elif count == 0:
-            scan.sound = False
+            scan.timestamps_reliable = False
         if field_flag and not packet.is_corrupt and h264.is_one_field(bytes(packet), header, field_flag):
             scan.has_lone_fields = True
     if not scan.pts:
@@ -115,18 +115,18 @@ def _scan(path: AnyPath, container: Any, stream: av.VideoStream, max_frames: int
         raise BadFile(path, "not a video, but one JPEG picture")
 
     declared = _declared_seconds(container, stream)
-    found = end * scan.time_base
+    actual_end = end * scan.time_base
     torn = known_format and packet.is_corrupt
     declared_end = declared + (scan.starts.get(scan.stream) or 0)
     if scan.format == "mov" and stream.frames == count + 1 and not torn:
-        found = max(found, declared_end)  # after B-frames, av 19 does not say how long the last frame stays
-    if torn or found < 0.9 * declared - 0.2:
+        actual_end = max(actual_end, declared_end)  # after B-frames, av 19 does not say how long the last frame stays
+    if torn or actual_end < 0.9 * declared - 0.2:
         if _was_finished(container, stream, count + 1) or len(scan.pts) == 1:
-            raise BadFile(path, f"truncated: it ends at {found:.1f} s of {declared:.1f} s")
+            raise BadFile(path, f"truncated: it ends at {actual_end:.1f} s of {declared:.1f} s")
         scan.cut_off = True
         if torn and not packet.is_discard:
             scan.pts.pop()
-    scan.end = min(found, declared_end) if declared else found
+    scan.end = min(actual_end, declared_end) if declared else actual_end
     return scan
 
 
@@ -143,7 +143,7 @@ def _from_header(container: Any, stream: av.VideoStream) -> Scan:
         time_base=float(stream.time_base or 0),
         rate=float(stream.average_rate or stream.guessed_rate or 25),
         raw_rate=own_rate if is_raw and 0 < own_rate < 10_000 else None,
-        sound=_format(container) in SOUND_FORMATS and codec in SOUND_CODECS,
+        timestamps_reliable=_format(container) in RELIABLE_TIMESTAMP_FORMATS and codec in RELIABLE_TIMESTAMP_CODECS,
         # HEVC's "non-reference" frames can be references for a higher temporal layer, so it must have only one.
         can_skip=codec == "h264" or (codec == "hevc" and len(header) > 21 and header[21] >> 3 & 7 == 1),
         starts=stream_starts(container),
@@ -152,7 +152,7 @@ def _from_header(container: Any, stream: av.VideoStream) -> Scan:
 
 
 def _declared_seconds(container: Any, stream: av.VideoStream) -> float:
-    """The video's length by the header, or 0 if the header does not say."""
+    """Returns the video's length in seconds according to the header, or 0 if the header does not say."""
     name = _format(container)
     time_base = float(stream.time_base or 0)
     tag = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))
@@ -162,9 +162,12 @@ def _declared_seconds(container: Any, stream: av.VideoStream) -> float:
 
 
 def _was_finished(container: Any, stream: av.VideoStream, packets: int) -> bool:
-    """Whether the header was written after the last frame. Then a short file is a broken copy, not a recording."""
+    """Returns whether the header was written after the last frame.
+
+    If so, a file that ends early is a broken copy. If not, it is a recording that was cut off.
+    """
     if _format(container) == "mov":
         return stream.frames >= packets  # the frames in fragments are not counted in the header
     if _format(container) == "avi":
-        return stream.frames < 2**30  # what FFmpeg writes until it knows
+        return stream.frames < 2**30  # FFmpeg writes this placeholder until it knows the count
     return _declared_seconds(container, stream) > 0

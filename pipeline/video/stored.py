@@ -8,7 +8,10 @@ WINDOW = 2**18  # bytes. FFmpeg asks for 2**15 at a time, and each read of an ar
 
 
 class Feed(StoredFile):
-    """FFmpeg takes a failed read for the file's end, and the video for a damaged one. So the error waits here."""
+    """A stored file for FFmpeg to read. It holds back a read error, and raises it when the `with` block ends.
+
+    FFmpeg would mistake a failed read for the end of the file, and the video would seem damaged.
+    """
 
     def __init__(self, path: StoredPath) -> None:
         super().__init__(path)

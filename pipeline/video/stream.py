@@ -1,4 +1,4 @@
-"""Many frames of one file, one at a time, for work on a recording that is too long to hold."""
+"""Streams a file's frames one at a time, for recordings that are too long to hold in memory."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -37,6 +37,6 @@ def stream_frames(
 
 
 def _next_entry(index: FileIndex, frame: int) -> int:
-    """The first later frame from which decoding can begin afresh."""
+    """Returns the first keyframe after `frame`, or the video's length if there is none."""
     entries = [*keyframes(index.details).tolist(), index.length]
     return entries[bisect_right(entries, frame)]

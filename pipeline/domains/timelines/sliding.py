@@ -13,7 +13,7 @@ from pipeline.errors import BadFile
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.filler import Filler
-from pipeline.loading.reads import Reading, Reads, unwatched
+from pipeline.loading.reads import ReadCallback, Reads, unwatched
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog, Frames
 from pipeline.sampling.clips.dense import Dense
@@ -63,7 +63,7 @@ class OnePass(Reads):
         self.first = 0  # the frames before this one have been let go
         self.reached = -1
 
-    def read(self, item: int, frames: Ints, reading: Reading = unwatched) -> Frames:
+    def read(self, item: int, frames: Ints, reading: ReadCallback = unwatched) -> Frames:
         if self.stream is None or frames[0] < self.first or not np.isin(frames, self.wanted).all():
             return super().read(item, frames, reading)
         self.first = int(frames[0])

@@ -1,4 +1,4 @@
-"""What is done to a training clip after its crop. One draw serves all its frames."""
+"""Augments a training clip after its crop. All frames of a clip get the same random changes."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -18,8 +18,9 @@ Strength = Annotated[float, Field(ge=0, le=1)]
 
 
 class Augment(Settings):
-    """Changes the colours of a training clip, then turns, shears and shifts it, and then erases a part. Points, boxes
-    and masks follow, and the mapping log has the `warp`.
+    """Changes the colours of a training clip, then rotates, shears and shifts it, and then erases a part.
+
+    Points, boxes and masks move with the pixels, and the mapping log records the `warp`.
     """
 
     # The default of `collate.flip`. Recipes and experiments flip only where that is known to keep the labels right: on
@@ -28,17 +29,19 @@ class Augment(Settings):
     scale: tuple[Share, Share] = (0.4, 1.0)  # the default of `collate.scale`
     # How far the brightness, contrast, saturation and hue may change, as in torchvision's `ColorJitter`.
     jitter: tuple[Strength, Strength, Strength, Annotated[float, Field(ge=0, le=0.5)]] = (0, 0, 0, 0)
-    jitter_chance: Share = 1  # the share of the clips that get that
+    jitter_chance: Share = 1  # the share of the clips that get `jitter`
     grey_chance: Share = 0  # the share that are made grey
     blur_chance: Share = 0  # the share that are blurred, with a sigma of 0.1 to 2 pixels at a side of 224
     # How many of RandAugment's 15 operations are drawn, each of which is then applied half of the time.
     rand_operations: Annotated[int, Field(ge=0, le=20)] = 0
     rand_magnitude: Annotated[float, Field(ge=0, le=10)] = 7  # their strength out of 10, with a deviation of 0.5
-    degrees: Annotated[float, Field(ge=0, le=180)] = 0  # every clip is turned by up to this angle, either way
-    shift: Annotated[float, Field(ge=0, le=0.5)] = 0  # and moved by up to this share of its sides
-    erase_chance: Share = 0  # the share of the clips in which a box of 2% to 33% becomes noise
-    mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # of that noise, from 0 to 1. It follows the model's.
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)  # so does its deviation
+    degrees: Annotated[float, Field(ge=0, le=180)] = 0  # every clip is rotated by up to this angle, either way
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0  # every clip is shifted by up to this share of its sides
+    erase_chance: Share = 0  # the share of the clips in which a box of 2% to 33% of the area becomes noise
+    # The mean of the noise in an erased box, from 0 to 1. By default it is the model's.
+    mean: tuple[float, float, float] = (0.45, 0.45, 0.45)
+    # The standard deviation of that noise. By default it is the model's.
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)
 
     @property
     def is_on(self) -> bool:
@@ -46,14 +49,14 @@ class Augment(Settings):
         return any([*self.jitter, *chances, self.rand_operations, self.degrees, self.shift])
 
     def warp_of(self, size: Size, draw: Draw) -> np.ndarray | None:
-        """The 3 x 3 map from the cropped frame to the delivered one, or None if this recipe never moves anything."""
+        """Returns the 3 x 3 map from the cropped frame to the delivered one, or None if these settings move nothing."""
         if not (self.rand_operations or self.degrees or self.shift):
             return None
         random = draw.for_clip("warp")
         angle, across, down = (random.uniform(-most, most) for most in (self.degrees, self.shift, self.shift))
-        own = operations.move(size, degrees=angle, shift=(across, down))
-        moves = [each for each in self._rand_augment(size, draw) if isinstance(each, np.ndarray)]
-        return reduce(lambda before, then: then @ before, moves, own)
+        base_warp = operations.move(size, degrees=angle, shift=(across, down))
+        moves = [operation for operation in self._rand_augment(size, draw) if isinstance(operation, np.ndarray)]
+        return reduce(lambda before, then: then @ before, moves, base_warp)
 
     def apply(self, clip: np.ndarray, draw: Draw) -> np.ndarray | None:
         """Changes uint8 `[T, 3, H, W]` in place, and returns its warp."""
@@ -79,4 +82,6 @@ class Augment(Settings):
             changes.append(operations.grey)
         if random.random() < self.blur_chance:
             changes.append(operations.blur(random.uniform(0.1, 2) * min(size) / 224))
-        return changes + [each for each in self._rand_augment(size, draw) if not isinstance(each, np.ndarray)]
+        return changes + [
+            operation for operation in self._rand_augment(size, draw) if not isinstance(operation, np.ndarray)
+        ]

@@ -12,12 +12,12 @@ from torch import Tensor
 from pipeline.plans import Size
 
 Change = Callable[[Tensor], Tensor]
-FILL = 128  # where a warp leaves no picture
+FILL = 128  # the grey that fills pixels which a warp leaves empty
 ERASED_AREA, ERASED_RATIO = (0.02, 1 / 3), 3.3
 
 
 def torchvision(name: str, *arguments: Any) -> Change:
-    """One of `torchvision.transforms.v2.functional`, which takes a second to import."""
+    """Wraps a function of `torchvision.transforms.v2.functional`. The import takes a second, so it waits until use."""
 
     def change(clip: Tensor) -> Tensor:
         from torchvision.transforms.v2 import functional
@@ -31,7 +31,7 @@ grey = torchvision("rgb_to_grayscale", 3)
 
 
 def jitter(strengths: Sequence[float], random: Random) -> list[Change]:
-    """In a random order, as `ColorJitter` has them."""
+    """Returns random changes of brightness, contrast, saturation and hue, in a random order, as `ColorJitter` does."""
     centres = {"adjust_brightness": 1, "adjust_contrast": 1, "adjust_saturation": 1, "adjust_hue": 0}
     changes = [
         torchvision(name, centre + random.uniform(-strength, strength))
@@ -42,7 +42,7 @@ def jitter(strengths: Sequence[float], random: Random) -> list[Change]:
 
 
 def blur(sigma: float) -> Change:
-    """Along each axis in turn, which is several times quicker than both at once."""
+    """Returns a Gaussian blur. It blurs one axis at a time, which is several times quicker than both at once."""
     width = 2 * math.ceil(3 * sigma) + 1
     across, down = (torchvision("gaussian_blur", kernel, sigma) for kernel in ([width, 1], [1, width]))
     return lambda clip: down(across(clip))
@@ -51,7 +51,10 @@ def blur(sigma: float) -> Change:
 def move(
     size: Size, *, degrees: float = 0, shear: tuple[float, float] = (0, 0), shift: tuple[float, float] = (0, 0)
 ) -> np.ndarray:
-    """A 3 x 3 map that turns and shears about the frame's middle, and shifts by shares of its sides. Pairs are x, y."""
+    """Returns a 3 x 3 map that rotates and shears about the frame's centre, and then shifts.
+
+    `shear` and `shift` are (x, y) pairs, and `shift` is in shares of the frame's sides.
+    """
     sides = np.array(size[::-1])
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     matrix = np.eye(3)
@@ -71,12 +74,12 @@ def warped(clip: Tensor, warp: np.ndarray) -> Tensor:
 
 
 def erase(clip: np.ndarray, random: Random, mean: Sequence[float], std: Sequence[float]) -> None:
-    """Fills one box with noise that the model's normalisation makes standard, as far as 0 to 255 can hold it."""
+    """Fills one random box with noise that is standard normal after the model's normalisation, clipped to 0..255."""
     height, width = clip.shape[-2:]
     area = height * width * random.uniform(*ERASED_AREA)
     ratio = ERASED_RATIO ** random.uniform(-1, 1)
     rows, columns = min(round(math.sqrt(area * ratio)), height), min(round(math.sqrt(area / ratio)), width)
     top, left = (int(random.random() * (room + 1)) for room in (height - rows, width - columns))
     box = clip[..., top : top + rows, left : left + columns]
-    noise = np.random.RandomState(random.getrandbits(32)).standard_normal(box.shape)  # whose stream never changes
+    noise = np.random.RandomState(random.getrandbits(32)).standard_normal(box.shape)  # its numbers never change
     box[...] = (255 * (np.reshape(mean, (3, 1, 1)) + np.reshape(std, (3, 1, 1)) * noise)).clip(0, 255).round()

@@ -8,11 +8,11 @@ import torch
 from pipeline.loading.augment.operations import Change, move, torchvision
 from pipeline.plans import Size
 
-DEVIATION = 0.5  # of the magnitude
+DEVIATION = 0.5  # the standard deviation of the magnitude
 
 
 def drawn(count: int, magnitude: float, size: Size, random: Random) -> list[Change | np.ndarray]:
-    """Each is a change of colours, or a 3 x 3 map."""
+    """Draws `count` operations, and keeps each with a chance of 1/2. Each is a colour change or a 3 x 3 map."""
     chosen = []
     for _ in range(count):
         strength = min(max(random.gauss(magnitude, DEVIATION), 0), 10) / 10

@@ -1,8 +1,11 @@
-"""`cache=shared`: each item is decoded once, into a file that every process maps.
+"""`cache=shared`: each item is decoded once, into a file that every process memory-maps.
 
-An entry is written under another name, renamed, and never changed. Nothing is evicted: under shuffled passes,
-eviction only trades one hit for another. The file `ledger` holds the bytes in use and carries the locks, which the
-system frees when their holder dies: byte 0 guards the sum, and byte `entry.key` keeps an item from being decoded twice.
+An entry is written under another name, renamed, and never changed. Nothing is evicted: under shuffled passes, eviction
+only trades one hit for another.
+
+The file `ledger` records how many bytes are in use. Processes also lock single bytes of it, and the system frees such a
+lock when its holder dies. The lock on byte 0 guards the total, and the lock on byte `entry.key` keeps an item from
+being decoded twice.
 """
 
 import fcntl
@@ -31,11 +34,11 @@ log = logging.getLogger(__name__)
 PARTIAL = ".filling"
 SUM = 0  # the byte of the ledger whose lock guards the sum
 DISK_BLOCK = 4096
-FILL_WAIT = 30  # seconds for another process to fill an entry, before decoding the clip from its file
+FILL_WAIT = 30  # seconds to wait for another process to fill an entry, before decoding the clip from its file
 
 
 class Cache(Settings):
-    """Decodes each item once, into a file that every worker, rank and later run maps."""
+    """Decodes each item once, into a file that every worker, rank and later run reads through a memory map."""
 
     decodes_ahead: ClassVar[bool] = False
 
@@ -54,40 +57,43 @@ class Cache(Settings):
         return set()
 
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
-        """What workers fill these steps' batches with. A cache of finished clips gives one of its own."""
+        """Returns the filler that workers use for these steps. A cache of finished clips returns its own subclass."""
         return filler
 
     def least_prefetch(self, filler: Filler) -> int:
-        """The batches that each worker must be allowed to build ahead, where some take much longer than others."""
+        """Returns the smallest prefetch depth that keeps workers busy when some batches take much longer than others."""
         return 1
 
     def has_item(self, catalog: Catalog, item: int) -> bool:
         return CacheEntry(self.folder, catalog, item).path.exists()
 
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
-        """These frames of an item: from its entry, which is filled first if there is room, or else from its file."""
+        """Reads an item's frames from its entry, which it fills first if there is room, or else from the item's file."""
         entry = CacheEntry(self.folder, catalog, item)
-        if found := entry.load(frames):
-            return _counted(found, cache_hits=1)
+        if cached := entry.load(frames):
+            return _counted(cached, cache_hits=1)
         if entry.key not in self._unfillable:
             with suppress(OSError):  # the folder cannot be written to, or another process is taking too long
-                if found := self._fill_and_load(entry, frames, progress):
-                    return found
+                if cached := self._fill_and_load(entry, frames, progress):
+                    return cached
         return _counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1)
 
     def _fill_and_load(self, entry: CacheEntry, frames: Ints, progress: Callable[[], None]) -> Frames | None:
         with self._ledger() as ledger, _locked(ledger, entry.key, FILL_WAIT, progress):
-            if found := entry.load(frames):  # another process filled it while this one waited for the lock
-                return _counted(found, cache_hits=1)
-            self._unfillable.add(entry.key)  # until it has worked, so that a failure is not repeated at every read
+            if cached := entry.load(frames):  # another process filled it while this one waited for the lock
+                return _counted(cached, cache_hits=1)
+            self._unfillable.add(entry.key)  # removed on success, so that a failure is not repeated at every read
             if not self._fill(entry, ledger, progress):
                 return None
             self._unfillable.remove(entry.key)
-            found = entry.load(frames)
-        return _counted(found, cache_misses=1, cache_bytes_written=entry.size) if found else None
+            cached = entry.load(frames)
+        return _counted(cached, cache_misses=1, cache_bytes_written=entry.size) if cached else None
 
     def recount(self) -> int:
-        """Clears away what killed writers left, and returns the bytes in use, whatever users have deleted."""
+        """Deletes what killed writers left, and returns the bytes in use.
+
+        It counts anew, as users may delete entries.
+        """
         if not self.enabled:
             return 0
         try:
@@ -104,7 +110,7 @@ class Cache(Settings):
         return used
 
     def _fill(self, entry: CacheEntry, ledger: int, progress: Callable[[], None]) -> bool:
-        if entry.path.exists() and not os.access(entry.path, os.R_OK):  # another user's, which may well be sound
+        if entry.path.exists() and not os.access(entry.path, os.R_OK):  # another user's entry, which may be valid
             return False
         partial = entry.path.with_suffix(PARTIAL)
         self._discard(ledger, entry.path, partial)  # a damaged entry, or half of one
@@ -113,7 +119,7 @@ class Cache(Settings):
             return False
         try:
             entry.write(partial, progress)
-        except (OSError, BadFile):  # a full disk, or damage that the wanted frames may well not touch
+        except (OSError, BadFile):  # a full disk, or damage that may lie outside the wanted frames
             self._discard(ledger, partial)
             return False
         with _locked(ledger, SUM):
@@ -153,7 +159,7 @@ class Cache(Settings):
 def _locked(
     descriptor: int, byte: int, seconds: float | None = None, waiting: Callable[[], object] = bool
 ) -> Iterator[None]:
-    """Raises OSError if the lock is still another's after `seconds`."""
+    """Locks one byte of a file. Raises OSError if another process still holds the lock after `seconds`."""
     began = time.monotonic()
     while True:
         try:

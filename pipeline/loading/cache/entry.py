@@ -19,14 +19,14 @@ from pipeline.video.corrections import OF_PIXELS
 FORMAT = 1
 SUFFIX = f".frames{FORMAT}"
 CHUNK_BYTES = 2**28  # decoded at a time, while filling
-LARGE_FRAME = 2**14  # bytes; from here on, frames are handed out as views of the map
+LARGE_FRAME = 2**14  # bytes; frames of this size or more are returned as views of the memory map
 
 
 _real_folder = lru_cache(maxsize=1024)(os.path.realpath)
 
 
 def _real_name(path: AnyPath) -> str:
-    """As `path.resolve()`, which would take a tenth of a small clip's time by looking at each folder anew."""
+    """Works like `path.resolve()`, but caches the folders. Resolving them anew takes a tenth of a small clip's time."""
     if not isinstance(path, Path) or path.is_symlink():
         return str(path.resolve())
     folder, name = os.path.split(path.absolute())
@@ -41,7 +41,7 @@ _remembered_path = lru_cache(maxsize=4096)(_entry_path)
 
 
 class CacheEntry:
-    """Where one item is kept. The name stands for the file as it is now, and for the decode settings."""
+    """One item's file in the cache. Its name is a hash of the source file's current state and the decode settings."""
 
     def __init__(self, folder: Path, catalog: Catalog, item: int) -> None:
         stored = catalog.stored(item)
@@ -65,7 +65,7 @@ class CacheEntry:
         return int(path.name[:15], 16) + 1
 
     def load(self, frames: Ints) -> Frames | None:
-        """None if the entry is absent, or any of these frames is damaged."""
+        """Returns these frames, or None if the entry is missing or any of them is damaged."""
         try:
             with open(self.path, "rb", buffering=0) as file:
                 memory = mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
@@ -94,5 +94,5 @@ class CacheEntry:
             file.write(np.concatenate(checksums).tobytes())
 
     def _checksums(self, data: np.ndarray | Sequence[np.ndarray], numbers: Ints) -> np.ndarray:
-        """Each holds only for these bytes, as this frame of this entry."""
+        """Returns a checksum for each frame, which covers its bytes, its frame number and this entry's key."""
         return row_digests(data) ^ mix(self.key, numbers).view(np.uint64)

@@ -1,4 +1,4 @@
-"""Finished clips that wait for their steps, in nameless memory that a rank's workers share.
+"""Finished clips that wait for their steps, in anonymous memory that a rank's workers share.
 
 The memory is cut into equal cells. A table says which step and slot each one is for, and is changed under a lock that
 the system frees when its holder dies. Nothing has a name, so a kill leaves nothing behind.
@@ -16,7 +16,7 @@ from pipeline.loading.handover import Buffers
 
 FREE, FILLING, READY = range(3)
 CELL = np.dtype([("state", np.int64), ("step", np.int64), ("slot", np.int64)])
-PATIENCE = 60  # seconds for another worker to finish a clip, before reading it too
+WAIT_SECONDS = 60  # seconds to wait for another worker to finish a clip, before reading it here too
 
 
 class KeptClips:
@@ -25,7 +25,7 @@ class KeptClips:
         self.memory = Buffers(cell_bytes)
         self.table = Buffers(cells * CELL.itemsize)
         self.begun = multiprocessing.RawArray("q", [-1] * workers)  # the step that each worker is at
-        self.reached = [multiprocessing.RawArray("b", slots) for _ in range(workers)]  # which of that step's slots
+        self.reached = [multiprocessing.RawArray("b", slots) for _ in range(workers)]  # the slots that it has reached
 
     @contextmanager
     def _locked(self) -> Iterator[np.ndarray]:
@@ -36,7 +36,7 @@ class KeptClips:
             fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
 
     def begin(self, step: int) -> None:
-        """A worker is done with its earlier steps, so any cells that are still theirs are free."""
+        """Records that a worker has begun this step, and frees any finished cells of that worker's earlier steps."""
         workers = len(self.begun)
         with self._locked() as table:
             self.begun[step % workers] = step
@@ -45,7 +45,7 @@ class KeptClips:
             table["state"][missed] = FREE
 
     def claim(self, clips: Sequence[tuple[int, int]], most: int) -> dict[tuple[int, int], int]:
-        """A cell for each of the first few of these steps and slots that nobody has begun, as far as there is room."""
+        """Claims free cells for up to `most` of these (step, slot) clips, skipping any that a worker has begun."""
         claimed: dict[tuple[int, int], int] = {}
         with self._locked() as table:
             free = np.flatnonzero(table["state"] == FREE)[:most].tolist()
@@ -60,13 +60,13 @@ class KeptClips:
         return step > self.begun[worker] or (step == self.begun[worker] and not self.reached[worker][slot])
 
     def slots(self, step: int) -> set[int]:
-        """Those of a step that have a cell."""
+        """Returns the slots of this step that have a cell."""
         with self._locked() as table:
             return set(table["slot"][(table["step"] == step) & (table["state"] != FREE)].tolist())
 
     def find(self, step: int, slot: int, waiting: Callable[[], None]) -> int | None:
-        """The cell that holds this clip. If another worker is building it, this waits."""
-        deadline = time.monotonic() + PATIENCE
+        """Returns the cell that holds this clip, or None. If another worker is building the clip, this waits for it."""
+        deadline = time.monotonic() + WAIT_SECONDS
         while time.monotonic() < deadline:
             with self._locked() as table:
                 self.reached[step % len(self.begun)][slot] = True  # from now on, nobody else starts on it

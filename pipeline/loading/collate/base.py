@@ -1,4 +1,4 @@
-"""A collate function copies clips into the batch, and reports what it drew on the way."""
+"""A collate function copies clips into the batch, and reports the crop and flip that it chose for each."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -16,20 +16,20 @@ from pipeline.settings import Settings
 class Draw(NamedTuple):
     """All that a collate function's randomness may depend on. Anything else would differ between runs."""
 
-    seed: int  # of the global batch
-    slot: int  # of this clip in the global batch
-    first_shape: tuple[int, ...]  # of a frame of the global batch's first clip
+    seed: int  # the global batch's seed
+    slot: int  # this clip's position in the global batch
+    first_shape: tuple[int, ...]  # the shape of a frame of the global batch's first clip
 
     def at(self, row: int) -> "Draw":
-        """That of the clip so many rows further on."""
+        """Returns the draw of the clip that is `row` rows after this one."""
         return self._replace(slot=self.slot + row)
 
     def for_batch(self, purpose: str) -> random.Random:
-        """A generator that gives all clips of the global batch the same numbers."""
+        """Returns a random generator that gives the same numbers for all clips of the global batch."""
         return random.Random(derive(self.seed, purpose))
 
     def for_clip(self, purpose: str) -> random.Random:
-        """A generator that gives each clip numbers of its own."""
+        """Returns a random generator that gives different numbers for each clip."""
         return random.Random(derive(self.seed, purpose, self.slot))
 
 
@@ -54,7 +54,7 @@ class Drawn(NamedTuple):
 
 
 def picked(data: Sequence[np.ndarray] | np.ndarray, numbers: list[int]) -> Sequence[np.ndarray]:
-    """These frames, which stay lazy if they are."""
+    """Returns the frames at these indices. Lazy frames stay lazy."""
     return data.pick(numbers) if isinstance(data, LazyFrames) else [data[i] for i in numbers]
 
 
@@ -65,7 +65,7 @@ class Collate(Settings):
 
     @property
     def delivered_size(self) -> Size | None:
-        """None if frames stay as they are."""
+        """The height and width of the delivered frames, or None if frames keep their size."""
         return None
 
     @property
@@ -73,7 +73,7 @@ class Collate(Settings):
         return False
 
     def moving_transform(self) -> str | None:
-        """The name of something that it applies, which may move pixels away from where `plan_geometry` says."""
+        """Returns the name of any transform that may move pixels away from where `plan_geometry` puts them."""
         return None
 
     def diagnose(self) -> list[Diagnostic]:
@@ -81,11 +81,11 @@ class Collate(Settings):
         return []
 
     def layout(self, frame: np.dtype) -> np.dtype:
-        """The dtype and shape of a delivered frame, given the reader's."""
+        """Returns the dtype and shape of a delivered frame, given those of the reader's frame."""
         return frame
 
     def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
-        """Where the clip of this draw will come from. None if this collate function cannot say."""
+        """Returns the geometry of the clip with this draw, or None if this collate function cannot plan one."""
         return None
 
     def render(self, clips: Picked, out: np.ndarray) -> dict[int, Drawn]:
@@ -101,15 +101,17 @@ class Collate(Settings):
         raise NotImplementedError
 
     def flipped_labels(self, classes: list[str]) -> list[int]:
-        """The class that each class becomes when its clip is flipped."""
+        """Returns the class that each class becomes when its clip is flipped."""
         return list(range(len(classes)))
 
     def with_size(self, size: tuple[int, int]) -> "Collate":
-        """A copy that delivers this height and width, for a bucket."""
+        """Returns a copy that delivers this height and width, for a bucket."""
         raise UserError("This collate function cannot change its size, as buckets need. Set sampler.area_of=null.")
 
     def with_crops(self, crops: int) -> "Collate | None":
-        """A copy that gives successive slots this many different crops of a clip, or None if it has only one."""
+        """Returns a copy that gives successive slots `crops` different crops of a clip, or None if it has only one
+        crop.
+        """
         return None
 
     def validation(self) -> "Collate":

@@ -6,7 +6,7 @@ from pipeline.plans import Box
 
 
 class CenterCrop(Crop):
-    """A box from the middle of the frame. Validation takes this in place of any random box."""
+    """Crops the centre of the frame. Validation uses this crop in place of any random one."""
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
         return self.center_box(height, width, draw)

@@ -17,7 +17,7 @@ class ClipCrop(Crop):
     """A random resized crop for each clip. Validation takes the centre."""
 
     scale: Annotated[tuple[Fraction, Fraction], Ordered] = (0.4, 1.0)  # the range of a box's share of the frame's area
-    # The range of a box's width over its height, where 1 is the shape of `size`.
+    # The range of a box's width over its height, relative to the width over height of `size`.
     ratio: Annotated[tuple[PositiveFloat, PositiveFloat], Ordered] = (0.75, 1.3333)
 
     def box(self, height: int, width: int, draw: Draw) -> Box:

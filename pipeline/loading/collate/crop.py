@@ -42,7 +42,7 @@ def _frame_size(frames: Sequence[np.ndarray] | np.ndarray) -> Size:
 
 
 class Crop(Collate):
-    """A subclass chooses the box. Then come the resize, the flip and the transforms, in that order."""
+    """Crops a clip, then resizes it, flips it and applies the transforms. A subclass chooses the box to crop."""
 
     makes_pictures = True
 
@@ -57,18 +57,19 @@ class Crop(Collate):
     flip_swaps: list[tuple[str, str]] = [("left", "right")]
     # Transforms of torchvision v2 for training, as in `'collate.transforms=[{_target_:
     # torchvision.transforms.v2.ColorJitter, brightness: 0.4}]'`. They come after the crop, on uint8 `[T, 3, H, W]`, and
-    # must keep that type and size. They are seeded for each clip, so they must draw from torch's generator. One that
-    # may move pixels is refused beside points, boxes or masks. A class of your own can say `moves_pixels = False`.
+    # must keep that type and size. They are seeded for each clip, so they must draw from torch's generator. If the
+    # batch has points, boxes or masks, Clipline refuses a transform that may move pixels. A class of your own can
+    # declare `moves_pixels = False`.
     transforms: list[Callable[[Any], Any]] = []
 
     crops: PositiveInt = 1  # set by `--crops`: 3 centre crops take the start, middle and end of the long side
-    centered: bool = False  # takes the centre in place of the choice's own box, as validation does
+    centered: bool = False  # takes the centre box in place of the usual one, as validation does
     validating: bool = False  # set for validation, so that a subclass that augments in `copy_clip` can tell
 
     @field_validator("transforms", mode="before")
     @classmethod
     def _check_transforms(cls, given: Any) -> Any:
-        if isinstance(given, list) and any(isinstance(each, str) for each in given):
+        if isinstance(given, list) and any(isinstance(transform, str) for transform in given):
             raise ValueError("write each as {_target_: torchvision.transforms.v2.NAME, KEY: VALUE}")
         return given
 
@@ -82,7 +83,10 @@ class Crop(Collate):
 
     @property
     def _follows_geometry(self) -> bool:
-        """A subclass with its own `resize` must also say, in `place_box`, where that puts the box."""
+        """Whether the geometry can be planned.
+
+        That needs `box`, and also `place_box` if a subclass overrides `resize`.
+        """
         kind = type(self)
         return kind.box is not Crop.box and (kind.resize is Crop.resize or kind.place_box is not Crop.place_box)
 
@@ -97,14 +101,17 @@ class Crop(Collate):
         return list(map(Diagnostic, about_transforms(self.transforms)))
 
     def box(self, height: int, width: int, draw: Draw) -> Box:
-        """What a training clip takes from frames of this size."""
+        """Returns the box that a training clip is cropped to, in frames of this size."""
         raise NotImplementedError
 
     def flips(self, draw: Draw) -> bool:
         return draw.for_clip("flip").random() < 0.5
 
     def center_box(self, height: int, width: int, draw: Draw) -> Box:
-        """`center_fraction` of the largest box that has the shape of the output, or with `whole_frame` the frame's."""
+        """Returns the centre box. Its sides are `center_fraction` of those of the largest box that fits.
+
+        It has the aspect ratio of the output or, with `whole_frame`, of the frame.
+        """
         aspect = width / height if self.whole_frame else self.shape[1] / self.shape[0]
         tallest = min(height, width / aspect)
         rows, columns = (max(1, round(side * self.center_fraction)) for side in (tallest, tallest * aspect))
@@ -118,7 +125,7 @@ class Crop(Collate):
         return np.dtype((np.uint8, (3, *self.shape)))
 
     def place_box(self, box: Box, size: Size) -> Box:
-        """Where the box lands in a delivered frame of this size. The rest is black."""
+        """Returns where the box lands in a delivered frame of this size. The rest is black."""
         return Box(0, 0, *size)
 
     def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry | None:
@@ -130,7 +137,7 @@ class Crop(Collate):
 
     def render(self, clips: Picked, out: np.ndarray) -> dict[int, Drawn]:
         data, picks, rows, first, planned = clips
-        if self._copies_itself:
+        if self._overrides_copying:
             return super().render(clips, out)
         geometries = {row: planned(row) for row in rows.tolist()}
         sizes = {geometry and geometry.read_size for geometry in geometries.values()}
@@ -139,7 +146,7 @@ class Crop(Collate):
         drawn = {row: Drawn(geometry.box, geometry.flip) for row, geometry in geometries.items() if geometry}
         distinct, places = np.unique(picks, return_inverse=True) if len(rows) > 1 else (picks[0], picks)
         if len(set(drawn.values())) == 1 and len(distinct) < picks.size and not self.transforms:
-            # Overlapping windows in one box, as in validation, have each of their frames resized only once.
+            # Overlapping clips with the same box, as in validation, share frames. Resize each frame only once.
             resized = np.empty((len(distinct), *out.shape[2:]), out.dtype)
             self._render_clip(picked(data, distinct.tolist()), drawn[int(rows[0])], resized, first)
             out[rows] = resized[places.reshape(picks.shape)]
@@ -149,8 +156,8 @@ class Crop(Collate):
         return drawn
 
     @property
-    def _copies_itself(self) -> bool:
-        """Whether a subclass has its own way, which must then be taken for every clip."""
+    def _overrides_copying(self) -> bool:
+        """Whether a subclass overrides `copy_clip` or `resize`. Every clip must then go through `copy_clip`."""
         kind = type(self)
         return (kind.copy_clip, kind.resize) != (Crop.copy_clip, Crop.resize)
 
@@ -209,7 +216,7 @@ class Crop(Collate):
         return len({tuple(self.box(720, 1280, draw)) for draw in draws}) > 1
 
     def validation(self) -> Collate:
-        """The same class without augmentation. A random box gives way to the centre, and a fixed one stays."""
+        """Returns a copy without augmentation. The centre box replaces a random box, and a fixed box stays."""
         plain = {"flip": False, "transforms": [], "crops": 1, "validating": True}
         return self.model_copy(update=plain | {"centered": self.box_is_random()})
 

@@ -8,9 +8,9 @@ from pipeline.plans import Box, Geometry, Size
 
 
 class Stack(Collate):
-    """Frames or rows as they are. It is for arrays: video would stay `[B, T, H, W, 3]`.
+    """Copies frames or rows into the batch unchanged. It is meant for arrays: video would stay `[B, T, H, W, 3]`.
 
-    All of an item's clips go in one copy.
+    All of an item's clips are copied in one operation.
     """
 
     def plan_geometry(self, full_size: Size, read_size: Size, draw: Draw) -> Geometry:

@@ -17,15 +17,15 @@ from pipeline.seeding import Ints
 
 
 class Window(Field):
-    """The time from the moment that a clip's first frame appears."""
+    """The base of the audio fields: a window of `seconds` that begins when the clip's first frame appears."""
 
     seconds: Annotated[float, pydantic.Field(ge=0.01, le=600)] = 1.0  # how long the sound lasts, at most 600
-    # If `data.streams` has a column of this name, its files give the sound, and no picture. Otherwise each video gives
-    # its own.
+    # The stream that holds the sound. If `data.streams` has a column of this name, only the sound of that column's
+    # files is read. Otherwise the sound comes from each video itself.
     stream: str = "audio"
 
     def start(self, catalog: Catalog, item: int, frames: Ints) -> float:
-        """On the sound's clock."""
+        """Returns the time at which the clip's first frame appears, in seconds on the sound's clock."""
         return frame_times(catalog.stored(item).index, frames[:1])[0] + catalog.streams[self.stream].offsets[item]
 
     def heard(self, catalog: Catalog, item: int, start: float) -> float:
@@ -34,13 +34,15 @@ class Window(Field):
 
 class Audio(Window):
     """The sound from the moment that the clip's first frame appears, as float32 `[B, channels, samples]` from -1 to 1.
-    Silence fills what the file lacks, and the clip then counts as padded. `has_audio` is false if all of it is lacking.
+
+    Where the file has no sound, the value is silence, and the clip counts as padded. `has_audio` is false if the whole
+    window has none.
     """
 
     value_kind = "sound"
 
     rate: Annotated[int, pydantic.Field(ge=1000, le=192_000)] = 16_000  # samples a second, from 1,000 to 192,000
-    channels: Annotated[int, pydantic.Field(ge=1, le=7)] = 1  # the file's own are mixed to this many, at most 7
+    channels: Annotated[int, pydantic.Field(ge=1, le=7)] = 1  # the file's channels are mixed to this many, at most 7
 
     @property
     def samples(self) -> int:
@@ -50,7 +52,7 @@ class Audio(Window):
         return {self.stream: SoundReader(rate=self.rate, channels=self.channels)}
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
-        """A window of 1 s from 2.3 s lies in the stream's frames 2 and 3."""
+        """Requests the whole seconds that each window overlaps. A window of 1 s from 2.3 s needs seconds 2 and 3."""
         catalog = context.catalog
         items = plan.items.tolist()
         starts = [self.start(catalog, item, frames) for item, frames in zip(items, plan.frames)]
@@ -76,7 +78,7 @@ class Audio(Window):
 
 
 class HasAudio(Window):
-    """Whether the file has any sound in that time."""
+    """Whether the file has any sound in the `seconds` after the clip's first frame appears."""
 
     def layout(self, frames: int) -> np.dtype:
         return np.dtype(bool)

@@ -1,4 +1,4 @@
-"""A batch is named fields. Each says beforehand what it needs, and is then filled for each clip.
+"""A batch consists of named fields. Each field declares what it needs, and is then filled for each clip.
 
 Most fields need only `layout` and `value`. One that reads other frames, or fills many rows at once, overrides `plan`
 and `fill_item` in their place.
@@ -23,46 +23,52 @@ from pipeline.settings import Settings
 class Request(NamedTuple):
     """What a field needs for the clips of a plan."""
 
-    layout: np.dtype  # of one clip's value
+    layout: np.dtype  # the dtype and shape of one clip's value
     frames: Ints | None = None  # [B, T] frames to read, counted from the start of each file
     padded: np.ndarray | np.bool_ | bool = False  # [B], whether the item was too short for those
-    stream: str = MAIN  # whose frames they are
+    stream: str = MAIN  # the stream that the frames are read from
 
 
 class Trace(NamedTuple):
     """How a value is drawn under a clip's frames."""
 
     values: np.ndarray  # [N, lines]
-    # Rows a second, from the clip's first frame. None spreads them from its first to its last.
+    # Rows a second, starting at the clip's first frame. None spreads the rows from the first frame to the last.
     rate: float | None = None
 
 
 class Field(Settings):
-    """One named part of a batch. A subclass has `layout` and `value`."""
+    """One named part of a batch. A subclass defines `layout` and `value`."""
 
     # The table's columns that `value` reads. They are kept as if by `data.keep`, and so are fields of the batch too.
     reads_columns: ClassVar[tuple[str, ...]] = ()
     is_logged: ClassVar[bool] = True  # whether the mapping log has its digest, under its name
-    value_kind: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # which `model.extra_inputs` goes by
-    follows_pixels: ClassVar[bool] = False  # whether it holds places in the delivered frame, as marks do
+    value_kind: ClassVar[Literal["numbers", "pictures", "sound"]] = "numbers"  # `model.extra_inputs` uses this
+    follows_pixels: ClassVar[bool] = False  # whether it holds coordinates in the delivered frame, as annotations do
     forbids_flip: ClassVar[bool] = False  # whether it would be wrong beside mirrored frames, as a robot's actions are
-    copy_of: ClassVar[str | None] = None  # an earlier field that holds the same, and is copied in place of `fill_item`
+    copy_of: ClassVar[str | None] = None  # an earlier field with the same values, copied instead of calling `fill_item`
 
     @property
     def may_be_annotation(self) -> bool:
-        """Whether it may draw on what new files lack. `predict` then leaves it blank, unless the model takes it."""
+        """Whether the field may need annotations, which new files lack.
+
+        If so, `predict` leaves the field blank, unless the model takes it as an input.
+        """
         return bool(self.reads_columns) or type(self).value is not Field.value
 
     def layout(self, frames: int) -> np.dtype:
-        """The dtype and shape of the value for a clip of so many frames. `object` is a text or a list."""
+        """Returns the dtype and shape of the value for a clip of `frames` frames. Use `object` for a text or a list."""
         raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
 
     def value(self, clip: ClipView) -> Any:
-        """One clip's value. It must depend on nothing but the clip, so take any randomness from `clip.random`."""
+        """Returns one clip's value. It must depend only on the clip, so take any randomness from `clip.random`."""
         raise UserError(f"The field {type(self).__name__} needs the methods `layout` and `value`.")
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
-        """Must give the same answer wherever it is asked. Take any randomness from `plan.seed`."""
+        """Returns the layout and frames that the field needs for this plan.
+
+        It must give the same answer in every process, so take any randomness from `plan.seed`.
+        """
         return Request(np.dtype(self.layout(plan.frames.shape[1])))
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
@@ -72,7 +78,7 @@ class Field(Settings):
         return {}
 
     def _checked(self, value: Any, out: np.ndarray) -> Any:
-        """NumPy would spread one number over a whole row, and cut 2.7 down to 2, without a word."""
+        """Returns the value if it fits the layout. NumPy would silently broadcast one number, or truncate 2.7 to 2."""
         if out.dtype == object:
             fits = isinstance(value, str | list)
         else:
@@ -86,7 +92,7 @@ class Field(Settings):
         return value
 
     def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:
-        """Is told that the clips of these rows are flipped, so that class c has become `classes[c]`."""
+        """Updates these rows after their clips were flipped, which turns class c into `classes[c]`."""
 
     def digests(self, out: np.ndarray) -> np.ndarray:
         """Returns a digest of each row, for the mapping log."""
@@ -96,11 +102,14 @@ class Field(Settings):
 
     @property
     def reads_stream(self) -> str | None:
-        """The further stream without which it cannot be planned."""
+        """The name of the stream, other than the main one, that the field needs in order to be planned."""
         return None
 
     def stream_readers(self) -> dict[str, Reader]:
-        """The streams that it needs. Each is in the item's own file, unless `data.streams` has a column of its name."""
+        """Returns a reader for each stream that the field needs.
+
+        A stream is read from the item's own file, unless `data.streams` has a column of its name.
+        """
         return {}
 
     def drawn_trace(self, value: np.ndarray) -> Trace | None:
@@ -119,9 +128,9 @@ class Field(Settings):
         return draw
 
     def reach(self, clip: Clip) -> Clip:
-        """The clip that an item must have room for, if this field looks past the planned frames."""
+        """Returns the clip that an item must have room for. Override it if the field reads past the planned frames."""
         return clip
 
     def validation(self) -> "Field":
-        """The field as validation and `predict` use it, such as without its randomness."""
+        """Returns the version of the field that validation and `predict` use, such as one without randomness."""
         return self

@@ -1,4 +1,4 @@
-"""Frames or rows through the collate function: the field "inputs", and the base of other clips."""
+"""The field "inputs", which is also the base class of fields that hold other clips."""
 
 import numpy as np
 
@@ -18,14 +18,15 @@ def clip_layout(frame: np.dtype, frames: int) -> np.dtype:
 
 
 class Pixels(Field):
-    """Frames or rows through the collate function. As it stands, this is the field "inputs"."""
+    """Frames or rows, processed by the collate function. With its defaults, this is the field "inputs"."""
 
     value_kind = "pictures"
 
-    own_box: str | None = None  # a name for random draws of its own, or null to share the inputs' box and flip
+    # Any name gives this field its own random crop and flip. With null, it shares those of the inputs.
+    own_box: str | None = None
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
-        """The `[B, T]` frames, and whether each item was too short for them."""
+        """Returns the `[B, T]` frames to read, and whether each item was too short for them."""
         return plan.frames, plan.padded
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:

@@ -19,7 +19,10 @@ class MainCamera(Pixels):
 
 
 class Camera(Field):
-    """Another camera through the collate function. It gets the inputs' draws, so the same flip and a like box."""
+    """Another camera's frames, processed by the collate function.
+
+    It uses the same random numbers as the inputs, so it gets the same flip and a corresponding crop.
+    """
 
     value_kind = "pictures"
 
@@ -31,17 +34,19 @@ class Camera(Field):
         return Request(clip_layout(frame, frames.shape[1]), frames, outside.any(axis=1), self.stream)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        own = context._replace(catalog=context.catalog.stream(self.stream))
+        stream_context = context._replace(catalog=context.catalog.stream(self.stream))
 
         def geometry(row: int) -> Geometry | None:
-            return own.geometry(clips.item, clips.first.at(row))
+            return stream_context.geometry(clips.item, clips.first.at(row))
 
         return context.collate.render(Picked(clips.data, clips.picks, clips.rows, clips.first, geometry), out)
 
 
 class Depth(Field):
-    """A depth camera, as float32 `[T, 1, H, W]`. It gets a like box, the flip and any warp of the inputs, but no change
-    of colours. Each pixel takes the value under its middle, and is 0 where the frame has no picture.
+    """A depth camera's frames, as float32 `[T, 1, H, W]`.
+
+    They get a crop that corresponds to the inputs', the same flip and warp, and no colour changes. Each pixel takes the
+    nearest value, without blending, and is 0 where the frame has no picture.
     """
 
     stream: str
@@ -55,12 +60,14 @@ class Depth(Field):
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         context.require_geometry()
         size = out.shape[-2:]
-        own = context._replace(catalog=context.catalog.stream(self.stream), frame=np.dtype((np.uint8, (3, *size))))
+        stream_context = context._replace(
+            catalog=context.catalog.stream(self.stream), frame=np.dtype((np.uint8, (3, *size)))
+        )
         for row, picks in zip(clips.rows.tolist(), clips.picks.tolist()):
             maps = np.array([clips.data[pick] for pick in picks])
             if not context.collate.delivered_size and maps.shape[1:] != size:
                 raise UserError(f'The camera "{self.stream}" has several sizes. Use collate=resize.')
-            geometry = own.geometry(clips.item, clips.first.at(row))
+            geometry = stream_context.geometry(clips.item, clips.first.at(row))
             if geometry is None and maps.shape[1:] != size:
                 raise UserError(
                     f'This collate function cannot resize the depth of "{self.stream}". Use collate=resize.'
@@ -102,4 +109,4 @@ class Rows(Field):
 def stream_fields(catalog: Catalog) -> dict[str, Field]:
     kinds = {"pictures": Camera, "depth": Depth, "numbers": Rows}
     fields: dict[str, Field] = {catalog.main_name: MainCamera()} if catalog.main_name else {}
-    return fields | {name: kinds[each.holds](stream=name) for name, each in catalog.streams.items() if each.holds}
+    return fields | {name: kinds[stream.holds](stream=name) for name, stream in catalog.streams.items() if stream.holds}

@@ -1,4 +1,4 @@
-"""What a field is given: `ClipView` for one clip, and for those that need more, the `Context` and an item's clips."""
+"""What a field receives: a `ClipView` in `value`, or the `Context` and an item's clips in `fill_item`."""
 
 import random
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ class Context(NamedTuple):
     catalog: Catalog
     schedule: Schedule
     collate: Collate
-    frame: np.dtype  # of one frame, as the collate function delivers it
+    frame: np.dtype  # the layout of one frame, as the collate function delivers it
     augment: Augment = Augment()
 
     def at(self, step: int) -> "Context":
-        """With the height and width that the schedule gives this step, if it gives any."""
+        """Returns the context for this step, with the step's own height and width if the schedule gives it any."""
         size = self.schedule.order.shape(step).size
         if not size:
             return self
@@ -34,7 +34,10 @@ class Context(NamedTuple):
         return self._replace(collate=collate, frame=collate.layout(self.catalog.layout(0)))
 
     def geometry(self, item: int, draw: Draw) -> Geometry | None:
-        """It follows from the plan and the index, so it is known before anything is read. None if there is none."""
+        """Returns a clip's geometry, or None if it has none.
+
+        It needs only the plan and the index, and reads no frames.
+        """
         catalog, item = self.catalog.owner(item)
         index = catalog.stored(item).index
         shape = catalog.reader.layout(index).shape
@@ -65,10 +68,10 @@ class ItemClips(NamedTuple):
     item: int
     rows: Ints
     data: Sequence[np.ndarray] | np.ndarray
-    picks: Ints  # of the frames that this field asked for
+    picks: Ints  # indices into `data` of the frames that this field asked for
     input_frames: Ints  # the numbers of each clip's planned frames
-    first: Draw  # of row 0
-    planned_picks: Ints  # of those frames
+    first: Draw  # the draw of the batch's row 0
+    planned_picks: Ints  # indices into `data` of the planned frames
     geometry: Planned
 
 
@@ -143,5 +146,5 @@ class ClipView:
         return geometry
 
     def random(self, purpose: str) -> random.Random:
-        """A generator that gives the same numbers for this clip and purpose, in any worker and in a replay."""
+        """Returns a generator with the same numbers for this clip and purpose, in any worker and in a replay."""
         return self._clips.first.at(self._row).for_clip(f"field {purpose}")

@@ -1,4 +1,4 @@
-"""What the four loaders share: DataLoader's options, the receipt check and a clean end."""
+"""What the four loaders share: DataLoader's options, the receipt check and a clean shutdown."""
 
 import gc
 import signal
@@ -19,7 +19,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.limits import batch_memory, require_open_files
 from pipeline.loading.loader.lost_workers import explain_loss
-from pipeline.loading.loader.receipts import check_receipt, name_damage
+from pipeline.loading.loader.receipts import check_receipt, warn_of_damage
 from pipeline.loading.loader.worker import Worker
 from pipeline.settings import Settings
 from pipeline.video.opened import close_idle
@@ -28,27 +28,31 @@ START_SECONDS = 60  # allowed for workers to start, on top of the timeout
 
 
 class Loader(Settings):
-    """A subclass decides how plans reach the workers."""
+    """Runs the workers that build batches. A subclass decides how plans reach them."""
 
-    # The processes that build batches, on each rank. Validation has as many again, which are idle during training.
+    # The processes that build batches, on each rank. Validation has the same number of its own, which are idle during
+    # training.
     num_workers: NonNegativeInt = 2
     # The batches that each worker builds ahead. `cache=ahead` raises it where batches are small, to at most 16.
     prefetch_factor: PositiveInt | None = 2
     pin_memory: bool = True  # pins batches for a quicker copy to the GPU. It does nothing on a CPU.
     timeout: Annotated[float, Field(ge=0, le=1e6)] = 300  # the seconds allowed for reading one file, or 0 for no limit
     # How workers start, or null for Python's default. Under `spawn` and `forkserver`, each worker has its own copy of
-    # the catalog, unless that is a saved one.
+    # the catalog, unless the catalog is a saved one.
     multiprocessing_context: Literal["fork", "spawn", "forkserver"] | None = None
 
     def deliver(self, worker: Worker, steps: range) -> Iterable[Iterable[Any]]:
-        """The DataLoaders to go through, one after another, for these steps."""
+        """Yields the DataLoaders that produce these steps. The caller exhausts each before it asks for the next."""
         raise NotImplementedError
 
     def check(self, builder: BatchBuilder) -> None:
         """Refuses a schedule that this loader cannot serve."""
 
     def memory(self, builders: Iterable[BatchBuilder], ranks_here: int = 1, *, steps: int = sys.maxsize) -> str:
-        """Says what the batches of these splits, all open at once, will take. Raises if they cannot fit."""
+        """Returns a sentence on the memory that these splits' batches take, all open at once.
+
+        Raises if it is too much.
+        """
         # Each worker has some batches waiting, and the frames of one more while it copies them. The loop holds two.
         builders = list(builders)
         held = min(self.num_workers * (max(map(self._prefetch, builders)) + 1) + 2, steps)
@@ -79,7 +83,10 @@ class Loader(Settings):
 
     @contextmanager
     def open(self, builder: BatchBuilder, steps: range) -> Iterator[Iterator[Batch]]:
-        """The batches of these steps, each checked against the schedule. No worker outlives the block."""
+        """Yields an iterator over these steps' batches, each checked against the schedule.
+
+        No worker outlives the block.
+        """
         self.check(builder)
         require_open_files(self.num_workers)
         filler = builder.cache_choice.serve(builder.filler, steps, max(self.num_workers, 1))
@@ -97,7 +104,8 @@ class Loader(Settings):
         def received() -> Iterator[Any]:
             loader = self.model_copy(update={"prefetch_factor": self._prefetch(builder)})
             for dataloader in loader.deliver(worker, steps) if steps else ():
-                # Workers begin with these blocked: a signal to the whole group must leave the saving to us.
+                # Workers start with the stop signals blocked. If the whole process group gets one, they must stay alive
+                # until the main process has saved the run.
                 before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
                 try:
                     running[:] = [iter(dataloader)]
@@ -112,25 +120,26 @@ class Loader(Settings):
             for step in steps:
                 if worker.closed.value:
                     raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")
-                if not (own := waiting[step % worker.count]):
-                    own += next(arrivals, [MappingError(f"The loader ended before step {step}.")])
-                batch = own.pop(0)
+                if not (pending := waiting[step % worker.count]):
+                    pending += next(arrivals, [MappingError(f"The loader ended before step {step}.")])
+                batch = pending.pop(0)
                 if isinstance(batch, UserError):
                     raise batch
                 check_receipt(batch.receipt, builder, step)
-                name_damage(batch.receipt, named)
+                warn_of_damage(batch.receipt, named)
                 yield batch
 
         with ExitStack() as stack:
-            # Also runs when the process ends with the block open. `atexit` would not, in a rank that was spawned.
-            # It must come before the queues close, at priority 10, or each worker would be waited for in vain for 5 s.
+            # `Finalize` also runs if the process exits with the block still open. `atexit` would not, in a spawned
+            # rank. It must run before the queues close (priority 10), or shutdown would wait 5 s in vain for each
+            # worker.
             stack.callback(Finalize(None, close, exitpriority=20))
             try:
                 yield checked()
             except (RuntimeError, ConnectionError, EOFError) as error:
                 if "DataLoader timed out" in str(error):
                     raise UserError("No worker answered. Check the storage, or raise loader.timeout.") from None
-                codes = [process.exitcode for each in running for process in getattr(each, "_workers", [])]
+                codes = [process.exitcode for iterator in running for process in getattr(iterator, "_workers", [])]
                 if any(codes):
                     raise UserError(explain_loss(codes, self.multiprocessing_context)) from None
                 raise

@@ -12,7 +12,8 @@ from pipeline.loading.loader.worker import Worker
 class PersistentShared(TableLoader):
     """Persistent workers read the epoch's mapping from shared memory. Each epoch begins with a wait for one batch.
 
-    It is rewritten only between iterators. Under a live one, workers that read ahead would get torn batches.
+    The mapping is rewritten only between iterators. While one is running, workers that read ahead could see a mix of
+    two epochs' mappings.
     """
 
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:

@@ -1,4 +1,4 @@
-"""Holds what a worker delivered against what the schedule planned."""
+"""Checks what a worker delivered against what the schedule planned."""
 
 import logging
 
@@ -10,23 +10,23 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.plans import BatchPlan, Receipt
 
 log = logging.getLogger(__name__)
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
-def name_damage(receipt: Receipt, named: set[str]) -> None:
-    """Warns once of each of the first few files whose clips were replaced or dropped."""
+def warn_of_damage(receipt: Receipt, named: set[str]) -> None:
+    """Warns about files whose clips were replaced or dropped: once for each file, and only for the first few files."""
     for clip in [*receipt.replaced.values(), *receipt.dropped]:
-        if clip["path"] not in named and len(named) < MOST_NAMED:
+        if clip["path"] not in named and len(named) < MAX_NAMED:
             named.add(clip["path"])
-            more = " The mapping log names any others." if len(named) == MOST_NAMED else ""
+            more = " The mapping log names any others." if len(named) == MAX_NAMED else ""
             log.warning(f"A clip of {printable(clip['path'])} is not used: {clip['reason']}.{more}")
 
 
 def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:
     plan = builder.schedule[step]
-    if found := _difference(receipt, builder, plan):
+    if difference := _difference(receipt, builder, plan):
         raise MappingError(
-            f"Step {step} (epoch {plan.epoch}): worker {receipt.worker} delivered {found}. "
+            f"Step {step} (epoch {plan.epoch}): worker {receipt.worker} delivered {difference}. "
             "The loader is using a stale mapping, or the reader gave other frames than it was asked for."
         )
 
@@ -49,6 +49,6 @@ def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str
     for row in np.flatnonzero((receipt.items != items) | (delivered != wanted).any(axis=1)).tolist():
         substituted = receipt.replaced.get(row, {}).get("frames") == plan.frames[planned][row].tolist()
         if not substituted:
-            found = f"{receipt.paths[receipt.items[row]]} {delivered[row].tolist()}"
-            return f"{found}, not {builder.catalog.path(items[row])} {wanted[row].tolist()}"
+            actual = f"{receipt.paths[receipt.items[row]]} {delivered[row].tolist()}"
+            return f"{actual}, not {builder.catalog.path(items[row])} {wanted[row].tolist()}"
     return None

@@ -9,7 +9,10 @@ from pipeline.loading.loader.worker import Worker
 
 
 class Respawn(TableLoader):
-    """Each epoch starts new workers, which get a copy of its mapping. The plainest way, and the longest stall."""
+    """Each epoch starts new workers, which get a copy of its mapping.
+
+    This is the simplest loader, and it has the longest wait at the start of an epoch.
+    """
 
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         table = MappingTable(worker, bytearray(table_bytes(worker.builder.schedule)))

@@ -12,7 +12,7 @@ from pipeline.loading.loader.worker import Worker
 
 
 class Streaming(Loader):
-    """No plan travels. Worker w of W computes the plans of steps w, w + W, ... from its own copy of the schedule."""
+    """Workers plan for themselves. Worker w of W computes steps w, w + W, ... from its own copy of the schedule."""
 
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:
         stream = StepStream(worker)

@@ -36,7 +36,7 @@ class MappingTable(Dataset):
         self.layout = row_layout(self.schedule)
 
     def _row(self, step: int) -> Any:
-        # Viewed anew each time: a stored view would reach a spawned worker as a copy.
+        # Make a new view each time, because a stored view would be pickled as a copy for a spawned worker.
         return np.frombuffer(self.memory, self.layout)[step % self.schedule.steps_per_epoch]
 
     def write(self, steps: range) -> None:
@@ -73,7 +73,7 @@ class TableLoader(Loader):
             )
 
     def epochs(self, schedule: Schedule, steps: range) -> Iterator[range]:
-        """`steps`, cut where epochs end."""
+        """Splits `steps` at the ends of epochs."""
         size = schedule.steps_per_epoch
         for begin in range(steps.start - steps.start % size, steps.stop, size):
             yield range(max(begin, steps.start), min(begin + size, steps.stop))

@@ -32,11 +32,11 @@ class Worker(Dataset):
         batch_bytes = max(builder.field_bytes.values())
         self.buffers = Buffers(batch_bytes)
         self.closed = multiprocessing.RawValue("b", False)
-        # A trip through DataLoader's queues costs as much as reading a batch of small rows, so those go in eights.
+        # A trip through DataLoader's queues costs as much as reading a batch of small rows, so a task holds 8 of those.
         self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
 
     def tasks(self, steps: range) -> Iterator[range]:
-        """The steps, dealt out in DataLoader's order, so that step s always goes to worker s mod W."""
+        """Groups the steps into tasks, in the order in which DataLoader assigns them, so step s goes to worker s mod W."""
         # DataLoader gives its first task to worker 0. To begin with step 5 on 3 workers, two get nothing first.
         for _ in range(steps.start % self.count):
             yield range(0)
@@ -68,7 +68,7 @@ class Worker(Dataset):
         try:
             watchdog.run(work)
         except UserError as error:
-            return [*results, error]  # raised by the main process. DataLoader would wrap it in a traceback.
+            return [*results, error]  # the main process raises it, as DataLoader would wrap it in a traceback
         except StopIteration as error:
             raise RuntimeError("A reader or collate function raised StopIteration") from error
         return results
