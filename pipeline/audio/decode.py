@@ -32,7 +32,7 @@ def open_sound(
 ) -> Iterator[tuple[InputContainer, av.AudioStream | None]]:
     """Yields the container, and its best (or given) stream of sound if it has any."""
     with open_container(path, OPTIONS if probing else OPTIONS | NO_PROBING, "not a video or a sound") as container:
-        tracks = [each for each in container.streams.audio if stream_index in (None, each.index)]
+        tracks = [track for track in container.streams.audio if stream_index in (None, track.index)]
         stream = max(tracks, key=lambda track: _preference(container, track), default=None)
         if stream:
             if stream.codec_context is None:
@@ -69,7 +69,7 @@ class Stretch(NamedTuple):
     origin: float  # the timestamp that would be 0 on a player's clock
 
     def distance(self, time: float, place: int) -> tuple[bool, float]:
-        """Returns how far an audio frame is from this stretch: whether its time is outside, and its distance in bytes."""
+        """Returns whether an audio frame's time is outside this stretch, and how many bytes it is from its video."""
         is_outside = not self.times[0] - LONGEST_GAP < time < self.times[1] + LONGEST_GAP
         return is_outside, abs(float(np.interp(time, self.times, self.places)) - place)
 

@@ -164,7 +164,7 @@ class BatchBuilder:
 def _fill_one_by_one(filler: Filler, draft: Draft, rows: Ints, reading: ReadCallback) -> Damaged:
     """Fills the rows one at a time, and returns the damaged ones.
 
-    ReadCallback each clip alone means that whether it counts as damaged does not depend on how the ranks split the batch.
+    Each clip is read alone, so whether it counts as damaged does not depend on how the ranks split the batch.
     """
     damaged = {}
     for row in rows.tolist():

@@ -68,8 +68,7 @@ class Order:
         return Shape()
 
     def largest_steps(self) -> list[int]:
-        """Returns, for each batch shape, a step that has the largest batch of that shape. They are used to size
-        buffers.
+        """Returns a step with the largest batch of each shape, for sizing buffers.
 
         A negative step is not part of the run, and only stands for a shape.
         """

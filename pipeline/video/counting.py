@@ -115,9 +115,7 @@ class Decoded:
         return dict(reversed(entries.items()))
 
     def _landing(self, frames: Iterator[av.VideoFrame], stop: int) -> int | None:
-        """Returns the number of the first of these frames if they match the full decode until past `stop`, or else
-        None.
-        """
+        """Returns the first frame's number if these frames match the full decode until past `stop`, or else None."""
         trial = map(self._identify, frames)
         try:
             with explained(self.path):

@@ -114,7 +114,7 @@ def frames_in(
     path: AnyPath, container: Any, stream: av.VideoStream, decoder: av.VideoCodecContext, seek: int | None
 ) -> Iterator[av.VideoFrame]:
     # An empty packet ends the decode, so only the one that PyAV adds at the end may pass.
-    packets: Iterator[av.Packet] = (each for each in demux(container, stream) if each.size or each.dts is None)
+    packets: Iterator[av.Packet] = (packet for packet in demux(container, stream) if packet.size or packet.dts is None)
     if seek is not None:
         container.seek(seek, stream=stream)
         packets = dropwhile(lambda packet: not packet.is_keyframe, packets)

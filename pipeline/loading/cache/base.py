@@ -61,14 +61,14 @@ class Cache(Settings):
         return filler
 
     def least_prefetch(self, filler: Filler) -> int:
-        """Returns the smallest prefetch depth that keeps workers busy when some batches take much longer than others."""
+        """Returns the prefetch depth that keeps workers busy when some batches take much longer than others."""
         return 1
 
     def has_item(self, catalog: Catalog, item: int) -> bool:
         return CacheEntry(self.folder, catalog, item).path.exists()
 
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
-        """Reads an item's frames from its entry, which it fills first if there is room, or else from the item's file."""
+        """Reads frames from the item's entry, which it fills first if there is room, or else from the item's file."""
         entry = CacheEntry(self.folder, catalog, item)
         if cached := entry.load(frames):
             return _counted(cached, cache_hits=1)

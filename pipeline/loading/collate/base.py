@@ -109,8 +109,9 @@ class Collate(Settings):
         raise UserError("This collate function cannot change its size, as buckets need. Set sampler.area_of=null.")
 
     def with_crops(self, crops: int) -> "Collate | None":
-        """Returns a copy that gives successive slots `crops` different crops of a clip, or None if it has only one
-        crop.
+        """Returns a copy that gives successive slots `crops` different crops of a clip.
+
+        Returns None if this collate function has only one crop.
         """
         return None
 

@@ -36,7 +36,7 @@ class Worker(Dataset):
         self.steps_per_task = 8 if count and clips >= 64 and batch_bytes <= SMALL else 1
 
     def tasks(self, steps: range) -> Iterator[range]:
-        """Groups the steps into tasks, in the order in which DataLoader assigns them, so step s goes to worker s mod W."""
+        """Groups the steps into tasks, in DataLoader's order, so that step s always goes to worker s mod W."""
         # DataLoader gives its first task to worker 0. To begin with step 5 on 3 workers, two get nothing first.
         for _ in range(steps.start % self.count):
             yield range(0)
