@@ -48,7 +48,7 @@ class Keypoints(Task):
         return PointFinder(network, builder, self.width)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
-        logits = network.heatmaps(batch.inputs)
+        logits = network(batch.inputs, as_heatmaps=True)
         sides = logits.new_tensor(batch.inputs.shape[:-3:-1])
         points = batch["points"][:, batch.inputs.shape[1] // 2]
         is_seen = ((points >= 0) & (points <= sides)).all(2)
@@ -103,12 +103,14 @@ class PointFinder(MapNetwork):
         super().__init__(plain, builder, finest_stride=STRIDE)
         self.head = Decoder(self.widths, len(builder.catalog.classes), width)
 
-    def heatmaps(self, inputs: Tensor) -> Tensor:
+    def forward(
+        self, inputs: Tensor, lengths: Tensor | None = None, as_heatmaps: bool = False, **extras: Tensor
+    ) -> Tensor:
+        """With `as_heatmaps=True`, it returns the logits of the heatmaps, `[B, K, H, W]`, which the loss needs."""
         middles = [each[:, :, each.shape[2] // 2] for each in self.maps(inputs)]
-        return self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
-
-    def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
-        logits = self.heatmaps(inputs)
+        logits = self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
+        if as_heatmaps:
+            return logits
         return _peaks(logits, logits.new_tensor([inputs.shape[-1], inputs.shape[-2]]))
 
 

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 ANY_SIZE = {"size": 448, "center_fraction": 1.0, "whole_frame": True}  # a multiple of the usual patches, 28 and 32
 MOST_FRAMES = 64
 BASE = "base_digest"  # in a checkpoint
+_untraced_inputs = torch.compiler.disable(model_inputs)  # the processor is plain Python, and slow to compile
 
 
 class Chat(Model):
@@ -161,7 +162,8 @@ class ChatNetwork(Network):
         self, inputs: Tensor, *, times: Tensor, input_ids: Tensor, attention_mask: Tensor, places: Tensor | int = 0
     ) -> Tensor:
         """The logits at these places, or at all. Those of a whole prompt would take more memory than the model."""
-        arguments = model_inputs(self.source, inputs, times, input_ids, attention_mask)
+
+        arguments = _untraced_inputs(self.source, inputs, times, input_ids, attention_mask)
         return self.backbone(**arguments, logits_to_keep=places, use_cache=False).logits
 
     def answer(self, clip: Tensor, times: Tensor, prompt: Tensor, most_tokens: int) -> Tensor:
