@@ -33,7 +33,7 @@ from pipeline.domains.language.generated import QUESTION, Questions
 from pipeline.hub.prompts import model_inputs
 from pipeline.runs.folder import Run, read_lines
 from pipeline.seeding import derive
-from pipeline.training.networks import build_network
+from pipeline.training.networks import new_network
 from pipeline.training.world import World
 from pipeline.video.encode import write_video
 
@@ -59,7 +59,7 @@ def processors(video: str) -> None:
     for name in (XCLIP, SIGLIP):
         overrides = ["experiment=zero_shot", f"model.name={name}", "data.root=clips", "data.val_fraction=0"]
         job, builder, batch, frames = _first_batch(*overrides)
-        network = build_network(job.model, job.task, builder, fresh=True).eval()
+        network = new_network(job.model, job.task, builder).eval()
         model, processor = hf.AutoModel.from_pretrained(name), hf.AutoProcessor.from_pretrained(name)
         padding = {"padding": "max_length", "max_length": 64} if name == SIGLIP else {"padding": True}
         own = processor(text=job.task.sentences(["cats", "dogs"]), images=list(frames), return_tensors="pt", **padding)

@@ -25,8 +25,7 @@ from pipeline.app.cli import main
 from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
 from pipeline.common.processes import keep_freed_memory
-from pipeline.domains.timelines.sliding import window_frames
-from pipeline.training.networks import input_shape
+from pipeline.domains.timelines.predicting import window_frames
 from pipeline.training.world import World
 
 MINUTES = (6, 60)
@@ -102,7 +101,7 @@ def _model(folder: Path, path: Path) -> float:
     loading = time.process_time() - began
     builder = trained.builder(NewFiles(trained, [path]).catalog, 1, 1, World())
     network, windows = trained.runner(builder, World()).network.eval(), window_frames(builder.schedule, None, 0)
-    clips = torch.randint(256, (trained.job.batch_size, *input_shape(builder)), dtype=torch.uint8)
+    clips = torch.randint(256, (trained.job.batch_size, *trained.batch_spec().input_shape), dtype=torch.uint8)
     began = time.process_time()
     with torch.no_grad():
         for begin in range(0, len(windows), len(clips)):

@@ -18,6 +18,7 @@ from av.video.reformatter import VideoReformatter
 from pipeline.app.cli import main
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.catalog.items import Item, make_catalog
+from pipeline.loading.batch_spec import BatchSpec, FieldSpec
 from pipeline.records import Entry, FileIndex, StoredIndex
 
 REPOSITORY = Path(__file__).parents[1]
@@ -128,6 +129,12 @@ def made_up_catalog(lengths, labels=None, rate=25.0, times=None):
         for i, (length, label) in enumerate(zip(lengths, labels))
     ]
     return make_catalog(Path("/nowhere"), DescriptorReader(), sorted(set(labels)), items)
+
+
+def spec_of(shape, outputs):
+    """Describes batches that have only inputs, whose clips have this shape."""
+    fields = {"inputs": FieldSpec(tuple(shape), "float32")}
+    return BatchSpec(fields=fields, input_shape=tuple(shape), classes=[], outputs=outputs)
 
 
 def write_rows(root, lengths, file_format="NETCDF4"):

@@ -1,4 +1,7 @@
-"""What a program without Clipline must know of an exported model: how to make its input, and to read its output."""
+"""What a program without Clipline must know of an exported model: how to make its input, and to read its output.
+
+Both are found by running the network on a made-up batch.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,20 +13,81 @@ from torch import Tensor
 from pipeline.app.trained import Trained
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.loading.collate.crop import Crop
 from pipeline.models.network import Network
+from pipeline.plans import Receipt
 from pipeline.settings import Settings
 from pipeline.tasks.base import outputs_of
 
 FORMAT = 1
 EXAMPLE = (360, 1000)  # the height and width of a frame, in a shape that no crop is likely to share
+EXAMPLE_CLIPS = 3
+MOST_EXAMPLE_FRAMES = 16  # of a whole item, whose length is free in the exported file
+BLOCKS = 8  # along each axis of a made-up picture
 TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda outputs: outputs,
     "softmax": lambda outputs: outputs.softmax(1),
     "sigmoid": torch.sigmoid,
     "l2_normalize": torch.nn.functional.normalize,
 }
+
+
+def example_batch(trained: Trained, spec: BatchSpec, network: Network, *, frames_vary: bool) -> Batch:
+    """Makes up a batch like the run's. Its numbers are of the usual scale, so that the scores do not saturate."""
+    trained_frames = frames = spec.fields["inputs"].shape[0]
+    if frames_vary:
+        clip = trained.batching.clip
+        even_length = max(min(spec.input_shape[0], MOST_EXAMPLE_FRAMES) // 2 * 2, 2)  # some models take frames in pairs
+        frames = even_length if clip.spans_item else clip.longest
+    generator = torch.Generator().manual_seed(0)
+    columns = trained.example_columns
+    fields: dict[str, Any] = {}
+    for name, field in spec.fields.items():
+        if field.dtype == "object":
+            fields[name] = [columns.get(name, {}).get("value", "")] * EXAMPLE_CLIPS
+            continue
+        dtype = getattr(torch, field.dtype)
+        shape = [EXAMPLE_CLIPS, *field.shape]
+        if name == "inputs" or (field.kind == "pictures" and field.shape[0] == trained_frames):
+            shape[1] = frames
+        if "numbers" in columns.get(name, {}):
+            values = torch.tensor(columns[name]["numbers"], dtype=torch.float64).expand(shape)
+        elif name == "lengths":
+            values = torch.full(shape, frames)
+        elif dtype == torch.uint8:
+            values = _random_blocks(shape, generator)
+        elif name == "inputs" and network.mean.ndim:
+            values = network.mean + network.std * torch.randn(shape, generator=generator)
+        else:
+            values = torch.rand(shape, generator=generator) if dtype.is_floating_point else torch.zeros(shape)
+        fields[name] = values.to(dtype).contiguous()
+    return Batch.from_fields(fields, _example_receipt(frames))
+
+
+def _random_blocks(shape: list[int], generator: torch.Generator) -> Tensor:
+    """Noise would look plain grey to a model, and so give all clips the same outputs."""
+    blocks = torch.randint(256, [min(size, BLOCKS) for size in shape], generator=generator, dtype=torch.uint8)
+    for axis, size in enumerate(shape):
+        blocks = blocks.index_select(axis, torch.arange(size) * blocks.shape[axis] // size)
+    return blocks
+
+
+def _example_receipt(frames: int) -> Receipt:
+    items = np.arange(EXAMPLE_CLIPS)
+    return Receipt(
+        step=0,
+        epoch=0,
+        rank=0,
+        worker=None,
+        paths=dict.fromkeys(items.tolist(), "example"),
+        items=items,
+        labels=np.zeros_like(items),
+        frames=np.tile(np.arange(frames), (EXAMPLE_CLIPS, 1)),
+        padded=np.zeros(EXAMPLE_CLIPS, bool),
+        digests=np.zeros(EXAMPLE_CLIPS, np.uint64),
+    )
 
 
 def describe(

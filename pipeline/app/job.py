@@ -25,7 +25,9 @@ from pipeline.loading.collate.base import Collate
 from pipeline.loading.fields.base import Field
 from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
+from pipeline.models.earlier_run import footage_behind
 from pipeline.models.network import Network
+from pipeline.models.none import NoModel
 from pipeline.records import Reader
 from pipeline.runs.folder import Run
 from pipeline.runs.known import known_to
@@ -111,6 +113,10 @@ class Job(Settings):
         return job
 
     @property
+    def has_model(self) -> bool:
+        return not isinstance(self.model, NoModel)
+
+    @property
     def model_columns(self) -> list[str]:
         """The columns of a table without which the model cannot be run."""
         data = self.data.typical_member()
@@ -132,7 +138,7 @@ class Job(Settings):
         """The data with the splits of the run that this job goes on with, or with those that suit `model.weights`."""
         if earlier and (earlier.has_checkpoint() or began_earlier(earlier)):
             return self.source().with_known(known_to(earlier))
-        return self.source().with_known(Known(trained=self.model.trained_on()))
+        return self.source().with_known(Known(trained=footage_behind(self.model.weights)))
 
     @property
     def stream_readers(self) -> dict[str, Reader]:

@@ -79,7 +79,7 @@ def _suited_rate(*, _root_: DictConfig) -> float:
     keys = {key: _root_.model[key] for key in ("pretrained", "weights") if key in _root_.model}
     if model.model_construct(**keys).is_pretrained:
         return FINE_TUNING_RATE
-    return (model.takes_video and task.rate_on_video) or USUAL_RATE
+    return (model.takes_video is not False and task.rate_on_video) or USUAL_RATE
 
 
 def _safe_to_flip(*, _root_: DictConfig) -> bool:

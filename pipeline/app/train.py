@@ -27,19 +27,20 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
-from pipeline.reporting.examples import write_examples
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
+from pipeline.reporting.sections import collect_sections
 from pipeline.reporting.summary import describe_summary, write_summary
 from pipeline.runs.checkpoints import latest_checkpoint, load_checkpoint
 from pipeline.runs.folder import Run
 from pipeline.runs.history import recorded_position, refuse_losing_history, require_history
 from pipeline.runs.identity import describe_training_changes, fixed_settings
 from pipeline.runs.record import RunStart, dataset_facts
+from pipeline.tasks.classification import Classification
 from pipeline.training.learner import Learner
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor
-from pipeline.training.networks import build_network
+from pipeline.training.networks import build_network, describe_batches, new_network
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
 
@@ -108,10 +109,8 @@ def _set_up(
     step = world.on_main_rank(lambda: _check_resume(job, start, as_stored(values), fixed, splits, builders))
     resuming = step is not None
     network = None
-    if job.model.trains:
-        network = world.main_rank_first(
-            lambda: build_network(job.model, job.task, builders["train"], fresh=not resuming)
-        )
+    if job.has_model:
+        network = world.main_rank_first(lambda: _network(job, builders["train"], resuming=resuming))
         if job.epochs and not resuming:
             _check_learning(job, network, builders["train"])
 
@@ -154,6 +153,12 @@ def _set_up(
     return loop
 
 
+def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:
+    if resuming:
+        return build_network(job.model, job.task, describe_batches(job.task, builder), seed=job.seed)
+    return new_network(job.model, job.task, builder)
+
+
 def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
     """A new run that cannot be recorded in full leaves no record, or the same command would find its folder taken."""
     run = start.run
@@ -176,7 +181,11 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
         notes += [note for note in builder.notes() if note not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
-    if job.task.mixes_clips and _has_lone_items(builders["train"], job.accumulate):
+    if (
+        isinstance(job.task, Classification)
+        and job.task.mixes_clips
+        and _has_lone_items(builders["train"], job.accumulate)
+    ):
         notes.append(
             "Mixup and cutmix work within a rank's part of a batch, and a part holds clips of only one item. "
             "Raise batch_size, or lower accumulate or sampler.clips_together."
@@ -261,7 +270,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     return {
         "headline": job.task.headline,
         "goal": job.task.goal,
-        "sections": job.task.sections + job.sampler.sections,
+        "sections": job.task.report_sections + job.sampler.sections,
         "advice": advise(builder, job.data),
         "example": {
             "layout": _described(catalog.layout(0)),
@@ -271,6 +280,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
             "streams": streams,
             "main_name": catalog.main_name,
         },
+        "batch": describe_batches(job.task, builder).to_record() if job.has_model else None,
         "extractor": job.data.feature_recipe(),
     }
 
@@ -286,10 +296,11 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
             with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as path:
                 sheet.save(path, "JPEG", quality=90)
-    if loop.learner and "val" in loop.builders and "examples" in job.task.sections:
+    if loop.learner and "val" in loop.builders:
         val = loop.builders["val"].unshared()
         with suppress(UserError):
-            write_examples(loop.run, val, job.task, max(loop.epoch - 1, 0) * val.schedule.steps_per_epoch)
+            first_step = max(loop.epoch - 1, 0) * val.schedule.steps_per_epoch
+            collect_sections(loop.run, job.task.report_sections, val, first_step)
     if loop.learner:
         job.model.save_for_others(loop.learner.network, loop.run)
     log.info(describe_summary(summary))

@@ -8,29 +8,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
-from pipeline.catalog.kept import column_like
+from pipeline.app.predicting.batches import predict_batches
 from pipeline.catalog.known.footage import Footage
 from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.fields.blank import Blank
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
+from pipeline.runs.earlier_batches import example_catalog
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in, trained_in_checkpoint
+from pipeline.sampling.samplers.base import Sampler
 from pipeline.training.learner import Runner
-from pipeline.training.networks import build_network
+from pipeline.training.networks import build_network, describe_batches
 from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World
 
 log = logging.getLogger(__name__)
 THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
+ONE_PROCESS = World()
 
 
 class FittingRunner(Runner):
@@ -53,11 +56,11 @@ class Trained:
         self.values = saved_config(folder, [*THIS_MACHINE, *overrides])
         self.job = Job.of(self.values)
         self.classes: list[str] = self.run.read_record()["classes"]
-        if not self.job.model.trains:
+        if not self.job.has_model:
             raise UserError(f"{folder} was run with model=none, so it has no model.")
         self.checkpoint = self._find_checkpoint(checkpoint)
         self.batching = self.job.batching().for_validation()
-        self.network: Network | None = None  # if set, it is used in place of a new one from the checkpoint
+        self.network: Network | None = None  # it is built when it is first needed
 
     def _find_checkpoint(self, choice: str | None) -> Path:
         for path in [self.run.checkpoint(choice), Path(choice)] if choice else [self.run.best_checkpoint()]:
@@ -77,8 +80,25 @@ class Trained:
         """What the checkpoint has learnt from. It may be another run's."""
         return trained_in_checkpoint(self.checkpoint) or trained_in(self.run)
 
-    def builder(self, catalog: Catalog, views: int, crops: int, world: World) -> BatchBuilder:
-        """One pass over several views of each item, where the run's sampler and collate function have any."""
+    def batch_spec(self) -> BatchSpec:
+        """Returns the description of the batches that the run was trained on."""
+        record = self.run.read_record()
+        if "batch" in record:
+            return BatchSpec.from_record(record["batch"], self.classes)
+        catalog = example_catalog(record, is_video=self.job.collate.makes_pictures)
+        if catalog is None:
+            catalog = self.job.source(training=False).load(["all"], classes=self.classes)["all"]
+        return describe_batches(self.job.task, self.builder(catalog))
+
+    def builder(
+        self,
+        catalog: Catalog,
+        views: int = 1,
+        crops: int = 1,
+        world: World = ONE_PROCESS,
+        sampler: Sampler | None = None,
+    ) -> BatchBuilder:
+        """Plans one pass over several views of each item, where the sampler and the collate function have any."""
         self._require_like_streams(catalog)
         if not self.job.task.averages_views:
             views = crops = 1
@@ -87,7 +107,8 @@ class Trained:
             for name, field in self.batching.fields.items()
             if not isinstance(field, Blank) or field.like.reads_stream in (None, *catalog.streams)
         }
-        return replace(self.batching, fields=fields).with_views(views, crops).builder(catalog, world)
+        batching = replace(self.batching, fields=fields, sampler=sampler or self.batching.sampler)
+        return batching.with_views(views, crops).builder(catalog, world)
 
     def _require_like_streams(self, catalog: Catalog) -> None:
         """New files need only the streams that the model takes. A dataset that names its cameras must have them all."""
@@ -101,29 +122,29 @@ class Trained:
         if difference := other_streams(trained_on, found):
             raise UserError(f"The run's data and this data must have the same streams, but {difference}.")
 
-    def with_example_columns(self, catalog: Catalog) -> Catalog:
-        """Gives a made-up item the columns that the model takes."""
-        examples = self.example_columns
-        columns = {name: column_like(example) for name, example in examples.items()}
-        return replace(
-            catalog, columns=columns, wide_columns=frozenset(name for name in examples if examples[name].get("wide"))
-        )
-
     @property
     def example_columns(self) -> dict[str, dict[str, Any]]:
         return self.run.read_record().get("example", {}).get("columns", {})
 
-    def runner(self, builder: BatchBuilder, world: World) -> Runner:
+    def runner(self, builder: BatchBuilder | None = None, world: World = ONE_PROCESS) -> Runner:
+        """Puts the trained network on its device. The first call builds it.
+
+        It is built for the recorded batches, or for a builder's, because overrides may have changed their shape.
+        """
         job = self.job
-        network = self.network or build_network(job.model, job.task, builder, fresh=False)
+        network = self.network
+        if network is None:
+            spec = describe_batches(job.task, builder) if builder else self.batch_spec()
+            network = build_network(job.model, job.task, spec, seed=job.seed)
         device = world.device(job.device)
         runner = FittingRunner(network, job.task, device, autocast=job.autocast, accumulate=job.accumulate)
-        if not self.network:
+        if self.network is None:
             runner.restore(self.state)
+            self.network = runner.network
         return runner
 
     def score(self, catalog: Catalog, views: int, crops: int, world: World) -> Validation:
-        """The caller finishes it."""
+        """Runs the network on several views of each item. The caller finishes the validation that it returns."""
         builder = self.builder(catalog, views, crops, world)
         try:  # a whole long item may not fit
             self.job.loader.memory([builder], steps=builder.schedule.steps_per_pass)
@@ -131,11 +152,11 @@ class Trained:
             raise UserError(
                 f"{str(error).partition(' Lower ')[0]} Add --views 1 --crops 1, or cut the files."
             ) from None
-        validation = Validation(self.runner(builder, world), catalog)
-        steps = builder.schedule.steps_per_pass
-        with self.job.usable_loader().open(builder, range(steps)) as batches:
-            for batch in tqdm(batches, "Scoring", steps, leave=False, disable=True if world.rank else None):
-                validation.add(batch)
+        runner = self.runner(builder, world)
+        validation = Validation(runner, catalog)
+        progress = None if world.rank else "Scoring"
+        for batch, values in predict_batches(runner, builder, self.job.usable_loader(), progress=progress):
+            validation.add_values(batch, values)
         return validation
 
 

@@ -9,16 +9,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
-from pipeline.catalog.known.footage import Footage
 from pipeline.errors import UserError
+from pipeline.loading.batch_spec import BatchSpec
+from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Collate
 from pipeline.models.earlier_run import checkpoint_of, take_backbone
 from pipeline.models.extra_inputs import WIDTH, extra_input
 from pipeline.models.network import Network
-from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
-from pipeline.runs.known import trained_in_checkpoint
 from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath
 
@@ -42,12 +41,15 @@ class Expects(Settings):
 class Model(Settings):
     """A subclass supplies a backbone. Normalisation, the head, freezing and further inputs come with it."""
 
-    takes_video: ClassVar[bool] = True
-    takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")  # the lengths only where a batch has them
-    trains: ClassVar[bool] = True
-    takes_kwargs: ClassVar[bool] = False  # whether it passes `init_kwargs` on
-    reads_weight_files: ClassVar[bool] = False  # whether it loads a `weights` that is no run, as its library saves them
-    saved_as: ClassVar[str] = ""  # the folder of a run that `save_for_others` fills, in place of `clipline export`
+    # Set it to true to refuse clips that are not cropped video, or to false for a model of arrays. By default the
+    # backbone is given either kind, and its learning rate is that of a video model.
+    takes_video: ClassVar[bool | None] = None
+    # The network gets these fields. It gets "lengths" only where a batch has them.
+    takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")
+    # Set it if the model passes `init_kwargs` on. Clipline's other models refuse that key.
+    takes_kwargs: ClassVar[bool] = False
+    # It names the folder in a run that `save_for_others` fills. `clipline export` and `extract` refuse such a model.
+    saved_as: ClassVar[str] = ""
     free_on_resume = ("weights", "compile")
 
     expects: Expects = Expects()  # the input that the weights were trained on
@@ -86,32 +88,16 @@ class Model(Settings):
 
     @property
     def taken_fields(self) -> tuple[str, ...]:
-        """The fields that training, `evaluate`, `predict`, `extract` and `export` give it."""
+        """Returns `takes_fields` and the user's `extra_inputs`."""
         return (*self.takes_fields, *self.extra_inputs)
 
     @property
-    def has_weights(self) -> bool:
-        """Whether a new network of it has learnt anything yet."""
-        return self.weights is not None
-
-    @property
     def is_pretrained(self) -> bool:
-        """Whether it starts from published weights, which a high learning rate would destroy."""
+        """Says whether it starts from published weights, which a high learning rate would destroy."""
         return False
 
-    def trained_on(self) -> Footage:
-        """What the run or the checkpoint that `weights` names has learnt from."""
-        if not isinstance(self.weights, Path):
-            return Footage()
-        checkpoint = checkpoint_of(self.weights) or self.weights
-        return trained_in_checkpoint(checkpoint) if checkpoint.is_file() else Footage()
-
-    def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
-        """As `taken_fields`, with any fields whose names only the data knows, such as its cameras."""
-        return self.taken_fields
-
-    def fit_to(self, network: Network, catalog: Catalog) -> None:
-        """May measure the training split, before a new network's first step."""
+    def initialize(self, network: Network, builder: BatchBuilder) -> None:
+        """May measure the training data, and set the network's first values. Only a new run calls it."""
 
     def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
         """A sentence for each way in which these differ from what the model's makers do."""
@@ -120,19 +106,6 @@ class Model(Settings):
     def save_for_others(self, network: Network, run: Run) -> None:
         """May write the weights in the form of the model's own library, when a run has finished."""
 
-    def network_for(
-        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
-    ) -> Network:
-        """For fields whose clips have these shapes. `holds` says which of them are not plain numbers."""
-        network = self.build(shapes["inputs"], outputs, fresh=fresh)
-        if self.extra_inputs:
-            network.takes = self.taken_fields
-            network.extra_names = self.extra_inputs
-            network.extras.extend(extra_input(holds.get(name), shapes[name]) for name in self.extra_inputs)
-            network.features += WIDTH * len(self.extra_inputs)
-            network.head = self._head(network.features, outputs)
-        return network
-
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         """Returns a module from normalised float `[B, *shape]` to `[B, features]`, and the number of features.
 
@@ -140,26 +113,44 @@ class Model(Settings):
         """
         raise NotImplementedError
 
-    def build(self, shape: Shape, outputs: int, *, fresh: bool = True) -> Network:
+    def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
+        """Puts normalisation before the backbone, and a head after it. Override it to build another kind of network.
+
+        Without `load_pretrained`, a checkpoint is about to replace the weights, so none need fetching.
+        """
+        shapes = spec.shapes(self.taken_fields)
+        self._require_numbers(spec)
+        shape = spec.input_shape
         is_video = len(shape) == 4 and shape[1] == 3
         if self.takes_video and not is_video:
-            raise UserError(
-                f"This model takes cropped video, and the clips are {list(shape)}. For arrays, use model=mlp."
-            )
-        backbone, features = self.backbone(shape, fresh and not self._earlier_checkpoint())
+            is_ours = type(self).__module__.startswith("pipeline.")
+            fix = "use model=mlp" if is_ours else f"set takes_video = False in {type(self).__name__}, or use model=mlp"
+            raise UserError(f"This model takes cropped video, and the clips are {list(shape)}. For arrays, {fix}.")
+        backbone, features = self.backbone(shape, load_pretrained and not self._earlier_checkpoint())
         self.freeze_parts(backbone)
         mean, std = torch.zeros(shape[1:]), torch.ones(shape[1:])
         if is_video and not self.standardize:
             mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (self.expects.mean, self.expects.std))
-        network = Network(backbone, self._head(features, outputs), mean, std, features)
-        if fresh:
-            self.take_earlier_backbone(network)
+        network = Network(backbone, self._head(features, spec.outputs), mean, std, features)
+        if load_pretrained:
+            self.load_earlier_backbone(network)
+        if self.extra_inputs:
+            network.takes = self.taken_fields
+            network.extra_names = self.extra_inputs
+            network.extras.extend(extra_input(spec.fields[name].kind, shapes[name]) for name in self.extra_inputs)
+            network.features += WIDTH * len(self.extra_inputs)
+            network.head = self._head(network.features, spec.outputs)
         return network
+
+    def _require_numbers(self, spec: BatchSpec) -> None:
+        if text := next((name for name in self.extra_inputs if spec.fields[name].dtype == "object"), None):
+            raise UserError(f'model.extra_inputs: "{text}" is not numbers. Number its values, or write a CustomModel.')
 
     def _head(self, features: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
 
     def freeze_parts(self, backbone: nn.Module) -> None:
+        """Freezes the parts that `freeze` names. A `build_network` of your own calls it."""
         for part in self.freeze:
             try:
                 backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
@@ -168,14 +159,19 @@ class Model(Settings):
                 fix = "To train all of it, set 'model.freeze=[]'."
                 raise UserError(f'model.freeze: the backbone has no part "{part}". It has: {parts}. {fix}') from None
 
-    def take_earlier_backbone(self, network: Network) -> None:
-        if earlier := self._earlier_checkpoint():
-            take_backbone(network, load_checkpoint(earlier), earlier)
+    def load_earlier_backbone(self, network: Network) -> Mapping[str, Any]:
+        """Loads the backbone of the run that `weights` names. It returns that run's state dict, or an empty one."""
+        path = self._earlier_checkpoint()
+        if not path:
+            return {}
+        checkpoint = load_checkpoint(path)
+        take_backbone(network, checkpoint, path)
+        return checkpoint["model"]
 
     def _earlier_checkpoint(self) -> Path | None:
         if isinstance(self.weights, Path) and (found := checkpoint_of(self.weights)):
             return found
-        if self.weights is None or self.reads_weight_files:
+        if self.weights is None:
             return None
         if not self.weights.is_file():
             raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.base import Model, Shape
 from pipeline.models.network import Network
 
@@ -22,14 +23,19 @@ class CustomModel(Model):
         """
         raise NotImplementedError
 
-    def network_for(
-        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
-    ) -> Network:
-        network = CustomNetwork(self.module(shapes, outputs), nn.Sequential(), torch.zeros(()), torch.ones(()), outputs)
+    def input_fields(self, spec: BatchSpec) -> tuple[str, ...]:
+        """Returns the fields that `module` is built for. Override it if only the data knows them, as its cameras."""
+        return self.taken_fields
+
+    def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
+        shapes = spec.shapes(self.input_fields(spec))
+        self._require_numbers(spec)
+        module = self.module(shapes, spec.outputs)
+        network = CustomNetwork(module, nn.Sequential(), torch.zeros(()), torch.ones(()), spec.outputs)
         network.takes = tuple(dict.fromkeys([*shapes, *self.taken_fields]))
         self.freeze_parts(network.backbone)
-        if fresh:
-            self.take_earlier_backbone(network)
+        if load_pretrained:
+            self.load_earlier_backbone(network)
         return network
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import nn
 
+from pipeline.catalog.known.footage import Footage
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
+from pipeline.runs.known import trained_in_checkpoint
 
 BACKBONE = ("backbone", "mean", "std")
 
@@ -23,6 +25,14 @@ def checkpoint_of(weights: Path) -> Path | None:
     if not (found := run.best_checkpoint()):
         raise UserError(f"model.weights: {run} has no checkpoint yet.")
     return found
+
+
+def footage_behind(weights: Path | None) -> Footage:
+    """Returns what the run or the checkpoint that `model.weights` names has learnt from."""
+    if not isinstance(weights, Path):
+        return Footage()
+    checkpoint = checkpoint_of(weights) or weights
+    return trained_in_checkpoint(checkpoint) if checkpoint.is_file() else Footage()
 
 
 def take_backbone(

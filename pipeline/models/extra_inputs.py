@@ -109,8 +109,8 @@ class SoundInput(nn.Module):
         return self.last(maps.amax(3).flatten(1))  # over time, so that it does not matter when a sound comes
 
 
-def extra_input(holds: str | None, shape: tuple[int, ...]) -> nn.Module:
-    if holds == "sound":
+def extra_input(kind: str, shape: tuple[int, ...]) -> nn.Module:
+    if kind == "sound":
         return SoundInput(shape)
-    is_cropped_video = holds == "pictures" and len(shape) == 4 and shape[1] == 3
+    is_cropped_video = kind == "pictures" and len(shape) == 4 and shape[1] == 3
     return PictureInput() if is_cropped_video else ExtraInput(shape)

@@ -40,7 +40,7 @@ class HuggingFace(Pretrained):
 
     def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
         is_video = json.loads(self.architecture or "{}").get("model_type") in VIDEO
-        return departures(self, collate, clip.longest if is_video else None) if self.has_weights else []
+        return departures(self, collate, clip.longest if is_video else None) if self.is_pretrained else []
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         described = plain_config(json.loads(self.architecture or self.published(self.name)["architecture"]))

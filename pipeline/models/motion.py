@@ -15,6 +15,8 @@ GROUPS = 4
 class Motion(Model):
     """Three 3D convolutions on each frame beside its difference from the one before."""
 
+    takes_video = True
+
     width: int = Field(16, gt=0, multiple_of=GROUPS)  # the first layer's channels
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:

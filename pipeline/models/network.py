@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Network(nn.Module):
-    """Takes the fields in `takes` by name, as they are delivered. The inputs may also come first, with no name."""
+    """Normalises a clip, and runs a backbone and a head. It takes the fields in `takes` by name, or the inputs first."""
 
     mean: Tensor
     std: Tensor
@@ -16,11 +16,11 @@ class Network(nn.Module):
         super().__init__()
         self.features = features  # the width of what the head is given
         self.outputs = 1  # the width that it was built for
-        self.backbone = backbone
-        self.head = head
+        self.backbone = backbone  # turns normalised clips into features
+        self.head = head  # turns the features into the outputs
         self.extras = nn.ModuleList()  # an `ExtraInput` for each of `extra_names`
         self.extra_names: list[str] = []
-        self.takes: tuple[str, ...] = ("inputs", "lengths")
+        self.takes: tuple[str, ...] = ("inputs", "lengths")  # the fields that `outputs_of` gives it
         self.trains_on_padding = False  # as a run does that an earlier release began
         self.register_buffer("mean", mean)
         self.register_buffer("std", std)

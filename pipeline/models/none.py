@@ -5,5 +5,3 @@ from pipeline.models.base import Model
 
 class NoModel(Model):
     """No model. The run only loads the data, and times it."""
-
-    trains = False

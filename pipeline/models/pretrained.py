@@ -1,6 +1,7 @@
 """What the models with pretrained weights share, and how an image model takes video."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,27 @@ from torch import Tensor, nn
 from pipeline.errors import UserError, brief, missing_extra
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.models.base import Model, Shape
+from pipeline.models.earlier_run import checkpoint_of
 from pipeline.settings import UserPath
 
 
 class Pretrained(Model):
+    takes_video = True
     takes_kwargs = True
 
     name: str  # which model it is, by its library's name for it. For `huggingface` it may be a folder.
-    reads_weight_files = True
-
     pretrained: bool = True  # whether to download its weights. Otherwise they start at random.
     # What to start from in place of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
     # backbone and normalisation. Of a run it takes `best.pt`, unless you name another checkpoint's file.
     weights: UserPath | None = None
 
     @property
-    def has_weights(self) -> bool:
-        return self.pretrained or super().has_weights
-
-    @property
     def is_pretrained(self) -> bool:
-        return self.has_weights
+        return self.pretrained or self.weights is not None
+
+    def _earlier_checkpoint(self) -> Path | None:
+        """A file that is not in a run is the library's own state dict, which `load` reads."""
+        return checkpoint_of(self.weights) if isinstance(self.weights, Path) else None
 
     def with_kwargs(self, make: Callable[..., nn.Module], **options: Any) -> Any:
         """Calls a library's function for making this model, with `init_kwargs` as well."""

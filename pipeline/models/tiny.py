@@ -11,6 +11,8 @@ from pipeline.models.base import Model, Shape, channels_first
 class Tiny(Model):
     """Three 3D convolutions. Group norm treats each clip alone, so the number of ranks changes no gradient."""
 
+    takes_video = True
+
     width: PositiveInt = 16  # the first layer's channels
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:

@@ -31,6 +31,7 @@ class Classification(Task):
 
     @property
     def mixes_clips(self) -> bool:
+        """Says whether training blends the clips of a batch."""
         return bool(self.mixup_alpha or self.cutmix_alpha)
 
     def output_size(self, catalog: Catalog) -> int:

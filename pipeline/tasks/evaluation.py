@@ -32,6 +32,8 @@ class Results:
 
 
 class Evaluation:
+    """Adds up the batches of a validation. It averages the task's values over all clips, and its scores by item."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.sums: Counter[str] = Counter()  # of the task's values
@@ -41,6 +43,7 @@ class Evaluation:
         self.reasons: dict[str, str] = {}  # why this rank dropped clips, by their paths
 
     def add(self, receipt: Receipt, values: Mapping[str, Tensor]) -> None:
+        """Takes what the task's `step` gave for one batch."""
         self.counts.update(receipt.tally)
         self.reasons |= {clip["path"]: clip["reason"] for clip in receipt.dropped}
         self.clips.update(receipt.items.tolist())
@@ -64,6 +67,7 @@ class Evaluation:
         return {"clips": self.clips.total(), "scored_items": len(self.clips)}
 
     def results(self) -> Results:
+        """Returns what the task's `metrics` and `predictions` are given."""
         items = sorted(self.scores)
         scores = np.empty((len(items), *np.shape(self.scores[items[0]] if items else 0)), np.float32)
         for row, item in enumerate(items):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import UserError
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
 from pipeline.plans import Size
 
@@ -23,12 +23,12 @@ class MapNetwork(Network):
     They are found by running a blank clip. Each map is then `[B, C, T, H, W]`, at whatever T, H and W it has.
     """
 
-    def __init__(self, plain: Network, builder: BatchBuilder, *, finest_stride: int) -> None:
+    def __init__(self, plain: Network, spec: BatchSpec, *, finest_stride: int) -> None:
         if plain.extra_names or not plain.mean.ndim:
             raise UserError("This task takes a stock backbone, or a `Model` of yours, and no model.extra_inputs.")
         super().__init__(plain.backbone, nn.Identity(), plain.mean, plain.std)
         self.takes = ("inputs",)
-        blank = torch.zeros(1, builder.schedule.clip.longest, *builder.context.at(0).frame.shape)
+        blank = torch.zeros(1, spec.input_shape[0], *spec.fields["inputs"].shape[1:])
         names = [name for name, _ in self.backbone.named_modules() if name]
         self.eval()
         with torch.no_grad():

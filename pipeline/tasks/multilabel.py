@@ -22,7 +22,7 @@ class Multilabel(Task):
 
     headline = ("map",)
     goal = "map"
-    sections = ("tags",)
+    report_sections = ("tags",)
 
     threshold: Share = 0.5  # the probability from which a class is predicted
 

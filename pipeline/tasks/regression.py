@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pipeline.catalog.labels import Labels, Number
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
@@ -29,7 +30,7 @@ class Regression(Task):
 
     headline = ("mae",)
     goal = None
-    sections = ("scatter",)
+    report_sections = ("scatter",)
     rate_on_video = 0.0003  # at the usual rate, a new model answers the mean for its first hundred steps or more
 
     # For a column, whether the `absolute` or the `squared` error is learnt. The first aims at the median of what may be
@@ -43,15 +44,19 @@ class Regression(Task):
         row = catalog.layout(0)
         return math.prod(row["target"].shape) if row.names else 1
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
-        if builder.catalog.layout(0).names:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        targets = spec.fields.get("targets")
+        if not targets or not targets.shape:  # one number for each item. The targets of rows are not rescaled.
+            network.head.add_module("units", Units())
+        return network
+
+    def initialize(self, network: Any, builder: BatchBuilder) -> None:
+        catalog = builder.catalog
+        if catalog.layout(0).names:
             return
-        units = Units()
-        network.head.add_module("units", units)
-        if fresh:
-            if "targets" not in builder.catalog.columns:
-                raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
-            units.fit(_numbers(builder.catalog, np.arange(len(builder.catalog))))
+        if "targets" not in catalog.columns:
+            raise UserError("These items have no target. Name one with data.target, or only load them: model=none.")
+        network.head.units.fit(_numbers(catalog, np.arange(len(catalog))))
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         outputs = outputs_of(network, batch)

@@ -32,7 +32,7 @@ class Monitor(Settings):
         if not math.isfinite(metrics.get("loss", math.nan)):
             return None
         if self.metric is None:
-            return task.merit(metrics)
+            return _goal_sort_key(task, metrics)
         name = self.metric.removeprefix("val_")
         if name.startswith("baseline_"):
             other = f"val_{name.removeprefix('baseline_')}"
@@ -45,3 +45,18 @@ class Monitor(Settings):
         lowest = self.mode == "min" if self.mode else name.partition("/")[0].endswith(task.errors)
         merit = -metrics[name] if lowest else metrics[name]
         return [merit, -metrics["loss"]] if math.isfinite(merit) else None
+
+
+def _goal_sort_key(task: Task, metrics: Mapping[str, float]) -> list[float]:
+    """Orders validations by the task's goal, and then by their loss. The highest is the best."""
+    goal = task.goal or ""
+    # Ours are spelt right, and are absent only where they mean nothing, as in a validation without any event.
+    is_ours = next(base for base in type(task).__mro__ if "goal" in vars(base)).__module__.startswith("pipeline.")
+    if goal and goal not in metrics and not is_ours:
+        known = ", ".join(name for name, value in metrics.items() if isinstance(value, float))
+        raise UserError(
+            f'The goal of {type(task).__name__} is "{goal}", and its validation has only {known}. '
+            "Correct it, and add resume=auto."
+        )
+    sign = -1 if goal.endswith(task.errors) else 1
+    return [sign * metrics.get(goal, 0), -metrics["loss"]]

@@ -1,4 +1,4 @@
-"""Builds the network for the batches of a builder, and fits its normalisation to them."""
+"""Builds a network from a description of its batches, and fits a new one to the training data."""
 
 import logging
 
@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from pipeline.errors import UserError
-from pipeline.loading.batch import PLURALS, Batch
+from pipeline.loading.batch_spec import BatchSpec, blank_batch
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.draft import Draft
-from pipeline.models.base import Model, Shape
+from pipeline.models.base import Model
 from pipeline.models.network import Network
 from pipeline.seeding import derive
 from pipeline.tasks.base import Task, outputs_of
@@ -17,68 +16,38 @@ from pipeline.tasks.base import Task, outputs_of
 log = logging.getLogger(__name__)
 
 
-def build_network(model: Model, task: Task, builder: BatchBuilder, *, fresh: bool) -> Network:
-    """Unless it is `fresh`, its weights are left to a checkpoint."""
-    torch.manual_seed(derive(builder.schedule.seed, "weights"))
-    outputs = task.output_size(builder.catalog)
-    network = task.wrap_network(model_network(model, builder, outputs, fresh=fresh), builder, fresh=fresh)
-    network.outputs = outputs  # both are set here, because a model of the user's may build a plain module
+def describe_batches(task: Task, builder: BatchBuilder) -> BatchSpec:
+    return BatchSpec.of(builder, task.output_size(builder.catalog))
+
+
+def build_network(model: Model, task: Task, spec: BatchSpec, *, seed: int, load_pretrained: bool = False) -> Network:
+    """Builds the model's network with the task's additions. By default its weights are left to a checkpoint."""
+    torch.manual_seed(derive(seed, "weights"))
+    network = task.build_network(model.build_network(spec, load_pretrained=load_pretrained), spec)
+    network.outputs = spec.outputs  # both are set here, because a model of the user's may build a plain module
     network.trains_on_padding = False
-    task.attach(network, builder, fresh=fresh)
-    if fresh:
-        if model.standardize and network.mean.ndim:
-            network.standardize(builder.unshared()[0].inputs)
-        if "lengths" in builder.fields and isinstance(network, Network) and network.train().holds_norms:
-            log.info("Clips differ in length, so the batch norms keep their first statistics, and never see padding.")
-            first = builder.unshared()[0]
-            network.measure_norms(first.inputs, first["lengths"])
-        if model.extra_inputs:
-            fit_extra_inputs(network, builder)
-        model.fit_to(network, builder.catalog)
-        _try_sizes(network, builder)
     return network
 
 
-def model_network(model: Model, builder: BatchBuilder, outputs: int, *, fresh: bool) -> Network:
-    """As the model builds it, before a task has added to it."""
-    shapes = field_shapes(model, builder)
-    holds = {name: field.value_kind for name, field in builder.fields.items()}
-    return model.network_for(shapes, outputs, fresh=fresh, holds=holds)
+def new_network(model: Model, task: Task, builder: BatchBuilder) -> Network:
+    """Builds the network that a new run starts with, and fits its normalisation to the training batches."""
+    spec = describe_batches(task, builder)
+    network = build_network(model, task, spec, seed=builder.schedule.seed, load_pretrained=True)
+    task.initialize(network, builder)
+    if model.standardize and network.mean.ndim:
+        network.standardize(builder.unshared()[0].inputs)
+    if "lengths" in builder.fields and isinstance(network, Network) and network.train().holds_norms:
+        log.info("Clips differ in length, so the batch norms keep their first statistics, and never see padding.")
+        first = builder.unshared()[0]
+        network.measure_norms(first.inputs, first["lengths"])
+    if model.extra_inputs:
+        _fit_extra_inputs(network, builder)
+    model.initialize(network, builder)
+    _try_sizes(network, builder)
+    return network
 
 
-def field_shapes(model: Model, builder: BatchBuilder) -> dict[str, Shape]:
-    """One clip's shape in each field that the model takes. That of the inputs is the longest clip's."""
-    batch = blank_batch(builder)
-    shapes = {}
-    for name in model.takes_of(builder.catalog):
-        if name not in batch and name != "lengths":
-            raise UserError(f'The model takes "{name}", and a batch has only {", ".join(batch.fields)}.')
-        if name in model.extra_inputs and isinstance(batch[name], list):
-            raise UserError(f'model.extra_inputs: "{name}" is not numbers. Number its values, or write a CustomModel.')
-        if name in batch:
-            shapes[name] = () if isinstance(batch[name], list) else tuple(batch[name].shape[1:])
-    return shapes | ({"inputs": input_shape(builder)} if "inputs" in shapes else {})
-
-
-def blank_batch(builder: BatchBuilder, step: int = 0) -> Batch:
-    """One clip of zeros in the shape of this step, for which nothing is read."""
-    plan = builder.schedule.longest(step)
-    draft = Draft(builder.share, plan, range(1), np.zeros)
-    for array in draft.arrays.values():
-        if array.dtype == object:
-            array[0] = ""
-    return Batch.of(draft.arrays, draft.finish(builder.flipped_labels))
-
-
-def input_shape(builder: BatchBuilder) -> Shape:
-    """Of the longest clip in `batch.inputs`."""
-    frame = builder.layout
-    if frame.names:  # rows with named parts
-        frame = next(frame[part] for part in frame.names if PLURALS.get(part, part) == "inputs")
-    return (builder.schedule.clip.longest, *frame.shape)
-
-
-def fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
+def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
     """A column is standardised over all the items, and any other field over the first batch."""
     columns = builder.catalog.columns
     for name, extra in zip(network.extra_names, network.extras):

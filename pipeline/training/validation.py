@@ -1,10 +1,12 @@
 """One pass over a split with a network: the whole of it, and each of its parts if it is a mix of datasets."""
 
 from collections import Counter
+from collections.abc import Mapping
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from pipeline.catalog.splits import BadLimit
 from pipeline.loading.batch import Batch
@@ -26,7 +28,10 @@ class Validation:
         self.results: Results | None = None  # once it is finished, if anything was scored
 
     def add(self, batch: Batch) -> None:
-        values = self.runner.measure(batch) if self.runner else {}
+        self.add_values(batch, self.runner.measure(batch) if self.runner else {})
+
+    def add_values(self, batch: Batch, values: Mapping[str, Tensor]) -> None:
+        """Adds a batch that the network has been run on already."""
         items = batch.receipt.items
         self.whole.add(batch.receipt, values)
         if batch.targets is not None:

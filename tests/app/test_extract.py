@@ -12,7 +12,7 @@ from pipeline.errors import BadFile
 from pipeline.models.tiny import Tiny
 from pipeline.video import VideoReader
 from tests import pretrained
-from tests.helpers import clipline, plain_decode, refusal, snapshot, summary, train
+from tests.helpers import clipline, plain_decode, refusal, snapshot, spec_of, summary, train
 from tests.training.test_distributed import on_ranks
 
 QUICK = ["loader.num_workers=0", "data.index_workers=0", "batch_size=5"]
@@ -26,7 +26,7 @@ def features(folder):
 def whole_frames(plain_run, videos):
     """Options under which a clip is the decoded frames as they are, and the run's features of such frames."""
     height, width = plain_decode(videos / "up/000.mp4").shape[1:3]
-    network = Tiny(width=4).build((8, 3, height, width), 4)
+    network = Tiny(width=4).build_network(spec_of((8, 3, height, width), 4))
     network.load_state_dict(torch.load(plain_run / "checkpoints/best.pt", weights_only=True)["model"])
     network.head = torch.nn.Identity()
 

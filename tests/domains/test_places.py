@@ -20,11 +20,12 @@ from pipeline.app.job import Job
 from pipeline.domains.boxes.frame_map import MarkedBoxes, average_precisions, baseline_map
 from pipeline.domains.boxes.source import Boxes
 from pipeline.errors import UserError
-from pipeline.training.networks import blank_batch, build_network
+from pipeline.loading.batch_spec import blank_batch
+from pipeline.training.networks import new_network
 from pipeline.training.world import World
 from pipeline.video.encode import write_video
 from tests import pretrained
-from tests.helpers import clipline, lines, refusal, summary, train, weights
+from tests.helpers import clipline, lines, refusal, spec_of, summary, train, weights
 from tests.training.test_distributed import on_ranks
 
 
@@ -210,7 +211,7 @@ def test_a_masked_encoder_sees_nothing_hidden_and_then_fine_tunes(small):
 
 
 def test_single_frames_are_right_in_bfloat16():
-    network = Job.of(resolved(pipeline.compose())).model.build((1, 3, 32, 32), 4)
+    network = Job.of(resolved(pipeline.compose())).model.build_network(spec_of((1, 3, 32, 32), 4))
     clips = torch.randint(0, 256, (4, 1, 3, 32, 32), generator=torch.Generator().manual_seed(0))
     with torch.autocast("cpu", torch.bfloat16):
         found = network(clips)
@@ -235,7 +236,7 @@ def test_any_backbone_gives_its_maps(model, videos, tmp_path):
     data = ["data=folder", f"data.root={videos}", "experiment=masked", "collate.size=32", "clip.frames=4"]
     job = Job.of(resolved(pipeline.compose(*data, *chosen)))
     builder = job.builder(job.source().load(), "train", World())
-    network = build_network(job.model, job.task, builder, fresh=True)
+    network = new_network(job.model, job.task, builder)
     batch = blank_batch(builder).split(1)[0]
     assert [each.shape[2:4] for each in network.maps(batch.inputs.repeat(2, 1, 1, 1, 1))] == BACKBONES[model]
     job.task.step(network, builder[0].split(3)[0])["loss"].sum().backward()  # DDP waits for all that is not frozen

@@ -17,7 +17,7 @@ from pipeline.models.tiny import Tiny
 from pipeline.training.optimizers.adamw import AdamW
 from pipeline.training.optimizers.base import depths_below_the_head
 from pipeline.training.optimizers.sgd import SGD
-from tests.helpers import refusal, train, weights
+from tests.helpers import refusal, spec_of, train, weights
 
 SHAPE = (2, 3, 32, 32)
 
@@ -34,7 +34,7 @@ def test_timm_brings_what_its_weights_expect(name):
 def test_timm_gives_the_mean_of_each_clips_frames(name, options):
     original, clips = timm.create_model(name, num_classes=0, **options).eval(), torch.randn(3, *SHAPE)
     save_file(original.state_dict(), "model.safetensors")
-    network = Timm(name=name, weights="model.safetensors").build(SHAPE, 3).eval()
+    network = Timm(name=name, weights="model.safetensors").build_network(spec_of(SHAPE, 3)).eval()
     assert torch.allclose(network.backbone(clips), torch.stack([original(clip).mean(0) for clip in clips]), atol=1e-4)
 
 
@@ -44,7 +44,7 @@ def test_a_name_that_timm_lacks_gets_a_message():
 
 
 def test_a_linear_model_is_its_head_on_the_mean_row():
-    rows, network = torch.randn(5, 3, 7), Linear().build((3, 7), 2)
+    rows, network = torch.randn(5, 3, 7), Linear().build_network(spec_of((3, 7), 2))
     assert torch.allclose(network(rows), network.head(rows.mean(1)), atol=1e-6)
 
 
@@ -60,26 +60,26 @@ def test_a_run_replaces_the_download_and_brings_its_normalisation(videos):
     data = ["data=folder", f"data.root={videos}", "epochs=1", "steps_per_epoch=1", "loader.num_workers=0"]
     model = ["model=timm", "model.name=test_resnet", "model.pretrained=false", "model.expects.mean=[0.2,0.2,0.2]"]
     old = weights(train("run", *data, *model, "collate.size=32"), "best")
-    new = Timm(name="test_resnet", weights="run").build(SHAPE, 9).state_dict()
+    new = Timm(name="test_resnet", weights="run").build_network(spec_of(SHAPE, 9)).state_dict()
     assert {key for key in old if old[key] != new[key].numpy().tobytes()} == {"head.1.weight", "head.1.bias"}
 
 
 def test_weights_of_another_model_or_of_no_run_get_a_message(plain_run):
     with pytest.raises(pipeline.UserError, match=r"another model.* is \[4, 3, 3, 3, 3\] there, and \[8,"):
-        Tiny(width=8, weights=plain_run).build(SHAPE, 3)
+        Tiny(width=8, weights=plain_run).build_network(spec_of(SHAPE, 3))
     with pytest.raises(pipeline.UserError, match="neither a run's folder nor a checkpoint"):
-        Tiny(weights="nowhere").build(SHAPE, 3)
+        Tiny(weights="nowhere").build_network(spec_of(SHAPE, 3))
 
 
 def test_a_model_with_weights_of_its_own_keeps_them():
     class Own(Tiny):
         weights: str = "IMAGENET1K_V1"
 
-    assert Own().build(SHAPE, 3).features == 64
+    assert Own().build_network(spec_of(SHAPE, 3)).features == 64
 
 
 def test_each_layer_learns_more_slowly_than_the_one_after_it():
-    network = Timm(name="test_vit", pretrained=False).build(SHAPE, 3)
+    network = Timm(name="test_vit", pretrained=False).build_network(spec_of(SHAPE, 3))
     recipe = SGD(lr=0.1, layer_decay=0.5, weight_decay=0.3)
     groups = {
         id(each): group for group in recipe.build(recipe.groups(network)).param_groups for each in group["params"]
@@ -110,7 +110,7 @@ def test_layers_are_a_backbones_blocks(make, layers):
 
 
 def test_layer_decay_keeps_the_order_by_which_checkpoints_know_the_parameters():
-    network = Tiny().build(SHAPE, 3)
+    network = Tiny().build_network(spec_of(SHAPE, 3))
     plain, decayed = AdamW().groups(network), AdamW(layer_decay=0.5).groups(network)
     assert len(plain) == 2 < len(decayed)
     assert [id(p) for group in plain for p in group["params"]] == [id(p) for group in decayed for p in group["params"]]

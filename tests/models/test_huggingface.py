@@ -13,7 +13,7 @@ from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.loading.collate.base import Draw
 from tests import pretrained
-from tests.helpers import clipline, refusal, train, weights
+from tests.helpers import clipline, refusal, spec_of, train, weights
 
 
 def job_of(*overrides):
@@ -55,7 +55,7 @@ def test_features_are_those_of_the_librarys_own_processor_and_model(name, tmp_pa
 
     clip = np.empty((job.clip.frames, 3, 32, 32), np.uint8)
     job.collate.copy_clip(list(frames), clip, Draw(0, 0, frames.shape[1:]))
-    network = job.model.build(clip.shape, 3).eval()
+    network = job.model.build_network(spec_of(clip.shape, 3)).eval()
     network.head = torch.nn.Identity()
     features = network(torch.from_numpy(clip)[None])
     assert features.shape == (1, network.features)
@@ -68,7 +68,7 @@ def test_features_are_those_of_the_librarys_own_processor_and_model(name, tmp_pa
 def test_vjepa_knows_where_its_patches_are_at_another_size(tmp_path):
     overrides, unaware, _ = pretrained.save(pretrained.vjepa2, tmp_path / "model")
     clips = torch.randn(1, 4, 3, 16, 16)
-    backbone = job_of(*overrides).model.build(clips.shape[1:], 3).eval().backbone
+    backbone = job_of(*overrides).model.build_network(spec_of(clips.shape[1:], 3)).eval().backbone
     truth = hf.VJEPA2Model.from_pretrained(tmp_path / "model", crop_size=16).get_vision_features(clips).mean(1)
     assert torch.allclose(backbone(clips), truth, atol=1e-5)
     assert not torch.allclose(unaware.get_vision_features(clips).mean(1), truth, atol=1e-3)
@@ -91,9 +91,9 @@ def test_another_shape_works_or_gets_a_message(name, shape, message, tmp_path):
     model = job_of(*pretrained.save(getattr(pretrained, name), tmp_path / name)[0]).model
     if message:
         with pytest.raises(pipeline.UserError, match=message):
-            model.build(shape, 3)
+            model.build_network(spec_of(shape, 3))
     else:
-        assert model.build(shape, 3)(torch.zeros(2, *shape)).shape == (2, 3)
+        assert model.build_network(spec_of(shape, 3))(torch.zeros(2, *shape)).shape == (2, 3)
 
 
 @pytest.mark.slow
@@ -130,7 +130,7 @@ def test_weights_that_are_absent_do_not_silently_stay_random(tmp_path):
     state = load_file(path := tmp_path / "model/model.safetensors")
     save_file({key: value.clone() for key, value in state.items() if key != "layernorm.weight"}, path)
     with pytest.raises(pipeline.UserError, match=r'lack "layernorm\.weight"'):
-        job_of(*overrides).model.build((2, 3, 32, 32), 3)
+        job_of(*overrides).model.build_network(spec_of((2, 3, 32, 32), 3))
 
 
 def test_videomae_loads_with_its_biases_named_as_they_were_published(tmp_path):
@@ -139,7 +139,7 @@ def test_videomae_loads_with_its_biases_named_as_they_were_published(tmp_path):
     published = {key.replace("query.bias", "q_bias").replace("value.bias", "v_bias"): state[key] for key in state}
     bias = published["videomae.encoder.layer.0.attention.attention.q_bias"].normal_()
     save_file(published, tmp_path / "model/model.safetensors")
-    backbone = job_of(*overrides).model.build((4, 3, 32, 32), 3).backbone
+    backbone = job_of(*overrides).model.build_network(spec_of((4, 3, 32, 32), 3)).backbone
     assert torch.equal(backbone.encoder.layer[0].attention.attention.query.bias, bias)
 
 

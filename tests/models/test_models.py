@@ -9,7 +9,7 @@ from pipeline.models.mlp import MLP
 from pipeline.models.tiny import Tiny
 from pipeline.models.torchvision import Torchvision
 from pipeline.models.tsm import Shift, TemporalShift
-from tests.helpers import losses, train
+from tests.helpers import losses, spec_of, train
 
 TORCHVISION = ["r3d_18", "r2plus1d_18", "mvit_v2_s", "swin3d_t"]
 SHAPE = (2, 3, 32, 32)
@@ -46,10 +46,10 @@ def test_local_weights_give_the_original_models_features(tmp_path):
     original, clips = torchvision.models.video.r3d_18().eval(), torch.randn(1, *SHAPE)
     torch.save(original.state_dict(), tmp_path / "weights.pth")
     original.fc = torch.nn.Identity()
-    network = Torchvision(name="r3d_18", weights="weights.pth").build(SHAPE, 3).eval()
+    network = Torchvision(name="r3d_18", weights="weights.pth").build_network(spec_of(SHAPE, 3)).eval()
     assert torch.equal(network.backbone(clips), original(clips.transpose(1, 2)))
     with pytest.raises(pipeline.UserError, match="is not for r2plus1d_18"):
-        Torchvision(name="r2plus1d_18", weights="weights.pth").build(SHAPE, 3)
+        Torchvision(name="r2plus1d_18", weights="weights.pth").build_network(spec_of(SHAPE, 3))
 
 
 def test_without_a_shift_tsm_is_the_mean_of_the_image_model(tmp_path):
@@ -59,8 +59,8 @@ def test_without_a_shift_tsm_is_the_mean_of_the_image_model(tmp_path):
         TemporalShift(name="resnet10t", weights="model.safetensors", shift_share=share) for share in (0, 0.125)
     )
     truth = original(clips[0]).mean(0, keepdim=True)
-    assert torch.allclose(still.build(SHAPE, 3).eval().backbone(clips), truth, atol=1e-4)
-    assert not torch.allclose(shifting.build(SHAPE, 3).eval().backbone(clips), truth, atol=1e-4)
+    assert torch.allclose(still.build_network(spec_of(SHAPE, 3)).eval().backbone(clips), truth, atol=1e-4)
+    assert not torch.allclose(shifting.build_network(spec_of(SHAPE, 3)).eval().backbone(clips), truth, atol=1e-4)
 
 
 def test_the_shift_stays_inside_each_clip():
@@ -79,11 +79,15 @@ def test_a_failed_download_says_so(monkeypatch):
 
     monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", offline)
     with pytest.raises(pipeline.UserError, match=r"(?s)could not be downloaded.*model\.weights=FILE"):
-        Torchvision(name="r3d_18").build(SHAPE, 3)
+        Torchvision(name="r3d_18").build_network(spec_of(SHAPE, 3))
 
 
 def test_frozen_parts_keep_their_weights_and_statistics():
-    network = TemporalShift(name="resnet10t", pretrained=False, freeze=["conv1", "layer1"]).build(SHAPE, 3).train()
+    network = (
+        TemporalShift(name="resnet10t", pretrained=False, freeze=["conv1", "layer1"])
+        .build_network(spec_of(SHAPE, 3))
+        .train()
+    )
     before = {key: value.clone() for key, value in network.backbone.state_dict().items()}
     network(torch.rand(2, *SHAPE) * 255).sum().backward()
     torch.optim.SGD(network.parameters(), 1).step()
@@ -92,12 +96,12 @@ def test_frozen_parts_keep_their_weights_and_statistics():
     }
     assert changed == {"bn1", "layer2", "layer3", "layer4"}
     with pytest.raises(pipeline.UserError, match='no part "stem"'):
-        Tiny(freeze=["stem"]).build(SHAPE, 3)
+        Tiny(freeze=["stem"]).build_network(spec_of(SHAPE, 3))
 
 
 def test_standardizing_copes_with_missing_and_constant_features():
     rows = torch.tensor([[[1000.0, 47.3, torch.nan]], [[1004.0, 47.3, torch.nan]]] * 99, dtype=torch.float64)
-    network = MLP().build((1, 3), 1)
+    network = MLP().build_network(spec_of((1, 3), 1))
     network.standardize(rows)
     assert (network.mean[0], network.std[0]) == (1002, 2)
     assert network(rows + 1).abs().max() < 10

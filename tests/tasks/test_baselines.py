@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import netCDF4
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 from pipeline.tasks.classification import Classification
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
+from pipeline.training.monitor import Monitor
 from tests.helpers import REPOSITORY, clipline, made_up_catalog, summary, train, write_rows
 from tests.training.test_distributed import on_ranks
 
@@ -94,5 +96,5 @@ def test_a_goal_that_is_an_error_is_best_when_lowest():
         goal, errors = "brier", ("brier",)
 
     scores = [{"brier": value, "top1": value, "loss": 1.0} for value in (0.78, 0.82, 0.77)]
-    assert max(scores, key=Calibrated().merit) is scores[2]
-    assert max(scores, key=Classification().merit) is scores[1]
+    assert max(scores, key=partial(Monitor().merit, Calibrated())) is scores[2]
+    assert max(scores, key=partial(Monitor().merit, Classification())) is scores[1]

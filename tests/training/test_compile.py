@@ -9,7 +9,7 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.training.learner import Learner
-from pipeline.training.networks import build_network
+from pipeline.training.networks import new_network
 from pipeline.training.world import World
 from tests import pretrained
 from tests.helpers import REPOSITORY
@@ -66,7 +66,7 @@ def test_every_weight_that_learns_is_in_a_graph_that_is_compiled_once(task, vide
     overrides = [*TASKS[task].format(videos=videos).split(), "collate.size=32", "clip.frames=2", "batch_size=2"]
     job = Job.of(resolved(pipeline.compose(*overrides)))
     builder = job.builder(job.source().load(), "train", World())
-    network = build_network(job.model, job.task, builder, fresh=True)
+    network = new_network(job.model, job.task, builder)
     learner = Learner(job.runner(network, World()), job.optimizer, World(), compile=True)
 
     counts = []

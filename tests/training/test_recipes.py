@@ -16,7 +16,7 @@ from pipeline.training.learner import Learner, Runner
 from pipeline.training.optimizers.adamw import AdamW
 from pipeline.training.optimizers.sgd import SGD
 from pipeline.training.world import World
-from tests.helpers import clipline, lines, losses, refusal, summary, train
+from tests.helpers import clipline, lines, losses, refusal, spec_of, summary, train
 
 
 class Spy(torch.nn.Module):
@@ -124,7 +124,7 @@ def test_a_group_keeps_its_own_rate_through_the_schedule():
                 {"params": network.head.parameters()},
             ]
 
-    runner = Runner(Tiny().build((2, 3, 8, 8), 2), Classification(), torch.device("cpu"))
+    runner = Runner(Tiny().build_network(spec_of((2, 3, 8, 8), 2)), Classification(), torch.device("cpu"))
     learner = Learner(runner, TwoRates(lr=0.5), World())
     learner.learn(Batch(torch.zeros(1, 2, 3, 8, 8), torch.tensor([0]), None, None), global_clips=1, lr=0.2, seed=0)
     assert [group["lr"] for group in learner.optimizer.param_groups] == pytest.approx([0.02, 0.2])
@@ -144,7 +144,7 @@ def test_keyword_arguments_reach_the_models_library(tmp_path):
     from tests import pretrained
 
     def backbone(*overrides):
-        return Job.of(resolved(pipeline.compose(*overrides))).model.build((2, 3, 32, 32), 2).backbone
+        return Job.of(resolved(pipeline.compose(*overrides))).model.build_network(spec_of((2, 3, 32, 32), 2)).backbone
 
     timm = ["model=timm", "model.name=test_vit", "model.pretrained=false"]
     assert backbone(*timm, "model.init_kwargs={drop_path_rate: 0.25}").blocks[-1].drop_path1.drop_prob == 0.25

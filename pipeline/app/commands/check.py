@@ -56,7 +56,7 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
         )
         if split == "train" and (about_order := schedule.order.describe()):
             log.info(f"\n{about_order}\n")
-    if "train" in builders and job.model.trains:
+    if "train" in builders and job.has_model:
         for note in job.model.departures_in(builders["train"].schedule.clip, job.collate):
             log.warning(note)
         try:

@@ -15,8 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.app.arguments import add_checkpoint, count, user_path
-from pipeline.app.export_notes import describe
-from pipeline.app.loaded import stand_in
+from pipeline.app.export_notes import describe, example_batch
 from pipeline.app.trained import Trained, for_new_files
 from pipeline.common.files import json_text
 from pipeline.common.full_disk import writing
@@ -24,11 +23,9 @@ from pipeline.common.outputs import make_way
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError, missing_extra
 from pipeline.loading.batch import Batch
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
-from pipeline.records import Catalog, FileIndex
 from pipeline.tasks.base import fields_taken
-from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-4  # of the largest output, or of 1
@@ -59,17 +56,17 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         raise UserError(f"{file} must end in .onnx (for ONNX) or .pt2 (for torch.export).")
     if write is _write_onnx and not importlib.util.find_spec("onnxscript"):
         raise missing_extra("onnx", "onnxscript")
-    trained = for_new_files(run, checkpoint, ["device=cpu", "batch_size=3"])
+    trained = for_new_files(run, checkpoint, ["device=cpu"])
 
     if own := trained.job.model.saved_as:
         raise UserError(f"This model cannot be exported. {run / own} has it in the form of its own library.")
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
-        builder = trained.builder(_examples(trained), views=3, crops=1, world=World())
-        network = trained.runner(builder, World()).network.eval()
-        batch = builder[0]
-        inputs = batch.inputs[torch.arange(3) % len(batch)]
-        free = _free_axes(trained, builder)
+        network = trained.runner().network.eval()
+        spec = trained.batch_spec()
+        free = _free_axes(trained, spec)
+        batch = example_batch(trained, spec, network, frames_vary=1 in free)
+        inputs = batch.inputs
         if shape:
             inputs = _in_shape(inputs, free, shape)
             free = {0: "batch"}
@@ -77,8 +74,8 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
             axes = list(free.values())[1:]
             log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
         fields = _taken(network, batch, inputs)
-        collate = builder.collate
-        if builder.schedule.order.shape(0).size:
+        collate = trained.batching.collate
+        if spec.size_varies:
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
         notes = hidden(describe(trained, collate, network, batch, fields, free))
         (scratch / beside.name).write_bytes(json_text(notes))
@@ -110,13 +107,13 @@ def _staging(file: Path) -> Iterator[Path]:
                 path.replace(file.parent / path.name)
 
 
-def _free_axes(trained: Trained, builder: BatchBuilder) -> dict[int, str]:
+def _free_axes(trained: Trained, spec: BatchSpec) -> dict[int, str]:
     """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
     free = {0: "batch"}
     clip = trained.batching.clip
-    if "lengths" in builder.fields or clip != clip.validation():
+    if "lengths" in spec.fields or clip != clip.validation():
         free[1] = "frames"
-    if builder.schedule.order.shape(0).size:
+    if spec.size_varies:
         free |= {3: "height", 4: "width"}
     return free
 
@@ -131,20 +128,12 @@ def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
     return inputs
 
 
-def _examples(trained: Trained) -> Catalog:
-    """A made-up item, so that the run's own need not be here. A run on arrays needs its data, for their layout."""
-    if not trained.job.collate.makes_pictures:
-        return trained.job.source(training=False).load(["all"], classes=trained.classes)["all"]
-    return stand_in(trained, FileIndex(32, rate=25))
-
-
 def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
-    """The file's inputs, for as many clips as `inputs` has. A whole item has no padding, so it needs no lengths."""
-    rows = torch.arange(len(inputs)) % len(batch)
+    """Returns the file's inputs. A whole item has no padding, so it needs no lengths."""
     names = [name for name in fields_taken(network) if name != "lengths"]
     if text := next((name for name in names if isinstance(batch[name], list)), None):
         raise UserError(f'The model takes "{text}", which is no tensor, so it cannot be exported.')
-    return {name: inputs if name == "inputs" else batch[name][rows] for name in names}
+    return {name: inputs if name == "inputs" else batch[name] for name in names}
 
 
 class _ByName(nn.Module):

@@ -2,18 +2,15 @@
 
 import logging
 import re
-import sys
 from argparse import ArgumentParser
-from importlib import import_module
 from pathlib import Path
 
 from pipeline.app.arguments import add_checkpoint, add_views, user_path
 from pipeline.app.console import messages_on_stderr
-from pipeline.app.predicting.files import NewFiles, predictions
+from pipeline.app.predicting.predictor import RunPredictor
 from pipeline.app.trained import for_new_files
-from pipeline.common.files import json_line
-from pipeline.common.spreadsheets import number_cell
 from pipeline.errors import UserError
+from pipeline.tasks.writers import PredictionRequest, PredictionWriter
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         type=user_path,
         metavar="OUT.csv",
-        help="for keypoints and boxes: write the table here, and not to the screen; {name} stands for a video's name",
+        help="for a task that predicts a table: write it here, and not to the screen; {name} stands for a video's name",
     )
     parser.add_argument("--json", action="store_true", help="one JSON line a file, with the scores")
     add_views(parser)
@@ -57,25 +54,29 @@ def predict(
     table: Path | None = None,
     ask: str | None = None,
     output: Path | None = None,
+    writer: PredictionWriter | None = None,
 ) -> None:
+    """Runs `clipline predict` with the options of its command line. A `writer` takes the place of the task's own."""
     overrides = [str(file) for file in files if re.match(r"data\.\w+=", str(file)) and not file.exists()]
     files = [file for file in files if str(file) not in overrides]
     trained = for_new_files(run, checkpoint, overrides)
-    if name := trained.job.task.own_predict:
-        if json or ask or (output and output.suffix.lower() != ".csv"):
-            raise UserError("This run predicts a table. Leave --json and --ask out, and let --output end in .csv.")
-        if output and any(output.resolve() == each.resolve() for each in (table, trained.job.data.annotations) if each):
-            raise UserError(f"{output} holds annotations. Write to another file.")
-        with messages_on_stderr():
-            import_module(name).predict(trained, files, table, output)
-            if output:
-                log.info(f"Written to {output}")
+    predictor = RunPredictor(trained)
+    request = PredictionRequest(
+        paths=files, table=table, ask=ask, views=views, crops=crops, output=output, as_json=json
+    )
+    writer = writer or trained.job.task.prediction_writer()
+    if not writer.writes_table:
+        if output:
+            raise UserError(
+                "--output is for a task that predicts a table. Send this run's lines to a file with > FILE."
+            )
+        writer.write(predictor, request)
         return
-    if output:
-        raise UserError("--output is for keypoints and boxes. Send this run's lines to a file with > FILE.")
-    new = NewFiles(trained, files, table, ask)
-    for record in predictions(trained, new, views, crops):
-        times = ["" if record[key] is None else number_cell(record[key]) for key in ("start", "end") if key in record]
-        line = "\t".join([record["path"], *times, trained.job.task.describe(record)]) + "\n"
-        sys.stdout.write(json_line(record).decode() if json else line)
-    new.raise_failures()
+    if json or ask or (output and output.suffix.lower() != ".csv"):
+        raise UserError("This run predicts a table. Leave --json and --ask out, and let --output end in .csv.")
+    if output and any(output.resolve() == path.resolve() for path in (table, trained.job.data.annotations) if path):
+        raise UserError(f"{output} holds annotations. Write to another file.")
+    with messages_on_stderr():
+        writer.write(predictor, request)
+        if output:
+            log.info(f"Written to {output}")

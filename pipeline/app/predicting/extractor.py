@@ -12,24 +12,27 @@ import numpy as np
 import torch
 import xxhash
 
+from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
+from pipeline.app.predicting.batches import predict_batches
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column, needs_float64
 from pipeline.catalog.known.footage import Footage
 from pipeline.common.secrets import revealed
 from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.earlier_run import BACKBONE, take_backbone
+from pipeline.models.earlier_run import BACKBONE, footage_behind, take_backbone
 from pipeline.records import Reader
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.known import trained_in_checkpoint
 from pipeline.sampling.samplers.all_windows import AllWindows
-from pipeline.sampling.samplers.base import Views
+from pipeline.sampling.samplers.base import Sampler, Views
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
-from pipeline.tasks.base import outputs_of
+from pipeline.tasks.base import Task, outputs_of
 from pipeline.training.learner import Runner
-from pipeline.training.networks import model_network
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -37,8 +40,18 @@ NO_CACHE = {"_target_": "pipeline.loading.cache.base.Cache", "enabled": False}
 ON_THIS_MACHINE = {"device": None, "autocast": None, "cache": NO_CACHE}
 
 
+class _Features(Task):
+    """Scores each clip with the network's outputs, which are its features once the head is gone."""
+
+    def step(self, network: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        features = outputs_of(network, batch)
+        if not isinstance(features, torch.Tensor) or features.ndim != 2:
+            raise UserError("This model has features for every pixel, and none for a clip. Choose another.")
+        return {"scores": features}
+
+
 class Extractor:
-    """A job's network without its head, on validation's clips and crops. `checkpoint` has its weights, if any."""
+    """Runs a job's network without its head, on validation's clips and crops. `checkpoint` has its weights, if any."""
 
     def __init__(self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None) -> None:
         self.values = values
@@ -46,9 +59,11 @@ class Extractor:
         self.views = views
         self.every = every
         self.job = job = Job.of(values)
+        self.model = job.model  # the config's model
+        self.clip = job.clip  # the config's clip
         if job.model.saved_as:
-            raise UserError("This model writes text, and has no features. Choose another, such as model=video_text.")
-        if not job.model.trains:
+            raise UserError("This model writes text, and has no features. Choose another, such as model=huggingface.")
+        if not job.has_model:
             raise UserError("model=none has no features. Choose a model, such as model=huggingface, or add --from RUN.")
         if every is not None and (every < 1 or job.clip.spans_item):
             raise UserError("--every needs 1 frame or more, and clips that move along the item: clip=dense.")
@@ -56,6 +71,15 @@ class Extractor:
         plain = replace(job.batching(), sampler=Views(), fields=fields).for_validation()
         sampler = AllWindows(start_every=every, shuffle=False) if every else Views(views=views)
         self.batching = replace(plain, sampler=sampler)
+
+    @classmethod
+    def of_overrides(cls, overrides: Sequence[str], every: int | None = None) -> "Extractor":
+        """Takes the model of a config. An item gets one vector, or with `every` a row for every so many frames."""
+        return cls(resolved(compose(*overrides)), None, views=1, every=every)
+
+    def use_sampler(self, sampler: Sampler) -> None:
+        """Lets this sampler choose the clips. It must give them item by item, in order."""
+        self.batching = replace(self.batching, sampler=sampler)
 
     def recipe(self, runner: Runner) -> dict[str, Any]:
         """What a folder of features keeps, so that a head trained on it can be given new videos."""
@@ -67,7 +91,7 @@ class Extractor:
     def trained_on(self) -> Footage:
         """What its weights have learnt from, which a head on its features must not be validated on."""
         if not self.checkpoint:
-            return self.job.model.trained_on()
+            return footage_behind(self.model.weights)
         return trained_in_checkpoint(self.checkpoint)
 
     @classmethod
@@ -89,17 +113,19 @@ class Extractor:
         state = load_checkpoint(self.checkpoint) if self.checkpoint else None
         outputs = state.get("outputs", 1) if state else 1
         torch.manual_seed(derive(job.seed, "weights"))
-        network = model_network(job.model, builder, outputs, fresh=not state)
+        network = job.model.build_network(BatchSpec.of(builder, outputs), load_pretrained=not state)
         if state and self.checkpoint:
             take_backbone(network, state, self.checkpoint, (*BACKBONE, "extras"))
         elif job.model.extra_inputs:
             raise UserError("What a model makes of model.extra_inputs is learnt in a run. Add --from RUN.")
-        elif not job.model.has_weights:
+        elif not job.model.is_pretrained and not job.model.weights:
             log.warning(
                 "This model's weights are random. For useful features, choose a pretrained one, or add --from RUN."
             )
         network.head = torch.nn.Identity()
-        return job.runner(network.eval(), world)
+        return Runner(
+            network.eval(), _Features(), world.device(job.device), autocast=job.autocast, accumulate=job.accumulate
+        )
 
     def features(
         self, root: AnyPath, reader: Reader, items: Sequence[Item], digest: str
@@ -127,19 +153,14 @@ class Extractor:
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each clip's item and features, in order. An item is added to `damaged` before any later item's clips come."""
         self.job.cache.recount()
-        with self.job.usable_loader().open(builder, range(builder.schedule.steps_per_pass)) as batches:
-            for batch in batches:
+        try:
+            for batch, values in predict_batches(runner, builder, self.job.usable_loader()):
                 planned = builder.schedule[batch.receipt.step].items
                 damaged.update(int(planned[clip["slot"]]) for clip in batch.receipt.dropped)
-                for part in batch.to(runner.device).split(runner.accumulate):
-                    try:
-                        with torch.no_grad(), runner.precision():
-                            features = outputs_of(runner.network, part)
-                    except torch.OutOfMemoryError:
-                        raise UserError("The GPU is out of memory. Lower batch_size, and run this again.") from None
-                    if not isinstance(features, torch.Tensor) or features.ndim != 2:
-                        raise UserError("This model has features for every pixel, and none for a clip. Choose another.")
-                    yield from zip(part.receipt.items.tolist(), features.cpu().numpy())
+                if len(batch):
+                    yield from zip(batch.receipt.items.tolist(), values["scores"].float().numpy())
+        except torch.OutOfMemoryError:
+            raise UserError("The GPU is out of memory. Lower batch_size, and run this again.") from None
 
 
 def weights_digest(runner: Runner) -> str:

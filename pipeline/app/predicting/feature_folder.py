@@ -29,27 +29,34 @@ log = logging.getLogger(__name__)
 
 
 class Extraction:
-    """An extractor's network, and the items that it is to be run on."""
+    """Runs an extractor's network on some items, and keeps their features in a folder."""
 
     def __init__(self, extractor: Extractor, root: AnyPath, items: Sequence[Item], world: World) -> None:
         job = extractor.job
         self.extractor = extractor
-        self.root = root
+        self.root = root  # the folder of the data
         self.world = world
         self.builder = extractor.builder(root, job.data.reader(), items)  # of all the items
         schedule = self.builder.schedule
+        self.schedule = schedule  # says which frames each row of features is made of
         if short := len(schedule.short_items):
             log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
         for note in job.model.departures_in(schedule.clip, job.collate):
             log.warning(note)
-        self.items = [items[number] for number in schedule.items.tolist()]
+        self.items = [items[number] for number in schedule.items.tolist()]  # those that get features
         self.runner = world.main_rank_first(lambda: extractor.runner(self.builder, world))
-        self.settings = _settings(extractor, root, self.runner)
+        self.settings = _settings(extractor, root, self.runner)  # a folder's features must all agree on these
+
+    @classmethod
+    def of_data(cls, extractor: Extractor, cut: Callable[[list[Item]], list[Item]] = list) -> "Extraction":
+        """Takes every item of the extractor's `data`, in this process. `cut` may first divide them into pieces."""
+        root, items = listed_items(extractor.job, whole_files=False)
+        return cls(extractor, root, cut(items), World())
 
     def fill(self, folder: Path, split_by: Sequence[str] = ()) -> list[str]:
-        """Each rank takes whole items, and writes its own files. Returns the paths of the items that failed.
+        """Writes the features that the folder lacks, and returns the paths of the items that failed.
 
-        `split_by` has the overrides that gave the items their groups or splits.
+        Each rank takes whole items. `split_by` has the overrides that gave the items their groups or splits.
         """
         extractor, items, world = self.extractor, self.items, self.world
         record = {"settings": self.settings, "extractor": extractor.recipe(self.runner), "split_by": list(split_by)}

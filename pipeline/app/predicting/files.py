@@ -1,8 +1,8 @@
-"""Files that a run has never seen, given one by one or as the rows of a table, and its predictions for them."""
+"""Files that a run has never seen, given one by one or as the rows of a table."""
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,6 @@ from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.files import home, write_array
 from pipeline.errors import UserError
 from pipeline.records import Catalog, Entry, Reader
-from pipeline.training.world import World
-
-QUESTION = "question"  # the column that `--ask` gives
 
 
 class NewFiles:
@@ -35,12 +32,10 @@ class NewFiles:
         trained: Trained,
         given: Iterable[str | os.PathLike[str]],
         table: Path | None = None,
-        ask: str | None = None,
+        columns: Mapping[str, Any] = {},
     ) -> None:
         self.trained = trained
-        self.given = {} if ask is None else {QUESTION: ask}  # the values that all files share
-        if self.given and QUESTION not in trained.job.model_columns:
-            raise UserError("--ask is for a run that answers questions, such as one of experiment=chat.")
+        self.given = columns  # the values that all files share
         self.failures: dict[str, str] = {}
         self.names: dict[str, str] = {}  # from the entries' paths to the user's own spelling
         paths = list(map(Path, given))
@@ -62,8 +57,6 @@ class NewFiles:
         """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
         readers = data.readers()
         columns = [name for name in columns if name not in self.given]
-        if columns == [QUESTION] and not table:
-            raise UserError('This model answers a question. Add --ask "TEXT", or give a table of them with --table.')
         if columns and not table:
             named = ", ".join(columns)
             raise UserError(
@@ -153,27 +146,3 @@ def _with_folders_opened(paths: Sequence[Path], reader: Reader) -> list[Path]:
         inside = [path / name for name in reader.find(path)] if path.is_dir() else []
         files += inside or [path]
     return files
-
-
-def predictions(trained: Trained, files: NewFiles, views: int, crops: int) -> Iterator[dict[str, Any]]:
-    """A record for each usable file or row, with its "path", any "start" and "end", and its "prediction"."""
-    if not len(files.catalog):
-        return
-    evaluation = trained.score(files.catalog, views, crops, World()).whole
-    if evaluation.clips and not evaluation.scores:
-        raise UserError(f"The task of {trained.run} makes no prediction for a file as a whole. Use clipline evaluate.")
-    damaged = [item for item in range(len(files.catalog)) if item not in evaluation.clips]
-    for item in damaged:
-        files.failures[files.name(item)] = evaluation.reasons.get(files.catalog.path(item), "damaged")
-    if evaluation.scores:
-        results = evaluation.results()
-        # Only the report's examples have a use for the number of an item.
-        hidden = ("label", "item") if "examples" in trained.job.task.sections else ("label",)
-        for item, record in zip(results.items.tolist(), trained.job.task.predictions(results)):
-            entry = files.entries[item]
-            times = {} if entry.start is None and entry.end is None else {"start": entry.start, "end": entry.end}
-            yield {
-                "path": files.name(item),
-                **times,
-                **{key: record[key] for key in record if key not in hidden},
-            }

@@ -1,55 +1,64 @@
 """`predict` for `task=boxes`: the boxes of a table, scored in the form that AVA's own evaluation takes."""
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from pipeline.app.trained import Trained
 from pipeline.common.spreadsheets import name_cell, number_cell, path_cell, table_or_screen
 from pipeline.errors import UserError
+from pipeline.reporting.sections.examples import Examples
 from pipeline.tasks.evaluation import Results
-from pipeline.training.world import World
+from pipeline.tasks.writers import PredictionRequest, PredictionWriter, Predictor
 
 
-def predict(trained: Trained, files: list[Path], table: Path | None, output: Path | None) -> None:
-    """A row for each action of each box: video, second, left, top, right, bottom, action and score."""
-    results, failures = _score(trained, files, table, "clipline predict RUN FOLDER_OF_VIDEOS --table boxes.csv")
-    with table_or_screen(output) as writer:
-        writer.writerows(_rows(results, in_pixels=dict(trained.job.data).get("mark_unit") == "pixels"))
-    if failures:
-        raise UserError(failures)
+class BoxesWriter(PredictionWriter):
+    writes_table = True
+
+    def write(self, predictor: Predictor, request: PredictionRequest) -> None:
+        """Writes a row for each action of each box: video, second, left, top, right, bottom, action and score."""
+        results, failures = _score(predictor, request, "clipline predict RUN FOLDER_OF_VIDEOS --table boxes.csv")
+        with table_or_screen(request.output) as table:
+            table.writerows(_rows(results, in_pixels=dict(predictor.data).get("mark_unit") == "pixels"))
+        if failures:
+            raise UserError(failures)
+
+    def records(self, predictor: Predictor, request: PredictionRequest) -> Iterator[dict[str, Any]]:
+        """Yields a record for each second of the table, as in a run's predictions.jsonl, with the table's "video"."""
+        results, failures = _score(predictor, request, 'model.predict("FOLDER_OF_VIDEOS", table="boxes.csv")')
+        if failures:
+            raise UserError(failures)
+        videos = results.catalog.columns["video"][results.items]
+        for video, record in zip(videos, predictor.task.predictions(results)):
+            yield {
+                "path": str(results.catalog.root / results.catalog.path(record["item"])),
+                "video": video,
+                "second": record["second"],
+                "prediction": [{key: box[key] for key in box if key != "label"} for box in record["prediction"]],
+            }
 
 
-def records(trained: Trained, files: list[Path], table: Path | None) -> list[dict[str, Any]]:
-    """A record for each second of the table, as in a run's predictions.jsonl, and with the table's "video"."""
-    results, failures = _score(trained, files, table, 'model.predict("FOLDER_OF_VIDEOS", table="boxes.csv")')
-    if failures:
-        raise UserError(failures)
-    videos = results.catalog.columns["video"][results.items]
-    return [
-        {
-            "path": str(results.catalog.root / results.catalog.path(record["item"])),
-            "video": video,
-            "second": record["second"],
-            "prediction": [{key: box[key] for key in box if key != "label"} for box in record["prediction"]],
-        }
-        for video, record in zip(videos, trained.job.task.predictions(results))
-    ]
+class BoxExamples(Examples):
+    def caption(self, prediction: Mapping[str, Any]) -> str:
+        lines = [
+            f"Box {number}: {', '.join(box['actions']) or 'nothing'} (true: {', '.join(box['label']) or 'nothing'})"
+            for number, box in enumerate(prediction["prediction"], 1)
+        ]
+        return "\n".join([f"Second {prediction['second']:.10g}", *lines])
 
 
-def _score(trained: Trained, files: list[Path], table: Path | None, usage: str) -> tuple[Results, str]:
+def _score(predictor: Predictor, request: PredictionRequest, usage: str) -> tuple[Results, str]:
     """Returns the scores, and a line for each video that has none."""
-    if not table or not table.is_file() or len(files) > 1 or not all(each.is_dir() for each in files):
+    table = request.table
+    folders = [path.expanduser() for path in request.paths]
+    if not table or not table.is_file() or len(folders) > 1 or not all(folder.is_dir() for folder in folders):
         raise UserError(
             f"This model scores given boxes. Write: {usage}. The table's rows are video, second, left, top, right, "
             "bottom. Without a folder, the videos are the run's own."
         )
-    data = trained.job.source(training=False)
-    root = {"root": files[0].absolute()} if files else {}
-    new = data.model_copy(
+    root = {"root": folders[0].absolute()} if folders else {}
+    new = predictor.data.model_copy(
         update={
             "annotations": table.absolute(),
             "classes": None,
@@ -59,9 +68,9 @@ def _score(trained: Trained, files: list[Path], table: Path | None, usage: str) 
             **root,
         }
     )
-    splits = new.load(["all"], classes=trained.classes)
+    splits = new.load(["all"], classes=predictor.classes)
     catalog = splits["all"]
-    results = trained.score(catalog, 1, 1, World()).whole.results()
+    results = predictor.evaluate(catalog).results()
     failures = {entry.path: reason for entry, reason in splits.excluded}
     failures |= {catalog.path(item): "damaged" for item in np.setdiff1d(np.arange(len(catalog)), results.items)}
     return results, "\n".join(f"{path}: {reason}." for path, reason in failures.items())

@@ -1,6 +1,6 @@
 """`task=boxes`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.domains.boxes.frame_map import MarkedBoxes, average_precisions, baseline_map
+from pipeline.domains.boxes.predictions import BoxesWriter
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
@@ -21,8 +23,10 @@ from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.class_scores import by_name
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import MapNetwork
+from pipeline.tasks.writers import PredictionWriter
 
 COARSEST = 10**6  # a stride that only the backbone's last map comes near
+NEEDS = "task=boxes needs data=boxes and fields=[boxes]. Use experiment=boxes."
 
 
 class Boxes(Task):
@@ -32,10 +36,8 @@ class Boxes(Task):
 
     headline = ("map",)
     goal = "map"
-    sections = ("examples",)
+    report_sections = (f"{__package__}.predictions.BoxExamples",)
     averages_views = False
-    own_predict = f"{__package__}.predictions"
-    own_records = f"{__package__}.predictions"
 
     cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum
     threshold: Share = 0.5  # the probability from which an action is predicted
@@ -50,10 +52,14 @@ class Boxes(Task):
             raise UserError("These boxes have no actions. AVA's table has them in its seventh column.")
         return len(catalog.classes)
 
-    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
-        if not builder.fields.get("boxes") or (fresh and "box_count" not in builder.catalog.columns):
-            raise UserError("task=boxes needs data=boxes and fields=[boxes]. Use experiment=boxes.")
-        return BoxClassifier(network, builder, self.cells)
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "box_is_pad" not in spec.fields:
+            raise UserError(NEEDS)
+        return BoxClassifier(network, spec, self.cells)
+
+    def initialize(self, network: Network, builder: BatchBuilder) -> None:
+        if "box_count" not in builder.catalog.columns:
+            raise UserError(NEEDS)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         logits = outputs_of(network, batch)
@@ -94,12 +100,8 @@ class Boxes(Task):
             ]
             yield {"item": item, "second": float(second), "prediction": boxes}
 
-    def example_text(self, prediction: Mapping[str, Any]) -> str:
-        lines = [
-            f"Box {number}: {', '.join(box['actions']) or 'nothing'} (true: {', '.join(box['label']) or 'nothing'})"
-            for number, box in enumerate(prediction["prediction"], 1)
-        ]
-        return "\n".join([f"Second {prediction['second']:.10g}", *lines])
+    def prediction_writer(self) -> PredictionWriter:
+        return BoxesWriter()
 
 
 def _frames(results: Results) -> Iterator[MarkedBoxes]:
@@ -113,12 +115,12 @@ class BoxClassifier(MapNetwork):
     over time, RoIAlign, and the maximum.
     """
 
-    def __init__(self, plain: Network, builder: BatchBuilder, cells: int) -> None:
-        super().__init__(plain, builder, finest_stride=COARSEST)
+    def __init__(self, plain: Network, spec: BatchSpec, cells: int) -> None:
+        super().__init__(plain, spec, finest_stride=COARSEST)
         self.takes = ("inputs", "boxes")
         self.cells = cells
         dropouts = [each for each in plain.head.modules() if isinstance(each, nn.Dropout)]
-        self.head = nn.Sequential(*dropouts, nn.Linear(self.widths[-1], len(builder.catalog.classes)))
+        self.head = nn.Sequential(*dropouts, nn.Linear(self.widths[-1], len(spec.classes)))
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:
         from torchvision.ops import roi_align

@@ -1,6 +1,6 @@
 """`task=keypoints`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,21 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from pipeline.catalog.labels import Labels, NoLabels
+from pipeline.domains.keypoints.predictions import PointsWriter
 from pipeline.errors import UserError
-from pipeline.loading.batch import Arrays, Batch
+from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import Decoder, MapNetwork
+from pipeline.tasks.writers import PredictionWriter
 
 STRIDE = 4  # pixels of the delivered frame for each cell of a heatmap
 NEAR = 2.5  # cells around a heatmap's peak, over which the point is averaged
+NEEDS = "task=keypoints needs data=keypoints and fields=[points]. Use experiment=keypoints."
 
 
 class Keypoints(Task):
@@ -29,9 +33,8 @@ class Keypoints(Task):
 
     headline = ("error",)
     goal = "error"
-    sections = ("examples",)
+    report_sections = (f"{__package__}.predictions.PointExamples",)
     averages_views = False
-    own_predict = f"{__package__}.predictions"
 
     width: PositiveInt = 48  # the channels of the layers between the backbone and the heatmaps
     sigma: PositiveFloat = 0.7  # the spread of the heatmap that is learnt, in its cells of 4 x 4 pixels
@@ -42,10 +45,14 @@ class Keypoints(Task):
     def output_size(self, catalog: Catalog) -> int:
         return max(len(catalog.classes), 1)
 
-    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
-        if "to_full_size" not in builder.fields or (fresh and "points" not in builder.catalog.columns):
-            raise UserError("task=keypoints needs data=keypoints and fields=[points]. Use experiment=keypoints.")
-        return PointFinder(network, builder, self.width)
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "to_full_size" not in spec.fields or not spec.classes:
+            raise UserError(NEEDS)
+        return PointFinder(network, spec, self.width)
+
+    def initialize(self, network: Network, builder: BatchBuilder) -> None:
+        if "points" not in builder.catalog.columns:
+            raise UserError(NEEDS)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         logits = network(batch.inputs, as_heatmaps=True)
@@ -86,22 +93,16 @@ class Keypoints(Task):
         for item, frame, points in zip(results.items.tolist(), frames, results.scores.astype(float).round(3).tolist()):
             yield {"item": item, "frame": int(frame), "prediction": dict(zip(catalog.classes, points))}
 
-    def example_text(self, prediction: Mapping[str, Any]) -> str:
-        return f"Frame {prediction['frame']}. Marks are green, and predictions red."
-
-    def predicted_marks(self, prediction: Mapping[str, Any], clip: Arrays) -> Arrays:
-        found = np.array([[x, y, 1] for x, y, _ in prediction["prediction"].values()], float)
-        points = np.full_like(clip["points"], np.nan)
-        points[len(points) // 2] = (found @ np.linalg.inv(clip["to_full_size"]).T)[:, :2]
-        return {"points": points}
+    def prediction_writer(self) -> PredictionWriter:
+        return PointsWriter()
 
 
 class PointFinder(MapNetwork):
     """Gives `[B, K, 3]`: each point's x and y in the delivered frame, and its likelihood."""
 
-    def __init__(self, plain: Network, builder: BatchBuilder, width: int) -> None:
-        super().__init__(plain, builder, finest_stride=STRIDE)
-        self.head = Decoder(self.widths, len(builder.catalog.classes), width)
+    def __init__(self, plain: Network, spec: BatchSpec, width: int) -> None:
+        super().__init__(plain, spec, finest_stride=STRIDE)
+        self.head = Decoder(self.widths, len(spec.classes), width)
 
     def forward(
         self, inputs: Tensor, lengths: Tensor | None = None, as_heatmaps: bool = False, **extras: Tensor

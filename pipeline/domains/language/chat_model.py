@@ -14,12 +14,11 @@ from pipeline.errors import UserError, missing_extra
 from pipeline.hub.fetching import change_config, config_of, fetching, processor_of, source_of, transformers
 from pipeline.hub.pictures import read_processor
 from pipeline.hub.prompts import model_inputs
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.collate.base import Collate
-from pipeline.models.base import Model, Shape
-from pipeline.models.earlier_run import take_backbone
+from pipeline.models.base import Model
 from pipeline.models.network import Network
 from pipeline.models.pretrained import departures
-from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run
 from pipeline.sampling.clips.base import Clip
@@ -62,22 +61,14 @@ class Chat(Model):
         return {"source": source_of(name), "expects": expects, "max_tokens": room}
 
     @property
-    def has_weights(self) -> bool:
-        return True
-
-    @property
     def is_pretrained(self) -> bool:
         return True
-
-    def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
-        return ("inputs", "times", "input_ids", "attention_mask")
 
     def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
         return departures(self, collate, clip.longest, may_take_fewer=True)
 
-    def network_for(
-        self, shapes: Mapping[str, Shape], outputs: int, *, fresh: bool = True, holds: Mapping[str, str] = {}
-    ) -> Network:
+    def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
+        shapes = spec.shapes(["inputs", "times", "input_ids", "attention_mask"])
         if self.extra_inputs or self.standardize:
             raise UserError("model=chat takes no model.extra_inputs or model.standardize. Put words in the question.")
         source = self.source or source_of(self.name)
@@ -91,10 +82,8 @@ class Chat(Model):
         self.freeze_parts(model)
         network = ChatNetwork(self._with_lora(model) if self.lora_rank else model, source)
         network.takes = tuple(shapes)
-        if fresh and (earlier := self._earlier_checkpoint()):
-            state = load_checkpoint(earlier)
-            take_backbone(network, state, earlier)
-            network.require_same_base(state["model"])
+        if load_pretrained:
+            network.require_same_base(self.load_earlier_backbone(network))
         return network.train()
 
     def _with_lora(self, model: Any) -> nn.Module:

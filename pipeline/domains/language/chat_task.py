@@ -12,17 +12,19 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pipeline.catalog.labels import Labels
+from pipeline.domains.language.answers import AnswerWriter
 from pipeline.domains.language.chat_model import ChatNetwork
 from pipeline.domains.language.conversations import Conversations
 from pipeline.errors import UserError
 from pipeline.hub.fetching import processor_of
 from pipeline.hub.prompts import NOT_LEARNT
 from pipeline.loading.batch import Batch
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task
 from pipeline.tasks.evaluation import Results
+from pipeline.tasks.writers import PredictionWriter
 
 NO_TOKEN = -1
 
@@ -35,7 +37,7 @@ class Chat(Task):
 
     headline = ("exact_match",)
     goal = "exact_match"
-    sections = ("examples",)
+    report_sections = (f"{__package__}.answers.AnswerExamples",)
     scores_untrained = True
     averages_views = False
 
@@ -49,9 +51,10 @@ class Chat(Task):
     def output_size(self, catalog: Catalog) -> int:
         return 1
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
         if not isinstance(network, ChatNetwork):
             raise UserError("task=chat needs a model that writes text. Use experiment=chat.")
+        return network
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         values = {"loss": _loss(network, batch)} if "answer" in batch else {}
@@ -95,8 +98,8 @@ class Chat(Task):
     def describe(self, prediction: Mapping[str, Any]) -> str:
         return " ".join(prediction["prediction"].split())
 
-    def example_text(self, prediction: Mapping[str, Any]) -> str:
-        return f"Question: {prediction['question']}\nAnswer: {prediction['prediction']}\nTrue: {prediction['label']}"
+    def prediction_writer(self) -> PredictionWriter:
+        return AnswerWriter()
 
 
 def _loss(network: ChatNetwork, batch: Batch) -> Tensor:

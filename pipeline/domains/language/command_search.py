@@ -4,19 +4,17 @@ import logging
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from pipeline.app.arguments import add_overrides, count, user_path
-from pipeline.app.config import compose, resolved
 from pipeline.app.console import messages_on_stderr
-from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor
-from pipeline.app.predicting.feature_folder import Extraction, listed_items
+from pipeline.app.predicting.feature_folder import Extraction
 from pipeline.catalog.features import feature_name
+from pipeline.catalog.items import Item
 from pipeline.common.access import private_folder
 from pipeline.common.clock import frames_between
 from pipeline.common.files import home, printable
@@ -27,7 +25,6 @@ from pipeline.errors import BadFile, UserError
 from pipeline.reporting.examples import FRAMES, filmstrip
 from pipeline.reporting.report import render
 from pipeline.seeding import derive
-from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 WINDOW_SECONDS = 2  # of a model that sees motion
@@ -63,7 +60,7 @@ def search(text: str, overrides: list[str], top: int, step: float, page: Path | 
     if page:
         shown = [(printable(hit.item.entry.path), hit, _frames(extraction, hit)) for hit in hits]
         with messages_on_stderr():
-            with named_output(page, extraction.builder.catalog.mode_of_copies(page.parent)) as partial:
+            with named_output(page, extraction.schedule.catalog.mode_of_copies(page.parent)) as partial:
                 partial.write_bytes(render("search.html", name=text, root=printable(str(extraction.root)), hits=shown))
             log.info(f"Written to {page}")
 
@@ -73,10 +70,7 @@ def _scored_windows(
 ) -> tuple[Extraction, list[Moment]]:
     extractor, model = _extractor(overrides, step)
     wanted = model.embed_texts([text])[0].numpy()
-    root, items = listed_items(extractor.job, whole_files=False)
-    if timeless := next((item for item in items if not item.stored.index.rate), None):
-        raise UserError(f"{timeless.entry.path} has no timestamps, so it has no moments. Search videos.")
-    extraction = Extraction(extractor, root, list(in_pieces(items, step)), World())
+    extraction = Extraction.of_data(extractor, cut=lambda items: _pieces(items, step))
     extraction.settings["--step"] = step
     if not store:
         store = home() / "search" / f"{derive(repr(sorted(extraction.settings.items()))):016x}"
@@ -89,26 +83,31 @@ def _scored_windows(
     return extraction, moments
 
 
+def _pieces(items: list[Item], step: float) -> list[Item]:
+    if timeless := next((item for item in items if not item.stored.index.rate), None):
+        raise UserError(f"{timeless.entry.path} has no timestamps, so it has no moments. Search videos.")
+    return list(in_pieces(items, step))
+
+
 def _extractor(overrides: list[str], step: float) -> tuple[Extractor, VideoText]:
     """An image model gets single frames, and a video model a short window. The user's own overrides win."""
-    model = Job.of(resolved(compose("experiment=search", *overrides))).model
+    model = Extractor.of_overrides(["experiment=search", *overrides]).model
     if not isinstance(model, VideoText):
         raise UserError("clipline search needs a model that knows text. Leave model= out, and set model.name.")
     frames = model.expects.frames
     window = [f"clip.fps={frames / WINDOW_SECONDS}"] if model.sees_motion else ["clip.frames=1"]
     if any(each.startswith(("clip=", "clip.fps=", "clip.stride=")) for each in overrides):
         window = []
-    values = resolved(compose("experiment=search", "clip=dense", *window, *overrides))
-    extractor = Extractor(values, None, views=1, every=1)
-    if not extractor.job.clip.is_dense:
+    extractor = Extractor.of_overrides(["experiment=search", "clip=dense", *window, *overrides], every=1)
+    if not extractor.clip.is_dense:
         raise UserError("clipline search moves a window along each video. Use clip=dense.")
-    extractor.batching = replace(extractor.batching, sampler=Windows(seconds=step))
+    extractor.use_sampler(Windows(seconds=step))
     return extractor, model
 
 
 def _scored(extraction: Extraction, store: Path, wanted: np.ndarray, step: float) -> Iterator[Moment]:
     """The schedule says which frames each stored row was made of, so nothing is decoded."""
-    schedule = extraction.builder.schedule
+    schedule = extraction.schedule
     places, starts = windows(schedule.pool, step)
     frames, _ = schedule.frames(schedule.clip, schedule.items[places], starts, 0)
     for piece, own in zip(extraction.items, np.split(frames, np.flatnonzero(np.diff(places)) + 1)):
@@ -122,6 +121,6 @@ def _frames(extraction: Extraction, hit: Moment) -> str:
     span = frames_between(hit.start, hit.end, index)
     with suppress(BadFile):
         numbers = np.unique(np.linspace(span.start, max(span.stop - 1, span.start), FRAMES).astype(np.int64))
-        read = extraction.builder.catalog.reader.read(extraction.root / hit.item.entry.path, index, numbers)
+        read = extraction.schedule.catalog.reader.read(extraction.root / hit.item.entry.path, index, numbers)
         return filmstrip([Image.fromarray(np.asarray(frame)) for frame in read.data])
     return ""

@@ -20,6 +20,7 @@ from pipeline.hub.fetching import (
     transformers,
 )
 from pipeline.hub.pictures import read_processor
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.collate.base import Collate
 from pipeline.models.base import Expects, Model, Shape, mean_row
 from pipeline.models.network import Network
@@ -35,6 +36,7 @@ class VideoText(Model):
     X-CLIP on the whole clip. Its features are the clip's embedding. It needs the `huggingface` extra.
     """
 
+    takes_video = True
     takes_kwargs = True
 
     name: str  # its name on huggingface.co, or its folder
@@ -49,10 +51,6 @@ class VideoText(Model):
             raise UserError(f"model.name: {name} takes patches of any shape, and not frames. Name one of a fixed size.")
         expects["frames"] = getattr(config.vision_config, "num_frames", Expects().frames)
         return {"architecture": json.dumps(plain_config(config.to_dict()), sort_keys=True), "expects": expects}
-
-    @property
-    def has_weights(self) -> bool:
-        return True
 
     @property
     def is_pretrained(self) -> bool:
@@ -70,10 +68,10 @@ class VideoText(Model):
         with fetching(self.name):
             return change_config(transformers().AutoConfig.for_model(**described), self.init_kwargs)
 
-    def _whole(self, *, fresh: bool) -> Any:
+    def _whole(self, *, load_pretrained: bool) -> Any:
         options = {"trust_remote_code": False, "dtype": torch.float32}
         with fetching(self.name) as source:
-            if fresh:
+            if load_pretrained:
                 return transformers().AutoModel.from_pretrained(
                     source, config=self._config(), weights_only=True, **options
                 )
@@ -86,7 +84,7 @@ class VideoText(Model):
         vision = self._config().vision_config
         if shape[2:] != (vision.image_size,) * 2:
             raise UserError(f"{self.name} has positions for one size only. Set collate.size={vision.image_size}.")
-        whole = self._whole(fresh=fresh)
+        whole = self._whole(load_pretrained=fresh)
         backbone = ClipEmbedder(whole) if self.sees_motion else FrameEmbedder(whole)
         with torch.no_grad():
             try:
@@ -95,16 +93,16 @@ class VideoText(Model):
                 raise UserError(f"model.name: {self.name} gives no embedding of a frame. Try SigLIP 2.") from None
         return backbone.train(), clips.shape[1]
 
-    def build(self, shape: Shape, outputs: int, *, fresh: bool = True) -> Network:
+    def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
         if self.extra_inputs:
             raise UserError("model=video_text takes no model.extra_inputs. Use model=huggingface.")
-        plain = super().build(shape, outputs, fresh=fresh)
+        plain = super().build_network(spec, load_pretrained=load_pretrained)
         return Matcher(plain, self)
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """`[len(texts), features]`. SigLIP reads its answer off the last place, so every text is padded in full."""
-        whole = self._whole(fresh=True).eval()
+        whole = self._whole(load_pretrained=True).eval()
         room = whole.config.text_config.max_position_embeddings
         processor = processor_of(source_of(self.name))
         if whole.config.model_type.startswith("siglip"):  # which learnt from lower case, though its tokenizer keeps any
@@ -161,10 +159,13 @@ class Matcher(Network):
         self.register_buffer("texts", None)
         self._train_only_for_texts(False)
 
-    def match(self, texts: Sequence[str], *, fresh: bool) -> None:
-        """The outputs become a logit for each text. Training moves a text by `shifts`, in shares of its length."""
+    def match(self, count: int) -> None:
+        """Makes the outputs a logit for each of `count` texts, whose embeddings are then put into `texts`.
+
+        Training moves a text by `shifts`, in shares of its length.
+        """
         self.head = nn.Sequential()
-        self.texts = self.settings.embed_texts(texts) if fresh else torch.ones(len(texts), self.features)
+        self.texts = torch.ones(count, self.features)
         self.shifts = nn.Parameter(torch.zeros_like(self.texts))
         self._train_only_for_texts(True)
         self.settings.freeze_parts(self.backbone)

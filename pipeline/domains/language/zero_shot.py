@@ -2,11 +2,13 @@
 
 import logging
 import re
+from typing import Any
 
 from pydantic import field_validator
 
 from pipeline.domains.language.video_text import Matcher
 from pipeline.errors import UserError
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
@@ -47,15 +49,18 @@ class ZeroShot(Classification):
             raise UserError("task=zero_shot needs classes. List them in a file, one a line, and add data.classes=FILE.")
         return super().output_size(catalog)
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
         if not isinstance(network, Matcher):
             raise UserError("task=zero_shot needs a model that knows text. Use model=video_text.")
+        network.match(len(self.sentences(spec.classes)))
+        return network
+
+    def initialize(self, network: Any, builder: BatchBuilder) -> None:
         sentences = self.sentences(builder.catalog.classes)
-        if fresh:
-            log.info(f"The classes are told apart by: {'; '.join(sentences[:4])}{'; ...' * (len(sentences) > 4)}")
-        if fresh and network.settings.weights:
+        log.info(f"The classes are told apart by: {'; '.join(sentences[:4])}{'; ...' * (len(sentences) > 4)}")
+        if network.settings.weights:
             log.warning("model.weights gives only the backbone, so the classes start from their sentences again.")
-        network.match(sentences, fresh=fresh)
+        network.texts = network.settings.embed_texts(sentences)
 
 
 def plain_words(name: str) -> str:

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from pipeline.domains.robots.statistics import scale_of, training_rows
 from pipeline.errors import UserError
+from pipeline.loading.batch_spec import BatchSpec
+from pipeline.loading.builder import BatchBuilder
 from pipeline.models.base import Shape
 from pipeline.models.custom import CustomModel
 from pipeline.models.extra_inputs import convolutions
 from pipeline.models.network import Network
-from pipeline.records import Catalog
 
 STATE = "observation.state"
 SPOTS = 16  # that each camera's network finds in a frame
@@ -31,17 +32,16 @@ class Policy(CustomModel):
 
     width: PositiveInt = 256  # of the first layer after the cameras
 
-    def takes_of(self, catalog: Catalog) -> tuple[str, ...]:
+    def input_fields(self, spec: BatchSpec) -> tuple[str, ...]:
         if self.extra_inputs:
             raise UserError("model=policy takes no model.extra_inputs. Subclass it, or use a stock model.")
-        others = [name for name, stream in catalog.streams.items() if stream.holds in ("pictures", "depth")]
-        return (catalog.main_name or "inputs", *others, STATE)
+        return (*spec.cameras, STATE)
 
     def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
         return PolicyNetwork(shapes, self.width, self.dropout, outputs)
 
-    def fit_to(self, network: Network, catalog: Catalog) -> None:
-        episodes = training_rows(catalog, STATE)
+    def initialize(self, network: Network, builder: BatchBuilder) -> None:
+        episodes = training_rows(builder.catalog, STATE)
         states = np.concatenate(episodes, dtype=np.float64)
         changes = np.concatenate([np.diff(rows, axis=0, prepend=rows[:1]) for rows in episodes])
         found = {"mean": np.nanmean(states, axis=0), "scale": scale_of(states), "change_scale": scale_of(changes)}

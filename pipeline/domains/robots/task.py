@@ -12,6 +12,7 @@ from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.domains.robots.statistics import scale_of, training_rows
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.plans import Receipt
@@ -34,7 +35,7 @@ class Imitation(Task):
 
     headline = ("mae",)
     goal = "mae"
-    sections = (f"{__package__}.report.ActionsSection",)
+    report_sections = (f"{__package__}.report.ActionsSection",)
 
     def labels(self) -> Labels:
         return NoLabels()
@@ -42,21 +43,22 @@ class Imitation(Task):
     def output_size(self, catalog: Catalog) -> int:
         if "action" not in catalog.streams:
             raise UserError('task=imitation needs a stream "action". Use data=lerobot, or data.streams=[action].')
-        return 256  # the features that `attach` turns into actions
+        return 256  # the features that `build_network` turns into actions
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
-        requests = builder.needs(builder.schedule.longest()).requests
-        if "action_is_pad" not in requests or len(requests["action"].layout.shape) != 2:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "action_is_pad" not in spec.fields or len(spec.fields["action"].shape) != 2:
             raise UserError("task=imitation needs fields=[action], with a list of numbers in each row.")
-        length, width = requests["action"].layout.shape
-        can_add_state = STATE in network.takes and requests[STATE].layout.shape[1:] == (width,)
-        actions = Actions(network.outputs, length, width)
-        network.head.add_module("actions", actions)
-        if can_add_state:
+        length, width = spec.fields["action"].shape
+        adds_state = STATE in network.takes and spec.fields[STATE].shape[1:] == (width,)
+        network.head.add_module("actions", Actions(spec.outputs, length, width, adds_state=adds_state))
+        if adds_state:
             network.register_forward_hook(_add_state, with_kwargs=True)
-        if fresh:
-            states = training_rows(builder.catalog, STATE) if can_add_state else None
-            actions.fit(training_rows(builder.catalog, "action"), states)
+        return network
+
+    def initialize(self, network: Any, builder: BatchBuilder) -> None:
+        actions = network.head.actions
+        states = training_rows(builder.catalog, STATE) if actions.adds_state else None
+        actions.fit(training_rows(builder.catalog, "action"), states)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         predicted = outputs_of(network, batch)
@@ -110,8 +112,9 @@ class Actions(nn.Module):
     deviation: Tensor
     from_state: Tensor
 
-    def __init__(self, features: int, length: int, width: int) -> None:
+    def __init__(self, features: int, length: int, width: int, *, adds_state: bool) -> None:
         super().__init__()
+        self.adds_state = adds_state  # whether the network has a state of the actions' width, to add to them
         self.linear = nn.Linear(features, length * width)
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, normalize
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task, outputs_of
@@ -30,7 +30,7 @@ class Contrastive(Task):
 
     headline = ("retrieval",)
     goal = "retrieval"
-    sections = ()
+    report_sections = ()
     learns_from_pixels = True
 
     width: PositiveInt = 64  # the length of the embedding
@@ -44,12 +44,13 @@ class Contrastive(Task):
     def output_size(self, catalog: Catalog) -> int:
         return self.width
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
-        if "second" not in builder.fields:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "second" not in spec.fields:
             raise UserError("task=contrastive compares two clips of each item. Add fields=[second].")
         features = network.features
         norms = [nn.BatchNorm1d(features)] if self.batch_norm else []
         network.head = nn.Sequential(*norms, nn.Linear(features, features), nn.ReLU(), *network.head.children())
+        return network
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         count = len(batch)

@@ -13,6 +13,8 @@ class Forecaster(Model):
     The features are `[B, H, W, width]`.
     """
 
+    takes_video = True
+
     width: PositiveInt = 32  # the channels of each layer
     history: PositiveInt = 3  # how many of the clip's last frames it sees
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task, outputs_of
@@ -28,7 +28,7 @@ class Masked(Task):
     headline = ("mse",)
     learns_from_pixels = True
     goal = "mse"
-    sections = ()
+    report_sections = ()
 
     width: PositiveInt = 32  # the channels of the decoder, which is thrown away afterwards
 
@@ -38,10 +38,10 @@ class Masked(Task):
     def output_size(self, catalog: Catalog) -> int:
         return 1
 
-    def wrap_network(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> Network:
-        if "tube_mask" not in builder.fields:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "tube_mask" not in spec.fields:
             raise UserError("task=masked needs to know which patches to hide. Add fields=[tube_mask].")
-        return Painter(network, builder, self.width)
+        return Painter(network, spec, self.width)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """The baseline fills each frame with the mean colour of what is seen of it."""
@@ -68,8 +68,8 @@ class Masked(Task):
 class Painter(MapNetwork):
     """Gives the whole clip, from 0 to 255. It learns each pixel's difference from the mean of what is seen."""
 
-    def __init__(self, plain: Network, builder: BatchBuilder, width: int) -> None:
-        super().__init__(plain, builder, finest_stride=STRIDE)
+    def __init__(self, plain: Network, spec: BatchSpec, width: int) -> None:
+        super().__init__(plain, spec, finest_stride=STRIDE)
         self.takes = ("inputs", "tube_mask")
         self.head = Decoder(self.widths, 3 * STRIDE**2, width)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.tasks.base import Task, outputs_of
@@ -26,7 +26,7 @@ class NextFrames(Task):
     headline = ("mse",)
     learns_from_pixels = True
     goal = None
-    sections = ()
+    report_sections = ()
 
     def labels(self) -> Labels:
         return NoLabels()
@@ -34,14 +34,14 @@ class NextFrames(Task):
     def output_size(self, catalog: Catalog) -> int:
         return 3
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
-        requests = builder.needs(builder.schedule.longest()).requests
-        if "future" not in requests:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if "future" not in spec.fields:
             raise UserError("task=next_frames needs the frames that follow each clip. Add fields=[future].")
-        head = nn.Linear(network.features, 3 * requests["future"].layout.shape[0])
+        head = nn.Linear(network.features, 3 * spec.fields["future"].shape[0])
         nn.init.zeros_(head.weight)  # so that training starts from the copy
         nn.init.zeros_(head.bias)
         network.head = head
+        return network
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         outputs = outputs_of(network, batch)

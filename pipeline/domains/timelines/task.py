@@ -23,6 +23,7 @@ from pipeline.domains.timelines.intervals import IntervalOptions, Intervals
 from pipeline.domains.timelines.sampler import Sliding
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.network import Network
 from pipeline.records import Catalog
@@ -33,6 +34,7 @@ from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Evaluation, Results
 
 log = logging.getLogger(__name__)
+NEEDS = "task=timeline needs sampler=by_time and fields=[frame_labels], as in experiment=timeline."
 
 
 class Timeline(IntervalOptions, Task):
@@ -42,7 +44,7 @@ class Timeline(IntervalOptions, Task):
 
     headline = ("frame_f1", "segment_f1_50")
     goal = "frame_f1"
-    sections = (f"{__package__}.report.TimelineSection",)
+    report_sections = (f"{__package__}.report.TimelineSection",)
 
     smooth: Annotated[int, Field(ge=0, le=1000)] = 1  # the windows on each side that are mixed into each one
     threshold: Share = 0.5  # for multi-label data: the score from which a class is predicted
@@ -59,16 +61,20 @@ class Timeline(IntervalOptions, Task):
             raise UserError("No interval is marked. Name a table of them with data.annotations.")
         return len(catalog.classes)
 
-    def attach(self, network: Network, builder: BatchBuilder, *, fresh: bool) -> None:
+    def build_network(self, network: Network, spec: BatchSpec) -> Network:
+        if COLUMN not in spec.fields:
+            raise UserError(NEEDS)
+        multilabel = self.threshold_for(spec.classes) is not None
+        network.multilabel = multilabel  # type: ignore[assignment]  # new files have no labels that would show it
+        return network
+
+    def initialize(self, network: Any, builder: BatchBuilder) -> None:
         slides = isinstance(builder.schedule.sampler.validation(), Sliding)
         if not slides or not isinstance(builder.fields.get(COLUMN), FrameLabels):
-            raise UserError("task=timeline needs sampler=by_time and fields=[frame_labels], as in experiment=timeline.")
-        multilabel = self.threshold_for(builder.catalog.classes) is not None
-        network.multilabel = multilabel  # type: ignore[assignment]  # new files have no labels that would show it
-        if fresh and multilabel:
+            raise UserError(NEEDS)
+        if network.multilabel:
             log.info("A frame may have several classes, so each gets a score of its own.")
-        if fresh:
-            _warn_of_unlearnable(builder)
+        _warn_of_unlearnable(builder)
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         logits = outputs_of(network, batch)

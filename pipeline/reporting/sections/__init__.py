@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.folder import Run
 
 
@@ -20,7 +21,10 @@ class Section(NamedTuple):
 
 
 class ReportSection:
-    """A task's own part of the report. The task names its subclass in `sections`, as "module.Class"."""
+    """A task's own part of the report. The task names its subclass in `report_sections`, as "module.Class"."""
+
+    def collect(self, run: Run, builder: BatchBuilder, first_step: int) -> None:
+        """May save what `draw` will need from the data, when a run finishes. The last validation began at `first_step`."""
 
     def draw(self, run: Run) -> Section | None:
         """Makes the section from the run's files, or returns None if they have nothing to show."""
@@ -37,6 +41,11 @@ def task_sections(run: Run, names: Sequence[str]) -> list[Section]:
         elif own := _own_section(name):
             sections.append(own().draw(run))
     return [section for section in sections if section]
+
+
+def collect_sections(run: Run, names: Sequence[str], builder: BatchBuilder, first_step: int) -> None:
+    for own in filter(None, map(_own_section, names)):
+        own().collect(run, builder, first_step)
 
 
 def _own_section(name: str) -> type[ReportSection] | None:

@@ -1,57 +1,57 @@
-"""Slides a trained network over one file, holding only a few windows at a time.
+"""The one loop that runs a trained network over a catalog, for `evaluate`, `predict` and `extract`."""
 
-The builder and the schedule are those of that file alone, so their first step has the shape of its bucket, if any.
-"""
-
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from torch import Tensor
+from tqdm import tqdm
 
 from pipeline.errors import BadFile
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.filler import Filler
+from pipeline.loading.loader.base import Loader
 from pipeline.loading.reads import Reading, Reads, unwatched
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog, Frames
-from pipeline.sampling.clips.dense import Dense
-from pipeline.sampling.schedule import Schedule
-from pipeline.sampling.sliding import spread_windows, window_starts
 from pipeline.seeding import Ints
+from pipeline.training.learner import Runner
 
 MOST_WINDOWS = 8  # in a batch, because their frames are held at full size
-Measure = Callable[[Batch], dict[str, Tensor]]  # the task's values for each clip
 
 
-def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> Ints:
-    """`[N, T]` frames. A clip that has no spacing of its own is spread over `spread_over` frames."""
-    catalog = schedule.catalog
-    clip = schedule.clip_at(0)
-    if not clip.is_dense:
-        return spread_windows(catalog, 0, clip, spread_over, step)
-    starts = window_starts(catalog, 0, cast(Dense, clip), max(int(schedule.start_counts[0]), 1), step)
-    return schedule.frames(clip, np.zeros_like(starts), starts, 0)[0]
+def predict_batches(
+    runner: Runner, builder: BatchBuilder, loader: Loader, *, windows: Ints | None = None, progress: str | None = None
+) -> Iterator[tuple[Batch, dict[str, Tensor]]]:
+    """Yields each batch of one pass of the builder's sampler, with the task's values for its clips.
+
+    `windows`, `[N, T]` frames of the catalog's only item, take the sampler's place. `progress` labels a progress bar.
+    """
+    opened: AbstractContextManager[Iterable[Batch]]
+    if windows is None:
+        steps = builder.schedule.steps_per_pass
+        opened = loader.open(builder, range(steps))
+    else:
+        size = min(builder.schedule.batch_size, MOST_WINDOWS)
+        steps = -(-len(windows) // size)
+        opened = nullcontext(_window_batches(builder, windows, size))
+    with opened as batches:
+        for batch in tqdm(batches, progress, steps, leave=False, disable=None if progress else True):
+            yield batch, runner.measure(batch)
 
 
-def window_scores(measure: Measure, builder: BatchBuilder, windows: Ints) -> Iterator[np.ndarray]:
-    """The scores of each window, or NaN for one with a damaged frame."""
-    filler = Filler(builder.share, OnePass(builder.catalog, np.unique(windows)))
-    size = min(builder.schedule.batch_size, MOST_WINDOWS)
+def _window_batches(builder: BatchBuilder, windows: Ints, size: int) -> Iterator[Batch]:
+    """Builds the batches in this process, because workers would each have to decode the file from its front."""
+    filler = Filler(builder.share, _OnePass(builder.catalog, np.unique(windows)))
     for begin in range(0, len(windows), size):
         frames = windows[begin : begin + size]
         zeros = np.zeros(len(frames), np.int64)
         plan = BatchPlan(step=0, epoch=0, seed=0, items=zeros, frames=frames, padded=zeros > 0, starts=frames[:, 0])
-        batch = Batch.of(*builder.build(plan, filler=filler))
-        scores = np.full((len(frames), len(builder.catalog.classes)), np.nan)
-        if len(batch):
-            sound = np.delete(np.arange(len(frames)), [clip["slot"] for clip in batch.receipt.dropped])
-            scores[sound] = measure(batch)["scores"].numpy()
-        yield from scores
+        yield Batch.of(*builder.build(plan, filler=filler))
 
 
-class OnePass(Reads):
+class _OnePass(Reads):
     """Serves reads that move from the front of one file to its back, by decoding it once."""
 
     def __init__(self, catalog: Catalog, wanted: Ints) -> None:
