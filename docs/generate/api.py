@@ -32,10 +32,14 @@ PUBLIC = {
     },
     "Errors": {"UserError": "", "BadFile": "__init__", "MappingError": ""},
     "Models": {
-        "models.base.Model": "backbone",
-        "models.custom.CustomModel": "takes_fields module",
+        "models.base.Model": "backbone takes_video takes_fields taken_fields takes_kwargs is_pretrained build_network "
+        "freeze_parts load_earlier_backbone initialize saved_as save_for_others",
+        "models.custom.CustomModel": "takes_fields module input_fields",
         "models.base.Shape": "",
         "models.base.channels_first": "",
+        "models.network.Network": "backbone head features takes",
+        "loading.batch_spec.BatchSpec": "fields input_shape classes outputs cameras size_varies shapes",
+        "loading.batch_spec.FieldSpec": "shape dtype kind",
     },
     "Fields": {
         "loading.fields.base.Field": "reads_columns layout value validation",
@@ -44,12 +48,24 @@ PUBLIC = {
         "loading.fields.pixels.Pixels": "own_box frames",
     },
     "Tasks": {
-        "tasks.base.Task": "headline goal errors labels output_size step metrics per_class predictions describe",
+        "tasks.base.Task": "headline goal errors labels output_size step metrics per_class predictions describe "
+        "build_network initialize after_step evaluation report_sections prediction_writer averages_views "
+        "scores_untrained learns_from_pixels rate_on_video",
         "tasks.classification.Classification": "",
         "tasks.multilabel.Multilabel": "",
         "tasks.regression.Regression": "",
         "tasks.base.outputs_of": "",
         "tasks.evaluation.Results": "catalog means items scores",
+        "tasks.evaluation.Evaluation": "add merge results",
+        "tasks.feature_maps.MapNetwork": "maps widths",
+        "tasks.feature_maps.Decoder": "",
+        "tasks.writers.PredictionWriter": "writes_table hidden_keys open records write",
+        "tasks.writers.PredictionRequest": "paths table ask views crops output as_json",
+        "tasks.writers.Predictor": "run task classes data clip model_columns open predict evaluate schedule "
+        "predict_windows",
+        "tasks.writers.OpenedFiles": "catalog entries failures name raise_failures",
+        "reporting.sections.ReportSection": "collect draw",
+        "reporting.sections.examples.Examples": "caption marks",
         "records.Catalog": "__len__ classes labels lengths columns path",
     },
     "Samplers": {

@@ -11,7 +11,6 @@ import torch
 
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
-from pipeline.app.predicting.batches import predict_batches
 from pipeline.catalog.known.footage import Footage
 from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
@@ -28,6 +27,7 @@ from pipeline.runs.known import trained_in, trained_in_checkpoint
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.training.learner import Runner
 from pipeline.training.networks import build_network, describe_batches
+from pipeline.training.prediction import predict_batches
 from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World
 

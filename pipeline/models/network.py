@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Network(nn.Module):
-    """Normalises a clip, and runs a backbone and a head. It takes the fields in `takes` by name, or the inputs first."""
+    """Normalises a clip, and runs a backbone and a head. It takes its fields by name, or the inputs first."""
 
     mean: Tensor
     std: Tensor

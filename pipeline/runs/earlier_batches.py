@@ -12,7 +12,7 @@ from pipeline.catalog.kept import column_like
 from pipeline.records import Catalog, Entry, FileIndex, Reader, StoredIndex, StreamKind
 
 # The first release recorded no example. Its videos were all cropped to one size, so any video will do.
-ANY_VIDEO = {"layout": [["frame", "|u1", [64, 64, 3]]], "length": 32, "rate": 25}
+ANY_VIDEO: dict[str, Any] = {"layout": [["frame", "|u1", [64, 64, 3]]], "length": 32, "rate": 25}
 
 
 class _RecordedLayout(Reader):

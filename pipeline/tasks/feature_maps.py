@@ -39,7 +39,7 @@ class MapNetwork(Network):
         sizes = sorted(by_size, reverse=True)
         sizes = [size for size in sizes if size[0] <= math.ceil(blank.shape[-2] / finest_stride)] or sizes[-1:]
         self.stages = [by_size[size][0] for size in sizes]
-        self.widths = [by_size[size][1] for size in sizes]
+        self.widths = [by_size[size][1] for size in sizes]  # the channels of each map
         self._freeze_unused(blank)
         self.train()
 
@@ -53,6 +53,7 @@ class MapNetwork(Network):
                     parameter.requires_grad_(gradient is not None)
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
+        """Normalises the clips, and returns the backbone's maps of them, finest first."""
         found = self._outputs((inputs.float() - self.mean) / self.std, self.stages)
         return [found[name] for name in self.stages]
 

@@ -79,7 +79,7 @@ class Predictor(Protocol):
 
 
 class PredictionWriter:
-    """Gives out one prediction for each file. For any other form, a task returns a subclass from `prediction_writer`."""
+    """Gives out one prediction for each file. For another form, a task's `prediction_writer` returns a subclass."""
 
     # Set it if `write` makes a CSV table. The command then takes `--output`, and refuses `--json` and `--ask`.
     writes_table: ClassVar[bool] = False
@@ -92,7 +92,7 @@ class PredictionWriter:
         return predictor.open(request)
 
     def records(self, predictor: Predictor, request: PredictionRequest) -> Iterator[dict[str, Any]]:
-        """Yields what `LoadedModel.predict` returns: each file's "path", any "start" and "end", and its "prediction"."""
+        """Yields the records of `LoadedModel.predict`: a file's "path", "prediction", and any "start" and "end"."""
         files = self.open(predictor, request)
         if len(files.catalog):
             evaluation = predictor.evaluate(files.catalog, request.views, request.crops)

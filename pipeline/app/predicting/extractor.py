@@ -14,7 +14,6 @@ import xxhash
 
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
-from pipeline.app.predicting.batches import predict_batches
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column, needs_float64
 from pipeline.catalog.known.footage import Footage
@@ -33,6 +32,7 @@ from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 from pipeline.tasks.base import Task, outputs_of
 from pipeline.training.learner import Runner
+from pipeline.training.prediction import predict_batches
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)

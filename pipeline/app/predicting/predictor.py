@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.app.predicting.batches import predict_batches
 from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import Trained
 from pipeline.plans import Receipt
@@ -15,6 +14,7 @@ from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 from pipeline.tasks.evaluation import Evaluation
 from pipeline.tasks.writers import PredictionRequest, Predictor
+from pipeline.training.prediction import predict_batches
 from pipeline.training.world import World
 
 

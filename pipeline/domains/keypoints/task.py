@@ -105,7 +105,7 @@ class PointFinder(MapNetwork):
         self.head = Decoder(self.widths, len(spec.classes), width)
 
     def forward(
-        self, inputs: Tensor, lengths: Tensor | None = None, as_heatmaps: bool = False, **extras: Tensor
+        self, inputs: Tensor, lengths: Tensor | None = None, as_heatmaps: Any = False, **extras: Tensor
     ) -> Tensor:
         """With `as_heatmaps=True`, it returns the logits of the heatmaps, `[B, K, H, W]`, which the loss needs."""
         middles = [each[:, :, each.shape[2] // 2] for each in self.maps(inputs)]

@@ -129,7 +129,7 @@ def _rules_of(task: Task, classes: list[str]) -> OverTime | None:
 
 
 def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> Ints:
-    """Returns `[N, T]` frames of one file. A clip that has no spacing of its own is spread over `spread_over` frames."""
+    """Returns `[N, T]` frames of one file. A clip without a spacing of its own is spread over `spread_over` frames."""
     catalog = schedule.catalog
     clip = schedule.clip_at(0)  # which is that of the file's bucket, if it has one
     if not clip.is_dense:

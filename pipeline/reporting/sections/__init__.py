@@ -24,7 +24,7 @@ class ReportSection:
     """A task's own part of the report. The task names its subclass in `report_sections`, as "module.Class"."""
 
     def collect(self, run: Run, builder: BatchBuilder, first_step: int) -> None:
-        """May save what `draw` will need from the data, when a run finishes. The last validation began at `first_step`."""
+        """May save what `draw` needs of the data, as a run ends. Its last validation began at `first_step`."""
 
     def draw(self, run: Run) -> Section | None:
         """Makes the section from the run's files, or returns None if they have nothing to show."""
