@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pipeline
 from pipeline.runs.mapping_log import read_steps
 from tests.golden.make import (
     BUILD,
@@ -100,6 +101,11 @@ def test_a_released_checkpoint_gives_the_released_scores(name, capsys):
         found = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
         numbers = "scores" if "scores" in expected[0] else "prediction"
         assert found == [each | {numbers: about(each[numbers], name)} for each in expected]
+
+
+def test_a_released_run_loads_though_it_recorded_no_description_of_its_batches(name):
+    assert "batch" not in read(f"{name}/half/run.json")
+    assert pipeline.load(f"{name}/half").classes == read(f"{name}/half/run.json")["classes"]
 
 
 @pytest.mark.parametrize("name", ["timeline"], indirect=True)

@@ -61,6 +61,7 @@ def predict(timeline: Path | None, **arguments: Any) -> None:
         if options[name] is not None and not least <= options[name] <= most:
             raise UserError(f"--{name} must be from {least:,g} to {most:,g}.")
     _check_outputs(timeline, options["scores"], options["subtitles"])
+    arguments["output"] = None  # a timeline names its own file
     run_prediction(**arguments, writer=TimelineWriter(timeline=timeline, **options))
 
 
