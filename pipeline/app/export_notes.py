@@ -58,7 +58,7 @@ def example_batch(trained: Trained, spec: BatchSpec, network: Network, *, frames
             values = torch.full(shape, frames)
         elif dtype == torch.uint8:
             values = _random_blocks(shape, generator)
-        elif name == "inputs" and network.mean.ndim:
+        elif name == "inputs" and isinstance(network, Network) and network.mean.ndim:
             values = network.mean + network.std * torch.randn(shape, generator=generator)
         else:
             values = torch.rand(shape, generator=generator) if dtype.is_floating_point else torch.zeros(shape)

@@ -199,8 +199,8 @@ class WithTarget(Classification):
 
 
 class Plain(Tiny):
-    def build(self, shape, outputs, *, fresh=True):
-        return Renamed(3, outputs)
+    def build_network(self, spec, *, load_pretrained=True):
+        return Renamed(3, spec.outputs)
 
 
 class Renamed(nn.Linear):

@@ -9,8 +9,9 @@ import torch
 
 from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import for_new_files
+from pipeline.common.spreadsheets import name_cell, path_cell
 from pipeline.domains.timelines.generated import write_recordings
-from pipeline.domains.timelines.outputs import name_cell, path_cell, write_subtitles
+from pipeline.domains.timelines.outputs import write_subtitles
 from pipeline.domains.timelines.sampler import Sliding
 from pipeline.loading.collate.center_crop import CenterCrop
 from pipeline.training.learner import Runner
