@@ -1,14 +1,13 @@
 """`predict` for `task=boxes`: the boxes of a table, scored in the form that AVA's own evaluation takes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pipeline.common.spreadsheets import name_cell, number_cell, path_cell, table_or_screen
 from pipeline.errors import UserError
-from pipeline.reporting.sections.examples import Examples
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.writers import PredictionRequest, PredictionWriter, Predictor
 
@@ -37,15 +36,6 @@ class BoxesWriter(PredictionWriter):
                 "second": record["second"],
                 "prediction": [{key: box[key] for key in box if key != "label"} for box in record["prediction"]],
             }
-
-
-class BoxExamples(Examples):
-    def caption(self, prediction: Mapping[str, Any]) -> str:
-        lines = [
-            f"Box {number}: {', '.join(box['actions']) or 'nothing'} (true: {', '.join(box['label']) or 'nothing'})"
-            for number, box in enumerate(prediction["prediction"], 1)
-        ]
-        return "\n".join([f"Second {prediction['second']:.10g}", *lines])
 
 
 def _score(predictor: Predictor, request: PredictionRequest, usage: str) -> tuple[Results, str]:

@@ -36,7 +36,7 @@ class Boxes(Task):
 
     headline = ("map",)
     goal = "map"
-    report_sections = (f"{__package__}.predictions.BoxExamples",)
+    report_sections = (f"{__package__}.report.BoxExamples",)
     averages_views = False
 
     cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum

@@ -1,6 +1,5 @@
-"""How `task=keypoints` shows its predictions: in DeepLabCut's table, and drawn on clips in the report."""
+"""`clipline predict` for `task=keypoints`: DeepLabCut's table, with a row for each frame or picture."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from pipeline.common.spreadsheets import name_cell, path_cell, table_or_screen
 from pipeline.errors import UserError
-from pipeline.reporting.sections.examples import Examples
 from pipeline.sampling.samplers.all_windows import AllWindows
 from pipeline.tasks.writers import OpenedFiles, PredictionRequest, PredictionWriter, Predictor
 
@@ -66,14 +64,3 @@ def _find_points(predictor: Predictor, files: OpenedFiles) -> dict[int, dict[int
         for item, frame, points in zip(receipt.items.tolist(), middles.tolist(), scores.astype(np.float32)):
             found[item][frame] = points.ravel() - offsets
     return found
-
-
-class PointExamples(Examples):
-    def caption(self, prediction: Mapping[str, Any]) -> str:
-        return f"Frame {prediction['frame']}. Marks are green, and predictions red."
-
-    def marks(self, prediction: Mapping[str, Any], clip: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        found = np.array([[x, y, 1] for x, y, _ in prediction["prediction"].values()], float)
-        points = np.full_like(clip["points"], np.nan)
-        points[len(points) // 2] = (found @ np.linalg.inv(clip["to_full_size"]).T)[:, :2]
-        return {"points": points}

@@ -33,7 +33,7 @@ class Keypoints(Task):
 
     headline = ("error",)
     goal = "error"
-    report_sections = (f"{__package__}.predictions.PointExamples",)
+    report_sections = (f"{__package__}.report.PointExamples",)
     averages_views = False
 
     width: PositiveInt = 48  # the channels of the layers between the backbone and the heatmaps

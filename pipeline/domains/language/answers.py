@@ -1,10 +1,6 @@
-"""How `task=chat` is asked about new files, and how the report shows its answers."""
-
-from collections.abc import Mapping
-from typing import Any
+"""`clipline predict` for `task=chat`, which asks a question about each new file."""
 
 from pipeline.errors import UserError
-from pipeline.reporting.sections.examples import Examples
 from pipeline.tasks.writers import OpenedFiles, PredictionRequest, PredictionWriter, Predictor
 
 QUESTION = "question"  # the column that `--ask` gives
@@ -19,8 +15,3 @@ class AnswerWriter(PredictionWriter):
         if request.paths and not request.table and predictor.model_columns == [QUESTION]:
             raise UserError('This model answers a question. Add --ask "TEXT", or give a table of them with --table.')
         return predictor.open(request)
-
-
-class AnswerExamples(Examples):
-    def caption(self, prediction: Mapping[str, Any]) -> str:
-        return f"Question: {prediction['question']}\nAnswer: {prediction['prediction']}\nTrue: {prediction['label']}"

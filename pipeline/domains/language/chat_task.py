@@ -37,7 +37,7 @@ class Chat(Task):
 
     headline = ("exact_match",)
     goal = "exact_match"
-    report_sections = (f"{__package__}.answers.AnswerExamples",)
+    report_sections = (f"{__package__}.report.AnswerExamples",)
     scores_untrained = True
     averages_views = False
 
