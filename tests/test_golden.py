@@ -135,6 +135,13 @@ def test_a_released_run_exports_as_the_release_did(name):
     assert {key: read("model.pt2.json")[key] for key in notes} == notes
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["buckets"], indirect=True)
+def test_a_released_run_on_whole_items_exports_for_any_length_and_size(name):
+    clipline("export", f"{name}/half", "whole.pt2")
+    assert read("whole.pt2.json")["input"]["shape"] == ["batch", "frames", 3, "height", "width"]
+
+
 @pytest.mark.parametrize("name", ["sound"], indirect=True)
 def test_a_released_sweep_is_found_again(name):
     shutil.copytree(f"{name}/half", "sweep/0")

@@ -37,10 +37,10 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 def example_batch(trained: Trained, spec: BatchSpec, network: Network, *, frames_vary: bool) -> Batch:
     """Makes up a batch like the run's. Its numbers are of the usual scale, so that the scores do not saturate."""
     trained_frames = frames = spec.fields["inputs"].shape[0]
-    if frames_vary:
-        clip = trained.batching.clip
-        even_length = max(min(spec.input_shape[0], MOST_EXAMPLE_FRAMES) // 2 * 2, 2)  # some models take frames in pairs
-        frames = even_length if clip.spans_item else clip.longest
+    if "lengths" in spec.fields:  # whole items. The length is even, because some models take frames in pairs.
+        frames = max(min(spec.input_shape[0], MOST_EXAMPLE_FRAMES) // 2 * 2, 2)
+    elif frames_vary:
+        frames = trained.batching.clip.longest
     generator = torch.Generator().manual_seed(0)
     columns = trained.example_columns
     fields: dict[str, Any] = {}
