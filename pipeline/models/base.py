@@ -169,10 +169,10 @@ class Model(Settings):
         return checkpoint["model"]
 
     def _earlier_checkpoint(self) -> Path | None:
-        if isinstance(self.weights, Path) and (found := checkpoint_of(self.weights)):
-            return found
-        if self.weights is None:
+        if not isinstance(self.weights, Path):
             return None
+        if found := checkpoint_of(self.weights):
+            return found
         if not self.weights.is_file():
             raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")
         return self.weights
