@@ -105,7 +105,7 @@ class PointFinder(MapNetwork):
         self.head = Decoder(self.widths, len(spec.classes), width)
 
     def forward(self, inputs: Tensor, *, as_heatmaps: bool = False) -> Tensor:  # type: ignore[override]
-        """With `as_heatmaps=True`, it returns the logits of the heatmaps, `[B, K, H, W]`, which the loss needs."""
+        """With `as_heatmaps`, it returns the logits of the heatmaps, `[B, K, H, W]`, which the loss needs."""
         middles = [each[:, :, each.shape[2] // 2] for each in self.maps(inputs)]
         logits = self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
         if as_heatmaps:
