@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pipeline
 from pipeline.runs.mapping_log import read_steps
 from tests.golden.make import (
     BUILD,
@@ -102,6 +103,11 @@ def test_a_released_checkpoint_gives_the_released_scores(name, capsys):
         assert found == [each | {numbers: about(each[numbers], name)} for each in expected]
 
 
+def test_a_released_run_loads_though_it_recorded_no_description_of_its_batches(name):
+    assert "batch" not in read(f"{name}/half/run.json")
+    assert pipeline.load(f"{name}/half").classes == read(f"{name}/half/run.json")["classes"]
+
+
 @pytest.mark.parametrize("name", ["timeline"], indirect=True)
 def test_a_released_timeline_run_scores_each_window_as_released(name):
     assert np.array(timeline_scores()) == about(np.array(read("timeline/scores.json")), name)
@@ -127,6 +133,13 @@ def test_a_released_run_exports_as_the_release_did(name):
     notes = read("model.pt2.json")
     assert np.array(exported_outputs()) == pytest.approx(np.array(read("exported.json")), abs=1e-4)
     assert {key: read("model.pt2.json")[key] for key in notes} == notes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["buckets"], indirect=True)
+def test_a_released_run_on_whole_items_exports_for_any_length_and_size(name):
+    clipline("export", f"{name}/half", "whole.pt2")
+    assert read("whole.pt2.json")["input"]["shape"] == ["batch", "frames", 3, "height", "width"]
 
 
 @pytest.mark.parametrize("name", ["sound"], indirect=True)

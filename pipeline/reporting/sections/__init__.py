@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.folder import Run
 
 
@@ -23,7 +24,10 @@ class Section(NamedTuple):
 
 
 class ReportSection:
-    """A task's own part of the report. The task names its subclass in `sections`, as "module.Class"."""
+    """A task's own part of the report. The task names its subclass in `report_sections`, as "module.Class"."""
+
+    def collect(self, run: Run, builder: BatchBuilder, first_step: int) -> None:
+        """May save what `draw` needs of the data, as a run ends. Its last validation began at `first_step`."""
 
     def draw(self, run: Run) -> Section | None:
         """Makes the section from the run's files, or returns None if they have nothing to show."""
@@ -40,6 +44,11 @@ def task_sections(run: Run, names: Sequence[str]) -> list[Section]:
         elif section_class := _own_section(name):
             sections.append(section_class().draw(run))
     return [section for section in sections if section]
+
+
+def collect_sections(run: Run, names: Sequence[str], builder: BatchBuilder, first_step: int) -> None:
+    for own in filter(None, map(_own_section, names)):
+        own().collect(run, builder, first_step)
 
 
 def _own_section(name: str) -> type[ReportSection] | None:
