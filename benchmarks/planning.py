@@ -21,7 +21,7 @@ from pipeline.domains.timelines.sampler import ByTime
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.clip_crop import ClipCrop
 from pipeline.loading.loader.streaming import Streaming
-from pipeline.records import Catalog, Entry, FileIndex, Packed, StoredIndex
+from pipeline.records import Catalog, Entry, FileIndex, StoredIndex
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.clips.variable import Variable
 from pipeline.sampling.clips.whole import Whole
@@ -57,10 +57,10 @@ def run(options: Namespace) -> Table:
 
 def made_up(lengths: np.ndarray) -> Catalog:
     """Every item names one small video, so that workers can really read them."""
-    one, count = Synthetic().load(["all"])["all"], len(lengths)
-    paths, indexes = Packed([one.paths[0]] * count), Packed([one.indexes[0]] * count)
-    zeros = np.zeros(count, np.int64)
-    return Catalog(one.root, one.reader, one.classes, paths, indexes, zeros, zeros, lengths, zeros + 25.0, zeros > 0)
+    one = Synthetic().load(["all"])["all"]
+    item = Item(Entry(one.path(0), one.classes[0]), one.stored(0), 0, 0)
+    catalog = make_catalog(one.root, one.reader, one.classes, [item] * len(lengths))
+    return catalog.with_values(lengths=lengths, rates=np.full(len(lengths), 25.0), irregular=np.zeros(len(lengths)))
 
 
 def _plan(name: str, catalog: Catalog, sampler: Sampler, clip: Dense, batch_size: int, step: int) -> dict[str, object]:

@@ -27,7 +27,7 @@ def run(options: Namespace) -> Table:
 
 def _seconds(options: Namespace, count: int) -> float:
     classes, labels = [str(number) for number in range(CLASSES)], np.arange(count) % CLASSES
-    catalog, task = replace(made_up(np.full(count, 32)), classes=classes, labels=labels), Classification()
+    catalog, task = replace(made_up(np.full(count, 32)).with_values(labels=labels), classes=classes), Classification()
     scores, zeros = torch.randn(BATCH_SIZE, CLASSES).softmax(1).double(), np.zeros(BATCH_SIZE, np.int64)
     began, evaluation = time.perf_counter(), task.evaluation(catalog)
     for items in np.arange(count).reshape(-1, BATCH_SIZE):

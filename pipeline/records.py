@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache, reduce
 from operator import and_
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import orjson
@@ -16,6 +16,9 @@ from pipeline.seeding import Ints
 from pipeline.settings import Settings
 from pipeline.storage.base import AnyPath, StoredPath, Want, file_on_disk
 from pipeline.storage.folders import file_fingerprint, file_stamp, find_files
+
+if TYPE_CHECKING:  # readers import this module, and `pipeline.Video` should not have to load Arrow
+    from pipeline.common import arrow
 
 MAIN = "inputs"  # the stream on which clips are picked
 Holds = Literal["pictures", "depth", "numbers"] | None  # None is a stream that only a field of its own can deliver
@@ -217,26 +220,8 @@ class StreamKind(NamedTuple):
 
 
 def describe_layout(layout: np.dtype) -> str:
-    fields = [describe_layout(layout[name]) for name in layout.names or ()]
-    return " and ".join(fields) or f"{layout.base} {list(layout.shape)}"
-
-
-class Packed:
-    """Many byte strings in two arrays. Forked workers would end up copying a list, by counting references."""
-
-    def __init__(self, values: Iterable[bytes], places: Sequence[int] | None = None) -> None:
-        """With `places`, element i is `values[places[i]]`, so that a value that repeats is stored once."""
-        values = list(values)
-        self.data = np.frombuffer(b"".join(values), np.uint8)
-        self.bounds = np.cumsum([0, *map(len, values)])
-        self.places = None if places is None else np.array(places, np.int64)
-
-    def place(self, i: int) -> int:
-        return int(i if self.places is None else self.places[i])
-
-    def __getitem__(self, i: int) -> bytes:
-        place = self.place(i)
-        return self.data[self.bounds[place] : self.bounds[place + 1]].tobytes()
+    parts = [describe_layout(layout[name]) for name in layout.names or ()]
+    return " and ".join(parts) or f"{layout.base} {list(layout.shape)}"
 
 
 class Column(Protocol):
@@ -277,37 +262,78 @@ class Stream(NamedTuple):
 _below = lru_cache(maxsize=4096)(Path.joinpath)  # which takes a tenth of the time of a read from the cache
 
 
+# The numbers in a catalog's table, which also has the column "paths". Each is an attribute of the catalog too.
+ITEM_NUMBERS: dict[str, type] = {
+    "file_numbers": np.int64,
+    "labels": np.int64,
+    "firsts": np.int64,
+    "lengths": np.int64,
+    "rates": np.float64,
+    "irregular": np.uint8,
+    "aspects": np.float64,
+}
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """The usable items of one split, in columns."""
 
+    # Arrow keeps each column in one buffer. Forked workers would end up copying a list, by counting references.
     root: AnyPath
     reader: Reader
     classes: list[str]  # their names, by class number
-    paths: Packed
-    indexes: Packed
-    labels: Ints  # each item's class number, or -1
-    firsts: Ints  # each item's first frame in its file
-    lengths: Ints  # each item's number of frames
-    rates: np.ndarray
-    irregular: np.ndarray  # whether the item's frames are unevenly spaced in time
+    table: "arrow.Table"  # has a row for each item
+    indexes: "arrow.Table"  # has a row for each file, whose column "packed" holds its `StoredIndex`
     # The table's kept columns, each of which becomes a field of the batch. Index one with an array of items.
     columns: Mapping[str, Column] = field(default_factory=dict)
-    aspects: np.ndarray | None = None
     wide_columns: frozenset[str] = frozenset()  # of numbers that the batch has as float64, and not as float32
     streams: Mapping[str, Stream] = field(default_factory=dict)
     main_name: str | None = None  # a second name for the inputs, where the dataset names its cameras
-    _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(default_factory=dict, init=False, repr=False)
+
+    # These are views of the tables.
+    file_numbers: Ints = field(init=False)  # each item's row in `indexes`, which the segments of a file share
+    labels: Ints = field(init=False)  # each item's class number, or -1
+    firsts: Ints = field(init=False)  # each item's first frame in its file
+    lengths: Ints = field(init=False)  # each item's number of frames
+    rates: np.ndarray = field(init=False)  # each item's frames a second, or 0
+    irregular: np.ndarray = field(init=False)  # whether the item's frames are unevenly spaced in time
+    aspects: np.ndarray = field(init=False)  # each item's width over its height, or 0 if its reader does not say
+    _paths: "arrow.Array" = field(init=False, repr=False)
+    _packed_indexes: "arrow.Array" = field(init=False, repr=False)
+    _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(init=False, repr=False)
 
     RECENT_BYTES: ClassVar[int] = 2**23  # of packed indexes; two hours of unevenly spaced frames take about 2**22
     RECENT_FILES: ClassVar[int] = 32
 
+    def __post_init__(self) -> None:
+        from pipeline.common import arrow
+
+        views = {name: arrow.to_numpy(self.table[name], dtype) for name, dtype in ITEM_NUMBERS.items()}
+        views["irregular"] = views["irregular"].view(bool)  # Arrow's own booleans are bits, which NumPy cannot view
+        vars(self).update(views, _paths=self.table["paths"], _packed_indexes=self.indexes["packed"], _recent={})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves the views out, which a pickle would turn into copies."""
+        return {part.name: getattr(self, part.name) for part in fields(self) if part.init}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def with_values(self, **numbers: np.ndarray) -> Self:
+        """Returns a catalog whose table has other values in these columns, such as `lengths`."""
+        from pipeline.common import arrow
+
+        changed = {name: arrow.from_numpy(np.asarray(values, ITEM_NUMBERS[name])) for name, values in numbers.items()}
+        columns = dict(zip(self.table.column_names, self.table.columns))
+        return replace(self, table=arrow.table_of(columns | changed))
+
     def path(self, item: int) -> str:
         """An item's path under `data.root`."""
-        return os.fsdecode(self.paths[item])
+        return os.fsdecode(self._paths[item].as_py())
 
     def location_of(self, item: int) -> AnyPath:
         """An item's file."""
@@ -337,10 +363,10 @@ class Catalog:
 
     def _unpacked(self, item: int) -> tuple[StoredIndex, np.ndarray, int]:
         """The file's index, its times and its packed size. Each read asks several times, so a few are kept."""
-        place = self.indexes.place(item)
-        if found := self._recent.get(place):
+        file_number = int(self.file_numbers[item])
+        if found := self._recent.get(file_number):
             return found
-        packed = self.indexes[item]
+        packed = self._packed_indexes[file_number].as_py()
         stored = StoredIndex.unpack(packed)
         times = np.array(stored.index.times or (), np.float64)
         times.flags.writeable = False
@@ -348,7 +374,7 @@ class Catalog:
         held = [size for *_, size in list(self._recent.values())]
         if sum(held) > self.RECENT_BYTES or len(held) >= self.RECENT_FILES:
             self._recent.clear()
-        self._recent[place] = found
+        self._recent[file_number] = found
         return found
 
     def mode_of_copies(self, folder: Path) -> int:

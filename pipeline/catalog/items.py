@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.catalog.indexes import Verdict
+from pipeline.common import arrow
 from pipeline.common.clock import frames_between
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
 from pipeline.records import (
+    ITEM_NUMBERS,
     Catalog,
     Column,
     Entry,
     FileIndex,
-    Packed,
     Reader,
     StoredIndex,
     Stream,
@@ -110,27 +111,38 @@ def make_catalog(
     items: Sequence[Item],
     columns: Mapping[str, Column] | None = None,
 ) -> Catalog:
-    numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
-    if unknown := next((item for item in items if item.entry.label not in numbers), None):
+    """Puts the items into a table, in their order."""
+    class_numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
+    if unknown := next((item for item in items if item.entry.label not in class_numbers), None):
         raise unknown.unknown_class(unknown.entry.label, classes)
     files = {item.entry.path: item.stored for item in items}
-    places = {path: place for place, path in enumerate(files)}
-    names = items[0].streams if items else ()
+    numbers = _columns_of_files(files, items, reader) | {
+        "labels": np.array([class_numbers[item.entry.label] for item in items]),
+        "firsts": np.array([item.first for item in items]),
+        "lengths": np.array([item.length for item in items]),
+    }
+    table = {"paths": arrow.binary_array(os.fsencode(item.entry.path) for item in items)}
+    table |= {name: arrow.from_numpy(np.asarray(numbers[name], dtype)) for name, dtype in ITEM_NUMBERS.items()}
+    stream_names = items[0].streams if items else ()
     return Catalog(
         root=root,
         reader=reader,
         classes=classes,
-        paths=Packed(os.fsencode(item.entry.path) for item in items),
-        indexes=Packed((stored.pack() for stored in files.values()), [places[item.entry.path] for item in items]),
-        labels=np.array([numbers[item.entry.label] for item in items], np.int64),
-        firsts=np.array([item.first for item in items], np.int64),
-        lengths=np.array([item.length for item in items], np.int64),
-        rates=np.array([item.stored.index.rate for item in items], np.float64),
-        irregular=np.array([item.stored.index.times is not None for item in items], bool),
+        table=arrow.table_of(table),
+        indexes=arrow.table_of({"packed": arrow.binary_array(stored.pack() for stored in files.values())}),
         columns=columns or {},
-        aspects=np.array([reader.aspect(item.stored.index) for item in items], np.float64),
-        streams={name: _stream(root, [item.streams[name] for item in items]) for name in names},
+        streams={name: _stream(root, [item.streams[name] for item in items]) for name in stream_names},
     )
+
+
+def _columns_of_files(files: Mapping[str, StoredIndex], items: Sequence[Item], reader: Reader) -> dict[str, np.ndarray]:
+    """Returns the columns in which each item has the value of its file."""
+    number_of = {path: number for number, path in enumerate(files)}
+    file_numbers = np.array([number_of[item.entry.path] for item in items], np.int64)
+    indexes = (stored.index for stored in files.values())
+    rows = ((index.rate, index.times is not None, reader.aspect(index)) for index in indexes)
+    rates, irregular, aspects = np.fromiter(rows, np.dtype((np.float64, 3)), len(files))[file_numbers].T
+    return {"file_numbers": file_numbers, "rates": rates, "irregular": irregular, "aspects": aspects}
 
 
 def _stream(root: AnyPath, rows: Sequence[Placed]) -> Stream:

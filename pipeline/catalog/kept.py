@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.catalog.tables.cells import NO_NUMBER, TRUTHS, as_list, is_number, parse_numbers
-from pipeline.records import Catalog, Column, Packed
+from pipeline.common import arrow
+from pipeline.records import Catalog, Column
 from pipeline.seeding import Ints
 
 log = logging.getLogger(__name__)
@@ -61,21 +62,22 @@ def _lists(texts: list[str]) -> Sequence[Any] | None:
 class Texts:
     """A column of text."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.packed = Packed(text.encode() for text in texts)
-
-    def __getitem__(self, items: Ints, /) -> list[str]:
-        return [self.packed[item].decode() for item in items]
-
-
-class Lists:
-    """A column of lists, of any length and content."""
-
-    def __init__(self, lists: Sequence[list[Any]]) -> None:
-        self.packed = Packed(json.dumps(each).encode() for each in lists)
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.table = arrow.table_of({"text": arrow.binary_array(text.encode() for text in texts)})
 
     def __getitem__(self, items: Ints, /) -> list[Any]:
-        return [json.loads(self.packed[item]) for item in items]
+        texts = self.table.column(0)
+        return [texts[item].as_py().decode() for item in items]
+
+
+class Lists(Texts):
+    """A column of lists, of any length and content. They are stored as JSON, since Arrow's lists have one type."""
+
+    def __init__(self, lists: Iterable[list[Any]]) -> None:
+        super().__init__(map(json.dumps, lists))
+
+    def __getitem__(self, items: Ints, /) -> list[Any]:
+        return list(map(json.loads, super().__getitem__(items)))
 
 
 def kept_column(values: Sequence[Any]) -> Column:

@@ -1,6 +1,5 @@
 """Where the windows of a recording lie. Validation and `predict --timeline` use the same ones."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ def all_window_starts(catalog: Catalog, items: Ints, clip: Dense, counts: Ints) 
 def spread_windows(catalog: Catalog, item: int, clip: Clip, length: int, step: float | None) -> Ints:
     """`[N, T]` frames, for a clip that spreads over a whole item. Each window is an item of `length` frames to it."""
     length = min(length, int(catalog.lengths[item]))
-    window = replace(catalog, lengths=np.full_like(catalog.lengths, length))
+    window = catalog.with_values(lengths=np.full_like(catalog.lengths, length))
     middle = np.maximum(clip.start_counts(window)[[item]] - 1, 0) // 2  # as validation takes its one view
     offsets = clip.offsets(window, np.array([item]), middle, 0, 0)
     offsets = offsets % length if clip.short == "loop" else np.minimum(offsets, length - 1)

@@ -89,7 +89,7 @@ def test_a_files_index_is_kept_and_unpacked_once_for_all_its_segments(tmp_path, 
     items = [Item(Entry(name), stored[name], first, 50) for first in range(0, 5000, 50) for name in "ab"]
     catalog, unpack, unpacked = make_catalog(tmp_path, VideoReader(), [], items), StoredIndex.unpack, []
     monkeypatch.setattr(StoredIndex, "unpack", lambda packed: unpacked.append(1) or unpack(packed))
-    assert catalog.indexes.data.nbytes == sum(len(each.pack()) for each in stored.values())
+    assert len(catalog.indexes) == len(stored)
     for at, item in enumerate(items):
         assert catalog.times(at).tolist() == times[item.entry.path][item.first :][:50]
         assert catalog.stored(at).fingerprint == item.entry.path

@@ -3,11 +3,16 @@
 import copy
 import errno
 import gc
+import io
 import logging
 import multiprocessing
 import os
+import pickle
 import shutil
+import subprocess
+import sys
 import time
+from dataclasses import replace
 from multiprocessing.reduction import ForkingPickler
 from unittest.mock import patch
 
@@ -24,7 +29,7 @@ from pipeline.catalog.splits import item_records
 from pipeline.storage.folders import file_fingerprint
 from pipeline.training.world import World
 from tests import episodes
-from tests.helpers import AWKWARD, clipline, refusal, train, weights
+from tests.helpers import AWKWARD, REPOSITORY, clipline, refusal, train, weights
 
 SAVE = ["data.save_catalog_from=0", "data.index_dir=indexes"]
 
@@ -230,13 +235,48 @@ def test_a_file_can_name_nothing_but_a_catalogs_parts(name):
         from_plain({"object": [name, {"dict": []}]}, np.array)
 
 
-def test_a_spawned_worker_maps_the_arrays_too(table):
-    splits = job_of(*table, *SAVE).source().load()
+@pytest.mark.parametrize("is_mix", [False, True])
+def test_a_spawned_worker_is_sent_where_the_catalog_lies(table, own_videos, is_mix):
+    options = table
+    if is_mix:
+        shutil.copy("labels.csv", own_videos / "metadata.csv")
+        options = ["data=mix", f"data.roots=[{own_videos},{own_videos}]", "data.max_bad_fraction=0.5"]
+    splits = job_of(*options, "data.keep=[caption]", *SAVE).source().load()
     assert list(copy.deepcopy(splits).item_lines()) == list(splits.item_lines())
-    catalog = splits["train"]
-    assert b"up/000.mp4" not in bytes(ForkingPickler.dumps(catalog.paths))
+    saved = splits["train"]
+    catalog = replace(saved, columns={**saved.columns, "new": np.arange(len(saved))})
+    sent = bytes(ForkingPickler.dumps(catalog))
+    assert not any(part in sent for part in (b".mp4", "é 0".encode(), catalog.lengths.tobytes()))
+    assert pickle.loads(sent).columns["new"].tolist() == list(range(len(saved)))
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        assert pool.map(catalog.path, range(len(catalog))) == list(map(catalog.path, range(len(catalog))))
+        for read in (catalog.path, catalog.stored):
+            assert pool.map(read, range(len(catalog))) == list(map(read, range(len(catalog))))
+
+
+def test_a_worker_gets_a_copy_of_a_catalog_whose_file_is_gone(table, tmp_path):
+    catalog = job_of(*table, *SAVE).source().load()["train"]
+    shutil.rmtree(tmp_path / "indexes")
+    assert pickle.loads(ForkingPickler.dumps(catalog)).stored(1) == catalog.stored(1)
+
+
+def test_opening_a_catalog_leaves_the_pickling_of_arrays_alone(table):
+    job_of(*table, *SAVE).source().load()
+    assert np.ndarray not in ForkingPickler(io.BytesIO()).dispatch_table
+
+
+def test_arrow_starts_no_thread_and_a_video_does_without_it(own_videos):
+    program = f"""
+import os, sys, time, psutil, pipeline
+pipeline.Video("{own_videos}/up/000.mp4")
+assert "pyarrow" not in sys.modules
+before = psutil.Process().num_threads(), dict(os.environ)
+from pipeline.catalog.sources.folder import Videos
+source = Videos(root="{own_videos}", save_catalog_from=0, index_dir="indexes", index_workers=0)
+assert source.load().saved_lines and "pandas" not in sys.modules
+time.sleep(0.2)  # the watchdog's thread ends
+assert (psutil.Process().num_threads(), dict(os.environ)) == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"PYTHONPATH": str(REPOSITORY)})
 
 
 def test_a_run_resumes_and_replays_from_it_and_refuses_a_change(small, plain_run, own_videos, listings):

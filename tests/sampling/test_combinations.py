@@ -63,7 +63,7 @@ REFUSED = [
 
 def dataset(count):
     catalog = catalog_of([(7 + 3 * i, 9, 16 if i % 3 else 5) for i in range(count)])
-    return replace(catalog, labels=np.arange(count) % 2, columns={"w": np.arange(count) % 4 * 1.0})
+    return replace(catalog.with_values(labels=np.arange(count) % 2), columns={"w": np.arange(count) % 4 * 1.0})
 
 
 def plan_two_epochs(name, options):

@@ -26,7 +26,7 @@ class WithKeyframes(VideoReader):
 @given(st.integers(1, 60), st.integers(0, 20), st.integers(1, 9), st.sets(st.integers(0, 90)), st.integers(0, 99))
 def test_a_part_gives_its_nearest_keyframe_or_else_its_usual_frame(length, first, frames, keyframes, draw):
     reader = WithKeyframes(keyframes=sorted(keyframes))
-    catalog = replace(made_up_catalog([length]), firsts=np.array([first]), reader=reader)
+    catalog = replace(made_up_catalog([length]).with_values(firsts=np.array([first])), reader=reader)
     plain, snapped = Segments(frames=frames), Segments(frames=frames, snap="keyframes")
     starts = np.arange(max(plain.start_counts(catalog)[0], 1))
     every = plain.offsets(catalog, np.zeros_like(starts), starts, 0, 0)  # so a column has all the frames of a part

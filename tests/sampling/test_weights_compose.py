@@ -30,7 +30,9 @@ few = settings(max_examples=25)
 
 def catalog(weights, labels=(0,)):
     shapes = [(length, 9, 16) if wide else (length, 16, 9) for length, wide in zip(LENGTHS.tolist(), IS_WIDE)]
-    return replace(catalog_of(shapes), labels=np.resize(labels, COUNT), columns={"w": np.array(weights, float)})
+    return replace(
+        catalog_of(shapes).with_values(labels=np.resize(labels, COUNT)), columns={"w": np.array(weights, float)}
+    )
 
 
 def counts_in(schedule, steps):
@@ -79,7 +81,7 @@ def test_blocks_meet_the_weights_in_every_pass(weights, block, together, columns
 @pytest.mark.parametrize("sampler", [Weighted(column="w", block=40), Balanced(block=40), Buckets(block=40)], ids=repr)
 def test_an_items_clips_come_within_a_block_and_mostly_on_one_rank(sampler):
     items = catalog_of([(9, 9, 16 if i % 2 else 5) for i in range(400)])
-    items = replace(items, labels=(np.arange(400) % 3 > 0).astype(int), columns={"w": np.resize([1.0, 2, 3], 400)})
+    items = replace(items.with_values(labels=np.arange(400) % 3 > 0), columns={"w": np.resize([1.0, 2, 3], 400)})
     schedule = Schedule(items, sampler, Dense(), batch_size=4)
     steps, ranks = defaultdict(list), defaultdict(set)
     for step in range(schedule.steps_per_pass):

@@ -1,6 +1,7 @@
 """The file of a saved catalog. It is never changed, and all processes share the system's one copy of it.
 
-It holds the lines of `items.jsonl`, the arrays, the JSON that places those, and last that JSON's place and a checksum.
+It holds the lines of `items.jsonl`, then the Arrow tables and NumPy arrays, then the JSON that says where those lie.
+It ends with the offset of that JSON, and a checksum.
 """
 
 import fcntl
@@ -10,6 +11,7 @@ import struct
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
@@ -18,25 +20,32 @@ import numpy as np
 import orjson
 import xxhash
 
-from pipeline.catalog.saved.plain import from_plain, to_plain
+from pipeline.catalog.saved.plain import Data, NotPlain, from_plain, to_plain
+from pipeline.common import arrow
 from pipeline.common.files import atomic
+from pipeline.records import Catalog
 
 ENDING = struct.Struct("<QQ")
 CHUNK = 2**22
-_places: dict[int, tuple[Path, list[Any]]] = {}  # of the mapped arrays, by their ids
-_opened: dict[Path, "SavedFile"] = {}  # in a spawned worker
+Place = list[Any]  # the offset of a table in the file, or the offset, dtype and shape of an array
+_mapped: dict[int, tuple[Path, Place]] = {}  # where each mapped table or array lies, by its id
 
 
 def write(path: Path, lines: Iterable[bytes], value: Any, mode: int = 0o600) -> None:
-    def put_array(array: np.ndarray) -> list[Any]:
-        file.write(bytes(-file.tell() % 64))
-        place = [file.tell(), array.dtype.str, array.shape]
-        file.write(np.ascontiguousarray(array).data)
-        return place
+    """Saves the lines of `items.jsonl`, and a value that holds catalogs."""
 
-    with atomic(path, shared=True, mode=mode) as partial, open(partial, "w+b") as file:
+    def put(data: Data) -> Place:
+        file.write(bytes(-file.tell() % 64))
+        offset = file.tell()
+        if isinstance(data, np.ndarray):
+            file.write(np.ascontiguousarray(data).data)
+            return [offset, data.dtype.str, data.shape]
+        arrow.write_table(data, file)
+        return [offset]
+
+    with atomic(path, shared=True, mode=mode) as unfinished, open(unfinished, "w+b") as file:
         file.writelines(lines)
-        contents = orjson.dumps([file.tell(), to_plain(value, put_array)])
+        contents = orjson.dumps([file.tell(), to_plain(value, put)])
         begin = file.tell()
         file.write(contents)
         file.flush()
@@ -44,54 +53,44 @@ def write(path: Path, lines: Iterable[bytes], value: Any, mode: int = 0o600) -> 
 
 
 class SavedFile:
+    """An open file. It stays mapped and locked for as long as any of its tables or arrays is in use."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
         with suppress(OSError):  # some cluster file systems have no locks
-            fcntl.flock(self.descriptor, fcntl.LOCK_SH)  # which lasts as long as the map
+            fcntl.flock(self.descriptor, fcntl.LOCK_SH)
         self.memory = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
 
-    def read(self) -> tuple["SavedBytes", Any]:
-        """Gives the lines and the value that were written. Raises `ValueError` if the file is damaged."""
+    def __reduce__(self) -> Any:
+        return SavedFile, (self.path,)
+
+    def read(self) -> tuple["partial[Iterator[bytes]]", Any]:
+        """Returns a function that yields the lines, and the value. Raises `ValueError` if the file is damaged."""
         end = len(self.memory) - ENDING.size
         begin, checksum = ENDING.unpack(self.memory[end:]) if end > 0 else (0, None)
         if checksum != _checksum(self.descriptor, end):
             raise ValueError(f"{self.path} is damaged")
         lines_end, plain = orjson.loads(self.memory[begin:end])
-        ForkingPickler.register(np.ndarray, _for_another_process)
-        return SavedBytes(self, [0, "|u1", [lines_end]]), from_plain(plain, self.array)
+        return partial(self._first_bytes, lines_end), from_plain(plain, self.get)
 
-    def array(self, place: list[Any]) -> Any:
-        offset, dtype, shape = place
-        if dtype == "|u1" and len(shape) == 1:
-            return SavedBytes(self, place)
-        if np.dtype(dtype).hasobject:
-            raise ValueError(f"{self.path} is damaged")
-        array = np.ndarray(shape, dtype, self.memory, offset)
-        _places[id(array)] = self.path, place
-        weakref.finalize(array, _places.pop, id(array))
-        return array
+    def get(self, place: Place) -> Data:
+        """Returns the table or array at this place, without copying it."""
+        offset, *layout = place
+        if layout:
+            dtype, shape = layout
+            if np.dtype(dtype).hasobject:
+                raise ValueError(f"{self.path} is damaged")
+            data = np.ndarray(shape, dtype, self.memory, offset)
+        else:
+            data = arrow.read_table(memoryview(self.memory)[offset:])
+        _mapped[id(data)] = self.path, place
+        weakref.finalize(data, _mapped.pop, id(data))
+        return data
 
-
-class SavedBytes:
-    """The bytes of a `Packed`, which are most of a catalog. They are read, because a map takes in 2 MB for each."""
-
-    def __init__(self, file: SavedFile, place: list[Any]) -> None:
-        self.file = file
-        self.place = place
-
-    def __getitem__(self, part: slice) -> np.ndarray:
-        offset, _, [size] = self.place
-        begin, end, _ = part.indices(size)
-        return np.frombuffer(os.pread(self.file.descriptor, end - begin, offset + begin), np.uint8)
-
-    def chunks(self) -> Iterator[bytes]:
-        _, _, [size] = self.place
-        return (self[at : at + CHUNK].tobytes() for at in range(0, size, CHUNK))
-
-    def __reduce__(self) -> Any:
-        return (_mapped_again, (self.file.path, self.place)) if self.file.path.exists() else self[:].__reduce__()
+    def _first_bytes(self, count: int) -> Iterator[bytes]:
+        yield from _chunks(self.descriptor, count)
 
 
 def remove_if_unused(path: Path) -> None:
@@ -101,20 +100,41 @@ def remove_if_unused(path: Path) -> None:
         path.unlink()
 
 
+def _chunks(descriptor: int, end: int) -> Iterator[bytes]:
+    return (os.pread(descriptor, min(CHUNK, end - at), at) for at in range(0, end, CHUNK))
+
+
 def _checksum(descriptor: int, end: int) -> int:
     digest = xxhash.xxh3_64()
-    for at in range(0, end, CHUNK):
-        digest.update(os.pread(descriptor, min(CHUNK, end - at), at))
+    for chunk in _chunks(descriptor, end):
+        digest.update(chunk)
     return digest.intdigest()
 
 
-def _for_another_process(array: np.ndarray) -> Any:
-    """A spawned worker is sent where a mapped array lies, and not a copy of it."""
-    found = _places.get(id(array))
-    return (_mapped_again, found) if found and found[0].exists() else array.__reduce__()
+def send_by_place(kind: type[Catalog]) -> None:
+    """Has multiprocessing send a spawned worker where a saved catalog of this class lies, and not a copy of it."""
+    ForkingPickler.register(kind, _reduce)
 
 
-def _mapped_again(path: Path, place: list[Any]) -> Any:
-    if path not in _opened:
-        _opened[path] = SavedFile(path)
-    return _opened[path].array(place)
+def _reduce(catalog: Catalog) -> Any:
+    # A catalog may have gained columns since it was opened. Those are sent whole.
+    parts: list[Data | tuple[Path, Place]] = []
+
+    def put(data: Data) -> int:
+        found = _mapped.get(id(data))
+        parts.append(found if found and found[0].exists() else data)
+        return len(parts) - 1
+
+    if id(catalog.indexes) in _mapped:
+        with suppress(NotPlain):
+            return _map_again, (to_plain(catalog, put), parts)
+    return object.__reduce_ex__(catalog, 4)
+
+
+def _map_again(plain: Any, parts: list[Data | tuple[Path, Place]]) -> Catalog:
+    files = {path: SavedFile(path) for path in {part[0] for part in parts if isinstance(part, tuple)}}
+    data = [files[part[0]].get(part[1]) if isinstance(part, tuple) else part for part in parts]
+    return from_plain(plain, data.__getitem__)
+
+
+send_by_place(Catalog)

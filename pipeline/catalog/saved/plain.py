@@ -1,5 +1,6 @@
-"""Catalogs and settings as plain JSON, with their arrays apart. Unlike a pickle, it can name only Clipline's own data.
+"""Catalogs and settings as plain JSON, with their tables and arrays apart.
 
+Unlike a pickle, it can name only Clipline's own data.
 `Entry("a.mp4", ...)` becomes `{"record": ["pipeline.records:Entry", ["a.mp4", ...]]}`.
 """
 
@@ -8,21 +9,25 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from pipeline.common import arrow
 from pipeline.settings import Settings
 
 COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+Data: TypeAlias = np.ndarray | arrow.Table  # what is stored beside the JSON
 DATA_MODULES = ("pipeline.records", "pipeline.catalog.")
 
 
 class NotPlain(TypeError):
-    """Such as a class of the user's, or a bucket."""
+    """The value cannot be saved. It may be a class of the user's, or a bucket."""
 
 
-def to_plain(value: Any, put_array: Callable[[np.ndarray], Any]) -> Any:
+def to_plain(value: Any, put: Callable[[Data], Any]) -> Any:
+    """Returns the value as JSON can hold it. `put` stores each table or array, and returns what stands for it."""
+
     def plain(value: Any) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str):
@@ -32,11 +37,11 @@ def to_plain(value: Any, put_array: Callable[[np.ndarray], Any]) -> Any:
         if kind is list:
             return list(map(plain, value))
         if kind is dict:
-            return {"dict": [[plain(key), plain(each)] for key, each in value.items()]}
+            return {"dict": [[plain(key), plain(part)] for key, part in value.items()]}
         if kind in COLLECTIONS.values():
             return {kind.__name__: list(map(plain, value))}
-        if kind is np.ndarray and value.dtype.kind in "biuf":
-            return {"array": put_array(value)}
+        if kind is arrow.Table or (kind is np.ndarray and value.dtype.kind in "biuf"):
+            return {"data": put(value)}
         if isinstance(value, np.generic):
             return plain(value.item())
         if isinstance(value, Path):
@@ -49,12 +54,14 @@ def to_plain(value: Any, put_array: Callable[[np.ndarray], Any]) -> Any:
         if isinstance(value, Settings):
             keys = {key: getattr(value, key) for key, field in kind.model_fields.items() if not field.exclude}
             return {"settings": [name, plain(keys)]}
-        return {"object": [name, plain(vars(value))]}
+        return {"object": [name, plain(value.__getstate__() or {})]}
 
     return plain(value)
 
 
-def from_plain(value: Any, get_array: Callable[[Any], np.ndarray]) -> Any:
+def from_plain(value: Any, get: Callable[[Any], Data]) -> Any:
+    """Undoes `to_plain`. `get` is given what `put` returned."""
+
     def made(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(made, value))
@@ -69,10 +76,10 @@ def from_plain(value: Any, get_array: Callable[[Any], np.ndarray]) -> Any:
         if form == "settings":
             return kind.model_construct(**parts)
         instance = object.__new__(kind)
-        vars(instance).update(parts)
+        getattr(instance, "__setstate__", vars(instance).update)(parts)
         return instance
 
-    makers = {"float": float, "dict": dict, "array": get_array, "path": Path, **COLLECTIONS}
+    makers = {"float": float, "dict": dict, "data": get, "path": Path, **COLLECTIONS}
     return made(value)
 
 

@@ -88,7 +88,7 @@ def _save(path: Path, saved: Saved, mode: int) -> Splits:
 def _opened(path: Path) -> Saved:
     saved = file.SavedFile(path)
     lines, (splits, said, others_digest) = saved.read()
-    return replace(splits, saved_lines=lines.chunks), said, others_digest
+    return replace(splits, saved_lines=lines), said, others_digest
 
 
 @contextmanager

@@ -16,12 +16,14 @@ from pipeline.catalog.kept import kept_column
 from pipeline.catalog.known.footage import Footage, spans_in
 from pipeline.catalog.leaks.check import YIELDS_TO
 from pipeline.catalog.reading import Reading, knowing, stop_unless_begun
+from pipeline.catalog.saved.file import send_by_place
 from pipeline.catalog.sources.base import Source, Splits
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splits import BadLimit
 from pipeline.catalog.streams.names import other_streams, stream_names
+from pipeline.common import arrow
 from pipeline.errors import UserError
-from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
+from pipeline.records import ITEM_NUMBERS, Catalog, Column, Reader, StoredIndex, Stream, describe_layout
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.locations import Location
@@ -212,6 +214,9 @@ class Joined(Catalog):
         return Catalog.times(*self.owner(item))
 
 
+send_by_place(Joined)
+
+
 class JoinedColumn:
     def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
         self.columns = columns
@@ -252,11 +257,12 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     bounds = [0, *accumulate(map(len, catalogs))]
     columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
     columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
-    paths = Packed(
-        os.fsencode(f"{name}/{each.path(item)}") for name, each in parts.items() for item in range(len(each))
-    )
-    keys = ("labels", "firsts", "lengths", "rates", "irregular", "aspects")
-    arrays = {key: np.concatenate([getattr(each, key) for each in catalogs]) for key in keys}
+    paths = (os.fsencode(f"{name}/{part.path(item)}") for name, part in parts.items() for item in range(len(part)))
+    numbers = {
+        name: np.concatenate([getattr(part, name) for part in catalogs], dtype=dtype)
+        for name, dtype in ITEM_NUMBERS.items()
+    }
+    table = {"paths": arrow.binary_array(paths)} | {name: arrow.from_numpy(values) for name, values in numbers.items()}
     # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
     reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
     wide = frozenset(name for each in catalogs for name in each.wide_columns)
@@ -264,9 +270,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
         first.root,
         reader,
         classes,
-        paths,
-        Packed([]),
-        **arrays,
+        arrow.table_of(table),
+        arrow.table_of({"packed": arrow.binary_array([])}),  # each item's index stays with its owner
         columns=columns,
         wide_columns=wide,
         streams={

@@ -56,9 +56,7 @@ class Points(Field):
         catalog, item = context.catalog.owner(clips.item)
         if "points" not in catalog.columns:  # new files
             return {}
-        places = catalog.indexes.places
-        assert places is not None
-        of_file = np.flatnonzero(places == places[item])
+        of_file = np.flatnonzero(catalog.file_numbers == catalog.file_numbers[item])
         marked = dict(zip(catalog.columns["marked_frame"][of_file], of_file.tolist()))
         for number, row in enumerate(clips.rows.tolist()):
             clip = ClipView(context, clips, number)

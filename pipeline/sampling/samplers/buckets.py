@@ -128,7 +128,7 @@ def _aspects(catalog: Catalog) -> np.ndarray:
     if catalog.reader.same_layout and not catalog.parts():
         height, width, _ = catalog.layout(0).shape
         return np.full(len(catalog), width / height)
-    aspects = np.zeros(len(catalog)) if catalog.aspects is None else catalog.aspects.copy()
+    aspects = catalog.aspects.copy()
     for item in np.flatnonzero(aspects == 0).tolist():
         height, width, _ = catalog.layout(item).shape
         aspects[item] = width / height
