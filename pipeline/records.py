@@ -238,12 +238,37 @@ class StoredIndex(NamedTuple):
     index: FileIndex  # type: ignore[assignment]  # hides tuple.index
 
     def pack(self) -> bytes:
-        return orjson.dumps([self.stamp, self.fingerprint, *self.index])
+        packed = orjson.dumps([self.stamp, self.fingerprint, *self.index], option=orjson.OPT_SERIALIZE_NUMPY)
+        return bytes(memoryview(packed))  # orjson's own result holds 4 kB of memory, however short it is
 
     @staticmethod
     def unpack(packed: bytes) -> "StoredIndex":
         stamp, fingerprint, *index = orjson.loads(packed)
         return StoredIndex(stamp, fingerprint, FileIndex(*index))
+
+
+class PackedIndex(NamedTuple):
+    """Stands in for a `StoredIndex` while a dataset is loaded, in a quarter of the memory. Each use unpacks it anew."""
+
+    fingerprint: str
+    packed: bytes
+
+    @property
+    def index(self) -> FileIndex:  # type: ignore[override]  # hides tuple.index
+        return FileIndex(*orjson.loads(self.packed)[2:])
+
+    def pack(self) -> bytes:
+        return self.packed
+
+
+IndexedFile = StoredIndex | PackedIndex
+
+
+def with_index(file: IndexedFile, index: FileIndex) -> IndexedFile:
+    """Returns the same file with another index, and packed if it was."""
+    if isinstance(file, StoredIndex):
+        return file._replace(index=index)
+    return file._replace(packed=StoredIndex.unpack(file.packed)._replace(index=index).pack())
 
 
 class Stream(NamedTuple):

@@ -7,7 +7,8 @@ After a header, a line is `[path, stamp, fingerprint, the index or why the file 
 """
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -20,29 +21,33 @@ from pipeline.common.full_disk import writing
 from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
 from pipeline.common.transient import passing_trouble
 from pipeline.errors import BadFile
-from pipeline.records import FileIndex, Reader, StoredIndex
+from pipeline.records import FileIndex, IndexedFile, PackedIndex, Reader, StoredIndex
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import LFS_POINTER, is_lfs_pointer
 
 FORMAT = 2  # it is part of the folder's name, so files with an index of another format are indexed again
 CHECKSUM_BYTES = len(b',"0123456789abcdef"]\n')
+NOT_YET = "not indexed yet"
 NUMPY = orjson.OPT_SERIALIZE_NUMPY
-Verdict = StoredIndex | str  # the index, or why the file is unusable
+LARGEST_PACKED = 4096  # bytes. A larger index is slow to unpack, and its long recording is often cut into many items.
+Verdict = IndexedFile | str  # the index, or why the file is unusable
 
 
 def index_files(
-    root: AnyPath, paths: Iterable[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
+    root: AnyPath, paths: Collection[str], reader: Reader, store: Path, *, workers: int | None, timeout: float
 ) -> dict[str, Verdict]:
+    """Returns each file's index, or why it is unusable. `paths` names a file once for each of its segments."""
     if isinstance(root, StoredPath) and (verifying := root.store.verifying()):
         root = StoredPath(verifying, root.key)
     folder = store / f"{derive(FORMAT, str(root.resolve()), reader.index_key()):016x}"
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Verdict] = dict.fromkeys(paths, NOT_YET)  # so that the keys are the caller's own strings
+    repeated = {path for path, count in Counter(paths).items() if count > 1}
     stamps: dict[str, str] = {}
     watchdog = Watchdog(timeout, "data.timeout")
 
     def stamp_all() -> None:
-        for path in dict.fromkeys(paths):
+        for path in verdicts:
             location = root / path if isinstance(root, StoredPath) else f"{root}/{path}"  # a `Path` is slow to make
             watchdog.reading(location)
             try:
@@ -53,11 +58,19 @@ def index_files(
             except ValueError:
                 verdicts[path] = "its name is not UTF-8 text"
 
+    def note(path: str, fingerprint: str, found: FileIndex | str) -> None:
+        if isinstance(found, str):
+            verdicts[path] = found
+        else:
+            stored = StoredIndex(stamps[path], fingerprint, found)
+            verdicts[path] = stored if path in repeated else _packed_if_small(stored)
+
     watchdog.run(stamp_all)
     with passing_trouble(folder):
-        verdicts |= _stored_verdicts(folder, stamps)
+        for path, fingerprint, found in _stored_results(folder, stamps):
+            note(path, fingerprint, found)
 
-    if unknown := [path for path in stamps if path not in verdicts]:
+    if unknown := [path for path in stamps if verdicts[path] is NOT_YET]:
         part = folder / f"{uuid.uuid4().hex}.jsonl"
         part.touch(private_folder(store, folder))
         with writing(part), open(part, "wb", buffering=0) as file, garbage_collector(on=True):
@@ -65,11 +78,16 @@ def index_files(
             ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)
             for (fingerprint, found), path in zip(results, unknown):
-                verdicts[path] = found if isinstance(found, str) else StoredIndex(stamps[path], fingerprint, found)
+                note(path, fingerprint, found)
                 if fingerprint:  # a file that could not even be read may do better next time
                     kept = found if isinstance(found, str) else tuple(found)
                     file.write(_sealed(orjson.dumps([path, stamps[path], fingerprint, kept], option=NUMPY)[:-1]))
     return verdicts
+
+
+def _packed_if_small(stored: StoredIndex) -> IndexedFile:
+    packed = stored.pack()
+    return PackedIndex(stored.fingerprint, packed) if len(packed) <= LARGEST_PACKED else stored
 
 
 def _sealed(start: bytes) -> bytes:
@@ -77,17 +95,15 @@ def _sealed(start: bytes) -> bytes:
     return b'%b,"%016x"]\n' % (start, xxhash.xxh3_64_intdigest(start))
 
 
-def _stored_verdicts(folder: Path, stamps: dict[str, str]) -> dict[str, Verdict]:
-    """Reads the stored verdicts that still hold. A torn or damaged line only means indexing that file again."""
-    verdicts: dict[str, Verdict] = {}
+def _stored_results(folder: Path, stamps: dict[str, str]) -> Iterator[tuple[str, str, FileIndex | str]]:
+    """Yields the path, fingerprint and result of each line that still holds. A damaged line is skipped."""
     for line in _lines(folder):
         try:
             path, stamp, fingerprint, found, _ = orjson.loads(line)
             if stamps.get(path) == stamp and line == _sealed(line[:-CHECKSUM_BYTES]):
-                verdicts[path] = found if isinstance(found, str) else StoredIndex(stamp, fingerprint, FileIndex(*found))
+                yield path, fingerprint, found if isinstance(found, str) else FileIndex(*found)
         except (ValueError, TypeError):
             continue
-    return verdicts
 
 
 def _lines(folder: Path) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,13 @@ from pipeline.records import (
     Column,
     Entry,
     FileIndex,
+    IndexedFile,
     Reader,
-    StoredIndex,
     Stream,
     StreamKind,
     describe_layout,
 )
+from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 
 
@@ -40,7 +42,7 @@ class Placed(NamedTuple):
 
 class Item(NamedTuple):
     entry: Entry
-    stored: StoredIndex  # one object for all the segments of a file
+    stored: IndexedFile  # one object for all the segments of a file
     first: int
     length: int
     streams: Mapping[str, Placed] = {}
@@ -94,7 +96,8 @@ def usable_items(
             start = f"frame {entry.start or 0:.0f}" if entry.in_frames else f"{entry.start or 0:g} s"
             excluded.append((entry, f"no frame in its segment from {start}"))
     if reader.same_layout and items:
-        layouts = [reader.layout(item.stored.index) for item in items]
+        shared = cache(lambda layout: layout)  # equal layouts become one object
+        layouts = [shared(reader.layout(item.stored.index)) for item in items]
         usual = Counter(layouts).most_common(1)[0][0]
         for item, layout in zip(items, layouts):
             if layout != usual:
@@ -115,8 +118,8 @@ def make_catalog(
     class_numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
     if unknown := next((item for item in items if item.entry.label not in class_numbers), None):
         raise unknown.unknown_class(unknown.entry.label, classes)
-    files = {item.entry.path: item.stored for item in items}
-    numbers = _columns_of_files(files, items, reader) | {
+    files, file_numbers = _distinct_files(items)
+    numbers = _columns_of_files(files, file_numbers, reader) | {
         "labels": np.array([class_numbers[item.entry.label] for item in items]),
         "firsts": np.array([item.first for item in items]),
         "lengths": np.array([item.length for item in items]),
@@ -129,17 +132,26 @@ def make_catalog(
         reader=reader,
         classes=classes,
         table=arrow.table_of(table),
-        indexes=arrow.table_of({"packed": arrow.binary_array(stored.pack() for stored in files.values())}),
+        indexes=arrow.table_of({"packed": arrow.binary_array(stored.pack() for stored in files)}),
         columns=columns or {},
         streams={name: _stream(root, [item.streams[name] for item in items]) for name in stream_names},
     )
 
 
-def _columns_of_files(files: Mapping[str, StoredIndex], items: Sequence[Item], reader: Reader) -> dict[str, np.ndarray]:
+def _distinct_files(items: Sequence[Item]) -> tuple[list[IndexedFile], Ints]:
+    """Returns the items' files, each once, and each item's number in that list."""
+    files = []
+    number_of: dict[str, int] = {}
+    for item in items:
+        if item.entry.path not in number_of:
+            number_of[item.entry.path] = len(files)
+            files.append(item.stored)
+    return files, np.array([number_of[item.entry.path] for item in items], np.int64)
+
+
+def _columns_of_files(files: Sequence[IndexedFile], file_numbers: Ints, reader: Reader) -> dict[str, np.ndarray]:
     """Returns the columns in which each item has the value of its file."""
-    number_of = {path: number for number, path in enumerate(files)}
-    file_numbers = np.array([number_of[item.entry.path] for item in items], np.int64)
-    indexes = (stored.index for stored in files.values())
+    indexes = (stored.index for stored in files)
     rows = ((index.rate, index.times is not None, reader.aspect(index)) for index in indexes)
     rates, irregular, aspects = np.fromiter(rows, np.dtype((np.float64, 3)), len(files))[file_numbers].T
     return {"file_numbers": file_numbers, "rates": rates, "irregular": irregular, "aspects": aspects}

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from pipeline.catalog.items import Item
-from pipeline.records import Catalog, StoredIndex
+from pipeline.records import Catalog, IndexedFile
 from pipeline.storage.folders import short_fingerprint
 
 MARKED_FRAME = "marked_frame"  # the column of items that stand for one frame of their file
@@ -26,7 +26,7 @@ class Span(NamedTuple):
     origin: str = ""  # if Clipline made the file, what it was made from
 
     @classmethod
-    def of(cls, file: StoredIndex, first: int, length: int, marked_frame: int | None, path: str) -> "Span":
+    def of(cls, file: IndexedFile, first: int, length: int, marked_frame: int | None, path: str) -> "Span":
         first, stop = (first, first + length) if marked_frame is None else (marked_frame, marked_frame + 1)
         return cls(file.fingerprint, first, stop, path, file.index.details.get(ORIGIN, ""))
 

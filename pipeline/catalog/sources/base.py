@@ -36,7 +36,7 @@ from pipeline.common.files import home, printable
 from pipeline.common.full_disk import writing
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import UserError
-from pipeline.records import Entry, Reader
+from pipeline.records import Entry, Reader, with_index
 from pipeline.settings import Share
 from pipeline.storage.archives import Archives
 from pipeline.storage.base import AnyPath, StoredPath
@@ -276,7 +276,8 @@ class Source(Splitter):
     def with_origins(self, root: AnyPath, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
         for path, origin in self.origins(root, verdicts.keys()).items():
             if not isinstance(stored := verdicts[path], str):
-                stored.index.details[ORIGIN] = origin
+                index = stored.index
+                verdicts[path] = with_index(stored, index._replace(details=index.details | {ORIGIN: origin}))
         return verdicts
 
     def origins(self, root: AnyPath, paths: Collection[str]) -> dict[str, str]:

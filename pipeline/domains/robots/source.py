@@ -30,7 +30,7 @@ from pipeline.domains.robots.matching import Believed, Matcher
 from pipeline.domains.robots.meta import Episode, Info, read_info, read_tasks
 from pipeline.domains.robots.picked import PickedReader, picked_index
 from pipeline.errors import BadFile, UserError
-from pipeline.records import Column, Entry, Reader, StreamKind
+from pipeline.records import Column, Entry, Reader, StreamKind, with_index
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 
@@ -191,7 +191,7 @@ class LeRobot(LeRobotKeys):
         if isinstance(reader, PickedReader) and reader.picks_digest:
             for path, picks in dataset.picks.items():
                 if not isinstance(stored := verdicts.get(path, ""), str):
-                    verdicts[path] = stored._replace(index=picked_index(stored.index, picks, dataset.info.fps))
+                    verdicts[path] = with_index(stored, picked_index(stored.index, picks, dataset.info.fps))
         return verdicts
 
     def listing(self, root: AnyPath) -> Listing:
