@@ -52,7 +52,7 @@ def make(folder: Path) -> None:
         (folder / f"segments{count}.csv").write_text("\n".join(["path,label,start,end", *segments]))
     for count in (FEW, MANY):  # only now, because a new link changes its file's stamp
         root = folder / f"videos{count}"
-        Videos(root=root).index_with(root, LinkReader(), LinkReader().find(root))
+        Videos(root=root).index_files(root, LinkReader(), LinkReader().find(root))
 
 
 def measured(*overrides: str) -> tuple[float, float]:

@@ -15,8 +15,9 @@ from pipeline.app.batching import Batching
 from pipeline.app.keys import import_target, targets
 from pipeline.callbacks.base import Callback
 from pipeline.catalog.kept import BATCH_NAMES
-from pipeline.catalog.known.base import Known
-from pipeline.catalog.sources.base import Source, Splits
+from pipeline.catalog.known import Known
+from pipeline.catalog.sources.base import Source, Splits, with_known
+from pipeline.catalog.sources.keys import stream_columns
 from pipeline.errors import UserError
 from pipeline.loading.augment.base import Augment
 from pipeline.loading.builder import BatchBuilder
@@ -117,9 +118,9 @@ class Job(Settings):
         columns: list[str] = []
         for name in self.model.taken_fields:
             if name in self.fields:
-                columns += [*self.fields[name].reads_columns, *data.stream_columns(self.fields[name].stream_readers())]
+                columns += [*self.fields[name].reads_columns, *stream_columns(data, self.fields[name].stream_readers())]
             elif name not in BATCH_NAMES:
-                columns += [name, *data.stream_columns([name])]
+                columns += [name, *stream_columns(data, [name])]
         return list(dict.fromkeys(columns))
 
     def source(self, *, training: bool = True) -> Source:
@@ -131,8 +132,8 @@ class Job(Settings):
     def training_source(self, earlier: Run | None = None) -> Source:
         """The data with the splits of the run that this job goes on with, or with those that suit `model.weights`."""
         if earlier and (earlier.has_checkpoint() or began_earlier(earlier)):
-            return self.source().with_known(known_to(earlier))
-        return self.source().with_known(Known(trained=self.model.trained_on()))
+            return with_known(self.source(), known_to(earlier))
+        return with_known(self.source(), Known(trained=self.model.trained_on()))
 
     @property
     def stream_readers(self) -> dict[str, Reader]:

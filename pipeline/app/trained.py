@@ -13,7 +13,7 @@ from tqdm import tqdm
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
 from pipeline.catalog.kept import column_like
-from pipeline.catalog.known.footage import Footage
+from pipeline.catalog.known import Footage
 from pipeline.catalog.streams.names import other_streams, stream_names
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch

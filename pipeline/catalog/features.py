@@ -31,6 +31,11 @@ def feature_name(entry: Entry) -> str:
     return f"{entry.path}@{start}-{end}{'f' if entry.in_frames else ''}{SUFFIX}"
 
 
+def as_video(entry: Entry) -> Entry:
+    """Gives the features of a whole video the path of that video."""
+    return entry if "@" in entry.path else entry._replace(path=ENDING.sub("", entry.path))
+
+
 def as_features(root: AnyPath, entry: Entry) -> Entry:
     """Puts an item's features in its place. It stays with its video, so a made-up split is the videos' own."""
     if not entry.path.endswith(SUFFIX) or not (root / entry.path).is_file():  # features may be made from arrays

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeline.catalog.known.base import Known
+from pipeline.catalog.known import Known
 from pipeline.common.files import printable
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath

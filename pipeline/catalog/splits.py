@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN, marked_frame
+from pipeline.catalog.known import MARKED_FRAME, ORIGIN, marked_frame
 from pipeline.catalog.reading import Reading
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.streams.placing import streams_of

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
-from pipeline.catalog.known.footage import Footage
+from pipeline.catalog.known import Footage
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Collate
 from pipeline.models.earlier_run import checkpoint_of, take_backbone

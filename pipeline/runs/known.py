@@ -12,9 +12,8 @@ import numpy as np
 import orjson
 import torch
 
-from pipeline.catalog.known.base import Known
-from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN, Footage, Span
-from pipeline.catalog.leaks.check import LEFT_OUT
+from pipeline.catalog.known import MARKED_FRAME, ORIGIN, Footage, Known, Span
+from pipeline.catalog.leaks import LEFT_OUT
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, StoredIndex
 from pipeline.runs.checkpoints import load_checkpoint

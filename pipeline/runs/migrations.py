@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from pipeline.catalog.known.footage import MARKED_FRAME, ORIGIN
+from pipeline.catalog.known import MARKED_FRAME, ORIGIN
 from pipeline.runs.folder import Run
 from pipeline.runs.moved_targets import present_target
 from pipeline.storage.folders import short_fingerprint

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.catalog.known.footage import Span
+from pipeline.catalog.known import Span
 from pipeline.catalog.sources.base import Splits
 from pipeline.common import cluster
 from pipeline.common.files import (

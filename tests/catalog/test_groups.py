@@ -57,8 +57,8 @@ def test_identical_files_stay_together():
 
 @given(st.lists(st.tuples(*[st.integers(0, 5)] * 4), min_size=1, max_size=12))
 def test_groups_are_joined_exactly_where_their_items_share_a_frame(rows):
-    from pipeline.catalog.known.footage import Footage, span_of
-    from pipeline.catalog.leaks.groups import with_copies_joined
+    from pipeline.catalog.known import Footage, span_of
+    from pipeline.catalog.leaks import with_copies_joined
 
     items = [
         Item(Entry(str(file % 3), group=str(group)), StoredIndex("", str(file % 3), FileIndex(11)), first, length + 1)

@@ -23,7 +23,7 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.catalog.saved.plain import NotPlain, from_plain
-from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources import base
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splits import item_records
 from pipeline.storage.folders import file_fingerprint
@@ -37,7 +37,7 @@ SAVE = ["data.save_catalog_from=0", "data.index_dir=indexes"]
 @pytest.fixture
 def listings():
     """Counts how often any data is really listed."""
-    with patch.object(Source, "_load", autospec=True, side_effect=Source._load) as listed:
+    with patch.object(base, "index_entries", side_effect=base.index_entries) as listed:
         yield listed
 
 

@@ -14,9 +14,8 @@ from tabulate import tabulate
 from pipeline.app.arguments import add_checkpoint, add_overrides, add_views, user_path
 from pipeline.app.config import typed_keys
 from pipeline.app.trained import Trained
-from pipeline.catalog.known.base import Known
-from pipeline.catalog.known.footage import Footage, spans_in
-from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.known import Footage, Known, spans_in
+from pipeline.catalog.sources.base import Splits, with_known
 from pipeline.catalog.splits import TRAINED_ON
 from pipeline.common.files import printable, write_json
 from pipeline.common.secrets import redacted
@@ -127,17 +126,17 @@ def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[
 
     if data_keys.intersection(WHICH_DATA):
         # A look at all the items that the model has not seen tells the run's own data from other data.
-        rest = data.with_known(replace(unseen, as_begun=True)).load(["all"], classes=trained.classes, strict=False)
+        rest = with_known(data, replace(unseen, as_begun=True)).load(["all"], classes=trained.classes, strict=False)
         if rest.has_own_val or not _has_only_moved(rest, run, trained.trained_on):
             split = split or ("val" if rest.has_own_val else "all")  # of new data, a made-up share would mean nothing
-            splits = data.with_known(known).load([split], classes=trained.classes)
+            splits = with_known(data, known).load([split], classes=trained.classes)
             if split in ("val", "all") and _holds_training_items(rest, run):
                 splits = _with_lost_items(splits, run, "val", split)
             return splits, split
     if other_split := data_keys.intersection(SPLIT_KEYS):
         raise UserError(f"data.{min(other_split)} cannot change the splits of a run's own data. Leave it out.")
     split = split or "val"
-    splits = data.with_known(with_places(run, known)).load([split], classes=trained.classes)
+    splits = with_known(data, with_places(run, known)).load([split], classes=trained.classes)
     return _with_lost_items(splits, run, split, split), split
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import saved_config
 from pipeline.app.job import Job
-from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.sources.base import Splits, with_known
 from pipeline.common.outputs import named_output
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
@@ -51,7 +51,7 @@ def replay(
     if picture and (not job.collate.makes_pictures or picture.suffix.lower() not in (".png", ".jpg", ".jpeg")):
         raise UserError("--picture draws cropped video, as a .png or .jpg file. For anything else, use --save.")
     classes = Run(run).read_record()["classes"]
-    splits = job.source().with_known(known_to(Run(run))).load(classes=classes, strict=False)
+    splits = with_known(job.source(), known_to(Run(run))).load(classes=classes, strict=False)
     changed = items_difference(run, splits)
     if step is None:
         _require_whole_log(job, Run(run), splits)

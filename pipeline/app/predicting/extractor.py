@@ -15,7 +15,7 @@ import xxhash
 from pipeline.app.job import Job
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.catalog.kept import kept_column, needs_float64
-from pipeline.catalog.known.footage import Footage
+from pipeline.catalog.known import Footage
 from pipeline.common.secrets import revealed
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder

@@ -11,9 +11,10 @@ from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor, weights_digest
 from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, usable_items
-from pipeline.catalog.known.footage import Footage, span_of
+from pipeline.catalog.known import Footage, span_of
 from pipeline.catalog.labels import NoLabels
 from pipeline.catalog.remarks import announce
+from pipeline.catalog.sources.base import about_unusable, index_entries, with_streams
 from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.access import mode_of_copy
 from pipeline.common.files import printable, read_json, remove_stale_partials, write_array, write_json
@@ -80,13 +81,13 @@ def listed_items(job: Job, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
     entries = list({feature_name(entry): entry for entry in listed}.values())
     if not entries:
         raise UserError(f"data.root: {root} has no files ending in {' '.join(reader.suffixes)}.")
-    verdicts = data.with_origins(root, data.verdicts(root, [entry.path for entry in entries]))
+    verdicts, _ = index_entries(data, root, reader, entries)
     items, excluded = usable_items(entries, verdicts, reader)
-    items, without_streams = data.with_streams(root, items, job.model.taken_fields)
+    items, without_streams = with_streams(data, root, items, job.model.taken_fields)
     excluded += without_streams
     announce(about_streams(items))
     if excluded:
-        announce([data.judge(excluded, len(entries))])
+        announce([about_unusable(data, excluded, len(entries))])
     return root, items
 
 

@@ -17,7 +17,7 @@ from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column
 from pipeline.catalog.remarks import announce
-from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.base import Source, with_streams
 from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.files import home, write_array
 from pipeline.errors import UserError
@@ -93,8 +93,8 @@ class NewFiles:
         """Those that the model takes, and any that fields ask for."""
         data = job.source(training=False).typical_member().model_copy(update={"index_dir": None})
         finder = Anywhere(table or Path(), data, data.readers()[0])
-        items, excluded = data.with_streams(
-            ROOT, items, job.model.taken_fields, lambda cell, entry: finder.beside(cell)
+        items, excluded = with_streams(
+            data, ROOT, items, job.model.taken_fields, lambda cell, entry: finder.beside(cell)
         )
         announce(about_streams(items))
         self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}

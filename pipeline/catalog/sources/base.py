@@ -1,169 +1,84 @@
-"""What `data=` selects. A source lists entries and names a reader; `load` does the rest for all of them."""
+"""What `data=` selects. A source names a reader and lists entries, and `load_splits` does the rest for all of them:
+
+1. List the entries, from tables or folders (`listing.py`).
+2. Index their files, and leave out those that are unusable (`catalog/indexes.py`, `catalog/items.py`).
+3. Give each item its split (`splitting.py`).
+4. Make a catalog of each split. `Source.load` saves large ones for the next start (`catalog/saved/`).
+"""
 
 import logging
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat
 
-from pipeline.catalog.archived import as_folder, find_archives, label_of
-from pipeline.catalog.folders import read_folders
-from pipeline.catalog.indexes import Verdict
+from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
-from pipeline.catalog.kept import needs_float64
-from pipeline.catalog.known.footage import ORIGIN, group_number
-from pipeline.catalog.labels import Listing
-from pipeline.catalog.leaks.groups import grouped_by_pattern
-from pipeline.catalog.listed import Annotations, ListedRow
+from pipeline.catalog.kept import kept_column, needs_float64
+from pipeline.catalog.known import ORIGIN, Known, group_number
+from pipeline.catalog.labels import Labels, Listing
+from pipeline.catalog.leaks import grouped_by_pattern
 from pipeline.catalog.reading import knowing, new_reading, reading
 from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce, doubt
 from pipeline.catalog.saved.starts import load_once
-from pipeline.catalog.sources.stages.splitting import Splitter
-from pipeline.catalog.splits import TRAINED_ON, BadLimit, Splits
-from pipeline.catalog.streams.placing import Excluded, about_streams
+from pipeline.catalog.sources.keys import SourceKeys, index_folder
+from pipeline.catalog.sources.listing import (
+    Tracked,
+    file_finder,
+    files_of_other_kinds,
+    generated_folder,
+    list_entries,
+    open_root,
+    read_class_file,
+    table_reader,
+    tracks_from_columns,
+)
+from pipeline.catalog.sources.splitting import about_given_splits, assign_splits, entries_to_index
+from pipeline.catalog.splits import TRAINED_ON, BadLimit, Splits, values_digest
+from pipeline.catalog.streams.columns import Locate, UnderRoot
+from pipeline.catalog.streams.placing import Excluded, about_streams, place_streams
 from pipeline.catalog.tables.base import OWN_ROWS
-from pipeline.catalog.tables.columns import NO_COLUMN
 from pipeline.catalog.tables.headerless import NO_HEADER
-from pipeline.common.files import home, printable
-from pipeline.common.full_disk import writing
+from pipeline.common.files import printable
 from pipeline.common.processes import garbage_collector
 from pipeline.errors import UserError
-from pipeline.records import Entry, Reader, with_index
-from pipeline.settings import Share
-from pipeline.storage.archives import Archives
+from pipeline.records import Column, Entry, FileIndex, Reader, with_index
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import find_files
-from pipeline.storage.locations import Location
-from pipeline.storage.members import contents_of
 from pipeline.video.prepare import notes_on_copies
+from pipeline.video.reader import VideoReader
 
 log = logging.getLogger(__name__)
 BESIDE = (".txt", ".pbtxt", ".csv", ".json")
 KEYS_OUTSIDE_CATALOG = ("timeout", "fetch_mb", "index_workers", "save_catalog_from")
 NAMESAKES = "several files or folders have that name"
+AnySource = TypeVar("AnySource", bound="Source")
 
 
-class Source(Splitter):
+class Provenance(NamedTuple):
+    """What is known of files that Clipline made from others, such as prepared copies and features."""
+
+    origins: Mapping[str, str] = {}  # what each path was made from. A model knows its training items by that too.
+    trained: Collection[str] = ()  # the paths that a model made from items that it was trained on
+
+
+class Source(SourceKeys):
     """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
 
     flips_keep_labels: ClassVar[bool] = False  # whether a mirrored clip is known to keep its class, or to swap it
     generates_flippable: ClassVar[bool] = False  # whether that holds for the data that it generates
     reads_beside: ClassVar[str | None] = None  # a pattern for the names of other files that it reads beside its table
 
-    # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
-    root: Location | None = None
-    # The share of any one split that may be lost, as unusable items or as damaged clips. Past it, a command stops.
-    max_bad_fraction: Share = 0.1
-    # Whether a long run of zeros at the end of a tar is the padding of `tar -b`, and not a download that broke off.
-    padded_tars: bool = False
-    # A dataset of at least this many items is listed once, and its catalog is saved beside the indexes. Null never
-    # saves one.
-    save_catalog_from: NonNegativeInt | None = 20_000
-    # The megabytes of a bucket's or web server's most recent files that each worker keeps. At most half of that is
-    # fetched ahead.
-    fetch_mb: PositiveFloat = 256
-
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
-        """What else a user should know about the usable items before a run."""
-        return []
-
-    def fixed(self) -> dict[str, Any]:
-        """The keys that change the batches without showing in the items. A resumed run must have the same."""
-        reader = self.reader()
-        shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
-        return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.streams else {})
-
-    def readers(self) -> list[Reader]:
-        """Lists the readers that could read a new file."""
-        return [self.reader()]
-
-    def typical_member(self) -> "Source":
-        """The source whose streams a new file should have."""
-        return self
-
-    def feature_recipe(self) -> dict[str, Any] | None:
-        """For features that `clipline extract` wrote: what it takes to make those of a new video."""
-        return None
-
-    def shares(self) -> list[float] | None:
-        """How much of training each of the catalog's `parts` should be, if that is not to go by their sizes."""
-        return None
-
-    def generate(self, folder: Path) -> None:
-        """Writes the data to use when there is no `root`."""
-        raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
-
-    def folder(self) -> AnyPath:
-        """The folder that paths are relative to."""
-        if self.root is not None:
-            return self._opened(self.root)
-        log.info("data.root is not set, so the data is generated.")
-        folder = home() / "generated" / type(self).__name__.lower()
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as partial:
-                with garbage_collector(on=True), writing(folder):
-                    self.generate(Path(partial, "data"))
-                with suppress(OSError):  # another job was quicker
-                    Path(partial, "data").rename(folder)
-        return folder
-
-    def _opened(self, root: AnyPath) -> AnyPath:
-        """Opens the root as it is now. Archives become the folder that they hold."""
-        reader = self.reader()
-        if isinstance(root, StoredPath):
-            root = StoredPath(root.store.afresh(), root.key)
-        for place in (root, self.annotations, self.classes):
-            if isinstance(place, StoredPath):
-                place.store.timeout = self.timeout
-        if archives := find_archives(root, self.dataset_suffixes()):
-            kept = self.index_folder() / "archives"
-            label_key = None if self.annotations else self.target or self.columns.label
-            contents = contents_of(list(archives.values()), kept, label_key, self.index_workers, self.timeout)
-            root = StoredPath(as_folder(root, list(archives), contents, self.dataset_suffixes()))
-        if isinstance(root, Path):
-            if not root.is_dir():
-                raise UserError(f"data.root: {root} is not a folder, a .tar or a .zip.")
-            return root
-        if not reader.reads_stores:
-            raise UserError(
-                f"{type(reader).__name__} reads only plain files on a disk, so unpack or download {root}. "
-                'A reader that opens its files with path.open("rb") can set reads_stores = True.'
-            )
-        if not (archives or self.annotations or root.store.keys(root.key)):
-            text = f"data.root: {root} lists no files. Check the address, or name them in data.annotations."
-            raise UserError(" ".join([text, *(remark.text for remark in about_store(root))]))
-        root.store.keep_bytes = int(self.fetch_mb * 1e6)
-        return root
-
-    def dataset_suffixes(self) -> tuple[str, ...]:
-        """Those of the files that make up the dataset, which tell where its root is within an archive."""
-        return self.reader().suffixes
-
-    def listing(self, root: AnyPath) -> Listing:
-        """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
-        labels = root.store.labels if isinstance(root, StoredPath) and isinstance(root.store, Archives) else {}
-        if isinstance(root, StoredPath) and labels and not self.annotations:
-            entries = read_folders(root, self.reader().suffixes, self.reader().find)
-            rows = [
-                ListedRow(each.path, each._replace(label=None), label_of(each.path, labels), {}) for each in entries
-            ]
-            column = self.labels.label_column(self.columns.label, self.target)
-            if column != NO_COLUMN and any(row.label for row in rows):
-                unnamed = self.model_copy(update={"columns": self.columns.model_copy(update={"label": None})})
-                filled = unnamed._without_table(root, [row.entry for row in rows], "Leave the key out.")
-                rows = [row._replace(entry=entry) for row, entry in zip(rows, filled)]
-                annotations = Annotations(rows, column or "label", None, self.finder(root), self._class_file())
-                return self.labels.entries(annotations)
-        return super().listing(root)
+    def reader(self) -> Reader:
+        """Returns the reader of the source's files."""
+        raise NotImplementedError
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -178,12 +93,22 @@ class Source(Splitter):
             return load()
         keys = self.model_copy(update=dict.fromkeys(KEYS_OUTSIDE_CATALOG))
         settings = (keys, self.known_items.digest(), list(splits), classes, strict)
-        home = self.index_folder() / "catalogs"
+        home = index_folder(self) / "catalogs"
         on_disk = cast(list[Path], paths)
         return load_once(load, settings, on_disk, home, least=self.save_catalog_from, timeout=self.timeout)
 
+    # The other methods are hooks, which have defaults. These are the steps of loading, in their order.
+
+    def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
+        """Returns the same data, with this kind of labels, and with these columns and streams as well."""
+        served = (*self.streams, *labels.made_columns)
+        kept = tuple(name for name in dict.fromkeys([*self.keep, *keep]) if name not in served)
+        return self.model_copy(
+            update={"labels": labels, "keep": kept, "stream_readers": self.stream_readers | dict(readers)}
+        )
+
     def read_paths(self) -> list[AnyPath] | None:
-        """The files and folders that hold all that loading reads, or None if no catalog may be saved."""
+        """Returns every file and folder that loading reads, or None if no catalog may be saved."""
         if self.root is None or self.rows or self.save_catalog_from is None:
             return None
         paths = [path for path in (self.annotations, self.classes, self.root) if path]
@@ -193,141 +118,265 @@ class Source(Splitter):
         return paths
 
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        has_classes = bool(classes) or self.labels.trained
-        # The garbage collector would take a third of the time to reopen a large dataset.
-        with (
-            garbage_collector(on=False),
-            new_reading(self.time_unit, has_classes=has_classes),
-            knowing(self.known_items),
-        ):
-            return self._load(self.folder(), splits, classes, strict)
+        """Loads the data without a saved catalog."""
+        with loading(self, classes):
+            return load_splits(self, self.folder(), self.reader(), splits, classes, strict)
 
-    def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        reader = self.reader_of(root)
-        entries, own_classes = self.labels.adopt(self.listing(root), self._class_file())
-        passed_over = self.passed_over(root)
-        remarks = about_passed_over(passed_over, entries)
-        if not entries:
-            what = f"{self.annotations} lists no files" if self.annotations else f"data.root: {root} has no files"
-            ways_on = [NO_HEADER, OWN_ROWS] if self.annotations and not self.rows else [each.text for each in remarks]
-            raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
-        classes = classes or own_classes
-        if self.group_pattern:
-            entries = grouped_by_pattern(entries, self.group_pattern)
-        wide = frozenset(name for name in self.keep if needs_float64([entry.values[name] for entry in entries]))
-        own_splits = {entry.split or "train" for entry in entries}
-        row_count = len(entries)
-        leaks = self._about_given_splits(entries, splits)
-        if strict:
-            announce(leaks)  # before the files are indexed, which may take long
-        entries = self._needed(entries, splits, own_splits)
+    def folder(self) -> AnyPath:
+        """Opens the folder that paths are relative to."""
+        if self.root is None:
+            return generated_folder(type(self).__name__.lower(), self.generate)
+        reader = self.reader()
+        return open_root(self, self.root, reader, reader.suffixes)
 
-        verdicts = self.with_origins(root, self.verdicts(root, [entry.path for entry in entries]))
-        for name, paths in reading().namesakes.items():
-            if isinstance(verdicts.get(name), str):
-                verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
-        items, excluded = usable_items(entries, verdicts, reader, self.labels.lacks)
-        items, without_streams = self.with_streams(root, self.cut_items(self.labels.cut(items)))
-        excluded += without_streams
-        overruns, about_them = about_overruns(entries, verdicts, self.time_unit)
-        remarks += about_them + self.remarks(root, items) + about_streams(items)
-        remarks += about_store(root, padded_tars=self.padded_tars) if isinstance(root, StoredPath) else []
-        has_val = "val" in own_splits
-        sides, about_sides = self._sides(root, items, classes, splits, has_val)
-        asked = self._asked(splits, has_val)
-        excluded = [(entry, reason) for entry, reason in excluded if (entry.split or "train") in asked]
-        unscored = {id(item.entry) for item, side in zip(items, sides) if side == TRAINED_ON}
-        judged = [entry for entry in entries if id(entry) not in unscored]
-        unusable, about_unusable = self._judge_splits(judged, excluded, splits)
-        remarks += about_unusable + about_sides
-        if strict:
-            if account := reading().describe():
-                log.info(account)
-            announce(remarks)
+    def generate(self, folder: Path) -> None:
+        """Writes the data to use when there is no `root`."""
+        raise UserError("data.root is not set. Add data.root=/path/to/the/files.")
 
-        catalogs = {}
-        for split in splits:
-            members = [item for item, side in zip(items, sides) if split in (side, "all") and side != TRAINED_ON]
-            if members:
-                catalog = make_catalog(root, reader, classes, members, self._columns(members, classes))
-                catalogs[split] = replace(catalog, wide_columns=wide)
-        trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
-        made_up = {"val"} if self.val_fraction and "train" in own_splits else set()
-        return Splits(
-            catalogs,
-            classes,
-            excluded,
-            has_own_val=has_val,
-            passed_over=len(passed_over),
-            overruns=overruns,
-            remarks=leaks + remarks,
-            listed=[name for name in ("train", "val", "test") if name in own_splits | made_up],
-            reading=reading(),
-            row_count=row_count,
-            bad_limit=BadLimit(self.max_bad_fraction, unusable),
-            held_groups={
-                item.entry.group: side
-                for item, side in zip(items, sides)
-                if item.entry.group is not None and side in ("val", "test")
-            },
-            trained_groups=np.array(sorted(map(group_number, filter(None, trained_groups))), np.uint64),
-        )
+    def listing(self, root: AnyPath) -> Listing:
+        """Lists the entries, and the classes if the dataset numbers them itself."""
+        reader = self.reader()
+        return list_entries(self, reader, file_finder(reader, root), partial(usable_indexes, self, root))
 
-    def with_origins(self, root: AnyPath, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
-        for path, origin in self.origins(root, verdicts.keys()).items():
-            if not isinstance(stored := verdicts[path], str):
-                index = stored.index
-                verdicts[path] = with_index(stored, index._replace(details=index.details | {ORIGIN: origin}))
-        return verdicts
+    def class_file(self) -> ClassFile | None:
+        """Reads the file that names the classes, if there is one and `listing` has not applied it."""
+        return read_class_file(self)
 
-    def origins(self, root: AnyPath, paths: Collection[str]) -> dict[str, str]:
-        """For those of the files that Clipline made, what each was made from. A model knows them by that too."""
+    def passed_over(self, root: AnyPath) -> list[str]:
+        """Returns the files that `listing` leaves alone for their suffix, so that the user can be warned."""
+        return files_of_other_kinds(self, root, self.reader())
+
+    def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
+        """Returns each file's index, or why it is unusable. `reader` is the source's own, or that of a stream."""
+        return index_files(root, paths, reader, index_folder(self), workers=self.index_workers, timeout=self.timeout)
+
+    def provenance(self, root: AnyPath, paths: Collection[str]) -> Provenance:
+        """Says what these files were made from, if Clipline made them."""
         notes = notes_on_copies(root, paths) if isinstance(root, Path) else {}
-        return {path: note["fingerprint"] for path, note in notes.items() if "fingerprint" in note}
+        return Provenance({path: note["fingerprint"] for path, note in notes.items() if "fingerprint" in note})
 
     def cut_items(self, items: list[Item]) -> list[Item]:
-        """May cut items at places that no clip must cross."""
+        """Cuts items at places that no clip may cross."""
         return items
 
-    def _asked(self, splits: Collection[str], has_val: bool) -> set[str]:
-        """Names the data's own splits whose items make up these."""
-        if "all" in splits:
-            return {"train", "val", "test"}
-        return {*splits, *(["train"] if "val" in splits and not has_val else [])}
+    def with_tracks(self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate) -> Tracked:
+        """Gives each entry a track for each of these streams, and says how each stream is read."""
+        return tracks_from_columns(self, root, items, names, locate, VideoReader())
 
-    def _judge_splits(
-        self, entries: Sequence[Entry], excluded: Excluded, splits: Collection[str]
-    ) -> tuple[dict[str, float], list[Remark]]:
-        """Returns the share of each split that is unusable, and a remark on each that has any such items."""
-        sizes = Counter(entry.split or "train" for entry in entries)
-        shares = {"all": len(excluded) / max(len(entries), 1)}
-        remarks = []
-        for split, size in sizes.items():
-            if own := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
-                shares[split] = len(own) / size
-                remark = self.judge(own, size, f"{split} items" if len(sizes) > 1 else "items")
-                can_wait = split == "test" and "train" in splits and "train" in sizes  # training does not need it
-                remarks.append(remark._replace(level=logging.WARNING) if can_wait else remark)
-        return shares, remarks
+    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+        """Returns what else a user should know about the usable items before a run."""
+        return []
 
-    def judge(self, excluded: Excluded, total: int, what: str = "items") -> Remark:
-        """Sums up the bad files. If they are too many, the remark stops the command."""
-        entry, reason = excluded[0]
-        share = len(excluded) / total
-        example = f"{printable(entry.path)}: {reason}"
-        summary = f"{len(excluded):,} of {total:,} {what} ({share:.0%}) are unusable, such as {example}."
-        fix = f"{self._way_on(reason)}`clipline check` lists them."
-        if share >= 1:
-            return Remark(logging.ERROR, f"{summary}\n{fix}")
-        if share > self.max_bad_fraction:
-            limit = f"To go on without them, raise data.max_bad_fraction (now {self.max_bad_fraction:g})."
-            return doubt(f"{summary}\n{fix} {limit}")
-        return Remark(logging.WARNING, f"{summary} They are left out.")
-
-    def _way_on(self, reason: str) -> str:
+    def fix_for(self, reason: str) -> str:
+        """Returns advice on files that are unusable for this reason, if there is any. It ends in a space."""
         if reason.startswith(NAMESAKES):
             return "Set data.root to the folder that holds the right ones, or give their folders in the table. "
         if reason != "missing":
             return ""
         table = f"If another column names the files, set data.columns.path. {OWN_ROWS} " if self.annotations else ""
         return f"Paths are relative to data.root. {table}"
+
+    def item_columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
+        """Makes the `columns` of a catalog of these items."""
+        kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
+        return kept | self.labels.columns(items, classes)
+
+    # Runs and commands ask these.
+
+    def fixed(self) -> dict[str, Any]:
+        """Returns the keys that change the batches without showing in the items. A resumed run must have the same."""
+        reader = self.reader()
+        shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
+        return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.streams else {})
+
+    def readers(self) -> list[Reader]:
+        """Lists the readers that could read a new file."""
+        return [self.reader()]
+
+    def typical_member(self) -> "Source":
+        """Returns the source whose streams a new file should have. For a mix, that may be one of its members."""
+        return self
+
+    def feature_recipe(self) -> dict[str, Any] | None:
+        """Returns how to make the features of a new video, if `clipline extract` wrote this data."""
+        return None
+
+    def shares(self) -> list[float] | None:
+        """Returns the share of training for each of the catalog's `parts`, or None to go by their sizes."""
+        return None
+
+
+def with_known(source: AnySource, known: Known) -> AnySource:
+    """Returns the same source, with what stored runs say about its items."""
+    return source.model_copy(update={"known_items": known})
+
+
+def read_annotations(source: Source, annotations: AnyPath, root: AnyPath) -> Listing:
+    """Lists the entries of a table, or of a folder of tables."""
+    finder = file_finder(source.reader(), root)
+    return table_reader(source, finder, partial(usable_indexes, source, root)).read(annotations)
+
+
+def usable_indexes(source: Source, root: AnyPath, paths: Collection[str]) -> dict[str, FileIndex]:
+    """Indexes some files during the listing, and leaves out the unusable ones. Loading reuses these indexes."""
+    verdicts = source.index_files(root, source.reader(), list(paths))
+    return {path: verdict.index for path, verdict in verdicts.items() if not isinstance(verdict, str)}
+
+
+def index_entries(
+    source: Source, root: AnyPath, reader: Reader, entries: Sequence[Entry]
+) -> tuple[dict[str, Verdict], Collection[str]]:
+    """Returns each file's index or why it is unusable, and the paths that `Provenance.trained` names."""
+    verdicts = source.index_files(root, reader, [entry.path for entry in entries])
+    origins, trained = source.provenance(root, verdicts.keys())
+    for path, origin in origins.items():
+        if not isinstance(stored := verdicts[path], str):
+            index = stored.index
+            verdicts[path] = with_index(stored, index._replace(details=index.details | {ORIGIN: origin}))
+    for name, paths in reading().namesakes.items():
+        if isinstance(verdicts.get(name), str):
+            verdicts[name] = f"{NAMESAKES}: {' and '.join(paths[:2])}"
+    return verdicts, trained
+
+
+def with_streams(
+    source: Source, root: AnyPath, items: list[Item], only: Collection[str] | None = None, locate: Locate | None = None
+) -> tuple[list[Item], Excluded]:
+    """Opens the items' further streams: those that fields ask for, and all the others or `only` some."""
+    if not items:
+        return [], []
+    names = [*(name for name in source.streams if only is None or name in only), *source.stream_readers]
+    items, kinds = source.with_tracks(root, items, dict.fromkeys(names), locate or UnderRoot(root))
+    return place_streams(items, kinds, partial(source.index_files, root))
+
+
+@contextmanager
+def loading(source: Source, classes: list[str] | None) -> Iterator[None]:
+    """Opens the account of one listing, and makes the source's known items available to all that it calls."""
+    has_classes = bool(classes) or source.labels.trained
+    # The garbage collector would take a third of the time to reopen a large dataset.
+    with (
+        garbage_collector(on=False),
+        new_reading(source.time_unit, has_classes=has_classes),
+        knowing(source.known_items),
+    ):
+        yield
+
+
+def load_splits(
+    source: Source, root: AnyPath, reader: Reader, splits: Collection[str], classes: list[str] | None, strict: bool
+) -> Splits:
+    """Lists, indexes and splits the data under the root. Call it within `loading`."""
+    entries, own_classes = source.labels.adopt(source.listing(root), source.class_file())
+    passed_over = source.passed_over(root)
+    remarks = about_passed_over(passed_over, entries)
+    if not entries:
+        what = f"{source.annotations} lists no files" if source.annotations else f"data.root: {root} has no files"
+        ways_on = (
+            [NO_HEADER, OWN_ROWS] if source.annotations and not source.rows else [remark.text for remark in remarks]
+        )
+        raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
+    classes = classes or own_classes
+    if source.group_pattern:
+        entries = grouped_by_pattern(entries, source.group_pattern)
+    wide = frozenset(name for name in source.keep if needs_float64([entry.values[name] for entry in entries]))
+    own_splits = {entry.split or "train" for entry in entries}
+    row_count = len(entries)
+    leaks = about_given_splits(source, entries, splits)
+    if strict:
+        announce(leaks)  # before the files are indexed, which may take long
+    entries = entries_to_index(source, entries, splits, own_splits)
+
+    verdicts, trained_paths = index_entries(source, root, reader, entries)
+    items, excluded = usable_items(entries, verdicts, reader, source.labels.lacks)
+    items, without_streams = with_streams(source, root, source.cut_items(source.labels.cut(items)))
+    excluded += without_streams
+    overruns, about_them = about_overruns(entries, verdicts, source.time_unit)
+    del verdicts  # the items have what is still needed
+    remarks += about_them + source.remarks(root, items) + about_streams(items)
+    remarks += about_store(root, padded_tars=source.padded_tars) if isinstance(root, StoredPath) else []
+    has_val = "val" in own_splits
+    digest_of = partial(_values_digest, source, classes)
+    sides, about_sides = assign_splits(
+        source, items, splits, has_val=has_val, trained_paths=trained_paths, digest_of=digest_of
+    )
+    asked = _asked(splits, has_val)
+    excluded = [(entry, reason) for entry, reason in excluded if (entry.split or "train") in asked]
+    unscored = {id(item.entry) for item, side in zip(items, sides) if side == TRAINED_ON}
+    judged = [entry for entry in entries if id(entry) not in unscored]
+    unusable, about_excluded = _judge_splits(source, judged, excluded, splits)
+    remarks += about_excluded + about_sides
+    if strict:
+        if account := reading().describe():
+            log.info(account)
+        announce(remarks)
+
+    catalogs = {}
+    for split in splits:
+        members = [item for item, side in zip(items, sides) if split in (side, "all") and side != TRAINED_ON]
+        if members:
+            catalog = make_catalog(root, reader, classes, members, source.item_columns(members, classes))
+            catalogs[split] = replace(catalog, wide_columns=wide)
+    trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
+    made_up = {"val"} if source.val_fraction and "train" in own_splits else set()
+    return Splits(
+        catalogs,
+        classes,
+        excluded,
+        has_own_val=has_val,
+        passed_over=len(passed_over),
+        overruns=overruns,
+        remarks=leaks + remarks,
+        listed=[name for name in ("train", "val", "test") if name in own_splits | made_up],
+        reading=reading(),
+        row_count=row_count,
+        bad_limit=BadLimit(source.max_bad_fraction, unusable),
+        held_groups={
+            item.entry.group: side
+            for item, side in zip(items, sides)
+            if item.entry.group is not None and side in ("val", "test")
+        },
+        trained_groups=np.array(sorted(map(group_number, filter(None, trained_groups))), np.uint64),
+    )
+
+
+def _values_digest(source: Source, classes: list[str], item: Item) -> str:
+    return values_digest(source.item_columns([item], classes), 0)
+
+
+def _asked(splits: Collection[str], has_val: bool) -> set[str]:
+    """Names the data's own splits whose items make up these."""
+    if "all" in splits:
+        return {"train", "val", "test"}
+    return {*splits, *(["train"] if "val" in splits and not has_val else [])}
+
+
+def _judge_splits(
+    source: Source, entries: Sequence[Entry], excluded: Excluded, splits: Collection[str]
+) -> tuple[dict[str, float], list[Remark]]:
+    """Returns the share of each split that is unusable, and a remark on each that has any such items."""
+    sizes = Counter(entry.split or "train" for entry in entries)
+    shares = {"all": len(excluded) / max(len(entries), 1)}
+    remarks = []
+    for split, size in sizes.items():
+        if own := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
+            shares[split] = len(own) / size
+            remark = about_unusable(source, own, size, f"{split} items" if len(sizes) > 1 else "items")
+            can_wait = split == "test" and "train" in splits and "train" in sizes  # training does not need it
+            remarks.append(remark._replace(level=logging.WARNING) if can_wait else remark)
+    return shares, remarks
+
+
+def about_unusable(source: Source, excluded: Excluded, total: int, what: str = "items") -> Remark:
+    """Sums up the bad files. If they are too many, the remark stops the command."""
+    entry, reason = excluded[0]
+    share = len(excluded) / total
+    example = f"{printable(entry.path)}: {reason}"
+    summary = f"{len(excluded):,} of {total:,} {what} ({share:.0%}) are unusable, such as {example}."
+    fix = f"{source.fix_for(reason)}`clipline check` lists them."
+    if share >= 1:
+        return Remark(logging.ERROR, f"{summary}\n{fix}")
+    if share > source.max_bad_fraction:
+        limit = f"To go on without them, raise data.max_bad_fraction (now {source.max_bad_fraction:g})."
+        return doubt(f"{summary}\n{fix} {limit}")
+    return Remark(logging.WARNING, f"{summary} They are left out.")

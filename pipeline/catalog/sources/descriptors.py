@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,15 @@ from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.arrays.synthetic import write_descriptors
-from pipeline.catalog.features import ENDING, FORMAT, RECORD, as_features, video_finder, were_extracted
-from pipeline.catalog.folders import FileFinder
+from pipeline.catalog.features import ENDING, FORMAT, RECORD, as_features, as_video, video_finder, were_extracted
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
 from pipeline.catalog.remarks import Remark, doubt
-from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.base import Provenance, Source, usable_indexes
+from pipeline.catalog.sources.listing import list_entries
 from pipeline.common.files import read_json
-from pipeline.records import Entry, Reader
+from pipeline.records import Reader
 from pipeline.settings import Share
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import all_files, suffix_of
@@ -42,13 +43,12 @@ class Descriptors(Source):
             return None
         return read_json(self.root / RECORD, FORMAT).get("extractor", {})
 
-    def trained_paths(self, root: AnyPath) -> Collection[str]:
-        return set(orjson.loads((root / RECORD).read_bytes()).get("trained", ())) if were_extracted(root) else ()
-
-    def origins(self, root: AnyPath, paths: Collection[str]) -> dict[str, str]:
-        sources = orjson.loads((root / RECORD).read_bytes()).get("fingerprints", {}) if were_extracted(root) else {}
+    def provenance(self, root: AnyPath, paths: Collection[str]) -> Provenance:
+        record = orjson.loads((root / RECORD).read_bytes()) if were_extracted(root) else {}
+        sources = record.get("fingerprints", {})
         endings = {path: ENDING.search(path) for path in paths if path in sources}
-        return {path: f"features of {sources[path]}{ending[0]}" for path, ending in endings.items() if ending}
+        origins = {path: f"features of {sources[path]}{ending[0]}" for path, ending in endings.items() if ending}
+        return Provenance(origins, set(record.get("trained", ())))
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         """A table's groups and splits must not get lost on the way through the features."""
@@ -58,17 +58,13 @@ class Descriptors(Source):
         text = f"The groups or splits of these items were given by {shlex.join(keys)}. Add that here too."
         return [doubt(f"{text} To go by the folders alone, add data.use_metadata=false.")]
 
-    def finder(self, root: AnyPath) -> FileFinder:
-        return video_finder(root) if were_extracted(root) else super().finder(root)
-
-    def as_in_tables(self, root: AnyPath, entries: list[Entry]) -> list[Entry]:
-        if not were_extracted(root):
-            return entries
-        return [entry if "@" in entry.path else entry._replace(path=ENDING.sub("", entry.path)) for entry in entries]
-
     def listing(self, root: AnyPath) -> Listing:
-        entries, classes = super().listing(root)
-        return [as_features(root, entry) for entry in entries] if were_extracted(root) else entries, classes
+        """Extracted features are listed as their videos would be, so that the videos' own tables serve."""
+        if not were_extracted(root):
+            return super().listing(root)
+        indexes = partial(usable_indexes, self, root)
+        entries, classes = list_entries(self, self.reader(), video_finder(root), indexes, as_video)
+        return [as_features(root, entry) for entry in entries], classes
 
     def passed_over(self, root: AnyPath) -> list[str]:
         paths = [] if self.annotations else [path for path in all_files(root) if not is_metadata(path)]

@@ -1,7 +1,7 @@
 """`data=folder` and `data=list`: video files."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from pydantic import PositiveInt
@@ -9,6 +9,8 @@ from pydantic import PositiveInt
 from pipeline.catalog.items import Item
 from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.listing import Tracked, tracks_from_columns
+from pipeline.catalog.streams.columns import Locate
 from pipeline.records import Reader
 from pipeline.storage.base import AnyPath
 from pipeline.video.reader import VideoReader
@@ -33,8 +35,9 @@ class Videos(Source):
             return PlanesReader(short_side=self.short_side)
         return VideoReader(short_side=self.short_side)
 
-    def camera_reader(self) -> Reader:
-        return Videos.reader(self)
+    def with_tracks(self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate) -> Tracked:
+        """Further cameras are read as `short_side` and `pixels` say."""
+        return tracks_from_columns(self, root, items, names, locate, Videos.reader(self))
 
     def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
         files = {item.entry.path: item.stored.index for item in items if "other_tracks" in item.stored.index.details}

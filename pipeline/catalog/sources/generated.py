@@ -10,6 +10,7 @@ from pydantic import PositiveInt, SerializeAsAny
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.sources.base import Source
+from pipeline.catalog.sources.keys import refuse_table_keys
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Entry, FileIndex, Frames, Reader, StoredIndex, describe_layout
 from pipeline.seeding import Ints, derive
@@ -101,7 +102,7 @@ class Generated(Source):
     def folder(self) -> Path:
         if self.root or self.annotations:
             raise UserError("data=generated reads no files. Leave out data.root and data.annotations.")
-        self.refuse_table_keys("Leave the key out.")
+        refuse_table_keys(self, "Leave the key out.")
         return Path("generated")  # only ever shown in messages
 
     def listing(self, root: AnyPath) -> Listing:
@@ -111,9 +112,11 @@ class Generated(Source):
     def passed_over(self, root: AnyPath) -> list[str]:
         return []
 
-    def verdicts(self, root: AnyPath, paths: Sequence[str]) -> dict[str, Verdict]:
+    def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
         """One sample stands for the function in every fingerprint, so that a resumed run notices a change to it."""
-        rows, again = (self.reader().sample(0, 0, self.length) for _ in range(2))
+        if not isinstance(reader, GeneratedReader):
+            return super().index_files(root, reader, paths)
+        rows, again = (reader.sample(0, 0, self.length) for _ in range(2))
         if rows.tobytes() != again.tobytes():
             raise UserError("data.function gave two results for one sample. Take all randomness from its `random`.")
         index = FileIndex(self.length, {"dtype": rows.dtype.name, "shape": rows.shape[1:]})

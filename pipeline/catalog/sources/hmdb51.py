@@ -5,6 +5,7 @@ import re
 from pydantic import PositiveInt
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.public import GAP, PublicDataset
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -21,7 +22,7 @@ class HMDB51(PublicDataset):
     split_number: PositiveInt = 1  # which of the three official splits to use: 1, 2 or 3
 
     def listing(self, root: AnyPath) -> Listing:
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries = []
         for path in self._files(rf".+_test_split{self.split_number}\.txt", f"wave_test_split{self.split_number}.txt"):
             label = re.sub(r"_test_split\d+$", "", path.stem, flags=re.I)

@@ -1,6 +1,7 @@
 """`data=kinetics`."""
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.public import PublicDataset
 from pipeline.catalog.splitting import SPLITS, split_in_name
 from pipeline.catalog.tables.base import make_table
@@ -23,7 +24,7 @@ class Kinetics(PublicDataset):
     def listing(self, root: AnyPath) -> Listing:
         columns = {"id": ["youtubeid"], "label": ["label"], "start": ["timestart"], "end": ["timeend"]}
         columns["split"] = ["split"]
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries = []
         for path in self._files(r".*(train|val|test).*", "train.csv"):
             sheet = read_sheet(path, self.encoding, Expected(columns))

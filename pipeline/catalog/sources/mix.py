@@ -13,11 +13,11 @@ from pydantic import PositiveFloat
 
 from pipeline.catalog.class_names import numbered_classes
 from pipeline.catalog.kept import kept_column
-from pipeline.catalog.known.footage import Footage, spans_in
-from pipeline.catalog.leaks.check import YIELDS_TO
+from pipeline.catalog.known import Footage, spans_in
+from pipeline.catalog.leaks import YIELDS_TO
 from pipeline.catalog.reading import Reading, knowing, stop_unless_begun
 from pipeline.catalog.saved.file import send_by_place
-from pipeline.catalog.sources.base import Source, Splits
+from pipeline.catalog.sources.base import Source, Splits, with_known
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splits import BadLimit
 from pipeline.catalog.streams.names import other_streams, stream_names
@@ -103,7 +103,7 @@ class Mix(Videos):
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         # The mix's saved catalog holds theirs.
         members = {
-            name: each.model_copy(update={"save_catalog_from": None}).with_known(self.known_items.within(name))
+            name: with_known(each.model_copy(update={"save_catalog_from": None}), self.known_items.within(name))
             for name, each in self.members().items()
         }
         # A first look finds the classes, and the items that no other dataset may have a copy of.
@@ -118,7 +118,7 @@ class Mix(Videos):
             held_out = {split: _footage(first_look, name, split) for split in scored}
             others = [look.held_groups for other, look in first_look.items() if other != name]
             known = replace(member.known_items, held_out=held_out, held_groups=dict(ChainMap(*others)))
-            loaded[name] = member.with_known(known).load(splits, classes=classes, strict=strict)
+            loaded[name] = with_known(member, known).load(splits, classes=classes, strict=strict)
         catalogs: dict[str, Catalog] = {}
         for split in splits:
             parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}

@@ -14,7 +14,8 @@ from pipeline.catalog.folders import read_folders
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing, OneClass
 from pipeline.catalog.remarks import Remark
-from pipeline.catalog.sources.base import Source, Splits
+from pipeline.catalog.sources.base import Source, Splits, read_annotations, usable_indexes
+from pipeline.catalog.sources.keys import refuse_table_keys
 from pipeline.errors import UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
@@ -60,13 +61,13 @@ class NetCDF(Source):
 
     def listing(self, root: AnyPath) -> Listing:
         if file := self._only_file():
-            self.refuse_table_keys("Leave the key out.")
+            refuse_table_keys(self, "Leave the key out.")
             if self.join:
                 raise UserError(f"data.join joins the files of a folder, and {file} is one file. Name its folder.")
             return [Entry(file.name)], None
         if self.annotations:
-            return self.read_annotations(self.annotations, root)
-        self.refuse_table_keys("Add data.annotations=FILE, or leave the key out.")
+            return read_annotations(self.model_copy(update={"target": None}), self.annotations, root)
+        refuse_table_keys(self, "Add data.annotations=FILE, or leave the key out.")
         reader = self.reader()
         if not self.join:
             return [entry._replace(label=None) for entry in read_folders(root, reader.suffixes)], None
@@ -79,7 +80,7 @@ class NetCDF(Source):
         training = [entry for entry in entries if entry.split != "test"]
         if len(training) != 1 or training[0].split == "val" or not self.val_fraction or self.fold is not None:
             return entries
-        index = self._indexes(root, [training[0].path]).get(training[0].path)
+        index = usable_indexes(self, root, [training[0].path]).get(training[0].path)
         length = index.length if index else 0
         cut = round(length * (1 - self.val_fraction))
         if not 0 < cut < length:
@@ -92,10 +93,10 @@ class NetCDF(Source):
     def passed_over(self, root: AnyPath) -> list[str]:
         return [] if self._only_file() else super().passed_over(root)
 
-    def _way_on(self, reason: str) -> str:
+    def fix_for(self, reason: str) -> str:
         if reason.startswith("no variable") and not self.join and not self._only_file():
             return "If the variables lie in separate files, add data.join=true. "
-        return super()._way_on(reason)
+        return super().fix_for(reason)
 
     def cut_items(self, items: list[Item]) -> list[Item]:
         stretches = []
@@ -131,9 +132,6 @@ class NetCDF(Source):
             )
             return Remark(logging.ERROR, text)
         return Remark(logging.INFO, f'A sample is one step along the dimension "{dimension}" of {variable}.')
-
-    def read_annotations(self, annotations: AnyPath, root: AnyPath) -> Listing:
-        return Source.read_annotations(self.model_copy(update={"target": None}), annotations, root)
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True

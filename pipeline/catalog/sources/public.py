@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.sources.keys import refuse_table_keys
 from pipeline.catalog.tables.files import annotation_files, read_lines
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
@@ -16,7 +17,7 @@ class PublicDataset(Videos):
     annotations: Location  # the folder of the dataset's own lists, as published
 
     def folder(self) -> AnyPath:
-        self.refuse_table_keys("Use data=list, or leave the key out.")
+        refuse_table_keys(self, "Use data=list, or leave the key out.")
         return super().folder()
 
     def _files(self, pattern: str, example: str, *, beside: bool = False) -> list[AnyPath]:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.public import GAP, PublicDataset
 from pipeline.catalog.splitting import split_in_name
 from pipeline.catalog.tables.files import annotation_files, parse_json, read_text
@@ -27,7 +28,7 @@ class SomethingSomething(PublicDataset):
             numbers = {name: int(number) for name, number in self._json(index).items()}
         except (AttributeError, TypeError, ValueError):
             raise UserError(f'{index} should map each class to its number: {{"Holding something": "16"}}.') from None
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries = []
         answers = self._answers(index.parent)
         for path in self._files(r"(?!.*labels).*(train|val|test).*", "train.json"):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.base import read_annotations
 from pipeline.catalog.sources.folder import Videos
 from pipeline.storage.base import AnyPath
 from pipeline.video.encode import write_video
@@ -30,7 +31,7 @@ class Tagged(Videos):
     """
 
     def listing(self, root: AnyPath) -> Listing:
-        return self.read_annotations(self.annotations or root / "labels.csv", root)
+        return read_annotations(self, self.annotations or root / "labels.csv", root)
 
     def passed_over(self, root: AnyPath) -> list[str]:
         return []

@@ -5,6 +5,7 @@ import re
 from pydantic import PositiveInt
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.public import GAP, PublicDataset
 from pipeline.catalog.splitting import split_in_name
 from pipeline.errors import UserError
@@ -27,7 +28,7 @@ class UCF101(PublicDataset):
         index = self._files(r"classInd\.txt", "classInd.txt", beside=True)[0]
         numbered = [(int(m[1]), m[2]) for _, m in self._matches(index, rf"(\d{{1,9}}){GAP}(\w+)", "1 ApplyEyeMakeup")]
         classes = {name.casefold(): name for _, name in sorted(numbered)}
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries = []
         for path in self._files(rf"(train|test)list0*{self.split_number}\.txt", f"trainlist0{self.split_number}.txt"):
             split = split_in_name(path.stem)

@@ -13,6 +13,7 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.kept import Lists, Texts
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import reading, stop_unless_begun
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
 from pipeline.catalog.sources.marks.sizes import scale_to_file, size_before_preparing, size_of
 from pipeline.catalog.sources.marks.source import Marked, Unit
@@ -155,7 +156,7 @@ class Boxes(Marked):
         if len(tables) > 1 and tables[0][1] is None:
             raise UserError(f"{self.annotations or root} has several tables. Name one, or call them train and val.")
         names = self._action_names(tables[0][0])
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries: dict[tuple[object, ...], Entry] = {}
         original_size = cache(lambda path: size_before_preparing(root / path) if self.mark_unit == "pixels" else None)
         used = set()

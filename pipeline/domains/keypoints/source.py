@@ -15,6 +15,7 @@ from pipeline.catalog.folders import FileFinder
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import known, reading, stop_unless_begun
+from pipeline.catalog.sources.listing import file_finder
 from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
 from pipeline.catalog.sources.marks.sizes import scale_to_file, size_before_preparing, size_of
 from pipeline.catalog.sources.marks.source import Marked, Unit
@@ -113,7 +114,7 @@ class Keypoints(Marked):
         collected = [path for path in paths if path.name.lower().startswith("collecteddata")]
         # Training leaves merged copies of them in training-datasets/.
         collected = [path for path in collected if "training-datasets" not in str(path)] or collected
-        finder = self.finder(root)
+        finder = file_finder(self.reader(), root)
         entries = []
         for table, split in self.tables(collected or (paths if self.annotations else []), "CollectedData*.csv"):
             if table.suffix.lower() in (".h5", ".hdf5", ".slp"):

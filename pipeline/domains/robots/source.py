@@ -17,8 +17,9 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import GOES_ON, reading
 from pipeline.catalog.remarks import Remark
-from pipeline.catalog.sources.base import Splits
+from pipeline.catalog.sources.base import Splits, load_splits, loading
 from pipeline.catalog.sources.folder import Videos
+from pipeline.catalog.sources.listing import open_root
 from pipeline.catalog.streams.columns import Locate
 from pipeline.common.files import printable
 from pipeline.domains.robots.columns import ColumnReader, PictureReader, TaskReader
@@ -85,8 +86,11 @@ class LeRobot(LeRobotKeys):
             "Score other episodes with clipline evaluate RUN data.root=DIR, or use clipline export."
         )
 
-    def dataset_suffixes(self) -> tuple[str, ...]:
-        return (*super().dataset_suffixes(), ".parquet", ".jsonl")
+    def folder(self) -> AnyPath:
+        if self.root is None:
+            return super().folder()
+        reader = self.reader()
+        return open_root(self, self.root, reader, (*reader.suffixes, ".parquet", ".jsonl"))
 
     def passed_over(self, root: AnyPath) -> list[str]:
         return []
@@ -139,7 +143,7 @@ class LeRobot(LeRobotKeys):
             for name in self._cameras(info)
             if info.features[name].dtype == "video"
         }
-        index = partial(Videos.index_with, self, root)
+        index = partial(Videos.index_files, self, root)
         dataset = Dataset(root, Matcher(info, self.believe), videos, self.episodes, index)
         if self.known_items.as_begun and self.known_items.places and dataset.read_as_begun(index):
             log.warning(f"The rows or frames of {root} do not follow the order of their files. {GOES_ON}")
@@ -171,7 +175,7 @@ class LeRobot(LeRobotKeys):
             holds[name] = self.depth == "mm" and feature.is_depth
             if self.depth == "mm" and not feature.is_depth and feature.dtype == "image" and dataset.rows:
                 path = next(iter(dataset.rows.values())).path
-                verdicts = super().index_with(root, DepthPictureReader(column=name, fps=dataset.info.fps), [path])
+                verdicts = super().index_files(root, DepthPictureReader(column=name, fps=dataset.info.fps), [path])
                 holds[name] = not isinstance(verdicts[path], str)
         return holds
 
@@ -179,15 +183,11 @@ class LeRobot(LeRobotKeys):
         """Returns the camera of `inputs`, and whether that is depth for want of another."""
         return min(self._holds_depth(root, dataset).items(), key=lambda pair: pair[1])
 
-    def reader_of(self, root: AnyPath) -> Reader:
-        dataset = self._opened_dataset(root)
-        return self._camera_reader(dataset, *self._main_camera(root, dataset), as_inputs=True)
-
-    def index_with(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
+    def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
         dataset = self._opened_dataset(root)
         known = dataset.indexed.get(reader.index_key(), {})
         is_known = all(path in known for path in paths)
-        verdicts = {path: known[path] for path in paths} if is_known else super().index_with(root, reader, paths)
+        verdicts = {path: known[path] for path in paths} if is_known else super().index_files(root, reader, paths)
         if isinstance(reader, PickedReader) and reader.picks_digest:
             for path, picks in dataset.picks.items():
                 if not isinstance(stored := verdicts.get(path, ""), str):
@@ -237,15 +237,18 @@ class LeRobot(LeRobotKeys):
         self._dataset = None  # this is its last use, and the catalogs need the memory
         return [Remark(logging.WARNING, printable(text)) for text in texts]
 
-    def _columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
+    def item_columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
         numbers = np.array([item.entry.values["episode_index"] for item in items], np.int64)
-        return super()._columns(items, classes) | {"episode_index": numbers}
+        return super().item_columns(items, classes) | {"episode_index": numbers}
 
-    def _load(self, root: AnyPath, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        opened = self.model_copy()
-        opened._dataset = self._opened_dataset(root)
-        name, is_depth = self._main_camera(root, opened._dataset)
-        loaded = Videos._load(opened, root, splits, classes, strict)
+    def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
+        with loading(self, classes):
+            root = self.folder()
+            opened = self.model_copy()
+            opened._dataset = self._opened_dataset(root)
+            name, is_depth = self._main_camera(root, opened._dataset)
+            reader = self._camera_reader(opened._dataset, name, is_depth, as_inputs=True)
+            loaded = load_splits(opened, root, reader, splits, classes, strict)
         named = {split: replace(each, main_name=None if is_depth else name) for split, each in loaded.catalogs.items()}
         return replace(loaded, catalogs=named)
 

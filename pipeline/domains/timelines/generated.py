@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.catalog.labels import Listing
+from pipeline.catalog.sources.base import read_annotations
 from pipeline.catalog.sources.folder import Videos
 from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
@@ -30,7 +31,7 @@ class Recordings(Videos):
     def listing(self, root: AnyPath) -> Listing:
         if self.root and not self.annotations:
             raise UserError("Add data.annotations=FILE: a table with the columns path, start, end and label.")
-        return self.read_annotations(self.annotations or Path(str(root), TABLE), root)
+        return read_annotations(self, self.annotations or Path(str(root), TABLE), root)
 
     def passed_over(self, root: AnyPath) -> list[str]:
         return []

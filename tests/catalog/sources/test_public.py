@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from pipeline import UserError
-from pipeline.catalog.leaks.check import about_groups
+from pipeline.catalog.leaks import about_groups
 from pipeline.catalog.sources.hmdb51 import HMDB51
 from pipeline.catalog.sources.kinetics import Kinetics
 from pipeline.catalog.sources.ssv2 import SomethingSomething

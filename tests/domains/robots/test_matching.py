@@ -13,7 +13,8 @@ from PIL import Image
 
 import pipeline
 from pipeline.app.config import overridden
-from pipeline.catalog.known.base import Known
+from pipeline.catalog.known import Known
+from pipeline.catalog.sources.base import with_known
 from pipeline.domains.robots.source import LeRobot
 from pipeline.errors import UserError
 from pipeline.runs.migrations import keep_earlier_defaults
@@ -57,7 +58,7 @@ def film(root, rows, ticks=None, rate=30):
 
 def opened(root, known=Known(), **keys):  # noqa: B008
     """The usable episodes, why the others are not, and all the warnings."""
-    splits = LeRobot(root=root, index_workers=0, **keys).with_known(known).load(["all"], strict=False)
+    splits = with_known(LeRobot(root=root, index_workers=0, **keys), known).load(["all"], strict=False)
     numbers = splits["all"].columns["episode_index"].tolist() if splits.catalogs else []
     return numbers, " ".join(why for _, why in splits.excluded), " ".join(each.text for each in splits.remarks)
 

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import PositiveInt
 
 from pipeline.catalog.labels import Labels, Listing
+from pipeline.catalog.sources.keys import refuse_table_keys
 from pipeline.catalog.sources.marks.reader import PictureOrVideo
 from pipeline.catalog.sources.pictures import Pictures
 from pipeline.catalog.splitting import SPLITS, split_in_name
@@ -36,13 +37,13 @@ class Marked(Pictures):
         return super().read_as(self.own_labels(), keep, readers)
 
     def listing(self, root: AnyPath) -> Listing:
-        self.refuse_table_keys("Leave the key out.")
+        refuse_table_keys(self, "Leave the key out.")
         return self.read_marks(root)
 
     def passed_over(self, root: AnyPath) -> list[str]:
         return []
 
-    def _class_file(self) -> None:
+    def class_file(self) -> None:
         return None
 
     def tables(self, paths: Sequence[AnyPath], wanted: str) -> Tables:

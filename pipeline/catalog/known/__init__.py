@@ -1,1 +1,0 @@
-"""What is known of a dataset's items from elsewhere, before it is loaded."""

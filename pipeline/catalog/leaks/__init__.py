@@ -1,1 +1,0 @@
-"""Keeps what a model is trained on out of what it is scored on."""

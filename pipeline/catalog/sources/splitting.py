@@ -1,0 +1,214 @@
+"""Gives each item of a source its split, and keeps what is trained on out of what is scored."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from itertools import compress
+
+from pipeline.catalog.items import Item
+from pipeline.catalog.known import Footage, Known, span_of
+from pipeline.catalog.leaks import (
+    LEFT_OUT,
+    TO_ALLOW,
+    YIELDS_TO,
+    about_groups,
+    about_parts,
+    numbered_parts,
+    with_copies_joined,
+    with_groups_of_others,
+    without_copies,
+)
+from pipeline.catalog.reading import reading
+from pipeline.catalog.remarks import Remark, doubt
+from pipeline.catalog.sources.keys import SourceKeys
+from pipeline.catalog.splits import TRAINED_ON
+from pipeline.catalog.splitting import group_of, held_out
+from pipeline.common.files import printable
+from pipeline.errors import UserError
+from pipeline.records import Entry
+
+Sides = tuple[list[str], list[Remark]]  # each item's split, and what a user should know of that
+Digest = Callable[[Item], str]  # gives the digest of an item's values, as `items.jsonl` has it
+
+
+def entries_to_index(
+    keys: SourceKeys, entries: list[Entry], splits: Collection[str], own_splits: set[str]
+) -> list[Entry]:
+    """Returns the entries of these splits, and of any others that decide which items these have."""
+    has_val = "val" in own_splits
+    if keys.fold is not None and (has_val or not keys.val_fraction or keys.fold * keys.val_fraction > 1 - 1e-9):
+        raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
+    if "all" in splits:
+        return entries
+    needed = {*splits, *(other for split in splits for other in YIELDS_TO.get(split, ()))}
+    needed |= {"train"} if "val" in splits and not has_val else set()
+    if splits and keys.known_items.as_begun and keys.known_items.places:  # which overrule the data's own splits
+        needed = set(own_splits)
+    needed -= {"val"} if keys.val_fraction == 0 else set()
+    return [entry for entry in entries if (entry.split or "train") in needed]
+
+
+def about_given_splits(keys: SourceKeys, entries: list[Entry], splits: Collection[str]) -> list[Remark]:
+    """Looks for groups and recordings that lie on both sides. That takes only the names."""
+    if keys.allow_leaks or keys.known_items.only_scores or not {"train", "val"} & set(splits):
+        return []
+    if all(entry.split in (None, "train") for entry in entries):
+        return []
+    fix = "If they are no groups of related items, leave data.group_pattern out or add data.columns.group=none."
+    remarks = about_groups(entries, fix)
+    return remarks + (about_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [])
+
+
+def assign_splits(
+    keys: SourceKeys,
+    items: list[Item],
+    splits: Collection[str],
+    *,
+    has_val: bool,
+    trained_paths: Collection[str],
+    digest_of: Digest,
+) -> Sides:
+    """Gives each item its split, and checks that nothing which is scored has been or will be trained on.
+
+    `has_val` says whether the data has a validation split of its own. `trained_paths` are files that a model made
+    from its own training items.
+    """
+    known = keys.known_items
+    trained = _trained(keys, items, splits, trained_paths)
+    sides, remarks = [item.entry.split or "train" for item in items], list[Remark]()
+    if known.places and (known.as_begun or not has_val):
+        sides = _as_placed(known, items, sides, digest_of)
+    elif keys.val_fraction and not has_val and {"train", "val"} & set(splits):
+        sides, remarks = _made_up(keys, items, sides, trained)
+        if "test" in sides and "val" in sides:
+            text = "Validation is taken out of the training items. The test split is left to clipline evaluate."
+            remarks.append(Remark(logging.INFO, text))
+    if not keys.allow_leaks and set(splits) != {"all"}:
+        if known.held_groups and not known.as_begun and not known.only_scores:
+            can_move = bool(keys.val_fraction) and not has_val
+            sides, about_others = with_groups_of_others(items, sides, known.held_groups, can_move=can_move)
+            remarks += about_others
+        sides, about_copies = without_copies(items, sides, known.held_out)
+        remarks += about_copies
+    if known.trained and not keys.allow_leaks and not known.as_begun:
+        scored = set(splits) - {"train"}
+        for number, (item, side) in enumerate(zip(items, sides)):
+            is_scored = side in scored or ("all" in scored and known.only_scores)
+            if is_scored and number not in trained and known.trained.has_group(item.entry.group):
+                text = f'The model was trained on the group "{item.entry.group}", which has {item.entry.path}.'
+                fix = "Leave such groups out, or give groups that are not the same different names."
+                return sides, [doubt(printable(f"{text} {fix} {TO_ALLOW}"))]
+    if known.only_scores:
+        return _without_trained(items, sides, trained, splits)
+    if seen := [items[number].entry.path for number in sorted(trained) if sides[number] == "val"]:
+        text = f"The earlier run was trained on {len(seen):,} validation items, such as {printable(seen[0])}."
+        remarks.append(doubt(f"{text} Take them out of validation, or start from other weights. {TO_ALLOW}"))
+    return sides, remarks
+
+
+def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], trained_paths: Collection[str]) -> set[int]:
+    """Numbers the items that the model has learnt from, or the model that made them."""
+    known = keys.known_items
+    if keys.allow_leaks:
+        return set()
+    paths = trained_paths if known.only_scores or "all" not in splits else ()
+    if not (known.trained or paths):
+        return set()
+    return {
+        number
+        for number, item in enumerate(items)
+        if item.entry.path in paths or known.trained.overlapping(span_of(item))
+    }
+
+
+def _as_placed(known: Known, items: list[Item], stated: list[str], digest_of: Digest) -> list[str]:
+    """Gives the items the splits that a run has recorded. Those that begin at one frame differ in their values."""
+    sides = []
+    for item, side in zip(items, stated):
+        places = known.places.get((item.entry.path, item.first), ()) if known.as_begun or side == "train" else ()
+        found = {split for split, _ in places}
+        if len(found) > 1:
+            digest = digest_of(item)
+            found = {split for split, values in places if values == digest}
+        sides.append(found.pop() if len(found) == 1 else side)
+        if sides[-1] == LEFT_OUT:
+            reading().leave_out(item.entry.path, "the run began without it")
+    return sides
+
+
+def _made_up(keys: SourceKeys, items: list[Item], stated: list[str], trained: Collection[int]) -> Sides:
+    """Sets a share of the training items aside. It keeps together all that come from one source."""
+    numbers = [number for number, side in enumerate(stated) if side == "train"]
+    training = [items[number] for number in numbers]
+    entries = [item.entry for item in training]
+    strata = keys.labels.strata(entries)
+    groups = list(map(group_of, entries))
+    remarks, about_guess = [], []
+    if keys.group_parts:
+        parts = [part or group for part, group in zip(numbered_parts(entries, strata), groups)]
+        about_guess = _about_joining(entries, groups, parts, "parts of one recording", "group_parts")
+        remarks += about_guess
+        groups = parts
+    if keys.group_copies:
+        copies = with_copies_joined(training, groups)
+        remarks += _about_joining(entries, groups, copies, "copies of one another", "group_copies")
+        groups = copies
+    earlier = Footage() if keys.allow_leaks else keys.known_items.trained
+    barred = {
+        group
+        for number, group in zip(numbers, groups)
+        if number in trained or (earlier and earlier.has_group(items[number].entry.group))
+    }
+    chosen = held_out(groups, strata, keys.val_fraction, keys.split_seed, keys.fold, barred)
+    if barred:
+        remarks.append(_about_barred(sum(group in barred for group in groups), sum(chosen)))
+    elif numbers and not any(chosen):
+        text = "There are too few items or groups to set any aside, so there is no validation."
+        remarks.append(Remark(logging.WARNING, text))
+    if about_guess and not barred and (share := _lopsided_share(chosen, strata, keys.val_fraction)) is not None:
+        text = f"{about_guess[0].text} That gives validation {share:.0%} of a class, not {keys.val_fraction:.0%}."
+        fix = "If they are separate recordings, add data.group_parts=false. If not, state it in data.group_pattern."
+        remarks.append(doubt(f"{text}\n{fix}"))
+    sides = list(stated)
+    for number, is_val in zip(numbers, chosen):
+        sides[number] = "val" if is_val else "train"
+    return sides, remarks
+
+
+def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:
+    """Returns validation's share, if it has most of some class, or next to nothing of them all."""
+    sizes = Counter(strata)
+    taken = Counter(compress(strata, chosen))
+    most = max(taken[stratum] / size for stratum, size in sizes.items())
+    return None if fraction / 4 <= most <= max(2 * fraction, 0.75) else most
+
+
+def _about_joining(entries: Sequence[Entry], before: list[str], after: list[str], what: str, key: str) -> list[Remark]:
+    first_of: dict[str, int] = {}
+    joined = []
+    for number, group in enumerate(after if after != before else ()):
+        first = first_of.setdefault(group, number)
+        joined += [(first, number)] if before[first] != before[number] else []
+    if not joined:
+        return []
+    example = printable(" and ".join(entries[number].path for number in joined[0]))
+    count = len({number for pair in joined for number in pair})
+    text = f"{count:,} items are taken for {what}, such as {example}, and so stay in one split (data.{key})."
+    return [Remark(logging.INFO, text)]
+
+
+def _about_barred(barred: int, chosen: int) -> Remark:
+    text = f"{barred:,} items trained the earlier run, or belong with one that did"
+    if chosen:
+        return Remark(logging.INFO, f"{text}, so validation takes {chosen:,} of the others.")
+    fix = "Add items that it has not seen, or train without validation: data.val_fraction=0."
+    return doubt(f"{text}, which leaves none for validation. {fix} {TO_ALLOW}")
+
+
+def _without_trained(items: list[Item], sides: list[str], trained: Collection[int], splits: Collection[str]) -> Sides:
+    seen = [number for number in sorted(trained) if sides[number] in splits or "all" in splits]
+    for number in seen:
+        sides[number] = TRAINED_ON
+        reading().leave_out(items[number].entry.path, TRAINED_ON)
+    text = f"{len(seen):,} items are not scored, because the model was trained on them. --split all scores every item."
+    return sides, [Remark(logging.WARNING, text)] if seen else []

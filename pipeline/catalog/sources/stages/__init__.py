@@ -1,1 +1,0 @@
-"""The stages that every source is built on: listing its entries, and then indexing their files."""
