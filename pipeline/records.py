@@ -260,7 +260,7 @@ class StoredIndex(NamedTuple):
 
 
 class PackedIndex(NamedTuple):
-    """Stands in for a `StoredIndex` while a dataset is loaded, in a quarter of the memory. Each use unpacks it anew."""
+    """Stands in for a `StoredIndex` while a dataset is loaded, in much less memory. Each use unpacks it anew."""
 
     fingerprint: str
     packed: bytes

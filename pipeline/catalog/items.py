@@ -140,7 +140,7 @@ def make_catalog(
 
 def _distinct_files(items: Sequence[Item]) -> tuple[list[IndexedFile], Ints]:
     """Returns the items' files, each once, and each item's number in that list."""
-    files = []
+    files: list[IndexedFile] = []
     number_of: dict[str, int] = {}
     for item in items:
         if item.entry.path not in number_of:

@@ -6,6 +6,7 @@
 import os
 from array import array
 from collections.abc import Iterable, Mapping
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -18,8 +19,8 @@ import pyarrow as pa  # noqa: E402
 if not _user_has_options:
     del os.environ[_ALLOCATOR_OPTIONS]
 
-Array = pa.Array
-Table = pa.RecordBatch  # a table whose columns are in one piece each
+Array: TypeAlias = pa.Array
+Table: TypeAlias = pa.RecordBatch  # a table whose columns are in one piece each
 
 
 def binary_array(values: Iterable[bytes]) -> Array:
@@ -43,12 +44,17 @@ def to_numpy(numbers: Array, dtype: type) -> np.ndarray:
     return np.frombuffer(numbers.buffers()[1] or b"", dtype)[numbers.offset :][: len(numbers)]
 
 
+def concatenate(arrays: list[Array]) -> Array:
+    """Puts arrays of one type end to end."""
+    return pa.concat_arrays(arrays, memory_pool=pa.system_memory_pool())
+
+
 def table_of(columns: Mapping[str, Array]) -> Table:
     """Returns a table with these columns."""
     return Table.from_arrays(list(columns.values()), names=list(columns))
 
 
-def write_table(table: Table, file: object) -> None:
+def write_table(table: Table, file: BinaryIO) -> None:
     """Appends the table to an open binary file, in Arrow's stream format."""
     with pa.ipc.new_stream(file, table.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
         writer.write_batch(table)

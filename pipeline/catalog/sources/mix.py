@@ -258,11 +258,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
     columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
     paths = (os.fsencode(f"{name}/{part.path(item)}") for name, part in parts.items() for item in range(len(part)))
-    numbers = {
-        name: np.concatenate([getattr(part, name) for part in catalogs], dtype=dtype)
-        for name, dtype in ITEM_NUMBERS.items()
-    }
-    table = {"paths": arrow.binary_array(paths)} | {name: arrow.from_numpy(values) for name, values in numbers.items()}
+    table = {"paths": arrow.binary_array(paths)}
+    table |= {key: arrow.concatenate([part.table[key] for part in catalogs]) for key in ITEM_NUMBERS}
     # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
     reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
     wide = frozenset(name for each in catalogs for name in each.wide_columns)
