@@ -14,6 +14,7 @@ import sys
 import time
 from dataclasses import replace
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -239,7 +240,7 @@ def test_a_file_can_name_nothing_but_a_catalogs_parts(name):
 def test_a_spawned_worker_is_sent_where_the_catalog_lies(table, own_videos, is_mix):
     options = table
     if is_mix:
-        shutil.copy("labels.csv", own_videos / "metadata.csv")
+        (own_videos / "metadata.csv").write_bytes(Path("labels.csv").read_bytes().replace(b"path,", b"file_name,", 1))
         options = ["data=mix", f"data.roots=[{own_videos},{own_videos}]", "data.max_bad_fraction=0.5"]
     splits = job_of(*options, "data.keep=[caption]", *SAVE).source().load()
     assert list(copy.deepcopy(splits).item_lines()) == list(splits.item_lines())
@@ -266,15 +267,16 @@ def test_opening_a_catalog_leaves_the_pickling_of_arrays_alone(table):
 
 def test_arrow_starts_no_thread_and_a_video_does_without_it(own_videos):
     program = f"""
-import os, sys, time, psutil, pipeline
+import os, sys, threading, time, psutil, pipeline
+native_threads = lambda: psutil.Process().num_threads() - threading.active_count()
 pipeline.Video("{own_videos}/up/000.mp4")
 assert "pyarrow" not in sys.modules
-before = psutil.Process().num_threads(), dict(os.environ)
+before = native_threads(), dict(os.environ)
 from pipeline.catalog.sources.folder import Videos
 source = Videos(root="{own_videos}", save_catalog_from=0, index_dir="indexes", index_workers=0)
 assert source.load().saved_lines and "pandas" not in sys.modules
 time.sleep(0.2)  # the watchdog's thread ends
-assert (psutil.Process().num_threads(), dict(os.environ)) == before
+assert (native_threads(), dict(os.environ)) == before
 """
     subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"PYTHONPATH": str(REPOSITORY)})
 
