@@ -31,13 +31,18 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, file: IndexedFile, first: int, length: int, marked_frame: int | None, path: str) -> "Span":
-        first, stop = (first, first + length) if marked_frame is None else (marked_frame, marked_frame + 1)
+        first, stop = shown_frames(first, length, marked_frame)
         return cls(file.fingerprint, first, stop, path, file.index.details.get(ORIGIN, ""))
 
     @classmethod
     def of_group(cls, number: int) -> "Span":
         """A stated group counts as a file of one frame, so that it is remembered as footage is."""
         return cls(f"group {number:016x}", 0, 1, "")
+
+
+def shown_frames(first: int, length: int, marked_frame: int | None) -> tuple[int, int]:
+    """Returns the first frame that an item stands for, and the one after its last."""
+    return (first, first + length) if marked_frame is None else (marked_frame, marked_frame + 1)
 
 
 def group_number(group: str) -> int:

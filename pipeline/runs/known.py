@@ -12,10 +12,9 @@ import numpy as np
 import orjson
 import torch
 
-from pipeline.catalog.known import MARKED_FRAME, ORIGIN, Footage, Known, Span
+from pipeline.catalog.known import MARKED_FRAME, ORIGIN, Footage, Known, Span, shown_frames
 from pipeline.catalog.leaks import LEFT_OUT
 from pipeline.errors import BadFile, UserError
-from pipeline.records import FileIndex, StoredIndex
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.migrations import began_earlier
@@ -68,7 +67,10 @@ def trained_in_checkpoint(path: Path) -> Footage:
 
 def packed_for_checkpoint(run: Run) -> torch.Tensor:
     """Returns the digests and frame ranges of all that the run trains on, compressed. File names are left out."""
-    packed = zlib.compress(b"\n".join(orjson.dumps(list(span._replace(path=""))) for span in _all_trained(run)))
+    lines = bytearray()  # a list would take 4 kB for each of orjson's results
+    for fingerprint, first, stop, _, origin in _all_trained(run):
+        lines += orjson.dumps((fingerprint, first, stop, "", origin), option=orjson.OPT_APPEND_NEWLINE)
+    packed = zlib.compress(lines, level=1)  # digests hardly shrink any further at the slower levels
     return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
 
 
@@ -78,8 +80,8 @@ def recorded_spans(run: Run, split: str) -> Iterator[Span]:
         items = _with_certain_frames(items)
     for item in items:
         if item["split"] == split:
-            file = StoredIndex("", item["fingerprint"], FileIndex(0, {ORIGIN: item.get(ORIGIN, "")}))
-            yield Span.of(file, item["first"], item["length"], item.get(MARKED_FRAME), item["path"])
+            first, stop = shown_frames(item["first"], item["length"], item.get(MARKED_FRAME))
+            yield Span(item["fingerprint"], first, stop, item["path"], item.get(ORIGIN, ""))
 
 
 def _with_certain_frames(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
