@@ -51,19 +51,15 @@ def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list
         return
     yield folder, []
     folders: list[os.DirEntry[str]] = []
-    descriptor = os.open(folder, os.O_RDONLY)  # with it, the system need not follow the whole path for each file
-    try:
-        with os.scandir(descriptor) as entries:
-            while some := list(islice(entries, AT_ONCE)):
-                files: list[os.DirEntry[str]] = []
-                for entry in some:
-                    is_folder = os.path.isdir(f"{folder}/{entry.name}") if entry.is_symlink() else entry.is_dir()
-                    (folders if is_folder else files).append(entry)
-                yield folder, list(map(_stamp, files))
-    finally:
-        os.close(descriptor)
+    with os.scandir(folder) as entries:
+        while some := list(islice(entries, AT_ONCE)):
+            files: list[os.DirEntry[str]] = []
+            for entry in some:
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                (folders if is_folder else files).append(entry)
+            yield folder, list(map(_stamp, files))
     for entry in folders:
-        yield from _stamps(os.path.join(folder, entry.name), (*ancestors, real))
+        yield from _stamps(entry.path, (*ancestors, real))
 
 
 def _stamp(file: os.DirEntry[str] | Path) -> Stamp:
