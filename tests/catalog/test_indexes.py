@@ -1,6 +1,7 @@
 import errno
 import shutil
 import time
+import tracemalloc
 from unittest.mock import patch
 
 import pytest
@@ -65,3 +66,14 @@ def test_a_shortage_is_no_verdict(own_videos, error, place):
     with patch(place, side_effect=error), pytest.raises(TransientError, match=r"000\.mp4 cannot be read just now"):
         source.load()
     assert source.load().excluded == []
+
+
+def test_a_files_index_takes_little_memory_while_the_data_is_loaded(own_videos):
+    source, reader = Videos(root=own_videos, index_workers=0), VideoReader()
+    paths = reader.find(own_videos)
+    first = source.index_files(own_videos, reader, paths)
+    tracemalloc.start()
+    again = source.index_files(own_videos, reader, paths)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert again == first and held < 2000 * len(paths)
