@@ -4,26 +4,29 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.catalog.indexes import Verdict
+from pipeline.common import arrow
 from pipeline.common.clock import frames_between
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
 from pipeline.records import (
+    ITEM_NUMBERS,
     Catalog,
     Column,
     Entry,
     FileIndex,
-    Packed,
+    IndexedFile,
     Reader,
-    StoredIndex,
     Stream,
     StreamKind,
     describe_layout,
 )
+from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 
 
@@ -39,7 +42,7 @@ class Placed(NamedTuple):
 
 class Item(NamedTuple):
     entry: Entry
-    stored: StoredIndex  # one object for all the segments of a file
+    stored: IndexedFile  # one object for all the segments of a file
     first: int
     length: int
     streams: Mapping[str, Placed] = {}
@@ -93,7 +96,8 @@ def usable_items(
             start = f"frame {entry.start or 0:.0f}" if entry.in_frames else f"{entry.start or 0:g} s"
             excluded.append((entry, f"no frame in its segment from {start}"))
     if reader.same_layout and items:
-        layouts = [reader.layout(item.stored.index) for item in items]
+        shared = cache(lambda layout: layout)  # equal layouts become one object
+        layouts = [shared(reader.layout(item.stored.index)) for item in items]
         usual = Counter(layouts).most_common(1)[0][0]
         for item, layout in zip(items, layouts):
             if layout != usual:
@@ -110,27 +114,47 @@ def make_catalog(
     items: Sequence[Item],
     columns: Mapping[str, Column] | None = None,
 ) -> Catalog:
-    numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
-    if unknown := next((item for item in items if item.entry.label not in numbers), None):
+    """Puts the items into a table, in their order."""
+    class_numbers = {None: NO_LABEL} | {name: number for number, name in enumerate(classes)}
+    if unknown := next((item for item in items if item.entry.label not in class_numbers), None):
         raise unknown.unknown_class(unknown.entry.label, classes)
-    files = {item.entry.path: item.stored for item in items}
-    places = {path: place for place, path in enumerate(files)}
-    names = items[0].streams if items else ()
+    files, file_numbers = _distinct_files(items)
+    numbers = _columns_of_files(files, file_numbers, reader) | {
+        "labels": np.array([class_numbers[item.entry.label] for item in items]),
+        "firsts": np.array([item.first for item in items]),
+        "lengths": np.array([item.length for item in items]),
+    }
+    table = {"paths": arrow.binary_array(os.fsencode(item.entry.path) for item in items)}
+    table |= {name: arrow.from_numpy(np.asarray(numbers[name], dtype)) for name, dtype in ITEM_NUMBERS.items()}
+    stream_names = items[0].streams if items else ()
     return Catalog(
         root=root,
         reader=reader,
         classes=classes,
-        paths=Packed(os.fsencode(item.entry.path) for item in items),
-        indexes=Packed((stored.pack() for stored in files.values()), [places[item.entry.path] for item in items]),
-        labels=np.array([numbers[item.entry.label] for item in items], np.int64),
-        firsts=np.array([item.first for item in items], np.int64),
-        lengths=np.array([item.length for item in items], np.int64),
-        rates=np.array([item.stored.index.rate for item in items], np.float64),
-        irregular=np.array([item.stored.index.times is not None for item in items], bool),
+        table=arrow.table_of(table),
+        indexes=arrow.table_of({"packed": arrow.binary_array(stored.pack() for stored in files)}),
         columns=columns or {},
-        aspects=np.array([reader.aspect(item.stored.index) for item in items], np.float64),
-        streams={name: _stream(root, [item.streams[name] for item in items]) for name in names},
+        streams={name: _stream(root, [item.streams[name] for item in items]) for name in stream_names},
     )
+
+
+def _distinct_files(items: Sequence[Item]) -> tuple[list[IndexedFile], Ints]:
+    """Returns the items' files, each once, and each item's number in that list."""
+    files: list[IndexedFile] = []
+    number_of: dict[str, int] = {}
+    for item in items:
+        if item.entry.path not in number_of:
+            number_of[item.entry.path] = len(files)
+            files.append(item.stored)
+    return files, np.array([number_of[item.entry.path] for item in items], np.int64)
+
+
+def _columns_of_files(files: Sequence[IndexedFile], file_numbers: Ints, reader: Reader) -> dict[str, np.ndarray]:
+    """Returns the columns in which each item has the value of its file."""
+    indexes = (stored.index for stored in files)
+    rows = ((index.rate, index.times is not None, reader.aspect(index)) for index in indexes)
+    rates, irregular, aspects = np.fromiter(rows, np.dtype((np.float64, 3)), len(files))[file_numbers].T
+    return {"file_numbers": file_numbers, "rates": rates, "irregular": irregular, "aspects": aspects}
 
 
 def _stream(root: AnyPath, rows: Sequence[Placed]) -> Stream:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from pipeline.catalog.known.footage import Footage
+from pipeline.catalog.known import Footage
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in_checkpoint

@@ -1,6 +1,5 @@
 """Places sliding windows on a recording. Validation and `predict --timeline` use the same ones."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,7 @@ def spread_windows(catalog: Catalog, item: int, clip: Clip, length: int, step: f
     The clip treats each window as an item of `length` frames.
     """
     length = min(length, int(catalog.lengths[item]))
-    window = replace(catalog, lengths=np.full_like(catalog.lengths, length))
+    window = catalog.with_values(lengths=np.full_like(catalog.lengths, length))
     middle = np.maximum(clip.start_counts(window)[[item]] - 1, 0) // 2  # like validation's single view
     offsets = clip.offsets(window, np.array([item]), middle, 0, 0)
     offsets = offsets % length if clip.short == "loop" else np.minimum(offsets, length - 1)

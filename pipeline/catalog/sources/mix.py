@@ -13,15 +13,17 @@ from pydantic import PositiveFloat
 
 from pipeline.catalog.class_names import numbered_classes
 from pipeline.catalog.kept import kept_column
-from pipeline.catalog.known.footage import Footage, spans_in
-from pipeline.catalog.leaks.check import YIELDS_TO
+from pipeline.catalog.known import Footage, spans_in
+from pipeline.catalog.leaks import YIELDS_TO
 from pipeline.catalog.reading import Reading, knowing, stop_unless_begun
-from pipeline.catalog.sources.base import Source, Splits
+from pipeline.catalog.saved.file import send_by_place
+from pipeline.catalog.sources.base import Source, Splits, with_known
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.splits import BadLimit
 from pipeline.catalog.streams.names import other_streams, stream_names
+from pipeline.common import arrow
 from pipeline.errors import UserError
-from pipeline.records import Catalog, Column, Packed, Reader, StoredIndex, Stream, describe_layout
+from pipeline.records import ITEM_NUMBERS, Catalog, Column, Reader, StoredIndex, Stream, describe_layout
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.locations import Location
@@ -101,7 +103,7 @@ class Mix(Videos):
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         # The mix's saved catalog holds theirs.
         members = {
-            name: each.model_copy(update={"save_catalog_from": None}).with_known(self.known_items.within(name))
+            name: with_known(each.model_copy(update={"save_catalog_from": None}), self.known_items.within(name))
             for name, each in self.members().items()
         }
         # A first look finds the classes, and the items that no other dataset may have a copy of.
@@ -116,7 +118,7 @@ class Mix(Videos):
             held_out = {split: _footage(first_look, name, split) for split in scored}
             others = [look.held_groups for other, look in first_look.items() if other != name]
             known = replace(member.known_items, held_out=held_out, held_groups=dict(ChainMap(*others)))
-            loaded[name] = member.with_known(known).load(splits, classes=classes, strict=strict)
+            loaded[name] = with_known(member, known).load(splits, classes=classes, strict=strict)
         catalogs: dict[str, Catalog] = {}
         for split in splits:
             parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
@@ -212,6 +214,9 @@ class Joined(Catalog):
         return Catalog.times(*self.owner(item))
 
 
+send_by_place(Joined)
+
+
 class JoinedColumn:
     def __init__(self, columns: list[Column], bounds: Sequence[int]) -> None:
         self.columns = columns
@@ -252,11 +257,9 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     bounds = [0, *accumulate(map(len, catalogs))]
     columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
     columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
-    paths = Packed(
-        os.fsencode(f"{name}/{each.path(item)}") for name, each in parts.items() for item in range(len(each))
-    )
-    keys = ("labels", "firsts", "lengths", "rates", "irregular", "aspects")
-    arrays = {key: np.concatenate([getattr(each, key) for each in catalogs]) for key in keys}
+    paths = (os.fsencode(f"{name}/{part.path(item)}") for name, part in parts.items() for item in range(len(part)))
+    table = {"paths": arrow.binary_array(paths)}
+    table |= {key: arrow.concatenate([part.table[key] for part in catalogs]) for key in ITEM_NUMBERS}
     # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
     reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
     wide = frozenset(name for each in catalogs for name in each.wide_columns)
@@ -264,9 +267,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
         first.root,
         reader,
         classes,
-        paths,
-        Packed([]),
-        **arrays,
+        arrow.table_of(table),
+        arrow.table_of({"packed": arrow.binary_array([])}),  # each item's index stays with its owner
         columns=columns,
         wide_columns=wide,
         streams={
