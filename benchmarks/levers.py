@@ -42,8 +42,8 @@ from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.ahead import Ahead
 from pipeline.loading.cache.base import Cache
-from pipeline.loading.collate.center_crop import CenterCrop
 from pipeline.loading.collate.clip_crop import ClipCrop
+from pipeline.loading.collate.crops import CenterCrop
 from pipeline.loading.loader.sampler_driven import SamplerDriven
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.sampling.clips.dense import Dense

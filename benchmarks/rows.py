@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from benchmarks.datasets import Table
 from pipeline.catalog.sources.netcdf import NetCDF
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.collate.stack import Stack
+from pipeline.loading.collate.uncropped import Stack
 from pipeline.loading.loader.sampler_driven import SamplerDriven
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.sampling.clips.dense import Dense

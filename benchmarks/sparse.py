@@ -20,7 +20,7 @@ from torchvision.transforms.v2.functional import resize
 from benchmarks.datasets import Table
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.collate.resize import Resize
+from pipeline.loading.collate.crops import Resize
 from pipeline.sampling.clips.segments import Segments
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.schedule import Schedule

@@ -20,8 +20,7 @@ from torchvision.io import decode_jpeg, read_file
 from benchmarks.datasets import Table, video_builder
 from benchmarks.server import serve
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.sources.frames import FrameFolders
-from pipeline.catalog.sources.images import Images
+from pipeline.catalog.sources.pictures import FrameFolders, Images
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Draw
 from pipeline.loading.loader.sampler_driven import SamplerDriven

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 import pipeline
 from pipeline.app.project import CONF
-from pipeline.runs.moved_targets import MOVED, present_target
+from pipeline.runs.migrations import MOVED, present_target
 from tests.helpers import REPOSITORY
 
 FOLDERS = {
@@ -31,8 +31,6 @@ FOLDERS = {
     "callbacks": "callbacks",
 }
 NO_CLASSES = {"experiment", "hydra", "shared"}
-# Choices whose class is not their own: it is the base class, or serves several choices.
-SHARED = {"augment/none": "base", "cache/shared": "base", "model/r3d_18": "torchvision"}
 ONLY_IN = {"av": "video audio", "hydra": "app", "omegaconf": "app", "netCDF4": "arrays"}
 ONLY_IN |= {"simplejpeg": "images", "requests": "storage", "boto3": "storage", "google": "storage"}
 
@@ -42,7 +40,7 @@ def graph():
     return grimp.build_graph("pipeline", include_external_packages=True, cache_dir=None)
 
 
-def test_each_folder_of_conf_has_a_folder_of_python_and_each_choice_its_file():
+def test_each_folder_of_conf_has_a_folder_of_python_with_its_choices():
     assert {path.name for path in CONF.iterdir() if path.is_dir()} == {*FOLDERS, *NO_CLASSES}
     checked = 0
     for group, folder in FOLDERS.items():
@@ -54,8 +52,7 @@ def test_each_folder_of_conf_has_a_folder_of_python_and_each_choice_its_file():
                     values = values[key]
             if target := values.get("_target_"):
                 module = pkgutil.resolve_name(target).__module__
-                name = SHARED.get(f"{group}/{path.stem}", path.stem)
-                assert f"{module}.".startswith((f"pipeline.{folder}.{name}.", "pipeline.domains.")), path
+                assert module.startswith((f"pipeline.{folder}.", "pipeline.domains.")), path
                 assert target.startswith(module), path
                 checked += 1
     assert checked > 60

@@ -1,2 +1,2 @@
 tensorboard:
-  _target_: pipeline.callbacks.tensorboard.TensorBoard
+  _target_: pipeline.callbacks.loggers.TensorBoard

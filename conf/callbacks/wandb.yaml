@@ -1,4 +1,4 @@
 wandb:
-  _target_: pipeline.callbacks.wandb.WandB
+  _target_: pipeline.callbacks.loggers.WandB
   project: clipline
   mode: null

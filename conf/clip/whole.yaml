@@ -6,4 +6,4 @@ clip:
   short: repeat_last # or loop
 fields:
   lengths:
-    _target_: pipeline.loading.fields.lengths.Lengths
+    _target_: pipeline.loading.fields.simple.Lengths

@@ -1,3 +1,3 @@
 defaults: [clip_crop, _self_]
 
-_target_: pipeline.loading.collate.batch_crop.BatchCrop
+_target_: pipeline.loading.collate.crops.BatchCrop

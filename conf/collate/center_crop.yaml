@@ -1,3 +1,3 @@
 defaults: [/shared/crop, _self_]
 
-_target_: pipeline.loading.collate.center_crop.CenterCrop
+_target_: pipeline.loading.collate.crops.CenterCrop

@@ -1,1 +1,1 @@
-_target_: pipeline.loading.collate.full_size.FullSize
+_target_: pipeline.loading.collate.uncropped.FullSize

@@ -1,3 +1,3 @@
 defaults: [/shared/crop, _self_]
 
-_target_: pipeline.loading.collate.pad.Pad
+_target_: pipeline.loading.collate.crops.Pad

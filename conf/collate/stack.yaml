@@ -1,1 +1,1 @@
-_target_: pipeline.loading.collate.stack.Stack
+_target_: pipeline.loading.collate.uncropped.Stack

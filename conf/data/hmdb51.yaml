@@ -1,4 +1,4 @@
 defaults: [list, _self_]
 
-_target_: pipeline.catalog.sources.hmdb51.HMDB51
+_target_: pipeline.catalog.sources.public.HMDB51
 split_number: 1

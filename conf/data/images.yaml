@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 data:
-  _target_: pipeline.catalog.sources.images.Images
+  _target_: pipeline.catalog.sources.pictures.Images
   root: null # null: generated on first use
   short_side: null
   bit_depth: null

@@ -1,3 +1,3 @@
 defaults: [list, _self_]
 
-_target_: pipeline.catalog.sources.kinetics.Kinetics
+_target_: pipeline.catalog.sources.public.Kinetics

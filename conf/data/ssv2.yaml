@@ -1,3 +1,3 @@
 defaults: [list, _self_]
 
-_target_: pipeline.catalog.sources.ssv2.SomethingSomething
+_target_: pipeline.catalog.sources.public.SomethingSomething

@@ -1,3 +1,3 @@
 future:
-  _target_: pipeline.domains.self_supervised.future.FutureFrames
+  _target_: pipeline.domains.self_supervised.next_frames.FutureFrames
   length: 2 # frames

@@ -1,4 +1,4 @@
 second:
-  _target_: pipeline.domains.self_supervised.second.SecondClip
+  _target_: pipeline.domains.self_supervised.contrastive.SecondClip
   own_box: second
   random: true

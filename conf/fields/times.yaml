@@ -1,2 +1,2 @@
 times:
-  _target_: pipeline.loading.fields.times.Times
+  _target_: pipeline.loading.fields.simple.Times

@@ -1,5 +1,5 @@
 tube_mask:
-  _target_: pipeline.domains.self_supervised.tube_mask.TubeMask
+  _target_: pipeline.domains.self_supervised.masked.TubeMask
   patch: 8
   share: 0.75
   random: true

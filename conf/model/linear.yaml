@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.linear.Linear
+_target_: pipeline.models.small.Linear
 standardize: true

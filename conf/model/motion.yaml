@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.motion.Motion
+_target_: pipeline.models.small.Motion
 width: 16

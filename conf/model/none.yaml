@@ -1,3 +1,3 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.none.NoModel
+_target_: pipeline.models.small.NoModel

@@ -1,4 +1,4 @@
 defaults: [/shared/model, _self_]
 
-_target_: pipeline.models.tiny.Tiny
+_target_: pipeline.models.small.Tiny
 width: 16

@@ -33,8 +33,7 @@ from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
-from pipeline.runs.migrations import add_earlier_defaults, began_earlier
-from pipeline.runs.moved_targets import present_target, with_present_targets
+from pipeline.runs.migrations import add_earlier_defaults, present_target, with_present_targets
 from pipeline.runs.variables import require_same_variables
 from pipeline.settings import escaped
 from pipeline.storage.locations import refuse_secrets
@@ -327,7 +326,7 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     run.read_record()
     stored = run.read_config()
     stored["callbacks"] = {}  # only training needs callbacks, and they may need a secret
-    if began_earlier(run):
+    if run.began_earlier():
         add_earlier_defaults(stored, inherited_default)
     values = resolved(overridden(OmegaConf.create(stored), overrides))
     require_same_variables(run, as_stored(values))

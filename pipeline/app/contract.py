@@ -19,8 +19,8 @@ from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
 from pipeline.training.world import World
 
-Clip = dict[str, str]  # the sampler's choice of item and frames, and a short text for each field's value
-Steps = dict[int, list[Clip]]
+ClipRecord = dict[str, str]  # the sampler's choice of item and frames, and a short text for each field's value
+Steps = dict[int, list[ClipRecord]]
 CHOICE = "the sampler's choice of item and frames"
 STATE = (
     "It keeps state between calls, such as a counter, a list or a generator of its own, or it reads the clock. "
@@ -121,7 +121,7 @@ def _global_seed(seed: int) -> Iterator[None]:
         torch.set_rng_state(before[2])
 
 
-def _clips(batch: Batch) -> list[Clip]:
+def _clips(batch: Batch) -> list[ClipRecord]:
     assert batch.receipt
     clips = []
     for row, logged in enumerate(batch.receipt.clips):

@@ -41,8 +41,8 @@ DEFAULTS = {
     "loader": {"_target_": "pipeline.loading.loader.sampler_driven.SamplerDriven"},
     "cache": {"_target_": "pipeline.loading.cache.base.Cache", "enabled": False},
     "task": {"_target_": "pipeline.tasks.classification.Classification"},
-    "model": {"_target_": "pipeline.models.none.NoModel"},
-    "optimizer": {"_target_": "pipeline.training.optimizers.adamw.AdamW"},
+    "model": {"_target_": "pipeline.models.small.NoModel"},
+    "optimizer": {"_target_": "pipeline.training.optimizers.stock.AdamW"},
 }
 
 

@@ -28,12 +28,11 @@ from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
 from pipeline.models.earlier_run import footage_behind
 from pipeline.models.network import Network
-from pipeline.models.none import NoModel
+from pipeline.models.small import NoModel
 from pipeline.records import Reader
 from pipeline.runs.folder import Run
 from pipeline.runs.known import known_to
-from pipeline.runs.migrations import began_earlier
-from pipeline.runs.moved_targets import with_present_targets
+from pipeline.runs.migrations import with_present_targets
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.shares import InShares
@@ -43,7 +42,7 @@ from pipeline.training.learner import Runner
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import World
 
-TENSORBOARD = {"_target_": "pipeline.callbacks.tensorboard.TensorBoard"}  # which has a key of its own
+TENSORBOARD = {"_target_": "pipeline.callbacks.loggers.TensorBoard"}  # which has a key of its own
 
 
 class Job(Settings):
@@ -137,7 +136,7 @@ class Job(Settings):
 
     def training_source(self, earlier: Run | None = None) -> Source:
         """The data with the splits of the run that this job goes on with, or with those that suit `model.weights`."""
-        if earlier and (earlier.has_checkpoint() or began_earlier(earlier)):
+        if earlier and (earlier.has_checkpoint() or earlier.began_earlier()):
             return with_known(self.source(), known_to(earlier))
         return with_known(self.source(), Known(trained=footage_behind(self.model.weights)))
 

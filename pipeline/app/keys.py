@@ -16,7 +16,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from pipeline.app.project import make_importable, read_choices
 from pipeline.catalog.tables.own_rows import module_of
 from pipeline.common.secrets import MIN_SECRET_LENGTH, SECRET_NAME, keep_secret
-from pipeline.runs.moved_targets import present_target
+from pipeline.runs.migrations import present_target
 from pipeline.settings import Settings
 from pipeline.storage.base import StoredPath
 

@@ -24,7 +24,7 @@ from pipeline.app.keys import import_target, settings_class
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
-from pipeline.runs.moved_targets import present_target
+from pipeline.runs.migrations import present_target
 
 USUAL_RATE, FINE_TUNING_RATE = 0.003, 0.0001
 _earlier: ContextVar[Run | None] = ContextVar("earlier", default=None)

@@ -12,7 +12,7 @@ from pipeline.app.keys import inherited_default
 from pipeline.app.resolvers import going_on_with
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import FREE_KEYS, UNSEEN_KEYS, changed_settings, flat_settings, is_within
-from pipeline.runs.migrations import began_earlier, keep_earlier_defaults
+from pipeline.runs.migrations import keep_earlier_defaults
 from pipeline.runs.variables import changed_variables
 from pipeline.seeding import derive
 
@@ -22,7 +22,7 @@ def job_values(
 ) -> tuple[dict[str, Any], list[str]]:
     """Resolves a job's config. Also returns a note for each way in which the values differ from the composed ones."""
     notes = []
-    if overrides and not (earlier and began_earlier(earlier)):
+    if overrides and not (earlier and earlier.began_earlier()):
         config = copy.deepcopy(config)
         if groups := take_from_project(config, overrides):
             notes.append(f"The experiment chooses no {' or '.join(groups)}, so it takes the project's.")
@@ -33,7 +33,7 @@ def job_values(
 
 def as_begun(values: dict[str, Any], earlier: Run | None, typed: Collection[str] = ()) -> list[str]:
     """Restores the defaults with which an earlier release began the run. Returns a note that lists them, if any."""
-    if not earlier or not began_earlier(earlier):
+    if not earlier or not earlier.began_earlier():
         return []
     kept = keep_earlier_defaults(values, earlier.read_config(), typed, inherited_default)
     return [f"The run keeps the defaults that it began with: {' '.join(kept)}"] if kept else []

@@ -15,8 +15,8 @@ from pipeline.app.config import as_stored, as_yaml
 from pipeline.app.console import console
 from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
+from pipeline.catalog.diagnostics import announce
 from pipeline.catalog.kept import example_of
-from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import atomic
@@ -140,7 +140,7 @@ def _set_up(
         loop.restore(load_checkpoint(checkpoint))  # before the record changes, in case it does not fit these settings
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
-    notes += [remark.text for remark in splits.remarks if remark.level >= logging.INFO]
+    notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
     facts |= {"notes": redacted(notes), "fixed": fixed}
     description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
     record = partial(start.record, *description, step=step or 0, inherited=source.known_items.trained)
@@ -172,7 +172,7 @@ def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
 
 def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
     """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
-    notes = job.model.departures_in(builders["train"].schedule.clip, job.collate)
+    notes = [text for text, _ in job.model.diagnose(builders["train"].schedule.clip, job.collate)]
     if not job.task.averages_views and "val" in builders:
         schedule = builders["val"].schedule
         if schedule.pass_size > len(schedule.catalog):

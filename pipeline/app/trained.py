@@ -17,7 +17,7 @@ from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.fields.blank import Blank
+from pipeline.loading.fields.simple import Blank
 from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveFloat
 
-from pipeline.common.transient import passing_trouble, raise_if_passing
+from pipeline.common.transient import raise_if_transient, transient_errors
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
@@ -53,7 +53,7 @@ class DescriptorReader(Reader):
         return np.dtype((index.details["dtype"], tuple(index.details["shape"])))
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        with passing_trouble(path):
+        with transient_errors(path):
             return Frames(np.asarray(self._rows(path, values=True)[frames], index.details["dtype"], order="C"), frames)
 
     def _rows(self, path: AnyPath, *, values: bool) -> np.ndarray:
@@ -73,7 +73,7 @@ class DescriptorReader(Reader):
         except pickle.UnpicklingError:
             raise BadFile(path, "not a plain tensor. Save it with torch.save(tensor, path)") from None
         except Exception as error:  # both libraries raise many kinds on a damaged file
-            raise_if_passing(path, error)
+            raise_if_transient(path, error)
             raise BadFile(path, f"not one readable array ({str(error).partition('. ')[0][:120]})") from None
         if array.dtype.kind not in "biuf" or array.itemsize > 8 or array.size == 0:
             raise BadFile(path, f"holds {array.dtype} of shape {array.shape}, and not an array of real numbers")

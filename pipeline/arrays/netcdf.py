@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 
 from pipeline.arrays.netcdf_files import with_file
 from pipeline.arrays.netcdf_variables import checked_variable, data_variables, is_scene, is_spatial, time_gaps
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames, Reader
 from pipeline.seeding import Ints
@@ -97,7 +97,7 @@ class NetCDFReader(Reader):
         size = index.details["block"]
         numbers = frames // size
         bounds = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(frames)]
-        with passing_trouble(path):
+        with transient_errors(path):
             parts = [
                 self._block(path, index, int(numbers[begin]) * size).take(frames[begin:end] % size, axis=0)
                 for begin, end in pairwise(bounds)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pipeline.common.transient import has_memory, passing_trouble, raise_if_passing
+from pipeline.common.transient import has_memory, raise_if_transient, transient_errors
 from pipeline.errors import BadFile, TransientError, missing_extra
 from pipeline.storage.base import AnyPath
 
@@ -39,7 +39,7 @@ def with_file(path: AnyPath, use: Callable[[Any], T], content: np.ndarray | None
             with import_netcdf4().Dataset(name, memory=content) as file:
                 return use(file)
         except (OSError, RuntimeError, MemoryError) as error:
-            raise_if_passing(path, MemoryError() if "(malloc) failure" in str(error) else error)
+            raise_if_transient(path, MemoryError() if "(malloc) failure" in str(error) else error)
             reason = getattr(error, "strerror", error)
         if isinstance(path, Path) and _locked(path):
             if not waits:
@@ -57,7 +57,7 @@ def _locked(path: Path) -> bool:
     It first tries to get the descriptors and memory that the library needs, and raises `TransientError` if they are
     short.
     """
-    with suppress(OSError), passing_trouble(path), ExitStack() as stack:
+    with suppress(OSError), transient_errors(path), ExitStack() as stack:
         files = [stack.enter_context(open(path, "rb")) for _ in range(SPARE_FILES)]
         if not has_memory():
             raise MemoryError

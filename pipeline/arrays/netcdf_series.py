@@ -29,7 +29,7 @@ from pipeline.storage.folders import file_fingerprint, file_stamp, find_files, j
 ROOT = "."  # the item that is data.root itself
 
 
-class Part(NamedTuple):
+class SeriesPart(NamedTuple):
     """One variable in one file."""
 
     name: str
@@ -120,7 +120,7 @@ class SeriesReader(NetCDFReader):
         names = [name for name in find_files(folder, self.suffixes) if os.path.dirname(name) in subfolders]
         return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
-    def _parts(self, folder: AnyPath, names: Iterable[str]) -> dict[str, list[Part]]:
+    def _parts(self, folder: AnyPath, names: Iterable[str]) -> dict[str, list[SeriesPart]]:
         parts = defaultdict(list)
 
         def look(name: str, file: Any) -> None:
@@ -128,7 +128,7 @@ class SeriesReader(NetCDFReader):
                 if has_variable(file, variable):
                     reader = self._reader(variable)
                     axes = read_axes(*reader._variables(folder / name, file)["input"][0])
-                    parts[variable].append(Part(name, reader._index(folder / name, file), axes))
+                    parts[variable].append(SeriesPart(name, reader._index(folder / name, file), axes))
 
         for name in names:
             try:
@@ -162,12 +162,12 @@ def _digest(lines: Iterable[str]) -> str:
     return xxhash.xxh3_64_hexdigest(os.fsencode("\n".join(lines)))
 
 
-def _times(line: list[Part]) -> np.ndarray | None:
+def _times(line: list[SeriesPart]) -> np.ndarray | None:
     times = [part.axes.times for part in line if part.axes.times is not None]
     return np.concatenate(times) if len(times) == len(line) else None
 
 
-def _in_order(path: AnyPath, variable: str, parts: list[Part]) -> list[Part]:
+def _in_order(path: AnyPath, variable: str, parts: list[SeriesPart]) -> list[SeriesPart]:
     """Orders a variable's files by time if every file gives one, and otherwise leaves them in order of name."""
     for part in parts:
         if part.index.details["fields"] != parts[0].index.details["fields"]:
@@ -182,7 +182,9 @@ def _in_order(path: AnyPath, variable: str, parts: list[Part]) -> list[Part]:
     return [part for _, part in timed]
 
 
-def _check_alike(path: AnyPath, names: tuple[str, str], one: list[Part], other: list[Part], *, same_grid: bool) -> None:
+def _check_alike(
+    path: AnyPath, names: tuple[str, str], one: list[SeriesPart], other: list[SeriesPart], *, same_grid: bool
+) -> None:
     both = '"{}" and "{}"'.format(*names)
     counts = [sum(part.index.length for part in line) for line in (one, other)]
     if counts[0] != counts[1]:

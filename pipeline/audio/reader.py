@@ -18,7 +18,7 @@ from pipeline.errors import Diagnostic
 from pipeline.records import FileIndex, Frames, Reader, StreamFile, StreamRules
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
-from pipeline.video.faults import fairly_judged
+from pipeline.video.faults import ruling_out_machine_faults
 from pipeline.video.timing import BROADCAST_FORMATS
 
 # Changing this rebuilds the indexes, including their reasons for leaving files out, but not the cache.
@@ -53,7 +53,7 @@ class SoundReader(Reader):
 
     def index(self, path: AnyPath) -> FileIndex:
         """Decodes all the sound once, to learn where each second begins."""
-        with fairly_judged(path, reread=True), open_sound(path) as (container, stream):
+        with ruling_out_machine_faults(path, reread=True), open_sound(path) as (container, stream):
             details: dict[str, Any] = {"spans": []}
             if stream:
                 name = container.format.name.split(",")[0]
@@ -69,7 +69,7 @@ class SoundReader(Reader):
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         data = np.zeros(len(frames), self.layout(index))
-        with fairly_judged(path):
+        with ruling_out_machine_faults(path):
             for out, second in zip(data, frames.tolist()):
                 if heard(index, second - MARGIN, second + 1 + MARGIN):
                     out[...] = self._second(path, index.details, second)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.callbacks.logger import Logger
+from pipeline.callbacks.loggers import Logger
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.runs.identity import flat_settings

@@ -19,7 +19,7 @@ from pipeline.common.access import private_folder
 from pipeline.common.files import json_line
 from pipeline.common.full_disk import writing
 from pipeline.common.processes import Watchdog, garbage_collector, parallel_map
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex, IndexedFile, PackedIndex, Reader, StoredIndex
 from pipeline.seeding import derive
@@ -66,7 +66,7 @@ def index_files(
             verdicts[path] = stored if path in repeated else _packed_if_small(stored)
 
     watchdog.run(stamp_all)
-    with passing_trouble(folder):
+    with transient_errors(folder):
         for path, fingerprint, found in _stored_results(folder, stamps):
             note(path, fingerprint, found)
 
@@ -120,14 +120,14 @@ def _expect(root: StoredPath, paths: Iterable[str]) -> None:
 def _index_one(root: AnyPath, reader: Reader, timeout: float, path: str) -> tuple[str, FileIndex | str]:
     def index() -> tuple[str, FileIndex | str]:
         try:
-            with passing_trouble(root / path):
+            with transient_errors(root / path):
                 fingerprint = reader.fingerprint(root / path)
         except OSError as error:
             return "", str(error.strerror)
         except BadFile as error:
             return "", error.reason
         try:
-            with passing_trouble(root / path):
+            with transient_errors(root / path):
                 return fingerprint, reader.index(root / path)
         except BadFile as error:
             return fingerprint, LFS_POINTER if is_lfs_pointer(root / path) else error.reason

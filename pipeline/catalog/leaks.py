@@ -10,19 +10,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
 from pipeline.catalog.known import Footage, span_of
 from pipeline.catalog.reading import known, reading
-from pipeline.catalog.remarks import Remark, doubt
 from pipeline.common.files import printable
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 
 log = logging.getLogger(__name__)
 LEFT_OUT = "left out"  # in place of an item's split
 YIELDS_TO = {"train": ("val", "test"), "val": ("test",), "test": ()}  # where two splits have the same frames
 TO_ALLOW = "To accept scores that are too good, add data.allow_leaks=true."
-LOOKED_AT = 50_000  # items, which show the names' pattern as well as all would
+SAMPLED_FILES = 50_000  # items, which show the names' pattern as well as all would
 # How people name the parts of a recording: v_Jump_g01_c02.avi, and interview part 3.mp4.
 PARTS = [
     r"(.*)_c\d+(?:\.\w+)*$",
@@ -56,7 +56,7 @@ def numbered_parts(
     classes = [stratum or posixpath.dirname(name or "") for stratum, name in zip(strata, names)]
     least = 2 if any(strata) else 3
     for pattern in PARTS if across_folders else [*PARTS, NUMBERED]:
-        if not _classes_with_parts(_sources(pattern, names[:LOOKED_AT]), names, classes, least):
+        if not _classes_with_parts(_sources(pattern, names[:SAMPLED_FILES]), names, classes, least):
             continue
         sources = _sources(pattern, names)
         if pattern != NUMBERED:
@@ -116,10 +116,10 @@ def with_copies_joined(items: Sequence[Item], groups: Sequence[str]) -> list[str
 
 def without_copies(
     items: Sequence[Item], sides: list[str], of_others: Mapping[str, Footage]
-) -> tuple[list[str], list[Remark]]:
+) -> tuple[list[str], list[Diagnostic]]:
     """Leaves out the training items that share frames with validation or test items, and validation's with a test's."""
     sides = list(sides)
-    remarks = []
+    diagnostics = []
     held_out = {
         split: Footage(
             [*of_others.get(split, ()), *(span_of(item) for item, side in zip(items, sides) if side == split)]
@@ -137,25 +137,25 @@ def without_copies(
             example = printable(" ".join(copies[0][1:]))
             text = f"{len(copies):,} {split} items are copies of {other} items, or overlap them: {example}."
             if known().as_begun:
-                remarks.append(doubt(text))
+                diagnostics.append(doubt(text))
                 continue
             for number, path, reason in copies:
                 sides[number] = LEFT_OUT
                 reading().leave_out(path, printable(f"it {reason}"))
             if split not in sides:
-                remarks.append(doubt(f"{text} That leaves no {split} item. Mend the splits. {TO_ALLOW}"))
+                diagnostics.append(doubt(f"{text} That leaves no {split} item. Mend the splits. {TO_ALLOW}"))
             else:
-                remarks.append(Remark(logging.WARNING, f"{text} They are left out, and excluded.jsonl names them."))
+                diagnostics.append(Diagnostic(f"{text} They are left out, and excluded.jsonl names them."))
     in_training = (span_of(item) for item, side in zip(items, sides) if side == "train")
     if shared := {span.path for span in in_training if any(other.has_file(span) for other in held_out.values())}:
         text = f"{len(shared):,} files have stretches in training and in another split, such as {min(shared)}."
-        remarks.append(Remark(logging.INFO, printable(text)))
-    return sides, remarks
+        diagnostics.append(Diagnostic(printable(text), logging.INFO))
+    return sides, diagnostics
 
 
 def with_groups_of_others(
     items: Sequence[Item], sides: list[str], held_groups: Mapping[str, str], *, can_move: bool
-) -> tuple[list[str], list[Remark]]:
+) -> tuple[list[str], list[Diagnostic]]:
     """In a mix, no dataset trains on a group that another holds out. A made-up validation split takes such items in."""
     sides = list(sides)
     moved = 0
@@ -170,10 +170,10 @@ def with_groups_of_others(
         sides[number] = "val"
         moved += 1
     text = f"{moved:,} more items go to validation, because another dataset validates on their group."
-    return sides, [Remark(logging.INFO, text)] if moved else []
+    return sides, [Diagnostic(text, logging.INFO)] if moved else []
 
 
-def about_groups(entries: Sequence[Entry], fix: str) -> list[Remark]:
+def about_groups(entries: Sequence[Entry], fix: str) -> list[Diagnostic]:
     """Stops at a stated group that the data's own splits separate."""
     shared = _on_both_sides(entries, [entry.group for entry in entries])
     if not shared:
@@ -183,7 +183,7 @@ def about_groups(entries: Sequence[Entry], fix: str) -> list[Remark]:
     return [doubt(printable(f"{text}\nPut each group into one split. {fix} {TO_ALLOW}"))]
 
 
-def about_parts(entries: Sequence[Entry], strata: Sequence[str | None]) -> list[Remark]:
+def about_parts(entries: Sequence[Entry], strata: Sequence[str | None]) -> list[Diagnostic]:
     """Stops at names that show the data's own splits to separate the parts of a recording."""
     shared = _on_both_sides(entries, numbered_parts(entries, strata, across_folders=True))
     if not shared:

@@ -19,11 +19,11 @@ from pipeline.catalog.tables.columns import NO_COLUMN, ColumnNames, TimeUnit
 from pipeline.catalog.tables.evidence import columns_of_files, with_files
 from pipeline.catalog.tables.files import annotation_files
 from pipeline.catalog.tables.formats import READERS, read_sheet
-from pipeline.catalog.tables.header import Columns, Expected, plain_name
+from pipeline.catalog.tables.header import AcceptedNames, Expected, plain_name
 from pipeline.catalog.tables.headerless import labelled, read_headerless
 from pipeline.catalog.tables.messages import with_video_column
 from pipeline.catalog.tables.own_rows import read_own_rows
-from pipeline.catalog.tables.published import Context, Indexes, adapted
+from pipeline.catalog.tables.published import Indexes, TableContext, adapted
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.catalog.tables.steps import with_steps
 from pipeline.common.files import printable
@@ -108,7 +108,7 @@ class ListReader:
         table = self._cells(path, split, folder)
         for row in table.rows:
             row.cells["path"] = self.finder.relative(row.cells["path"], row.where, folder)
-        table = adapted(table, Context(self.finder, self.indexes, self.time_unit))
+        table = adapted(table, TableContext(self.finder, self.indexes, self.time_unit))
         several = self.labels.several_in_a_list or self.columns.label == NO_COLUMN
         return table._replace(rows=[labelled(row, several=several) for row in table.rows])
 
@@ -117,7 +117,7 @@ class ListReader:
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
         if split == "test":  # whose answers may be secret
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
-        accepted: Columns = self.columns.accepted(self.time_unit, self.keep)
+        accepted: AcceptedNames = self.columns.accepted(self.time_unit, self.keep)
         exists = partial(self.finder.has, folder=folder)
         sheet = self._sheet(path, accepted, exists)
         if sheet is None and needed:
@@ -142,7 +142,7 @@ class ListReader:
         self.columns.check_times(table, path, partial(self._indexes_of, folder), expected=self.labels.rows_are_marks)
         return table
 
-    def _sheet(self, path: AnyPath, accepted: Columns, exists: Exists) -> Sheet | None:
+    def _sheet(self, path: AnyPath, accepted: AcceptedNames, exists: Exists) -> Sheet | None:
         if is_lfs_pointer(path):
             raise UserError(f"{path} is {LFS_POINTER}.")
         if self.function:

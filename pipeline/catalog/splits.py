@@ -9,11 +9,10 @@ import xxhash
 
 from pipeline.catalog.known import MARKED_FRAME, ORIGIN, marked_frame
 from pipeline.catalog.reading import Reading
-from pipeline.catalog.remarks import Remark
 from pipeline.catalog.streams.placing import streams_of
 from pipeline.common.digests import value_bytes
 from pipeline.common.files import json_line
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog, Column, Entry
 
@@ -53,7 +52,7 @@ class Splits:
     has_own_val: bool  # or else any "val" is made up
     passed_over: int = 0  # files that a listing of folders left alone, for their suffix
     overruns: int = 0  # entries that end far past the end of their file
-    remarks: Sequence[Remark] = ()  # a run logs them, and stops at an error
+    diagnostics: Sequence[Diagnostic] = ()  # a run logs them, and stops at an error
     listed: Sequence[str] = ()  # the splits that the data has, loaded or not
     reading: Reading = field(default_factory=Reading)
     row_count: int = 0  # the entries that were listed, of all splits

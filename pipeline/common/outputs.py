@@ -38,10 +38,10 @@ def named_output(path: Path, mode: int = ANYONE) -> Iterator[Path]:
         raise UserError(f"{path} is a folder. Choose another name.")
     with atomic(path, mode=mode) as partial:
         yield partial
-        make_way(path, partial)
+        back_up_unless_ours(path, partial)
 
 
-def make_way(path: Path, new: Path) -> None:
+def back_up_unless_ours(path: Path, new: Path) -> None:
     """Backs up the file at `path`, unless it is unchanged since we wrote it, and records the digest of `new`."""
     notes = home() / "written"
     note = notes / xxhash.xxh3_128_hexdigest(bytes(path.resolve()))

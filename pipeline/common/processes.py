@@ -117,7 +117,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-Ahead = Callable[[Sequence[Any]], None]
+LookAhead = Callable[[Sequence[Any]], None]
 _work: Callable[[Sequence[Any]], Iterator[Any]]  # sent to each process of a pool once, and not with every task
 
 
@@ -134,7 +134,7 @@ def _call(tasks: Sequence[Any]) -> list[Any]:
     return list(_work(tasks))
 
 
-def _map_with_prefetch(function: Callable[[Any], T], ahead: Ahead | None, tasks: Sequence[Any]) -> Iterator[T]:
+def _map_with_prefetch(function: Callable[[Any], T], ahead: LookAhead | None, tasks: Sequence[Any]) -> Iterator[T]:
     for at, task in enumerate(tasks):
         if ahead:
             ahead(tasks[at : at + CHUNK])
@@ -142,7 +142,7 @@ def _map_with_prefetch(function: Callable[[Any], T], ahead: Ahead | None, tasks:
 
 
 def parallel_map(
-    function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None, ahead: Ahead | None = None
+    function: Callable[[Any], T], tasks: Sequence[Any], label: str, workers: int | None, ahead: LookAhead | None = None
 ) -> Iterator[T]:
     """Maps a function over the tasks in worker processes, and yields the results in order, with a progress bar.
 

@@ -16,7 +16,7 @@ from pipeline.common.outputs import keep_backup
 
 
 @contextmanager
-def beside_the_old(path: Path) -> Iterator[Path]:
+def atomic_with_backup(path: Path) -> Iterator[Path]:
     """Works like `atomic`, but backs up an existing file that differs, because people correct these files by hand."""
     with atomic(path) as partial:
         yield partial
@@ -30,7 +30,7 @@ def table_or_screen(path: Path | None) -> Iterator[Any]:
     if path is None:
         yield csv.writer(sys.stdout, lineterminator="\n")
         return
-    with beside_the_old(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
+    with atomic_with_backup(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
         yield csv.writer(file)
 
 

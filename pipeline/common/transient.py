@@ -27,7 +27,7 @@ def trouble(path: object, number: int) -> TransientError:
     return TransientError(f"{path} cannot be read just now ({os.strerror(number)}). {ADVICE[number]}, and run again.")
 
 
-def raise_if_passing(path: object, error: BaseException) -> None:
+def raise_if_transient(path: object, error: BaseException) -> None:
     """Raises `TransientError` if the machine, and not the file, caused the error.
 
     It also searches the message, because libraries in C often give the cause only as text.
@@ -41,12 +41,12 @@ def raise_if_passing(path: object, error: BaseException) -> None:
 
 
 @contextmanager
-def passing_trouble(path: object) -> Iterator[None]:
+def transient_errors(path: object) -> Iterator[None]:
     """Turns a temporary failure within the block into a `TransientError`, and lets any other error through."""
     try:
         yield
     except (OSError, MemoryError) as error:
-        raise_if_passing(path, error)
+        raise_if_transient(path, error)
         raise
 
 

@@ -12,13 +12,13 @@ from pipeline.hub.fetching import processor_of
 from pipeline.hub.pictures import read_processor
 
 VIDEO_MARK = "<video>"  # where the clip stands in a turn's text
-NOT_LEARNT = -100  # the label that transformers ignores in the loss, for tokens outside the answers
+IGNORE_INDEX = -100  # the label that transformers ignores in the loss, for tokens outside the answers
 TICKS = 1_000_000  # ticks in a second
 
 Turn = dict[str, str]  # its "role" and "content"
 
 
-class Unfit(Exception):
+class UnusableExample(Exception):
     """One example cannot be given to the model."""
 
 
@@ -52,11 +52,11 @@ def tokenise(
     """
     processor = processor_of(source)
     if sum(turn["content"].count(VIDEO_MARK) for turn in turns) > 1:
-        raise Unfit(f"its text has {VIDEO_MARK} more than once")
+        raise UnusableExample(f"its text has {VIDEO_MARK} more than once")
     for turn in turns:
         text = turn["content"].replace(VIDEO_MARK, "")
         if special := next((token for token in _special_tokens(source) if token in text), None):
-            raise Unfit(f'its text has "{special}", which the model would take for one of its own marks')
+            raise UnusableExample(f'its text has "{special}", which the model would take for one of its own marks')
     blank = torch.zeros(len(times), 3, *size, dtype=torch.uint8)  # the tokens depend on its shape alone
     messages = _messages(turns, blank)
     options = video_options(source, size, times, end) | {"do_rescale": False, "do_normalize": False}
@@ -65,7 +65,7 @@ def tokenise(
         messages, add_generation_prompt=is_open, tokenize=True, return_dict=True, processor_kwargs=options
     )
     tokens = np.array(made["input_ids"][0])
-    labels = np.full(len(tokens), NOT_LEARNT)
+    labels = np.full(len(tokens), IGNORE_INDEX)
     # The clip comes before every answer, so positions counted from the end do not depend on its many tokens.
     for from_end, token in _answer_tokens(processor, messages, is_open):
         if tokens[from_end] != token:
@@ -99,7 +99,9 @@ def _answer_tokens(processor: Any, messages: list[dict[str, Any]], is_open: bool
         prompt = processor.apply_chat_template(messages[:number], add_generation_prompt=True)
         answered = processor.apply_chat_template(messages[: number + 1]).rstrip()
         if not (answered.startswith(prompt) and text.startswith(answered)):
-            raise Unfit("the model's template rewrites its earlier turns, so give each question a row of its own")
+            raise UnusableExample(
+                "the model's template rewrites its earlier turns, so give each question a row of its own"
+            )
         spans.append((len(prompt), len(answered)))
     plain = processor.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     places = range(-len(plain["input_ids"]), 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 from pydantic import PositiveFloat
 
-from pipeline.common.transient import passing_trouble, raise_if_passing
+from pipeline.common.transient import raise_if_transient, transient_errors
 from pipeline.errors import BadFile
 from pipeline.images.pictures import ImageReader, decode
 from pipeline.records import FileIndex, Frames
@@ -74,7 +74,7 @@ class FrameReader(ImageReader):
         for frame in frames.tolist():
             file = path / _name(index, frame)
             try:
-                with passing_trouble(file):
+                with transient_errors(file):
                     content = file.read_bytes()
                     written = _modified_ns(file)
             except OSError:
@@ -107,7 +107,7 @@ class FrameReader(ImageReader):
             names = names if self.pattern else _one_series(path, names)
             return {name: file_stat(path / name) for name in sorted(names, key=_numeric_order)}
         except OSError as error:
-            raise_if_passing(path, error)
+            raise_if_transient(path, error)
             raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
 
 
@@ -126,7 +126,7 @@ def _folder_stamp(path: AnyPath) -> str:
     try:
         return str(os.stat(path).st_ctime_ns)
     except OSError as error:
-        raise_if_passing(path, error)
+        raise_if_transient(path, error)
         raise BadFile(path, "missing") from None
 
 

@@ -10,19 +10,19 @@ import simplejpeg
 from PIL import ExifTags, Image
 from pydantic import Field
 
-from pipeline.common.transient import passing_trouble, raise_if_passing
+from pipeline.common.transient import raise_if_transient, transient_errors
 from pipeline.errors import BadFile, UserError
 from pipeline.records import FileIndex, Frames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
-from pipeline.video.deep_png import HEADER_BYTES, deep_values, is_deep_png
+from pipeline.video.deep import HEADER_BYTES, deep_values, is_deep_png
 from pipeline.video.reader import RgbReader
 
 FORMATS = ("JPEG", "PNG", "WEBP")  # detected by content. Pillow knows many more, but runs other programs for some.
 # For each EXIF orientation: whether to swap left and right, and then the quarter turns counterclockwise.
 UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 CAMERA_DEPTHS = (8, 10, 12, 14, 16)
-LOOKED_AT = 20  # the number of files that are sampled to find the bit depth
+SAMPLED_FILES = 20  # the number of files that are sampled to find the bit depth
 BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
@@ -42,7 +42,7 @@ class ImageReader(RgbReader):
             return FileIndex(1, {"height": height, "width": width, "format": image.format})
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        with passing_trouble(path):
+        with transient_errors(path):
             pixels = decode(path, path.read_bytes(), self.layout(index).shape, self.bit_depth)
         return Frames([pixels], np.zeros(1, np.int64))
 
@@ -133,5 +133,5 @@ def _errors_as_bad_file(path: AnyPath) -> Iterator[None]:
     except Image.UnidentifiedImageError:
         raise BadFile(path, "not a JPEG, PNG or WebP image") from None
     except Exception as error:  # Pillow raises many kinds on a damaged file
-        raise_if_passing(path, error)
+        raise_if_transient(path, error)
         raise BadFile(path, f"cannot be decoded ({str(error)[:120]})") from None

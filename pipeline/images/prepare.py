@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 
 from pipeline.errors import BadFile, UserError
 from pipeline.images.frames import FrameReader
-from pipeline.images.pictures import LOOKED_AT, BitDepth, depth_doubt
+from pipeline.images.pictures import SAMPLED_FILES, BitDepth, depth_doubt
 from pipeline.video.encode import write_video
 from pipeline.video.prepare import Prepare, Prepared, quality, sample_numbers
 
@@ -26,7 +26,7 @@ class PrepareFrames(Prepare):
         reader = self.reader()
         paths = reader.find(self.source) if self.source.is_dir() else []
         files = []
-        for path in paths[:: len(paths) // LOOKED_AT + 1]:
+        for path in paths[:: len(paths) // SAMPLED_FILES + 1]:
             with suppress(BadFile):
                 index = reader.index(self.source / path)
                 files.append(reader.picture_file(self.source / path, index, index.length // 2))

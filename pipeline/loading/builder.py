@@ -18,8 +18,8 @@ from pipeline.loading.collate.base import Collate
 from pipeline.loading.draft import Allocate, Draft, Needs, RankShard
 from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields.base import Field
-from pipeline.loading.fields.column import ClassNumber, FromColumn
 from pipeline.loading.fields.pixels import Pixels
+from pipeline.loading.fields.simple import ClassNumber, FromColumn
 from pipeline.loading.fields.stream import stream_fields
 from pipeline.loading.fields.view import Context
 from pipeline.loading.filler import Filler
@@ -94,7 +94,7 @@ class BatchBuilder:
     def field_bytes(self) -> dict[str, int]:
         """The most bytes that each field can take in this rank's share of a batch."""
         most = dict.fromkeys(self.fields, 0)
-        for step in self.schedule.order.largest_steps():
+        for step in self.schedule.order.steps_of_largest_batches():
             clips = -(-self.schedule.batch_length(step) // self.world_size)
             for name, request in self.needs(self.schedule.longest(step)).requests.items():
                 most[name] = max(most[name], clips * request.layout.itemsize)

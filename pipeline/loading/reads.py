@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from cachetools import LRUCache, cached
 
-from pipeline.common.transient import raise_if_passing
+from pipeline.common.transient import raise_if_transient
 from pipeline.errors import BadFile
 from pipeline.records import Catalog, Frames, Reader
 from pipeline.seeding import Ints
@@ -46,7 +46,7 @@ class Reads:
             untouched = catalog.reader.untouched(path, stored.stamp)
             same = untouched or _fingerprint(catalog.reader, path) == stored.fingerprint
         except (BadFile, OSError) as error:
-            raise_if_passing(path, error)
+            raise_if_transient(path, error)
             same = False
         if not same:
             raise changed(path)

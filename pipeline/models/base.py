@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from torch import Tensor, nn
 
 from pipeline.catalog.kept import BATCH_NAMES
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Collate
@@ -99,8 +99,8 @@ class Model(Settings):
     def initialize(self, network: Network, builder: BatchBuilder) -> None:
         """May measure the training data, and set the network's first values. Only a new run calls it."""
 
-    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
-        """A sentence for each way in which these differ from what the model's makers do."""
+    def diagnose(self, clip: Clip, collate: Collate) -> list[Diagnostic]:
+        """Says how the clip or the collate function differs from what the model was trained with."""
         return []
 
     def save_for_others(self, network: Network, run: Run) -> None:

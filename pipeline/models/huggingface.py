@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.hub.fetching import VIDEO, change_config, config_of, fetching, plain_config, transformers
 from pipeline.hub.pictures import read_processor
 from pipeline.loading.collate.base import Collate
@@ -38,7 +38,7 @@ class HuggingFace(Pretrained):
         expects["frames"] = getattr(config, VIDEO[config.model_type]) if is_video else Expects().frames
         return {"architecture": json.dumps(plain_config(config.to_dict()), sort_keys=True), "expects": expects}
 
-    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+    def diagnose(self, clip: Clip, collate: Collate) -> list[Diagnostic]:
         is_video = json.loads(self.architecture or "{}").get("model_type") in VIDEO
         return departures(self, collate, clip.longest if is_video else None) if self.is_pretrained else []
 

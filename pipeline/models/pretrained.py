@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.errors import UserError, brief, missing_extra
+from pipeline.errors import Diagnostic, UserError, brief, missing_extra
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.models.base import Model, Shape
 from pipeline.models.earlier_run import checkpoint_of
@@ -88,7 +88,7 @@ class Pretrained(Model):
         return features.shape[1]
 
 
-def departures(model: Model, collate: Collate, frames: int | None, *, may_take_fewer: bool = False) -> list[str]:
+def departures(model: Model, collate: Collate, frames: int | None, *, may_take_fewer: bool = False) -> list[Diagnostic]:
     """Says how validation's clips differ from those of the model's own processor. `frames` is None if any will do."""
     expects = model.expects
     found, keys = [], []
@@ -111,7 +111,7 @@ def departures(model: Model, collate: Collate, frames: int | None, *, may_take_f
         found.append("it has a mean and a deviation of its own")
         keys.append("model.standardize=false")
     text = f"These settings depart from the model's own processor: {'; '.join(found)}. To match it: {' '.join(keys)}"
-    return [text] if found else []
+    return [Diagnostic(text)] if found else []
 
 
 def timm_with(name: str) -> Any:

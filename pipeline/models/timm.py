@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.collate.base import Collate, Draw
 from pipeline.models.base import Shape
 from pipeline.models.pretrained import EachFrame, Pretrained, timm_config, timm_published, timm_with
@@ -20,12 +20,13 @@ class Timm(Pretrained):
     def published(cls, name: str) -> dict[str, Any]:
         return timm_published(name)
 
-    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+    def diagnose(self, clip: Clip, collate: Collate) -> list[Diagnostic]:
         size = (900, 1600)
         geometry = collate.validation().plan_geometry(size, size, Draw(0, 0, (*size, 3)))
         if timm_config(self.name).crop_mode != "border" or (geometry and geometry.place[:2] != (0, 0)):
             return []
-        return [f"{self.name} was trained on frames between bars, and not stretched. To match it: collate=pad"]
+        text = f"{self.name} was trained on frames between bars, and not stretched. To match it: collate=pad"
+        return [Diagnostic(text)]
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipeline.reporting.coverage import Timeline
+from pipeline.reporting.coverage import ItemCoverage
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -58,7 +58,7 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]], baseli
     return figure
 
 
-def mapping(timelines: Sequence[Timeline]) -> Figure:
+def mapping(timelines: Sequence[ItemCoverage]) -> Figure:
     """Draws a band for each item, in which each epoch has a line of its own."""
     epochs = 1 + max(epoch for timeline in timelines for epoch in timeline.clips)
     lines = min(epochs, EPOCH_ROWS)

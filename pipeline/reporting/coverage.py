@@ -17,7 +17,7 @@ MOST_CLIPS = 300_000
 
 
 @dataclass
-class Timeline:
+class ItemCoverage:
     path: str
     first: int
     length: int
@@ -53,10 +53,10 @@ def _first_paths(run: Path) -> set[str]:
     return paths
 
 
-def read_timelines(run: Path) -> tuple[list[Timeline], int]:
+def read_coverage(run: Path) -> tuple[list[ItemCoverage], int]:
     """Returns the first items that were drawn, and the number of steps read."""
     spans = training_spans(Run(run), _first_paths(run))
-    timelines: dict[tuple[str, int], Timeline] = {}
+    timelines: dict[tuple[str, int], ItemCoverage] = {}
     watched = set()
     steps = clips = 0
     for step in read_steps(run):
@@ -64,7 +64,7 @@ def read_timelines(run: Path) -> tuple[list[Timeline], int]:
             path, frames = clip["path"], clip["frames"]
             for span in spans[path] if len(timelines) < ITEMS or path in watched else ():
                 if frames[0] in span and (len(timelines) < ITEMS or (path, span.start) in timelines):
-                    timeline = timelines.setdefault((path, span.start), Timeline(path, span.start, len(span)))
+                    timeline = timelines.setdefault((path, span.start), ItemCoverage(path, span.start, len(span)))
                     timeline.clips[step.epoch].append((min(frames), max(frames)))
                     timeline.seen.update(frames)
                     watched.add(path)

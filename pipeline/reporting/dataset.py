@@ -19,7 +19,7 @@ def describe_dataset(splits: Splits) -> str:
         ]
         parts = [_counts(splits), _facts(splits, MAIN), *streams]
     parts.append(splits.reading.describe())
-    parts.append("\n".join(remark.text for remark in splits.remarks))
+    parts.append("\n".join(diagnostic.text for diagnostic in splits.diagnostics))
     bad = [f"  {entry.path!r}: {reason}" for entry, reason in splits.excluded]
     return "\n\n".join([*filter(None, parts), "\n".join([f"Unusable: {len(bad):,}", *bad])]) + "\n"
 

@@ -17,7 +17,7 @@ from pipeline.common.access import ANYONE
 from pipeline.common.files import write_bytes
 from pipeline.errors import UserError
 from pipeline.reporting import charts
-from pipeline.reporting.coverage import read_timelines
+from pipeline.reporting.coverage import read_coverage
 from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.sections import task_sections
 from pipeline.reporting.summary import summarize, validation_scores
@@ -51,7 +51,7 @@ def render(template: str, **values: Any) -> bytes:
 def _run(run: Run) -> dict[str, Any]:
     summary = summarize(run)
     series = _series(run)
-    timelines, steps_read = read_timelines(run.folder)
+    timelines, steps_read = read_coverage(run.folder)
     config = run.config.read_text("utf-8")
     record = run.read_record()
     seconds = [

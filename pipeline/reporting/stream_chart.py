@@ -14,7 +14,7 @@ from pipeline.plans import BatchPlan
 MOST_FRAMES = 600
 AT_ONCE = 8  # frames
 MOST_LINES = 8
-Pieces = list[tuple[np.ndarray, np.ndarray]]  # times, and a row of values for each
+ChartPieces = list[tuple[np.ndarray, np.ndarray]]  # times, and a row of values for each
 
 
 def draw_streams(builder: BatchBuilder, width: int) -> Image.Image:
@@ -38,14 +38,14 @@ def draw_streams(builder: BatchBuilder, width: int) -> Image.Image:
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def _measured(builder: BatchBuilder) -> dict[str, Pieces]:
+def _measured(builder: BatchBuilder) -> dict[str, ChartPieces]:
     """Reads the first item as batches deliver it. Returns each camera's brightness, and each other stream's trace."""
     catalog = builder.catalog
     of_streams = {name: field for name, field in builder.fields.items() if field.stream_readers()}
     builder = builder.changed(fields=of_streams, replace_damaged=False)
     frames = catalog.firsts[0] + np.arange(min(catalog.lengths[0], MOST_FRAMES))
     moments = frame_times(catalog.stored(0).index, frames) if catalog.rates[0] else frames
-    streams: dict[str, Pieces] = defaultdict(list)
+    streams: dict[str, ChartPieces] = defaultdict(list)
     zero = np.zeros(1, np.int64)
     for begin in range(0, len(frames), AT_ONCE):
         times = moments[begin : begin + AT_ONCE]

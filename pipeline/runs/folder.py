@@ -8,7 +8,7 @@ import yaml
 
 from pipeline.common.files import read_json, read_json_lines
 from pipeline.errors import UserError
-from pipeline.runs.moved_targets import present_record, with_present_targets
+from pipeline.runs.migrations import REVISION, present_record, with_present_targets
 
 FORMAT = 1  # the format version of run.json, and of the run's plain files that have no version of their own
 
@@ -71,6 +71,10 @@ class Run:
     def has_begun(self) -> bool:
         """Returns whether the run's first start got as far as recording its settings and its items."""
         return self.exists() and self.items.exists() and self.config.exists()
+
+    def began_earlier(self) -> bool:
+        """Whether an earlier release began the run. New defaults and new checks then do not apply to it."""
+        return self.has_begun() and self.read_record().get("revision", 0) < REVISION
 
     def mapping_log(self, split: str, rank: int) -> Path:
         return self.mappings / split / f"rank{rank}.jsonl"

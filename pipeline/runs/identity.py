@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.common.secrets import REFERENCE, SECRET_NAME, hidden, revealed
-from pipeline.runs.moved_targets import with_present_targets
+from pipeline.runs.migrations import with_present_targets
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")

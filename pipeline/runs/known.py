@@ -17,12 +17,11 @@ from pipeline.catalog.leaks import LEFT_OUT
 from pipeline.errors import BadFile, UserError
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.folder import Run, read_lines
-from pipeline.runs.migrations import began_earlier
 
 
 def known_to(run: Run) -> Known:
     """Returns what a source must know to reproduce this run's splits."""
-    return with_places(run, Known()) if began_earlier(run) else Known(trained=inherited_by(run))
+    return with_places(run, Known()) if run.began_earlier() else Known(trained=inherited_by(run))
 
 
 def with_places(run: Run, known: Known) -> Known:
@@ -30,10 +29,10 @@ def with_places(run: Run, known: Known) -> Known:
     places: dict[tuple[str, int], list[tuple[str, str | None]]] = defaultdict(list)
     for item in read_lines(run.items):
         places[item["path"], item["first"]].append((item["split"], item.get("values")))
-    if began_earlier(run):  # a file that the run's release could not read stays excluded
+    if run.began_earlier():  # a file that the run's release could not read stays excluded
         for line in read_lines(run.excluded):
             places.setdefault((line["path"], 0), [(LEFT_OUT, None)])
-    return replace(known, places=places, classes=run.read_record()["classes"], as_begun=began_earlier(run))
+    return replace(known, places=places, classes=run.read_record()["classes"], as_begun=run.began_earlier())
 
 
 def inherited_by(run: Run) -> Footage:
@@ -76,7 +75,7 @@ def packed_for_checkpoint(run: Run) -> torch.Tensor:
 
 def recorded_spans(run: Run, split: str) -> Iterator[Span]:
     items: Iterable[dict[str, Any]] = read_lines(run.items)
-    if split == "train" and began_earlier(run):
+    if split == "train" and run.began_earlier():
         items = _with_certain_frames(items)
     for item in items:
         if item["split"] == split:

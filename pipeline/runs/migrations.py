@@ -1,11 +1,12 @@
-"""Runs that an earlier release began. New defaults and new checks never touch them."""
+"""Brings what earlier releases stored up to date, as it is loaded: configs, records, items and checkpoints.
+
+New defaults and new checks never touch a run that an earlier release began.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from pipeline.catalog.known import MARKED_FRAME, ORIGIN
-from pipeline.runs.folder import Run
-from pipeline.runs.moved_targets import present_target
 from pipeline.storage.folders import short_fingerprint
 
 REVISION = 4  # of the defaults and the rules for splits. A run keeps the one that it began with.
@@ -31,15 +32,11 @@ Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
 
-def began_earlier(run: Run) -> bool:
-    return run.has_begun() and run.read_record().get("revision", 0) < REVISION
-
-
-def about_earlier_release(run: Run) -> str:
-    """A sentence for a run whose data or batches turn out to differ, if a correction may be the cause."""
-    if not began_earlier(run):
+def about_earlier_release(record: Node) -> str:
+    """Returns a sentence for a run whose data or batches differ, if an earlier release may have misread its files."""
+    if record.get("revision", 0) >= REVISION:
         return ""
-    version = run.read_record()["starts"][0].get("versions", {}).get("clipline") or "an earlier version"
+    version = record["starts"][0].get("versions", {}).get("clipline") or "an earlier version"
     return f" The run began with Clipline {version}, and CHANGELOG.md lists the files that were read wrongly then."
 
 
@@ -106,3 +103,154 @@ def _parts(values: Node, stored: Node, prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(node, dict) and isinstance(stored.get(name), dict):
             yield f"{prefix}{name}.", node, stored[name]
             yield from _parts(node, stored[name], f"{prefix}{name}.")
+
+
+# The `_target_`s of earlier releases, which stand in stored configs and in users' YAML files, with their present names.
+# Both are below `pipeline`.
+MOVED = {
+    "catalog.Descriptors": "catalog.sources.descriptors.Descriptors",
+    "catalog.HMDB51": "catalog.sources.public.HMDB51",
+    "catalog.Kinetics": "catalog.sources.public.Kinetics",
+    "catalog.NetCDF": "catalog.sources.netcdf.NetCDF",
+    "catalog.SomethingSomething": "catalog.sources.public.SomethingSomething",
+    "catalog.Synthetic": "catalog.sources.synthetic.Synthetic",
+    "catalog.UCF101": "catalog.sources.ucf101.UCF101",
+    "catalog.Videos": "catalog.sources.folder.Videos",
+    "catalog.frames.FrameFolders": "catalog.sources.pictures.FrameFolders",
+    "catalog.generated.Generated": "catalog.sources.generated.Generated",
+    "catalog.generated.Waves": "catalog.sources.generated.Waves",
+    "catalog.images.Images": "catalog.sources.pictures.Images",
+    "catalog.mix.Mix": "catalog.sources.mix.Mix",
+    "catalog.tagged.Tagged": "catalog.sources.tagged.Tagged",
+    "loading.BatchCrop": "loading.collate.crops.BatchCrop",
+    "loading.Cache": "loading.cache.base.Cache",
+    "loading.CenterCrop": "loading.collate.crops.CenterCrop",
+    "loading.ClipCrop": "loading.collate.clip_crop.ClipCrop",
+    "loading.PersistentShared": "loading.loader.persistent_shared.PersistentShared",
+    "loading.Respawn": "loading.loader.respawn.Respawn",
+    "loading.SamplerDriven": "loading.loader.sampler_driven.SamplerDriven",
+    "loading.Stack": "loading.collate.uncropped.Stack",
+    "loading.Streaming": "loading.loader.streaming.Streaming",
+    "loading.decode_ahead.Ahead": "loading.cache.ahead.Ahead",
+    "loading.future_frames.FutureFrames": "domains.self_supervised.next_frames.FutureFrames",
+    "loading.lengths.Lengths": "loading.fields.simple.Lengths",
+    "loading.second_clip.SecondClip": "domains.self_supervised.contrastive.SecondClip",
+    "loading.whole_frame.Pad": "loading.collate.crops.Pad",
+    "loading.whole_frame.Resize": "loading.collate.crops.Resize",
+    "sampling.AllWindows": "sampling.samplers.all_windows.AllWindows",
+    "sampling.Balanced": "sampling.samplers.balanced.Balanced",
+    "sampling.Dense": "sampling.clips.dense.Dense",
+    "sampling.PerVideo": "sampling.samplers.per_video.PerVideo",
+    "sampling.Segments": "sampling.clips.segments.Segments",
+    "sampling.Stream": "sampling.samplers.stream.Stream",
+    "sampling.Variable": "sampling.clips.variable.Variable",
+    "sampling.buckets.Buckets": "sampling.samplers.buckets.Buckets",
+    "sampling.weighted.Weighted": "sampling.samplers.weighted.Weighted",
+    "sampling.whole.Whole": "sampling.clips.whole.Whole",
+    "timeline.field.FrameLabels": "domains.timelines.field.FrameLabels",
+    "timeline.recordings.Recordings": "domains.timelines.generated.Recordings",
+    "timeline.samplers.ByTime": "domains.timelines.sampler.ByTime",
+    "timeline.task.Timeline": "domains.timelines.task.Timeline",
+    "training.AdamW": "training.optimizers.stock.AdamW",
+    "training.Classification": "tasks.classification.Classification",
+    "training.MLP": "models.small.MLP",
+    "training.NoModel": "models.small.NoModel",
+    "training.Regression": "tasks.regression.Regression",
+    "training.SGD": "training.optimizers.stock.SGD",
+    "training.TemporalShift": "models.tsm.TemporalShift",
+    "training.Tiny": "models.small.Tiny",
+    "training.Torchvision": "models.torchvision.Torchvision",
+    "training.contrastive.Contrastive": "domains.self_supervised.contrastive.Contrastive",
+    "training.huggingface.HuggingFace": "models.huggingface.HuggingFace",
+    "training.linear.Linear": "models.small.Linear",
+    "training.motion.Motion": "models.small.Motion",
+    "training.multilabel.Multilabel": "tasks.multilabel.Multilabel",
+    "training.next_frames.Forecaster": "domains.self_supervised.next_frames.Forecaster",
+    "training.next_frames.NextFrames": "domains.self_supervised.next_frames.NextFrames",
+    "training.timm_frames.Timm": "models.timm.Timm",
+    "catalog.sources.boxes.source.Boxes": "domains.boxes.source.Boxes",
+    "catalog.sources.keypoints.source.Keypoints": "domains.keypoints.source.Keypoints",
+    "catalog.sources.lerobot.source.LeRobot": "domains.robots.source.LeRobot",
+    "catalog.sources.questions.Questions": "domains.language.generated.Questions",
+    "catalog.sources.recordings.Recordings": "domains.timelines.generated.Recordings",
+    "loading.fields.action.ActionChunk": "domains.robots.action_field.ActionChunk",
+    "loading.fields.action.ActionIsPad": "domains.robots.action_field.ActionIsPad",
+    "loading.fields.boxes.Boxes": "domains.boxes.field.Boxes",
+    "loading.fields.episode.FrameIndex": "domains.robots.episode_fields.FrameIndex",
+    "loading.fields.episode.HistoryIsPad": "domains.robots.episode_fields.HistoryIsPad",
+    "loading.fields.episode.TaskText": "domains.robots.episode_fields.TaskText",
+    "loading.fields.frame_labels.FrameLabels": "domains.timelines.field.FrameLabels",
+    "loading.fields.future.FutureFrames": "domains.self_supervised.next_frames.FutureFrames",
+    "loading.fields.masks.Masks": "domains.masks.field.Masks",
+    "loading.fields.points.Points": "domains.keypoints.field.Points",
+    "loading.fields.points.ToFullSize": "domains.keypoints.field.ToFullSize",
+    "loading.fields.second.SecondClip": "domains.self_supervised.contrastive.SecondClip",
+    "loading.fields.tokens.Tokens": "domains.language.tokens.Tokens",
+    "loading.fields.tube_mask.TubeMask": "domains.self_supervised.masked.TubeMask",
+    "models.chat.Chat": "domains.language.chat_model.Chat",
+    "models.forecaster.Forecaster": "domains.self_supervised.next_frames.Forecaster",
+    "models.policy.Policy": "domains.robots.model.Policy",
+    "models.video_text.VideoText": "domains.language.video_text.VideoText",
+    "sampling.clips.history.History": "domains.robots.clip.History",
+    "sampling.samplers.by_time.ByTime": "domains.timelines.sampler.ByTime",
+    "tasks.boxes.Boxes": "domains.boxes.task.Boxes",
+    "tasks.chat.Chat": "domains.language.chat_task.Chat",
+    "tasks.contrastive.Contrastive": "domains.self_supervised.contrastive.Contrastive",
+    "tasks.imitation.Imitation": "domains.robots.task.Imitation",
+    "tasks.keypoints.Keypoints": "domains.keypoints.task.Keypoints",
+    "tasks.masked.Masked": "domains.self_supervised.masked.Masked",
+    "tasks.next_frames.NextFrames": "domains.self_supervised.next_frames.NextFrames",
+    "tasks.timeline.task.Timeline": "domains.timelines.task.Timeline",
+    "tasks.zero_shot.ZeroShot": "domains.language.zero_shot.ZeroShot",
+    "loading.collate.batch_crop.BatchCrop": "loading.collate.crops.BatchCrop",
+    "loading.collate.center_crop.CenterCrop": "loading.collate.crops.CenterCrop",
+    "loading.collate.pad.Pad": "loading.collate.crops.Pad",
+    "loading.collate.resize.Resize": "loading.collate.crops.Resize",
+    "loading.collate.full_size.FullSize": "loading.collate.uncropped.FullSize",
+    "loading.collate.stack.Stack": "loading.collate.uncropped.Stack",
+    "loading.fields.lengths.Lengths": "loading.fields.simple.Lengths",
+    "loading.fields.times.Times": "loading.fields.simple.Times",
+    "training.optimizers.adamw.AdamW": "training.optimizers.stock.AdamW",
+    "training.optimizers.sgd.SGD": "training.optimizers.stock.SGD",
+    "models.linear.Linear": "models.small.Linear",
+    "models.mlp.MLP": "models.small.MLP",
+    "models.motion.Motion": "models.small.Motion",
+    "models.none.NoModel": "models.small.NoModel",
+    "models.tiny.Tiny": "models.small.Tiny",
+    "callbacks.tensorboard.TensorBoard": "callbacks.loggers.TensorBoard",
+    "callbacks.wandb.WandB": "callbacks.loggers.WandB",
+    "catalog.sources.hmdb51.HMDB51": "catalog.sources.public.HMDB51",
+    "catalog.sources.kinetics.Kinetics": "catalog.sources.public.Kinetics",
+    "catalog.sources.ssv2.SomethingSomething": "catalog.sources.public.SomethingSomething",
+    "catalog.sources.frames.FrameFolders": "catalog.sources.pictures.FrameFolders",
+    "catalog.sources.images.Images": "catalog.sources.pictures.Images",
+}
+MOVED_SECTIONS = {
+    "timeline": "pipeline.domains.timelines.report.TimelineSection",
+    "actions": "pipeline.domains.robots.report.ActionsSection",
+}
+
+
+def present_target(target: str) -> str:
+    name = target.removeprefix("pipeline.")
+    return f"pipeline.{MOVED[name]}" if name != target and name in MOVED else target
+
+
+def with_present_targets(node: Any) -> Any:
+    """Returns plain values in which each moved class has its present name. A key may be dotted, as "task._target_"."""
+    if isinstance(node, list):
+        return [with_present_targets(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: present_target(str(child)) if str(key).endswith("_target_") else with_present_targets(child)
+        for key, child in node.items()
+    }
+
+
+def present_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Returns a run's record as this release would have written it."""
+    # The first release did not record what its task shows, having only classes or a loss.
+    shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
+    record = {"headline": [], "sections": [], **shown, **record}
+    return record | {"sections": [MOVED_SECTIONS.get(name, name) for name in record["sections"]]}

@@ -32,7 +32,7 @@ from pipeline.runs.code import changed_code, describe_code
 from pipeline.runs.folder import FORMAT, Run
 from pipeline.runs.identity import SPLIT_KEYS, changed_settings, settings_differences
 from pipeline.runs.items import items_difference
-from pipeline.runs.migrations import REVISION, about_earlier_release, began_earlier
+from pipeline.runs.migrations import REVISION, about_earlier_release
 from pipeline.runs.variables import require_same_variables, variable_digests
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class RunStart:
         before = earlier.read_record()
         require_same_variables(earlier, config)
         differences = settings_differences(before["fixed"], fixed)
-        if began_earlier(earlier):  # its items keep their splits, whatever these keys say
+        if earlier.began_earlier():  # its items keep their splits, whatever these keys say
             of_splits = {key: pair for key, pair in self.changes(config).items() if key.endswith(SPLIT_KEYS)}
             differences += [f"{key} was {was}, and is now {now}" for key, (was, now) in of_splits.items()]
         if dataset := items_difference(earlier.folder, splits):
@@ -106,7 +106,7 @@ class RunStart:
                 override for override in before["starts"][0]["overrides"] if not override.startswith("resume=")
             )
             fix = "Undo that, or start a new run." + (f" That run began with: {command}" if command else "")
-            fix += about_earlier_release(earlier) if dataset else ""
+            fix += about_earlier_release(earlier.read_record()) if dataset else ""
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
         if change := changed_code(earlier):
             log.warning(f"Since the run began, {change}.")

@@ -23,7 +23,7 @@ class Passes(Protocol):
     def draw(self, pool: Pool, pass_number: int, positions: Ints) -> tuple[Ints, Ints]: ...
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
     """A step's own clip and frame size. None means that the config's value applies."""
 
     clip: Clip | None = None
@@ -64,10 +64,10 @@ class Order:
         positions = batch * self.pool.batch_size + np.arange(self.batch_length(step))
         return self.sampler.draw(self.pool, pass_number, positions)
 
-    def shape(self, step: int) -> Shape:
-        return Shape()
+    def shape(self, step: int) -> BatchShape:
+        return BatchShape()
 
-    def largest_steps(self) -> list[int]:
+    def steps_of_largest_batches(self) -> list[int]:
         """Returns a step with the largest batch of each shape, for sizing buffers.
 
         A negative step is not part of the run, and only stands for a shape.

@@ -150,10 +150,12 @@ class WholeBatches(Turns):
     def turn(self, step: int) -> tuple[int, int]:
         return self.dealer.owner(step)
 
-    def largest_steps(self) -> list[int]:
+    def steps_of_largest_batches(self) -> list[int]:
         orders = [order for _, order in self.parts]
         return [
-            self.dealer.place(number, step) for number, order in enumerate(orders) for step in order.largest_steps()
+            self.dealer.place(number, step)
+            for number, order in enumerate(orders)
+            for step in order.steps_of_largest_batches()
         ]
 
     def reuse_until(self, step: int) -> int:

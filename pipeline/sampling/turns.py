@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pipeline.sampling.order import Order, Passes, Shape
+from pipeline.sampling.order import BatchShape, Order, Passes
 from pipeline.sampling.pool import Pool
 from pipeline.seeding import Ints
 
@@ -30,7 +30,7 @@ class Turns(Order):
         items, starts = self.parts[number].order.draw(own_step)
         return self.parts[number].members[items], starts
 
-    def shape(self, step: int) -> Shape:
+    def shape(self, step: int) -> BatchShape:
         number, own_step = self.turn(step)
         return self.parts[number].order.shape(own_step)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tabulate import tabulate
 
 from pipeline.sampling.catch_up import CatchUp, fair_counts
-from pipeline.sampling.order import Shape
+from pipeline.sampling.order import BatchShape
 from pipeline.sampling.pool import Pool
 from pipeline.sampling.strided_starts import Draws, StridedStarts
 from pipeline.sampling.weights import Phase, WeighsItems, WeightedOrder
@@ -17,7 +17,7 @@ from pipeline.seeding import Ints, derive
 
 class Bucket(NamedTuple):
     members: Ints  # places in the whole pool
-    shape: Shape
+    shape: BatchShape
     batch_size: int
 
 
@@ -67,10 +67,10 @@ class WeightedBuckets(WeightedOrder):
     def batch_length(self, step: int) -> int:
         return self.buckets[self._bucket_at(step)].batch_size
 
-    def shape(self, step: int) -> Shape:
+    def shape(self, step: int) -> BatchShape:
         return self.buckets[self._bucket_at(step)].shape
 
-    def largest_steps(self) -> list[int]:
+    def steps_of_largest_batches(self) -> list[int]:
         return [-1 - number for number in range(len(self.buckets))]
 
     def stand_in(self, step: int, number: int) -> int:

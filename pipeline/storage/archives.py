@@ -8,7 +8,7 @@ from typing import Self
 
 from isal import isal_zlib as zlib  # inflates a video several times as fast as Python's own
 
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import BadFile, Diagnostic
 from pipeline.storage.base import AnyPath, Stat, StoredPath, changed, keys_below
 from pipeline.storage.fetching import BLOCK, Fetching
@@ -131,7 +131,7 @@ class Archives(Fetching):
         if isinstance(archive, StoredPath):
             return archive.store.fetch(archive.key, start, stop)
         try:
-            with passing_trouble(archive), open(archive, "rb", buffering=0) as file:
+            with transient_errors(archive), open(archive, "rb", buffering=0) as file:
                 content = os.pread(file.fileno(), stop - start, start)
             same = file_stamp(archive) == stamp
         except (BadFile, OSError):

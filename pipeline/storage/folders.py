@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import xxhash
 
-from pipeline.common.transient import raise_if_passing
+from pipeline.common.transient import raise_if_transient
 from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath, Stat, StoredPath
 
@@ -75,7 +75,7 @@ def file_stamp(path: AnyPath | str) -> str:
     try:
         size, version = file_stat(path)
     except OSError as error:
-        raise_if_passing(path, error)
+        raise_if_transient(path, error)
         raise BadFile(path, "missing" if isinstance(error, FileNotFoundError) else str(error.strerror)) from None
     if size == 0:
         raise BadFile(path, "empty")

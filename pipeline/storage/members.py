@@ -16,7 +16,7 @@ import orjson
 from pipeline.common.access import private_folder
 from pipeline.common.files import atomic
 from pipeline.common.processes import Watchdog, parallel_map
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import UserError
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
@@ -119,7 +119,7 @@ def _scan(label_key: str | None, archive: AnyPath, watchdog: Watchdog) -> bytes:
         elif suffix == ".json" and (label := _label_in(content(), label_key)):
             labels.setdefault(stem, label)
 
-    with passing_trouble(archive), archive.open("rb") as file:
+    with transient_errors(archive), archive.open("rb") as file:
         try:
             if _is_zip(archive):
                 _scan_zip(archive, file, add)

@@ -59,7 +59,7 @@ def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
 def _try_sizes(network: Network, builder: BatchBuilder) -> None:
     """Where batches differ in size, a model that takes only one is refused before the run begins."""
     order = builder.schedule.order
-    steps_by_size = {order.shape(step).size: step for step in order.largest_steps()}
+    steps_by_size = {order.shape(step).size: step for step in order.steps_of_largest_batches()}
     for size, step in steps_by_size.items():
         if not size:
             continue

@@ -35,7 +35,7 @@ def explained(path: AnyPath, fault: str = "cannot be decoded") -> Iterator[None]
 
 
 @contextmanager
-def fairly_judged(path: AnyPath, *, reread: bool = False) -> Iterator[None]:
+def ruling_out_machine_faults(path: AnyPath, *, reread: bool = False) -> Iterator[None]:
     """Works like `explained`, but rules out the machine before it raises `BadFile`.
 
     It checks that memory is not short and, with `reread`, that the whole file can be read.

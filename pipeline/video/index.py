@@ -14,8 +14,8 @@ import numpy as np
 from pipeline.records import FileIndex
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import MAX_FRAMES, ToRgb, demux, open_video
-from pipeline.video.corrections import CUT_OFF, DAMAGE, FIELDS, MIRROR, VIDEO_TRACK
 from pipeline.video.counting import Decoded
+from pipeline.video.kinds import CUT_OFF, DAMAGE, FIELDS, MIRROR, VIDEO_TRACK
 from pipeline.video.scan import Scan, scan_video
 from pipeline.video.timing import timing
 

@@ -1,4 +1,4 @@
-"""Which files count as videos, and which of FFmpeg's formats may open them."""
+"""Which files count as videos, which of FFmpeg's formats may open them, and which kinds are marked in an index."""
 
 SUFFIXES = (
     *[
@@ -67,3 +67,13 @@ FORMATS = (
     "mov,matroska,avi,mpeg,mpegts,mpegvideo,m4v,h264,hevc,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,"
     "wtv,rm,nut,gxf,dhav,apng,live_flv,obu,av1,mjpeg,mpjpeg,jpeg_pipe,h261,h263,vvc,vc1"
 )
+
+
+# An index names those of these kinds that its video has. Earlier releases read them wrongly, so the cache's keys
+# and `prepare` use the names to pass over what those releases stored.
+MIRROR, FIELDS, DAMAGE, VIDEO_TRACK = "mirror", "fields", "damage", "video track"
+CLOCK_JUMP, RAW_RATE, LATE_START = "clock jump", "raw rate", "late start"
+CUT_OFF = "cut off"  # the recording lacks its end
+
+OF_PIXELS = {MIRROR, FIELDS, DAMAGE, VIDEO_TRACK}  # frame i was another picture
+OF_TIMES = {CLOCK_JUMP, RAW_RATE, LATE_START}  # frame i had another time

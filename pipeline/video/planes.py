@@ -17,7 +17,7 @@ from pipeline.records import CacheCodec, FileIndex, Frames, LazyFrames
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.decode import decode
-from pipeline.video.faults import fairly_judged
+from pipeline.video.faults import ruling_out_machine_faults
 from pipeline.video.reader import VideoReader
 
 FORMATS = ("yuv420p", "yuvj420p")
@@ -125,7 +125,7 @@ def _frame_of(planes: np.ndarray, pixel_format: str) -> av.VideoFrame:
 class PlanesReader(VideoReader):
     def index(self, path: AnyPath) -> FileIndex:
         index = super().index(path)
-        with fairly_judged(path), suppress(BadFile):  # damage is reported when the frame is read
+        with ruling_out_machine_faults(path), suppress(BadFile):  # damage is reported when the frame is read
             for _, frame in decode(path, index.details, [0]):
                 index.details["planes"] = frame.format.name.startswith(FORMATS)  # of any bit depth
         return index
@@ -139,7 +139,7 @@ class PlanesReader(VideoReader):
         size = self._stored_size(index)
         numbers, kept = [], []
         graphs: dict[tuple[Any, ...], Graph] = {}
-        with fairly_judged(path):
+        with ruling_out_machine_faults(path):
             for number, decoded in decode(path, index.details, frames.tolist()):
                 frame: Any = decoded
                 frame.color_trc = frame.color_primaries = UNSPECIFIED  # the RGB reader converts neither of these

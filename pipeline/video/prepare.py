@@ -23,10 +23,10 @@ from pipeline.records import Reader
 from pipeline.seeding import derive
 from pipeline.settings import Settings, UserPath
 from pipeline.video.container import ToRgb, open_video, preferred_stream
-from pipeline.video.corrections import OF_PIXELS, OF_TIMES
 from pipeline.video.decode import decode
 from pipeline.video.encode import write_video
 from pipeline.video.faults import explained
+from pipeline.video.kinds import OF_PIXELS, OF_TIMES
 from pipeline.video.reader import Video, VideoReader
 
 FORMAT = 1

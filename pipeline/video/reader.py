@@ -16,7 +16,7 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
 from pipeline.video.container import ToRgb, capped
 from pipeline.video.decode import decode, keyframes
-from pipeline.video.faults import fairly_judged
+from pipeline.video.faults import ruling_out_machine_faults
 from pipeline.video.index import index_video
 from pipeline.video.kinds import SUFFIXES
 from pipeline.video.opened import close_idle
@@ -49,7 +49,7 @@ class VideoReader(RgbReader):
     suffixes = SUFFIXES
 
     def index(self, path: AnyPath) -> FileIndex:
-        with fairly_judged(path, reread=True):
+        with ruling_out_machine_faults(path, reread=True):
             return index_video(path)
 
     def keyframe_numbers(self, index: FileIndex) -> Ints:
@@ -61,7 +61,7 @@ class VideoReader(RgbReader):
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
         to_rgb = self.converter(index)
-        with fairly_judged(path):
+        with ruling_out_machine_faults(path):
             decoded = [(number, to_rgb(frame)) for number, frame in decode(path, index.details, frames.tolist())]
         return Frames([pixels for _, pixels in decoded], np.array([number for number, _ in decoded], np.int64))
 

@@ -12,7 +12,7 @@ from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode, keyframes
-from pipeline.video.faults import fairly_judged
+from pipeline.video.faults import ruling_out_machine_faults
 
 
 class Converting(Protocol):
@@ -28,7 +28,7 @@ def stream_frames(
         frames = frames[(frames < first) | (frames >= stop)]
     while len(frames):
         try:
-            with fairly_judged(path):
+            with ruling_out_machine_faults(path):
                 for number, frame in decode(path, index.details, frames.tolist()):
                     frames = frames[1:]
                     yield number, to_rgb(frame)

@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.common.clock import TOLERANCE
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import open_video
-from pipeline.video.corrections import CLOCK_JUMP, LATE_START, RAW_RATE
+from pipeline.video.kinds import CLOCK_JUMP, LATE_START, RAW_RATE
 from pipeline.video.scan import RELIABLE_TIMESTAMP_FORMATS, Scan, stream_starts
 
 BROADCAST_FORMATS = {"mpegts", "mpeg"}  # their clocks start anywhere, and may jump

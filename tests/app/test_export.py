@@ -110,7 +110,7 @@ def test_a_run_on_pictures_exports_without_its_files(data, videos, nest, tmp_pat
         folder.mkdir(parents=True)
         for number, frame in enumerate(plain_decode(video)[:8]):
             Image.fromarray(frame).save(folder / f"{number}.jpg")
-    frames = {"_target_": "pipeline.catalog.sources.frames.FrameFolders", "root": str(tmp_path / "pictures")}
+    frames = {"_target_": "pipeline.catalog.sources.pictures.FrameFolders", "root": str(tmp_path / "pictures")}
     nest(one=frames, other=frames)
     own = QUICK[:-1] if data == "data=mine" else [*QUICK, "data.root=pictures"]
     run = train("run", data, *own, "collate.size=16", "model.width=4")

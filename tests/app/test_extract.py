@@ -9,7 +9,7 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.errors import BadFile
-from pipeline.models.tiny import Tiny
+from pipeline.models.small import Tiny
 from pipeline.video import VideoReader
 from tests import pretrained
 from tests.helpers import clipline, plain_decode, refusal, snapshot, spec_of, summary, train

@@ -44,7 +44,7 @@ def leave_the_project(monkeypatch, tmp_path, elsewhere):
 
 
 def test_its_conf_is_searched_before_ours_from_any_folder_inside(project, monkeypatch):
-    project("conf/optimizer/adamw.yaml", "{_target_: pipeline.training.optimizers.adamw.AdamW, lr: 0.5}")
+    project("conf/optimizer/adamw.yaml", "{_target_: pipeline.training.optimizers.stock.AdamW, lr: 0.5}")
     project("notebooks/empty.txt", "")
     monkeypatch.chdir("notebooks")
     assert pipeline.compose().optimizer.lr == 0.5
@@ -53,7 +53,7 @@ def test_its_conf_is_searched_before_ours_from_any_folder_inside(project, monkey
 
 def test_another_apps_conf_is_left_alone_and_the_message_says_how_to_use_it(project):
     project("pyproject.toml", "[project]")
-    project("conf/model/mine.yaml", "_target_: pipeline.models.tiny.Tiny")
+    project("conf/model/mine.yaml", "_target_: pipeline.models.small.Tiny")
     project("conf/experiment/default.yaml", "# @package _global_\nepochs: 99")
     assert pipeline.compose().epochs != 99
     assert "[tool.clipline]" in refusal("check", "model=mine")

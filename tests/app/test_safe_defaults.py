@@ -47,7 +47,7 @@ def test_a_robots_cameras_are_neither_cropped_nor_flipped():
     clips = next(read_steps(run)).clips
     assert len({(*clip["crop"], clip["flip"]) for clip in clips}) == 1
     assert clips[0]["crop"][:2] == [0, 0] and not clips[0]["flip"]
-    assert "not the actions" in refusal("train", *episodes.options(), "collate.flip=true")
+    assert 'not the "action"' in refusal("train", *episodes.options(), "collate.flip=true")
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_no_secret_is_stored_and_a_root_from_the_environment_is(project, monkeyp
         "my_parts.py",
         """
         from pipeline.callbacks.base import Callback
-        from pipeline.models.linear import Linear
+        from pipeline.models.small import Linear
 
         class Hook(Callback):
             url: str
@@ -230,7 +230,7 @@ def test_a_home_that_a_lab_shares_keeps_its_access(monkeypatch):
 
 
 def test_a_hidden_setting_cannot_change_unnoticed(project, monkeypatch):
-    project("my_parts.py", "from pipeline.models.linear import Linear\nclass Own(Linear):\n    variant: str")
+    project("my_parts.py", "from pipeline.models.small import Linear\nclass Own(Linear):\n    variant: str")
     options = [*QUICK, "model._target_=my_parts.Own", "+model.variant=${oc.env:VARIANT}", "resume=auto"]
     for variant in ("narrow", "broader", "narrow"):
         monkeypatch.setenv("VARIANT", variant)
@@ -242,7 +242,7 @@ def test_a_hidden_setting_cannot_change_unnoticed(project, monkeypatch):
 
 
 def test_a_secret_that_was_stored_as_it_is_goes_no_further(project, monkeypatch):
-    project("my_parts.py", "from pipeline.models.linear import Linear\nclass Own(Linear):\n    login: str")
+    project("my_parts.py", "from pipeline.models.small import Linear\nclass Own(Linear):\n    login: str")
     options = [*QUICK, "model._target_=my_parts.Own"]
     train("old", *options, "+model.login=stored-in-the-open")
     monkeypatch.setenv("MY_TOKEN", "stored-in-the-open")

@@ -55,7 +55,7 @@ def job_of(*overrides):
 
 
 def described(splits):
-    return list(item_records(splits)), splits.classes, repr(splits.excluded), list(splits.remarks), splits.reading
+    return list(item_records(splits)), splits.classes, repr(splits.excluded), list(splits.diagnostics), splits.reading
 
 
 def saved_files(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from benchmarks.server import serve
-from pipeline.catalog.sources.frames import FrameFolders
+from pipeline.catalog.sources.pictures import FrameFolders
 from pipeline.errors import BadFile, UserError
 from pipeline.images.frames import FrameReader, _name, _numeric_order, _packed
 from pipeline.loading.cache.base import Cache

@@ -9,10 +9,9 @@ from pipeline import UserError
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Draw
-from pipeline.loading.collate.batch_crop import BatchCrop
-from pipeline.loading.collate.center_crop import CenterCrop
 from pipeline.loading.collate.clip_crop import ClipCrop
 from pipeline.loading.collate.crop import Crop
+from pipeline.loading.collate.crops import BatchCrop, CenterCrop
 from pipeline.plans import Box
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.samplers.per_video import PerVideo

@@ -10,7 +10,7 @@ from pipeline.app.project import CONF
 from pipeline.errors import UserError
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.collate.crop import Crop
-from pipeline.loading.collate.resize import Resize
+from pipeline.loading.collate.crops import Resize
 from pipeline.loading.fields.base import Field
 from pipeline.video.encode import write_video
 from tests.helpers import clipline, train

@@ -10,13 +10,11 @@ from safetensors.torch import save_file
 
 import pipeline
 import pipeline.app.resolvers
-from pipeline.models.linear import Linear
 from pipeline.models.network import Network
+from pipeline.models.small import Linear, Tiny
 from pipeline.models.timm import Timm
-from pipeline.models.tiny import Tiny
-from pipeline.training.optimizers.adamw import AdamW
 from pipeline.training.optimizers.base import depths_below_the_head
-from pipeline.training.optimizers.sgd import SGD
+from pipeline.training.optimizers.stock import SGD, AdamW
 from tests.helpers import refusal, spec_of, train, weights
 
 SHAPE = (2, 3, 32, 32)

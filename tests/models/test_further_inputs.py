@@ -13,7 +13,7 @@ from torch import nn
 import pipeline
 from pipeline.loading.fields.base import Field
 from pipeline.models.custom import CustomModel
-from pipeline.models.tiny import Tiny
+from pipeline.models.small import Tiny
 from pipeline.tasks.classification import Classification, _blended
 from tests.helpers import clipline, distinct_copy, refusal, summary, train
 

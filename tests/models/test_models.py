@@ -5,8 +5,7 @@ import torchvision
 from safetensors.torch import save_file
 
 import pipeline
-from pipeline.models.mlp import MLP
-from pipeline.models.tiny import Tiny
+from pipeline.models.small import MLP, Tiny
 from pipeline.models.torchvision import Torchvision
 from pipeline.models.tsm import Shift, TemporalShift
 from tests.helpers import losses, spec_of, train

@@ -44,13 +44,13 @@ def test_a_loop_that_waits_is_given_levers():
 
 
 def test_timelines_show_what_the_log_holds_and_stop_at_a_bound(plain_run, monkeypatch):
-    timelines, steps = coverage.read_timelines(plain_run)
+    timelines, steps = coverage.read_coverage(plain_run)
     clips = [clip for step in read_steps(plain_run) for clip in step.clips]
     assert (len(timelines), steps) == (8, 12)
     for each in timelines:
         assert each.seen == {frame for clip in clips if clip["path"] == each.path for frame in clip["frames"]}
     monkeypatch.setattr(coverage, "MOST_CLIPS", 10)
-    assert coverage.read_timelines(plain_run)[1] == 2
+    assert coverage.read_coverage(plain_run)[1] == 2
 
 
 def test_many_classes_give_a_small_matrix_of_the_most_confused():
@@ -113,7 +113,7 @@ def test_step_ticks_are_whole_numbers(steps):
 
 @pytest.mark.parametrize("epochs", [1, 3])
 def test_the_mappings_legend_has_the_runs_epochs_and_no_other(plain_run, epochs):
-    timelines, _ = coverage.read_timelines(plain_run)
+    timelines, _ = coverage.read_coverage(plain_run)
     for timeline in timelines:
         for epoch in range(epochs, 3):
             del timeline.clips[epoch]

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from pipeline.app.batching import Batching
 from pipeline.catalog.sources.mix import join
-from pipeline.domains.self_supervised.future import FutureFrames
-from pipeline.domains.self_supervised.second import SecondClip
+from pipeline.domains.self_supervised.contrastive import SecondClip
+from pipeline.domains.self_supervised.next_frames import FutureFrames
 from pipeline.domains.timelines.sampler import ByTime
 from pipeline.errors import UserError
 from pipeline.loading.cache.ahead import Ahead
 from pipeline.loading.cache.base import Cache
-from pipeline.loading.collate.resize import Resize
+from pipeline.loading.collate.crops import Resize
 from pipeline.runs.mapping_log import read_steps
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.clips.segments import Segments

@@ -44,7 +44,9 @@ def counts_in(schedule, steps):
 def test_buckets_meet_the_weights_and_a_batch_holds_one_bucket(weights, block, pixels, together, number, seed):
     sampler = Buckets(column="w", block=block, pixels=pixels, clips_together=together, clips_per_video=8)
     schedule = Schedule(catalog(weights), sampler, Variable(lengths=[2, 6]), batch_size=4, seed=seed)
-    most = {schedule.order.shape(step): schedule.batch_length(step) for step in schedule.order.largest_steps()}
+    most = {
+        schedule.order.shape(step): schedule.batch_length(step) for step in schedule.order.steps_of_largest_batches()
+    }
     steps = range(4 * number * schedule.steps_per_pass, 4 * (number + 1) * schedule.steps_per_pass)
     for step in steps[:40]:
         plan, shape = schedule[step], schedule.order.shape(step)

@@ -13,7 +13,7 @@ from pipeline.catalog.archived import label_of
 from pipeline.catalog.labels import ManyClasses, Number
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.sources.images import Images
+from pipeline.catalog.sources.pictures import Images
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader
 from tests.storage.places import described, files_of, pack

@@ -15,7 +15,7 @@ POSES = """
     import math
     from torch import nn
     from pipeline.models.base import Model
-    from pipeline.models.tiny import Tiny
+    from pipeline.models.small import Tiny
 
     class Poses(Model):
         def backbone(self, shape, fresh):

@@ -9,12 +9,11 @@ import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
 from pipeline.loading.batch import Batch
-from pipeline.models.tiny import Tiny
+from pipeline.models.small import Tiny
 from pipeline.tasks.classification import Classification
 from pipeline.tasks.regression import Regression
 from pipeline.training.learner import Learner, Runner
-from pipeline.training.optimizers.adamw import AdamW
-from pipeline.training.optimizers.sgd import SGD
+from pipeline.training.optimizers.stock import SGD, AdamW
 from pipeline.training.world import World
 from tests.helpers import clipline, lines, losses, refusal, spec_of, summary, train
 

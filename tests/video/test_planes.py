@@ -16,7 +16,7 @@ from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.collate.clip_crop import ClipCrop
-from pipeline.loading.collate.pad import Pad
+from pipeline.loading.collate.crops import Pad
 from pipeline.sampling.clips.dense import Dense
 from pipeline.sampling.samplers.per_video import PerVideo
 from pipeline.sampling.schedule import Schedule

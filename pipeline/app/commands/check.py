@@ -10,7 +10,7 @@ from PIL import Image
 from pipeline.app.arguments import add_overrides, user_path
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
-from pipeline.catalog.remarks import announce
+from pipeline.catalog.diagnostics import announce
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.reporting.advice import advise
@@ -41,8 +41,8 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
     log.info(describe_dataset(splits))
     if about_labels := job.task.labels().describe(splits.catalogs):
         log.info(about_labels)
-    if any(remark.level >= logging.ERROR for remark in splits.remarks):
-        announce([remark for remark in splits.remarks if remark.level >= logging.ERROR])
+    if any(diagnostic.level >= logging.ERROR for diagnostic in splits.diagnostics):
+        announce([diagnostic for diagnostic in splits.diagnostics if diagnostic.level >= logging.ERROR])
     builders = {split: job.builder(splits, split, World()) for split in splits.catalogs}
     for split, builder in builders.items():
         schedule = builder.schedule
@@ -56,8 +56,7 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
         if split == "train" and (about_order := schedule.order.describe()):
             log.info(f"\n{about_order}\n")
     if "train" in builders and job.has_model:
-        for note in job.model.departures_in(builders["train"].schedule.clip, job.collate):
-            log.warning(note)
+        announce(job.model.diagnose(builders["train"].schedule.clip, job.collate))
         try:
             job.task.output_size(splits["train"])
         except UserError as error:

@@ -19,7 +19,7 @@ from pipeline.app.export_notes import describe, example_batch
 from pipeline.app.trained import Trained, for_new_files
 from pipeline.common.files import json_text
 from pipeline.common.full_disk import writing
-from pipeline.common.outputs import make_way
+from pipeline.common.outputs import back_up_unless_ours
 from pipeline.common.secrets import hidden
 from pipeline.errors import UserError, missing_extra
 from pipeline.loading.batch import Batch
@@ -103,7 +103,7 @@ def _staging(file: Path) -> Iterator[Path]:
                 with open(path, "rb") as written:
                     os.fsync(written.fileno())  # a network disk may say only now that it is full
             for path in paths:
-                make_way(file.parent / path.name, path)
+                back_up_unless_ours(file.parent / path.name, path)
                 path.replace(file.parent / path.name)
 
 

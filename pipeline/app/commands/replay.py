@@ -94,8 +94,8 @@ def _require_whole_log(job: Job, run: Run, splits: Splits) -> None:
 
 def _cause(run: Run, changed: str | None) -> str:
     if causes := list(filter(None, [changed, changed_code(run, ever=True)])):
-        return f"Since the run, {', and '.join(causes)}.{about_earlier_release(run)}"
-    return f"Compare your libraries with those in run.json.{about_earlier_release(run)}"
+        return f"Since the run, {', and '.join(causes)}.{about_earlier_release(run.read_record())}"
+    return f"Compare your libraries with those in run.json.{about_earlier_release(run.read_record())}"
 
 
 def _save(batch: Batch, path: Path, mode: int) -> None:

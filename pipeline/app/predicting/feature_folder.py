@@ -9,11 +9,11 @@ from tqdm import tqdm
 
 from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor, weights_digest
+from pipeline.catalog.diagnostics import announce
 from pipeline.catalog.features import FORMAT, RECORD, SUFFIX, feature_name
 from pipeline.catalog.items import Item, usable_items
 from pipeline.catalog.known import Footage, span_of
 from pipeline.catalog.labels import NoLabels
-from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import about_unusable, index_entries, with_streams
 from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.access import mode_of_copy
@@ -42,8 +42,7 @@ class Extraction:
         self.schedule = schedule  # says which frames each row of features is made of
         if short := len(schedule.short_items):
             log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
-        for note in job.model.departures_in(schedule.clip, job.collate):
-            log.warning(note)
+        announce(job.model.diagnose(schedule.clip, job.collate))
         self.items = [items[number] for number in schedule.items.tolist()]  # those that get features
         self.runner = world.main_rank_first(lambda: extractor.runner(self.builder, world))
         self.settings = _settings(extractor, root, self.runner)  # a folder's features must all agree on these

@@ -13,10 +13,10 @@ from pipeline.app.job import Job
 from pipeline.app.predicting.extractor import Extractor
 from pipeline.app.predicting.tables import ROOT, Anywhere, entries_of_table, from_root
 from pipeline.app.trained import Trained
+from pipeline.catalog.diagnostics import announce
 from pipeline.catalog.indexes import index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column
-from pipeline.catalog.remarks import announce
 from pipeline.catalog.sources.base import Source, with_streams
 from pipeline.catalog.streams.placing import about_streams
 from pipeline.common.files import home, write_array

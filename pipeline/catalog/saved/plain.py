@@ -18,7 +18,7 @@ from pipeline.settings import Settings
 
 COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 Data: TypeAlias = np.ndarray | arrow.Table  # what is stored beside the JSON
-DATA_MODULES = ("pipeline.records", "pipeline.catalog.", "pipeline.domains.")
+DATA_MODULES = ("pipeline.errors", "pipeline.records", "pipeline.catalog.", "pipeline.domains.")
 
 
 class NotPlain(TypeError):

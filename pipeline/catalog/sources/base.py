@@ -19,6 +19,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 import numpy as np
 
 from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.diagnostics import about_overruns, about_passed_over, about_store, announce, doubt
 from pipeline.catalog.indexes import Verdict, index_files
 from pipeline.catalog.items import Item, make_catalog, usable_items
 from pipeline.catalog.kept import kept_column, needs_float64
@@ -26,7 +27,6 @@ from pipeline.catalog.known import ORIGIN, Known, group_number
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.leaks import grouped_by_pattern
 from pipeline.catalog.reading import knowing, new_reading, reading
-from pipeline.catalog.remarks import Remark, about_overruns, about_passed_over, about_store, announce, doubt
 from pipeline.catalog.saved.starts import load_once
 from pipeline.catalog.sources.keys import SourceKeys, index_folder
 from pipeline.catalog.sources.listing import (
@@ -48,7 +48,7 @@ from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.headerless import NO_HEADER
 from pipeline.common.files import printable
 from pipeline.common.processes import garbage_collector
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Column, Entry, FileIndex, Reader, with_index
 from pipeline.storage.base import AnyPath, StoredPath
 from pipeline.storage.folders import find_files
@@ -163,7 +163,7 @@ class Source(SourceKeys):
         """Gives each entry a track for each of these streams, and says how each stream is read."""
         return tracks_from_columns(self, root, items, names, locate, VideoReader())
 
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+    def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         """Returns what else a user should know about the usable items before a run."""
         return []
 
@@ -269,11 +269,13 @@ def load_splits(
     """Lists, indexes and splits the data under the root. Call it within `loading`."""
     entries, own_classes = source.labels.adopt(source.listing(root), source.class_file())
     passed_over = source.passed_over(root)
-    remarks = about_passed_over(passed_over, entries)
+    diagnostics = about_passed_over(passed_over, entries)
     if not entries:
         what = f"{source.annotations} lists no files" if source.annotations else f"data.root: {root} has no files"
         ways_on = (
-            [NO_HEADER, OWN_ROWS] if source.annotations and not source.rows else [remark.text for remark in remarks]
+            [NO_HEADER, OWN_ROWS]
+            if source.annotations and not source.rows
+            else [diagnostic.text for diagnostic in diagnostics]
         )
         raise UserError(" ".join([f"{what} ending in {' '.join(reader.suffixes)}.", *ways_on]))
     classes = classes or own_classes
@@ -293,8 +295,8 @@ def load_splits(
     excluded += without_streams
     overruns, about_them = about_overruns(entries, verdicts, source.time_unit)
     del verdicts  # the items have what is still needed
-    remarks += about_them + source.remarks(root, items) + about_streams(items)
-    remarks += about_store(root, padded_tars=source.padded_tars) if isinstance(root, StoredPath) else []
+    diagnostics += about_them + source.diagnose(root, items) + about_streams(items)
+    diagnostics += about_store(root, padded_tars=source.padded_tars) if isinstance(root, StoredPath) else []
     has_val = "val" in own_splits
     digest_of = partial(_values_digest, source, classes)
     sides, about_sides = assign_splits(
@@ -305,11 +307,11 @@ def load_splits(
     unscored = {id(item.entry) for item, side in zip(items, sides) if side == TRAINED_ON}
     judged = [entry for entry in entries if id(entry) not in unscored]
     unusable, about_excluded = _judge_splits(source, judged, excluded, splits)
-    remarks += about_excluded + about_sides
+    diagnostics += about_excluded + about_sides
     if strict:
         if account := reading().describe():
             log.info(account)
-        announce(remarks)
+        announce(diagnostics)
 
     catalogs = {}
     for split in splits:
@@ -326,7 +328,7 @@ def load_splits(
         has_own_val=has_val,
         passed_over=len(passed_over),
         overruns=overruns,
-        remarks=leaks + remarks,
+        diagnostics=leaks + diagnostics,
         listed=[name for name in ("train", "val", "test") if name in own_splits | made_up],
         reading=reading(),
         row_count=row_count,
@@ -353,30 +355,30 @@ def _asked(splits: Collection[str], has_val: bool) -> set[str]:
 
 def _judge_splits(
     source: Source, entries: Sequence[Entry], excluded: Excluded, splits: Collection[str]
-) -> tuple[dict[str, float], list[Remark]]:
-    """Returns the share of each split that is unusable, and a remark on each that has any such items."""
+) -> tuple[dict[str, float], list[Diagnostic]]:
+    """Returns the share of each split that is unusable, and a diagnostic on each that has any such items."""
     sizes = Counter(entry.split or "train" for entry in entries)
     shares = {"all": len(excluded) / max(len(entries), 1)}
-    remarks = []
+    diagnostics = []
     for split, size in sizes.items():
         if own := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
             shares[split] = len(own) / size
-            remark = about_unusable(source, own, size, f"{split} items" if len(sizes) > 1 else "items")
+            diagnostic = about_unusable(source, own, size, f"{split} items" if len(sizes) > 1 else "items")
             can_wait = split == "test" and "train" in splits and "train" in sizes  # training does not need it
-            remarks.append(remark._replace(level=logging.WARNING) if can_wait else remark)
-    return shares, remarks
+            diagnostics.append(diagnostic._replace(level=logging.WARNING) if can_wait else diagnostic)
+    return shares, diagnostics
 
 
-def about_unusable(source: Source, excluded: Excluded, total: int, what: str = "items") -> Remark:
-    """Sums up the bad files. If they are too many, the remark stops the command."""
+def about_unusable(source: Source, excluded: Excluded, total: int, what: str = "items") -> Diagnostic:
+    """Sums up the bad files. If they are too many, the diagnostic stops the command."""
     entry, reason = excluded[0]
     share = len(excluded) / total
     example = f"{printable(entry.path)}: {reason}"
     summary = f"{len(excluded):,} of {total:,} {what} ({share:.0%}) are unusable, such as {example}."
     fix = f"{source.fix_for(reason)}`clipline check` lists them."
     if share >= 1:
-        return Remark(logging.ERROR, f"{summary}\n{fix}")
+        return Diagnostic(f"{summary}\n{fix}", logging.ERROR)
     if share > source.max_bad_fraction:
         limit = f"To go on without them, raise data.max_bad_fraction (now {source.max_bad_fraction:g})."
         return doubt(f"{summary}\n{fix} {limit}")
-    return Remark(logging.WARNING, f"{summary} They are left out.")
+    return Diagnostic(f"{summary} They are left out.")

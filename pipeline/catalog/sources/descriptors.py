@@ -11,14 +11,15 @@ from pydantic import PositiveFloat
 
 from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.arrays.synthetic import write_descriptors
+from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.features import ENDING, FORMAT, RECORD, as_features, as_video, video_finder, were_extracted
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing
 from pipeline.catalog.metadata import is_metadata
-from pipeline.catalog.remarks import Remark, doubt
 from pipeline.catalog.sources.base import Provenance, Source, usable_indexes
 from pipeline.catalog.sources.listing import list_entries
 from pipeline.common.files import read_json
+from pipeline.errors import Diagnostic
 from pipeline.records import Reader
 from pipeline.settings import Share
 from pipeline.storage.base import AnyPath
@@ -50,7 +51,7 @@ class Descriptors(Source):
         origins = {path: f"features of {sources[path]}{ending[0]}" for path, ending in endings.items() if ending}
         return Provenance(origins, set(record.get("trained", ())))
 
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+    def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         """A table's groups and splits must not get lost on the way through the features."""
         keys = orjson.loads((root / RECORD).read_bytes()).get("split_by") if were_extracted(root) else None
         if not keys or self.annotations or self.group_pattern or not self.use_metadata or self.known_items.only_scores:

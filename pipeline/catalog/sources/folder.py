@@ -1,16 +1,15 @@
 """`data=folder` and `data=list`: video files."""
 
-import logging
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from pipeline.catalog.items import Item
-from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.sources.listing import Tracked, tracks_from_columns
 from pipeline.catalog.streams.columns import Locate
+from pipeline.errors import Diagnostic
 from pipeline.records import Reader
 from pipeline.storage.base import AnyPath
 from pipeline.video.reader import VideoReader
@@ -39,7 +38,7 @@ class Videos(Source):
         """Further cameras are read as `short_side` and `pixels` say."""
         return tracks_from_columns(self, root, items, names, locate, Videos.reader(self))
 
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+    def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         files = {item.entry.path: item.stored.index for item in items if "other_tracks" in item.stored.index.details}
         if not files:
             return []
@@ -49,4 +48,4 @@ class Videos(Source):
             f"{files[path].details['stream']}, with {files[path].length:,} frames. To use another, copy it out: "
             "ffmpeg -i IN -map 0:NUMBER -c copy OUT."
         )
-        return [Remark(logging.WARNING, text)]
+        return [Diagnostic(text)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.catalog.archived import as_folder, find_archives, label_of
 from pipeline.catalog.class_names import ClassFile
+from pipeline.catalog.diagnostics import about_store
 from pipeline.catalog.folders import FileFinder, read_folders
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing
@@ -16,7 +17,6 @@ from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.lists import ListReader
 from pipeline.catalog.metadata import is_metadata, metadata_files, read_metadata
 from pipeline.catalog.reading import reading
-from pipeline.catalog.remarks import about_store
 from pipeline.catalog.sidecars import SUFFIXES as SIDECAR_SUFFIXES
 from pipeline.catalog.sidecars import with_sidecars
 from pipeline.catalog.sources.keys import SourceKeys, index_folder, refuse_table_keys, stream_columns, table_key
@@ -78,7 +78,7 @@ def open_root(keys: SourceKeys, root: AnyPath, reader: Reader, suffixes: tuple[s
         )
     if not (archives or keys.annotations or root.store.keys(root.key)):
         text = f"data.root: {root} lists no files. Check the address, or name them in data.annotations."
-        raise UserError(" ".join([text, *(remark.text for remark in about_store(root))]))
+        raise UserError(" ".join([text, *(diagnostic.text for diagnostic in about_store(root))]))
     root.store.keep_bytes = int(keys.fetch_mb * 1e6)
     return root
 

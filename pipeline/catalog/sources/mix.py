@@ -141,7 +141,7 @@ class Mix(Videos):
             has_own_val=all(each.has_own_val for each in each_one),
             passed_over=sum(each.passed_over for each in each_one),
             overruns=sum(each.overruns for each in each_one),
-            remarks=[remark for each in each_one for remark in each.remarks],
+            diagnostics=[diagnostic for each in each_one for diagnostic in each.diagnostics],
             listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
             reading=reading,
             row_count=sum(each.row_count for each in each_one),

@@ -13,10 +13,9 @@ from pipeline.arrays.synthetic import write_netcdf
 from pipeline.catalog.folders import read_folders
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Listing, OneClass
-from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Source, Splits, read_annotations, usable_indexes
 from pipeline.catalog.sources.keys import refuse_table_keys
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 from pipeline.storage.base import AnyPath
 from pipeline.storage.members import is_archive
@@ -108,7 +107,7 @@ class NetCDF(Source):
             log.info(f"Time jumps in {gap_count:,} places, so the items are cut there (data.cut_at_gaps).")
         return stretches
 
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+    def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         if not items:
             return []
         reader = self.reader()
@@ -116,22 +115,22 @@ class NetCDF(Source):
         if len(paths) > 1:
             found = ", ".join(f"{names} in {path}" for names, path in list(paths.items())[:3])
             fix = "Name one with data.variable. For channels, name several, and add data.join=true."
-            return [Remark(logging.ERROR, f"The files have different variables: {found}. {fix}")]
+            return [Diagnostic(f"The files have different variables: {found}. {fix}", logging.ERROR)]
         return _about_series(items) if self.join else [self._about_rows(root, items[0].entry.path, *paths)]
 
-    def _about_rows(self, root: AnyPath, path: str, names: str) -> Remark:
+    def _about_rows(self, root: AnyPath, path: str, names: str) -> Diagnostic:
         dimension, spatial = self.reader().dimensions(root / path)
         variable = f"{names}({', '.join(spatial)})"
         if dimension == WHOLE:
-            return Remark(logging.INFO, f"A sample is one file's whole {variable}.")
+            return Diagnostic(f"A sample is one file's whole {variable}.", logging.INFO)
         if self.dimension is None and spatial[dimension] and sum(spatial.values()) > 1:
             text = (
                 f'{path}: {variable} is a map, and samples along "{dimension}" would be strips of it. '
                 f"If each file is one sample, set data.dimension={WHOLE}, or data.join=true for clips across files. "
                 f"If you do want strips, set data.dimension={dimension}."
             )
-            return Remark(logging.ERROR, text)
-        return Remark(logging.INFO, f'A sample is one step along the dimension "{dimension}" of {variable}.')
+            return Diagnostic(text, logging.ERROR)
+        return Diagnostic(f'A sample is one step along the dimension "{dimension}" of {variable}.', logging.INFO)
 
     def load(
         self, splits: Collection[str] = ("train", "val"), *, classes: list[str] | None = None, strict: bool = True
@@ -144,8 +143,8 @@ class NetCDF(Source):
         write_netcdf(folder)
 
 
-def _about_series(items: Sequence[Item]) -> list[Remark]:
+def _about_series(items: Sequence[Item]) -> list[Diagnostic]:
     series = {item.entry.path: item.stored.index for item in items}
     files = sum(len(index.details["files"]) for index in series.values())
     rows = sum(index.length for index in series.values())
-    return [Remark(logging.INFO, f"{files:,} files are joined into {len(series):,} series, with {rows:,} rows.")]
+    return [Diagnostic(f"{files:,} files are joined into {len(series):,} series, with {rows:,} rows.", logging.INFO)]

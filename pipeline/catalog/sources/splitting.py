@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import compress
 
+from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
 from pipeline.catalog.known import Footage, Known, span_of
 from pipeline.catalog.leaks import (
@@ -19,15 +20,14 @@ from pipeline.catalog.leaks import (
     without_copies,
 )
 from pipeline.catalog.reading import reading
-from pipeline.catalog.remarks import Remark, doubt
 from pipeline.catalog.sources.keys import SourceKeys
 from pipeline.catalog.splits import TRAINED_ON
 from pipeline.catalog.splitting import group_of, held_out
 from pipeline.common.files import printable
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 
-Sides = tuple[list[str], list[Remark]]  # each item's split, and what a user should know of that
+Sides = tuple[list[str], list[Diagnostic]]  # each item's split, and what a user should know of that
 Digest = Callable[[Item], str]  # gives the digest of an item's values, as `items.jsonl` has it
 
 
@@ -48,15 +48,15 @@ def entries_to_index(
     return [entry for entry in entries if (entry.split or "train") in needed]
 
 
-def about_given_splits(keys: SourceKeys, entries: list[Entry], splits: Collection[str]) -> list[Remark]:
+def about_given_splits(keys: SourceKeys, entries: list[Entry], splits: Collection[str]) -> list[Diagnostic]:
     """Looks for groups and recordings that lie on both sides. That takes only the names."""
     if keys.allow_leaks or keys.known_items.only_scores or not {"train", "val"} & set(splits):
         return []
     if all(entry.split in (None, "train") for entry in entries):
         return []
     fix = "If they are no groups of related items, leave data.group_pattern out or add data.columns.group=none."
-    remarks = about_groups(entries, fix)
-    return remarks + (about_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [])
+    diagnostics = about_groups(entries, fix)
+    return diagnostics + (about_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [])
 
 
 def assign_splits(
@@ -75,21 +75,21 @@ def assign_splits(
     """
     known = keys.known_items
     trained = _trained(keys, items, splits, trained_paths)
-    sides, remarks = [item.entry.split or "train" for item in items], list[Remark]()
+    sides, diagnostics = [item.entry.split or "train" for item in items], list[Diagnostic]()
     if known.places and (known.as_begun or not has_val):
         sides = _as_placed(known, items, sides, digest_of)
     elif keys.val_fraction and not has_val and {"train", "val"} & set(splits):
-        sides, remarks = _made_up(keys, items, sides, trained)
+        sides, diagnostics = _made_up(keys, items, sides, trained)
         if "test" in sides and "val" in sides:
             text = "Validation is taken out of the training items. The test split is left to clipline evaluate."
-            remarks.append(Remark(logging.INFO, text))
+            diagnostics.append(Diagnostic(text, logging.INFO))
     if not keys.allow_leaks and set(splits) != {"all"}:
         if known.held_groups and not known.as_begun and not known.only_scores:
             can_move = bool(keys.val_fraction) and not has_val
             sides, about_others = with_groups_of_others(items, sides, known.held_groups, can_move=can_move)
-            remarks += about_others
+            diagnostics += about_others
         sides, about_copies = without_copies(items, sides, known.held_out)
-        remarks += about_copies
+        diagnostics += about_copies
     if known.trained and not keys.allow_leaks and not known.as_begun:
         scored = set(splits) - {"train"}
         for number, (item, side) in enumerate(zip(items, sides)):
@@ -102,8 +102,8 @@ def assign_splits(
         return _without_trained(items, sides, trained, splits)
     if seen := [items[number].entry.path for number in sorted(trained) if sides[number] == "val"]:
         text = f"The earlier run was trained on {len(seen):,} validation items, such as {printable(seen[0])}."
-        remarks.append(doubt(f"{text} Take them out of validation, or start from other weights. {TO_ALLOW}"))
-    return sides, remarks
+        diagnostics.append(doubt(f"{text} Take them out of validation, or start from other weights. {TO_ALLOW}"))
+    return sides, diagnostics
 
 
 def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], trained_paths: Collection[str]) -> set[int]:
@@ -143,15 +143,15 @@ def _made_up(keys: SourceKeys, items: list[Item], stated: list[str], trained: Co
     entries = [item.entry for item in training]
     strata = keys.labels.strata(entries)
     groups = list(map(group_of, entries))
-    remarks, about_guess = [], []
+    diagnostics, about_guess = [], []
     if keys.group_parts:
         parts = [part or group for part, group in zip(numbered_parts(entries, strata), groups)]
         about_guess = _about_joining(entries, groups, parts, "parts of one recording", "group_parts")
-        remarks += about_guess
+        diagnostics += about_guess
         groups = parts
     if keys.group_copies:
         copies = with_copies_joined(training, groups)
-        remarks += _about_joining(entries, groups, copies, "copies of one another", "group_copies")
+        diagnostics += _about_joining(entries, groups, copies, "copies of one another", "group_copies")
         groups = copies
     earlier = Footage() if keys.allow_leaks else keys.known_items.trained
     barred = {
@@ -161,18 +161,18 @@ def _made_up(keys: SourceKeys, items: list[Item], stated: list[str], trained: Co
     }
     chosen = held_out(groups, strata, keys.val_fraction, keys.split_seed, keys.fold, barred)
     if barred:
-        remarks.append(_about_barred(sum(group in barred for group in groups), sum(chosen)))
+        diagnostics.append(_about_barred(sum(group in barred for group in groups), sum(chosen)))
     elif numbers and not any(chosen):
         text = "There are too few items or groups to set any aside, so there is no validation."
-        remarks.append(Remark(logging.WARNING, text))
+        diagnostics.append(Diagnostic(text))
     if about_guess and not barred and (share := _lopsided_share(chosen, strata, keys.val_fraction)) is not None:
         text = f"{about_guess[0].text} That gives validation {share:.0%} of a class, not {keys.val_fraction:.0%}."
         fix = "If they are separate recordings, add data.group_parts=false. If not, state it in data.group_pattern."
-        remarks.append(doubt(f"{text}\n{fix}"))
+        diagnostics.append(doubt(f"{text}\n{fix}"))
     sides = list(stated)
     for number, is_val in zip(numbers, chosen):
         sides[number] = "val" if is_val else "train"
-    return sides, remarks
+    return sides, diagnostics
 
 
 def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:
@@ -183,7 +183,9 @@ def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fracti
     return None if fraction / 4 <= most <= max(2 * fraction, 0.75) else most
 
 
-def _about_joining(entries: Sequence[Entry], before: list[str], after: list[str], what: str, key: str) -> list[Remark]:
+def _about_joining(
+    entries: Sequence[Entry], before: list[str], after: list[str], what: str, key: str
+) -> list[Diagnostic]:
     first_of: dict[str, int] = {}
     joined = []
     for number, group in enumerate(after if after != before else ()):
@@ -194,13 +196,13 @@ def _about_joining(entries: Sequence[Entry], before: list[str], after: list[str]
     example = printable(" and ".join(entries[number].path for number in joined[0]))
     count = len({number for pair in joined for number in pair})
     text = f"{count:,} items are taken for {what}, such as {example}, and so stay in one split (data.{key})."
-    return [Remark(logging.INFO, text)]
+    return [Diagnostic(text, logging.INFO)]
 
 
-def _about_barred(barred: int, chosen: int) -> Remark:
+def _about_barred(barred: int, chosen: int) -> Diagnostic:
     text = f"{barred:,} items trained the earlier run, or belong with one that did"
     if chosen:
-        return Remark(logging.INFO, f"{text}, so validation takes {chosen:,} of the others.")
+        return Diagnostic(f"{text}, so validation takes {chosen:,} of the others.", logging.INFO)
     fix = "Add items that it has not seen, or train without validation: data.val_fraction=0."
     return doubt(f"{text}, which leaves none for validation. {fix} {TO_ALLOW}")
 
@@ -211,4 +213,4 @@ def _without_trained(items: list[Item], sides: list[str], trained: Collection[in
         sides[number] = TRAINED_ON
         reading().leave_out(items[number].entry.path, TRAINED_ON)
     text = f"{len(seen):,} items are not scored, because the model was trained on them. --split all scores every item."
-    return sides, [Remark(logging.WARNING, text)] if seen else []
+    return sides, [Diagnostic(text)] if seen else []

@@ -15,7 +15,7 @@ from pipeline.catalog.tables.files import read_bytes
 from pipeline.catalog.tables.formats import READERS, read_sheet
 from pipeline.catalog.tables.header import Expected, plain_name
 from pipeline.catalog.tables.sheet import Sheet
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import BadFile, Diagnostic, TransientError, UserError
 from pipeline.records import FileIndex, Frames, Reader, StreamFile, StreamRules
 from pipeline.seeding import Ints
@@ -24,7 +24,7 @@ from pipeline.storage.folders import file_stamp
 
 ROW_NUMBER = re.compile(r"|index|indexlevel0|unnamed0")  # which pandas adds
 KEPT_BYTES = 2**28  # of parsed files, in each process
-Columns = list[tuple[str, np.ndarray]]
+NamedColumns = list[tuple[str, np.ndarray]]
 
 
 class Numbers(NamedTuple):
@@ -122,7 +122,7 @@ class LogRules(StreamRules):
 @cached(LRUCache(KEPT_BYTES, getsizeof=lambda numbers: min(2 * numbers.rows.nbytes + 1000, KEPT_BYTES)))
 def _load(path: AnyPath, stamp: str, encoding: str, choice: str | None) -> Numbers:
     try:
-        with passing_trouble(path):
+        with transient_errors(path):
             if path.suffix.lower() == ".npy":
                 return _of_array(np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False), choice)
             sheet = read_sheet(path, encoding, Expected({"clock": CLOCK_NAMES}, of_numbers=True))
@@ -137,7 +137,7 @@ def _load(path: AnyPath, stamp: str, encoding: str, choice: str | None) -> Numbe
         raise BadFile(path, str(error).removeprefix(str(path)).strip(" ,.")[:300]) from None
 
 
-def _columns(sheet: Sheet) -> Columns:
+def _columns(sheet: Sheet) -> NamedColumns:
     """Numbers, unless most of a column is text."""
     if not sheet.header:
         if any(map(any, sheet.above)):
@@ -163,7 +163,7 @@ def _of_array(array: np.ndarray, choice: str | None) -> Numbers:
     return Numbers(np.asarray(array[:, None] if array.ndim == 1 else array, np.float32, order="C"), Clock(), {})
 
 
-def _of_columns(columns: Columns, choice: str | None, blank_lines: int = 0) -> Numbers:
+def _of_columns(columns: NamedColumns, choice: str | None, blank_lines: int = 0) -> Numbers:
     is_empty = np.logical_and.reduce([_is_empty(column) for _, column in columns])
     clock = find_clock(
         {name: column for name, column in columns if column.ndim == 1}, np.flatnonzero(~is_empty), choice

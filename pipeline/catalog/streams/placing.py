@@ -6,25 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item, Placed
 from pipeline.catalog.reading import known
-from pipeline.catalog.remarks import Remark, doubt
 from pipeline.catalog.streams.clocks import BY_ROWS, SPARE_ROWS
 from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.common.files import printable
-from pipeline.errors import BadFile, UserError
+from pipeline.errors import BadFile, Diagnostic, UserError
 from pipeline.records import Catalog, Entry, FileIndex, Reader, StreamFile, StreamKind, Track, describe_layout
 
 SPARE_SECONDS = 0.25  # by which a camera's own sound is often shorter than its picture
 NO_PATH = "its cell is empty, or no column in data.streams names it"
 NAME_TIMES = "If one of its columns holds times, call that time_s or time_ms"
 WAYS_TO_PLACE = "See data.offsets, or choose another of its columns with data.clocks"
-Index = Callable[[Reader, list[str]], dict[str, Verdict]]
+IndexFiles = Callable[[Reader, list[str]], dict[str, Verdict]]
 Excluded = list[tuple[Entry, str]]
 
 
-def place_streams(items: Sequence[Item], kinds: Mapping[str, StreamKind], index: Index) -> tuple[list[Item], Excluded]:
+def place_streams(
+    items: Sequence[Item], kinds: Mapping[str, StreamKind], index: IndexFiles
+) -> tuple[list[Item], Excluded]:
     """Returns the items whose streams are all usable, and the other entries with the reason for each."""
     usable = list(items)
     excluded: Excluded = []
@@ -114,9 +116,9 @@ def _frame_offset(item: Item, track: Track, own: FileIndex, first_number: int) -
     return round(track.offset * main.rate) + (0 if first is None else max(first_number, int(ends_at_length)))
 
 
-def about_streams(items: Sequence[Item]) -> list[Remark]:
+def about_streams(items: Sequence[Item]) -> list[Diagnostic]:
     """Warns of the streams that do not cover their items, and of whatever their readers have to say."""
-    remarks = []
+    diagnostics = []
     for name in items[0].streams if items else ():
         streams = [item.streams[name] for item in items]
         if short := [each for each in streams if each.is_short]:
@@ -124,14 +126,14 @@ def about_streams(items: Sequence[Item]) -> list[Remark]:
                 f'In {len(short):,} items, the stream "{name}" begins late or ends early, '
                 f"such as {printable(short[0].part.entry.path)}. Clips there count as padded."
             )
-            remarks.append(Remark(logging.WARNING, text))
+            diagnostics.append(Diagnostic(text))
         files = [
             StreamFile(own.part.entry.path, own.part.stored.index, item.stored.index, item.entry.tracks[name].offset)
             for item, own in zip(items, streams)
         ]
         for text, level in streams[0].kind.reader.stream_rules().diagnose(name, files):
-            remarks.append(doubt(printable(text)) if level >= logging.ERROR else Remark(level, printable(text)))
-    return remarks
+            diagnostics.append(doubt(printable(text)) if level >= logging.ERROR else Diagnostic(printable(text), level))
+    return diagnostics
 
 
 def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:

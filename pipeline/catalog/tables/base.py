@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.csv import COMMENT_MARKS
-from pipeline.catalog.tables.header import Columns, places_of, plain_name
+from pipeline.catalog.tables.header import AcceptedNames, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet, are_texts
 from pipeline.errors import UserError
 
@@ -42,7 +42,7 @@ class Table(NamedTuple):
         return row.cells[role] if role else row.others[self.header[at]]
 
 
-def make_table(sheet: Sheet, columns: Columns, exists: Exists) -> Table:
+def make_table(sheet: Sheet, columns: AcceptedNames, exists: Exists) -> Table:
     """Gives the columns their roles, and leaves out the lines that are no rows."""
     header = sheet.header
     places = places_of(header, columns)

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.catalog.reading import stop_unless_begun
 from pipeline.catalog.tables.base import OWN_ROWS, Row, Table
 from pipeline.catalog.tables.cells import is_number, parse_seconds
-from pipeline.catalog.tables.evidence import Span, fitting_unit
+from pipeline.catalog.tables.evidence import TableSpan, fitting_unit
 from pipeline.catalog.tables.header import plain_name
 from pipeline.errors import UserError
 from pipeline.records import FileIndex
@@ -140,7 +140,9 @@ def _by_values(table: Table, expected: bool, indexes_of: IndexesOf) -> str | Non
     for first, second in pairwise(times):
         if not (times[first] >= times[second]).any():
             files = indexes_of(rows[:SAMPLE_FILES])
-            spans = [Span(start, end, file) for start, end, file in zip(times[first], times[second], files) if file]
+            spans = [
+                TableSpan(start, end, file) for start, end, file in zip(times[first], times[second], files) if file
+            ]
             spans = [span for span in spans if span.start < span.end]  # without empty cells
             if not spans or fitting_unit(spans):
                 return first

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from pipeline.catalog.tables.base import OWN_ROWS, Exists
-from pipeline.catalog.tables.header import Columns, places_of, plain_name
+from pipeline.catalog.tables.header import AcceptedNames, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.common.clock import end_time
 from pipeline.errors import UserError
@@ -27,7 +27,7 @@ def sample(values: Sequence[T]) -> Sequence[T]:
     return values[:: len(values) // SAMPLE + 1]
 
 
-def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -> Columns:
+def with_files(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, named: bool) -> AcceptedNames:
     """Unless the user has `named` it, the column of paths is one whose cells name files."""
     places = places_of(sheet.header, columns)
     if "path" in places and (named or any(map(exists, sheet.texts(places["path"])))):
@@ -45,7 +45,7 @@ def with_files(sheet: Sheet, columns: Columns, exists: Exists, *, named: bool) -
     return columns
 
 
-def columns_of_files(sheet: Sheet, columns: Columns, exists: Exists) -> list[str]:
+def columns_of_files(sheet: Sheet, columns: AcceptedNames, exists: Exists) -> list[str]:
     """Finds unused columns whose cells mostly name files. A row's number may too, so a suffix counts for more."""
     taken = places_of(sheet.header, columns).values()
     found, with_suffix = [], []
@@ -93,7 +93,7 @@ def _record_of_numbers(labels: list[str]) -> str | None:
     return "a class with frame numbers, or coordinates" if is_record else None
 
 
-class Span(NamedTuple):
+class TableSpan(NamedTuple):
     """A start and an end, with their file. They are seconds, or frames if the table counts those."""
 
     start: float
@@ -101,7 +101,7 @@ class Span(NamedTuple):
     file: FileIndex
 
 
-def fitting_unit(spans: Sequence[Span]) -> str | None:
+def fitting_unit(spans: Sequence[TableSpan]) -> str | None:
     """Finds the unit in which nearly all these bare numbers lie inside their files. Only seconds have fractions."""
     are_whole = all(span.start % 1 == span.end % 1 == 0 for span in spans)
     for unit in ("seconds", "frames", "milliseconds") if are_whole else ("seconds",):
@@ -111,7 +111,7 @@ def fitting_unit(spans: Sequence[Span]) -> str | None:
     return None
 
 
-def are_cut_already(spans: Sequence[Span], unit: str) -> bool:
+def are_cut_already(spans: Sequence[TableSpan], unit: str) -> bool:
     """Tells whether nearly all spans are as long as their files but lie elsewhere: in the videos that were cut."""
     unit = "frames" if unit == "frames" else "seconds"
     alike = [span.start > 0 and abs((span.end - span.start) / _size(span.file, unit) - 1) <= 0.15 for span in spans]
@@ -124,10 +124,10 @@ def _size(file: FileIndex, unit: str) -> float:
     return end_time(file) * (1000 if unit == "milliseconds" else 1)
 
 
-def advice_on_times(spans: Sequence[Span], unit: str) -> str:
+def advice_on_times(spans: Sequence[TableSpan], unit: str) -> str:
     """Suggests the setting to change, for spans of which some lie outside their files."""
     scale = 1000 if unit == "milliseconds" else 1
-    typed = [Span(round(span.start * scale, 6), round(span.end * scale, 6), span.file) for span in spans]
+    typed = [TableSpan(round(span.start * scale, 6), round(span.end * scale, 6), span.file) for span in spans]
     whole_files = "data.columns.start=none data.columns.end=none"
     if are_cut_already(spans, unit):
         return (

@@ -13,12 +13,12 @@ from pipeline.catalog.tables.cells import NO_NUMBER, WORDS_FOR_NUMBERS, is_numbe
 HEADER_WITHIN = 30  # lines
 SAMPLE = 12  # lines, which show what a row looks like
 MOST_LOOKED_AT = 600  # lines, to find so many
-Columns = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
+AcceptedNames = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
 Line = Callable[[int], list[str]]  # gives the cells of the line with this number
 
 
 class Expected(NamedTuple):
-    columns: Columns
+    columns: AcceptedNames
     of_numbers: bool = False  # whether rows have numbers. A header then shows by having none, whatever its names are.
 
 
@@ -42,7 +42,7 @@ def find_header(line: Line, count: int, expected: Expected) -> Header | None:
     return Header((named, as_wide), number, _trimmed(lines[number]), number + 1)
 
 
-def _best_named(lines: Mapping[int, list[str]], columns: Columns) -> tuple[int, int]:
+def _best_named(lines: Mapping[int, list[str]], columns: AcceptedNames) -> tuple[int, int]:
     """Returns that line's number, and how many columns it names. Of a header that is repeated, the first counts."""
     roles = {number: places_of(cells, columns) for number, cells in lines.items()}
     named, best = max(
@@ -76,17 +76,17 @@ class Body(NamedTuple):
         numeric = [at for at, column in enumerate(are_values) if column and 2 * sum(column) >= len(column)]
         return cls(width, filled, numeric, sum(map(sum, are_values)) / sum(map(len, are_values)))
 
-    def count(self, cells: list[str]) -> tuple[int, int]:
+    def tally(self, cells: list[str]) -> tuple[int, int]:
         """Returns how many numbers and how many words a line has in the columns of numbers."""
         are_values = [_is_value(cells[at]) for at in self.numeric if at < len(cells) and _is_filled(cells[at])]
         return sum(are_values), len(are_values) - sum(are_values)
 
     def is_row(self, cells: list[str]) -> bool:
-        numbers, words = self.count(cells)
+        numbers, words = self.tally(cells)
         return len(cells) > max(self.numeric, default=0) // 2 and numbers > words and not _is_comment(cells)
 
 
-def _above_numbers(line: Line, count: int, columns: Columns) -> Header | None:
+def _above_numbers(line: Line, count: int, columns: AcceptedNames) -> Header | None:
     """Where no line has a known name, the header is the last one above the rows that is as wide as they are."""
     body = Body.of(line, count)
     if body is None:
@@ -97,9 +97,9 @@ def _above_numbers(line: Line, count: int, columns: Columns) -> Header | None:
         cells = line(number)
         if not body.is_row(cells):
             cells = _unmarked(cells, body.width)
-            if _fits(cells, body.filled) and body.count(cells)[1]:
+            if _fits(cells, body.filled) and body.tally(cells)[1]:
                 fitting[number] = cells
-        elif body.count(cells)[0] > max(len(body.numeric) // 2, 1):  # so it is no title, such as "Rate,30"
+        elif body.tally(cells)[0] > max(len(body.numeric) // 2, 1):  # so it is no title, such as "Rate,30"
             break
     number, named = _best_named(fitting, columns)
     if not named and _is_numbered_header(line(first), line(first + 1)):
@@ -111,7 +111,7 @@ def _above_numbers(line: Line, count: int, columns: Columns) -> Header | None:
     names = fitting.get(number, [])
     names = names[: max(body.filled, len(_trimmed(names)))]
     begin = number + bool(names)
-    while begin < first and body.count(line(begin))[1]:  # a line of units
+    while begin < first and body.tally(line(begin))[1]:  # a line of units
         begin += 1
     while not names and begin and len(line(begin - 1)) == body.width and not any(map(_is_filled, line(begin - 1))):
         number = begin = begin - 1  # an empty row is still a row
@@ -154,7 +154,7 @@ def _trimmed(header: list[str]) -> list[str]:
     return header
 
 
-def places_of(header: list[str], columns: Columns) -> dict[str, int]:
+def places_of(header: list[str], columns: AcceptedNames) -> dict[str, int]:
     """The place in the header of each role that has one."""
     names = {plain_name(name): at for at, name in reversed(list(enumerate(header)))}
     found = {role: next((name for name in accepted if name in names), None) for role, accepted in columns.items()}

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.catalog.reading import known, reading, stop_unless_begun
 from pipeline.catalog.tables.base import OWN_ROWS
 from pipeline.catalog.tables.cells import as_list
-from pipeline.catalog.tables.header import Columns, places_of
+from pipeline.catalog.tables.header import AcceptedNames, places_of
 from pipeline.catalog.tables.sheet import Sheet
 from pipeline.errors import UserError
 
@@ -19,7 +19,7 @@ SAMPLING_KEYS |= {"resized_height", "resized_width"}
 KNOWN_KEYS = {"type", *ADDRESS_KEYS, *TIME_KEYS["start"], *TIME_KEYS["end"], *SAMPLING_KEYS}
 
 
-def with_video_column(sheet: Sheet, columns: Columns) -> Sheet:
+def with_video_column(sheet: Sheet, columns: AcceptedNames) -> Sheet:
     """Gives a sheet of conversations the columns of its videos' paths, starts and ends."""
     places = places_of(sheet.header, {"turns": ["messages", "conversations"], "list": [*columns["path"], "videos"]})
     if "turns" not in places and not ("list" in places and sheet.header[places["list"]] == "videos"):

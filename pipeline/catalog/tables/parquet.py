@@ -10,7 +10,7 @@ from pipeline.catalog.reading import reading
 from pipeline.catalog.tables.files import check_size
 from pipeline.catalog.tables.header import Expected
 from pipeline.catalog.tables.sheet import Sheet
-from pipeline.common.transient import raise_if_passing
+from pipeline.common.transient import raise_if_transient
 from pipeline.errors import BadFile, UserError
 from pipeline.storage.base import AnyPath
 
@@ -24,7 +24,7 @@ def open_parquet(path: AnyPath, metadata: Any = None) -> Iterator[Any]:
         with path.open("rb") as file:
             yield pyarrow.parquet.ParquetFile(file, metadata=metadata, pre_buffer=False)
     except (pyarrow.ArrowException, OSError) as error:
-        raise_if_passing(path, error)
+        raise_if_transient(path, error)
         raise BadFile(path, f"not readable as Parquet ({str(error)[:120]})") from None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeline.catalog.tables.base import OWN_ROWS, Exists
 from pipeline.catalog.tables.columns import GUESSES
-from pipeline.catalog.tables.header import Columns, places_of, plain_name
+from pipeline.catalog.tables.header import AcceptedNames, places_of, plain_name
 from pipeline.catalog.tables.sheet import Sheet, columns_by_key
 from pipeline.errors import UserError
 
@@ -20,7 +20,7 @@ PAIRS = ("segment", "span", "interval", "timestamp", "timestamps", "time")  # ke
 STEP_ROLES = ("label", "start", "end", "duration")
 
 
-def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) -> tuple[Sheet, Columns]:
+def with_steps(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, wanted: bool) -> tuple[Sheet, AcceptedNames]:
     """Where the videos have labels of their own, the steps are taken if named, or if `wanted` and labelled."""
     places = places_of(sheet.header, columns)
     for at, name in enumerate(sheet.header):
@@ -44,7 +44,7 @@ def with_steps(sheet: Sheet, columns: Columns, exists: Exists, *, wanted: bool) 
     return sheet, columns
 
 
-def _columns_within(name: str, columns: Columns, *, is_label: bool) -> Columns:
+def _columns_within(name: str, columns: AcceptedNames, *, is_label: bool) -> AcceptedNames:
     accepted = {**columns, "label": GUESSES["label"]} if is_label else dict(columns)
     for role in STEP_ROLES:
         accepted[role] = [*(plain_name(name) + each for each in accepted[role]), *accepted[role]]

@@ -14,9 +14,17 @@ from pipeline.catalog.kept import Lists, Texts
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import reading, stop_unless_begun
 from pipeline.catalog.sources.listing import file_finder
-from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
-from pipeline.catalog.sources.marks.sizes import scale_to_file, size_before_preparing, size_of
-from pipeline.catalog.sources.marks.source import Marked, Unit
+from pipeline.catalog.sources.marked import (
+    NO_FRAME,
+    OTHER_UNIT,
+    OUTSIDE,
+    BadMarks,
+    Marked,
+    Unit,
+    scale_to_file,
+    size_before_preparing,
+    size_of,
+)
 from pipeline.common.clock import end_time, frame_times, frames_shown
 from pipeline.domains.boxes.generated import write_shapes
 from pipeline.domains.boxes.tables import BoxColumn, BoxRow, read_actions, read_boxes

@@ -11,7 +11,7 @@ from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 FRAME_KEYS = ("frame", "frame_id", "frame_index")
-Points = dict[str, tuple[float, float]]
+NamedPoints = dict[str, tuple[float, float]]
 
 
 def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
@@ -44,7 +44,7 @@ def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
     return rows
 
 
-def _individuals(path: AnyPath, coco: Any) -> dict[str, list[Points]]:
+def _individuals(path: AnyPath, coco: Any) -> dict[str, list[NamedPoints]]:
     """The points of each individual that has any, by its image's id. A visibility that is not above 0 is no mark."""
     names = {category["id"]: category.get("keypoints", []) for category in coco["categories"]}
     marked = defaultdict(list)

@@ -16,9 +16,17 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import known, reading, stop_unless_begun
 from pipeline.catalog.sources.listing import file_finder
-from pipeline.catalog.sources.marks.bad import NO_FRAME, OTHER_UNIT, OUTSIDE, BadMarks
-from pipeline.catalog.sources.marks.sizes import scale_to_file, size_before_preparing, size_of
-from pipeline.catalog.sources.marks.source import Marked, Unit
+from pipeline.catalog.sources.marked import (
+    NO_FRAME,
+    OTHER_UNIT,
+    OUTSIDE,
+    BadMarks,
+    Marked,
+    Unit,
+    scale_to_file,
+    size_before_preparing,
+    size_of,
+)
 from pipeline.catalog.splitting import group_of
 from pipeline.domains.keypoints.coco import read_coco
 from pipeline.domains.keypoints.generated import write_creatures

@@ -10,7 +10,7 @@ import xxhash
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from pipeline.errors import UserError, missing_extra
+from pipeline.errors import Diagnostic, UserError, missing_extra
 from pipeline.hub.fetching import change_config, config_of, fetching, processor_of, source_of, transformers
 from pipeline.hub.pictures import read_processor
 from pipeline.hub.prompts import model_inputs
@@ -64,7 +64,7 @@ class Chat(Model):
     def is_pretrained(self) -> bool:
         return True
 
-    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+    def diagnose(self, clip: Clip, collate: Collate) -> list[Diagnostic]:
         return departures(self, collate, clip.longest, may_take_fewer=True)
 
     def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:

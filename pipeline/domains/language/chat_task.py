@@ -17,7 +17,7 @@ from pipeline.domains.language.chat_model import ChatNetwork
 from pipeline.domains.language.conversations import Conversations
 from pipeline.errors import UserError
 from pipeline.hub.fetching import processor_of
-from pipeline.hub.prompts import NOT_LEARNT
+from pipeline.hub.prompts import IGNORE_INDEX
 from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.models.network import Network
@@ -64,7 +64,7 @@ class Chat(Task):
 
     def _generated(self, network: ChatNetwork, batch: Batch, row: int) -> Tensor:
         """The tokens of the model's own last answer, given the true conversation up to there."""
-        is_answer = (batch.labels[row] != NOT_LEARNT).int()
+        is_answer = (batch.labels[row] != IGNORE_INDEX).int()
         beginnings = (is_answer.diff() == 1).nonzero()[:, 0] + 1
         is_answered = "answer" in batch and batch["answer"][row]
         length = int(beginnings[-1] if is_answered else batch["attention_mask"][row].sum())
@@ -104,15 +104,15 @@ class Chat(Task):
 
 def _loss(network: ChatNetwork, batch: Batch) -> Tensor:
     """The logits at each place foretell the token at the next."""
-    targets = batch.labels.masked_fill(batch["attention_mask"] == 0, NOT_LEARNT)[:, 1:]
-    places = (targets != NOT_LEARNT).any(0).nonzero()[:, 0]
+    targets = batch.labels.masked_fill(batch["attention_mask"] == 0, IGNORE_INDEX)[:, 1:]
+    places = (targets != IGNORE_INDEX).any(0).nonzero()[:, 0]
     if not len(places):  # such as the blank clip of a rank that has none, which must still give each weight a gradient
         nothing = torch.stack([each.sum() * 0 for each in network.parameters() if each.requires_grad]).sum()
         return nothing.float().expand(len(batch))
     fields = {name: batch[name] for name in ("times", "input_ids", "attention_mask")}
     logits = network(batch.inputs, **fields, places=places).float()
-    losses = cross_entropy(logits.transpose(1, 2), targets[:, places], ignore_index=NOT_LEARNT, reduction="none")
-    return losses.sum(1) / (targets != NOT_LEARNT).sum(1).clamp(min=1)
+    losses = cross_entropy(logits.transpose(1, 2), targets[:, places], ignore_index=IGNORE_INDEX, reduction="none")
+    return losses.sum(1) / (targets != IGNORE_INDEX).sum(1).clamp(min=1)
 
 
 def _plain(text: str) -> str:

@@ -32,7 +32,7 @@ MARK = "<video>"
 MARKS = re.compile(r"(<(video|image)>\s*)+")  # LLaVA's files have <image> for a video too
 A_TURN = '{"role": "user", "content": "..."}'
 
-Turns = list[dict[str, str]]
+Conversation = list[dict[str, str]]
 
 
 class Conversations(Labels):
@@ -97,7 +97,7 @@ class Conversations(Labels):
             blank = {"question": "", "answer": "", "history": []}
             return [entry._replace(values={**entry.values, **blank}, fault=entry.fault or str(error))]
 
-    def _conversations(self, values: Mapping[str, Any]) -> list[Turns]:
+    def _conversations(self, values: Mapping[str, Any]) -> list[Conversation]:
         """A list of captions, or of questions with their answers, gives one for each."""
         question, answer = _cell(values, QUESTIONS), _cell(values, ANSWERS)
         if question == _cell(values, ["instruction"]) and _cell(values, ["input"]) and not known().as_begun:
@@ -183,7 +183,7 @@ def _cell(values: Mapping[str, Any], names: Sequence[str]) -> str:
     return next(filter(None, (cell_text(cells.get(name)) for name in names)), "")
 
 
-def _parsed(text: str) -> Turns:
+def _parsed(text: str) -> Conversation:
     """Takes `role` and `content` or LLaVA's `from` and `value`, and a content that is a text or a list of parts."""
     turns = []
     for turn in as_list(text) or [None]:
@@ -214,7 +214,7 @@ def _part_text(part: Any) -> str:
     return MARK if part.get("type") == "video" else str(part.get("text") or "")
 
 
-def _columns(turns: Turns) -> dict[str, Any]:
+def _columns(turns: Conversation) -> dict[str, Any]:
     roles = [turn["role"] for turn in turns]
     if roles[-1] == "user":
         turns, roles = [*turns, {"role": "assistant", "content": ""}], [*roles, "assistant"]

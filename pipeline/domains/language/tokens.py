@@ -8,7 +8,7 @@ import pydantic
 from pipeline.common.clock import end_time, frame_times
 from pipeline.errors import BadFile, UserError
 from pipeline.hub.fetching import processor_of
-from pipeline.hub.prompts import NOT_LEARNT, Turn, Unfit, tokenise
+from pipeline.hub.prompts import IGNORE_INDEX, Turn, UnusableExample, tokenise
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Field
 from pipeline.loading.fields.view import ClipView, Context, ItemClips
@@ -40,7 +40,7 @@ class Tokens(Field):
             times = clip.times.tolist()
             try:
                 tokens, labels = tokenise(self.processor, _turns(clip), size, times, _end(context.catalog, clip.item))
-            except Unfit as error:
+            except UnusableExample as error:
                 raise BadFile(clip.path, str(error)) from None
             if len(tokens) > self.max_tokens:
                 raise BadFile(
@@ -48,7 +48,7 @@ class Tokens(Field):
                     f'its example "{clip.columns["question"][:40]}" has {len(tokens):,} tokens, and the limit is '
                     f"{self.max_tokens:,} (fields.tokens.max_tokens). Shorten it, or lower clip.frames",
                 )
-            out[row] = padding, 0, NOT_LEARNT
+            out[row] = padding, 0, IGNORE_INDEX
             for part, values in {"input_ids": tokens, "attention_mask": 1, "labels": labels}.items():
                 out[part][row, : len(tokens)] = values
         return {}

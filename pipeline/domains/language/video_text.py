@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from pipeline.errors import UserError
+from pipeline.errors import Diagnostic, UserError
 from pipeline.hub.fetching import (
     change_config,
     config_of,
@@ -60,7 +60,7 @@ class VideoText(Model):
     def sees_motion(self) -> bool:
         return kind_of(self._config()) == "video-text"
 
-    def departures_in(self, clip: Clip, collate: Collate) -> list[str]:
+    def diagnose(self, clip: Clip, collate: Collate) -> list[Diagnostic]:
         return departures(self, collate, None)
 
     def _config(self) -> Any:

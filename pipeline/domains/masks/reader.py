@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.common.transient import passing_trouble
+from pipeline.common.transient import transient_errors
 from pipeline.errors import BadFile, Diagnostic
 from pipeline.images.frames import FrameReader
 from pipeline.images.pictures import ImageReader
@@ -132,7 +132,7 @@ def _look(numbers: np.ndarray, has_palette: bool) -> str | None:
 def _numbers(file: AnyPath, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
     """Also returns whether the file has a palette."""
     try:
-        with passing_trouble(file), Image.open(io.BytesIO(file.read_bytes()), formats=["PNG"]) as image:
+        with transient_errors(file), Image.open(io.BytesIO(file.read_bytes()), formats=["PNG"]) as image:
             numbers, has_palette = np.asarray(image), image.mode == "P"
     except (OSError, ValueError, SyntaxError):
         raise BadFile(file, "not a whole PNG file") from None

@@ -8,9 +8,9 @@ import numpy as np
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.domains.robots.earlier import RunsReader, earlier_tracks
-from pipeline.domains.robots.matching import Match, Matcher, Wanted
+from pipeline.domains.robots.matching import FrameMatcher, Match, Wanted
 from pipeline.domains.robots.meta import Episode, read_episodes, read_tasks
-from pipeline.domains.robots.rows import DataFiles, Rows, RowsReader
+from pipeline.domains.robots.rows import DataFiles, EpisodeRows, RowsReader
 from pipeline.errors import BadFile, UserError
 from pipeline.records import Reader, Track
 from pipeline.seeding import Ints
@@ -27,7 +27,7 @@ class Dataset:
     def __init__(
         self,
         root: AnyPath,
-        matcher: Matcher,
+        matcher: FrameMatcher,
         videos: Mapping[str, Reader],
         chosen: Collection[int] | None,
         index: Index,
@@ -56,7 +56,7 @@ class Dataset:
             self.indexed[reader.index_key()] |= verdicts
 
         self.faults: dict[int, BadFile] = {}
-        self.rows: dict[int, Rows] = {}
+        self.rows: dict[int, EpisodeRows] = {}
         self.picks: dict[str, Ints] = {}  # of each video whose rows skip frames: the frames that they take
         self._find_rows()
         matches = {name: self._match(name) for name in videos}

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from pipeline.common.transient import raise_if_passing
+from pipeline.common.transient import raise_if_transient
 from pipeline.domains.robots.columns import PictureReader, column_length
 from pipeline.domains.robots.meta import DepthScale
 from pipeline.domains.robots.picked import PickedReader
@@ -19,8 +19,8 @@ from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.video.container import ToRgb
 from pipeline.video.decode import decode
-from pipeline.video.depth import ToDepth, shrunk
-from pipeline.video.faults import fairly_judged
+from pipeline.video.deep import ToDepth, shrunk
+from pipeline.video.faults import ruling_out_machine_faults
 
 CODES = 4096
 NOT_DEPTH = "info.json calls it depth, but its values have 8 bits. To read it as a picture, add data.depth=rgb"
@@ -44,7 +44,7 @@ class DepthVideoReader(PickedReader):
 
     def index(self, path: AnyPath) -> FileIndex:
         index = super().index(path)
-        with fairly_judged(path):
+        with ruling_out_machine_faults(path):
             if any(frame.format.components[0].bits <= 8 for _, frame in decode(path, index.details, [0])):
                 raise BadFile(path, NOT_DEPTH)
         return index
@@ -90,7 +90,7 @@ class DepthPictureReader(PictureReader):
         except BadFile:
             raise
         except Exception as error:  # Pillow raises many kinds on a damaged file
-            raise_if_passing(path, error)
+            raise_if_transient(path, error)
             raise BadFile(path, f'its column "{self.column}" is not sound TIFF or PNG images') from None
 
 

@@ -9,7 +9,7 @@ from pipeline.domains.robots.meta import Episode, Feature
 from pipeline.records import FileIndex
 
 CODECS = {"libdav1d": "av1", "libaom-av1": "av1", "libsvtav1": "av1", "h265": "hevc", "libx264": "h264", "avc1": "h264"}
-Found = Iterator[tuple[str, str]]  # the kind of each difference, and its words
+Difference = Iterator[tuple[str, str]]  # the kind of each difference, and its words
 
 
 def differences(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mapping[str, str]) -> list[str]:
@@ -21,7 +21,7 @@ def differences(dataset: Dataset, items: Sequence[Item], main: str, numbers: Map
     return list(examples.values())
 
 
-def _of_whole(dataset: Dataset) -> Found:
+def _of_whole(dataset: Dataset) -> Difference:
     info = dataset.info
     counts = {
         "episodes": (len(dataset.episodes), info.total_episodes),
@@ -42,14 +42,14 @@ def _of_whole(dataset: Dataset) -> Found:
         yield "picks", f"the rows skip frames of {path}"
 
 
-def _of_episodes(dataset: Dataset, items: Sequence[Item]) -> Found:
+def _of_episodes(dataset: Dataset, items: Sequence[Item]) -> Difference:
     for item in items:
         episode = dataset.episodes[item.entry.values["episode_index"]]
         for kind, words in _of_episode(dataset, episode):
             yield kind, f"episode {episode.number} {words}"
 
 
-def _of_episode(dataset: Dataset, episode: Episode) -> Found:
+def _of_episode(dataset: Dataset, episode: Episode) -> Difference:
     info = dataset.info
     if not (rows := dataset.rows.get(episode.number)):
         return
@@ -81,7 +81,7 @@ def _of_episode(dataset: Dataset, episode: Episode) -> Found:
             yield "runs on", f"has {rows.length:,} rows, and {span.path} has {verdict.index.length:,} frames"
 
 
-def _of_files(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mapping[str, str]) -> Found:
+def _of_files(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mapping[str, str]) -> Difference:
     info = dataset.info
     for name in {main: None} | dict.fromkeys(items[0].streams) if items else ():
         parts = items if name == main else [item.streams[name].part for item in items]

@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipeline.common.clock import end_time, frame_times
-from pipeline.domains.robots.meta import Episode, Info, Span
-from pipeline.domains.robots.rows import Rows
+from pipeline.domains.robots.meta import Episode, Info, VideoSpan
+from pipeline.domains.robots.rows import EpisodeRows
 from pipeline.errors import BadFile
 from pipeline.records import FileIndex
 from pipeline.seeding import Ints
-from pipeline.video.corrections import CUT_OFF
+from pipeline.video.kinds import CUT_OFF
 
 Believed = Literal["timestamp", "frame_index", "from_timestamp", "task_index"]
 Match = range | Ints | str  # an episode's frames in a video, or why it has none
@@ -29,13 +29,13 @@ class Wanted(NamedTuple):
     """What one episode takes from a video."""
 
     number: int
-    span: Span
+    span: VideoSpan
     frames: Ints  # its rows' frame_index
     times: np.ndarray  # and their timestamp
 
 
 @dataclass(frozen=True)
-class Matcher:
+class FrameMatcher:
     info: Info
     believed: Sequence[Believed]
 
@@ -46,7 +46,7 @@ class Matcher:
             f"'data.believe=[{','.join([*(name for name in self.believed if name not in (rival, column)), column])}]'"
         )
 
-    def check_clock(self, episode: Episode, rows: Rows) -> None:
+    def check_clock(self, episode: Episode, rows: EpisodeRows) -> None:
         """Raises unless frame_index and timestamp give the rows one order and, for videos, the same moments."""
         if rows.odd_frames is None and rows.odd_times is None:
             return
@@ -73,7 +73,9 @@ class Matcher:
             rows.path, f"{fault}. " + (f"Say which column is right: {ways_on}" if ways_on else "Mend those columns")
         )
 
-    def task_faults(self, episodes: Sequence[tuple[Episode, Rows]], tasks: Mapping[int, str]) -> dict[int, BadFile]:
+    def task_faults(
+        self, episodes: Sequence[tuple[Episode, EpisodeRows]], tasks: Mapping[int, str]
+    ) -> dict[int, BadFile]:
         """Finds the episodes with an unknown task, and those to which meta/ gives only other tasks of the dataset."""
         # Rows that were labelled frame by frame afterwards leave the episodes' lists behind.
         relabelled = any(len(rows.tasks) > max(len(episode.tasks), 1) for episode, rows in episodes)

@@ -19,7 +19,7 @@ from pipeline.errors import BadFile, UserError
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import LFS_POINTER, find_files, is_lfs_pointer
 
-Row = dict[str, Any]
+MetaRow = dict[str, Any]
 DEPTH_FLAGS = ("is_depth_map", "video.is_depth_map")
 
 
@@ -119,7 +119,7 @@ class Info(BaseModel):
         return next((SPLITS.get(name.lower()) for name in self.splits_of(episode)), None)
 
 
-class Span(NamedTuple):
+class VideoSpan(NamedTuple):
     """Where an episode lies in a camera's video."""
 
     path: str
@@ -132,7 +132,7 @@ class Episode(NamedTuple):
     length: int
     tasks: list[str]
     data: str  # the path of its Parquet file, as stated
-    videos: dict[str, Span]  # by camera
+    videos: dict[str, VideoSpan]  # by camera
     indexes: tuple[Any, Any] | None = None  # dataset_from_index and dataset_to_index
     fault: str | None = None
 
@@ -186,7 +186,7 @@ def read_episodes(root: AnyPath, info: Info, videos: Collection[str]) -> tuple[l
     return [episodes[number] for number in sorted(episodes)], broken
 
 
-def _episode(row: Row, info: Info, cameras: Collection[str]) -> Episode:
+def _episode(row: MetaRow, info: Info, cameras: Collection[str]) -> Episode:
     number = int(row["episode_index"])
 
     def path(template: str, prefix: str, **names: str) -> str:
@@ -204,7 +204,7 @@ def _episode(row: Row, info: Info, cameras: Collection[str]) -> Episode:
     videos = {}
     for name in cameras:
         start, end = f"videos/{name}/from_timestamp", f"videos/{name}/to_timestamp"
-        videos[name] = Span(
+        videos[name] = VideoSpan(
             path(info.video_path or "", f"videos/{name}", video_key=name),
             seconds(start) if info.joins_episodes and start in row else 0.0,
             None if row.get(end) in (None, math.inf) or row[end] != row[end] else seconds(end),  # NaN is an empty cell
@@ -232,7 +232,7 @@ def read_tasks(root: AnyPath) -> dict[int, str]:
     return {number: str(text) for number, text in tasks.items()}
 
 
-def _rows(path: AnyPath) -> tuple[list[Row], str | None]:
+def _rows(path: AnyPath) -> tuple[list[MetaRow], str | None]:
     """Returns a file's rows, and why it is broken, as a recording that was killed leaves its last file or line."""
     if is_lfs_pointer(path):
         raise UserError(f"{path} is {LFS_POINTER}.")

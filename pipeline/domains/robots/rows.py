@@ -17,7 +17,7 @@ from pipeline.storage.base import AnyPath
 ROUNDING = 0.05  # of a frame: a timestamp that is this near to frame_index / fps says nothing more
 
 
-class Rows(NamedTuple):
+class EpisodeRows(NamedTuple):
     """An episode's rows in one file, in the order of their frame_index."""
 
     path: str
@@ -72,22 +72,22 @@ class DataFiles:
 
     def __init__(self, verdicts: Mapping[str, Verdict]) -> None:
         self.broken = {path: verdict for path, verdict in verdicts.items() if isinstance(verdict, str)}
-        self.by_episode: dict[int, list[Rows]] = defaultdict(list)
-        self.only_episode: dict[str, Rows] = {}  # of each file that has just one
+        self.by_episode: dict[int, list[EpisodeRows]] = defaultdict(list)
+        self.only_episode: dict[str, EpisodeRows] = {}  # of each file that has just one
         self.unsorted: list[str] = []
         for path, verdict in verdicts.items():
             if isinstance(verdict, str):
                 continue
             episodes = verdict.index.details["episodes"]
             for number, summary in episodes.items():
-                rows = Rows(path, *summary)
+                rows = EpisodeRows(path, *summary)
                 self.by_episode[int(number)].append(rows)
                 if len(episodes) == 1:
                     self.only_episode[path] = rows
             if not verdict.index.details["is_sorted"]:
                 self.unsorted.append(path)
 
-    def rows_of(self, episode: Episode, info: Info) -> Rows:
+    def rows_of(self, episode: Episode, info: Info) -> EpisodeRows:
         found = self.by_episode.get(episode.number, [])
         # In version 2, a file may have been renamed, and still hold its old number.
         named = None if info.joins_episodes else self.only_episode.get(episode.data)

@@ -16,7 +16,6 @@ from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import GOES_ON, reading
-from pipeline.catalog.remarks import Remark
 from pipeline.catalog.sources.base import Splits, load_splits, loading
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.listing import open_root
@@ -27,10 +26,10 @@ from pipeline.domains.robots.dataset import Dataset
 from pipeline.domains.robots.depth import DepthPictureReader, DepthVideoReader, GreyDepthReader
 from pipeline.domains.robots.differences import differences
 from pipeline.domains.robots.generated import write_episodes
-from pipeline.domains.robots.matching import Believed, Matcher
+from pipeline.domains.robots.matching import Believed, FrameMatcher
 from pipeline.domains.robots.meta import Episode, Info, read_info, read_tasks
 from pipeline.domains.robots.picked import PickedReader, picked_index
-from pipeline.errors import BadFile, UserError
+from pipeline.errors import BadFile, Diagnostic, UserError
 from pipeline.records import Column, Entry, Reader, StreamKind, with_index
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
@@ -144,7 +143,7 @@ class LeRobot(LeRobotKeys):
             if info.features[name].dtype == "video"
         }
         index = partial(Videos.index_files, self, root)
-        dataset = Dataset(root, Matcher(info, self.believe), videos, self.episodes, index)
+        dataset = Dataset(root, FrameMatcher(info, self.believe), videos, self.episodes, index)
         if self.known_items.as_begun and self.known_items.places and dataset.read_as_begun(index):
             log.warning(f"The rows or frames of {root} do not follow the order of their files. {GOES_ON}")
         return dataset
@@ -219,7 +218,7 @@ class LeRobot(LeRobotKeys):
         items, of_fields = super().with_tracks(root, items, self.stream_readers, locate)
         return items, kinds | of_fields
 
-    def remarks(self, root: AnyPath, items: Sequence[Item]) -> list[Remark]:
+    def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         dataset = self._opened_dataset(root)
         texts = []
         if dataset.broken:
@@ -235,7 +234,7 @@ class LeRobot(LeRobotKeys):
         if found := differences(dataset, items, self._main_camera(root, dataset)[0], self._numbers(dataset.info)):
             texts.append(f"{root} differs from its own meta/, and the files are believed: {'; '.join(found)}.")
         self._dataset = None  # this is its last use, and the catalogs need the memory
-        return [Remark(logging.WARNING, printable(text)) for text in texts]
+        return [Diagnostic(printable(text)) for text in texts]
 
     def item_columns(self, items: list[Item], classes: list[str]) -> dict[str, Column]:
         numbers = np.array([item.entry.values["episode_index"] for item in items], np.int64)

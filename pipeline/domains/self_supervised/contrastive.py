@@ -1,8 +1,4 @@
-"""`task=contrastive`: without labels, two clips of one item learn to lie closer together than those of any others.
-
-The loss is SimCLR's (Chen, Kornblith, Norouzi and Hinton, 2020). A clip's rivals are the other items in its part of
-the batch, so more ranks or a higher `accumulate` leave it fewer.
-"""
+"""`task=contrastive`, with the field `second` that gives it another view of each clip."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,10 +13,37 @@ from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
+from pipeline.loading.fields.base import Field
+from pipeline.loading.fields.pixels import Pixels
 from pipeline.models.network import Network
+from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import Ints, derive, mix
 from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Results
+
+
+class SecondClip(Pixels):
+    """Another clip of the same item, from another start and with a box of its own."""
+
+    own_box: str | None = "second"
+    random: bool = True  # draws the start at random. Otherwise, as in validation, it is half of the starts further on.
+
+    def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
+        counts = np.maximum(schedule.start_counts[plan.items], 1)
+        shifts = counts // 2
+        if self.random:
+            draws = mix(derive(plan.seed, "start", str(self.own_box)), np.arange(len(counts)))
+            shifts = 1 + draws % np.maximum(counts - 1, 1)  # never 0, where there is another start
+        starts = (plan.starts + shifts) % counts
+        frames, padded = schedule.frames(schedule.clip_at(plan.step), plan.items, starts, plan.step)
+        # A substitute's plan may have been cut or padded to the length of its batch.
+        return frames[:, np.minimum(np.arange(plan.frames.shape[1]), frames.shape[1] - 1)], padded
+
+    def validation(self) -> Field:
+        return self.model_copy(update={"random": False})
+
 
 CHUNK = 1024  # items compared with all others at a time
 

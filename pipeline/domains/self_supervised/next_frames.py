@@ -1,19 +1,75 @@
-"""`task=next_frames`."""
+"""`task=next_frames`, with the field `future` and `model=forecaster`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from pipeline.catalog.labels import Labels, NoLabels
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
+from pipeline.loading.fields.pixels import Pixels
+from pipeline.models.base import Model, Shape
 from pipeline.models.network import Network
+from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
+from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import Ints
 from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Results
+
+
+class FutureFrames(Pixels):
+    """The frames that follow the inputs, at the same spacing and in the same box. Only starts that leave room for them
+    are drawn. It needs `clip=dense`.
+    """
+
+    length: Annotated[int, Field(ge=1, le=10_000)] = 2  # how many frames follow
+
+    def reach(self, clip: Clip) -> Clip:
+        if not clip.is_dense:
+            raise UserError("The frames that follow a clip need an even spacing and one length. Use clip=dense.")
+        return clip.model_copy(update={"frames": clip.longest + self.length})
+
+    def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
+        frames, padded = schedule.frames(self.reach(schedule.clip), plan.items, plan.starts, plan.step)
+        return frames[:, -self.length :], padded
+
+
+class Forecaster(Model):
+    """Convolutions at full size over the clip's last frames, for `task=next_frames`.
+
+    The features are `[B, H, W, width]`.
+    """
+
+    takes_video = True
+
+    width: PositiveInt = 32  # the channels of each layer
+    history: PositiveInt = 3  # how many of the clip's last frames it sees
+
+    def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
+        frames = min(self.history, shape[0])
+        layers = [nn.Conv2d(3 * frames, self.width, 5, padding=2), nn.ReLU()]
+        for dilation in (2, 1):
+            layers += [nn.Conv2d(self.width, self.width, 3, padding=dilation, dilation=dilation), nn.ReLU()]
+        return _LastFrames(frames, nn.Sequential(*layers)), self.width
+
+
+class _LastFrames(nn.Module):
+    def __init__(self, frames: int, layers: nn.Module) -> None:
+        super().__init__()
+        self.frames = frames
+        self.layers = layers
+
+    def forward(self, clips: Tensor) -> Tensor:
+        recent = clips[:, -self.frames :]
+        channels = torch.cat([recent[:, -1:], recent.diff(dim=1)], dim=1).flatten(1, 2)
+        return self.layers(channels.contiguous(memory_format=torch.channels_last)).movedim(1, -1)
 
 
 class NextFrames(Task):

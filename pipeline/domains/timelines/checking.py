@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from pipeline.catalog.items import Item
 from pipeline.catalog.reading import reading
-from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
+from pipeline.catalog.tables.evidence import NEARLY_ALL, TableSpan, advice_on_times, are_cut_already
 from pipeline.common.clock import end_time
 from pipeline.domains.timelines.frame_runs import frame_edges, painted, runs_in, true_runs
 from pipeline.domains.timelines.marks import Mark, overlaps
@@ -18,11 +18,11 @@ from pipeline.errors import UserError
 from pipeline.records import Catalog
 
 log = logging.getLogger(__name__)
-Marked = Sequence[tuple[Item, Sequence[Mark]]]
+MarkedItem = Sequence[tuple[Item, Sequence[Mark]]]
 LISTED = 5
 
 
-def require_fit(recordings: Marked) -> None:
+def require_fit(recordings: MarkedItem) -> None:
     """Warns of marks past their file's end. If nearly all lie wholly past it, the unit must be wrong."""
     for item, _ in recordings:
         if not item.stored.index.rate:
@@ -31,7 +31,7 @@ def require_fit(recordings: Marked) -> None:
         total = sum(len(marks) for _, marks in recordings)
         text = f"{len(past):,} of {total:,} intervals reach past the end of their file ({past[0]})."
         outside = sum(not mark.frames(item.stored.index, 0) for item, marks in recordings for mark in marks)
-        spans = [Span(mark.start, mark.end, item.stored.index) for item, marks in recordings for mark in marks]
+        spans = [TableSpan(mark.start, mark.end, item.stored.index) for item, marks in recordings for mark in marks]
         spans = [span for span in spans if span.end < math.inf]
         unit = reading().time_unit
         if outside >= NEARLY_ALL * total:
@@ -41,7 +41,7 @@ def require_fit(recordings: Marked) -> None:
         log.warning(f"{text} They are cut off there.")
 
 
-def _past_end(recordings: Marked) -> list[str]:
+def _past_end(recordings: MarkedItem) -> list[str]:
     found = []
     for item, marks in recordings:
         index = item.stored.index
@@ -52,7 +52,7 @@ def _past_end(recordings: Marked) -> list[str]:
     return found
 
 
-def remarks_on(recordings: Marked, point_seconds: float, multilabel: bool) -> list[tuple[str, str]]:
+def remarks_on(recordings: MarkedItem, point_seconds: float, multilabel: bool) -> list[tuple[str, str]]:
     """The rows that deserve a look, each after the heading that it goes under."""
     outcome = "a frame may have several classes" if multilabel else "the later one wins"
     remarks = [("Intervals past a file's end", text) for text in _past_end(recordings)]

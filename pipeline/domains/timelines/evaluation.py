@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pipeline.domains.timelines.frame_runs import as_runs, frame_edges, true_runs, within
-from pipeline.domains.timelines.labelling import Interval, Window, label_frames
+from pipeline.domains.timelines.labelling import Interval, ScoredWindow, label_frames
 from pipeline.domains.timelines.metrics import Pair, class_counts, mistakes
 from pipeline.errors import BadFile
 from pipeline.plans import Receipt
@@ -24,7 +24,7 @@ from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 WORST = 6
 PICTURE_FRAMES = 3
 PICTURE_SIZE = (160, 160)
-Scored = tuple[int, int, Window]  # after its first and last frame
+Scored = tuple[int, int, ScoredWindow]  # after its first and last frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class TimelineEvaluation(Evaluation):
     def add_scores(self, receipt: Receipt, scores: np.ndarray) -> None:
         super().add_scores(receipt, scores)
         for item, frames, row in zip(receipt.items.tolist(), receipt.frames, scores):
-            self.windows.append((item, (int(frames.min()), int(frames.max()), Window(float(frames.mean()), row))))
+            self.windows.append((item, (int(frames.min()), int(frames.max()), ScoredWindow(float(frames.mean()), row))))
 
     def merge(self, world: Ranks) -> None:
         super().merge(world)

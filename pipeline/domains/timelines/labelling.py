@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Window(NamedTuple):
+class ScoredWindow(NamedTuple):
     middle: float  # the mean of its frames' numbers
     scores: np.ndarray  # for each class; NaN if the window could not be read
 
@@ -21,15 +21,17 @@ class Interval(NamedTuple):
     score: float  # the mean over its frames
 
 
-def label_frames(windows: Iterable[Window], frames: range, smooth: int, threshold: float | None) -> list[Interval]:
+def label_frames(
+    windows: Iterable[ScoredWindow], frames: range, smooth: int, threshold: float | None
+) -> list[Interval]:
     """A frame gets its best class or, with a `threshold`, every class that reaches it."""
     return sorted(_merged(_by_frame(smoothed(windows, smooth), frames), threshold))
 
 
-def smoothed(windows: Iterable[Window], reach: int) -> Iterator[Window]:
+def smoothed(windows: Iterable[ScoredWindow], reach: int) -> Iterator[ScoredWindow]:
     """Mixes `reach` windows on each side into each one. With a reach of 2, the weights are 1, 2, 3, 2, 1."""
     weights = reach + 1 - np.abs(np.arange(-reach, reach + 1))
-    near: deque[Window | None] = deque(maxlen=len(weights))
+    near: deque[ScoredWindow | None] = deque(maxlen=len(weights))
     for window in chain(repeat(None, reach), windows, repeat(None, reach)):
         near.append(window)
         if len(near) < len(weights) or not (middle := near[reach]):
@@ -39,10 +41,10 @@ def smoothed(windows: Iterable[Window], reach: int) -> Iterator[Window]:
             continue
         known = {place: each.scores for place, each in enumerate(near) if each and not math.isnan(each.scores[0])}
         shares = weights[list(known)]
-        yield Window(middle.middle, shares @ np.array(list(known.values())) / shares.sum())
+        yield ScoredWindow(middle.middle, shares @ np.array(list(known.values())) / shares.sum())
 
 
-def _by_frame(windows: Iterable[Window], frames: range) -> Iterator[tuple[int, np.ndarray]]:
+def _by_frame(windows: Iterable[ScoredWindow], frames: range) -> Iterator[tuple[int, np.ndarray]]:
     """Blocks of `[frames, classes]` scores, each after its first frame. They run evenly from window to window."""
     done = frames.start
     before = None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.common.spreadsheets import beside_the_old, table_or_screen
+from pipeline.common.spreadsheets import atomic_with_backup, table_or_screen
 from pipeline.domains.timelines.frame_runs import stretches
 
 Cue = tuple[float, float, str]  # start, end, text
@@ -40,5 +40,5 @@ def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
             times = times.replace(".", ",")
             text = re.sub(r"[<{\\]|--(?=>)", "\\g<0>\N{WORD JOINER}", text)
         blocks.append(f"{number}\n{times}\n{text}\n")
-    with beside_the_old(path) as partial:
+    with atomic_with_backup(path) as partial:
         partial.write_text("\n".join(blocks), "utf-8")

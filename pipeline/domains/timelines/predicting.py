@@ -18,7 +18,7 @@ from pipeline.catalog.streams.placing import streams_of
 from pipeline.common.processes import keep_freed_memory
 from pipeline.common.spreadsheets import name_cell, path_cell
 from pipeline.domains.timelines.frame_runs import as_runs, frame_edges, joined
-from pipeline.domains.timelines.labelling import Window, label_frames
+from pipeline.domains.timelines.labelling import ScoredWindow, label_frames
 from pipeline.domains.timelines.outputs import Cue, clock_text, table, write_subtitles
 from pipeline.domains.timelines.task import Timeline
 from pipeline.errors import UserError
@@ -174,7 +174,7 @@ class Labeller:
         self._tell(recording, cues, edges, is_short=bool(len(schedule.short_items)))
         return True
 
-    def _scored(self, recording: Recording, windows: Ints, edges: np.ndarray) -> Iterator[Window]:
+    def _scored(self, recording: Recording, windows: Ints, edges: np.ndarray) -> Iterator[ScoredWindow]:
         """On the way, shows progress, writes the scores, and notes the windows that are damaged."""
         all_scores = self.predictor.predict_windows(recording.catalog, windows)
         bar = tqdm(all_scores, recording.name, len(windows), leave=False, unit="window", disable=None)
@@ -186,7 +186,7 @@ class Labeller:
             elif self.score_rows:
                 times = f"{edges[frames.min()]:.3f}", f"{edges[frames.max() + 1]:.3f}"
                 self.score_rows.writerow([path_cell(recording.name), *times, *(f"{each:.4f}" for each in scores)])
-            yield Window(float(frames.mean()), scores)
+            yield ScoredWindow(float(frames.mean()), scores)
 
     def _tell(self, recording: Recording, cues: list[Cue], edges: np.ndarray, *, is_short: bool) -> None:
         seconds: dict[str, float] = defaultdict(float)

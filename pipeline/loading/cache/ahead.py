@@ -72,7 +72,7 @@ class AheadFiller(Filler):
         self.clips = settings.clips
         self.steps = steps
         self.schedule = schedule = share.context.schedule
-        largest = schedule.order.largest_steps()
+        largest = schedule.order.steps_of_largest_batches()
         requests = [share.needs(schedule.longest(step)).requests.values() for step in largest]
         cell_bytes = NOTE_BYTES + max(
             sum(request.layout.itemsize + 64 for request in step_requests) for step_requests in requests

@@ -14,7 +14,7 @@ from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints, mix
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import short_fingerprint
-from pipeline.video.corrections import OF_PIXELS
+from pipeline.video.kinds import OF_PIXELS
 
 FORMAT = 1
 SUFFIX = f".frames{FORMAT}"

@@ -75,7 +75,7 @@ class ItemClips(NamedTuple):
     geometry: Planned
 
 
-class Columns(dict[str, Any]):
+class ColumnValues(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise UserError(f'A field reads the column "{name}". Give its class the line: reads_columns = ("{name}",)')
 
@@ -110,7 +110,7 @@ class ClipView:
     def columns(self) -> dict[str, Any]:
         """The item's value in each kept column of the table: a number, a text or a list."""
         items = np.array([self.item])
-        return Columns({name: column[items][0] for name, column in self._catalog.columns.items()})
+        return ColumnValues({name: column[items][0] for name, column in self._catalog.columns.items()})
 
     @property
     def frames(self) -> Sequence[np.ndarray]:

@@ -16,7 +16,7 @@ from pipeline.sampling.schedule import Schedule
 
 
 def row_layout(schedule: Schedule) -> np.dtype:
-    clips = max(map(schedule.batch_length, schedule.order.largest_steps()))
+    clips = max(map(schedule.batch_length, schedule.order.steps_of_largest_batches()))
     head = [(name, np.int64, ()) for name in ("step", "epoch", "seed", "clips", "length")]
     body = [("items", np.int64, (clips,)), ("frames", np.int64, (clips, schedule.clip.longest))]
     return np.dtype([*head, *body, ("padded", bool, (clips,)), ("starts", np.int64, (clips,))])

@@ -16,7 +16,7 @@ from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
-from pipeline.sampling.order import Order, Shape
+from pipeline.sampling.order import BatchShape, Order
 from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler, Views
 from pipeline.sampling.samplers.per_video import PerVideo
@@ -87,7 +87,7 @@ class Buckets(PerVideo):
         kinds = (clip_choices * len(sizes) + size_choices)[pool.items]
         buckets = {}
         for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            shape = Shape(clips[kind // len(sizes)], sizes[kind % len(sizes)])
+            shape = BatchShape(clips[kind // len(sizes)], sizes[kind % len(sizes)])
             buckets[kind] = Bucket(np.flatnonzero(kinds == kind), shape, self.batch_size(shape, pool.batch_size))
         return buckets
 
@@ -122,7 +122,7 @@ class Buckets(PerVideo):
     def _side(self, square: float) -> int:
         return max(1, round(math.sqrt(square) / self.multiple)) * self.multiple
 
-    def batch_size(self, shape: Shape, usual: int) -> int:
+    def batch_size(self, shape: BatchShape, usual: int) -> int:
         if not self.pixels or not shape.clip:
             return usual
         unit = self.views.repeats if self.views else self.clips_together  # a view's slot decides its crop
@@ -173,11 +173,11 @@ class BucketOrder(Turns):
         number = int(self.owners[within])
         return number, pass_number * self.parts[number].order.steps_per_pass + int(self.turns[within])
 
-    def shape(self, step: int) -> Shape:
+    def shape(self, step: int) -> BatchShape:
         number, _ = self.turn(step)
         return self.buckets[number].shape
 
-    def largest_steps(self) -> list[int]:
+    def steps_of_largest_batches(self) -> list[int]:
         return np.flatnonzero(self.turns == 0).tolist()
 
     def reuse_until(self, step: int) -> int:

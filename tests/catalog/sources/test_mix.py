@@ -82,7 +82,7 @@ def test_datasets_take_turns_where_the_sampler_makes_up_its_own_batches(parts, b
         for begin in range(0, len(own) - a_pass + 1, a_pass):
             assert Counter(own[begin : begin + a_pass]) == dict.fromkeys(items, within.clips_per_video)
     most = {}
-    for step in schedule.order.largest_steps():
+    for step in schedule.order.steps_of_largest_batches():
         shape = schedule.order.shape(step)
         most[shape] = max(most.get(shape, 0), schedule.batch_length(step))
     for plan in plans:
@@ -176,7 +176,7 @@ def test_images_and_videos_train_together_and_either_can_be_labelled(mix, nest, 
         Path("pictures", name).mkdir(parents=True)
         for number in range(2):
             Image.new("RGB", (30, 50), (40 * number, 9, 9)).save(f"pictures/{name}/{number}.png")
-    nest(a=videos_in("studio"), b={"_target_": "pipeline.catalog.sources.images.Images", "root": "pictures"})
+    nest(a=videos_in("studio"), b={"_target_": "pipeline.catalog.sources.pictures.Images", "root": "pictures"})
     run = train(
         "run", "data=mine", "sampler=buckets", "clip=variable", "clip.lengths=[1,9]", "collate.size=16", "epochs=1"
     )

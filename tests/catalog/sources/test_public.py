@@ -5,9 +5,7 @@ import pytest
 
 from pipeline import UserError
 from pipeline.catalog.leaks import about_groups
-from pipeline.catalog.sources.hmdb51 import HMDB51
-from pipeline.catalog.sources.kinetics import Kinetics
-from pipeline.catalog.sources.ssv2 import SomethingSomething
+from pipeline.catalog.sources.public import HMDB51, Kinetics, SomethingSomething
 from pipeline.catalog.sources.ucf101 import UCF101
 from tests.catalog.test_folders import folder
 from tests.helpers import AWKWARD, distinct_copy

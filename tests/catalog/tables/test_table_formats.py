@@ -14,7 +14,7 @@ from PIL import Image
 from pipeline import UserError
 from pipeline.catalog.labels import ManyClasses, Number
 from pipeline.catalog.sources.folder import Videos
-from pipeline.catalog.sources.frames import FrameFolders
+from pipeline.catalog.sources.pictures import FrameFolders
 from pipeline.catalog.sources.ucf101 import UCF101
 from pipeline.records import Entry
 from pipeline.storage.base import StoredPath

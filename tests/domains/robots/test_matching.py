@@ -60,7 +60,7 @@ def opened(root, known=Known(), **keys):  # noqa: B008
     """The usable episodes, why the others are not, and all the warnings."""
     splits = with_known(LeRobot(root=root, index_workers=0, **keys), known).load(["all"], strict=False)
     numbers = splits["all"].columns["episode_index"].tolist() if splits.catalogs else []
-    return numbers, " ".join(why for _, why in splits.excluded), " ".join(each.text for each in splits.remarks)
+    return numbers, " ".join(why for _, why in splits.excluded), " ".join(each.text for each in splits.diagnostics)
 
 
 def advised(text):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
 from pipeline.domains.timelines.frame_runs import as_runs, runs_in
-from pipeline.domains.timelines.labelling import Window, label_frames
+from pipeline.domains.timelines.labelling import ScoredWindow, label_frames
 from pipeline.domains.timelines.metrics import baselines, class_counts, mistakes, overall, per_class
 
 CLASSES = ".ab"
@@ -72,7 +72,7 @@ def test_the_baseline_of_classes_that_overlap_marks_them_all():
 
 def labelled(second_scores, smooth, threshold=None):
     """Of 28 frames, from windows whose middles are at 3.5, 7.5, ..."""
-    windows = [Window(3.5 + 4 * i, np.array([1 - score, score])) for i, score in enumerate(second_scores)]
+    windows = [ScoredWindow(3.5 + 4 * i, np.array([1 - score, score])) for i, score in enumerate(second_scores)]
     return [each[:3] for each in label_frames(windows, range(28), smooth, threshold)]
 
 
@@ -82,7 +82,7 @@ def test_scores_become_intervals():
     assert labelled([0, 0, 0.9, 0, 0, 0], 1) == [(0, 28, 0)]
     assert labelled([0, 0, 0, 1, 1, 1], 0, threshold=0.25) == [(0, 15, 0), (13, 28, 1)]
     assert labelled([1, 1, np.nan, 1, 1, 1], 1) == [(0, 8, 1), (16, 28, 1)]
-    assert label_frames([Window(1.5, np.array([0.25, 0.75]))], range(4), 9, None) == [(0, 4, 1, 0.75)]
+    assert label_frames([ScoredWindow(1.5, np.array([0.25, 0.75]))], range(4), 9, None) == [(0, 4, 1, 0.75)]
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=40))

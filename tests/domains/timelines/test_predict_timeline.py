@@ -13,7 +13,7 @@ from pipeline.common.spreadsheets import name_cell, path_cell
 from pipeline.domains.timelines.generated import write_recordings
 from pipeline.domains.timelines.outputs import write_subtitles
 from pipeline.domains.timelines.sampler import Sliding
-from pipeline.loading.collate.center_crop import CenterCrop
+from pipeline.loading.collate.crops import CenterCrop
 from pipeline.training.learner import Runner
 from pipeline.training.world import World
 from pipeline.video import Video, VideoReader

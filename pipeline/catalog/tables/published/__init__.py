@@ -17,13 +17,13 @@ from pipeline.records import FileIndex
 Indexes = Callable[[Collection[str]], dict[str, FileIndex]]  # of those files that are usable, by path
 
 
-class Context(NamedTuple):
+class TableContext(NamedTuple):
     finder: FileFinder
     indexes: Indexes
     time_unit: TimeUnit
 
 
-def adapted(table: Table, context: Context) -> Table:
+def adapted(table: Table, context: TableContext) -> Table:
     for module in pkgutil.iter_modules(__path__):
         if table.rows:
             table = import_module(f"{__name__}.{module.name}").adapt(table, context)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pipeline.catalog.tables.base import Row, Table
 from pipeline.catalog.tables.cells import has_decimal_comma, parse_seconds
 from pipeline.catalog.tables.header import plain_name
-from pipeline.catalog.tables.published import Context
+from pipeline.catalog.tables.published import TableContext
 from pipeline.common.clock import end_time
 from pipeline.errors import UserError
 
@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 SLACK = 1.0  # seconds by which BORIS's length of a file may differ from ours
 
 
-class Event(NamedTuple):
+class BorisEvent(NamedTuple):
     row: Row
     path: str
     start: float
     end: float
 
 
-def adapt(table: Table, context: Context) -> Table:
+def adapt(table: Table, context: TableContext) -> Table:
     names = {plain_name(name): at for at, name in enumerate(table.header)}
     if not ({"observationid", "behaviortype"} <= names.keys() and {"start", "end"} <= table.columns.keys()):
         return table
@@ -43,7 +43,7 @@ def adapt(table: Table, context: Context) -> Table:
             raise UserError(f"{row.where}: the event has no start. Fill it in, or delete the row.")
         observation = table.cell(row, names["observationid"])
         path = context.finder.find(row.cells["path"])
-        observations[observation].append(Event(row, path, start, start if end is None else end))
+        observations[observation].append(BorisEvent(row, path, start, start if end is None else end))
         total = table.cell(row, names["totallength"]) if "totallength" in names else ""
         totals[observation] = parse_seconds(total, row.where, comma) if total[:1].isdigit() else None
     indexes = context.indexes({event.path for events in observations.values() for event in events})
@@ -55,7 +55,7 @@ def adapt(table: Table, context: Context) -> Table:
     return table._replace(rows=rows)
 
 
-def _places(events: list[Event], lengths: dict[str, float], total: float | None) -> dict[str, tuple[float, float]]:
+def _places(events: list[BorisEvent], lengths: dict[str, float], total: float | None) -> dict[str, tuple[float, float]]:
     """Works out when each file begins and ends on the observation's clock."""
     paths = list(dict.fromkeys(event.path for event in sorted(events, key=lambda event: event.start)))
     where = events[0].row.where
@@ -88,7 +88,7 @@ def _places(events: list[Event], lengths: dict[str, float], total: float | None)
     return fitting[0]
 
 
-def _in_files(event: Event, places: dict[str, tuple[float, float]]) -> list[Row]:
+def _in_files(event: BorisEvent, places: dict[str, tuple[float, float]]) -> list[Row]:
     """Puts the event on the clock of its own file, and of any later one that it runs on into."""
     own_begin = places[event.path][0]
     later = [path for path, (begin, _) in places.items() if own_begin < begin < event.end]

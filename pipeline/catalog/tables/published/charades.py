@@ -3,13 +3,13 @@
 import re
 
 from pipeline.catalog.tables.base import Table
-from pipeline.catalog.tables.published import Context
+from pipeline.catalog.tables.published import TableContext
 from pipeline.errors import UserError
 
 INTERVAL = re.compile(r"(\S*[^\W\d]\S*)\s+(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)")
 
 
-def adapt(table: Table, context: Context) -> Table:
+def adapt(table: Table, context: TableContext) -> Table:
     if "label" not in table.columns or "start" in table.columns:
         return table
     cells = [row.cells["label"] for row in table.rows if row.cells["label"]]

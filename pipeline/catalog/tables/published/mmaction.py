@@ -6,14 +6,14 @@ import re
 from pipeline.catalog.tables.base import Table
 from pipeline.catalog.tables.evidence import sample
 from pipeline.catalog.tables.headerless import GAP, REST
-from pipeline.catalog.tables.published import Context
+from pipeline.catalog.tables.published import TableContext
 from pipeline.storage.folders import suffix_of
 
 log = logging.getLogger(__name__)
 LINE = re.compile(rf"(\d{{1,9}}){GAP}(\d+(?:{GAP}\d+)*)")
 
 
-def adapt(table: Table, context: Context) -> Table:
+def adapt(table: Table, context: TableContext) -> Table:
     if table.header:
         return table
     lines = [(row, match) for row in table.rows if (match := LINE.fullmatch(row.cells.get(REST, "")))]

@@ -4,14 +4,14 @@ import re
 
 from pipeline.catalog.tables.base import Table
 from pipeline.catalog.tables.headerless import GAP, REST
-from pipeline.catalog.tables.published import Context
+from pipeline.catalog.tables.published import TableContext
 from pipeline.errors import UserError
 
 LINE = re.compile(r'"?([^\W\d]\w*)"?' + rf'{GAP}"?(-1|\d{{1,9}})"?' * 4)
 FRAMES_IN_UNIT = {"seconds": 30, "milliseconds": 0.03, "frames": 1}
 
 
-def adapt(table: Table, context: Context) -> Table:
+def adapt(table: Table, context: TableContext) -> Table:
     if table.header:
         return table
     matches = [LINE.fullmatch(row.cells.get(REST, "")) for row in table.rows]

@@ -1,4 +1,4 @@
-"""`optimizer=adamw`."""
+"""`optimizer=adamw` and `sgd`."""
 
 from typing import Any
 
@@ -15,3 +15,13 @@ class AdamW(Optimizer):
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(groups, self.lr, self.betas)
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent with momentum."""
+
+    momentum: Share = 0.9  # the share of the last update that the next one keeps
+    nesterov: bool = False  # whether to use Nesterov's momentum
+
+    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.nesterov and self.momentum > 0)

@@ -1,10 +1,10 @@
-"""A field for each column of the catalog, and "labels" for items of one class each."""
+"""The fields that read no frames: the labels, kept columns, `lengths`, `times`, and a blank stand-in for any field."""
 
 import numpy as np
 
 from pipeline.loading.collate.base import Drawn
 from pipeline.loading.fields.base import Field, Request
-from pipeline.loading.fields.view import Context, ItemClips
+from pipeline.loading.fields.view import ClipView, Context, ItemClips
 from pipeline.plans import NO_LABEL, BatchPlan
 from pipeline.seeding import Ints
 
@@ -46,3 +46,38 @@ class ClassNumber(Field):
 
     def flip(self, out: np.ndarray, rows: Ints, classes: Ints) -> None:
         out[rows] = np.append(classes, NO_LABEL)[out[rows]]
+
+
+class Lengths(Field):
+    """How many of each clip's frames come before its padding."""
+
+    def layout(self, frames: int) -> np.dtype:
+        return np.dtype(np.int64)
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        goes_on = np.diff(clips.input_frames) >= context.schedule.clip.least_gap
+        out[clips.rows] = 1 + np.cumprod(goes_on, axis=1).sum(axis=1)
+        return {}
+
+
+class Times(Field):
+    """When a player shows each of the clip's frames, as float64 `[B, T]` seconds."""
+
+    def layout(self, frames: int) -> np.dtype:
+        return np.dtype((np.float64, (frames,)))
+
+    def value(self, clip: ClipView) -> np.ndarray:
+        return clip.times
+
+
+class Blank(Field):
+    """Zeros, or an empty text, in the layout of another field."""
+
+    like: Field
+
+    def plan(self, plan: BatchPlan, context: Context) -> Request:
+        return Request(self.like.plan(plan, context).layout)
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        out[clips.rows] = "" if out.dtype == object else 0
+        return {}

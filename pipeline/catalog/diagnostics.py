@@ -4,12 +4,11 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.reading import GOES_ON, known, reading
 from pipeline.catalog.splitting import SPLITS
-from pipeline.catalog.tables.evidence import NEARLY_ALL, Span, advice_on_times, are_cut_already
+from pipeline.catalog.tables.evidence import NEARLY_ALL, TableSpan, advice_on_times, are_cut_already
 from pipeline.common.clock import overrun
 from pipeline.common.files import printable
 from pipeline.errors import Diagnostic, UserError
@@ -23,26 +22,21 @@ NOT_DATA |= {".cls"}  # WebDataset's labels
 OTHER_DATA = "another data=, such as data=images, data=frames or experiment=descriptors"
 
 
-class Remark(NamedTuple):
-    level: int  # one of logging's
-    text: str
-
-
-def doubt(text: str) -> Remark:
-    """As `stop_unless_begun`, but as a remark, so that `clipline check` describes the data before it stops."""
+def doubt(text: str) -> Diagnostic:
+    """As `stop_unless_begun`, but as a diagnostic, so that `clipline check` describes the data before it stops."""
     if known().as_begun:
-        return Remark(logging.WARNING, f"{text} {GOES_ON}")
-    return Remark(logging.ERROR, text)
+        return Diagnostic(f"{text} {GOES_ON}")
+    return Diagnostic(text, logging.ERROR)
 
 
-def announce(remarks: Iterable[Remark | Diagnostic]) -> None:
-    for level, text in ((remark.level, remark.text) for remark in remarks):
+def announce(diagnostics: Iterable[Diagnostic]) -> None:
+    for text, level in diagnostics:
         if level >= logging.ERROR:
             raise UserError(text)
         log.log(level, text)
 
 
-def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Remark]:
+def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Diagnostic]:
     """Warns if passed-over files look like data or fill a class folder. Otherwise only `clipline check` says."""
     if not paths:
         return []
@@ -54,8 +48,8 @@ def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Re
     if vanished:
         text += f" That leaves nothing in {len(vanished):,} folders: {', '.join(vanished[:5])}."
     if not (data or vanished):
-        return [Remark(logging.DEBUG, printable(text))]
-    return [Remark(logging.WARNING, printable(f"{text} If they are data, convert them, or choose {OTHER_DATA}."))]
+        return [Diagnostic(printable(text), logging.DEBUG)]
+    return [Diagnostic(printable(f"{text} If they are data, convert them, or choose {OTHER_DATA}."))]
 
 
 def _class_folder(path: str) -> str:
@@ -63,22 +57,22 @@ def _class_folder(path: str) -> str:
     return "/".join(folders if folders and folders[0].lower() in SPLITS else folders[:1])
 
 
-def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Remark]:
+def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Diagnostic]:
     """Warns of what a store could not open or cannot vouch for, and notes the former as left out."""
-    remarks = [Remark(level, text) for text, level in root.store.diagnose()]
+    diagnostics = root.store.diagnose()
     if isinstance(root.store, Archives) and root.store.padding_doubt and not padded_tars:
-        remarks.append(doubt(root.store.padding_doubt))
+        diagnostics.append(doubt(root.store.padding_doubt))
     unreachable = {key.removeprefix(f"{root.key}/"): why for key, why in root.store.unreachable(root.key).items()}
     for path, reason in unreachable.items():
         reading().leave_out(path, reason)
     if unreachable:
         path = min(unreachable)
         text = f"{len(unreachable):,} files or folders that {root} links to are left out, such as {path}"
-        remarks.append(Remark(logging.WARNING, printable(f"{text} ({unreachable[path]}). Check your access to them.")))
-    return remarks
+        diagnostics.append(Diagnostic(printable(f"{text} ({unreachable[path]}). Check your access to them.")))
+    return diagnostics
 
 
-def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Remark]]:
+def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Diagnostic]]:
     """Counts the entries that end far past their file. If nearly all reach twice as far, the times are misread."""
     spans = []
     gross = 0
@@ -88,7 +82,7 @@ def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit:
         if entry.end is None or isinstance(verdict, str):
             continue
         index = verdict.index
-        spans.append(Span(entry.start or 0, entry.end, index))
+        spans.append(TableSpan(entry.start or 0, entry.end, index))
         if entry.in_frames:
             size = float(index.length)
             excess = max(entry.end - index.length - 1, 0)
@@ -110,4 +104,4 @@ def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit:
     most = NEARLY_ALL * len(spans)
     are_cut = len(overrunning) >= most and are_cut_already(spans, unit)
     level = logging.ERROR if gross >= most or are_cut else logging.WARNING
-    return len(overrunning), [Remark(level, text)]
+    return len(overrunning), [Diagnostic(text, level)]
