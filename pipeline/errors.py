@@ -44,4 +44,5 @@ def brief(error: Exception) -> str:
 
 
 def missing_extra(extra: str, package: str) -> UserError:
+    """Returns the error that tells a user which extra to install."""
     return UserError(f'{package} is not installed. Run `pip install "clipline[{extra}]"`.')

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pipeline.seeding import Ints
 
-NO_LABEL = -1
+NO_LABEL = -1  # the class number of an item that has no class
 
 
 Size = tuple[int, int]  # height and width

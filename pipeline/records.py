@@ -227,6 +227,8 @@ class StreamFile(NamedTuple):
 
 
 class StreamKind(NamedTuple):
+    """A stream's reader, and whether the stream holds pictures or numbers."""
+
     reader: Reader
     holds: Holds = None
 

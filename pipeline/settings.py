@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1)]  # a number from 0 to 1
 
 
 class Settings(BaseModel):

@@ -1,15 +1,20 @@
-"""The public API. A name that is added here has to be kept for ever."""
+"""The API reference. A name that is added to `PUBLIC` has to be kept, so that users' programs go on working."""
 
 import ast
 from collections.abc import Iterator
 from importlib import import_module
 
+from docs.generate.building_blocks import BUILDING_BLOCKS
 from docs.generate.source import definition, described, member
 
 INTRODUCTION = """\
-What this page lists is the public API, which later versions keep, as they keep the names that versions 0.1 and 0.2
-offered. Anything else may change. A class that a YAML file can name takes its [config keys](config.md) as keyword
+This page lists the public API. Later versions keep these names, apart from the building blocks in the last section.
+Anything that is not listed may change. A class that a YAML file can name takes its [config keys](config.md) as keyword
 arguments. [Extending](../extending.md) has an example of each kind of part."""
+ABOUT_BLOCKS = """\
+The applications in `pipeline/domains/` are built only from the names on this page, so you can copy one into your
+project and change it. These are the helpers that they use. A later version may change one, and its changelog then says
+what to write instead."""
 
 # Under each heading: the names below `pipeline`, each with its public members.
 PUBLIC = {
@@ -30,10 +35,10 @@ PUBLIC = {
         "runs.mapping_log.read_steps": "",
         "hub.prompts.model_inputs": "",
     },
-    "Errors": {"UserError": "", "BadFile": "__init__", "MappingError": ""},
+    "Errors": {"errors.Diagnostic": "text level", "UserError": "", "BadFile": "__init__", "MappingError": ""},
     "Models": {
         "models.base.Model": "backbone takes_video takes_fields taken_fields takes_kwargs is_pretrained build_network "
-        "freeze_parts load_earlier_backbone initialize saved_as save_for_others",
+        "freeze_parts load_earlier_backbone initialize saved_as save_for_others diagnose",
         "models.custom.CustomModel": "takes_fields module input_fields",
         "models.base.Shape": "",
         "models.base.channels_first": "",
@@ -42,7 +47,12 @@ PUBLIC = {
         "loading.batch_spec.FieldSpec": "shape dtype kind",
     },
     "Fields": {
-        "loading.fields.base.Field": "reads_columns layout value validation",
+        "loading.fields.base.Field": "reads_columns layout value validation plan fill_item diagnose reach crop_draw flip "
+        "digests reads_stream stream_readers drawn_trace draw_marks value_kind follows_pixels forbids_flip "
+        "may_be_annotation is_logged copy_of",
+        "loading.fields.base.Request": "layout frames padded stream",
+        "loading.fields.view.Context": "catalog schedule collate delivered_size",
+        "loading.fields.view.ItemClips": "item rows data picks",
         "loading.fields.view.ClipView": "item path label columns frames numbers times geometry random",
         "plans.Geometry": "full_size flip matrix to_delivered to_full_size",
         "loading.fields.pixels.Pixels": "own_box frames",
@@ -78,12 +88,24 @@ PUBLIC = {
     },
     "Collate functions": {
         "loading.collate.crop.Crop": "validating box place_box copy_clip",
+        "loading.collate.base.Collate": "layout plan_geometry render copy_clip validation diagnose makes_pictures "
+        "delivered_size may_flip moving_transform flipped_labels with_size with_crops",
+        "loading.collate.base.Picked": "data picks rows first geometry",
+        "loading.collate.base.Drawn": "crop flip",
         "loading.collate.base.Draw": "for_clip for_batch",
         "plans.Box": "top left height width",
     },
     "Data": {
-        "catalog.sources.base.Source": "reader load",
-        "records.Reader": "suffixes version reads_stores index layout read",
+        "catalog.sources.base.Source": "reader load listing folder generate diagnose read_as read_paths load_afresh "
+        "class_file passed_over index_files provenance cut_items with_tracks fix_for item_columns fixed readers "
+        "typical_member feature_recipe shares flips_keep_labels generates_flippable reads_beside",
+        "records.Entry": "path label split group start end values",
+        "records.Reader": "suffixes version reads_stores index layout read find stamp untouched fingerprint facts "
+        "full_size aspect keyframe_numbers wants one_pass finish index_key cache_key cache_codec stream_rules "
+        "same_layout by_clip",
+        "records.CacheCodec": "layout encode decode",
+        "records.StreamRules": "needs_every_frame default_path column_names time_extent fault has_row_for_each_frame "
+        "number_of_first_frame diagnose",
         "records.FileIndex": "length details rate",
         "records.Frames": "data numbers",
         "catalog.labels.Labels": "entries columns",
@@ -100,7 +122,7 @@ PUBLIC = {
         "sampling.clips.dense.Dense": "",
         "sampling.schedule.Schedule": "__init__ steps_per_epoch",
         "loading.collate.clip_crop.ClipCrop": "",
-        "loading.builder.BatchBuilder": "__init__ __getitem__",
+        "loading.builder.BatchBuilder": "__init__ __getitem__ catalog schedule",
         "loading.loader.sampler_driven.SamplerDriven": "open",
     },
 }
@@ -113,6 +135,19 @@ def blocks() -> Iterator[str]:
         yield f"## {heading}"
         for path, members in names.items():
             yield from _entry(path, members.split())
+    yield "## Building blocks"
+    yield ABOUT_BLOCKS
+    for module, names in BUILDING_BLOCKS.items():
+        yield f"**`pipeline.{module}`**"
+        yield "\n".join(_block(f"pipeline.{module}", name) for name in names.split())
+
+
+def _block(module: str, name: str) -> str:
+    file = import_module(module).__file__
+    node = definition(file, name)
+    if not (text := described(file, node)):
+        raise SystemExit(f"{module}.{name} needs a docstring.")
+    return f"- `{_declared(node) if isinstance(node, ast.FunctionDef) else name}`  \n  {text[0]}"
 
 
 def _entry(path: str, members: list[str]) -> Iterator[str]:

@@ -5,16 +5,19 @@ from pathlib import Path
 
 
 def user_path(text: str) -> Path:
+    """Parses a path from the command line, and expands any ~ in it."""
     return Path(text).expanduser()
 
 
 def count(text: str) -> int:
+    """Parses an option that counts something, and so is at least 1."""
     if not 1 <= int(text) <= 1000:
         raise argparse.ArgumentTypeError("must be from 1 to 1000")
     return int(text)
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
+    """Lets a command take config overrides, as key=value."""
     parser.add_argument("overrides", nargs="*", default=[], help="key=value, as for clipline train")
 
 

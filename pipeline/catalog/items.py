@@ -41,6 +41,8 @@ class Placed(NamedTuple):
 
 
 class Item(NamedTuple):
+    """An entry whose file has been indexed, with the frames of that file that belong to it."""
+
     entry: Entry
     stored: IndexedFile  # one object for all the segments of a file
     first: int

@@ -81,6 +81,7 @@ class Lists(Texts):
 
 
 def kept_column(values: Sequence[Any]) -> Column:
+    """Makes a catalog's column from a number, a text or a list for each item."""
     if isinstance(values[0], str):
         return Texts(values)
     return Lists(values) if isinstance(values[0], list) else np.array(values, np.float64)

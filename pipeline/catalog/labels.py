@@ -25,6 +25,7 @@ from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
+# Advice for a table whose column of labels is unclear.
 NAME_IT = f"Name the right one with data.columns.label, or set data.columns.label={NO_COLUMN}. {OWN_ROWS}"
 Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes if the dataset numbers them itself
 

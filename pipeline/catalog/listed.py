@@ -35,6 +35,8 @@ class ListedRow(NamedTuple):
 
 
 class Annotations(NamedTuple):
+    """The rows of a dataset's tables, which a `Labels` turns into entries."""
+
     rows: list[ListedRow]
     label_column: str | None  # its name in the header; None if there is none, or no header
     unclaimed: str | None  # a sentence that says so, if a table has other columns but none for the label

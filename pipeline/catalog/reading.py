@@ -17,11 +17,14 @@ from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 log = logging.getLogger(__name__)
+# Said where only an earlier release's run is let through.
 GOES_ON = "This run goes on as it began, and a new one would not."
 SHOWN_TABLES = 3
 
 
 class TableReading(NamedTuple):
+    """How one table was read. A run prints this, and keeps it in `run.json`."""
+
     table: str
     rows: int
     columns: dict[str, str]  # each role, with its name in the header

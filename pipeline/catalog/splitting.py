@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pipeline.records import Entry
 from pipeline.seeding import derive
 
+# Each usual name of a split, with our name for it.
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], "val"),
@@ -21,6 +22,7 @@ def split_in_name(name: str) -> str | None:
 
 
 def group_of(entry: Entry) -> str:
+    """Returns what an entry must stay together with: its group, or else its recording or its file."""
     return entry.group if entry.group is not None else entry.recording or entry.path
 
 

@@ -48,4 +48,5 @@ def number_cell(number: float | np.floating) -> str:
 
 
 def path_cell(path: str) -> str:
+    """Returns a path as a cell that a spreadsheet will not run as a formula."""
     return printable(path if name_cell(path) == path else f"./{path}")

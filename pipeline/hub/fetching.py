@@ -25,6 +25,7 @@ KINDS = {
 
 
 def transformers() -> Any:
+    """Imports the transformers package, or says how to install it."""
     try:
         import transformers
     except ImportError:
@@ -76,6 +77,7 @@ def config_of(name: str, *kinds: str) -> Any:
 
 
 def kind_of(config: Any) -> str:
+    """Returns the kind of model that a config describes."""
     from transformers.models.auto import image_processing_auto, modeling_auto
 
     members = {

@@ -31,6 +31,8 @@ PLACEHOLDER = re.compile(r"\{[^}]*\}|%\d*d")  # MMAction2 writes img_{:05}.jpg, 
 
 
 class FrameReader(ImageReader):
+    """Reads a folder of numbered pictures as the frames of a video."""
+
     pattern: str | None = None  # a pattern for the frames' names. None takes the folder's only numbered series.
     fps: PositiveFloat = 30
 

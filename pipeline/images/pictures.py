@@ -27,6 +27,8 @@ BitDepth = Annotated[int, Field(ge=8, le=16)]
 
 
 class ImageReader(RgbReader):
+    """Reads a picture as an item of one frame."""
+
     suffixes: ClassVar[tuple[str, ...]] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
 
     bit_depth: BitDepth = 16  # how many of a 16-bit PNG's bits the camera used

@@ -116,5 +116,6 @@ def bars(unit: str, values: Sequence[tuple[str, float]]) -> Figure:
 
 
 def short(text: str, most: int) -> str:
+    """Shortens a text so that it fits into a chart."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"

@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image, ImageOps
 
-FRAMES = 4
+FRAMES = 4  # how many frames of a clip an example shows
 SIDE = 256  # of a frame, in pixels
 
 

@@ -43,6 +43,7 @@ def write_report(folder: Path) -> Path:
 
 
 def render(template: str, **values: Any) -> bytes:
+    """Fills a page's template with these values. Users' text is escaped."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pipeline.reporting"), autoescape=True)
     pages.filters["data_url"] = charts.data_url
     return pages.get_template(template).render(**values).encode(errors="replace")

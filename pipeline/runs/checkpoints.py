@@ -39,6 +39,7 @@ def _is_intact(path: Path) -> bool:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
+    """Loads a checkpoint onto the CPU. It checks the file's checksums, and runs no code from the file."""
     if not _is_intact(path):
         raise BadFile(path, "not a readable checkpoint")
     try:

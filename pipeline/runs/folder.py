@@ -14,6 +14,8 @@ FORMAT = 1  # the format version of run.json, and of the run's plain files that 
 
 
 class Run:
+    """A run's folder, with the path of each file in it."""
+
     RECORD = "run.json"  # marks a folder as a run
 
     def __init__(self, folder: Path | str) -> None:

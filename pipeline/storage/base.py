@@ -152,7 +152,7 @@ class StoredPath:
         return io.BufferedReader(StoredFile(self))
 
 
-AnyPath = Path | StoredPath
+AnyPath = Path | StoredPath  # a file on a disk, or in an archive or a remote store
 Want = tuple[StoredPath, Sequence[float]]  # a file, and roughly where it will be read: 0.5 is its middle
 
 

@@ -12,6 +12,7 @@ from pipeline.errors import BadFile
 from pipeline.storage.base import AnyPath, Stat, StoredPath
 
 LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
+# The reason for such a file, in a message.
 LFS_POINTER = "a Git LFS pointer, and not the file itself (run `git lfs pull` in its repository)"
 
 
@@ -52,6 +53,7 @@ def is_litter(path: str) -> bool:
 
 
 def suffix_of(path: str) -> str:
+    """Returns a path's suffix in lower case, with its dot."""
     return path[path.rfind(".") :].lower()
 
 

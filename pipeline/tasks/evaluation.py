@@ -17,6 +17,8 @@ from pipeline.seeding import Ints
 
 
 class Ranks(Protocol):
+    """The processes that validate together."""
+
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value, on every rank."""
 

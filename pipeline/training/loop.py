@@ -105,6 +105,8 @@ class Loop:
         self.step, self.epoch = checkpoint["step"], checkpoint["epoch"]
         self.best = checkpoint["best"] if checkpoint.get("best_by") == self.monitor.key else None
         self.schedule_state = checkpoint.get("schedule", {})
+        if "trained_on" in checkpoint:  # which saves reading a large run's items again
+            self._trained_on = {"trained_on": checkpoint["trained_on"]}
         if self.learner:
             self.learner.restore(checkpoint)
         for name, callback in self.callbacks.items():

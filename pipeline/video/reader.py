@@ -46,6 +46,8 @@ class RgbReader(Reader):
 
 
 class VideoReader(RgbReader):
+    """Reads the frames of video files."""
+
     suffixes = SUFFIXES
 
     def index(self, path: AnyPath) -> FileIndex:

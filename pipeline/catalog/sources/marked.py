@@ -50,11 +50,13 @@ class PictureOrVideo(ImageReader):
         return f"{self._reader(True).cache_key()} or {self._reader(False).cache_key()}"
 
 
-Unit = Literal["pixels", "shares"]
+Unit = Literal["pixels", "shares"]  # what a mark's coordinates count: pixels, or shares of the frame
 Tables = list[tuple[AnyPath, str | None]]  # each with its split
 
 
 class Marked(Pictures):
+    """The base of a source whose items are marked frames. A subclass defines `own_labels` and `read_marks`."""
+
     # Larger frames are scaled down to this shorter side, in pixels, as they are decoded. Marks follow.
     short_side: PositiveInt | None = None
 
@@ -96,6 +98,7 @@ WidthAndHeight = tuple[float, float]  # a width and a height
 
 
 def size_of(item: Item) -> np.ndarray:
+    """Returns the width and the height of an item's upright frames."""
     details = item.stored.index.details
     return np.array([details["width"], details["height"]])
 
@@ -130,12 +133,15 @@ def scale_to_file(item: Item, marked_on: WidthAndHeight | None, where: str) -> n
 
 
 log = logging.getLogger(__name__)
-OUTSIDE, NO_FRAME = "outside the picture", "for a frame that does not exist"
-OTHER_UNIT = "in another unit than data.mark_unit"
+OUTSIDE = "outside the picture"  # a reason to leave a mark out
+NO_FRAME = "for a frame that does not exist"  # a reason to leave a mark out
+OTHER_UNIT = "in another unit than data.mark_unit"  # a reason to leave a mark out
 NAMED = 3
 
 
 class BadMarks:
+    """Counts the marks that cannot be used. It stops the run if there are too many."""
+
     def __init__(self, most: float) -> None:
         self.most = most  # the share that may be bad
         self.total = 0  # of all marks, good or bad

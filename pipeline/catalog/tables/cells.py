@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeline.errors import UserError
 
-NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}  # the cells that mean "no value"
 TRUTHS = {"true": 1.0, "false": 0.0}
 WORDS_FOR_NUMBERS = {*TRUTHS, "inf", "-inf", "+inf", "infinity", "-infinity"}
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
@@ -35,6 +35,7 @@ def has_decimal_comma(cells: Iterable[str]) -> bool:
 
 
 def is_number(text: str) -> bool:
+    """Whether a cell is a number, with either decimal mark and any thousands marks."""
     digits = _digits(text)
     return bool(NUMBER.fullmatch(digits) or GROUPED.fullmatch(digits))
 

@@ -29,6 +29,7 @@ TIME_NAMES += ["video{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
 PATH_NAMES = ["path", "filepath", "videopath", "file", "filename", "videofile", "video", "videoname", "clip"]
 LABEL_NAMES = ["label", "labels", "class", "classname", "category", "action", "target", "classid"]
+# The usual names of each column of a table of labels, best first.
 GUESSES = {
     "path": [*PATH_NAMES, "videoid", "mediafile", "mediafilename"],
     "label": [*LABEL_NAMES, "tags", "behavior", "behaviour"],

@@ -18,7 +18,7 @@ from pipeline.records import FileIndex
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 SAMPLE = 100  # rows, from all over a table
-NEARLY_ALL = 0.8
+NEARLY_ALL = 0.8  # the share of a table's rows that counts as nearly all of them
 FEWEST_RECORDS = 6  # in fewer rows, tags may rise by chance
 AS_CLASSES = "If it really is one class, list the classes in a file, one a line, and add data.classes=FILE."
 

@@ -24,6 +24,7 @@ def annotation_files(annotations: AnyPath, suffixes: Collection[str]) -> list[An
 
 
 def check_size(path: object, size: int = 0, cells: int = 0) -> None:
+    """Raises if a file of so many bytes or cells is past the limits."""
     if size > MOST_BYTES or cells > MOST_CELLS:
         limits = f"{MOST_BYTES / 1e9:g} GB and {MOST_CELLS:,} cells"
         raise UserError(f"{path} is too large: a table may hold {limits}. Leave out the columns that you do not need.")
@@ -38,6 +39,7 @@ def read_bytes(path: AnyPath) -> bytes:
 
 
 def read_text(path: AnyPath, encoding: str) -> str:
+    """Reads an annotation file as text, within the limits. A saved catalog then watches the file."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(
             f"{path} cannot be read here. Save the sheet as CSV (a table also as .xlsx), and name that file."
@@ -60,6 +62,7 @@ def read_lines(path: AnyPath, encoding: str) -> list[tuple[str, str]]:
 
 
 def parse_json(text: str, path: object, first_line: int = 1) -> Any:
+    """Parses JSON. Invalid or too deeply nested JSON gets a message with its line."""
     too_deep = f"this JSON is too deep (the limit is {DEEPEST} levels), or has too long a number."
     try:
         value = json.loads(text)  # unlike orjson, it takes the NaN that Python writes for an empty cell

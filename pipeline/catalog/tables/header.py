@@ -18,6 +18,8 @@ Line = Callable[[int], list[str]]  # gives the cells of the line with this numbe
 
 
 class Expected(NamedTuple):
+    """What a caller knows about the table that it wants. This is how its header is found."""
+
     columns: AcceptedNames
     of_numbers: bool = False  # whether rows have numbers. A header then shows by having none, whatever its names are.
 

@@ -20,6 +20,8 @@ Records = list[tuple[str, Any]]  # each after its place for messages
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table as a header and columns of values."""
+
     where: str
     header: list[str]  # empty if there is none
     columns: Sequence[Any]  # lists or arrays of values. There are more than in the header if a row is too long.

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Collection
 
-from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.sources.mix import Mix
+from pipeline.catalog.splits import Splits
 from pipeline.domains.robots.meta import read_info
 from pipeline.domains.robots.source import LeRobot, LeRobotKeys
 from pipeline.errors import UserError

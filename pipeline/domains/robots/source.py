@@ -16,9 +16,10 @@ from pipeline.catalog.indexes import Verdict
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.reading import GOES_ON, reading
-from pipeline.catalog.sources.base import Splits, load_splits, loading
+from pipeline.catalog.sources.base import load_splits, loading
 from pipeline.catalog.sources.folder import Videos
 from pipeline.catalog.sources.listing import open_root
+from pipeline.catalog.splits import Splits
 from pipeline.catalog.streams.columns import Locate
 from pipeline.common.files import printable
 from pipeline.domains.robots.columns import ColumnReader, PictureReader, TaskReader

@@ -12,6 +12,7 @@ from pipeline.seeding import Ints, derive
 
 
 def clip_layout(frame: np.dtype, frames: int) -> np.dtype:
+    """Returns the dtype and shape of a clip of so many frames."""
     if (size := frame.itemsize * frames) >= 2**31:  # NumPy's limit for a layout
         raise UserError(f"One clip would take {size / 1e9:,.1f} GB, over the limit of 2. Make it smaller.")
     return np.dtype((frame.base, (frames, *frame.shape)))

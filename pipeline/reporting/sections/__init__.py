@@ -15,6 +15,8 @@ from pipeline.runs.folder import Run
 
 
 class Section(NamedTuple):
+    """What one section of a report shows."""
+
     title: str
     text: str
     charts: Sequence[Figure] = ()

@@ -11,11 +11,13 @@ from pipeline.settings import Settings
 
 # Far beyond any use, and small enough that no frame number overflows.
 FrameCount = Annotated[int, Field(gt=0, le=1_000_000)]
-Stride = Annotated[int, Field(gt=0, le=1_000_000_000)]
+Stride = Annotated[int, Field(gt=0, le=1_000_000_000)]  # the number of frames from one frame of a clip to the next
 Rate = Annotated[float, Field(ge=1e-6, le=1_000_000)]
 
 
 class Clip(Settings):
+    """Says which frames of an item follow from a clip's start."""
+
     is_dense: ClassVar[bool] = False  # whether it has `Dense`'s keys: one length, and one spacing for every item
     spans_item: ClassVar[bool] = False  # whether every clip reaches over its whole item, and so cannot move along it
 
