@@ -47,7 +47,8 @@ PUBLIC = {
         "loading.batch_spec.FieldSpec": "shape dtype kind",
     },
     "Fields": {
-        "loading.fields.base.Field": "reads_columns layout value validation plan fill_item diagnose reach crop_draw flip "
+        "loading.fields.base.Field": "reads_columns layout value validation plan fill_item diagnose reach "
+        "crop_draw flip "
         "digests reads_stream stream_readers drawn_trace draw_marks value_kind follows_pixels forbids_flip "
         "may_be_annotation is_logged copy_of",
         "loading.fields.base.Request": "layout frames padded stream",

@@ -17,7 +17,8 @@ BUILDING_BLOCKS = {
     "catalog.reading": "GOES_ON TableReading known reading stop_unless_begun",
     "catalog.sources.base": "load_splits loading read_annotations",
     "catalog.sources.listing": "file_finder open_root",
-    "catalog.sources.marked": "BadMarks Marked NO_FRAME OTHER_UNIT OUTSIDE Unit scale_to_file size_before_preparing size_of",
+    "catalog.sources.marked": "BadMarks Marked NO_FRAME OTHER_UNIT OUTSIDE Unit scale_to_file "
+    "size_before_preparing size_of",
     "catalog.sources.mix": "Mix",
     "catalog.splits": "Splits",
     "catalog.splitting": "SPLITS group_of",

@@ -72,10 +72,10 @@ def composed(*overrides):
 
 @cache
 def modules_of(group, name):
-    """The modules of a choice's class and its bases. One of several files, such as `task=timeline`, has its folder."""
+    """The modules of a choice's class and its bases. A choice of a domain also has that whole domain."""
     node = composed(choice(group, name))[group]
     modules = {kind.__module__ for kind in getattr(settings_class(node), "__mro__", ())}
-    return modules | {module.rpartition(".")[0] for module in modules if module.split(".")[-2:-1] == [name]}
+    return modules | {module.rpartition(".")[0] for module in modules if ".domains." in module}
 
 
 def configs_for(key, module, named):
@@ -92,7 +92,11 @@ def configs_for(key, module, named):
     names = sorted(choice_files(group), key=lambda name: name not in ("folder", "dense", "per_video", "tiny"))
     folder = settings_class(composed()[group]).__module__.rpartition(".")[0]
     here = {module, module.rpartition(".")[0]}
-    own = [name for name in names if module.startswith(f"{folder}.") and here & modules_of(group, name)]
+    own = [
+        name
+        for name in names
+        if module.startswith((f"{folder}.", "pipeline.domains.")) and here & modules_of(group, name)
+    ]
     return [(choice(group, name),) for name in own or names], all if own else any
 
 
