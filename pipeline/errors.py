@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Diagnostic(NamedTuple):
-    """Something that a part's `diagnose` method has found, in whole sentences.
+    """A message from a part's `diagnose` method, in whole sentences.
 
     A run logs it and keeps it in `run.json`. At the level `logging.ERROR`, the run stops before any work.
     """
@@ -15,7 +15,7 @@ class Diagnostic(NamedTuple):
 
 
 class UserError(Exception):
-    """Something the user can mend. The message gives the cause and the fix."""
+    """An error that the user can fix. Its message gives the cause and the fix."""
 
 
 class BadFile(UserError):
@@ -31,11 +31,14 @@ class BadFile(UserError):
 
 
 class TransientError(UserError):
-    """A lock, or a shortage of memory or open files. It says nothing about the file, so it is never recorded."""
+    """A passing failure, such as a lock or a lack of memory or open files. The file is never recorded as bad."""
 
 
 class MappingError(UserError):
-    """A batch was not what its step must hold: a worker's differed from the plan, or `check_contract` found two."""
+    """A batch is not what its step must hold.
+
+    Either a worker's batch differed from the plan, or `check_contract` got two different batches for one step.
+    """
 
 
 def brief(error: Exception) -> str:

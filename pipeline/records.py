@@ -30,7 +30,7 @@ class Track(NamedTuple):
 
     path: str  # relative to data.root
     offset: float = 0.0  # its clock minus the main stream's, in seconds
-    first: int | None = None  # if given, its frames go with the item's one for one, from this one on
+    first: int | None = None  # if given, the stream's frames match the item's one for one, starting at this frame
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,8 @@ class Entry(NamedTuple):
     in_frames: bool = False  # whether `start` and `end` are frame numbers, and not seconds
     tracks: Mapping[str, Track] = {}  # by the name of the stream
     fault: str | None = None  # why it is unusable, if the listing knows that already
-    recording: str | None = None  # what it was taken from, if that is not its file. A made-up split keeps that whole.
+    # What it was taken from, if that is not its file. The automatic split keeps a recording together.
+    recording: str | None = None
 
 
 class FileIndex(NamedTuple):
@@ -61,7 +62,7 @@ class FileIndex(NamedTuple):
 
 
 class LazyFrames(Sequence[np.ndarray]):
-    """Frames that a reader can crop and resize more quickly than it can make them whole, which it does on demand."""
+    """Frames that are converted on demand, because cropping and resizing them is quicker than making them whole."""
 
     frame_shape: tuple[int, ...]
 
@@ -84,12 +85,12 @@ class Frames(NamedTuple):
     """What a reader returns."""
 
     data: np.ndarray | Sequence[np.ndarray]  # data[i] is one frame
-    numbers: Ints  # which frames these really are, by the reader's own account
+    numbers: Ints  # the numbers of the frames that the reader really returned
     counts: Mapping[str, int] = {}  # added up in the run's summary
 
 
 class Reader(Settings):
-    """One kind of file. Its fields are the decode settings, which are part of every cache key.
+    """Reads one kind of file. Its fields are the decode settings, which are part of every cache key.
 
     A method that meets a file it cannot use raises `BadFile`. No file may stay open across a fork.
 
@@ -97,49 +98,52 @@ class Reader(Settings):
     """
 
     suffixes: ClassVar[tuple[str, ...]]  # the endings of its files, in lower case and with the dot
-    version: ClassVar[int] = 1  # raise it when `index` or `read` would give something else than before
+    version: ClassVar[int] = 1  # raise it whenever a change makes `index` or `read` return something different
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
-    reads_stores: ClassVar[bool] = False  # whether it gets by with `path.open("rb")` and `path.read_bytes()`
+    reads_stores: ClassVar[bool] = False  # whether it needs only `path.open("rb")` and `path.read_bytes()`
     by_clip: ClassVar[bool] = False  # whether a frame depends on its clip, which is then read alone and never cached
 
     def find(self, root: AnyPath) -> list[str]:
-        """The sorted, relative paths of everything below `root` that could be an item."""
+        """Returns the sorted, relative paths of everything below `root` that could be an item."""
         return find_files(root, self.suffixes)
 
     def stamp(self, path: AnyPath | str) -> str:
-        """Changes whenever the item does."""
+        """Returns a text that changes whenever the item does. A stored index is used only while it is the same."""
         return file_stamp(path)
 
     def untouched(self, path: AnyPath, stamp: str) -> bool:
-        """Is asked before every read, so it must be quick."""
+        """Whether the item still has this stamp. It is called before every read, so it must be quick."""
         return self.stamp(path) == stamp
 
     def fingerprint(self, path: AnyPath) -> str:
-        """Tells items apart, wherever they are stored."""
+        """Returns a digest that identifies the item by its content, wherever it is stored."""
         return file_fingerprint(path)
 
     def wants(self, path: StoredPath, index: FileIndex, frames: Ints) -> Iterable[Want]:
-        """What `read` will need for these frames, so that a remote store can fetch it ahead."""
+        """Returns what `read` will need for these frames, so that a remote store can fetch it ahead."""
         return [(path, (frames / index.length).tolist())]
 
     def index(self, path: Any) -> FileIndex:
-        """Looks a file over. The result is kept until the file changes."""
+        """Inspects a file, and returns its length and whatever `read` needs. This is stored until the file changes."""
         raise NotImplementedError
 
     def layout(self, index: FileIndex) -> np.dtype:
-        """The dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
+        """Returns the dtype and shape of one frame, such as `np.dtype((np.uint8, (240, 320, 3)))`."""
         raise NotImplementedError
 
     def full_size(self, index: FileIndex) -> tuple[int, ...]:
-        """The height and width of a picture in the file, if the reader shrinks it. Annotations count those pixels."""
+        """Returns the height and width of a picture before the reader shrinks it. Annotations count those pixels."""
         return self.layout(index).shape[:2]
 
     def aspect(self, index: FileIndex) -> float:
-        """A frame's width over its height, if that is quicker to say than its `layout`. Buckets ask every item."""
+        """Returns a frame's width over its height, or 0 to have it taken from `layout`.
+
+        Buckets ask this of every item, so override it if you can answer more quickly than `layout`.
+        """
         return 0.0
 
     def keyframe_numbers(self, index: FileIndex) -> Ints:
-        """The frames that can be read without decoding any others, in order, where only some can."""
+        """Returns the sorted frames that can be read without decoding others. It is empty if all frames can."""
         return np.zeros(0, np.int64)
 
     def read(self, path: Any, index: FileIndex, frames: Ints) -> Frames:
@@ -147,11 +151,14 @@ class Reader(Settings):
         raise NotImplementedError
 
     def one_pass(self, path: Any, index: FileIndex, frames: Ints) -> Iterator[tuple[int, np.ndarray]] | None:
-        """Each of these frames that is sound, after its number, where one pass is much quicker than many reads."""
+        """Returns an iterator of (number, frame) for the undamaged ones among `frames`, or None to use `read`.
+
+        Override it if one pass through the file is much quicker than many reads.
+        """
         return None
 
     def finish(self, path: Any, frames: Frames) -> Frames:
-        """What follows every read, whether the frames came from the file or from the cache."""
+        """Returns the frames after any last processing. It runs after every read, from the file or from the cache."""
         return frames
 
     def cache_codec(self, index: FileIndex) -> "CacheCodec":
@@ -159,7 +166,7 @@ class Reader(Settings):
         return CacheCodec(self.layout(index))
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
-        """What `clipline check` sums up over the files."""
+        """Returns facts about one file, which `clipline check` sums up over all files."""
         return {"rows": index.length, "row": describe_layout(self.layout(index))}
 
     def stream_rules(self) -> "StreamRules":
@@ -167,24 +174,24 @@ class Reader(Settings):
         return StreamRules()
 
     def index_key(self) -> str:
-        """Indexes are shared by the readers that agree on this."""
+        """Returns the key of the stored indexes. Readers with the same key share them."""
         return f"{self!r} {self.version}"
 
     def cache_key(self) -> str:
-        """Cached frames are shared by the readers that agree on this."""
+        """Returns the key of the cached frames. Readers with the same key share them."""
         return f"{self!r} {self.version}"
 
 
 class CacheCodec(NamedTuple):
-    """A form of frames for the cache, such as a smaller one than a reader delivers."""
+    """Converts frames to and from the form that the cache stores, which may be smaller than the reader's."""
 
     layout: np.dtype  # of one frame in that form
     encode: Callable[[Any], Any] = lambda data: data  # takes a read's frames, and returns them in that form
-    decode: Callable[[Any], Any] = lambda rows: rows  # and back
+    decode: Callable[[Any], Any] = lambda rows: rows  # takes frames in that form, and returns them as the reader does
 
 
 class StreamRules:
-    """How a reader's files go with an item's main video. By default, any file does."""
+    """The rules for matching a reader's files to an item's main video. By default, any file is accepted."""
 
     needs_every_frame = False  # whether a file must have exactly one frame for each of the video's
 
@@ -213,7 +220,7 @@ class StreamRules:
         return 0
 
     def diagnose(self, name: str, files: Sequence["StreamFile"]) -> list[Diagnostic]:
-        """Says what a user should know about the stream's files. Where they can be read in two ways, it is an error."""
+        """Returns what a user should know about the stream's files. An ambiguous file should give an error."""
         return []
 
 
@@ -288,7 +295,7 @@ def with_index(file: IndexedFile, index: FileIndex) -> IndexedFile:
 class Stream(NamedTuple):
     """A further stream of a catalog's items, such as another camera."""
 
-    files: "Catalog"  # each item's file, and its part of that, under the item's own number
+    files: "Catalog"  # each item's file and its part of that file, under the same item number
     holds: Holds
     in_step: np.ndarray  # whether an item's frames go with the stream's one for one, and not by the clock
     offsets: np.ndarray  # the stream's clock minus the main one's, in seconds, or in frames if they are in step
@@ -298,7 +305,8 @@ class Stream(NamedTuple):
         return self.files.owner(0)[0].reader.stream_rules().column_names(self.files.stored(0).index)
 
 
-_below = lru_cache(maxsize=4096)(Path.joinpath)  # which takes a tenth of the time of a read from the cache
+# Cached, because joining takes a tenth of the time of a read from the cache.
+_below = lru_cache(maxsize=4096)(Path.joinpath)
 
 
 # The numbers in a catalog's table, which also has the column "paths". Each is an attribute of the catalog too.
@@ -325,7 +333,8 @@ class Catalog:
     indexes: "arrow.Table"  # has a row for each file, whose column "packed" holds its `StoredIndex`
     # The table's kept columns, each of which becomes a field of the batch. Index one with an array of items.
     columns: Mapping[str, Column] = field(default_factory=dict)
-    wide_columns: frozenset[str] = frozenset()  # of numbers that the batch has as float64, and not as float32
+    # The columns of numbers that the batch has as float64, and not as float32.
+    wide_columns: frozenset[str] = frozenset()
     streams: Mapping[str, Stream] = field(default_factory=dict)
     main_name: str | None = None  # a second name for the inputs, where the dataset names its cameras
 
@@ -371,23 +380,23 @@ class Catalog:
         return replace(self, table=arrow.table_of(columns | changed))
 
     def path(self, item: int) -> str:
-        """An item's path under `data.root`."""
+        """Returns an item's path under `data.root`."""
         return os.fsdecode(self._paths[item].as_py())
 
     def location_of(self, item: int) -> AnyPath:
-        """An item's file."""
+        """Returns the full path of an item's file."""
         return _below(self.root, self.path(item)) if isinstance(self.root, Path) else self.root / self.path(item)
 
     def stream(self, name: str) -> "Catalog":
-        """The files of one stream."""
+        """Returns the catalog of one stream's files."""
         return self if name == MAIN else self.streams[name].files
 
     def owner(self, item: int) -> tuple["Catalog", int]:
-        """The catalog whose root and reader serve an item, and its number there. One made of others has several."""
+        """Returns the catalog whose root and reader serve an item, and its number there. In a mix, that is a member."""
         return self, item
 
     def parts(self) -> Mapping[str, range]:
-        """The items of each dataset that this one is made of, if there are any."""
+        """Returns the range of items of each dataset in a mix. For any other catalog it is empty."""
         return {}
 
     def stored(self, item: int) -> StoredIndex:
@@ -397,27 +406,30 @@ class Catalog:
         return self.reader.layout(self.stored(item).index)
 
     def times(self, item: int) -> np.ndarray:
-        """The time of each of an irregular item's frames."""
+        """Returns the time of each of an irregular item's frames."""
         return self._unpacked(item)[1][self.firsts[item] :][: self.lengths[item]]
 
     def _unpacked(self, item: int) -> tuple[StoredIndex, np.ndarray, int]:
-        """The file's index, its times and its packed size. Each read asks several times, so a few are kept."""
+        """Returns the file's index, times and packed size. Each read asks several times, so a few are cached."""
         file_number = int(self.file_numbers[item])
-        if found := self._recent.get(file_number):
-            return found
+        if unpacked := self._recent.get(file_number):
+            return unpacked
         packed = self._packed_indexes[file_number].as_py()
         stored = StoredIndex.unpack(packed)
         times = np.array(stored.index.times or (), np.float64)
         times.flags.writeable = False
-        found = stored, times, len(packed)
+        unpacked = stored, times, len(packed)
         held = [size for *_, size in list(self._recent.values())]
         if sum(held) > self.RECENT_BYTES or len(held) >= self.RECENT_FILES:
             self._recent.clear()
-        self._recent[file_number] = found
-        return found
+        self._recent[file_number] = unpacked
+        return unpacked
 
     def mode_of_copies(self, folder: Path) -> int:
-        """The most open mode for a file in `folder` that shows frames of these items, judged by a sample of them."""
+        """Returns the most open permissions that a file in `folder` may have if it shows these items' frames.
+
+        It checks a sample of the items.
+        """
         sample = map(self.owner, range(0, len(self), len(self) // 100 + 1))
         sources = (file_on_disk(catalog.location_of(item)) for catalog, item in sample)
         return reduce(and_, (mode_of_copy(source, folder) for source in sources), ANYONE)

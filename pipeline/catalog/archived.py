@@ -1,4 +1,4 @@
-"""When `data.root` means archives, which folder their members make, and the labels of WebDataset shards.
+"""Presents the archives in `data.root` as one folder, and reads the labels of WebDataset shards.
 
 Members lie where they would if each archive were unpacked in place, with three changes that a person would make:
 
@@ -20,7 +20,7 @@ from pipeline.storage.members import Contents, Member, is_archive
 
 
 def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath]:
-    """Finds the archives, by their paths below the root. None count if a file with these suffixes lies loose."""
+    """Returns the archives by their paths below the root, or none if a file with these suffixes is outside them."""
     if is_archive(root.name) and root.is_file():
         return {root.name: root}
     names = []
@@ -36,9 +36,9 @@ def find_archives(root: AnyPath, suffixes: Collection[str]) -> dict[str, AnyPath
 
 
 def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents], suffixes: Collection[str]) -> Archives:
-    data = [[path for path in each.members if suffix_of(path) in suffixes] for each in contents]
+    data = [[path for path in archive.members if suffix_of(path) in suffixes] for archive in contents]
     wrapper = _wrapper([path for paths in data for path in paths])
-    homes = _homes(names, data, wrapper)
+    homes = _target_folders(names, data, wrapper)
     keys = [home + path.removeprefix(wrapper) for home, paths in zip(homes, data) for path in paths]
     clash = len(set(keys)) < len(keys)
     store = Archives(str(root), contents)
@@ -51,16 +51,16 @@ def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents],
         return homes[number] + posixpath.join(folder, posixpath.splitext(contents[number].archive.name)[0], name)
 
     def named() -> Iterator[tuple[str, str, int, Member]]:
-        for number, each in enumerate(contents):
+        for number, archive in enumerate(contents):
             unpacked = _folder_of(names[number])  # a list may name the members as the archive does
-            for path, member in each.members.items():
+            for path, member in archive.members.items():
                 key = key_of(path, number)
                 yield key, key if clash else unpacked + path, number, member
 
     store.name_members(named())
     if clash and len({key_of(path, number) for number, paths in enumerate(data) for path in paths}) < len(keys):
         raise UserError(f"{root} has a tar and a zip of one name, with the same files in them. Move one away.")
-    labels = {key_of(stem, at): label for at, each in enumerate(contents) for stem, label in each.labels.items()}
+    labels = {key_of(stem, at): label for at, archive in enumerate(contents) for stem, label in archive.labels.items()}
     if labels:
         _label_samples(store, labels, suffixes)
     return store
@@ -68,22 +68,26 @@ def as_folder(root: AnyPath, names: Sequence[str], contents: Sequence[Contents],
 
 def label_of(path: str, labels: dict[str, str]) -> str:
     """Returns the label of the sample with the longest name that this path begins with."""
-    return next((labels[name] for name in _beginnings(path) if name in labels), "")
+    return next((labels[name] for name in _name_prefixes(path) if name in labels), "")
 
 
 def _label_samples(store: Archives, labels: dict[str, str], suffixes: Collection[str]) -> None:
-    """`labels` are by their files' keys without the suffix, which may say more than the sample's name: "x.meta"."""
+    """Gives the store each sample's label.
+
+    The keys of `labels` are the label files' keys without the suffix. One may be longer than its sample's name, as
+    "x.meta" is.
+    """
     data = [key for key in store.listed if suffix_of(key) in suffixes]
     items = {posixpath.splitext(key)[0] for key in data} | {posixpath.dirname(key) for key in data}  # of frames
-    names = {name for item in items for name in _beginnings(item)}
+    names = {name for item in items for name in _name_prefixes(item)}
     store.labels = {stem: label for stem, label in labels.items() if stem in names}
 
     stems_by_sample = defaultdict(list)
     for stem in labels:
         if stem not in names and (sample := _sample_of(stem, names)):
             stems_by_sample[sample].append(stem)
-    # Beside clip.a.mp4 and clip.a.cls, "clip" is only how names begin, and clip.b.cls has lost its video.
-    shared = {name for sample in [*store.labels, *stems_by_sample] for name in _beginnings(sample)[1:]} - items
+    # Beside clip.a.mp4 and clip.a.cls, "clip" is only a shared prefix. So clip.b.cls is a label without a video.
+    shared = {name for sample in [*store.labels, *stems_by_sample] for name in _name_prefixes(sample)[1:]} - items
 
     disputed = []
     for sample, stems in stems_by_sample.items():
@@ -102,8 +106,11 @@ def _label_samples(store: Archives, labels: dict[str, str], suffixes: Collection
 
 
 def _sample_of(stem: str, names: Collection[str]) -> str | None:
-    """Finds the longest name that a label file's begins with. A number is never dropped: x.2.cls is not x's."""
-    for name in _beginnings(stem):
+    """Returns the longest sample name that a label file's stem begins with.
+
+    A number is never dropped, so x.2.cls does not belong to x.
+    """
+    for name in _name_prefixes(stem):
         if name in names:
             return name
         if name.rpartition(".")[2].isdecimal():
@@ -111,7 +118,7 @@ def _sample_of(stem: str, names: Collection[str]) -> str | None:
     return None
 
 
-def _beginnings(path: str) -> list[str]:
+def _name_prefixes(path: str) -> list[str]:
     """Cuts a path off at each dot of its name: "v1.0/x.1.mp4" gives itself, "v1.0/x.1" and "v1.0/x"."""
     folder, slash, name = path.rpartition("/")
     parts = name.split(".")
@@ -119,7 +126,7 @@ def _beginnings(path: str) -> list[str]:
 
 
 def _wrapper(paths: Sequence[str]) -> str:
-    """Finds the folders that all paths begin with, short of a split or a last folder, which may be a class."""
+    """Returns the folders that all paths begin with. It stops before a split, or a last folder that may be a class."""
     if not paths:
         return ""
     shared = posixpath.commonprefix([min(paths), max(paths)])
@@ -131,7 +138,7 @@ def _wrapper(paths: Sequence[str]) -> str:
     return wrapper
 
 
-def _homes(names: Sequence[str], data: Sequence[Sequence[str]], wrapper: str) -> list[str]:
+def _target_folders(names: Sequence[str], data: Sequence[Sequence[str]], wrapper: str) -> list[str]:
     """Chooses the folder that each archive's members go into."""
     splits = [split_in_name(posixpath.basename(name)) for name in names]
     homes = []

@@ -1,4 +1,4 @@
-"""The names of classes: from `data.classes`, from the labels themselves, and labels that are no classes at all."""
+"""Gets class names from `data.classes` or from the labels, and refuses labels that are not classes."""
 
 import logging
 import re
@@ -62,7 +62,10 @@ class ClassFile(NamedTuple):
 
 
 def numbered_classes(labels: Collection[str]) -> list[str]:
-    """Labels 0, 1 and 341 are class numbers already. Any others are numbered in sorted order."""
+    """Returns the class names in the order of their numbers.
+
+    Labels such as 0, 1 and 341 are class numbers already. Any others are numbered in sorted order.
+    """
     if all(CLASS_NUMBER.fullmatch(label) for label in labels):
         return [str(number) for number in range(max(map(int, labels), default=-1) + 1)]
     return sorted(labels)
@@ -78,7 +81,7 @@ def check_spelling(labels: Sequence[tuple[str, str]]) -> None:
 
 
 def check_are_classes(labels: Sequence[tuple[str, str]], column: str) -> None:
-    """Refuses labels that another task, or `data.keep`, is made for."""
+    """Refuses labels that look like decimals, lists or captions, which need another task or `data.keep`."""
     refuse_records(labels, column)
     places = {label: where for where, label in reversed(labels) if label}
     distinct = list(dict.fromkeys(label for _, label in labels if label))
@@ -109,12 +112,12 @@ def _decimal(labels: list[str]) -> str | None:
 def _list(labels: list[str]) -> str | None:
     """Finds a label that lists several. "tench, Tinca tinca" does not: its parts turn up in no other label."""
     parts = {label: {part.strip() for part in re.split("[,;|]", label)} - {""} for label in labels}
-    uses = Counter(part for each in parts.values() for part in each)
-    for label, each in parts.items():
+    uses = Counter(part for label_parts in parts.values() for part in label_parts)
+    for label, label_parts in parts.items():
         if LIST.fullmatch(label) or re.fullmatch(r"\d+([ ,;|]+\d+)+", label):
             return label
-        if len(each) > 1 and all(len(part.split()) <= 3 for part in each):
-            recur = all(uses[part] > 1 for part in each) or any(part in parts for part in each)
+        if len(label_parts) > 1 and all(len(part.split()) <= 3 for part in label_parts):
+            recur = all(uses[part] > 1 for part in label_parts) or any(part in parts for part in label_parts)
             if recur or re.fullmatch(r"[^\d,]+[;|][^\d,]+", label):
                 return label
     return None

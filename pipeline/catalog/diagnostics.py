@@ -23,7 +23,10 @@ OTHER_DATA = "another data=, such as data=images, data=frames or experiment=desc
 
 
 def doubt(text: str) -> Diagnostic:
-    """As `stop_unless_begun`, but as a diagnostic, so that `clipline check` describes the data before it stops."""
+    """Returns an error diagnostic, or a warning for a run that began under an earlier release's rules.
+
+    Unlike `stop_unless_begun` it does not raise, so `clipline check` can describe the data before it stops.
+    """
     if known().as_begun:
         return Diagnostic(f"{text} {GOES_ON}")
     return Diagnostic(text, logging.ERROR)
@@ -37,7 +40,7 @@ def announce(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def about_passed_over(paths: Sequence[str], entries: Sequence[Entry]) -> list[Diagnostic]:
-    """Warns if passed-over files look like data or fill a class folder. Otherwise only `clipline check` says."""
+    """Warns if skipped files look like data or fill a class folder. Only `clipline check` shows the others."""
     if not paths:
         return []
     suffixes = [os.path.splitext(path)[1].lower() for path in paths]
@@ -58,7 +61,7 @@ def _class_folder(path: str) -> str:
 
 
 def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Diagnostic]:
-    """Warns of what a store could not open or cannot vouch for, and notes the former as left out."""
+    """Warns of files that a store could not open or verify. Those that it could not open are noted as left out."""
     diagnostics = root.store.diagnose()
     if isinstance(root.store, Archives) and root.store.padding_doubt and not padded_tars:
         diagnostics.append(doubt(root.store.padding_doubt))
@@ -73,7 +76,10 @@ def about_store(root: StoredPath, *, padded_tars: bool = False) -> list[Diagnost
 
 
 def about_overruns(entries: Sequence[Entry], verdicts: dict[str, Verdict], unit: str) -> tuple[int, list[Diagnostic]]:
-    """Counts the entries that end far past their file. If nearly all reach twice as far, the times are misread."""
+    """Counts and reports the entries that end far past the end of their file.
+
+    It is an error if nearly all reach twice as far, or if the files seem to be cut already.
+    """
     spans = []
     gross = 0
     overrunning = []

@@ -1,4 +1,4 @@
-"""The names under which `clipline extract` writes features, and how the videos' own annotations then find them."""
+"""Names the files that `clipline extract` writes, and finds them from the videos' own annotations."""
 
 import re
 
@@ -9,7 +9,7 @@ from pipeline.storage.folders import find_files, suffix_of
 
 FORMAT = 1
 SUFFIX = ".npy"
-RECORD = ".features.json"  # marks such a folder. It is hidden, so that a listing has nothing to pass over.
+RECORD = ".features.json"  # marks a folder of features. It is hidden, so listings do not warn of it.
 ENDING = re.compile(r"(@[-\d.]+f?)?\.npy$")  # what `feature_name` adds to a path
 
 
@@ -18,13 +18,13 @@ def were_extracted(root: AnyPath) -> bool:
 
 
 def video_finder(root: AnyPath) -> FileFinder:
-    """Finds names as if the videos lay in the folder."""
+    """Returns a finder that treats each file of features as the video that it was made from."""
     videos = sorted({ENDING.sub("", path) for path in find_files(root, [SUFFIX])})
     return FileFinder(root, {suffix_of(path) for path in videos} or [SUFFIX], lambda root: videos)
 
 
 def feature_name(entry: Entry) -> str:
-    """`a/b.mp4.npy` for a whole file, and `a/b.mp4@1.5-4.npy` for its segment from 1.5 to 4."""
+    """Returns `a/b.mp4.npy` for a whole file, and `a/b.mp4@1.5-4.npy` for its segment from 1.5 to 4."""
     if entry.start is None and entry.end is None:
         return entry.path + SUFFIX
     start, end = ("" if time is None else f"{time:.6f}".rstrip("0").rstrip(".") for time in (entry.start, entry.end))
@@ -37,12 +37,14 @@ def as_video(entry: Entry) -> Entry:
 
 
 def as_features(root: AnyPath, entry: Entry) -> Entry:
-    """Puts an item's features in its place. It stays with its video, so a made-up split is the videos' own."""
+    """Points an entry at its features. Its `recording` is the video, so the automatic split matches the videos'."""
     if not entry.path.endswith(SUFFIX) or not (root / entry.path).is_file():  # features may be made from arrays
-        own = feature_name(entry)
+        segment_path = feature_name(entry)
         whole = entry.path + SUFFIX
-        if own != whole and not (root / own).is_file() and (root / whole).is_file():  # the times then cut its rows
+        if (
+            segment_path != whole and not (root / segment_path).is_file() and (root / whole).is_file()
+        ):  # the times then cut its rows
             entry = entry._replace(path=whole)
         else:
-            entry = entry._replace(path=own, start=None, end=None)
+            entry = entry._replace(path=segment_path, start=None, end=None)
     return entry._replace(recording=entry.recording or ENDING.sub("", entry.path))

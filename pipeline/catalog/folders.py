@@ -1,4 +1,4 @@
-"""What a folder's layout says about its files, and finding the files that annotations name."""
+"""Reads classes and splits from a folder's layout, and finds the files that annotations name."""
 
 import logging
 import os
@@ -72,7 +72,8 @@ class FileFinder:
         self.root = root
         self.suffixes = suffixes
         self.candidates = candidates
-        # A table of videos serves their features and frames too. ELAN names its own file, which is called after one.
+        # A table of videos also works for their features and frames. ELAN lists its .eaf file, which is named after the
+        # video.
         self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES, ".eaf"}
 
     def relative(self, text: str, where: str, folder: str = "") -> str:
@@ -86,8 +87,8 @@ class FileFinder:
         path = posixpath.normpath(posixpath.join(folder, os.path.expanduser(path)))
         if posixpath.isabs(path) and isinstance(self.root, Path):
             ways = [os.path.relpath(path, self.root), os.path.relpath(os.path.realpath(path), self.root.resolve())]
-            path = next((way for way in ways if not _leaves(way)), ways[0])
-        if is_elsewhere or _leaves(path):
+            path = next((way for way in ways if not _is_outside_root(way)), ways[0])
+        if is_elsewhere or _is_outside_root(path):
             raise UserError(f'{where}: "{text}" is not under {self.root}. Paths are relative to data.root.')
         return path
 
@@ -98,38 +99,41 @@ class FileFinder:
         reported as missing.
         """
         for name in names:
-            if _leaves(name):
+            if _is_outside_root(name):
                 raise UserError(f'The annotations name "{name}", which is not under {self.root}.')
-            found = self._fitting(name)
-            if len(found) > 1:
-                found = self._narrowed(found, prefer)
-            if len(found) == 1:
-                return found[0]
-            if found:
-                reading().namesakes[names[0]] = found
+            matches = self._matching_paths(name)
+            if len(matches) > 1:
+                matches = self._narrowed(matches, prefer)
+            if len(matches) == 1:
+                return matches[0]
+            if matches:
+                reading().namesakes[names[0]] = matches
         return names[0]
 
     def has(self, text: str, folder: str = "") -> bool:
         """Whether a cell of any kind names a file under the root."""
         try:
-            return bool(self._fitting(self.relative(text, "", folder)))
+            return bool(self._matching_paths(self.relative(text, "", folder)))
         except (UserError, ValueError):  # the second for a null character
             return False
 
-    def _fitting(self, name: str) -> list[str]:
+    def _matching_paths(self, name: str) -> list[str]:
         if self._exists(name):
             return [name]
         key = _fold(name)
         return self._files.get(key) or self._files.get(self._without_suffix(key), [])
 
     def _exists(self, name: str) -> bool:
-        """On a disk, a look at the one file saves listing the root. In a store, the listing saves the requests."""
+        """Whether an item has exactly this path.
+
+        On a disk, checking one file avoids listing the root. In a store, one listing avoids many requests.
+        """
         if isinstance(self.root, Path) and suffix_of(name) in self.suffixes:
             return os.path.isfile(f"{self.root}/{name}")
         return name in self._files.get(_fold(name), ())
 
     def _narrowed(self, paths: list[str], prefer: Sequence[str]) -> list[str]:
-        """Narrows down files of one name. A link is not a second copy, and a broken one is none at all."""
+        """Narrows down files with the same name. Links to one file count once, and broken links are dropped."""
         copies = paths
         if isinstance(self.root, Path):
             by_target: dict[str, str] = {}
@@ -161,7 +165,7 @@ class FileFinder:
         return files
 
 
-def _leaves(path: str) -> bool:
+def _is_outside_root(path: str) -> bool:
     return path.startswith("/") or ".." in path.split("/")
 
 

@@ -58,30 +58,30 @@ def index_files(
             except ValueError:
                 verdicts[path] = "its name is not UTF-8 text"
 
-    def note(path: str, fingerprint: str, found: FileIndex | str) -> None:
-        if isinstance(found, str):
-            verdicts[path] = found
+    def note(path: str, fingerprint: str, result: FileIndex | str) -> None:
+        if isinstance(result, str):
+            verdicts[path] = result
         else:
-            stored = StoredIndex(stamps[path], fingerprint, found)
+            stored = StoredIndex(stamps[path], fingerprint, result)
             verdicts[path] = stored if path in repeated else _packed_if_small(stored)
 
     watchdog.run(stamp_all)
     with transient_errors(folder):
-        for path, fingerprint, found in _stored_results(folder, stamps):
-            note(path, fingerprint, found)
+        for path, fingerprint, result in _stored_results(folder, stamps):
+            note(path, fingerprint, result)
 
     if unknown := [path for path in stamps if verdicts[path] is NOT_YET]:
         part = folder / f"{uuid.uuid4().hex}.jsonl"
         part.touch(private_folder(store, folder))
         with writing(part), open(part, "wb", buffering=0) as file, garbage_collector(on=True):
             file.write(json_line({"format": FORMAT, "root": ascii(str(root)), "reader": type(reader).__name__}))
-            ahead = partial(_expect, root) if isinstance(root, StoredPath) and root.store.remote else None
+            ahead = partial(_prefetch, root) if isinstance(root, StoredPath) and root.store.remote else None
             results = parallel_map(partial(_index_one, root, reader, timeout), unknown, "Indexing", workers, ahead)
-            for (fingerprint, found), path in zip(results, unknown):
-                note(path, fingerprint, found)
+            for (fingerprint, result), path in zip(results, unknown):
+                note(path, fingerprint, result)
                 if fingerprint:  # a file that could not even be read may do better next time
-                    kept = found if isinstance(found, str) else tuple(found)
-                    file.write(_sealed(orjson.dumps([path, stamps[path], fingerprint, kept], option=NUMPY)[:-1]))
+                    kept = result if isinstance(result, str) else tuple(result)
+                    file.write(_with_checksum(orjson.dumps([path, stamps[path], fingerprint, kept], option=NUMPY)[:-1]))
     return verdicts
 
 
@@ -90,18 +90,18 @@ def _packed_if_small(stored: StoredIndex) -> IndexedFile:
     return PackedIndex(stored.fingerprint, packed) if len(packed) <= LARGEST_PACKED else stored
 
 
-def _sealed(start: bytes) -> bytes:
+def _with_checksum(start: bytes) -> bytes:
     """Ends an open JSON list with the checksum of all that comes before."""
     return b'%b,"%016x"]\n' % (start, xxhash.xxh3_64_intdigest(start))
 
 
 def _stored_results(folder: Path, stamps: dict[str, str]) -> Iterator[tuple[str, str, FileIndex | str]]:
-    """Yields the path, fingerprint and result of each line that still holds. A damaged line is skipped."""
+    """Yields the path, fingerprint and result of each line whose file is unchanged. A damaged line is skipped."""
     for line in _lines(folder):
         try:
-            path, stamp, fingerprint, found, _ = orjson.loads(line)
-            if stamps.get(path) == stamp and line == _sealed(line[:-CHECKSUM_BYTES]):
-                yield path, fingerprint, found if isinstance(found, str) else FileIndex(*found)
+            path, stamp, fingerprint, result, _ = orjson.loads(line)
+            if stamps.get(path) == stamp and line == _with_checksum(line[:-CHECKSUM_BYTES]):
+                yield path, fingerprint, result if isinstance(result, str) else FileIndex(*result)
         except (ValueError, TypeError):
             continue
 
@@ -113,7 +113,7 @@ def _lines(folder: Path) -> Iterator[bytes]:
             yield from file
 
 
-def _expect(root: StoredPath, paths: Iterable[str]) -> None:
+def _prefetch(root: StoredPath, paths: Iterable[str]) -> None:
     root.store.expect((root / path, ()) for path in paths)
 
 

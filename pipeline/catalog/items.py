@@ -1,4 +1,4 @@
-"""Entries and their files' indexes become items, and items a catalog."""
+"""Turns entries and their files' indexes into items, and items into a catalog."""
 
 import math
 import os
@@ -37,7 +37,7 @@ class Placed(NamedTuple):
     part: "Item"
     offset: float
     in_step: bool
-    is_short: bool = False  # whether the item begins before it, or ends after it
+    is_short: bool = False  # whether the stream misses the start or the end of the item
 
 
 class Item(NamedTuple):
@@ -54,7 +54,7 @@ class Item(NamedTuple):
 
 
 def segment_frames(entry: Entry, index: FileIndex) -> range:
-    """The frames of a segment that is given in seconds."""
+    """Returns the frames of a segment that is given in seconds."""
     if entry.start is None and entry.end is None:
         return range(index.length)
     if not index.rate:
@@ -66,7 +66,7 @@ def segment_frames(entry: Entry, index: FileIndex) -> range:
 
 
 def frames_of(entry: Entry, index: FileIndex) -> range:
-    """The frames of the entry's segment, in whichever unit it came."""
+    """Returns the frames of the entry's segment, whether that is given in seconds or in frames."""
     if not entry.in_frames:
         return segment_frames(entry, index)
     return range(index.length)[int(entry.start or 0) : None if entry.end is None else int(entry.end)]

@@ -43,7 +43,10 @@ def kept_values(cells: Sequence[tuple[str, str]], *, is_text: bool = False, trut
 
 
 def _lists(texts: list[str]) -> Sequence[Any] | None:
-    """Lists of numbers that all have one shape become arrays, of NaN for an empty cell. Any others stay lists."""
+    """Parses a column of lists, or returns None for any other column.
+
+    Lists of numbers that all have one shape become arrays, filled with NaN for an empty cell. Others stay lists.
+    """
     lists = {}
     for text in filter(None, dict.fromkeys(texts)):
         if (parsed := as_list(text)) is None:
@@ -98,7 +101,7 @@ def needs_float64(values: Sequence[Any]) -> bool:
 
 
 def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
-    """A column's first value, as JSON holds it, so that a run knows what its model takes without the table."""
+    """Returns a column's first value for JSON. A run stores it, to know its model's inputs without the table."""
     values = catalog.columns[name][np.array([0])]
     if isinstance(values, list):
         return {"value": values[0]}
@@ -106,7 +109,7 @@ def example_of(catalog: Catalog, name: str) -> dict[str, Any]:
 
 
 def kept_like(example: dict[str, Any], cells: Sequence[tuple[str, str]]) -> Sequence[Any]:
-    """Parses a column as a run's own was parsed. A few new rows might look like another kind."""
+    """Parses a column as the same type as a run's `example`, because a few new rows might suggest another type."""
     if isinstance(example.get("numbers"), float):
         return parse_numbers(cells)
     if isinstance(example.get("value"), str):
@@ -115,12 +118,12 @@ def kept_like(example: dict[str, Any], cells: Sequence[tuple[str, str]]) -> Sequ
 
 
 def with_numbers(catalog: Catalog, names: Sequence[str]) -> Catalog:
-    """Reads these columns as numbers where they were kept as text only for their spelling, as the hour 09 is."""
+    """Converts these columns to numbers if they were kept as text only for their spelling, such as the hour 09."""
     parsed: dict[str, Column] = {}
     for name in set(names) & catalog.columns.keys():
         values = catalog.columns[name][np.arange(len(catalog))]
-        if all(isinstance(each, str) and (is_number(each) or each.lower() in NO_NUMBER) for each in values):
-            parsed[name] = np.array(parse_numbers([(f'The column "{name}"', each) for each in values]), np.float64)
+        if all(isinstance(value, str) and (is_number(value) or value.lower() in NO_NUMBER) for value in values):
+            parsed[name] = np.array(parse_numbers([(f'The column "{name}"', value) for value in values]), np.float64)
     return replace(catalog, columns={**catalog.columns, **parsed}) if parsed else catalog
 
 

@@ -36,7 +36,7 @@ class Span(NamedTuple):
 
     @classmethod
     def of_group(cls, number: int) -> "Span":
-        """A stated group counts as a file of one frame, so that it is remembered as footage is."""
+        """Returns a span for a stated group. As a file of one frame, a group can be stored in a `Footage`."""
         return cls(f"group {number:016x}", 0, 1, "")
 
 
@@ -65,7 +65,7 @@ def marked_frame(catalog: Catalog, item: int) -> int | None:
 
 
 class Footage:
-    """Many spans, among which it quickly finds one that shares a frame with another."""
+    """A set of spans, which can quickly find one that shares a frame with a given span."""
 
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         self.by_file: dict[str, list[Span]] = defaultdict(list)
@@ -103,18 +103,19 @@ Places = Mapping[tuple[str, int], Sequence[tuple[str, str | None]]]
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    places: Places = field(default_factory=dict)  # a run's own splits, which are used in place of a made-up one
-    classes: Sequence[str] = ()  # that run's
-    # Whether the run began under an earlier release's rules. Its places then overrule the data's own splits too, and
-    # nothing stops it that did not stop it then.
+    places: Places = field(default_factory=dict)  # the splits that a run recorded, which replace the automatic split
+    classes: Sequence[str] = ()  # the classes of that run
+    # Whether the run began under an earlier release's rules. If so, `places` also overrules the data's own splits, and
+    # checks that were added later only warn.
     as_begun: bool = False
     trained: Footage = field(default_factory=Footage)  # what the model's weights have learnt from already
-    only_scores: bool = False  # whether nothing will be trained, so that such items are simply left out
-    held_out: Mapping[str, Footage] = field(default_factory=dict)  # by the other datasets of a mix, for each split
-    held_groups: Mapping[str, str] = field(default_factory=dict)  # the split of each group that those hold out
+    only_scores: bool = False  # whether the command only scores, so that items in `trained` are left out
+    # For each split, the footage that the other datasets of a mix hold out.
+    held_out: Mapping[str, Footage] = field(default_factory=dict)
+    held_groups: Mapping[str, str] = field(default_factory=dict)  # the split of each group that those datasets hold out
 
     def within(self, name: str) -> "Known":
-        """For one dataset of a mix, whose paths have its name in front."""
+        """Returns a copy for one dataset of a mix, with only its places and without its name in their paths."""
         places = {
             (path.removeprefix(f"{name}/"), first): splits
             for (path, first), splits in self.places.items()
@@ -123,7 +124,7 @@ class Known:
         return replace(self, places=places)
 
     def digest(self) -> str:
-        """Stands for all of it in the name of a saved catalog."""
+        """Returns a digest of all these facts, for the key of a saved catalog."""
         digest = xxhash.xxh3_128(ascii([self.classes, self.as_begun, self.only_scores]).encode())
         parts: list[Iterable[object]] = [
             self.places.items(),

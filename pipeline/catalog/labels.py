@@ -31,20 +31,20 @@ Listing = tuple[list[Entry], list[str] | None]  # the entries, and the classes i
 
 
 class Labels(Settings):
-    """The base class has no labels at all."""
+    """Turns label cells into classes and columns. The base class gives no labels, and a task chooses a subclass."""
 
-    kind: ClassVar[Literal["none", "one class", "many classes", "number", "other"]] = "other"  # for each item
-    several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several after the path
+    # What each item has as its label.
+    kind: ClassVar[Literal["none", "one class", "many classes", "number", "other"]] = "other"
+    several_in_a_list: ClassVar[bool] = True  # whether a list without a header may have several labels after the path
     rows_are_marks: ClassVar[bool] = False  # whether items are whole files, in which the rows mark times
-    made_columns: ClassVar[
-        tuple[str, ...]
-    ] = ()  # those of `columns` that a field may ask for, and a table need not have
-    optional_keys: ClassVar[tuple[str, ...]] = ()  # other columns that it reads if a table, or a NAME.json, has them
+    # The names from `columns` that a field may ask for, though the table does not have them.
+    made_columns: ClassVar[tuple[str, ...]] = ()
+    optional_keys: ClassVar[tuple[str, ...]] = ()  # other columns to read, if a table or a NAME.json has them
 
-    trained: bool = False  # whether to take the labels as classes, however unlike classes they look
+    trained: bool = False  # whether to accept the labels as classes even if they look like numbers or captions
 
     def label_column(self, named: str | None, target: str | None) -> str | None:
-        """Names the column to read, given `data.columns.label` and `data.target`. None has it guessed."""
+        """Returns the column to read, given `data.columns.label` and `data.target`. None lets Clipline guess it."""
         if target is not None:
             raise UserError(
                 f"data.target={target} names a number to predict, which needs task=regression. "
@@ -57,19 +57,25 @@ class Labels(Settings):
         return [segment(row) for row in usable_intervals(annotations).rows], None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
-        """Settles the entries and classes of any source. Folders and public datasets come with an `Entry.label`."""
+        """Returns the final entries and classes, for any source.
+
+        Entries from folders and public datasets skip `entries`, and arrive with an `Entry.label`.
+        """
         return [entry._replace(label=None) for entry in listing[0]], []
 
     def lacks(self, entry: Entry) -> str | None:
-        """Says why the entry cannot be trained on. It is left out, unless it is for testing or all are like it."""
+        """Returns why the entry cannot be trained on, or None.
+
+        Such an entry is left out, unless it is in the test split or every entry lacks something.
+        """
         return None
 
     def cut(self, items: list[Item]) -> list[Item]:
-        """Settles the items, now that their files' lengths are known, and before any split is made up."""
+        """Returns the final items. It is called once the files' lengths are known, before the automatic split."""
         return items
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
-        """Gives each entry a stratum. A made-up validation split takes its share of each."""
+        """Returns each entry's stratum, such as its class. The automatic split takes the same share of each."""
         return [entry.label for entry in entries]
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
@@ -77,12 +83,12 @@ class Labels(Settings):
         return {}
 
     def describe(self, catalogs: Mapping[str, Catalog]) -> str:
-        """What `clipline check` should say of these splits' labels, besides the counts."""
+        """Returns what `clipline check` prints about these splits' labels, besides the counts."""
         return ""
 
 
 class NoLabels(Labels):
-    """For a task that learns without labels, or from a field."""
+    """Ignores any labels. Use it for a task that learns without labels, or from a field."""
 
     kind = "none"
 
@@ -91,7 +97,7 @@ class NoLabels(Labels):
 
 
 class OneClass(Labels):
-    """The class is `Entry.label`, and its number is in `Catalog.labels`."""
+    """One class for each item. Its name is in `Entry.label`, and its number is in `Catalog.labels`."""
 
     kind = "one class"
     several_in_a_list = False
@@ -143,26 +149,28 @@ class ManyClasses(Labels):
         if not class_file and not reading().has_classes:
             refuse_records(annotations.cells(), annotations.label_column)
         if not class_file:
-            check_spelling([(row.where, tag) for row, each in zip(rows, tags) for tag in each])
+            check_spelling([(row.where, tag) for row, row_tags in zip(rows, tags) for tag in row_tags])
         merged: dict[tuple, tuple[ListedRow, set[str]]] = {}
-        for row, each in zip(rows, tags):
-            first, found = merged.setdefault(row.span, (row, set()))
-            if repr(first.entry) != repr(row.entry):  # and not the entries themselves, in which NaN differs from NaN
+        for row, row_tags in zip(rows, tags):
+            first, item_tags = merged.setdefault(row.span, (row, set()))
+            if repr(first.entry) != repr(row.entry):  # compares the text, because NaN differs from NaN in the entries
                 raise UserError(
                     f"{row.where}: {row.entry.path} has another split, group or kept value in {first.where}. "
                     "The rows of one item may differ only in their labels."
                 )
-            found.update(each)
-        return [_with(segment(row), labels=sorted(found)) for row, found in merged.values()], classes
+            item_tags.update(row_tags)
+        return [_with_values(segment(row), labels=sorted(item_tags)) for row, item_tags in merged.values()], classes
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
         entries, own_classes = listing
-        entries = [entry if entry.label is None else _with(entry, labels=[entry.label]) for entry in entries]
+        entries = [entry if entry.label is None else _with_values(entry, labels=[entry.label]) for entry in entries]
         labels = {tag for entry in entries for tag in _tags(entry)}
         if not class_file:
             return entries, own_classes or numbered_classes(labels)
         names = class_file.rename(labels)
-        entries = [_with(each, labels=[names[tag] for tag in _tags(each)]) if _tags(each) else each for each in entries]
+        entries = [
+            _with_values(each, labels=[names[tag] for tag in _tags(each)]) if _tags(each) else each for each in entries
+        ]
         return entries, list(class_file.names.values())
 
     def lacks(self, entry: Entry) -> str | None:
@@ -205,7 +213,7 @@ class Number(Labels):
         annotations = usable_intervals(annotations)
         numbers = parse_numbers(annotations.cells())
         _check_repeats(annotations.rows, list(map(repr, numbers)), "")
-        return [_with(segment(row), targets=number) for row, number in zip(annotations.rows, numbers)], None
+        return [_with_values(segment(row), targets=number) for row, number in zip(annotations.rows, numbers)], None
 
     def lacks(self, entry: Entry) -> str | None:
         return "no number (its cell is empty)" if math.isnan(entry.values.get("targets", math.nan)) else None
@@ -228,5 +236,5 @@ def _tags(entry: Entry) -> list[str]:
     return list(entry.values.get("labels", ()))
 
 
-def _with(entry: Entry, **values: Any) -> Entry:
+def _with_values(entry: Entry, **values: Any) -> Entry:
     return entry._replace(label=None, values={**entry.values, **values})

@@ -1,8 +1,4 @@
-"""Keeps what a model is trained on out of what it is scored on.
-
-The first functions find the items that come from one source, which a split must keep together. The others check the
-final splits, whether the data gave them or they were made up.
-"""
+"""Keeps what a model is trained on out of what it is scored on."""
 
 import logging
 import posixpath
@@ -19,10 +15,11 @@ from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 
 log = logging.getLogger(__name__)
-LEFT_OUT = "left out"  # in place of an item's split
-YIELDS_TO = {"train": ("val", "test"), "val": ("test",), "test": ()}  # where two splits have the same frames
+LEFT_OUT = "left out"  # stands in for the split of an item that is in none
+# If two splits share frames, the key loses its items, and the splits in the value keep theirs.
+YIELDS_TO = {"train": ("val", "test"), "val": ("test",), "test": ()}
 TO_ALLOW = "To accept scores that are too good, add data.allow_leaks=true."
-SAMPLED_FILES = 50_000  # items, which show the names' pattern as well as all would
+SAMPLED_FILES = 50_000  # this many items show the names' pattern as well as all would
 # How people name the parts of a recording: v_Jump_g01_c02.avi, and interview part 3.mp4.
 PARTS = [
     r"(.*)_c\d+(?:\.\w+)*$",
@@ -52,7 +49,8 @@ def numbered_parts(
     names = [None if entry.group is not None else entry.recording or entry.path for entry in entries]
     if across_folders:
         names = [name and posixpath.basename(name) for name in names]
-    # Without labels, a folder stands for the class, and in it the names may be the classes: that takes more recordings.
+    # Without labels, the folder stands for the class. The names in it may be classes, so more recordings are needed as
+    # evidence.
     classes = [stratum or posixpath.dirname(name or "") for stratum, name in zip(strata, names)]
     least = 2 if any(strata) else 3
     for pattern in PARTS if across_folders else [*PARTS, NUMBERED]:
@@ -74,7 +72,10 @@ def _sources(pattern: str, names: Sequence[str | None]) -> list[str | None]:
 def _classes_with_parts(
     sources: Sequence[str | None], names: Sequence[str | None], classes: Sequence[str], least: int
 ) -> set[str]:
-    """Parts are numbered afresh in each recording, so several recordings of one class share an ending."""
+    """Returns the classes in which at least `least` recordings have a part with the same ending, such as _c01.
+
+    The numbers of parts start again in each recording, so real parts share their endings.
+    """
     files = {(source, name, own_class) for source, name, own_class in zip(sources, names, classes) if source and name}
     sizes = Counter(source for source, _, _ in files)
     endings = Counter((own_class, name.rpartition(source)[2]) for source, name, own_class in files if sizes[source] > 1)
@@ -117,7 +118,7 @@ def with_copies_joined(items: Sequence[Item], groups: Sequence[str]) -> list[str
 def without_copies(
     items: Sequence[Item], sides: list[str], of_others: Mapping[str, Footage]
 ) -> tuple[list[str], list[Diagnostic]]:
-    """Leaves out the training items that share frames with validation or test items, and validation's with a test's."""
+    """Leaves out training items that share frames with validation or test, and validation items that do with test."""
     sides = list(sides)
     diagnostics = []
     held_out = {
@@ -156,7 +157,10 @@ def without_copies(
 def with_groups_of_others(
     items: Sequence[Item], sides: list[str], held_groups: Mapping[str, str], *, can_move: bool
 ) -> tuple[list[str], list[Diagnostic]]:
-    """In a mix, no dataset trains on a group that another holds out. A made-up validation split takes such items in."""
+    """Keeps a dataset of a mix from training on a group that another dataset holds out.
+
+    With an automatic split, items of a validation group move to validation. Any other case gives an error.
+    """
     sides = list(sides)
     moved = 0
     for number, item in enumerate(items):
@@ -174,7 +178,7 @@ def with_groups_of_others(
 
 
 def about_groups(entries: Sequence[Entry], fix: str) -> list[Diagnostic]:
-    """Stops at a stated group that the data's own splits separate."""
+    """Returns an error if the data's own splits put a stated group in training and in another split."""
     shared = _on_both_sides(entries, [entry.group for entry in entries])
     if not shared:
         return []
@@ -184,7 +188,7 @@ def about_groups(entries: Sequence[Entry], fix: str) -> list[Diagnostic]:
 
 
 def about_parts(entries: Sequence[Entry], strata: Sequence[str | None]) -> list[Diagnostic]:
-    """Stops at names that show the data's own splits to separate the parts of a recording."""
+    """Returns an error if the names show that the data's own splits separate the parts of a recording."""
     shared = _on_both_sides(entries, numbered_parts(entries, strata, across_folders=True))
     if not shared:
         return []
@@ -194,7 +198,7 @@ def about_parts(entries: Sequence[Entry], strata: Sequence[str | None]) -> list[
 
 
 def _on_both_sides(entries: Sequence[Entry], groups: Sequence[str | None]) -> dict[str, str]:
-    """Returns each such group, with an example in words."""
+    """Returns each group that is in training and in another split, with an example for the message."""
     trained = {group: entry.path for entry, group in zip(entries, groups) if entry.split in (None, "train")}
     return {
         group: f"{trained[group]} is in train, and {entry.path} in {entry.split}"

@@ -1,4 +1,4 @@
-"""The rows of annotation files as a kind of labels gets them, and the rows that cannot be an item of their own."""
+"""Defines the annotation rows that a `Labels` receives, and drops the rows that cannot be items."""
 
 import logging
 import re
@@ -18,11 +18,11 @@ from pipeline.records import Entry
 log = logging.getLogger(__name__)
 # What spreadsheets, R, pandas and databases write for a missing value.
 PLACEHOLDER = re.compile(r"NA|<NA>|\\N|(?i:#?n/a|nan|null|#(ref|value|div/0|num|null)!|#name\?)")
-NAMED = 10  # of the rows that are left out for one reason
+NAMED = 10  # how many rows a warning names, for each reason to leave rows out
 
 
 class ListedRow(NamedTuple):
-    """A row of an annotation file, of which all but the label has been understood."""
+    """A row of an annotation file. Everything but its label has been parsed."""
 
     where: str  # "labels.csv, line 14"
     entry: Entry  # with no label yet, and with a start and an end that may be in any order
@@ -39,7 +39,7 @@ class Annotations(NamedTuple):
 
     rows: list[ListedRow]
     label_column: str | None  # its name in the header; None if there is none, or no header
-    unclaimed: str | None  # a sentence that says so, if a table has other columns but none for the label
+    unclaimed: str | None  # a message, if a table has unused columns but no label column
     finder: FileFinder  # `finder.paths` is every file under the root
     class_file: ClassFile | None
 
@@ -93,7 +93,10 @@ def leave_out(rows: Sequence[ListedRow], total: int, reason: str) -> None:
 
 
 def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> list[ListedRow]:
-    """In a table with starts and no ends, a segment would run through the later ones of its file."""
+    """Handles a table with starts and no ends, where a segment would run through the later ones of its file.
+
+    With `data.columns.end=next`, each ends at the next start. If the key is unset, several starts are an error.
+    """
     if end_column == NO_COLUMN or any(row.entry.end is not None for row in rows):
         return rows
     if all(row.entry.start is None for row in rows):
@@ -102,7 +105,9 @@ def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> lis
     for row in rows:
         starts[row.entry.path].add(row.entry.start or 0)
     if end_column == NEXT_START:
-        ends = {(path, start): end for path, own in starts.items() for start, end in pairwise(sorted(own))}
+        ends = {
+            (path, start): end for path, file_starts in starts.items() for start, end in pairwise(sorted(file_starts))
+        }
         return [
             row._replace(entry=row.entry._replace(end=ends.get((row.entry.path, row.entry.start or 0)))) for row in rows
         ]
@@ -116,7 +121,7 @@ def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> lis
 
 
 def without_placeholders(rows: list[ListedRow], classes: Collection[str]) -> list[ListedRow]:
-    """Empties labels such as #N/A, which only say that there is none, and makes their rows unusable."""
+    """Empties labels such as #N/A, which mean "no label", and marks their rows as unusable, except in the test split."""
     listed = {name.casefold() for name in classes}
     settled = []
     for row in rows:

@@ -1,4 +1,4 @@
-"""`data=list`: from the cells of annotation files to entries. The kind of labels has the last word."""
+"""`data=list`: turns the cells of annotation files into rows, from which a `Labels` makes the entries."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -39,8 +39,8 @@ KEPT_BY = "Mend data.keep, data.streams, data.offsets or sampler.column. If it i
 
 class ListFile(NamedTuple):
     path: AnyPath
-    split: str | None = None  # of the rows that name none
-    folder: str = ""  # that its paths are relative to, within the root, such as "train/"
+    split: str | None = None  # the split of the rows that name none
+    folder: str = ""  # the folder within the root that its paths are relative to, such as "train/"
 
 
 def read_lists(annotations: AnyPath, root: AnyPath, suffixes: Collection[str], encoding: str) -> list[Entry]:
@@ -59,7 +59,8 @@ class ListReader:
     class_file: ClassFile | None = None
     indexes: Indexes = field(default=lambda paths: {})
     function: str | None = None  # `data.rows`
-    examples: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # of kept columns whose kind is known
+    # A value of each kept column whose type a run has fixed.
+    examples: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     keep_types: bool = True
 
     def read(self, annotations: AnyPath) -> Listing:
@@ -77,7 +78,7 @@ class ListReader:
             of_text |= table.of_text
             own_entries = self._entries(table.rows, split)
             entries += own_entries
-            reading().tables.append(self._described(path, table, own_entries))
+            reading().tables.append(self._describe_table(path, table, own_entries))
             if table.header and "label" in table.columns:
                 label_column = table.header[table.columns["label"]]
             elif table.others and split != "test" and self.columns.label != NO_COLUMN:
@@ -115,7 +116,7 @@ class ListReader:
     def _cells(self, path: AnyPath, split: str | None, folder: str) -> Table:
         """Reads the file's rows of cells, and requires every column that the settings name."""
         needed = self.columns.named() | {f"keep {name}": name for name in self.keep}
-        if split == "test":  # whose answers may be secret
+        if split == "test":  # a test table may have no labels
             needed = {role: name for role, name in self.columns.named().items() if role != "label"}
         accepted: AcceptedNames = self.columns.accepted(self.time_unit, self.keep)
         exists = partial(self.finder.has, folder=folder)
@@ -150,7 +151,7 @@ class ListReader:
         sheet = read_sheet(path, self.encoding, Expected(accepted))
         if self.columns.path or (sheet is not None and (len(sheet) or not sheet.header)):
             return sheet
-        # No header has a usual name for the path. One that names the label will do, if files show where the path is.
+        # No header has a usual name for the path. Accept one that names the label, if another column holds real files.
         by_label = read_sheet(path, self.encoding, Expected({"path": accepted["label"]}))
         if by_label is None or any(map(self._could_be_file, by_label.header)):
             return sheet
@@ -165,16 +166,16 @@ class ListReader:
         indexes = self.indexes(paths)
         return [indexes.get(path) for path in paths]
 
-    def _described(self, path: AnyPath, table: Table, entries: list[Entry]) -> TableReading:
+    def _describe_table(self, path: AnyPath, table: Table, entries: list[Entry]) -> TableReading:
         roles = {role: table.header[at] for role, at in table.columns.items()}
         if not any(row.cells.get("start") and not row.cells.get("end") for row in table.rows):
             roles.pop("duration", None)
         roles |= {plain_name(name): name for name in table.others if plain_name(name) in self.labels.optional_keys}
         unused = [name for name in table.header if name and name not in roles.values()]
-        first_rows = [self._shown(row, entry) for row, entry in zip(table.rows[:SHOWN_ROWS], entries)]
+        first_rows = [self._describe_row(row, entry) for row, entry in zip(table.rows[:SHOWN_ROWS], entries)]
         return TableReading(printable(str(path)), len(table.rows), roles, unused, first_rows)
 
-    def _shown(self, row: Row, entry: Entry) -> str:
+    def _describe_row(self, row: Row, entry: Entry) -> str:
         """Describes a row, as in: line 2: a.mp4, label "wave", 1.5 to 4 s, split train."""
         parts = [entry.path]
         if row.cells.get("label") and self.columns.label != NO_COLUMN:
@@ -220,10 +221,10 @@ class ListReader:
 
 def _files(annotations: AnyPath) -> list[ListFile]:
     """Lists the annotation files, each with its split. The name of a file that is alone means nothing."""
-    found = annotation_files(annotations, (".csv", ".tsv", ".txt", *READERS))
-    texts = [path for path in found if path.suffix.lower() not in READERS]
+    candidates = annotation_files(annotations, (".csv", ".tsv", ".txt", *READERS))
+    texts = [path for path in candidates if path.suffix.lower() not in READERS]
     # Text lists come first, because a folder of them often holds other JSON or a workbook too.
-    paths = texts if len(texts) == 1 or any(split_in_name(path.stem) for path in texts) else found
+    paths = texts if len(texts) == 1 or any(split_in_name(path.stem) for path in texts) else candidates
     if len(paths) == 1:
         return [ListFile(paths[0])]
     files = [ListFile(path, split) for path in paths if (split := split_in_name(path.stem))]

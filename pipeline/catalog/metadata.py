@@ -22,12 +22,12 @@ from pipeline.storage.folders import each_file
 
 log = logging.getLogger(__name__)
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-COLUMN = re.compile(b"file_name", re.IGNORECASE)  # a table without it is somebody's own notes, and gives no labels
-PLACES = re.compile(rb"\b(split|group)\b", re.IGNORECASE)  # but if it has these, they still count
+COLUMN = re.compile(b"file_name", re.IGNORECASE)  # a table without this column is somebody's notes, and gives no labels
+PLACES = re.compile(rb"\b(split|group)\b", re.IGNORECASE)  # these columns are used even in such a table
 
 
 def metadata_files(root: AnyPath) -> list[ListFile]:
-    """Finds a table for each folder that has any. One deeper than usual counts only if there is none above it."""
+    """Finds a metadata table for each folder that has one. An unusually deep one counts only if none is above it."""
     files: dict[str, ListFile] = {}
     for path in sorted(filter(is_metadata, each_file(root)), key=lambda path: (path.count("/"), path)):
         folder = path[: path.rfind("/") + 1]
@@ -41,7 +41,7 @@ def metadata_files(root: AnyPath) -> list[ListFile]:
 
 
 def copy_metadata(root: AnyPath, destination: Path) -> None:
-    """Takes a dataset's tables along to its copy, which would otherwise lose their labels, splits and groups."""
+    """Copies a dataset's metadata tables, so that a copy of the dataset keeps its labels, splits and groups."""
     for file in metadata_files(root):
         target = destination / file.folder / file.path.name
         with named_output(target, mode_of_copy(file_on_disk(file.path), destination)) as partial:
@@ -59,14 +59,17 @@ def _is_usual(folder: str) -> bool:
 
 
 def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list[Entry], *, asked: bool) -> Listing:
-    """`in_folders` is what the folders alone say. Its labels stand, unless the table has others or is `asked` for."""
+    """Lists the entries from metadata tables and from `in_folders`, which is what the folders alone give.
+
+    The folders' labels are kept, unless the table has different ones or a config key has `asked` for the table.
+    """
     by_path = {entry.path: entry for entry in in_folders}
     has_classes = len({entry.label for entry in in_folders} - {None}) > 1
     are_deep = not all(_is_usual(file.folder) for file in files)
     are_notes = not any(COLUMN.search(file.path.read_bytes()) for file in files)
     optional = not asked and (lists.labels.kind in ("one class", "none") or (are_deep and has_classes) or are_notes)
     try:
-        with new_reading() as of_metadata:  # which counts only if the tables turn out to be used
+        with new_reading() as of_metadata:  # this record is kept only if the tables turn out to be used
             annotations = lists.rows(files)
     except UserError as error:
         if not (optional and (has_classes or are_notes)):
@@ -98,7 +101,7 @@ def read_metadata(lists: ListReader, files: Sequence[ListFile], in_folders: list
 
 
 def _with_places(in_folders: list[Entry], annotations: Annotations, table: AnyPath) -> list[Entry]:
-    """The folders give the items and any classes, and the table gives their splits and groups."""
+    """Returns the folders' entries, with the splits and groups that the table gives them."""
     places: dict[str, tuple[str | None, str | None]] = {}
     for row in annotations.rows:
         place = row.entry.split, row.entry.group

@@ -1,4 +1,4 @@
-"""The account of one listing: which column became what, and which rows were left out. A run shows it and keeps it.
+"""Records how a dataset was listed: each column's role, and the rows left out. A run prints and stores this.
 
 `Source.load` opens an account, and any code that it calls adds to it through `reading()`. So a source of your own
 need not pass one around.
@@ -17,7 +17,7 @@ from pipeline.errors import UserError
 from pipeline.storage.base import AnyPath
 
 log = logging.getLogger(__name__)
-# Said where only an earlier release's run is let through.
+# Ends a message that would be an error, if the run had not begun under an earlier release.
 GOES_ON = "This run goes on as it began, and a new one would not."
 SHOWN_TABLES = 3
 
@@ -46,10 +46,10 @@ class LeftOut(NamedTuple):
 @dataclass
 class Reading:
     time_unit: str = "seconds"
-    has_classes: bool = False  # whether a run has its classes already, however unlike classes the labels look
+    has_classes: bool = False  # whether a run has its classes already, so that labels need not look like classes
     tables: list[TableReading] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)  # before any file was opened
-    namesakes: dict[str, list[str]] = field(default_factory=dict)  # the files of each name that fits several
+    namesakes: dict[str, list[str]] = field(default_factory=dict)  # for each ambiguous name, the files that match it
     opened: set[AnyPath] = field(default_factory=set)  # the annotation files, and those that were looked for
 
     def leave_out(self, path: str, reason: str, row: str | None = None) -> None:
@@ -76,7 +76,7 @@ _known: ContextVar[Known] = ContextVar("known")
 
 
 def reading() -> Reading:
-    """Returns the account that is open, or else one that nobody will look at."""
+    """Returns the record of the listing in progress. Outside a listing, it returns a throwaway one."""
     return _open.get(Reading())
 
 
@@ -86,7 +86,7 @@ def known() -> Known:
 
 
 def stop_unless_begun(text: str) -> None:
-    """Stops at data that can be read in two ways. A run of an earlier release goes on reading it as it did."""
+    """Raises a `UserError` about ambiguous data, or only warns if the run began under an earlier release's rules."""
     if not known().as_begun:
         raise UserError(text)
     log.warning(f"{text} {GOES_ON}")

@@ -15,7 +15,8 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import find_files
 
 SUFFIXES = (".txt", ".json")
-OF_TEXT_FILE = ("caption", "text", "txt", "prompt", "description")  # a NAME.txt is the first, and any that JSON lacks
+# The text of a NAME.txt is the "caption", and fills any of the others that the JSON lacks.
+OF_TEXT_FILE = ("caption", "text", "txt", "prompt", "description")
 
 
 def with_sidecars(
@@ -26,14 +27,17 @@ def with_sidecars(
     encoding: str,
     keep_types: bool,
 ) -> list[Entry] | None:
-    """Gives each entry the values in `keep`, and as text those of `optional` that it has. None if a name is nowhere."""
+    """Gives each entry the values named in `keep`, and as text any in `optional` that it has.
+
+    Returns None if no file has one of the names in `keep`.
+    """
     files = {path.casefold(): path for path in find_files(root, SUFFIXES)}
     names = list(dict.fromkeys([*keep, *optional]))
     rows = [_cells(root, entry.path, files, names, encoding) for entry in entries]
-    found = [cells for cells in rows if not isinstance(cells, str)]
-    if entries and not found:
+    readable = [cells for cells in rows if not isinstance(cells, str)]
+    if entries and not readable:
         raise UserError(str(rows[0]))
-    if any(not any(name in cells for cells in found) for name in keep):
+    if any(not any(name in cells for cells in readable) for name in keep):
         return None
     kept: dict[str, Sequence[Any]] = {}
     for name in keep:
@@ -45,15 +49,16 @@ def with_sidecars(
         kept[name] = kept_values(cells_with_places, is_text=is_text, truths=keep_types)
     filled = []
     for at, (entry, cells) in enumerate(zip(entries, rows)):
-        own = {name: column[at] for name, column in kept.items()}
+        kept_cells = {name: column[at] for name, column in kept.items()}
         if isinstance(cells, str):
-            filled.append(entry._replace(values=own, fault=cells.rstrip(".")))
+            filled.append(entry._replace(values=kept_cells, fault=cells.rstrip(".")))
             continue
         lacking = next((name for name in keep if name not in cells), None)
         fault = f'no "{lacking}" in a .txt or .json file beside it' if lacking else entry.fault
         filled.append(
             entry._replace(
-                values={**entry.values, **{name: cell_text(cell) for name, cell in cells.items()}, **own}, fault=fault
+                values={**entry.values, **{name: cell_text(cell) for name, cell in cells.items()}, **kept_cells},
+                fault=fault,
             )
         )
     return filled
@@ -62,7 +67,7 @@ def with_sidecars(
 def _cells(
     root: AnyPath, path: str, files: dict[str, str], names: Sequence[str], encoding: str
 ) -> dict[str, Any] | str:
-    """Those of the names that the files beside this one have, or why they cannot be read."""
+    """Returns the values of these names from the files beside `path`, or the reason why those cannot be read."""
     stems = [posixpath.splitext(path)[0].casefold(), path.casefold()]
     text_file, json_file = (next((files[stem + end] for stem in stems if stem + end in files), "") for end in SUFFIXES)
     cells = {}

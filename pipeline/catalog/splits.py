@@ -1,4 +1,4 @@
-"""A loaded dataset, and the account of its items that a run keeps."""
+"""A loaded dataset, and the list of its items that a run stores."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,13 +21,13 @@ TRAINED_ON = "the model was trained on it"  # why an item is not scored
 
 @dataclass(frozen=True)
 class BadLimit:
-    """`data.max_bad_fraction`, for the clips whose damage shows only when they are decoded."""
+    """Applies `data.max_bad_fraction` to clips whose damage shows only when they are decoded."""
 
     most: float = 1.0
     unusable: Mapping[str, float] = field(default_factory=dict)  # the share of each split that was left out before
 
     def check(self, split: str, lost: int, clips: int, where: str = "") -> None:
-        """Raises if too little is left of a split that has lost so many of its clips."""
+        """Raises if the `lost` clips and the split's unusable items together exceed the limit."""
         unusable = self.unusable.get(split, 0.0)
         share = unusable + (1 - unusable) * lost / max(clips, 1)
         if share > self.most + 1e-9:
@@ -49,8 +49,8 @@ class Splits:
     catalogs: dict[str, Catalog]
     classes: list[str]
     excluded: list[tuple[Entry, str]]
-    has_own_val: bool  # or else any "val" is made up
-    passed_over: int = 0  # files that a listing of folders left alone, for their suffix
+    has_own_val: bool  # if not, any "val" comes from the automatic split
+    passed_over: int = 0  # how many files a listing of folders skipped because of their suffix
     overruns: int = 0  # entries that end far past the end of their file
     diagnostics: Sequence[Diagnostic] = ()  # a run logs them, and stops at an error
     listed: Sequence[str] = ()  # the splits that the data has, loaded or not
@@ -63,17 +63,19 @@ class Splits:
 
     def __getitem__(self, split: str) -> Catalog:
         if split not in self.catalogs:
-            found = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
-            raise UserError(f'The data has no usable "{split}" items (splits: {found}). `clipline check` shows why.')
+            available = ", ".join(name for name in self.listed or self.catalogs if name != split) or "none"
+            raise UserError(
+                f'The data has no usable "{split}" items (splits: {available}). `clipline check` shows why.'
+            )
         return self.catalogs[split]
 
     def item_lines(self) -> Iterator[bytes]:
-        """The bytes of a run's `items.jsonl`."""
+        """Yields the bytes of a run's `items.jsonl`."""
         return self.saved_lines() if self.saved_lines else map(json_line, item_records(self))
 
 
 def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
-    """The lines of `items.jsonl`."""
+    """Yields a record for each line of `items.jsonl`."""
     for split, catalog in splits.catalogs.items():
         for item, label in enumerate(catalog.labels.tolist()):
             stored = catalog.stored(item)
@@ -93,8 +95,8 @@ def item_records(splits: Splits) -> Iterator[dict[str, Any]]:
 
 def _stream_records(catalog: Catalog, item: int) -> dict[str, dict[str, Any]]:
     return {
-        name: {"path": each.part.entry.path, "fingerprint": each.part.stored.fingerprint, "offset": each.offset}
-        for name, each in streams_of(catalog, item).items()
+        name: {"path": stream.part.entry.path, "fingerprint": stream.part.stored.fingerprint, "offset": stream.offset}
+        for name, stream in streams_of(catalog, item).items()
     }
 
 

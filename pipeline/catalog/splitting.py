@@ -1,4 +1,4 @@
-"""Names of splits, and a made-up validation split that is stratified and never separates a group."""
+"""The names of splits, and the automatic split, which is stratified and never separates a group."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ SPLITS = {
 
 
 def split_in_name(name: str) -> str | None:
-    """The split of a file called `kinetics-400_val.csv` or `trainlist.txt`."""
+    """Returns the split in a name such as `kinetics-400_val.csv` or `trainlist.txt`, or None."""
     words = [word.removesuffix("list") for word in re.findall("[a-z]+", name.lower())]
     return next((SPLITS[word] for word in words if word in SPLITS), None)
 

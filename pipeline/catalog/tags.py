@@ -23,8 +23,8 @@ def tags_in_cells(cells: Sequence[tuple[str, str]], whole: Collection[str]) -> l
     lists = [_bracketed(where, text) if text.casefold() not in whole else None for where, text in cells]
     parts = [[part.strip() for part in re.split(r"[;|\n\t]", text)] for _, text in cells]
     # Beside "run;jump", a comma may belong to a name. It still separates tags that the table has elsewhere.
-    commas_separate = all(len(each) == 1 for each in parts)
-    known = {part for each in parts for part in each}
+    commas_separate = all(len(cell_parts) == 1 for cell_parts in parts)
+    known = {part for cell_parts in parts for part in cell_parts}
 
     def split(part: str) -> list[str]:
         if part.casefold() in whole:
@@ -35,8 +35,8 @@ def tags_in_cells(cells: Sequence[tuple[str, str]], whole: Collection[str]) -> l
         return pieces if commas_separate or known.issuperset(pieces) else [part]
 
     rows = []
-    for listed, each in zip(lists, parts):
-        tags = listed if listed is not None else [tag for part in each for tag in split(part)]
+    for listed, cell_parts in zip(lists, parts):
+        tags = listed if listed is not None else [tag for part in cell_parts for tag in split(part)]
         rows.append([clean_name(tag) for tag in tags if tag.strip()])
     filled = [tags for tags in rows if tags]
     only_flags = len(set(map(len, filled))) == 1 and all(set(tags) <= {"0", "1"} for tags in filled)
@@ -99,7 +99,7 @@ class TagColumn:
     """Gives 0 or 1 for each item and class, and stores only the numbers of each item's classes."""
 
     def __init__(self, numbers: Sequence[Sequence[int]], class_count: int) -> None:
-        self.numbers = np.array([number for each in numbers for number in each], np.int32)
+        self.numbers = np.array([number for item_classes in numbers for number in item_classes], np.int32)
         self.bounds = np.cumsum([0, *map(len, numbers)])
         self.class_count = class_count
 

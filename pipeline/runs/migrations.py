@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.catalog.known import MARKED_FRAME, ORIGIN
 from pipeline.storage.folders import short_fingerprint
 
-REVISION = 4  # of the defaults and the rules for splits. A run keeps the one that it began with.
+REVISION = 4  # the revision of the defaults and the rules for splits. A run keeps the one that it began with.
 # The keys whose default has changed, each with its earlier default and those that it may have now.
 CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
     "lr": (0.003, [0.0001, 0.0003]),
@@ -27,7 +27,8 @@ CHANGED_DEFAULTS: dict[str, tuple[Any, list[Any]]] = {
 }
 ONLY_IN_YAML = ("lr", "flip", "group_copies", "bit_depth")  # a config that leaves these out keeps its class's default
 CHANGED_ON_CLASSES = CHANGED_DEFAULTS.keys() - ONLY_IN_YAML
-ROBOT_KEYS = ("episodes", "cameras", "depth", "state", "action", "believe")  # which task=imitation now adds to a mix
+# The keys that task=imitation now adds to a mix.
+ROBOT_KEYS = ("episodes", "cameras", "depth", "state", "action", "believe")
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
@@ -41,7 +42,7 @@ def about_earlier_release(record: Node) -> str:
 
 
 def make_items_comparable(stored: list[Node], present: list[Node]) -> None:
-    """Takes out of two lists of items whatever only one release recorded, such as all of a file's digest."""
+    """Removes from two lists of items whatever only one release recorded, such as a file's full digest."""
     by_path = {item["path"]: item for item in stored}
     for item in stored:
         item.pop("corrections", None)
@@ -56,7 +57,7 @@ def make_items_comparable(stored: list[Node], present: list[Node]) -> None:
 
 
 def add_earlier_defaults(stored: Node, default_of: DefaultOf) -> None:
-    """Writes into such a run's config the keys that it left to their classes, if their default has changed."""
+    """Fills in an earlier run's config with the old default of each key that it left out and whose default changed."""
     for _, node, _ in _parts(stored, stored):
         for key, (earlier, present) in CHANGED_DEFAULTS.items():
             if key in CHANGED_ON_CLASSES and key not in node and default_of(node, key) in present:
@@ -64,7 +65,7 @@ def add_earlier_defaults(stored: Node, default_of: DefaultOf) -> None:
 
 
 def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], default_of: DefaultOf) -> list[str]:
-    """Puts back into a resuming job's values the defaults that its run began with, and names them."""
+    """Restores the defaults that a resumed run began with in `values`, and returns them as overrides."""
     add_earlier_defaults(stored, default_of)
     kept = []
     is_robots = _class_name(stored["data"]) == "LeRobot"
@@ -89,7 +90,7 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
 
 
 def trained_on_padding(checkpoint: Mapping[str, Any], has_batch_norms: bool) -> bool:
-    """Up to 0.2 every model trained on padded clips, and in 0.3 those with a batch norm did."""
+    """Whether a checkpoint's model trained on padded clips. Up to 0.2 all did, and in 0.3 those with a batch norm."""
     return checkpoint.get("trains_on_padding", True) or (has_batch_norms and "revision" not in checkpoint)
 
 
@@ -98,7 +99,7 @@ def _class_name(node: Node) -> str:
 
 
 def _parts(values: Node, stored: Node, prefix: str = "") -> Iterator[tuple[str, Node, Node]]:
-    """Yields each part that both configs have, after its name with a dot."""
+    """Yields the dotted prefix and both nodes of each section that the two configs share."""
     for name, node in list(values.items()):
         if isinstance(node, dict) and isinstance(stored.get(name), dict):
             yield f"{prefix}{name}.", node, stored[name]

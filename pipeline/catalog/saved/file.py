@@ -94,7 +94,10 @@ class SavedFile:
 
 
 def remove_if_unused(path: Path) -> None:
-    """On a network file system, removing a file would kill the jobs on other machines that have it mapped."""
+    """Removes the file unless a job has locked it.
+
+    On a network file system, removing it would kill the jobs on other machines that have it mapped.
+    """
     with suppress(OSError), open(path, "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         path.unlink()
@@ -112,7 +115,7 @@ def _checksum(descriptor: int, end: int) -> int:
 
 
 def send_by_place(kind: type[Catalog]) -> None:
-    """Has multiprocessing send a spawned worker where a saved catalog of this class lies, and not a copy of it."""
+    """Makes multiprocessing send a spawned worker the location of a saved catalog of this class, and not a copy."""
     ForkingPickler.register(kind, _reduce)
 
 
@@ -121,8 +124,8 @@ def _reduce(catalog: Catalog) -> Any:
     parts: list[Data | tuple[Path, Place]] = []
 
     def put(data: Data) -> int:
-        found = _mapped.get(id(data))
-        parts.append(found if found and found[0].exists() else data)
+        location = _mapped.get(id(data))
+        parts.append(location if location and location[0].exists() else data)
         return len(parts) - 1
 
     if id(catalog.indexes) in _mapped:

@@ -26,7 +26,7 @@ class NotPlain(TypeError):
 
 
 def to_plain(value: Any, put: Callable[[Data], Any]) -> Any:
-    """Returns the value as JSON can hold it. `put` stores each table or array, and returns what stands for it."""
+    """Converts a value to plain JSON types. `put` stores each table or array, and returns a reference to it."""
 
     def plain(value: Any) -> Any:
         kind = type(value)

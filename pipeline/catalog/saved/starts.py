@@ -1,4 +1,4 @@
-"""The first start on a large dataset saves what it worked out. A later one maps that, if no file has changed.
+"""Saves a large dataset's catalogs at the first start. A later start maps that file, if the data is unchanged.
 
 There is a folder for each set of settings, and a file's name begins with the state of the data that it describes.
 Whatever goes wrong here, the data is simply listed again.
@@ -25,16 +25,20 @@ from pipeline.seeding import derive
 
 log = logging.getLogger(__name__)
 SUFFIX = ".catalog"
-FILES_A_ROW = 10  # among many more than these, looking at every file would take longer than listing the rows again
-REFUSALS = (os.strerror(errno.EACCES), os.strerror(errno.EPERM))  # a user may gain the rights, though no file changes
-Said = list[tuple[str, int, str]]  # each message's logger, level and text
-Saved = tuple[Splits, Said, str]  # the last is the digest of the other files that were read
+FILES_A_ROW = 10  # with more files than this for each row, checking them all is slower than listing again
+# A catalog with these errors is not saved, since a user may gain access though no file changes.
+REFUSALS = (os.strerror(errno.EACCES), os.strerror(errno.EPERM))
+Messages = list[tuple[str, int, str]]  # each message's logger, level and text
+Saved = tuple[Splits, Messages, str]  # the last is the digest of the other files that were read
 
 
 def load_once(
     load: Callable[[], Splits], settings: Any, paths: Sequence[Path], home: Path, *, least: int, timeout: float
 ) -> Splits:
-    """Gives what `load` does, which must follow from these settings and the files at and under these paths."""
+    """Returns the result of `load`, from a saved catalog if one is up to date.
+
+    The result must depend only on these settings, and on the files at and under these paths.
+    """
     try:
         folder = home / f"{derive(ascii(to_plain(settings, lambda array: array.tolist()))):016x}"
     except NotPlain:  # a class of the user's may read anything
@@ -43,16 +47,16 @@ def load_once(
         state = state_of(paths, timeout) if folder.exists() else None
         for path in folder.glob(f"{state.digest}-*{SUFFIX}") if state else ():
             with suppress(OSError, ValueError):
-                splits, said, others_digest = _opened(path)
-                if _others(splits, timeout).digest != others_digest:
+                splits, messages, others_digest = _opened(path)
+                if _state_of_other_files(splits, timeout).digest != others_digest:
                     continue
-                for name, level, text in said:
+                for name, level, text in messages:
                     logging.getLogger(name).log(level, text)
                 log.info(f"No file has changed, so the catalog in {folder} is used.")
                 return splits
 
     began = time.time_ns()
-    with _listening() as said:
+    with _recording_logs() as messages:
         splits = load()
     opened = {Path(os.path.normpath(str(path))) for path in splits.reading.opened}
     splits.reading.opened = {path for path in opened if not any(map(path.is_relative_to, paths))}
@@ -62,15 +66,15 @@ def load_once(
         return splits
     with suppress(OSError, TypeError, ValueError):  # such as a full disk, an archive, or a name that is not UTF-8
         state = state_of(paths, timeout, FILES_A_ROW * splits.row_count)
-        others = _others(splits, timeout)
+        others = _state_of_other_files(splits, timeout)
         if state and max(state.newest, others.newest) < began:
             mode = private_folder(home.parent, folder)
-            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", (splits, said, others.digest), mode)
+            return _save(folder / f"{state.digest}-{uuid.uuid4().hex}{SUFFIX}", (splits, messages, others.digest), mode)
     return splits
 
 
-def _others(splits: Splits, timeout: float) -> State:
-    """The state of what the listing read or looked for beyond the paths that its settings name."""
+def _state_of_other_files(splits: Splits, timeout: float) -> State:
+    """Returns the state of the files that the listing read or looked for outside the paths in its settings."""
     state = state_of(sorted(Path(str(path)) for path in splits.reading.opened), timeout)
     assert state
     return state
@@ -87,24 +91,27 @@ def _save(path: Path, saved: Saved, mode: int) -> Splits:
 
 def _opened(path: Path) -> Saved:
     saved = file.SavedFile(path)
-    lines, (splits, said, others_digest) = saved.read()
-    return replace(splits, saved_lines=lines), said, others_digest
+    lines, (splits, messages, others_digest) = saved.read()
+    return replace(splits, saved_lines=lines), messages, others_digest
 
 
 @contextmanager
-def _listening() -> Iterator[Said]:
-    """Notes what Clipline logs, so that a later start says the same. A handler would silence Python's last resort."""
-    said: Said = []
+def _recording_logs() -> Iterator[Messages]:
+    """Records what Clipline logs, so that a later start can repeat it.
+
+    It wraps the record factory, because adding a handler would silence `logging.lastResort`.
+    """
+    messages: Messages = []
     usual = logging.getLogRecordFactory()
 
     def noted(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = usual(*arguments, **options)
         if (record.name or "").startswith("pipeline.") and record.name != __name__:
-            said.append((record.name, record.levelno, record.getMessage()))
+            messages.append((record.name, record.levelno, record.getMessage()))
         return record
 
     logging.setLogRecordFactory(noted)
     try:
-        yield said
+        yield messages
     finally:
         logging.setLogRecordFactory(usual)

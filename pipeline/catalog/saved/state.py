@@ -20,11 +20,11 @@ AT_ONCE = 1000
 
 class State(NamedTuple):
     digest: str
-    newest: int  # when a file last changed, or one came to or went from a folder, in nanoseconds
+    newest: int  # when a file last changed, or was added to or removed from a folder, in nanoseconds
 
 
 def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) -> State | None:
-    """Covers these files, and every file in these folders, hidden or not. None if there are more than `most`."""
+    """Returns the state of these files and of all in these folders, even hidden ones. None if they exceed `most`."""
     watchdog = Watchdog(timeout, "data.timeout")
 
     def look() -> State | None:
@@ -47,7 +47,8 @@ def state_of(paths: Sequence[Path], timeout: float, most: float = float("inf")) 
 def _stamps(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[Stamp]]]:
     """Yields each folder at least once, with some of its files."""
     real = os.path.realpath(folder)
-    if real in ancestors or not os.access(folder, os.X_OK):  # a link back up the tree, or such as lost+found
+    # A link back up the tree, or a closed folder such as lost+found.
+    if real in ancestors or not os.access(folder, os.X_OK):
         return
     yield folder, []
     folders: list[os.DirEntry[str]] = []
@@ -72,6 +73,6 @@ def _stamp(file: os.DirEntry[str] | Path) -> Stamp:
 
 @cache
 def _code() -> bytes:
-    """Another release, another FFmpeg or a fork's own changes may read the same files in another way."""
+    """Returns a digest of the code, since another release, FFmpeg or fork may read the same files differently."""
     code = b"".join(map(Path.read_bytes, sorted(PACKAGE.rglob("*.py"))))
     return xxhash.xxh3_128_digest(code + VideoReader().index_key().encode())

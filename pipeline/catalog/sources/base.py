@@ -65,12 +65,12 @@ AnySource = TypeVar("AnySource", bound="Source")
 class Provenance(NamedTuple):
     """What is known of files that Clipline made from others, such as prepared copies and features."""
 
-    origins: Mapping[str, str] = {}  # what each path was made from. A model knows its training items by that too.
+    origins: Mapping[str, str] = {}  # what each path was made from, so that a copy of a training item is recognised
     trained: Collection[str] = ()  # the paths that a model made from items that it was trained on
 
 
 class Source(SourceKeys):
-    """What `data=` selects. A subclass has a `reader`, and folders, tables and splits come with it."""
+    """The base class of what `data=` selects. A subclass defines `reader`, and inherits folders, tables and splits."""
 
     flips_keep_labels: ClassVar[bool] = False  # whether a mirrored clip is known to keep its class, or to swap it
     generates_flippable: ClassVar[bool] = False  # whether that holds for the data that it generates
@@ -143,7 +143,7 @@ class Source(SourceKeys):
         return read_class_file(self)
 
     def passed_over(self, root: AnyPath) -> list[str]:
-        """Returns the files that `listing` leaves alone for their suffix, so that the user can be warned."""
+        """Returns the files that `listing` skips because of their suffix, so that the user can be warned."""
         return files_of_other_kinds(self, root, self.reader())
 
     def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
@@ -181,10 +181,10 @@ class Source(SourceKeys):
         kept = {name: kept_column([item.entry.values[name] for item in items]) for name in self.keep}
         return kept | self.labels.columns(items, classes)
 
-    # Runs and commands ask these.
+    # Runs and commands call the following hooks.
 
     def fixed(self) -> dict[str, Any]:
-        """Returns the keys that change the batches without showing in the items. A resumed run must have the same."""
+        """Returns the keys that change the batches but not the list of items. A resumed run must keep their values."""
         reader = self.reader()
         shown = {name for name, key in type(reader).model_fields.items() if key.repr}  # as in the cache's key
         return reader.model_dump(mode="json", include=shown) | ({"clocks": self.clocks} if self.streams else {})
@@ -252,7 +252,7 @@ def with_streams(
 
 @contextmanager
 def loading(source: Source, classes: list[str] | None) -> Iterator[None]:
-    """Opens the account of one listing, and makes the source's known items available to all that it calls."""
+    """Starts the record of one listing, and makes the source's known items available through `known()`."""
     has_classes = bool(classes) or source.labels.trained
     # The garbage collector would take a third of the time to reopen a large dataset.
     with (
@@ -320,7 +320,7 @@ def load_splits(
             catalog = make_catalog(root, reader, classes, members, source.item_columns(members, classes))
             catalogs[split] = replace(catalog, wide_columns=wide)
     trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
-    made_up = {"val"} if source.val_fraction and "train" in own_splits else set()
+    automatic = {"val"} if source.val_fraction and "train" in own_splits else set()
     return Splits(
         catalogs,
         classes,
@@ -329,7 +329,7 @@ def load_splits(
         passed_over=len(passed_over),
         overruns=overruns,
         diagnostics=leaks + diagnostics,
-        listed=[name for name in ("train", "val", "test") if name in own_splits | made_up],
+        listed=[name for name in ("train", "val", "test") if name in own_splits | automatic],
         reading=reading(),
         row_count=row_count,
         bad_limit=BadLimit(source.max_bad_fraction, unusable),
@@ -347,7 +347,7 @@ def _values_digest(source: Source, classes: list[str], item: Item) -> str:
 
 
 def _asked(splits: Collection[str], has_val: bool) -> set[str]:
-    """Names the data's own splits whose items make up these."""
+    """Returns the data's own splits from which the requested splits take their items."""
     if "all" in splits:
         return {"train", "val", "test"}
     return {*splits, *(["train"] if "val" in splits and not has_val else [])}
@@ -361,9 +361,9 @@ def _judge_splits(
     shares = {"all": len(excluded) / max(len(entries), 1)}
     diagnostics = []
     for split, size in sizes.items():
-        if own := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
-            shares[split] = len(own) / size
-            diagnostic = about_unusable(source, own, size, f"{split} items" if len(sizes) > 1 else "items")
+        if unusable := [(entry, reason) for entry, reason in excluded if (entry.split or "train") == split]:
+            shares[split] = len(unusable) / size
+            diagnostic = about_unusable(source, unusable, size, f"{split} items" if len(sizes) > 1 else "items")
             can_wait = split == "test" and "train" in splits and "train" in sizes  # training does not need it
             diagnostics.append(diagnostic._replace(level=logging.WARNING) if can_wait else diagnostic)
     return shares, diagnostics

@@ -52,7 +52,7 @@ class Descriptors(Source):
         return Provenance(origins, set(record.get("trained", ())))
 
     def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
-        """A table's groups and splits must not get lost on the way through the features."""
+        """Returns an error if the videos' groups or splits came from config keys that this run leaves out."""
         keys = orjson.loads((root / RECORD).read_bytes()).get("split_by") if were_extracted(root) else None
         if not keys or self.annotations or self.group_pattern or not self.use_metadata or self.known_items.only_scores:
             return []
@@ -60,7 +60,7 @@ class Descriptors(Source):
         return [doubt(f"{text} To go by the folders alone, add data.use_metadata=false.")]
 
     def listing(self, root: AnyPath) -> Listing:
-        """Extracted features are listed as their videos would be, so that the videos' own tables serve."""
+        """Lists extracted features as if they were their videos, so that the videos' own tables work."""
         if not were_extracted(root):
             return super().listing(root)
         indexes = partial(usable_indexes, self, root)
@@ -69,7 +69,7 @@ class Descriptors(Source):
 
     def passed_over(self, root: AnyPath) -> list[str]:
         paths = [] if self.annotations else [path for path in all_files(root) if not is_metadata(path)]
-        if any(suffix_of(path) == ".npz" for path in paths):  # of which the reader may leave some alone
+        if any(suffix_of(path) == ".npz" for path in paths):  # the reader may skip some of those
             return sorted(set(paths) - set(self.reader().find(root)))
         return sorted(path for path in paths if suffix_of(path) not in DescriptorReader.suffixes)
 

@@ -35,7 +35,7 @@ class Videos(Source):
         return VideoReader(short_side=self.short_side)
 
     def with_tracks(self, root: AnyPath, items: list[Item], names: Collection[str], locate: Locate) -> Tracked:
-        """Further cameras are read as `short_side` and `pixels` say."""
+        """Gives each entry its tracks. Further cameras use the same `short_side` and `pixels` as the main one."""
         return tracks_from_columns(self, root, items, names, locate, Videos.reader(self))
 
     def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:

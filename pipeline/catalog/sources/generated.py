@@ -19,14 +19,14 @@ from pipeline.storage.base import AnyPath
 
 
 class SampleFunction(Settings):
-    """What `data.function` names. A config may come from anyone, so it cannot name just any callable."""
+    """The base class of what `data.function` names. A config may come from anyone, so no other callable is allowed."""
 
     def rows(self, item: int, length: int, random: np.random.RandomState) -> np.ndarray:
-        """`[length, ...]`, always of one dtype and row shape. All randomness must come from `random`."""
+        """Returns a `[length, ...]` array, always of one dtype and row shape. Take all randomness from `random`."""
         raise NotImplementedError
 
     def label(self, item: int) -> str | None:
-        """The name of the item's class, if it has one."""
+        """Returns the name of the item's class, or None if it has none."""
         return None
 
 
@@ -113,7 +113,7 @@ class Generated(Source):
         return []
 
     def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
-        """One sample stands for the function in every fingerprint, so that a resumed run notices a change to it."""
+        """Gives all items one index. Each fingerprint covers one sample, so a resumed run notices a changed function."""
         if not isinstance(reader, GeneratedReader):
             return super().index_files(root, reader, paths)
         rows, again = (reader.sample(0, 0, self.length) for _ in range(2))

@@ -56,15 +56,16 @@ class SourceKeys(Settings):
     rows: str | None = None  # your own `module:function`, which reads `annotations` in any format and yields rows
     use_metadata: bool = True  # whether, without `annotations`, tables such as `metadata.csv` in the folders are read
     encoding: str = "utf-8"  # the text encoding of `annotations` and `classes`, such as `cp1252` or `utf-16`
-    columns: ColumnNames = ColumnNames()  # each column's name in the header; null guesses it, and `none` does without
+    # Each column's name in the header; null guesses it, and `none` means that there is no such column.
+    columns: ColumnNames = ColumnNames()
     # Other columns to carry into every batch, under any name but `inputs`, `labels`, `targets`, `lengths` and
     # `receipt`. Numbers arrive as float32 `[B]`, with NaN for an empty cell, or as float64 if float32 would change a
     # whole part, as in 20240131. Lists of numbers of one shape, as JSON, Python or NumPy prints them, arrive as `[B,
     # ...]`, and other lists as lists. Anything else, and ids such as `007`, arrives as a list of strings. Without a
     # table, each is that key of the `NAME.json` beside each file, and `caption` is also the text of a `NAME.txt`.
     keep: Names = ()
-    # Whether a kept text of a Parquet or JSON file stays text though it looks like a number, and `true` and `false`
-    # become 1 and 0. Otherwise every column is read from its text, and those two are words.
+    # Whether kept columns keep their types: text in a Parquet or JSON file stays text even if it looks like a number,
+    # and `true` and `false` become 1 and 0. Otherwise every column is parsed from its text, and those two stay words.
     keep_types: bool = True
     # Columns that name further files of each item: the video of another camera, or numbers for each moment as CSV,
     # Parquet or `.npy`. Each becomes a field, at the times of the inputs.
@@ -72,11 +73,11 @@ class SourceKeys(Settings):
     # Each stream's clock minus the main video's, as in `'data.offsets={side:0.2}'` if the side camera was started 0.2 s
     # earlier. A column's name in place of the number gives each item its own.
     offsets: dict[str, Offset] | None = None
-    # The column that places the rows of each stream of numbers, as in `'data.clocks={face:Frame}'`, or `rows` for one
-    # row a frame. Null finds it by its name, and stops if the file can be read in two ways.
+    # The column that gives the time or frame of each row in a stream of numbers, as in `'data.clocks={face:Frame}'`, or
+    # `rows` for one row a frame. Null finds the column by its name, and stops if the file is ambiguous.
     clocks: dict[str, str] | None = None
-    # The number of a video's first frame in a stream's or a box's column of frames. Null goes by the files, and stops
-    # where they do not show it.
+    # The number that a stream's or a box's column of frames gives to a video's first frame. Null works it out from the
+    # files, and stops if they do not show it.
     frames_from: Literal[0, 1] | None = None
     # The unit of a table's `start`, `end` and `duration`. Frames count from 0, and a segment stops just before its end,
     # so 0 to 30 is 30 frames.
@@ -87,7 +88,7 @@ class SourceKeys(Settings):
     classes: Location | None = None
     target: str | None = None  # the column that `task=regression` predicts (null: the label), or in NetCDF a variable
     labels: Labels = OneClass()  # how the label cells are read; the task chooses this, so it is in no YAML file
-    stream_readers: dict[str, Reader] = {}  # of the streams that fields ask for, so it is in no YAML file either
+    stream_readers: dict[str, Reader] = {}  # the readers of the streams that fields ask for; it is in no YAML file
 
     index_dir: UserPath | None = None  # where indexes are kept; null means under `$CLIPLINE_HOME`
     index_workers: NonNegativeInt | None = None  # how many processes index files; null means one for each core
@@ -99,21 +100,22 @@ class SourceKeys(Settings):
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split_seed: int = 0  # the seed that chooses the validation share
     fold: NonNegativeInt | None = None  # which share to set aside in cross-validation: 0 to 4 if `val_fraction` is 0.2
-    # A regular expression whose first capture in an item's path is its group, which no split may separate. Where it
-    # matches, it takes the place of a `group` column.
+    # A regular expression whose first capture in an item's path is the item's group. A group always stays in one split.
+    # Where the pattern matches, it overrides a `group` column.
     group_pattern: str | None = None
-    # Whether the validation share keeps identical files on one side. Otherwise the training copy is left out.
+    # Whether the automatic split keeps identical files together. Otherwise a training copy of a validation file is left
+    # out.
     group_copies: bool = True
-    # Whether names such as `v_Jump_g01_c02.avi` are taken for the parts of one recording, which no split may separate.
+    # Whether names such as `v_Jump_g01_c02.avi` count as parts of one recording, which must stay in one split.
     group_parts: bool = True
-    # Lets validation and test have copies, groups and items of training, so that their scores are too good.
+    # Lets validation and test share items, copies and groups with training. Their scores will then be too good.
     allow_leaks: bool = False
     # What stored runs say about the items. Commands set it, so it is in no YAML file.
     known_items: Known = Field(default=Known(), exclude=True, repr=False)
 
     # The folder, archive or URL that holds the files. The choices that can generate their data do so if it is null.
     root: Location | None = None
-    # The share of any one split that may be lost, as unusable items or as damaged clips. Past it, a command stops.
+    # The share of any one split that may be lost to unusable items or damaged clips. Above it, a command stops.
     max_bad_fraction: Share = 0.1
     # Whether a long run of zeros at the end of a tar is the padding of `tar -b`, and not a download that broke off.
     padded_tars: bool = False

@@ -84,7 +84,7 @@ def open_root(keys: SourceKeys, root: AnyPath, reader: Reader, suffixes: tuple[s
 
 
 def file_finder(reader: Reader, root: AnyPath) -> FileFinder:
-    """Returns what finds the reader's files under the root, by the names that a table gives them."""
+    """Returns a `FileFinder` for the reader's files under the root, which finds them by their names in a table."""
     return FileFinder(root, reader.suffixes, reader.find)
 
 
@@ -94,7 +94,7 @@ def read_class_file(keys: SourceKeys) -> ClassFile | None:
 
 
 def table_reader(keys: SourceKeys, finder: FileFinder, indexes: Indexes) -> ListReader:
-    """Returns what reads the user's tables. It calls `indexes` for the few that need their files' lengths."""
+    """Returns the reader of the user's tables. It calls `indexes` only if a table needs its files' lengths."""
     label = keys.labels.label_column(keys.columns.label, keys.target)
     columns = keys.columns.model_copy(update={"label": label})
     keep = list(dict.fromkeys([*keys.keep, *stream_columns(keys, [*keys.streams, *keys.stream_readers])]))
@@ -129,7 +129,7 @@ def list_entries(
 
 
 def _with_labels_of_archives(keys: SourceKeys, finder: FileFinder, entries: list[Entry]) -> Listing | None:
-    """In archives, a sample's own .cls or .json file gives its label, and not its folder."""
+    """Lists the entries with the labels from each sample's .cls or .json file in an archive. None if there are none."""
     root = finder.root
     if not (isinstance(root, StoredPath) and isinstance(root.store, Archives) and root.store.labels):
         return None
@@ -144,7 +144,7 @@ def _with_labels_of_archives(keys: SourceKeys, finder: FileFinder, entries: list
 
 
 def _without_table(keys: SourceKeys, root: AnyPath, entries: list[Entry], fix: str) -> list[Entry]:
-    """Without a table, the kept columns come from the files beside each item."""
+    """Fills in the kept columns from the files beside each item, and refuses the keys that need a table."""
     refuse_table_keys(keys.model_copy(update={"keep": ()}), fix)
     if not _reads_sidecars(keys):
         return entries
@@ -159,7 +159,7 @@ def _reads_sidecars(keys: SourceKeys) -> bool:
 
 
 def files_of_other_kinds(keys: SourceKeys, root: AnyPath, reader: Reader) -> list[str]:
-    """Returns the files that `list_entries` leaves alone for their suffix. With annotations there are none."""
+    """Returns the files that `list_entries` skips because of their suffix. With annotations there are none."""
     suffixes = (*reader.suffixes, *(SIDECAR_SUFFIXES if _reads_sidecars(keys) else ()))
     paths = [] if keys.annotations else all_files(root)
     return sorted(path for path in paths if suffix_of(path) not in suffixes and not is_metadata(path))
@@ -179,8 +179,8 @@ def tracks_from_columns(
         tracks = [column_track(item.entry, name, offsets.get(name, 0.0), locate) for item in items]
         if name not in keys.streams:
             rules = keys.stream_readers[name].stream_rules()
-            tracks = [own._replace(path=rules.default_path(root, own.path)) for own in tracks]
-        entries = [item.entry._replace(tracks={**item.entry.tracks, name: own}) for item, own in zip(items, tracks)]
+            tracks = [track._replace(path=rules.default_path(root, track.path)) for track in tracks]
+        entries = [item.entry._replace(tracks={**item.entry.tracks, name: track}) for item, track in zip(items, tracks)]
         items = [item._replace(entry=entry) for item, entry in zip(items, entries)]
         if name in keys.stream_readers:
             kinds[name] = StreamKind(keys.stream_readers[name])
@@ -188,6 +188,6 @@ def tracks_from_columns(
             numbers = NumberReader(encoding=keys.encoding, clock=clocks.get(name), frames_from=keys.frames_from)
             kinds[name] = kind_of(name, tracks, camera, numbers)
         for track in tracks:
-            if outside := re.match(r"(\.\./)+[^/]+", track.path):  # as DAVIS's masks lie
+            if outside := re.match(r"(\.\./)+[^/]+", track.path):  # such as DAVIS's masks, which lie outside the root
                 reading().opened.add(root / outside[0])
     return items, kinds

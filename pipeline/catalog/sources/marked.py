@@ -70,7 +70,7 @@ class Marked(Pictures):
         return PictureOrVideo(short_side=self.short_side, bit_depth=self.bit_depth or 16)
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
-        """The marks are its labels, whatever the task."""
+        """Uses the marks as the labels, whatever the task asks for."""
         return super().read_as(self.own_labels(), keep, readers)
 
     def listing(self, root: AnyPath) -> Listing:
@@ -84,7 +84,7 @@ class Marked(Pictures):
         return None
 
     def tables(self, paths: Sequence[AnyPath], wanted: str) -> Tables:
-        """Of several, each has the split that its name says, if they all say one."""
+        """Pairs each table with the split in its name or folder, if there are several tables and all name a split."""
         if not paths:
             raise UserError(f"There is no {wanted} in {self.annotations or self.root}. Name it with data.annotations.")
         splits = [split_in_name(path.stem) or SPLITS.get(path.parent.name.lower()) for path in paths]
@@ -104,7 +104,7 @@ def size_of(item: Item) -> np.ndarray:
 
 
 def size_before_preparing(file: AnyPath) -> WidthAndHeight | None:
-    """The size of the original, if `clipline prepare` made this file."""
+    """Returns the size of the original, if `clipline prepare` made this file."""
     note = notes_on_copies(file.parent, [file.name]).get(file.name) if isinstance(file, Path) else None
     if note and "size" not in note:
         stop_unless_begun(
@@ -115,7 +115,7 @@ def size_before_preparing(file: AnyPath) -> WidthAndHeight | None:
 
 
 def scale_to_file(item: Item, marked_on: WidthAndHeight | None, where: str) -> np.ndarray:
-    """Returns the factors for x and y. A file that was only resized takes its marks along, and any other stops."""
+    """Returns the factors for x and y that scale marks to the file. It stops if the file was not simply resized."""
     size = size_of(item)
     if marked_on is None or known().as_begun:
         return np.ones(2)
@@ -152,7 +152,7 @@ class BadMarks:
         reading().leave_out(path, f"{what}: {reason}", where)
 
     def announce(self, fixes: dict[str, str]) -> None:
-        """Where most marks have one fault, the table is being misread."""
+        """Warns of the bad marks, or raises if they are too many. If most have one fault, the table is being misread."""
         for reason, marks in self.found.items():
             text = f"{len(marks):,} of {self.total:,} marks are {reason}, such as {'; '.join(marks[:NAMED])}."
             if len(marks) > self.total / 2:

@@ -69,15 +69,15 @@ class Mix(Videos):
             raise UserError(f"data.weights has {len(self.weights)} numbers for {len(members)} datasets. Give one each.")
         limits = {key: shared[key] for key in LIMITS if shared[key] != Videos.model_fields[key].default}
         return {
-            name: each.model_copy(update=limits).read_as(self.labels, self.keep, self.stream_readers)
-            for name, each in members.items()
+            name: member.model_copy(update=limits).read_as(self.labels, self.keep, self.stream_readers)
+            for name, member in members.items()
         }
 
     def reader(self) -> Reader:
         return self.readers()[0]
 
     def readers(self) -> list[Reader]:
-        return [each.reader() for each in self.members().values()]
+        return [member.reader() for member in self.members().values()]
 
     def typical_member(self) -> Source:
         return next(iter(self.members().values())) if self.sources else self
@@ -86,32 +86,32 @@ class Mix(Videos):
         raise UserError("This command takes one dataset. Run it on each of the mix's, without data=mix.")
 
     def fixed(self) -> dict[str, Any]:
-        own = {
+        member_keys = {
             f"sources.{name}.{key}": value
-            for name, each in self.members().items()
-            for key, value in each.fixed().items()
+            for name, member in self.members().items()
+            for key, value in member.fixed().items()
         }
-        return {**own, "weights": self.weights}
+        return {**member_keys, "weights": self.weights}
 
     def shares(self) -> list[float] | None:
         return self.weights
 
     def read_paths(self) -> list[AnyPath] | None:
-        of_members = [each.read_paths() for each in self.members().values()]
+        of_members = [member.read_paths() for member in self.members().values()]
         return [path for paths in of_members for path in paths or ()] if all(of_members) else None
 
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
-        # The mix's saved catalog holds theirs.
+        # The members save no catalogs, because the mix's saved catalog includes them.
         members = {
-            name: with_known(each.model_copy(update={"save_catalog_from": None}), self.known_items.within(name))
-            for name, each in self.members().items()
+            name: with_known(member.model_copy(update={"save_catalog_from": None}), self.known_items.within(name))
+            for name, member in self.members().items()
         }
         # A first look finds the classes, and the items that no other dataset may have a copy of.
-        scored = [split for split in ("val", "test") if any(split in YIELDS_TO.get(own, ()) for own in splits)]
-        first_look = {name: each.load(scored, classes=classes, strict=False) for name, each in members.items()}
+        scored = [split for split in ("val", "test") if any(split in YIELDS_TO.get(wanted, ()) for wanted in splits)]
+        first_look = {name: member.load(scored, classes=classes, strict=False) for name, member in members.items()}
         if not classes:
             with knowing(self.known_items):
-                classes = _all_classes({name: each.classes for name, each in first_look.items()})
+                classes = _all_classes({name: dataset.classes for name, dataset in first_look.items()})
                 self._require_named_classes(members, first_look)
         loaded = {}
         for name, member in members.items():
@@ -121,42 +121,42 @@ class Mix(Videos):
             loaded[name] = with_known(member, known).load(splits, classes=classes, strict=strict)
         catalogs: dict[str, Catalog] = {}
         for split in splits:
-            parts = {name: each.catalogs[split] for name, each in loaded.items() if split in each.catalogs}
+            parts = {name: dataset.catalogs[split] for name, dataset in loaded.items() if split in dataset.catalogs}
             empty = members.keys() - parts.keys()
             if split == "train" and strict and empty:
                 raise UserError(f'The dataset "{min(empty)}" has no usable training items. Take it out of the mix.')
             if parts:
                 catalogs[split] = join(parts, classes)
-        each_one = loaded.values()
+        datasets = loaded.values()
         reading = Reading()
         excluded = []
-        for name, each in loaded.items():
-            left_out = [row._replace(path=row.path and f"{name}/{row.path}") for row in each.reading.left_out]
-            reading.add(replace(each.reading, left_out=left_out))
-            excluded += [(entry._replace(path=f"{name}/{entry.path}"), why) for entry, why in each.excluded]
+        for name, dataset in loaded.items():
+            left_out = [row._replace(path=row.path and f"{name}/{row.path}") for row in dataset.reading.left_out]
+            reading.add(replace(dataset.reading, left_out=left_out))
+            excluded += [(entry._replace(path=f"{name}/{entry.path}"), why) for entry, why in dataset.excluded]
         return Splits(
             catalogs,
             classes,
             excluded,
-            has_own_val=all(each.has_own_val for each in each_one),
-            passed_over=sum(each.passed_over for each in each_one),
-            overruns=sum(each.overruns for each in each_one),
-            diagnostics=[diagnostic for each in each_one for diagnostic in each.diagnostics],
-            listed=list(dict.fromkeys(split for each in each_one for split in each.listed)),
+            has_own_val=all(dataset.has_own_val for dataset in datasets),
+            passed_over=sum(dataset.passed_over for dataset in datasets),
+            overruns=sum(dataset.overruns for dataset in datasets),
+            diagnostics=[diagnostic for dataset in datasets for diagnostic in dataset.diagnostics],
+            listed=list(dict.fromkeys(split for dataset in datasets for split in dataset.listed)),
             reading=reading,
-            row_count=sum(each.row_count for each in each_one),
-            trained_groups=np.unique(np.concatenate([each.trained_groups for each in each_one])),
+            row_count=sum(dataset.row_count for dataset in datasets),
+            trained_groups=np.unique(np.concatenate([dataset.trained_groups for dataset in datasets])),
             bad_limit=BadLimit(
-                max(each.bad_limit.most for each in each_one),
-                {split: min(each.bad_limit.unusable.get(split, 0) for each in each_one) for split in splits},
+                max(dataset.bad_limit.most for dataset in datasets),
+                {split: min(dataset.bad_limit.unusable.get(split, 0) for dataset in datasets) for split in splits},
             ),
         )
 
     def _require_named_classes(self, members: Mapping[str, Source], loaded: Mapping[str, Splits]) -> None:
         numbered = [
             name
-            for name, each in loaded.items()
-            if each.classes and all(map(str.isdecimal, each.classes)) and not members[name].classes
+            for name, dataset in loaded.items()
+            if dataset.classes and all(map(str.isdecimal, dataset.classes)) and not members[name].classes
         ]
         if len(numbered) > 1 and not self.same_numbers:
             stop_unless_begun(
@@ -166,8 +166,10 @@ class Mix(Videos):
 
 
 def _footage(loaded: Mapping[str, Splits], apart_from: str, split: str) -> Footage:
-    """What the other datasets have in this split."""
-    catalogs = {name: each[split] for name, each in loaded.items() if name != apart_from and split in each.catalogs}
+    """Returns the footage that the other datasets have in this split."""
+    catalogs = {
+        name: dataset[split] for name, dataset in loaded.items() if name != apart_from and split in dataset.catalogs
+    }
     return Footage(
         span._replace(path=f"{name}/{span.path}") for name, catalog in catalogs.items() for span in spans_in(catalog)
     )
@@ -187,7 +189,7 @@ def _all_classes(lists: Mapping[str, list[str]]) -> list[str]:
                 raise UserError(f'The class "{name}" of "{source}" is "{other}" in another dataset. Spell it one way.')
     classes = numbered_classes(set(spellings.values()))
     # A class that comes first everywhere, such as a timeline's background, stays there.
-    return sorted(classes, key=lambda name: any(own[0] != name for own in lists.values()))
+    return sorted(classes, key=lambda name: any(class_list[0] != name for class_list in lists.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +197,7 @@ class Joined(Catalog):
     """Catalogs end to end. An item's path has its dataset's name in front."""
 
     members: Mapping[str, Catalog] = field(default_factory=dict)
-    bounds: Sequence[int] = ()  # where each begins, and where the last ends
+    bounds: Sequence[int] = ()  # the first item of each member, and then the total number of items
 
     def owner(self, item: int) -> tuple[Catalog, int]:
         number = bisect_right(self.bounds, item) - 1
@@ -229,7 +231,7 @@ class JoinedColumn:
 
 
 def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Column:
-    """A kind of column that is more than its values joins itself, in a method `joined`."""
+    """Joins the datasets' columns. A column that holds more than its values does so in its own method `joined`."""
     if len(set(map(type, columns))) > 1:
         raise UserError(f'The column "{name}" holds another kind of value (numbers, text or lists) in each dataset.')
     if isinstance(columns[0], np.ndarray):
@@ -242,27 +244,27 @@ def _join_columns(name: str, columns: list[Any], bounds: Sequence[int]) -> Colum
 def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
     first_name, first = next(iter(parts.items()))
     catalogs = list(parts.values())
-    for name, each in parts.items():
-        if each.columns.keys() != first.columns.keys() or "source" in each.columns:
+    for name, catalog in parts.items():
+        if catalog.columns.keys() != first.columns.keys() or "source" in catalog.columns:
             raise UserError(
                 f'The datasets "{first_name}" and "{name}" must keep the same columns, and none called source.'
             )
-        if difference := other_streams(stream_names(first), stream_names(each)):
+        if difference := other_streams(stream_names(first), stream_names(catalog)):
             raise UserError(f'The datasets "{first_name}" and "{name}" must have the same streams, but {difference}.')
-        if each.main_name != first.main_name:
+        if catalog.main_name != first.main_name:
             raise UserError(f'"{first_name}" and "{name}" must have the same first camera. Set each one\'s `cameras`.')
-        if (each.reader.same_layout or first.reader.same_layout) and each.layout(0) != first.layout(0):
-            layouts = describe_layout(first.layout(0)), describe_layout(each.layout(0))
+        if (catalog.reader.same_layout or first.reader.same_layout) and catalog.layout(0) != first.layout(0):
+            layouts = describe_layout(first.layout(0)), describe_layout(catalog.layout(0))
             raise UserError(f'The rows of "{first_name}" are {layouts[0]}, and those of "{name}" are {layouts[1]}.')
     bounds = [0, *accumulate(map(len, catalogs))]
-    columns = {key: _join_columns(key, [each.columns[key] for each in catalogs], bounds) for key in first.columns}
-    columns["source"] = kept_column([name for name, each in parts.items() for _ in range(len(each))])
+    columns = {key: _join_columns(key, [catalog.columns[key] for catalog in catalogs], bounds) for key in first.columns}
+    columns["source"] = kept_column([name for name, catalog in parts.items() for _ in range(len(catalog))])
     paths = (os.fsencode(f"{name}/{part.path(item)}") for name, part in parts.items() for item in range(len(part)))
     table = {"paths": arrow.binary_array(paths)}
     table |= {key: arrow.concatenate([part.table[key] for part in catalogs]) for key in ITEM_NUMBERS}
     # Each item is read by its owner's reader. This one only says whether clips must be read one by one.
-    reader = next((each.reader for each in catalogs if each.reader.by_clip), first.reader)
-    wide = frozenset(name for each in catalogs for name in each.wide_columns)
+    reader = next((catalog.reader for catalog in catalogs if catalog.reader.by_clip), first.reader)
+    wide = frozenset(name for catalog in catalogs for name in catalog.wide_columns)
     return Joined(
         first.root,
         reader,
@@ -272,7 +274,8 @@ def join(parts: Mapping[str, Catalog], classes: list[str]) -> Joined:
         columns=columns,
         wide_columns=wide,
         streams={
-            name: _join_streams({key: each.streams[name] for key, each in parts.items()}) for name in first.streams
+            name: _join_streams({key: catalog.streams[name] for key, catalog in parts.items()})
+            for name in first.streams
         },
         main_name=first.main_name,
         members=parts,

@@ -75,7 +75,7 @@ class NetCDF(Source):
         return self._with_validation(root, [Entry(entry.path[:-1], split=entry.split) for entry in series]), None
 
     def _with_validation(self, root: AnyPath, entries: list[Entry]) -> list[Entry]:
-        """Validation takes whole series. If there is only one to train on, it takes the end of that one."""
+        """Splits a single training series, so that its end is validation. With several, validation takes whole ones."""
         training = [entry for entry in entries if entry.split != "test"]
         if len(training) != 1 or training[0].split == "val" or not self.val_fraction or self.fold is not None:
             return entries
@@ -113,9 +113,9 @@ class NetCDF(Source):
         reader = self.reader()
         paths = {", ".join(item.stored.index.details.get("inputs", reader.inputs)): item.entry.path for item in items}
         if len(paths) > 1:
-            found = ", ".join(f"{names} in {path}" for names, path in list(paths.items())[:3])
+            examples = ", ".join(f"{names} in {path}" for names, path in list(paths.items())[:3])
             fix = "Name one with data.variable. For channels, name several, and add data.join=true."
-            return [Diagnostic(f"The files have different variables: {found}. {fix}", logging.ERROR)]
+            return [Diagnostic(f"The files have different variables: {examples}. {fix}", logging.ERROR)]
         return _about_series(items) if self.join else [self._about_rows(root, items[0].entry.path, *paths)]
 
     def _about_rows(self, root: AnyPath, path: str, names: str) -> Diagnostic:

@@ -45,7 +45,7 @@ class PublicDataset(Videos):
         return files
 
     def _matches(self, path: AnyPath, pattern: str, example: str) -> list[tuple[str, re.Match[str]]]:
-        """Matches every line, from the first that fits: what is above that one is a title."""
+        """Matches each line against the pattern. Lines above the first match are a title, and later ones must match."""
         matches = []
         for where, line in read_lines(path, self.encoding):
             if match := re.fullmatch(rf'"?{pattern}"?[\s,;]*', line.replace("\\", "/"), re.I):
@@ -108,8 +108,8 @@ class Kinetics(PublicDataset):
                 start, end = (int(parse_seconds(cells[name], where) or 0) for name in ("start", "end"))
                 split = SPLITS.get(cells.get("split", "").lower()) or split_in_name(path.stem)
                 names = [f"{video}_{start:06}_{end:06}.mp4", f"{video}.mp4"]
-                found = finder.find(*names, prefer=["replacement", split or "train"])
-                entries.append(Entry(found, label or None, split, video))
+                video_path = finder.find(*names, prefer=["replacement", split or "train"])
+                entries.append(Entry(video_path, label or None, split, video))
         return entries, None
 
 
@@ -144,7 +144,7 @@ class SomethingSomething(PublicDataset):
         return entries, sorted(numbers, key=numbers.__getitem__)
 
     def _answers(self, folder: AnyPath) -> dict[str, str]:
-        """The test videos' templates, which come in a file of their own, by id."""
+        """Returns the test videos' templates by id. They come in a file of their own."""
         answers: dict[str, str] = {}
         for path in annotation_files(folder, [".csv"]):
             if re.fullmatch(r"[^.].*answers.*\.csv", path.name, re.IGNORECASE):

@@ -27,14 +27,14 @@ from pipeline.common.files import printable
 from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 
-Sides = tuple[list[str], list[Diagnostic]]  # each item's split, and what a user should know of that
+Sides = tuple[list[str], list[Diagnostic]]  # each item's split, and the diagnostics about the splits
 Digest = Callable[[Item], str]  # gives the digest of an item's values, as `items.jsonl` has it
 
 
 def entries_to_index(
     keys: SourceKeys, entries: list[Entry], splits: Collection[str], own_splits: set[str]
 ) -> list[Entry]:
-    """Returns the entries of these splits, and of any others that decide which items these have."""
+    """Returns the entries of these splits, and of any other split that affects which items they get."""
     has_val = "val" in own_splits
     if keys.fold is not None and (has_val or not keys.val_fraction or keys.fold * keys.val_fraction > 1 - 1e-9):
         raise UserError("data.fold is 0 to 4 for a val_fraction of 0.2, on data with no validation split.")
@@ -42,14 +42,15 @@ def entries_to_index(
         return entries
     needed = {*splits, *(other for split in splits for other in YIELDS_TO.get(split, ()))}
     needed |= {"train"} if "val" in splits and not has_val else set()
-    if splits and keys.known_items.as_begun and keys.known_items.places:  # which overrule the data's own splits
+    # The run's recorded splits overrule the data's own.
+    if splits and keys.known_items.as_begun and keys.known_items.places:
         needed = set(own_splits)
     needed -= {"val"} if keys.val_fraction == 0 else set()
     return [entry for entry in entries if (entry.split or "train") in needed]
 
 
 def about_given_splits(keys: SourceKeys, entries: list[Entry], splits: Collection[str]) -> list[Diagnostic]:
-    """Looks for groups and recordings that lie on both sides. That takes only the names."""
+    """Reports groups and recordings that are in training and in another split. It needs no file to be opened."""
     if keys.allow_leaks or keys.known_items.only_scores or not {"train", "val"} & set(splits):
         return []
     if all(entry.split in (None, "train") for entry in entries):
@@ -77,9 +78,9 @@ def assign_splits(
     trained = _trained(keys, items, splits, trained_paths)
     sides, diagnostics = [item.entry.split or "train" for item in items], list[Diagnostic]()
     if known.places and (known.as_begun or not has_val):
-        sides = _as_placed(known, items, sides, digest_of)
+        sides = _recorded_splits(known, items, sides, digest_of)
     elif keys.val_fraction and not has_val and {"train", "val"} & set(splits):
-        sides, diagnostics = _made_up(keys, items, sides, trained)
+        sides, diagnostics = _automatic_split(keys, items, sides, trained)
         if "test" in sides and "val" in sides:
             text = "Validation is taken out of the training items. The test split is left to clipline evaluate."
             diagnostics.append(Diagnostic(text, logging.INFO))
@@ -107,7 +108,7 @@ def assign_splits(
 
 
 def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], trained_paths: Collection[str]) -> set[int]:
-    """Numbers the items that the model has learnt from, or the model that made them."""
+    """Returns the numbers of the items that the model was trained on, or that the model which made them was."""
     known = keys.known_items
     if keys.allow_leaks:
         return set()
@@ -121,23 +122,25 @@ def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], train
     }
 
 
-def _as_placed(known: Known, items: list[Item], stated: list[str], digest_of: Digest) -> list[str]:
-    """Gives the items the splits that a run has recorded. Those that begin at one frame differ in their values."""
+def _recorded_splits(known: Known, items: list[Item], stated: list[str], digest_of: Digest) -> list[str]:
+    """Gives the items the splits that a run has recorded. Items with one path and first frame are told apart by their
+    values.
+    """
     sides = []
     for item, side in zip(items, stated):
         places = known.places.get((item.entry.path, item.first), ()) if known.as_begun or side == "train" else ()
-        found = {split for split, _ in places}
-        if len(found) > 1:
+        recorded = {split for split, _ in places}
+        if len(recorded) > 1:
             digest = digest_of(item)
-            found = {split for split, values in places if values == digest}
-        sides.append(found.pop() if len(found) == 1 else side)
+            recorded = {split for split, values in places if values == digest}
+        sides.append(recorded.pop() if len(recorded) == 1 else side)
         if sides[-1] == LEFT_OUT:
             reading().leave_out(item.entry.path, "the run began without it")
     return sides
 
 
-def _made_up(keys: SourceKeys, items: list[Item], stated: list[str], trained: Collection[int]) -> Sides:
-    """Sets a share of the training items aside. It keeps together all that come from one source."""
+def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], trained: Collection[int]) -> Sides:
+    """Moves a share of the training items to validation, and keeps items from one source together."""
     numbers = [number for number, side in enumerate(stated) if side == "train"]
     training = [items[number] for number in numbers]
     entries = [item.entry for item in training]
@@ -176,7 +179,7 @@ def _made_up(keys: SourceKeys, items: list[Item], stated: list[str], trained: Co
 
 
 def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:
-    """Returns validation's share, if it has most of some class, or next to nothing of them all."""
+    """Returns validation's largest share of any class, if that is far above or below `fraction`."""
     sizes = Counter(strata)
     taken = Counter(compress(strata, chosen))
     most = max(taken[stratum] / size for stratum, size in sizes.items())

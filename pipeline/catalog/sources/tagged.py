@@ -57,7 +57,7 @@ class Tagged(Videos):
 
 
 def _dots(tags: list[str], random: np.random.RandomState) -> np.ndarray:
-    """Each dot lies somewhere in a quarter of its tile, so that none hides another."""
+    """Draws the dots. Each lies somewhere in its own quarter of a tile, so that none hides another."""
     picture = np.full((TILES[0] * TILE, TILES[1] * TILE, 3), BACKGROUND, np.uint8)
     quarter = TILE // 2
     for tile in np.ndindex(TILES):

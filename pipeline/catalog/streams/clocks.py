@@ -1,4 +1,4 @@
-"""Which column places a log's rows, and whether the log and its video bear that out."""
+"""Finds the column that gives each row of a log its time or frame, and checks it against the log and its video."""
 
 import re
 import shlex
@@ -36,17 +36,20 @@ OWN_COLUMNS = "Give each thing that the rows describe its own columns, or its ow
 
 
 class Clock(NamedTuple):
-    """With neither times nor frames, row i belongs to frame i."""
+    """The times or frames of a log's rows. With neither, row i belongs to frame i."""
 
     order: Ints | None = None  # the rows that are used, from the earliest
     times: np.ndarray | None = None  # their seconds
     frames: Ints | None = None  # or their frames
-    columns: Sequence[str] = ()  # the names of those that are no values
+    columns: Sequence[str] = ()  # the names of the clock's columns, which are not delivered as values
     details: Mapping[str, Any] = {}  # for the index
 
 
 def find_clock(columns: Mapping[str, np.ndarray], filled: Ints, choice: str | None) -> Clock:
-    """Times come before frames. But beside frames, a `t` that does not run forward is a value, such as an angle."""
+    """Finds the log's clock. A column of times is preferred to one of frames.
+
+    But beside frames, a `t` that does not run forward is a value, such as an angle.
+    """
     numeric = [name for name, column in columns.items() if column.dtype.kind in "biuf"]
     frame = next((name for name in numeric if plain_name(name) in FRAME_NAMES), None)
     time = next((name for name in [*numeric, *columns] if plain_name(name) in TIME_NAMES), None)
@@ -90,7 +93,7 @@ def _by_frames(order: Ints, frames: np.ndarray, names: list[str]) -> Clock:
 
 
 def _by_times(filled: Ints, times: np.ndarray, frames: np.ndarray | None, details: Any, names: list[str]) -> Clock:
-    """Notes in the details whatever speaks against these times."""
+    """Returns a clock of these times. Its details note any sign that they are wrong."""
     if not len(times) or not np.isfinite(times).all() or not np.ptp(times):
         raise UserError("its column of times has an empty cell, or only one time")
     order = np.argsort(times, kind="stable")
@@ -114,7 +117,7 @@ def _by_times(filled: Ints, times: np.ndarray, frames: np.ndarray | None, detail
 
 
 def _seconds(name: str, column: np.ndarray) -> tuple[np.ndarray, bool]:
-    """A column of times as seconds, and whether their unit is certain."""
+    """Returns a column of times as seconds, and whether their unit is certain."""
     if column.dtype.kind not in "biuf":
         texts = list(map(str, column.tolist()))
         if not any(":" in text for text in texts):
@@ -142,7 +145,10 @@ def index_of_times(times: np.ndarray, details: dict[str, Any]) -> FileIndex:
 
 
 def _rounding(times: np.ndarray) -> float:
-    """30 rows a second may be written as 0, 0.03, 0.07. The third is then meant for 0.067, so each may come early."""
+    """Returns how many seconds early a row may count, if the times were rounded to hundredths.
+
+    30 rows a second may be written as 0, 0.03, 0.07, where the third is meant for 0.067.
+    """
     hundredths = times * 100
     are_rounded = np.allclose(hundredths, hundredths.round(), rtol=0, atol=1e-4)
     steps = np.diff(hundredths.round())
@@ -150,7 +156,7 @@ def _rounding(times: np.ndarray) -> float:
 
 
 def clock_doubt(name: str, files: Sequence[StreamFile], *, is_chosen: bool, knows_first: bool) -> str | None:
-    """Why these logs of one stream can be read in two ways, with the override that settles it."""
+    """Returns why a stream's logs are ambiguous, with the override that settles it, or None if they are not."""
     for file in files:
         if "repeated_frame" in file.index.details:
             return f"In {file.path}, {file.index.details['repeated_frame']}."
@@ -158,10 +164,10 @@ def clock_doubt(name: str, files: Sequence[StreamFile], *, is_chosen: bool, know
             return f"{file.path} {doubt}"
     misfits = [file for file in files if _misfits(file)]
     if not is_chosen and len(misfits) > len(files) / 2:
-        path, own, main, _ = misfits[0]
+        path, log_index, main, _ = misfits[0]
         return (
-            f"The times of {path} span {own.length / own.rate:.4g}, and its video has {end_time(main):.4g} s. If they "
-            f"are seconds, add {_choose(name, own.details['time'])}. If not, call the column time_ms or frame."
+            f"The times of {path} span {log_index.length / log_index.rate:.4g}, and its video has {end_time(main):.4g} s. If they "
+            f"are seconds, add {_clock_override(name, log_index.details['time'])}. If not, call the column time_ms or frame."
         )
     firsts = [file.index.details.get("first_frame") for file in files]
     shows_first = 0 in firsts or any(file.index.length == file.main.length + 1 for file in files)
@@ -175,9 +181,9 @@ def clock_doubt(name: str, files: Sequence[StreamFile], *, is_chosen: bool, know
 
 def _about_times(name: str, file: StreamFile) -> str | None:
     details = file.index.details
-    by_times = _choose(name, details["time"])
+    by_times = _clock_override(name, details["time"])
     if "disorder" in details:
-        other = _choose(name, details["frame"] or BY_ROWS)
+        other = _clock_override(name, details["frame"] or BY_ROWS)
         return (
             f'has a column "{details["time"]}" that {details["disorder"]}. To sort the rows by it, and take the last '
             f"of equal ones, add {by_times}. If it is no clock, add {other}."
@@ -190,7 +196,7 @@ def _about_times(name: str, file: StreamFile) -> str | None:
     lags = times - frame_times(file.main, frames.astype(int).clip(max=file.main.length - 1))
     if (np.ptp(lags) if file.offset else abs(lags).max()) <= 1.5 / file.main.rate:
         return None
-    by_frames = _choose(name, details["frame"]) + (f" 'data.offsets={{{name}:0}}'" if file.offset else "")
+    by_frames = _clock_override(name, details["frame"]) + (f" 'data.offsets={{{name}:0}}'" if file.offset else "")
     return (
         f'has the columns "{details["frame"]}" and "{details["time"]}", which disagree by up to '
         f"{abs(lags - file.offset).max():.3g} s on the video's clock. To go by the frames, add {by_frames}. To go by "
@@ -199,12 +205,14 @@ def _about_times(name: str, file: StreamFile) -> str | None:
 
 
 def _about_rows(name: str, file: StreamFile) -> str | None:
-    """A log without a clock must have a row for each frame, since one row more or less shifts all after it."""
+    """Returns why a log without a clock does not have a row for each frame. One row more or less shifts the rest."""
     details, frames = file.index.details, file.main.length
     if "first_frame" in details or file.offset:
         return None
     rows = file.index.length - details.get("empty_at_end", 0)
-    fix = f"Give it a column time_s or frame. If row i belongs to frame i as it is, add {_choose(name, BY_ROWS)}."
+    fix = (
+        f"Give it a column time_s or frame. If row i belongs to frame i as it is, add {_clock_override(name, BY_ROWS)}."
+    )
     if rows <= frames <= file.index.length:
         return None
     if rows - details.get("empty_rows", 0) == frames:
@@ -223,6 +231,6 @@ def _misfits(file: StreamFile) -> bool:
     return not 1 / 3 < file.index.length / file.index.rate / end_time(file.main) < 3
 
 
-def _choose(name: str, column: str) -> str:
+def _clock_override(name: str, column: str) -> str:
     value = column if re.fullmatch(r"\w+", column) else f'"{column}"'
     return shlex.quote(f"data.clocks={{{name}:{value}}}")

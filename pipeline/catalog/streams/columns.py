@@ -1,4 +1,4 @@
-"""`data.streams`: from a table's cells to the files that they name, and the reader that suits those."""
+"""`data.streams`: finds the files that a table's cells name, and chooses a reader for them."""
 
 import math
 import posixpath
@@ -17,7 +17,7 @@ Locate = Callable[[str, Entry], str]  # from a cell of this entry's row to a pat
 
 
 class UnderRoot:
-    """Looks under the root, and then in the item's own folders, where a metadata table's paths begin."""
+    """Finds a stream's file under the root, or else in the item's folders, where a metadata table's paths begin."""
 
     def __init__(self, root: AnyPath) -> None:
         self.root = root
@@ -30,7 +30,7 @@ class UnderRoot:
         finder = self.finders[suffix]
         folders = entry.path.split("/")[:-1]
         starts = [posixpath.join(*folders[:depth], "") for depth in range(len(folders) + 1)]
-        folder = next((each for each in starts if finder.has(cell, each)), "")
+        folder = next((start for start in starts if finder.has(cell, start)), "")
         return finder.find(finder.relative(cell, f"The row of {entry.path}", folder))
 
 
@@ -40,7 +40,7 @@ def signed_moment(text: str, where: str) -> float:
 
 
 def column_track(entry: Entry, name: str, offset: float | str, locate: Locate) -> Track:
-    """The file in the column of this name, or the item's own if there is no such column."""
+    """Returns the entry's track for a stream: the file in the column `name`, or without that column its own file."""
     if isinstance(offset, str):
         seconds = entry.values.get(offset, 0.0)  # new files have it only if the model takes the stream
         if isinstance(seconds, str):
@@ -59,7 +59,7 @@ def column_track(entry: Entry, name: str, offset: float | str, locate: Locate) -
 
 
 def kind_of(name: str, tracks: Sequence[Track], camera: Reader, log: NumberReader) -> StreamKind:
-    """Most of a column's files decide whether it is a camera or a table."""
+    """Returns whether a stream is a camera or a table, judging by the commonest suffix of its files."""
     kinds: Mapping[str, StreamKind] = {
         **dict.fromkeys(camera.suffixes, StreamKind(camera, "pictures")),
         **dict.fromkeys(NumberReader.suffixes, StreamKind(log, "numbers")),

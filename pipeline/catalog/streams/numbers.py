@@ -60,9 +60,9 @@ class NumberReader(Reader):
         if clock.frames is None:
             return Frames(rows[frames], frames)
         places = np.searchsorted(clock.frames, frames)
-        found = rows[places]
-        found[clock.frames[places] != frames] = np.nan
-        return Frames(found, frames)
+        values = rows[places]
+        values[clock.frames[places] != frames] = np.nan
+        return Frames(values, frames)
 
     def facts(self, index: FileIndex) -> dict[str, str | float]:
         names = " ".join(index.details["names"]) or str(index.details["shape"])
@@ -83,14 +83,14 @@ class LogRules(StreamRules):
         return index.details["names"]
 
     def fault(self, index: FileIndex, seconds: float) -> str | None:
-        """Milliseconds or frames, read as seconds, are a second or more apart, and run on for far too long."""
+        """Refuses times that seem to be milliseconds or frames: a second or more apart, and far longer than the video."""
         if not 0 < index.rate <= 1 or index.details["has_unit"] or index.length / index.rate < 10 * seconds:
             return None
         span = f"its times span {index.length / index.rate:,.0f}, and the video has {seconds:.3g} s"
         return f"{span}. Say what they count: call the column time_s, time_ms or frame"
 
     def has_row_for_each_frame(self, file: StreamFile) -> bool:
-        """Times may be rounded, or a frame late. A column that counts all the video's frames is exact."""
+        """Whether a column counts all the video's frames. That is exact, while times may be rounded or a frame late."""
         is_whole = file.index.details.get("counts_rows", False) and file.index.length == file.main.length
         return is_whole and self.clock is None and not file.offset
 
@@ -102,16 +102,18 @@ class LogRules(StreamRules):
         return int(not has_zero and any(file.index.length == file.main.length + 1 for file in numbered))
 
     def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
-        found: dict[str, str] = {}  # one example of each kind
+        examples: dict[str, str] = {}  # one example of each kind
         for path, index, *_ in reversed(files):
             details = index.details
             if details["unused"]:
-                found["text"] = f"{path} has columns of text, which are not used: {', '.join(details['unused'])[:200]}."
+                examples["text"] = (
+                    f"{path} has columns of text, which are not used: {', '.join(details['unused'])[:200]}."
+                )
             if details.get("pause"):
-                found["pause"] = f"{path} has no row for {details['pause']:.3g} s. The one before is held."
+                examples["pause"] = f"{path} has no row for {details['pause']:.3g} s. The one before is held."
             if details.get("lacking"):
-                found["lacking"] = f"{path} has no row for {details['lacking']:,} of its frames, which give NaN."
-        diagnostics = list(map(Diagnostic, found.values()))
+                examples["lacking"] = f"{path} has no row for {details['lacking']:,} of its frames, which give NaN."
+        diagnostics = list(map(Diagnostic, examples.values()))
         if doubt := clock_doubt(
             name, files, is_chosen=self.clock is not None, knows_first=self.frames_from is not None
         ):
@@ -128,7 +130,7 @@ def _load(path: AnyPath, stamp: str, encoding: str, choice: str | None) -> Numbe
             sheet = read_sheet(path, encoding, Expected({"clock": CLOCK_NAMES}, of_numbers=True))
         if sheet is None or not len(sheet):
             raise UserError("has no rows of numbers")
-        is_lone = len(sheet.columns) == 1  # whose empty rows have no separator to show
+        is_lone = len(sheet.columns) == 1  # an empty row of a single column looks like a blank line
         rows = sheet.plain(keep_blanks=is_lone)
         return _of_columns(_columns(rows), choice, blank_lines=0 if is_lone else len(sheet.blanks))
     except (BadFile, TransientError):
@@ -138,7 +140,7 @@ def _load(path: AnyPath, stamp: str, encoding: str, choice: str | None) -> Numbe
 
 
 def _columns(sheet: Sheet) -> NamedColumns:
-    """Numbers, unless most of a column is text."""
+    """Returns the named columns. Each is parsed as numbers, unless most of it is text."""
     if not sheet.header:
         if any(map(any, sheet.above)):
             raise UserError(f"its rows have {len(sheet.columns)} values, and no line above them names as many")

@@ -51,85 +51,89 @@ def place_streams(
 
 
 def _rows(reader: Reader, index: FileIndex) -> str:
-    """What all files of a stream must agree on: the layout, and the columns' names where they have any."""
+    """Describes what all files of a stream must agree on: the layout, and the columns' names if they have any."""
     names = ", ".join(reader.stream_rules().column_names(index)).casefold()
     return f"{describe_layout(reader.layout(index))} {names}".strip() if reader.same_layout else ""
 
 
 def _usual_rows(reader: Reader, verdicts: Mapping[str, Verdict]) -> str:
-    counts = Counter(_rows(reader, each.index) for each in verdicts.values() if not isinstance(each, str))
+    counts = Counter(_rows(reader, verdict.index) for verdict in verdicts.values() if not isinstance(verdict, str))
     return max(sorted(counts), key=counts.__getitem__, default="")
 
 
 def _placed(item: Item, track: Track, kind: StreamKind, verdict: Verdict, usual_rows: str, first_number: int) -> Placed:
     if isinstance(verdict, str):
         raise BadFile(track.path, verdict)
-    own, main = verdict.index, item.stored.index
-    if (rows := _rows(kind.reader, own)) != usual_rows:
+    index, main = verdict.index, item.stored.index
+    if (rows := _rows(kind.reader, index)) != usual_rows:
         raise BadFile(track.path, f"its rows are {rows[:200]}, and the others' are {usual_rows[:200]}")
     rules = kind.reader.stream_rules()
-    if rules.needs_every_frame and own.length != main.length:
-        raise BadFile(track.path, f"it has {own.length:,} pictures for {main.length:,} frames")
-    if rules.has_row_for_each_frame(StreamFile(track.path, own, main, track.offset)) and not known().as_begun:
+    if rules.needs_every_frame and index.length != main.length:
+        raise BadFile(track.path, f"it has {index.length:,} pictures for {main.length:,} frames")
+    if rules.has_row_for_each_frame(StreamFile(track.path, index, main, track.offset)) and not known().as_begun:
         track = track._replace(first=item.first)
-    in_step = track.first is not None or not own.rate
+    in_step = track.first is not None or not index.rate
     if not main.rate and (track.offset or not in_step):
         raise UserError(f"{item.entry.path} has no timestamps, so nothing can be placed on its clock. Set data.fps.")
-    if fault := main.rate and rules.fault(own, end_time(main)):
+    if fault := main.rate and rules.fault(index, end_time(main)):
         raise BadFile(track.path, fault)
 
     if in_step:
-        offset = _frame_offset(item, track, own, first_number)
+        offset = _frame_offset(item, track, index, first_number)
         first, stop = item.first + offset, item.first + item.length + offset
     else:
         times = frame_times(main, np.array([item.first, item.first + item.length - 1])) + track.offset
         if not kind.holds:  # its field may look anywhere in the file
-            begin, end = rules.time_extent(own) or times
+            begin, end = rules.time_extent(index) or times
             is_short = begin > times[0] + SPARE_SECONDS or end < times[1] - SPARE_SECONDS
-            return Placed(kind, Item(Entry(track.path), verdict, 0, own.length), track.offset, False, is_short)
-        first, last = frames_shown(own, times).tolist()
+            return Placed(kind, Item(Entry(track.path), verdict, 0, index.length), track.offset, False, is_short)
+        first, last = frames_shown(index, times).tolist()
         stop = last + 1
-    inside = range(max(first, 0), min(stop, own.length))
+    inside = range(max(first, 0), min(stop, index.length))
     if not inside:
-        span = f"runs from {own.start:.10g} to {end_time(own):.10g} s" if own.rate else f"has {own.length:,} rows"
+        span = (
+            f"runs from {index.start:.10g} to {end_time(index):.10g} s" if index.rate else f"has {index.length:,} rows"
+        )
         raise BadFile(track.path, f"it {span}, and none of that is in the item. {WAYS_TO_PLACE}")
     part = Item(Entry(track.path), verdict, inside.start, len(inside))
     return Placed(kind, part, offset if in_step else track.offset, in_step, len(inside) < stop - first)
 
 
-def _frame_offset(item: Item, track: Track, own: FileIndex, first_number: int) -> int:
-    """For a stream with a row for each frame: its row's number, minus that of the frame."""
+def _frame_offset(item: Item, track: Track, index: FileIndex, first_number: int) -> int:
+    """Returns a row's number minus its frame's number, for a stream with a row for each frame."""
     main = item.stored.index
     if track.first is not None:
         return track.first - item.first
-    first = own.details.get("first_frame")  # if its rows are numbered
-    if own.length - own.details.get("empty_at_end", 0) > main.length + SPARE_ROWS and not track.offset:
+    first = index.details.get("first_frame")  # if its rows are numbered
+    if index.length - index.details.get("empty_at_end", 0) > main.length + SPARE_ROWS and not track.offset:
         if first is None:
-            rows = own.length - own.details.get("empty_rows", 0)
-            with_empty = ", with its empty ones" if rows < own.length else ""
+            rows = index.length - index.details.get("empty_rows", 0)
+            with_empty = ", with its empty ones" if rows < index.length else ""
             raise BadFile(
-                track.path, f"it has {own.length:,} rows{with_empty} for {main.length:,} frames. {NAME_TIMES}"
+                track.path, f"it has {index.length:,} rows{with_empty} for {main.length:,} frames. {NAME_TIMES}"
             )
-        text = f"its frames run from {first:,} to {own.length - 1:,}, and the video has {main.length:,}"
+        text = f"its frames run from {first:,} to {index.length - 1:,}, and the video has {main.length:,}"
         raise BadFile(track.path, f"{text}. If it has a row for each frame, give the stream {BY_ROWS} in data.clocks")
-    ends_at_length = first == 1 and own.length == main.length + 1
+    ends_at_length = first == 1 and index.length == main.length + 1
     return round(track.offset * main.rate) + (0 if first is None else max(first_number, int(ends_at_length)))
 
 
 def about_streams(items: Sequence[Item]) -> list[Diagnostic]:
-    """Warns of the streams that do not cover their items, and of whatever their readers have to say."""
+    """Warns of streams that do not cover their items, and adds the diagnostics of their readers."""
     diagnostics = []
     for name in items[0].streams if items else ():
         streams = [item.streams[name] for item in items]
-        if short := [each for each in streams if each.is_short]:
+        if short := [stream for stream in streams if stream.is_short]:
             text = (
                 f'In {len(short):,} items, the stream "{name}" begins late or ends early, '
                 f"such as {printable(short[0].part.entry.path)}. Clips there count as padded."
             )
             diagnostics.append(Diagnostic(text))
         files = [
-            StreamFile(own.part.entry.path, own.part.stored.index, item.stored.index, item.entry.tracks[name].offset)
-            for item, own in zip(items, streams)
+            StreamFile(
+                placed.part.entry.path, placed.part.stored.index, item.stored.index, item.entry.tracks[name].offset
+            )
+            for item, placed in zip(items, streams)
         ]
         for text, level in streams[0].kind.reader.stream_rules().diagnose(name, files):
             diagnostics.append(doubt(printable(text)) if level >= logging.ERROR else Diagnostic(printable(text), level))
@@ -137,7 +141,7 @@ def about_streams(items: Sequence[Item]) -> list[Diagnostic]:
 
 
 def streams_of(catalog: Catalog, item: int) -> dict[str, Placed]:
-    """An item's streams, for making another catalog of it."""
+    """Returns an item's streams, in the form that `make_catalog` takes."""
     placed = {}
     for name, stream in catalog.streams.items():
         files = stream.files

@@ -51,7 +51,7 @@ def make_table(sheet: Sheet, columns: AcceptedNames, exists: Exists) -> Table:
         raise UserError(f'{sheet.where}: two columns are called "{twice}". Rename one.')
     others = {name: at for at, name in enumerate(header) if name and at not in places.values()}
     path_at = places[next(iter(columns))]
-    sheet = sheet.without(_false_rows(sheet, path_at, exists))
+    sheet = sheet.without(_non_data_rows(sheet, path_at, exists))
     sheet.require_even_rows()
     rows = []
     for number, cells in enumerate(zip(*map(sheet.texts, range(len(header))))):
@@ -71,7 +71,7 @@ def unsaved(where: str) -> UserError:
     return UserError(f"{where}: a formula has no saved value. {fix}")
 
 
-def _false_rows(sheet: Sheet, path_at: int, exists: Exists) -> set[int]:
+def _non_data_rows(sheet: Sheet, path_at: int, exists: Exists) -> set[int]:
     """Finds blank rows, repeated headers, comments and a last row of totals."""
     width = len(sheet.header)
     header = tuple(sheet.header)

@@ -21,7 +21,7 @@ GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?=[.,])(\1\d{3})*((?!\1)[.,]
 
 
 def clean_name(text: str) -> str:
-    """Spreadsheets write the class 3 as 3.0, NumPy as 3.00e+00, and macOS writes é as two characters."""
+    """Normalises a name. Spreadsheets write the class 3 as 3.0, NumPy as 3.00e+00, and macOS é as two characters."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if re.fullmatch(r"\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
         return str(int(float(text)))

@@ -22,8 +22,10 @@ TimeUnit = Literal["seconds", "milliseconds", "frames"]
 NO_COLUMN = "none"  # as in data.columns.group=none
 NEXT_START = "next"  # as in data.columns.end=next
 SAMPLE_ROWS, SAMPLE_FILES = 1000, 20
-IndexesOf = Callable[[Sequence[Row]], list[FileIndex | None]]  # of the file that each names, if that is usable
-NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"  # in names of columns of numbers
+# Gives the index of each row's file, or None if that is unusable.
+IndexesOf = Callable[[Sequence[Row]], list[FileIndex | None]]
+# Matches the names of numeric columns that are not times.
+NO_TIME = r"width|height|fps|size|score|conf|weight|class|label|index|id$|^unnamed"
 TIME_NAMES = ["{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds", "{}s", "t{}", "clip{}", "segment{}"]
 TIME_NAMES += ["video{}"]
 UNIT_NAMES = {"seconds": [], "milliseconds": ["{}ms", "{}(ms)", "{}timems"], "frames": ["{}frame", "frame{}"]}
@@ -42,7 +44,7 @@ GUESSES = {
 
 
 class ColumnNames(Settings):
-    """`data.columns`: each role's name in the header. None guesses it, and "none" does without."""
+    """`data.columns`: the name of each column in the header. Null guesses it, and `none` means that there is none."""
 
     path: str | None = None  # the column that names each file, relative to `data.root`
     label: str | None = None  # the column of labels: a class, tags or a number, as the task reads it
@@ -60,7 +62,7 @@ class ColumnNames(Settings):
         return getattr(self, role) == NO_COLUMN or (role, self.end) == ("end", NEXT_START)
 
     def accepted(self, unit: TimeUnit, keep: Sequence[str]) -> dict[str, list[str]]:
-        """The names that each role may have, best first. A kept column has the role "keep NAME"."""
+        """Returns the names that each role may have, best first. A kept column has the role "keep NAME"."""
         accepted = {role: list(names) for role, names in GUESSES.items()}
         for role, words in {"start": ["start"], "end": ["end", "stop"]}.items():
             accepted[role][:0] = [form.format(word) for word in words for form in UNIT_NAMES[unit]]
@@ -76,7 +78,7 @@ class ColumnNames(Settings):
         return accepted | {f"keep {name}": [plain_name(name)] for name in keep}
 
     def check_times(self, table: Table, path: AnyPath, indexes_of: IndexesOf, *, expected: bool = False) -> None:
-        """Other columns are ignored. But to ignore half of a segment, or both halves, would mislabel frames.
+        """Stops if an unused column seems to hold a segment's start or end. Ignoring it would mislabel frames.
 
         Where times are `expected`, any column that could hold the missing ones is asked about.
         """
@@ -110,10 +112,10 @@ class ColumnNames(Settings):
 
 
 def _question(path: AnyPath, **names: str | None) -> str:
-    found = {role: name for role, name in names.items() if name}
-    guess = " and ".join(f'"{name}" a segment\'s {role}' for role, name in found.items())
-    yes = shlex.join(f"data.columns.{role}={name}" for role, name in found.items())
-    no = " ".join(f"data.columns.{role}={NO_COLUMN}" for role in found)
+    suspects = {role: name for role, name in names.items() if name}
+    guess = " and ".join(f'"{name}" a segment\'s {role}' for role, name in suspects.items())
+    yes = shlex.join(f"data.columns.{role}={name}" for role, name in suspects.items())
+    no = " ".join(f"data.columns.{role}={NO_COLUMN}" for role in suspects)
     if_so = f"If so, add {yes} (and see data.time_unit), or call a length duration."
     return f"{path}: is {guess}? {if_so} If not, add {no}."
 

@@ -23,10 +23,10 @@ def read_csv(path: AnyPath, encoding: str, expected: Expected) -> Sheet | None:
     lines = text.removesuffix("\n").split("\n")
     separators = [separator for separator in SEPARATORS if separator == "," or separator in text]
     headers = {separator: _header(lines, separator, expected) for separator in separators}
-    found = [(header, separator) for separator, header in headers.items() if header]
-    if not found:
+    candidates = [(header, separator) for separator, header in headers.items() if header]
+    if not candidates:
         return None
-    header, separator = max(found, key=lambda pair: pair[0].rank)
+    header, separator = max(candidates, key=lambda pair: pair[0].rank)
     rows, marks = _rows(path, lines, header.first_row, separator)
     return Sheet(
         f"{path}, line {header.line + 1}",
@@ -44,16 +44,16 @@ def _header(lines: list[str], separator: str, expected: Expected) -> Header | No
     header = find_header(partial(_line, lines, separator), len(lines), expected)
     if not header or separator != " " or expected.of_numbers:
         return header
-    # Beside another separator that gives the files a column, a space is in a name. "Video list" is a title.
+    # If another separator also gives a column of files, the spaces belong to names. "Video list" is a title.
     line = lines[header.line].strip(SEPARATORS)
-    others = [each for each in SEPARATORS[:-1] if each in line]
-    has_other = "\t" in others or any(find_header(partial(_line, [line], each), 1, expected) for each in others)
+    others = [other for other in SEPARATORS[:-1] if other in line]
+    has_other = "\t" in others or any(find_header(partial(_line, [line], other), 1, expected) for other in others)
     is_title = header.rank[0] == 1 and not (header.rank[1] and len(header.names) > 2)
     return None if has_other or is_title else header
 
 
 def _line(lines: list[str], separator: str, number: int) -> list[str]:
-    """The cells that begin at this line. A quoted one may run on."""
+    """Returns the cells of the row that begins at this line. A quoted cell may run over several lines."""
     try:
         cells: list[str] = next(_reader((line[:LONGEST] for line in lines[number : number + 5]), separator), [])
     except csv.Error:

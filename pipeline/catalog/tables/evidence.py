@@ -1,4 +1,4 @@
-"""Holds what was guessed of a table against the files: paths exist, times fit, and labels are not records."""
+"""Checks each guess about a table against the files: paths exist, times fit, and labels are not records."""
 
 import logging
 import re
@@ -28,15 +28,18 @@ def sample(values: Sequence[T]) -> Sequence[T]:
 
 
 def with_files(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, named: bool) -> AcceptedNames:
-    """Unless the user has `named` it, the column of paths is one whose cells name files."""
+    """Returns the accepted names, changed if the guessed column of paths names no file and another column does.
+
+    A column that the user has `named` is never replaced.
+    """
     places = places_of(sheet.header, columns)
     if "path" in places and (named or any(map(exists, sheet.texts(places["path"])))):
         return columns
-    found = [] if named else columns_of_files(sheet, columns, exists)
-    if len(found) == 1:
+    candidates = [] if named else columns_of_files(sheet, columns, exists)
+    if len(candidates) == 1:
         instead = f'"{sheet.header[places["path"]]}" names no file' if "path" in places else "no column is called path"
-        log.warning(f'{sheet.where}: {instead}, so "{found[0]}" is the path.')
-        return {**columns, "path": [plain_name(found[0])]}
+        log.warning(f'{sheet.where}: {instead}, so "{candidates[0]}" is the path.')
+        return {**columns, "path": [plain_name(candidates[0])]}
     if "path" not in places:
         names = ", ".join(filter(None, sheet.header))[:200] or "nothing"
         raise UserError(
@@ -46,19 +49,19 @@ def with_files(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, named: b
 
 
 def columns_of_files(sheet: Sheet, columns: AcceptedNames, exists: Exists) -> list[str]:
-    """Finds unused columns whose cells mostly name files. A row's number may too, so a suffix counts for more."""
+    """Finds unused columns whose cells mostly name files. Row numbers can match too, so cells with a suffix win."""
     taken = places_of(sheet.header, columns).values()
-    found, with_suffix = [], []
+    candidates, with_suffix = [], []
     for at, name in enumerate(sheet.header):
         cells = sample(sheet.texts(at))
         if name and at not in taken and sum(map(exists, cells)) > len(cells) / 2:
-            found.append(name)
+            candidates.append(name)
             with_suffix += [name] if all(re.search(r"\.[^\W\d]", cell) for cell in cells) else []
-    return with_suffix or found
+    return with_suffix or candidates
 
 
 def refuse_records(labels: Sequence[tuple[str, str]], column: str | None) -> None:
-    """Refuses (place, label) pairs that hold JSON, a box, or a class with its frames: none is a class or tags."""
+    """Refuses (place, label) pairs whose labels are JSON, a box, or a class with its frames."""
     filled = [(where, label) for where, label in labels if label]
     for where, label in filled:
         if re.fullmatch(r"\[?\s*\{.*:.*\}\s*\]?", label, re.DOTALL):
@@ -86,7 +89,7 @@ def _record_of_numbers(labels: list[str]) -> str | None:
     places = np.array(rows).T
     if max(len(set(place)) for place in places) < min(20, NEARLY_ALL * len(rows)):  # a few tags, each in its place
         return None
-    if (np.diff(places, axis=0) >= 0).all():  # as sorted tags are, but then the first of one row may be another's last
+    if (np.diff(places, axis=0) >= 0).all():  # sorted tags rise too, but one row's first tag may be another's last
         is_record = places[0].max() < places[-1].min()
     else:
         is_record = any((earlier < later).all() for earlier, later in combinations(places, 2))
@@ -112,7 +115,7 @@ def fitting_unit(spans: Sequence[TableSpan]) -> str | None:
 
 
 def are_cut_already(spans: Sequence[TableSpan], unit: str) -> bool:
-    """Tells whether nearly all spans are as long as their files but lie elsewhere: in the videos that were cut."""
+    """Whether nearly all spans are as long as their files but start later, as times in the uncut videos would."""
     unit = "frames" if unit == "frames" else "seconds"
     alike = [span.start > 0 and abs((span.end - span.start) / _size(span.file, unit) - 1) <= 0.15 for span in spans]
     return sum(alike) >= NEARLY_ALL * len(spans)

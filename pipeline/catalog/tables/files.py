@@ -79,5 +79,5 @@ def is_too_deep(value: Any) -> bool:
     level: list[Any] = [[value]]
     for _ in range(DEEPEST + 1):
         children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [child for own in children for child in own if isinstance(child, (list, dict))]
+        level = [child for siblings in children for child in siblings if isinstance(child, (list, dict))]
     return bool(level)

@@ -24,7 +24,7 @@ NO_TABLES = {
 
 
 def read_sheet(path: AnyPath, encoding: str, expected: Expected) -> Sheet | None:
-    """Returns None for a text that is no such table."""
+    """Reads a table in the format that its suffix shows. Returns None if a text file lacks the expected table."""
     suffix = path.suffix.lower()
     if suffix in NO_TABLES:
         raise UserError(f"{path} holds {NO_TABLES[suffix]} ({suffix}), and is no table. Export a CSV. {OWN_ROWS}")

@@ -12,7 +12,7 @@ from pipeline.catalog.tables.cells import NO_NUMBER, WORDS_FOR_NUMBERS, is_numbe
 
 HEADER_WITHIN = 30  # lines
 SAMPLE = 12  # lines, which show what a row looks like
-MOST_LOOKED_AT = 600  # lines, to find so many
+MOST_LOOKED_AT = 600  # the most lines that are searched for that sample
 AcceptedNames = Mapping[str, Sequence[str]]  # each column's accepted names, best first; the first column is required
 Line = Callable[[int], list[str]]  # gives the cells of the line with this number
 
@@ -21,18 +21,19 @@ class Expected(NamedTuple):
     """What a caller knows about the table that it wants. This is how its header is found."""
 
     columns: AcceptedNames
-    of_numbers: bool = False  # whether rows have numbers. A header then shows by having none, whatever its names are.
+    # Whether the rows hold numbers. If so, the header is a line without numbers, whatever its names are.
+    of_numbers: bool = False
 
 
 class Header(NamedTuple):
     rank: tuple[float, ...]  # the higher, the better these cells make a table
-    line: int  # without a header, that of the first row
+    line: int  # the header's line, or without a header the first row's
     names: list[str]
     first_row: int
 
 
 def find_header(line: Line, count: int, expected: Expected) -> Header | None:
-    """The header is the line that names most columns. A title can name some too, but comes earlier."""
+    """Returns the header, which is the line that names most columns. A title may name some too, but comes earlier."""
     if expected.of_numbers:
         return _above_numbers(line, count, expected.columns)
     lines = dict(enumerate(map(line, range(min(count, HEADER_WITHIN)))))
@@ -45,12 +46,12 @@ def find_header(line: Line, count: int, expected: Expected) -> Header | None:
 
 
 def _best_named(lines: Mapping[int, list[str]], columns: AcceptedNames) -> tuple[int, int]:
-    """Returns that line's number, and how many columns it names. Of a header that is repeated, the first counts."""
+    """Returns the number of the line that names most columns, and how many. Of a repeated header, the first counts."""
     roles = {number: places_of(cells, columns) for number, cells in lines.items()}
     named, best = max(
-        ((len(own), number) for number, own in roles.items() if next(iter(columns)) in own), default=(0, 0)
+        ((len(places), number) for number, places in roles.items() if next(iter(columns)) in places), default=(0, 0)
     )
-    if named and not known().as_begun:  # whose items began below the last one
+    if named and not known().as_begun:  # in an earlier release's run, the items began below the last repeat
         best = next(number for number, cells in lines.items() if cells == lines[best])
     return best, named
 
@@ -65,7 +66,7 @@ class Body(NamedTuple):
 
     @classmethod
     def of(cls, line: Line, count: int) -> "Body | None":
-        """Judges by lines from all over the file, and most by its second half, where no title is."""
+        """Samples the file's rows. It prefers lines from the second half, where there is no title."""
         step = count // MOST_LOOKED_AT + 1
         numbers = sorted(range(0, count, step), key=lambda number: (number < count // 2, number // step % SAMPLE))
         rows = list(islice((cells for cells in map(line, numbers) if any(map(_is_value, cells))), 2 * SAMPLE))
@@ -89,7 +90,7 @@ class Body(NamedTuple):
 
 
 def _above_numbers(line: Line, count: int, columns: AcceptedNames) -> Header | None:
-    """Where no line has a known name, the header is the last one above the rows that is as wide as they are."""
+    """Finds the header of a table of numbers. Without a known name, it is the last full line above the rows."""
     body = Body.of(line, count)
     if body is None:
         return None
@@ -125,7 +126,7 @@ def _is_filled(cell: str) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    """A number, a truth, a date or a time."""
+    """Whether a cell is a number, a boolean, a date or a time."""
     return cell.lower() in WORDS_FOR_NUMBERS or is_number(re.sub(r"(?<=\d)[-:/T +](?=\d\d)|Z$", "", cell))
 
 
@@ -134,7 +135,7 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _unmarked(cells: list[str], width: int) -> list[str]:
-    """NumPy writes a header as a comment: "# time x y"."""
+    """Removes the comment mark from a header that NumPy wrote, such as "# time x y"."""
     return cells[1:] if cells[:1] == ["#"] and len(cells) > width else [cell.removeprefix("# ") for cell in cells]
 
 
@@ -143,7 +144,7 @@ def _fits(cells: list[str], filled: int) -> bool:
 
 
 def _is_numbered_header(cells: list[str], below: list[str]) -> bool:
-    """pandas names the columns of an array 0, 1, 2, and leaves the name of its index empty."""
+    """Whether the cells are pandas's default header: 0, 1, 2, with an empty name for any index."""
     has_index = cells[:1] == [""] and any(below[:1])
     names = cells[has_index:]
     has_fractions = any(re.search("[.,]", cell) for cell in below)
@@ -157,10 +158,10 @@ def _trimmed(header: list[str]) -> list[str]:
 
 
 def places_of(header: list[str], columns: AcceptedNames) -> dict[str, int]:
-    """The place in the header of each role that has one."""
+    """Maps each role to the position of its column in the header, if it has one."""
     names = {plain_name(name): at for at, name in reversed(list(enumerate(header)))}
-    found = {role: next((name for name in accepted if name in names), None) for role, accepted in columns.items()}
-    return {role: names[name] for role, name in found.items() if name}
+    matched = {role: next((name for name in accepted if name in names), None) for role, accepted in columns.items()}
+    return {role: names[name] for role, name in matched.items() if name}
 
 
 def plain_name(name: str) -> str:

@@ -71,9 +71,9 @@ def _pattern(lines: list[str], suffixes: Collection[str], exists: Exists) -> re.
     some = sample(lines)
     evidence = {}
     for pattern in map(re.compile, UNUSUAL_FORMS):
-        found = list(files(pattern, some))
-        if len(found) > len(some) / 2:
-            evidence[pattern] = len(set(found)), sum(suffix_of(name) in suffixes for name in found)
+        paths = list(files(pattern, some))
+        if len(paths) > len(some) / 2:
+            evidence[pattern] = len(set(paths)), sum(suffix_of(name) in suffixes for name in paths)
     return max(evidence, key=evidence.__getitem__, default=usual)
 
 

@@ -38,9 +38,13 @@ def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
     if key := _path_key(value, path_names):
         if not isinstance(value[key], list | dict):
             return [(where, value)]
-        cells = {name: dict(enumerate(each)) if isinstance(each, list) else each for name, each in value.items()}
-        cells = {name: each for name, each in cells.items() if isinstance(each, dict)}
-        return _records(where, [{name: each.get(at) for name, each in cells.items()} for at in cells[key]], path_names)
+        cells = {
+            name: dict(enumerate(column)) if isinstance(column, list) else column for name, column in value.items()
+        }
+        cells = {name: column for name, column in cells.items() if isinstance(column, dict)}
+        return _records(
+            where, [{name: column.get(at) for name, column in cells.items()} for at in cells[key]], path_names
+        )
     if wrapper := next((name for name in WRAPPERS if isinstance(value.get(name), list | dict)), None):
         if wrapper != "annotations" and "annotations" in value:
             raise UserError(
@@ -48,16 +52,16 @@ def _records(where: str, value: Any, path_names: Collection[str]) -> Records:
             )
         return _records(where, value[wrapper], path_names)
     records = []
-    for name, each in value.items():
+    for name, content in value.items():
         place = f'{where}, entry "{name}"'
-        if name.lower() in SPLITS and isinstance(each, list | dict):
-            inside = _records(place, each, path_names)
+        if name.lower() in SPLITS and isinstance(content, list | dict):
+            inside = _records(place, content, path_names)
             records += [(at, {"split": name} | row if isinstance(row, dict) else row) for at, row in inside]
             continue
-        several = isinstance(each, list) and each and all(isinstance(row, dict) for row in each)
-        if not isinstance(each, dict) and not several:  # {"a.mp4": "wave"}
-            each = {"label": None if each == [] else each}
-        for row in each if several else [each]:
+        several = isinstance(content, list) and content and all(isinstance(row, dict) for row in content)
+        if not isinstance(content, dict) and not several:  # {"a.mp4": "wave"}
+            content = {"label": None if content == [] else content}
+        for row in content if several else [content]:
             records.append((place, row if _path_key(row, path_names) else {next(iter(path_names)): name} | row))
     return records
 

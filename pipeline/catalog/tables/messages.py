@@ -20,17 +20,17 @@ KNOWN_KEYS = {"type", *ADDRESS_KEYS, *TIME_KEYS["start"], *TIME_KEYS["end"], *SA
 
 
 def with_video_column(sheet: Sheet, columns: AcceptedNames) -> Sheet:
-    """Gives a sheet of conversations the columns of its videos' paths, starts and ends."""
+    """Adds columns for the videos' paths, starts and ends to a sheet of conversations."""
     places = places_of(sheet.header, {"turns": ["messages", "conversations"], "list": [*columns["path"], "videos"]})
     if "turns" not in places and not ("list" in places and sheet.header[places["list"]] == "videos"):
         return sheet
     parts = [_video_parts(as_list(cell) or []) for cell in sheet.texts(places["turns"])] if "turns" in places else []
-    for row, own in enumerate(parts):
-        if unknown := {key for part in own for key in part} - KNOWN_KEYS:
+    for row, row_parts in enumerate(parts):
+        if unknown := {key for part in row_parts for key in part} - KNOWN_KEYS:
             text = f'the video has the key "{min(unknown)}", which may choose a part of it.'
             stop_unless_begun(f"{sheet.place(row)}: {text} Write video_start and video_end, or remove it. {OWN_ROWS}")
     for role, keys in TIME_KEYS.items():
-        times = [next((part[key] for part in own for key in keys if key in part), None) for own in parts]
+        times = [next((part[key] for part in row_parts for key in keys if key in part), None) for row_parts in parts]
         if columns[role] and any(time is not None for time in times) and not known().as_begun:
             if role in places_of(sheet.header, columns):
                 raise UserError(f"{sheet.where} has a {role} both in a column and in its messages. Keep one.")
@@ -39,7 +39,7 @@ def with_video_column(sheet: Sheet, columns: AcceptedNames) -> Sheet:
     if not any(cell.startswith("[") for cell in cells):
         return sheet
     paths = [_addresses(as_list(cell) or []) if cell.startswith("[") else [cell] for cell in cells]
-    left_out = [row for row, own in enumerate(paths) if len(own) != 1]
+    left_out = [row for row, row_paths in enumerate(paths) if len(row_paths) != 1]
     for row in left_out:
         reading().leave_out("", f"a conversation about {len(paths[row])} videos", sheet.place(row))
     if left_out:
@@ -48,12 +48,12 @@ def with_video_column(sheet: Sheet, columns: AcceptedNames) -> Sheet:
         if len(left_out) == len(sheet):
             raise UserError(f'{text} Give each a key "video".')
         log.warning(text)
-    added = {columns["path"][0]: [own[0] for own in paths if len(own) == 1]}
+    added = {columns["path"][0]: [row_paths[0] for row_paths in paths if len(row_paths) == 1]}
     return sheet.without(set(left_out)).with_columns(added, hidden=places.get("list"))
 
 
 def _video_parts(turns: list[Any]) -> list[dict[str, Any]]:
-    """Without the keys that are null, which a file of fixed columns gives every part."""
+    """Returns the video parts of these turns. It drops null keys, which a file of fixed columns gives every part."""
     contents = [turn.get("content") for turn in turns if isinstance(turn, dict)]
     parts = [part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict)]
     videos = [part for part in parts if part.get("type") == "video"]
@@ -61,6 +61,6 @@ def _video_parts(turns: list[Any]) -> list[dict[str, Any]]:
 
 
 def _addresses(values: list[Any]) -> list[str]:
-    """Of a list of paths, or of the video parts in a list of messages."""
+    """Returns the video paths in a list of paths or of messages."""
     in_parts = [part.get(key) for part in _video_parts(values) for key in ADDRESS_KEYS]
-    return [each.removeprefix("file://") for each in [*values, *in_parts] if isinstance(each, str)]
+    return [address.removeprefix("file://") for address in [*values, *in_parts] if isinstance(address, str)]

@@ -28,8 +28,8 @@ def read_own_rows(name: str, annotations: AnyPath) -> Sheet:
     except UserError:
         raise
     except Exception as error:
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
-        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else name
+        user_frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        place = f"{user_frames[-1].filename}, line {user_frames[-1].lineno}" if user_frames else name
         raise UserError(f"data.rows: {place}: {type(error).__name__}: {str(error)[:200]}") from None
 
 
@@ -38,7 +38,7 @@ def module_of(name: str) -> str:
 
 
 def _function(name: str) -> Callable[[AnyPath], Any]:
-    """A config may come from anyone, so it cannot name just any function, such as one that runs a command."""
+    """Imports the function. It must be the user's own or a generator, since a config could name one that runs commands."""
     module = module_of(name)
     attribute = name.partition(":")[2]
     if not attribute or not all(part.isidentifier() for part in module.split(".")):

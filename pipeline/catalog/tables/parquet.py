@@ -29,7 +29,10 @@ def open_parquet(path: AnyPath, metadata: Any = None) -> Iterator[Any]:
 
 
 def column_values(column: Any) -> np.ndarray:
-    """A column as an array, with an axis for each level of lists. Times become seconds, and ragged lists objects."""
+    """Returns a column as an array, with an axis for each level of lists.
+
+    Times become seconds, and ragged lists become objects.
+    """
     import pyarrow.compute
 
     values = column.combine_chunks()

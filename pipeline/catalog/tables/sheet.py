@@ -15,7 +15,7 @@ from pipeline.catalog.tables.cells import NO_NUMBER, WORDS_FOR_NUMBERS, has_deci
 from pipeline.catalog.tables.files import check_size
 from pipeline.errors import UserError
 
-Records = list[tuple[str, Any]]  # each after its place for messages
+Records = list[tuple[str, Any]]  # each record's place for messages, and the record
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Sheet:
     where: str
     header: list[str]  # empty if there is none
     columns: Sequence[Any]  # lists or arrays of values. There are more than in the header if a row is too long.
-    prefix: str  # with one of the `marks`, a row's place for messages: "labels.csv, line " and 14
+    prefix: str  # followed by one of the `marks`, it gives a row's place: "labels.csv, line " and 14
     marks: Sequence[object]
-    is_typed: bool = False  # whether a text is known to be one, even if it looks like a number
+    is_typed: bool = False  # whether the file types its values, so that text stays text even if it looks like a number
     comments: Collection[object] = ()  # the marks of lines that begin like a comment, with no quote before that
     blanks: Collection[object] = ()  # the marks of lines with nothing in them, not even a separator
     above: Sequence[list[str]] = ()  # the lines above the header
@@ -46,7 +46,7 @@ class Sheet:
         return list(map(cell_text, self.values(at))) if self.is_typed else self.columns[at]
 
     def numbers(self, at: int) -> np.ndarray:
-        """The column as numbers, with NaN for an empty cell. Lists of one shape add axes."""
+        """Returns the column as numbers, with NaN for an empty cell. Lists of one shape add axes."""
         column = self.columns[at]
         if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
             return column
@@ -58,12 +58,12 @@ class Sheet:
 
     @cached_property
     def _has_decimal_comma(self) -> bool:
-        """Beside 0,5 in any column, 1.049 may have a thousands mark."""
+        """Whether any column has a decimal comma, as in 0,5. If so, 1.049 may have a thousands mark."""
         cells = () if self.is_typed else (cell for column in self.columns for cell in column[:: len(self) // 100 + 1])
         return has_decimal_comma(cell for cell in cells if "," in cell and is_number(cell))
 
     def holds_numbers(self, at: int) -> bool:
-        """Whether most of the column does. `numbers` then names any cell that does not."""
+        """Whether most of the column is numbers. `numbers` then raises at any cell that is not one."""
         column = self.columns[at]
         if isinstance(column, np.ndarray):
             return column.dtype.kind in "biuf"
@@ -73,19 +73,23 @@ class Sheet:
         return 2 * sum(is_number(text) or text.lower() in WORDS_FOR_NUMBERS for text in filled) >= len(filled)
 
     def take(self, rows: Sequence[int]) -> Self:
-        columns = [own[rows] if isinstance(own, np.ndarray) else [own[row] for row in rows] for own in self.columns]
+        columns = [
+            column[rows] if isinstance(column, np.ndarray) else [column[row] for row in rows] for column in self.columns
+        ]
         return replace(self, columns=columns, marks=[self.marks[row] for row in rows])
 
     def without(self, rows: Collection[int]) -> Self:
         return self.take([row for row in range(len(self)) if row not in rows]) if rows else self
 
     def plain(self, *, keep_blanks: bool = False) -> Self:
-        """Without comments, blank lines and repeats of the header."""
+        """Returns the sheet without comments, blank lines and repeats of the header."""
         dropped = {*self.comments, *(() if keep_blanks else self.blanks)}
         rows = {row for row, mark in enumerate(self.marks) if mark in dropped}
         if self.header and not self.is_typed:
             alike = [row for row, cell in enumerate(self.columns[0]) if cell == self.header[0]]
-            rows |= {row for row in alike if all(own[row] == name for own, name in zip(self.columns, self.header))}
+            rows |= {
+                row for row in alike if all(column[row] == name for column, name in zip(self.columns, self.header))
+            }
         return self.without(rows)
 
     def with_columns(self, added: Mapping[str, list[Any]], hidden: int | None = None) -> Self:
@@ -132,7 +136,7 @@ def columns_by_key(where: str, records: Sequence[Mapping[Any, Any]]) -> dict[str
 
 
 def cell_text(value: Any) -> str:
-    """A value as a CSV would hold it, for what is read as a name, a path or a time."""
+    """Returns a value as the text that a CSV would hold. Names, paths and times are parsed from that."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if value is None or value != value:

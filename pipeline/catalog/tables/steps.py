@@ -21,7 +21,10 @@ STEP_ROLES = ("label", "start", "end", "duration")
 
 
 def with_steps(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, wanted: bool) -> tuple[Sheet, AcceptedNames]:
-    """Where the videos have labels of their own, the steps are taken if named, or if `wanted` and labelled."""
+    """Expands a column of steps into a row for each step, and returns the sheet and its accepted names.
+
+    If the videos have labels of their own, the steps are used only if named, or if `wanted` and labelled.
+    """
     places = places_of(sheet.header, columns)
     for at, name in enumerate(sheet.header):
         is_free = at == places.get("label") or at not in places.values()
@@ -30,13 +33,13 @@ def with_steps(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, wanted: 
         if not is_free or not first.startswith("[") or not first[1:].lstrip().startswith("{"):
             continue
         inner = _columns_within(name, columns, is_label=at == places.get("label"))
-        found = places_of(_keys(name, first), inner)
-        if "start" not in found or not found.keys() & {"end", "duration"}:
+        step_places = places_of(_keys(name, first), inner)
+        if "start" not in step_places or not step_places.keys() & {"end", "duration"}:
             continue
         has_label = places.get("label", at) != at
         if name != "annotations" and (has_label or not columns["label"]):  # which makes sense without the steps
             names_own_times = "start" in places and len(columns["start"]) == 1
-            if not wanted or names_own_times or (has_label and "label" not in found):
+            if not wanted or names_own_times or (has_label and "label" not in step_places):
                 if has_label:
                     log.warning(f'{sheet.where}: the steps in "{name}" are not used. See data.columns.label={name}.')
                 continue
@@ -47,7 +50,7 @@ def with_steps(sheet: Sheet, columns: AcceptedNames, exists: Exists, *, wanted: 
 def _columns_within(name: str, columns: AcceptedNames, *, is_label: bool) -> AcceptedNames:
     accepted = {**columns, "label": GUESSES["label"]} if is_label else dict(columns)
     for role in STEP_ROLES:
-        accepted[role] = [*(plain_name(name) + each for each in accepted[role]), *accepted[role]]
+        accepted[role] = [*(plain_name(name) + key for key in accepted[role]), *accepted[role]]
     return accepted
 
 
@@ -74,12 +77,12 @@ def _unnested(sheet: Sheet, at: int, path_at: int, exists: Exists) -> Sheet:
     rows, steps = [], []
     for row, cell in enumerate(sheet.texts(at)):
         try:
-            own = [_spread(step) for step in json.loads(cell or "[]")] or [{}]
+            row_steps = [_spread(step) for step in json.loads(cell or "[]")] or [{}]
         except (AttributeError, TypeError, ValueError, RecursionError):
             example = '[{"segment": [0.3, 0.6], "label": "Rock climbing"}]'
             raise UserError(f"{sheet.place(row)}: its {name} should be like {example}. {OWN_ROWS}") from None
-        rows += [row] * len(own)
-        steps += own
+        rows += [row] * len(row_steps)
+        steps += row_steps
     columns = list(sheet.columns)
     columns[at] = [""] * len(sheet)
     # ActivityNet's own file leaves out the "v_" of its videos' names.

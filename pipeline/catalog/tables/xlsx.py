@@ -80,7 +80,7 @@ def _cells(sheet: Any) -> list[tuple[Any, ...]]:
 
 
 def _as_shown(cells: list[tuple[Any, ...]]) -> Grid:
-    """A sheet takes a typed 1:02 for 62 minutes, but shows it as typed. So it is 62 seconds, as in a CSV.
+    """Returns the cells as text. A spreadsheet stores a typed 1:02 as 62 minutes, but here it is 62 seconds.
 
     Excel shows a typed 25:30 as 25:30:00. Only the other cells tell that from a time of over a day.
     """
@@ -103,7 +103,7 @@ def _as_shown(cells: list[tuple[Any, ...]]) -> Grid:
 
 
 def _fill_down(grid: Grid, merged: str) -> None:
-    """Only the first cell of a range such as "C2:C5" holds the value. A row with nothing of its own stays blank."""
+    """Copies the first cell of a merged range such as "C2:C5" down its rows. An otherwise blank row stays blank."""
     from openpyxl.utils import range_boundaries
 
     column, top, _, bottom = range_boundaries(merged)

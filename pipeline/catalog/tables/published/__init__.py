@@ -14,7 +14,7 @@ from pipeline.catalog.tables.base import Table
 from pipeline.catalog.tables.columns import TimeUnit
 from pipeline.records import FileIndex
 
-Indexes = Callable[[Collection[str]], dict[str, FileIndex]]  # of those files that are usable, by path
+Indexes = Callable[[Collection[str]], dict[str, FileIndex]]  # gives the index of each usable file, by its path
 
 
 class TableContext(NamedTuple):
