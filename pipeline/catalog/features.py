@@ -41,9 +41,8 @@ def as_features(root: AnyPath, entry: Entry) -> Entry:
     if not entry.path.endswith(SUFFIX) or not (root / entry.path).is_file():  # features may be made from arrays
         segment_path = feature_name(entry)
         whole = entry.path + SUFFIX
-        if (
-            segment_path != whole and not (root / segment_path).is_file() and (root / whole).is_file()
-        ):  # the times then cut its rows
+        # If only the whole file's features exist, the entry's times cut the segment out of them.
+        if segment_path != whole and not (root / segment_path).is_file() and (root / whole).is_file():
             entry = entry._replace(path=whole)
         else:
             entry = entry._replace(path=segment_path, start=None, end=None)

@@ -72,8 +72,7 @@ class FileFinder:
         self.root = root
         self.suffixes = suffixes
         self.candidates = candidates
-        # A table of videos also works for their features and frames. ELAN lists its .eaf file, which is named after the
-        # video.
+        # A table of videos also works for their features and frames. ELAN lists its .eaf, named after the video.
         self.listed_suffixes = {*suffixes, *VIDEO_SUFFIXES, ".eaf"}
 
     def relative(self, text: str, where: str, folder: str = "") -> str:

@@ -169,7 +169,8 @@ class ManyClasses(Labels):
             return entries, own_classes or numbered_classes(labels)
         names = class_file.rename(labels)
         entries = [
-            _with_values(each, labels=[names[tag] for tag in _tags(each)]) if _tags(each) else each for each in entries
+            _with_values(entry, labels=[names[tag] for tag in _tags(entry)]) if _tags(entry) else entry
+            for entry in entries
         ]
         return entries, list(class_file.names.values())
 

@@ -1,4 +1,8 @@
-"""Keeps what a model is trained on out of what it is scored on."""
+"""Keeps what a model is trained on out of what it is scored on.
+
+The first functions find the items that come from one source, which a split must keep together. The others check the
+final splits, whether those are the data's own or automatic.
+"""
 
 import logging
 import posixpath
@@ -44,13 +48,13 @@ def numbered_parts(
 ) -> list[str | None]:
     """Returns the recording that each entry's name makes it a part of, or None. Stated groups are left alone.
 
-    Given splits often have folders of their own, and a plain number says too little to overrule them.
+    `across_folders` is for the data's own splits, which often have separate folders. It ignores folders, and names
+    that merely end in a number, which are too weak a sign to overrule those splits.
     """
     names = [None if entry.group is not None else entry.recording or entry.path for entry in entries]
     if across_folders:
         names = [name and posixpath.basename(name) for name in names]
-    # Without labels, the folder stands for the class. The names in it may be classes, so more recordings are needed as
-    # evidence.
+    # Without labels, the folder stands for the class. The names in it may be classes, so that needs more recordings.
     classes = [stratum or posixpath.dirname(name or "") for stratum, name in zip(strata, names)]
     least = 2 if any(strata) else 3
     for pattern in PARTS if across_folders else [*PARTS, NUMBERED]:

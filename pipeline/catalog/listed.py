@@ -121,7 +121,7 @@ def with_open_ends_settled(rows: list[ListedRow], end_column: str | None) -> lis
 
 
 def without_placeholders(rows: list[ListedRow], classes: Collection[str]) -> list[ListedRow]:
-    """Empties labels such as #N/A, which mean "no label", and marks their rows as unusable, except in the test split."""
+    """Empties labels such as #N/A, which mean "no label", and marks their rows unusable, except in the test split."""
     listed = {name.casefold() for name in classes}
     settled = []
     for row in rows:

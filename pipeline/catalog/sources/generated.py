@@ -113,7 +113,7 @@ class Generated(Source):
         return []
 
     def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
-        """Gives all items one index. Each fingerprint covers one sample, so a resumed run notices a changed function."""
+        """Gives all items one index. Each fingerprint covers one sample, so a resumed run sees a changed function."""
         if not isinstance(reader, GeneratedReader):
             return super().index_files(root, reader, paths)
         rows, again = (reader.sample(0, 0, self.length) for _ in range(2))

@@ -103,8 +103,7 @@ class SourceKeys(Settings):
     # A regular expression whose first capture in an item's path is the item's group. A group always stays in one split.
     # Where the pattern matches, it overrides a `group` column.
     group_pattern: str | None = None
-    # Whether the automatic split keeps identical files together. Otherwise a training copy of a validation file is left
-    # out.
+    # Whether the automatic split keeps identical files together. Otherwise the copy in training is left out.
     group_copies: bool = True
     # Whether names such as `v_Jump_g01_c02.avi` count as parts of one recording, which must stay in one split.
     group_parts: bool = True

@@ -152,7 +152,7 @@ class BadMarks:
         reading().leave_out(path, f"{what}: {reason}", where)
 
     def announce(self, fixes: dict[str, str]) -> None:
-        """Warns of the bad marks, or raises if they are too many. If most have one fault, the table is being misread."""
+        """Warns of the bad marks, or raises if they are too many. If most have one fault, the table is misread."""
         for reason, marks in self.found.items():
             text = f"{len(marks):,} of {self.total:,} marks are {reason}, such as {'; '.join(marks[:NAMED])}."
             if len(marks) > self.total / 2:

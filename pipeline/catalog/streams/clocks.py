@@ -15,9 +15,8 @@ from pipeline.records import FileIndex, StreamFile
 from pipeline.seeding import Ints
 
 BY_ROWS = "rows"  # as in data.clocks={log:rows}
-SPARE_ROWS = (
-    2  # by which a logger may start late or run on. With more, a log without a clock is likely at another rate.
-)
+# A logger may start late or run on by this many rows. With more, a log without a clock probably has another rate.
+SPARE_ROWS = 2
 UNITS = {
     **dict.fromkeys(["s", "sec", "secs", "seconds"], 1.0),
     **dict.fromkeys(["ms", "millis", "milliseconds"], 1e-3),
@@ -164,10 +163,10 @@ def clock_doubt(name: str, files: Sequence[StreamFile], *, is_chosen: bool, know
             return f"{file.path} {doubt}"
     misfits = [file for file in files if _misfits(file)]
     if not is_chosen and len(misfits) > len(files) / 2:
-        path, log_index, main, _ = misfits[0]
+        path, log, main, _ = misfits[0]
         return (
-            f"The times of {path} span {log_index.length / log_index.rate:.4g}, and its video has {end_time(main):.4g} s. If they "
-            f"are seconds, add {_clock_override(name, log_index.details['time'])}. If not, call the column time_ms or frame."
+            f"The times of {path} span {log.length / log.rate:.4g}, and its video has {end_time(main):.4g} s. If they "
+            f"are seconds, add {_clock_override(name, log.details['time'])}. If not, call the column time_ms or frame."
         )
     firsts = [file.index.details.get("first_frame") for file in files]
     shows_first = 0 in firsts or any(file.index.length == file.main.length + 1 for file in files)

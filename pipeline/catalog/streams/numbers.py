@@ -83,7 +83,7 @@ class LogRules(StreamRules):
         return index.details["names"]
 
     def fault(self, index: FileIndex, seconds: float) -> str | None:
-        """Refuses times that seem to be milliseconds or frames: a second or more apart, and far longer than the video."""
+        """Refuses times that look like milliseconds or frames: a second or more apart, and far past the video."""
         if not 0 < index.rate <= 1 or index.details["has_unit"] or index.length / index.rate < 10 * seconds:
             return None
         span = f"its times span {index.length / index.rate:,.0f}, and the video has {seconds:.3g} s"

@@ -38,7 +38,10 @@ def module_of(name: str) -> str:
 
 
 def _function(name: str) -> Callable[[AnyPath], Any]:
-    """Imports the function. It must be the user's own or a generator, since a config could name one that runs commands."""
+    """Imports the function. It must be the user's own, or a generator.
+
+    A config may come from anyone, so it must not name just any function, such as one that runs a command.
+    """
     module = module_of(name)
     attribute = name.partition(":")[2]
     if not attribute or not all(part.isidentifier() for part in module.split(".")):
