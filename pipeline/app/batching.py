@@ -32,21 +32,21 @@ class Batching:
     number_columns: Sequence[str] = ()
 
     def for_validation(self, steps_per_epoch: int | None = None) -> "Batching":
-        """Fixed clips without augmentation, none of which is ever dropped for its place or replaced."""
+        """Returns the variant for validation: fixed clips, no augmentation, no `drop_last` and no replaced clips."""
         return replace(
             self,
             sampler=self.sampler.validation(),
             clip=self.sampler.validation_clip(self.clip),
             collate=self.collate.validation(),
             augment=Augment(),
-            fields={name: each.validation() for name, each in self.fields.items()},
+            fields={name: batch_field.validation() for name, batch_field in self.fields.items()},
             steps_per_epoch=steps_per_epoch,
             drop_last=False,
             replace_damaged=False,
         )
 
     def with_views(self, views: int, crops: int) -> "Batching":
-        """Several views of each item, where the sampler and the collate function have any."""
+        """Returns a variant that takes several views of each item, if the sampler and the collate function can."""
         collate = self.collate.with_crops(crops)
         repeats = crops if collate else 1
         sampler = self.sampler.with_views(views, repeats)

@@ -1,6 +1,6 @@
-"""What a program without Clipline must know of an exported model: how to make its input, and to read its output.
+"""Describes an exported model for programs without Clipline: how to make its input, and how to read its output.
 
-Both are found by running the network on a made-up batch.
+It finds both by running the network on a synthetic batch.
 """
 
 from collections.abc import Callable
@@ -24,8 +24,8 @@ from pipeline.tasks.base import outputs_of
 FORMAT = 1
 EXAMPLE = (360, 1000)  # the height and width of a frame, in a shape that no crop is likely to share
 EXAMPLE_CLIPS = 3
-MOST_EXAMPLE_FRAMES = 16  # of a whole item, whose length is free in the exported file
-BLOCKS = 8  # along each axis of a made-up picture
+MOST_EXAMPLE_FRAMES = 16  # the limit for a whole item. The exported file takes any length.
+BLOCKS = 8  # the blocks along each axis of a synthetic picture
 TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda outputs: outputs,
     "softmax": lambda outputs: outputs.softmax(1),
@@ -35,7 +35,7 @@ TO_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def example_batch(trained: Trained, spec: BatchSpec, network: Network, *, frames_vary: bool) -> Batch:
-    """Makes up a batch like the run's. Its numbers are of the usual scale, so that the scores do not saturate."""
+    """Returns a synthetic batch like the run's. Its values have the usual scale, so that the scores do not saturate."""
     trained_frames = frames = spec.fields["inputs"].shape[0]
     if "lengths" in spec.fields:  # whole items. The length is even, because some models take frames in pairs.
         frames = max(min(spec.input_shape[0], MOST_EXAMPLE_FRAMES) // 2 * 2, 2)
@@ -67,7 +67,7 @@ def example_batch(trained: Trained, spec: BatchSpec, network: Network, *, frames
 
 
 def _random_blocks(shape: list[int], generator: torch.Generator) -> Tensor:
-    """Noise would look plain grey to a model, and so give all clips the same outputs."""
+    """Returns blocks of random values. Fine noise would look grey to a model, and give all clips the same outputs."""
     blocks = torch.randint(256, [min(size, BLOCKS) for size in shape], generator=generator, dtype=torch.uint8)
     for axis, size in enumerate(shape):
         blocks = blocks.index_select(axis, torch.arange(size) * blocks.shape[axis] // size)
@@ -93,7 +93,7 @@ def _example_receipt(frames: int) -> Receipt:
 def describe(
     trained: Trained, collate: Collate, network: Network, batch: Batch, fields: dict[str, Tensor], free: dict[int, str]
 ) -> dict[str, Any]:
-    """docs/export.md explains each key."""
+    """Returns the content of the JSON file beside an exported model. docs/export.md explains each key."""
     job = trained.job
     outputs = outputs_of(network, batch)
     if not isinstance(outputs, Tensor):
@@ -137,7 +137,7 @@ def _clip(trained: Trained) -> dict[str, Any]:
 
 
 def _crop(collate: Crop) -> dict[str, Any]:
-    """The steps of `Crop.copy_clip` in validation, where nothing is flipped or transformed. An example shows them."""
+    """Describes what `Crop.copy_clip` does in validation, where nothing is flipped or transformed, with an example."""
     white = np.full((1, *EXAMPLE, 3), 255, np.uint8)
     out = np.empty((1, 3, *collate.shape), np.uint8)
     box = collate.copy_clip(list(white), out, Draw(0, 0, white.shape[1:])).crop
@@ -156,8 +156,11 @@ def _crop(collate: Crop) -> dict[str, Any]:
 
 
 def _to_scores(outputs: Tensor, scores: Tensor | None) -> str | None:
-    """The function that gives what the task itself gives, if one does. Of several clips' scores, the inputs' lead."""
-    if scores is None:  # a task that scores no item as a whole takes the outputs as they are
+    """Returns the name of the function that turns the outputs into the task's scores, or None if none does.
+
+    If the task scores several clips per sample, the scores of `inputs` come first.
+    """
+    if scores is None:  # the task scores no whole items, so it uses the outputs as they are
         return "identity"
     if scores.ndim == outputs.ndim + 1:
         scores = scores[:, 0]

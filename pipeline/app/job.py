@@ -42,11 +42,11 @@ from pipeline.training.learner import Runner
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import World
 
-TENSORBOARD = {"_target_": "pipeline.callbacks.loggers.TensorBoard"}  # which has a key of its own
+TENSORBOARD = {"_target_": "pipeline.callbacks.loggers.TensorBoard"}  # the callback that the key `tensorboard` adds
 
 
 class Job(Settings):
-    # Decides the clips, the crops, the first weights and dropout. The split has its own, `data.split_seed`.
+    # Seeds the clips, the crops, the initial weights and dropout. The split has its own seed, `data.split_seed`.
     seed: Annotated[int, pydantic.Field(ge=-(2**63), lt=2**64)]
     epochs: NonNegativeInt  # how many epochs to train, which you may raise when you resume
     # The steps between two validations, or null for one pass. The next epoch goes on where this one stopped.
@@ -58,10 +58,10 @@ class Job(Settings):
     drop_last: bool = False  # leaves out the short last batch of each training pass
     # Each rank computes its share of a batch in this many parts, which saves memory. The batch stays the same.
     accumulate: PositiveInt = 1
-    # `auto` goes on from the checkpoint in the run's folder, if there is one. Another run's folder goes on from that
-    # run, in a new folder. Without `hydra.run.dir`, `auto` names the folder after the overrides, apart from `epochs`,
-    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard` and `allow_log_gaps`. After any other
-    # change, name the folder yourself.
+    # `auto` resumes from the checkpoint in the run's folder, if there is one. The path of another run continues that
+    # run in a new folder. Without `hydra.run.dir`, `auto` names the folder after the overrides, apart from `epochs`,
+    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard` and `allow_log_gaps`. If you change
+    # any other key, name the folder yourself.
     resume: str | None = None
     # Resumes even though the logs lack a step. Delete any damaged line first. The summary and `replay` then cannot
     # cover the whole run.
@@ -79,7 +79,7 @@ class Job(Settings):
     sampler: Sampler  # chooses the items of each batch, and the start of each clip
     clip: Clip  # says which frames follow from a start
     collate: Collate  # turns a clip's frames into a row of the batch
-    augment: Augment = Augment()  # what is then done to a training clip
+    augment: Augment = Augment()  # the augmentations that a training clip gets after `collate`
     # What a batch holds besides `inputs`, `labels` and the columns in `data.keep`, as in `'fields=[second,future]'`. An
     # item is decoded once for all of them.
     fields: dict[str, Field] = {}
@@ -90,8 +90,8 @@ class Job(Settings):
     # The backbone. It also sets the defaults of the clip's length and rate, the crop's size and the normalisation.
     model: Model
     task: Task  # what is learnt: how the labels are read, the head, the loss, the metrics and the predictions
-    # Updates the weights, and sets each step's learning rate. Made in Python, as `AdamW()` or `SGD()`, both have a rate
-    # of 0.001 and no weight decay.
+    # Updates the weights, and sets each step's learning rate. If you create `AdamW()` or `SGD()` in Python, the
+    # defaults are a learning rate of 0.001 and no weight decay.
     optimizer: Optimizer
     callbacks: dict[str, Callback] = {}  # additions to the loop, as in `'callbacks=[early_stopping,ema]'`
 
@@ -118,7 +118,7 @@ class Job(Settings):
 
     @property
     def model_columns(self) -> list[str]:
-        """The columns of a table without which the model cannot be run."""
+        """Returns the table columns that the model needs in order to run."""
         data = self.data.typical_member()
         columns: list[str] = []
         for name in self.model.taken_fields:
@@ -129,13 +129,16 @@ class Job(Settings):
         return list(dict.fromkeys(columns))
 
     def source(self, *, training: bool = True) -> Source:
-        """The data, with the task's kind of labels and every needed column. Only training needs the sampler's."""
+        """Returns `data`, set to read the task's labels and all needed columns. Only training needs the sampler's."""
         of_fields = [name for field in self.fields.values() for name in field.reads_columns]
         columns = [*self.model_columns, *of_fields, *(self.sampler.columns() if training else ())]
         return self.data.read_as(self.task.labels(), columns, self.stream_readers)
 
     def training_source(self, earlier: Run | None = None) -> Source:
-        """The data with the splits of the run that this job goes on with, or with those that suit `model.weights`."""
+        """Returns the source for training. A resumed run keeps its splits.
+
+        A new run keeps the items that `model.weights` was trained on out of validation.
+        """
         if earlier and (earlier.has_checkpoint() or earlier.began_earlier()):
             return with_known(self.source(), known_to(earlier))
         return with_known(self.source(), Known(trained=footage_behind(self.model.weights)))
@@ -161,7 +164,7 @@ class Job(Settings):
         )
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
-        """Training draws its clips at random. Any other split gets fixed ones."""
+        """Returns the batch builder of a split. Training draws its clips at random, and other splits get fixed ones."""
         batching = self.batching()
         if split != "train":
             batching = batching.for_validation(self.val_steps_per_epoch)
@@ -170,7 +173,7 @@ class Job(Settings):
         return batching.builder(splits[split], world)
 
     def usable_loader(self) -> Loader:
-        """Pinning would wake a GPU that the job was told to leave alone."""
+        """Returns the loader, without pinned memory if `device=cpu`. Pinning would initialise the GPU."""
         return self.loader.model_copy(update={"pin_memory": False}) if self.device == "cpu" else self.loader
 
     def runner(self, network: Network, world: World) -> Runner:
@@ -186,7 +189,7 @@ def _build(key: str, value: Any) -> Any:
         return instantiate(_with_paths(value), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error
-        if inner := re.search(r"\nfull_key: (.+)$", str(error)):  # as the "action" of fields.action
+        if inner := re.search(r"\nfull_key: (.+)$", str(error)):  # a nested key, such as "action" in fields.action
             key = f"{key}.{inner[1]}"
         raise UserError(
             describe_invalid(cause, f"{key}.") if isinstance(cause, ValidationError) else f"{key}: {cause}"
@@ -194,7 +197,10 @@ def _build(key: str, value: Any) -> Any:
 
 
 def _with_paths(node: Any) -> Any:
-    """Hydra resolves its input again, even if that is escaped. It leaves the ${x} in a name alone only in a `Path`."""
+    """Turns each string that contains "${" into a `Path`.
+
+    Hydra resolves its input again, even if it is escaped. It leaves a ${x} in a file's name alone only in a `Path`.
+    """
     if isinstance(node, dict):
         return {key: _with_paths(child) for key, child in node.items()}
     if isinstance(node, list):
@@ -203,7 +209,10 @@ def _with_paths(node: Any) -> Any:
 
 
 def _check_target(key: str, name: str) -> None:
-    """A run's folder may come from anyone, so a config can name settings and transforms, but not just any function."""
+    """Raises unless the `_target_` is a `Settings` class or an `nn.Module`.
+
+    A run's folder may come from anyone, so its config must not be able to call arbitrary functions.
+    """
     try:
         target = import_target(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -13,11 +13,11 @@ Name = str | os.PathLike[str]
 
 
 class LoadedModel:
-    """What `pipeline.load` returns."""
+    """A run's trained model, as `pipeline.load` returns it."""
 
     def __init__(self, trained: Trained) -> None:
         self._predictor = RunPredictor(trained)
-        self.classes: list[str] = trained.classes  # in the order of the network's outputs
+        self.classes: list[str] = trained.classes  # the class names, in the order of the network's outputs
         # An `nn.Module` in evaluation mode. It takes uint8 `[B, T, 3, H, W]`, any `lengths`, and other fields by name.
         self.network = trained.runner().network.eval()
 
@@ -45,7 +45,7 @@ class LoadedModel:
 def load(
     run: Name, checkpoint: str | None = None, *, device: str | None = None, batch_size: int | None = None
 ) -> LoadedModel:
-    """A run's trained model. `checkpoint` is "best", "last" or a file, and by default the best if there is one.
+    """Loads a run's trained model. `checkpoint` is "best", "last" or a file, and by default the best if there is one.
 
     `device` is "cpu" or "cuda", by default a GPU if there is one. `batch_size` is by default the run's.
     """

@@ -56,7 +56,7 @@ def train(
     notes: Sequence[str] = (),
     how_to_resume: str | None = None,
 ) -> dict[str, Any]:
-    """Runs the job that the resolved config describes, and returns its summary. `notes` are on that config."""
+    """Runs the job that the resolved config describes, and returns its summary. `notes` are logged at the start."""
     keep_freed_memory()
     world = World.current()
     files = Run(world.on_main_rank(run.absolute))  # each rank resolves ${now:} for itself
@@ -87,7 +87,7 @@ def train(
             log.warning(f"Stopped and saved at step {loop.step}. To go on, add: {how_to_resume}")
             stop.pass_on(world)
         summary = world.on_main_rank(lambda: _finish(job, loop))
-        if stop.number:  # too late for this job, but a sweep must not start its next
+        if stop.number:  # the signal came too late to stop this job, but a sweep must not start the next
             stop.pass_on(world)
         return summary
 
@@ -131,13 +131,13 @@ def _set_up(
         BadLimit() if source.known_items.as_begun else splits.bad_limit,
     )
     for callback in job.callbacks.values():
-        callback.after_step_timing()  # which refuses a misspelt one
+        callback.after_step_timing()  # raises if `step_timing` is misspelt
         callback.check(loop)
 
     has_own_checkpoint = world.on_main_rank(start.run.has_checkpoint)
     resumed = start.run if has_own_checkpoint else start.other
     if resumed and (checkpoint := world.on_main_rank(lambda: latest_checkpoint(resumed))):
-        loop.restore(load_checkpoint(checkpoint))  # before the record changes, in case it does not fit these settings
+        loop.restore(load_checkpoint(checkpoint))  # before the record changes, because the checkpoint may not fit
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
@@ -149,7 +149,7 @@ def _set_up(
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
     checkpoint = world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True))
-    if checkpoint and not has_own_checkpoint:  # the other run may have gone on before it was copied
+    if checkpoint and not has_own_checkpoint:  # the other run may have advanced before it was copied
         loop.restore(load_checkpoint(checkpoint))
     return loop
 
@@ -161,7 +161,7 @@ def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:
 
 
 def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
-    """A new run that cannot be recorded in full leaves no record, or the same command would find its folder taken."""
+    """Writes the run's record. If that fails for a new run, it removes the files, so the same command can run again."""
     run = start.run
     with writing(run), ExitStack() as undo:
         for path in [run.record, *run.description()] if not run.exists() and not start.other else ():
@@ -179,9 +179,9 @@ def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
             raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
     for split, builder in builders.items():
         job.loader.check(builder)
-        found = builder.diagnose()
-        announce(diagnostic for diagnostic in found if diagnostic.level >= logging.ERROR)
-        notes += [diagnostic.text for diagnostic in found if diagnostic.text not in notes]
+        diagnostics = builder.diagnose()
+        announce(diagnostic for diagnostic in diagnostics if diagnostic.level >= logging.ERROR)
+        notes += [diagnostic.text for diagnostic in diagnostics if diagnostic.text not in notes]
         if short := len(builder.schedule.short_items):
             notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
     if (
@@ -217,7 +217,10 @@ def _check_learning(job: Job, network: Network, builder: BatchBuilder) -> None:
 
 
 def _with_first_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:
-    """A run with a checkpoint no longer reads `model.weights`, so its config goes on saying where it started."""
+    """Returns the config with the `model.weights` that the run started from. Raises if the user names other weights.
+
+    A run with a checkpoint no longer reads that key, so the key only records where the run started.
+    """
     if not earlier or not earlier.has_begun() or not earlier.has_checkpoint() or "weights" not in values["model"]:
         return values
     first, given = earlier.read_config()["model"].get("weights"), values["model"]["weights"]
@@ -238,7 +241,10 @@ def _check_resume(
     splits: Splits,
     builders: dict[str, BatchBuilder],
 ) -> int | None:
-    """Returns the step of the checkpoint to go on from, if any. Raises unless that is this run's, with whole logs."""
+    """Returns the step of the checkpoint to resume from, or None if there is none.
+
+    Raises if the checkpoint belongs to another run, or if its logs are incomplete.
+    """
     start.refuse_another_run(config, fixed, splits)
     source = start.run if start.run.has_checkpoint() else start.other
     if not source or not (path := latest_checkpoint(source)):
@@ -247,12 +253,12 @@ def _check_resume(
     checkpoint = load_checkpoint(path)
     step, epoch = checkpoint["step"], checkpoint["epoch"]
     if job.allow_log_gaps:
-        recorded_position(source)  # a damaged line would still cost the run its summary
+        recorded_position(source)  # raises at a damaged line, which would break the summary later
     else:
-        require_history(source, {split: each.schedule for split, each in builders.items()}, step, epoch)
+        require_history(source, {split: builder.schedule for split, builder in builders.items()}, step, epoch)
     if source is start.run:
         refuse_losing_history(source, step, epoch)
-    # Its scores would stand beside settings that had no part in them.
+    # If no step is left to train, the run's scores would be recorded beside settings that did not produce them.
     if step > job.epochs * builders["train"].schedule.steps_per_epoch:
         raise UserError(f"{source} is past epoch {job.epochs} already. Raise epochs, or start a new run.")
     if epoch >= job.epochs and (changes := describe_training_changes(start.changes(config))):
@@ -263,7 +269,7 @@ def _check_resume(
 
 
 def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
-    """What reports and `pipeline.load` need to know, when neither the data nor the task's class may be at hand."""
+    """Returns the facts that reports and `pipeline.load` need later, when the data or the task's class may be gone."""
     catalog = builder.catalog
     columns = {name: example_of(catalog, name) for name in job.model_columns if name in catalog.columns}
     streams = {
@@ -295,7 +301,7 @@ def _described(layout: np.dtype) -> Any:
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     summary = write_summary(loop.run)
     if loop.step and job.collate.makes_pictures:
-        with suppress(UserError):  # a file that has gone by now must not cost a finished run its report
+        with suppress(UserError):  # a finished run gets its report even if a file has since gone
             sheet = draw_contact_sheet(loop.builders["train"].unshared(), loop.step - 1, clips=4)
             with atomic(loop.run.contact_sheet, mode=loop.schedule.catalog.mode_of_copies(loop.run.folder)) as path:
                 sheet.save(path, "JPEG", quality=90)

@@ -32,12 +32,12 @@ from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World
 
 log = logging.getLogger(__name__)
-THIS_MACHINE = ("device=null", "autocast=null")  # in place of the run's own
+THIS_MACHINE = ("device=null", "autocast=null")  # these replace the run's own values
 ONE_PROCESS = World()
 
 
 class FittingRunner(Runner):
-    """Takes batches in ever more parts until they fit, because this GPU may be smaller than the run's own."""
+    """Splits batches into more parts until they fit in memory. This GPU may be smaller than the one that trained."""
 
     def measure(self, batch: Batch) -> dict[str, torch.Tensor]:
         while True:
@@ -77,7 +77,7 @@ class Trained:
 
     @cached_property
     def trained_on(self) -> Footage:
-        """What the checkpoint has learnt from. It may be another run's."""
+        """Returns the footage that the checkpoint was trained on. The checkpoint may belong to another run."""
         return trained_in_checkpoint(self.checkpoint) or trained_in(self.run)
 
     def batch_spec(self) -> BatchSpec:
@@ -98,7 +98,7 @@ class Trained:
         world: World = ONE_PROCESS,
         sampler: Sampler | None = None,
     ) -> BatchBuilder:
-        """Plans one pass over several views of each item, where the sampler and the collate function have any."""
+        """Returns a builder for one pass, with several views of each item if the sampler and collate function allow."""
         self._require_like_streams(catalog)
         if not self.job.task.averages_views:
             views = crops = 1
@@ -111,15 +111,18 @@ class Trained:
         return batching.with_views(views, crops).builder(catalog, world)
 
     def _require_like_streams(self, catalog: Catalog) -> None:
-        """New files need only the streams that the model takes. A dataset that names its cameras must have them all."""
+        """Raises if the catalog's streams differ from the run's.
+
+        New files need only the streams that the model takes. A dataset that names its cameras must have them all.
+        """
         example = self.run.read_record().get("example", {})
         trained_on = {name: stream["names"] for name, stream in example.get("streams", {}).items()}
-        found = stream_names(catalog)
+        present = stream_names(catalog)
         if example.get("main_name"):
             trained_on[example["main_name"]] = []
         else:
-            trained_on = {name: trained_on.get(name, []) for name in found}
-        if difference := other_streams(trained_on, found):
+            trained_on = {name: trained_on.get(name, []) for name in present}
+        if difference := other_streams(trained_on, present):
             raise UserError(f"The run's data and this data must have the same streams, but {difference}.")
 
     @property
@@ -161,7 +164,7 @@ class Trained:
 
 
 def for_new_files(folder: Path, checkpoint: str | None, overrides: Iterable[str] = ()) -> Trained:
-    """Without the cache or annotations, and padding a short file where the run would have left it out."""
+    """Loads a run to predict new files. It uses no cache and no annotations, and pads files that are too short."""
     trained = Trained(folder, checkpoint, ["cache=none", *overrides])
     fields = {
         name: Blank(like=field) if field.may_be_annotation and name not in trained.job.model.taken_fields else field

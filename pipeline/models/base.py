@@ -22,24 +22,26 @@ from pipeline.sampling.clips.base import Clip
 from pipeline.settings import Settings, Share, UserPath
 
 Shape = tuple[int, ...]  # the shape of one clip's value, such as (T, 3, H, W) for video
-Word = Annotated[str, Field(pattern=r"^\w*$")]  # a config may come from anyone, so it cannot name a file to load
+Word = Annotated[str, Field(pattern=r"^\w*$")]  # a config may be untrusted, so a value cannot be a path
 
 
 class Expects(Settings):
     """The input that a model's weights were trained on. The clip and collate YAML files take their defaults from it."""
 
     frames: PositiveInt = 8  # the frames of a clip, and the default of `clip.frames`
-    stride: PositiveInt = 1  # their spacing in frames, and the default of `clip.stride`
-    fps: PositiveFloat | None = None  # their rate a second, and the default of `clip.fps`
+    stride: PositiveInt = 1  # the spacing of the frames, and the default of `clip.stride`
+    fps: PositiveFloat | None = None  # the frames per second, and the default of `clip.fps`
     size: PositiveInt = 64  # the side of a frame, and the default of `collate.size`
     center_fraction: Share = 0.875  # the default of `collate.center_fraction`
     whole_frame: bool = False  # the default of `collate.whole_frame`
     mean: tuple[float, float, float] = (0.45, 0.45, 0.45)  # subtracted from RGB values from 0 to 1
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)  # then divides them
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.225, 0.225, 0.225)  # divides the values after that
 
 
 class Model(Settings):
-    """A subclass supplies a backbone. Normalisation, the head, freezing and further inputs come with it."""
+    """The base class of models. A subclass supplies a backbone, and inherits normalisation, the head, freezing and
+    extra inputs.
+    """
 
     # Set it to true to refuse clips that are not cropped video, or to false for a model of arrays. By default the
     # backbone is given either kind, and its learning rate is that of a video model.
@@ -48,25 +50,27 @@ class Model(Settings):
     takes_fields: ClassVar[tuple[str, ...]] = ("inputs", "lengths")
     # Set it if the model passes `init_kwargs` on. Clipline's other models refuse that key.
     takes_kwargs: ClassVar[bool] = False
-    # It names the folder in a run that `save_for_others` fills. `clipline export` and `extract` refuse such a model.
+    # The name of the folder in a run that `save_for_others` writes. If it is set, `clipline export` and `extract`
+    # refuse the model.
     saved_as: ClassVar[str] = ""
     free_on_resume = ("weights", "compile")
 
     expects: Expects = Expects()  # the input that the weights were trained on
-    # An earlier run, whose backbone and normalisation this one starts from. It takes `best.pt`, unless you name a file
-    # such as `RUN/checkpoints/last.pt`. The items that trained it are kept out of validation.
+    # An earlier run whose backbone and normalisation this run starts from. It loads `best.pt`, unless you name a file
+    # such as `RUN/checkpoints/last.pt`. The items that the earlier run trained on are kept out of validation.
     weights: UserPath | None = None
     dropout: Share = 0  # the share of the features that is dropped before the head
     # Parts of the backbone that do not learn, such as `[conv1,layer1]`, or `['*']` for all of it. Their batch norms
     # keep their statistics. A wrong name gets a list of the parts.
     freeze: list[str] = []
-    # Measures each input's mean and deviation on the first batch, in place of those of `expects` or an earlier run.
+    # Measures each input's mean and standard deviation on the first batch, and uses them instead of the values from
+    # `expects` or an earlier run.
     standardize: bool = False
     compile: bool = False  # trains through `torch.compile`
-    # Columns, fields or streams that the model takes beside the clip. Numbers are standardised, a column over the
-    # training items and a field over the first batch, and an empty cell is marked as missing. They then go through two
-    # small layers. Sound and another camera each get a small convolutional network. All join the backbone's features
-    # before the head.
+    # Columns, fields or streams that the model takes in addition to the clip. Numbers are standardised and go through
+    # two small layers, with empty cells marked as missing. A column's statistics come from the training items, and a
+    # field's from the first batch. Sound and other cameras each get a small convolutional network. The results are
+    # joined to the backbone's features before the head.
     extra_inputs: list[str] = []
     # Keyword arguments for the library that builds the backbone, as in `'model.init_kwargs={drop_path_rate: 0.1}'`. For
     # transformers, they are keys of the model's config. Each is a number, a list of numbers or a plain word.
@@ -76,8 +80,8 @@ class Model(Settings):
     @classmethod
     def _check_extra_inputs(cls, names: Any) -> Any:
         names = names if isinstance(names, list | tuple) else [names]
-        if own := next((name for name in names if name in BATCH_NAMES), None):
-            raise ValueError(f'"{own}" is the batch\'s own, and cannot be a further input')
+        if reserved := next((name for name in names if name in BATCH_NAMES), None):
+            raise ValueError(f'"{reserved}" is the batch\'s own, and cannot be a further input')
         return list(dict.fromkeys(names))
 
     @model_validator(mode="after")
@@ -109,14 +113,15 @@ class Model(Settings):
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         """Returns a module from normalised float `[B, *shape]` to `[B, features]`, and the number of features.
 
-        Unless it is `fresh`, a checkpoint is about to replace its weights, so none need fetching.
+        If `fresh` is false, a checkpoint is about to replace the weights, so there is no need to download any.
         """
         raise NotImplementedError
 
     def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
         """Puts normalisation before the backbone, and a head after it. Override it to build another kind of network.
 
-        Without `load_pretrained`, a checkpoint is about to replace the weights, so none need fetching.
+        If `load_pretrained` is false, a checkpoint is about to replace the weights, so there is no need to download
+        any.
         """
         shapes = spec.shapes(self.taken_fields)
         self._require_numbers(spec)
@@ -150,7 +155,7 @@ class Model(Settings):
         return nn.Sequential(nn.Dropout(self.dropout), nn.Linear(features, outputs))
 
     def freeze_parts(self, backbone: nn.Module) -> None:
-        """Freezes the parts that `freeze` names. A `build_network` of your own calls it."""
+        """Freezes the parts that `freeze` names. Call it if you override `build_network`."""
         for part in self.freeze:
             try:
                 backbone.get_submodule("" if part == "*" else part).requires_grad_(False)
@@ -171,8 +176,8 @@ class Model(Settings):
     def _earlier_checkpoint(self) -> Path | None:
         if not isinstance(self.weights, Path):
             return None
-        if found := checkpoint_of(self.weights):
-            return found
+        if checkpoint := checkpoint_of(self.weights):
+            return checkpoint
         if not self.weights.is_file():
             raise UserError(f"model.weights: {self.weights} is neither a run's folder nor a checkpoint.")
         return self.weights
@@ -185,7 +190,7 @@ def channels_first(backbone: nn.Module) -> nn.Module:
 
 
 def mean_row(rows: Tensor, lengths: Tensor | None) -> Tensor:
-    """Of `[B, T, features]`, without the padding. The blank clip of a rank that has none has a length of 0."""
+    """Averages `[B, T, features]` over T, without the padding. A rank with no clips passes a blank one of length 0."""
     if lengths is None:
         return rows.mean(1)
     is_padding = torch.arange(rows.shape[1], device=rows.device) >= lengths[:, None]

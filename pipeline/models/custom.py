@@ -14,7 +14,7 @@ from pipeline.models.network import Network
 class CustomModel(Model):
     """One module of your own, with no pooled feature or linear head. Nothing is normalised: video arrives as uint8."""
 
-    takes_fields = ("inputs",)  # the fields that `forward` gets. A name that is no field is a column of the table.
+    takes_fields = ("inputs",)  # the fields that `forward` gets. Any other name is read as a column of the table.
 
     def module(self, shapes: Mapping[str, Shape], outputs: int) -> nn.Module:
         """Returns the module, whose `forward` gets each field under its name, and gives `[B, outputs]`.
@@ -24,7 +24,7 @@ class CustomModel(Model):
         raise NotImplementedError
 
     def input_fields(self, spec: BatchSpec) -> tuple[str, ...]:
-        """Returns the fields that `module` is built for. Override it if only the data knows them, as its cameras."""
+        """Returns the fields that `module` is built for. Override it if they depend on the data, as cameras do."""
         return self.taken_fields
 
     def build_network(self, spec: BatchSpec, *, load_pretrained: bool = True) -> Network:
@@ -40,7 +40,7 @@ class CustomModel(Model):
 
 
 class CustomNetwork(Network):
-    """The head is empty, unless a task adds to it."""
+    """Passes the fields to the user's module by name. The head is empty, unless a task adds to it."""
 
     def forward(self, inputs: Tensor | None = None, lengths: Tensor | None = None, **fields: Any) -> Any:
         given = {"inputs": inputs, "lengths": lengths, **fields}

@@ -1,4 +1,4 @@
-"""`model.weights=RUN`: the backbone of an earlier run, with the normalisation that it was trained behind."""
+"""`model.weights=RUN`: loads the backbone of an earlier run, with the normalisation that it was trained with."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -15,20 +15,20 @@ BACKBONE = ("backbone", "mean", "std")
 
 
 def checkpoint_of(weights: Path) -> Path | None:
-    """The checkpoint that a run's folder, or a file among its checkpoints, stands for. None for any other path."""
+    """Returns the checkpoint for a run's folder or for a file among its checkpoints, and None for any other path."""
     if weights.is_file():
         run = Run(weights.parent.parent)
         return weights if run.exists() and weights.parent == run.checkpoints else None
     run = Run(weights)
     if not run.exists():
         return None
-    if not (found := run.best_checkpoint()):
+    if not (checkpoint := run.best_checkpoint()):
         raise UserError(f"model.weights: {run} has no checkpoint yet.")
-    return found
+    return checkpoint
 
 
 def footage_behind(weights: Path | None) -> Footage:
-    """Returns what the run or the checkpoint that `model.weights` names has learnt from."""
+    """Returns the footage that the run or checkpoint in `model.weights` was trained on."""
     if not isinstance(weights, Path):
         return Footage()
     checkpoint = checkpoint_of(weights) or weights
@@ -38,11 +38,11 @@ def footage_behind(weights: Path | None) -> Footage:
 def take_backbone(
     network: nn.Module, checkpoint: Mapping[str, Any], path: Path, parts: Collection[str] = BACKBONE
 ) -> None:
-    """Leaves the head, and whatever else a task has added, as it is."""
-    own = _only(parts, network.state_dict())
+    """Loads these `parts` of the network from a checkpoint. The head and a task's additions stay as they are."""
+    current = _only(parts, network.state_dict())
     stored = _only(parts, checkpoint.get("model", {}))
-    for key in [*own, *stored]:
-        there, here = (list(state[key].shape) if key in state else "absent" for state in (stored, own))
+    for key in [*current, *stored]:
+        there, here = (list(state[key].shape) if key in state else "absent" for state in (stored, current))
         if there != here:
             raise UserError(
                 f'{path} is of another model: "{key}" is {there} there, and {here} here. '

@@ -26,7 +26,8 @@ class ExtraInput(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         size = math.prod(shape)
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))  # a date has more digits than float32
+        # a date needs more digits than float32 has
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("std", torch.ones(size, dtype=torch.float64))
         self.register_buffer("frequencies", 2.0 ** torch.arange(OCTAVES if size == 1 else 0))
         width = 2 * size + 2 * len(self.frequencies)
@@ -53,7 +54,7 @@ class ExtraInput(nn.Module):
 
 
 def convolutions(*widths: int) -> list[nn.Module]:
-    """Group norm treats each clip alone, so the number of ranks changes no gradient."""
+    """Returns strided convolutions. They use group norm, so the gradients do not depend on the number of ranks."""
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
         layers += [nn.Conv2d(before, after, 3, 2, padding=1), nn.GroupNorm(1, after), nn.ReLU()]
@@ -77,7 +78,7 @@ class PictureInput(nn.Module):
 
 
 class SoundInput(nn.Module):
-    """Three convolutions on the log spectrogram of `[B, channels, samples]`, whose bands widen as the ear's do.
+    """Three convolutions on the log mel spectrogram of `[B, channels, samples]`.
 
     The transform is a plain convolution, because ONNX has no complex numbers.
     """
@@ -106,7 +107,7 @@ class SoundInput(nn.Module):
         power = parts.square().unflatten(1, (2, -1)).sum(1)
         spectrogram = torch.log10(self.bands @ power + 1e-4) / 2 + 2  # silence is 0
         maps = self.layers(spectrogram.unflatten(0, (-1, sound.shape[1])))
-        return self.last(maps.amax(3).flatten(1))  # over time, so that it does not matter when a sound comes
+        return self.last(maps.amax(3).flatten(1))  # the maximum over time, so a sound's timing does not matter
 
 
 def extra_input(kind: str, shape: tuple[int, ...]) -> nn.Module:

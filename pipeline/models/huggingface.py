@@ -70,7 +70,7 @@ class HuggingFace(Pretrained):
         return backbone.train(), features
 
     def _fit(self, config: Any, shape: Shape) -> None:
-        """A video model works out each patch's place from its config, and not from the clip that it is given."""
+        """Adapts the config to the clip's shape, or raises. A video model takes patch positions from its config."""
         frames, _, height, width = shape
         if config.model_type == "vjepa2":
             if height != width or height % config.patch_size:
@@ -88,7 +88,7 @@ class HuggingFace(Pretrained):
             config.num_frames = frames
 
     def _adapt_image(self, backbone: Any, shape: Shape) -> int:
-        if hasattr(getattr(backbone, "pooler", None), "dense"):  # which ViT's own classifier skips, and never trains
+        if hasattr(getattr(backbone, "pooler", None), "dense"):  # ViT's classifier skips this layer, so it is untrained
             backbone.pooler = None
         if "interpolate_pos_encoding" in inspect.signature(backbone.forward).parameters:
             backbone.register_forward_pre_hook(_at_any_size, with_kwargs=True)
@@ -114,7 +114,7 @@ def _video_arguments(module: Any, inputs: tuple[Tensor], options: dict[str, Any]
         raise UserError(f"{module.config.model_type} takes frames of the one size that it was built for.")
     if module.config.model_type == "vjepa2":
         clips = inputs[0]
-        if lacking := -clips.shape[1] % module.config.tubelet_size:  # or it would leave the odd frame out
+        if lacking := -clips.shape[1] % module.config.tubelet_size:  # otherwise the model would drop the odd frame
             clips = torch.cat([clips, *[clips[:, -1:]] * lacking], dim=1)
         return (clips,), options | {"skip_predictor": True}
     if inputs[0].shape[1] != module.config.num_frames:

@@ -19,10 +19,10 @@ class Pretrained(Model):
     takes_video = True
     takes_kwargs = True
 
-    name: str  # which model it is, by its library's name for it. For `huggingface` it may be a folder.
+    name: str  # the model's name in its library. For `huggingface` it may be a folder.
     pretrained: bool = True  # whether to download its weights. Otherwise they start at random.
-    # What to start from in place of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
-    # backbone and normalisation. Of a run it takes `best.pt`, unless you name another checkpoint's file.
+    # Weights to start from instead of the download: a state dict (`.pt`, `.pth` or `.safetensors`), or an earlier run's
+    # backbone and normalisation. For a run it loads `best.pt`, unless you name another checkpoint file.
     weights: UserPath | None = None
 
     @property
@@ -30,7 +30,7 @@ class Pretrained(Model):
         return self.pretrained or self.weights is not None
 
     def _earlier_checkpoint(self) -> Path | None:
-        """A file that is not in a run is the library's own state dict, which `load` reads."""
+        """Returns the run's checkpoint that `weights` names. Any other file is a plain state dict, which `load` reads."""
         return checkpoint_of(self.weights) if isinstance(self.weights, Path) else None
 
     def with_kwargs(self, make: Callable[..., nn.Module], **options: Any) -> Any:
@@ -43,7 +43,7 @@ class Pretrained(Model):
             raise UserError(f"model.init_kwargs: {self.name} does not take these ({brief(error)}).") from None
 
     def load(self, backbone: nn.Module, download: Callable[[], Mapping[str, Any]]) -> None:
-        """Fills the backbone from the file or the download. The old head's weights are left over."""
+        """Loads the backbone's weights from the file or the download. It ignores the weights of the original head."""
         if not self.weights and not self.pretrained:
             return
         try:
@@ -72,7 +72,10 @@ class Pretrained(Model):
         return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
 
     def try_out(self, backbone: nn.Module, shape: Shape) -> int:
-        """The width of an image model's features. Freezes the weights that take no part, which DDP would wait for."""
+        """Runs a blank frame through an image model, and returns the width of its features.
+
+        It also freezes the weights that get no gradient, because DDP would wait for them.
+        """
         try:
             with torch.enable_grad():
                 features = backbone.eval()(torch.zeros(1, 1, *shape[1:]))
@@ -89,11 +92,14 @@ class Pretrained(Model):
 
 
 def departures(model: Model, collate: Collate, frames: int | None, *, may_take_fewer: bool = False) -> list[Diagnostic]:
-    """Says how validation's clips differ from those of the model's own processor. `frames` is None if any will do."""
+    """Warns if validation's clips differ from what the model's own processor makes.
+
+    `frames` is the length of the run's clips, or None if the model takes any length.
+    """
     expects = model.expects
-    found, keys = [], []
+    differences, keys = [], []
     if collate.delivered_size != (expects.size, expects.size):
-        found.append(f"it makes frames of {expects.size} x {expects.size}")
+        differences.append(f"it makes frames of {expects.size} x {expects.size}")
         keys.append(f"collate.size={expects.size}")
     size = (900, 1600)
     side = np.array(size if expects.whole_frame else (min(size), min(size))) * expects.center_fraction
@@ -101,21 +107,23 @@ def departures(model: Model, collate: Collate, frames: int | None, *, may_take_f
     has_bars = geometry and geometry.place[:2] != (0, 0)
     if not geometry or has_bars or not np.allclose(geometry.box[2:], side, rtol=0.02):
         way = "stretches the frame" if expects.whole_frame else "cuts a square out of the middle"
-        found.append(f"it {way}")
+        differences.append(f"it {way}")
         keys.append(f"collate=center_crop collate.whole_frame={str(expects.whole_frame).lower()}")
         keys.append(f"collate.center_fraction={expects.center_fraction:g}")
     if frames not in (None, expects.frames):
-        found.append(f"it takes {'up to ' * may_take_fewer}{expects.frames} frames, and this run {frames}")
+        differences.append(f"it takes {'up to ' * may_take_fewer}{expects.frames} frames, and this run {frames}")
         keys.append(f"clip.frames={expects.frames}")
     if model.standardize:
-        found.append("it has a mean and a deviation of its own")
+        differences.append("it has a mean and a deviation of its own")
         keys.append("model.standardize=false")
-    text = f"These settings depart from the model's own processor: {'; '.join(found)}. To match it: {' '.join(keys)}"
-    return [Diagnostic(text)] if found else []
+    text = (
+        f"These settings depart from the model's own processor: {'; '.join(differences)}. To match it: {' '.join(keys)}"
+    )
+    return [Diagnostic(text)] if differences else []
 
 
 def timm_with(name: str) -> Any:
-    """The timm package, if it has this model."""
+    """Returns the timm package. Raises if it is not installed, or has no model of this name."""
     try:
         import timm
     except ImportError:
@@ -135,10 +143,10 @@ def timm_config(name: str) -> Any:
 
 
 def timm_published(name: str) -> dict[str, Any]:
-    """What timm's own transforms do for these weights. Any `crop_mode` but "center" takes the whole frame."""
-    own = timm_config(name)
-    crop = {"center_fraction": min(own.crop_pct, 1.0), "whole_frame": own.crop_mode != "center"}
-    return {"expects": {"size": own.input_size[-1], **crop, "mean": list(own.mean), "std": list(own.std)}}
+    """Returns the input that timm's transforms make for these weights. Only the "center" `crop_mode` cuts a square."""
+    config = timm_config(name)
+    crop = {"center_fraction": min(config.crop_pct, 1.0), "whole_frame": config.crop_mode != "center"}
+    return {"expects": {"size": config.input_size[-1], **crop, "mean": list(config.mean), "std": list(config.std)}}
 
 
 class EachFrame:

@@ -15,7 +15,7 @@ class NoModel(Model):
 
 
 class Linear(Model):
-    """The head alone, on the mean of an array's rows. A missing value is the mean."""
+    """A linear head on the mean of an array's rows. A missing value is replaced by the mean."""
 
     takes_video = False
 
@@ -33,7 +33,9 @@ class _MeanRow(nn.Module):
 
 
 class MLP(Model):
-    """For arrays: two layers on each row, then the rows' mean beside the last one. A missing value is the mean."""
+    """A model for arrays. Two layers run on each row, and the head gets their mean output and their output for the last
+    row. A missing value is replaced by the mean.
+    """
 
     takes_video = False
 
@@ -54,7 +56,7 @@ class _EachRow(nn.Sequential):
 
 
 class Tiny(Model):
-    """Three 3D convolutions. Group norm treats each clip alone, so the number of ranks changes no gradient."""
+    """Three 3D convolutions. They use group norm, so the gradients do not depend on the number of ranks."""
 
     takes_video = True
 
@@ -68,12 +70,12 @@ class Tiny(Model):
         return channels_first(nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten())), widths[-1]
 
 
-GAIN = 4  # neighbouring frames differ little, so their differences are brought up to the frames' own size
+GAIN = 4  # neighbouring frames differ little, so this scales their differences up to the range of the frames
 GROUPS = 4
 
 
 class Motion(Model):
-    """Three 3D convolutions on each frame beside its difference from the one before."""
+    """Three 3D convolutions that see each frame together with its difference from the previous frame."""
 
     takes_video = True
 

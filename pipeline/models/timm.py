@@ -30,13 +30,13 @@ class Timm(Pretrained):
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         timm = timm_with(self.name)
-        own = timm_config(self.name)
+        config = timm_config(self.name)
         # A model with a position for each patch is built for the size, and timm resamples the downloaded positions.
-        options = {"img_size": shape[-2:]} if own.fixed_input_size and shape[1:] != own.input_size else {}
+        options = {"img_size": shape[-2:]} if config.fixed_input_size and shape[1:] != config.input_size else {}
         try:
             backbone = self.with_kwargs(timm.create_model, num_classes=0, **options)
         except (TypeError, ValueError, AssertionError):
-            raise UserError(f"{self.name} does not take this size. Set collate.size={own.input_size[-1]}.") from None
+            raise UserError(f"{self.name} does not take this size. Set collate.size={config.input_size[-1]}.") from None
         if fresh:
             self.load(backbone, lambda: self.with_kwargs(timm.create_model, pretrained=True, **options).state_dict())
         EachFrame().attach(backbone)

@@ -8,7 +8,7 @@ from pipeline.errors import UserError
 from pipeline.models.base import Shape, channels_first
 from pipeline.models.pretrained import Pretrained
 
-# The frames of a clip, and their rate, with which torchvision scored each family. Its ResNets take 16 at 15 a second.
+# The clip length and frame rate at which torchvision evaluated each family. Its ResNets take 16 frames at 15 fps.
 CLIPS = {"mvit": (16, 7.5), "swin3d": (32, 15)}
 
 
@@ -17,11 +17,11 @@ class Torchvision(Pretrained):
 
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:
-        own = _weights(name).transforms()
+        transforms = _weights(name).transforms()
         frames, fps = next((clip for family, clip in CLIPS.items() if name.startswith(family)), (16, 15))
-        size = own.crop_size[0]
-        expects = {"frames": frames, "fps": fps, "size": size, "center_fraction": size / own.resize_size[0]}
-        return {"expects": expects | {"mean": list(own.mean), "std": list(own.std)}}
+        size = transforms.crop_size[0]
+        expects = {"frames": frames, "fps": fps, "size": size, "center_fraction": size / transforms.resize_size[0]}
+        return {"expects": expects | {"mean": list(transforms.mean), "std": list(transforms.std)}}
 
     def backbone(self, shape: Shape, fresh: bool) -> tuple[nn.Module, int]:
         from torchvision import models
@@ -41,7 +41,7 @@ class Torchvision(Pretrained):
 def _weights(name: str) -> Any:
     from torchvision import models
 
-    names = [name for name in models.list_models(models.video) if name != "s3d"]  # whose head is a convolution
+    names = [name for name in models.list_models(models.video) if name != "s3d"]  # s3d's head is a convolution
     if name not in names:
         raise UserError(f'model.name: "{name}" is not one of {", ".join(names)}.')
     return models.get_model_weights(name).DEFAULT

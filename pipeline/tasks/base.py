@@ -18,12 +18,12 @@ from pipeline.tasks.writers import PredictionWriter
 
 
 def fields_taken(network: nn.Module) -> tuple[str, ...]:
-    """A plain module, which declares nothing, takes the inputs and any lengths."""
+    """Returns the names of the fields that the network takes. A plain module takes `inputs` and any `lengths`."""
     return getattr(network, "takes", ("inputs", "lengths"))
 
 
 def outputs_of(network: nn.Module, batch: Batch) -> Any:
-    """Gives the network those of the batch's fields that it takes."""
+    """Calls the network with the fields of the batch that it takes, and returns its outputs."""
     fields = {name: batch[name] for name in fields_taken(network) if name in batch}
     # These two go by position, because a `forward` of the user's may have other names for them.
     first = [fields.pop(name) for name in ("inputs", "lengths") if name in fields] if "inputs" in fields else []
@@ -62,7 +62,7 @@ class Task(Settings):
         raise NotImplementedError
 
     def build_network(self, network: Network, spec: BatchSpec) -> Network:
-        """Takes the model's network, and returns the one to train. By default that is the same.
+        """Takes the model's network, and returns the one to train. By default it returns the network unchanged.
 
         It may replace `network.head`, add modules or buffers, or put the backbone into another network. It is also
         called before a checkpoint is loaded, so whatever needs the data belongs in `initialize`.
@@ -88,7 +88,9 @@ class Task(Settings):
         return Evaluation(catalog)
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """Returns the figures of a whole validation. "baseline_NAME" is shown beside NAME, as its trivial score."""
+        """Returns the metrics of a whole validation. "baseline_NAME" is shown beside NAME, as the score of a trivial
+        guess.
+        """
         return class_scores.metrics(results) if class_scores.are_in(results) else results.means
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:

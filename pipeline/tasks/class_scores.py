@@ -22,12 +22,13 @@ def metrics(results: Results) -> dict[str, float]:
         return {}
     labels = results.catalog.labels[results.items]
     scores = results.scores
-    # The number of classes that come before the true one. Of equal scores, the lower class comes first.
-    own = scores[np.arange(len(labels)), labels, None]
-    ahead = ((scores > own) | (scores == own) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
-    ahead[np.isnan(own[:, 0])] = scores.shape[1] + 5
+    # Count the classes that rank above the true one. In a tie, the lower class number ranks first.
+    true_scores = scores[np.arange(len(labels)), labels, None]
+    ahead = ((scores > true_scores) | (scores == true_scores) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
+    ahead[np.isnan(true_scores[:, 0])] = scores.shape[1] + 5
     _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), average=None, zero_division=0)
-    # Always answering the commonest class gives it a precision of its share and a recall of 1, and the others nothing.
+    # The baseline always predicts the commonest class. That class then has a recall of 1 and a precision equal to its
+    # share of the items, and all other classes score 0.
     commonest = float(support.max() / len(labels))
     return results.means | {
         "top1": float(np.mean(ahead < 1)),
@@ -56,6 +57,6 @@ def predictions(results: Results) -> Iterator[dict[str, Any]]:
 
 
 def by_name(scores: np.ndarray, classes: list[str]) -> dict[str, float]:
-    """One item's scores, best first."""
+    """Returns one item's scores by class name, best first."""
     listed = np.arange(len(scores)) if len(scores) <= LISTED else np.sort(np.argpartition(-scores, 5)[:5])
     return {classes[i]: round(float(scores[i]), 6) for i in listed[np.argsort(-scores[listed], kind="stable")].tolist()}

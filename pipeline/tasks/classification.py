@@ -22,11 +22,11 @@ class Classification(Task):
     headline = ("top1", "macro_f1")
 
     label_smoothing: Share = 0  # moves this share of the target to the other classes, in training
-    # Above 0, blends each clip with one of another item in the same rank's part of the batch. A warning says if the
-    # parts are too small for that. The mixed clips are float32. Further inputs are blended in the same shares, so leave
-    # this off where the mean of two values misleads, as for hours.
+    # Above 0, turns on mixup, which blends each clip with a clip of another item in the same rank's part of the batch.
+    # A warning says if the parts are too small for that. The mixed clips are float32. Extra inputs are blended in the
+    # same proportions, so leave this off if the mean of two values is misleading, as it is for hours of the day.
     mixup_alpha: NonNegativeFloat = 0
-    # The same, but pastes in a box of the other clip. With both set, each batch gets one of the two.
+    # Above 0, turns on cutmix, which pastes in a box of the other clip. With both set, each batch gets one of the two.
     cutmix_alpha: NonNegativeFloat = 0
 
     @property
@@ -45,30 +45,31 @@ class Classification(Task):
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         labels = batch.labels
-        own = None
+        own_weight = None
         if network.training and self.mixes_clips:
             _refuse_unmixable(network, batch)
             shift = _partner_shift(batch)
-            inputs, own = self._mix(batch.inputs, shift)
-            others = {name: _blended(name, value, own, shift) for name, value in batch.others.items()}
+            inputs, own_weight = self._mix(batch.inputs, shift)
+            others = {name: _blended(name, value, own_weight, shift) for name, value in batch.others.items()}
             batch = replace(batch, inputs=inputs, others=others)
         logits = outputs_of(network, batch)
         smoothing = self.label_smoothing if network.training else 0
         loss = cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing, ignore_index=-1)
-        if own is not None:
+        if own_weight is not None:
             of_partner = cross_entropy(logits, labels.roll(shift), reduction="none", label_smoothing=smoothing)
-            loss = own * loss + (1 - own) * of_partner
+            loss = own_weight * loss + (1 - own_weight) * of_partner
         hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == labels[:, None]
         return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": logits.softmax(1)}
 
     def _mix(self, inputs: Tensor, shift: int) -> tuple[Tensor, float]:
-        """Each clip mixed with the one `shift` rows before it, and the share that is still its own."""
+        """Mixes each clip with the one `shift` rows before it. Also returns the fraction of a clip that remains."""
         from torchvision import tv_tensors
         from torchvision.transforms import v2
 
         kinds = [(v2.MixUp, self.mixup_alpha), (v2.CutMix, self.cutmix_alpha)]
         mix = v2.RandomChoice([kind(alpha=alpha) for kind, alpha in kinds if alpha])
-        # torchvision only mixes neighbours. So it mixes a black and a white frame, which give each pixel's two shares.
+        # torchvision only mixes neighbouring rows. So we let it mix a black and a white frame, and read each pixel's
+        # two weights from the result.
         size = inputs.shape[-2:] if inputs.ndim == 5 else (1, 1)
         black_and_white = torch.arange(2.0, device=inputs.device).view(2, 1, 1, 1, 1).repeat(1, 1, 1, *size)
         mixed, shares = mix(tv_tensors.Video(black_and_white), torch.eye(2))
@@ -83,7 +84,7 @@ def _refuse_unmixable(network: nn.Module, batch: Batch) -> None:
 
 
 def _blended(name: str, value: Any, own: float, shift: int) -> Any:
-    """A field that the model may take is mixed as the labels are. A mixed clip is as long as the longer of the two."""
+    """Mixes an extra field with the same weights as the labels. A mixed clip gets the longer of the two lengths."""
     if name == "lengths":
         return torch.maximum(value, value.roll(shift, 0))
     if isinstance(value, list) or not value.is_floating_point():
@@ -93,6 +94,9 @@ def _blended(name: str, value: Any, own: float, shift: int) -> Any:
 
 
 def _partner_shift(batch: Batch) -> int:
-    """The least shift that pairs the fewest clips with one of their own item: 4 for items A A A A B B B B."""
+    """Returns the smallest shift that pairs the fewest clips with a clip of the same item.
+
+    For the items A A A A B B B B, that is 4.
+    """
     items = batch.receipt.items if batch.receipt else np.arange(len(batch))
     return min(range(1, len(items)), key=lambda shift: (items == np.roll(items, shift)).sum(), default=1)

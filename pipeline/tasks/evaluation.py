@@ -20,17 +20,17 @@ class Ranks(Protocol):
     """The processes that validate together."""
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, on every rank."""
+        """Returns the values of all ranks. Every rank gets the whole list."""
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """A whole validation, from which a task works out its metrics and predictions."""
+    """Holds the results of a whole validation, from which a task computes its metrics and predictions."""
 
     catalog: Catalog  # the split, so the true classes are `catalog.labels[items]`
     means: dict[str, float]  # the mean of each of the task's values, over all clips
     items: Ints  # `[N]`, the numbers of the items that have scores, in order
-    scores: np.ndarray  # `[N, ...]`, each the mean over its item's clips. A classifier's are probabilities.
+    scores: np.ndarray  # `[N, ...]`, each item's mean score over its clips. A classifier's are probabilities.
 
 
 class Evaluation:
@@ -38,14 +38,14 @@ class Evaluation:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.sums: Counter[str] = Counter()  # of the task's values
-        self.counts: Counter[str] = Counter()  # from the receipts
-        self.clips: Counter[int] = Counter()  # of each item
+        self.sums: Counter[str] = Counter()  # the sum of each of the task's values
+        self.counts: Counter[str] = Counter()  # the sums of the receipts' tallies
+        self.clips: Counter[int] = Counter()  # the number of clips of each item
         self.scores: dict[int, np.ndarray] = {}  # summed over each item's clips
         self.reasons: dict[str, str] = {}  # why this rank dropped clips, by their paths
 
     def add(self, receipt: Receipt, values: Mapping[str, Tensor]) -> None:
-        """Takes what the task's `step` gave for one batch."""
+        """Adds the values that the task's `step` returned for one batch."""
         self.counts.update(receipt.tally)
         self.reasons |= {clip["path"]: clip["reason"] for clip in receipt.dropped}
         self.clips.update(receipt.items.tolist())
@@ -58,10 +58,10 @@ class Evaluation:
             self.scores[item] = self.scores.get(item, 0) + row
 
     def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
-        """Gets `batch.targets`, for a subclass whose baseline needs them."""
+        """Receives `batch.targets`. Override it if your baseline needs them."""
 
     def merge(self, world: Ranks) -> None:
-        """Adds up all ranks' clips, in one order, so that every rank gets the very same numbers."""
+        """Adds up the totals of all ranks. The order is fixed, so every rank gets exactly the same numbers."""
         totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))
         self.sums, self.counts, self.clips, self.scores = totals
 
@@ -69,7 +69,7 @@ class Evaluation:
         return {"clips": self.clips.total(), "scored_items": len(self.clips)}
 
     def results(self) -> Results:
-        """Returns what the task's `metrics` and `predictions` are given."""
+        """Returns the `Results` that are passed to the task's `metrics` and `predictions`."""
         items = sorted(self.scores)
         scores = np.empty((len(items), *np.shape(self.scores[items[0]] if items else 0)), np.float32)
         for row, item in enumerate(items):
@@ -79,7 +79,7 @@ class Evaluation:
 
 
 def located(results: Results, predictions: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Each prediction, after its item's path and first frame."""
+    """Yields each prediction with its item's path and first frame added."""
     for item, prediction in zip(results.items.tolist(), predictions):
         yield {"path": results.catalog.path(item), "first_frame": int(results.catalog.firsts[item]), **prediction}
 
@@ -92,7 +92,7 @@ def write_predictions(folder: Path, results: Results, predictions: Iterator[dict
 
 
 def added(parts: Iterable[Mapping[Any, Any]]) -> Any:
-    """The ranks' dicts, summed key by key."""
+    """Sums the ranks' dicts key by key."""
     total: Counter[Any] = Counter()
     for part in parts:
         total.update(part)

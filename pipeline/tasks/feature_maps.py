@@ -1,4 +1,4 @@
-"""For tasks that ask where: the maps that any backbone makes on its way to a clip's features."""
+"""Takes the intermediate feature maps of any backbone, for tasks that locate things in a frame."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ MOST_EXTRA_TOKENS = 8  # such as a class token and registers, which come first
 
 
 class MapNetwork(Network):
-    """A network whose head is given maps. `stages` names the backbone's last module at each size, finest first.
+    """A network whose head takes feature maps. `stages` names the backbone's last module at each size, finest first.
 
-    They are found by running a blank clip. Each map is then `[B, C, T, H, W]`, at whatever T, H and W it has.
+    It finds the stages by running a blank clip. Each map is `[B, C, T, H, W]`, with its own T, H and W.
     """
 
     def __init__(self, plain: Network, spec: BatchSpec, *, finest_stride: int) -> None:
@@ -32,8 +32,8 @@ class MapNetwork(Network):
         names = [name for name, _ in self.backbone.named_modules() if name]
         self.eval()
         with torch.no_grad():
-            found = self._outputs(blank, names)
-        by_size = {each.shape[-2:]: (name, each.shape[1]) for name, each in found.items()}
+            maps = self._outputs(blank, names)
+        by_size = {feature_map.shape[-2:]: (name, feature_map.shape[1]) for name, feature_map in maps.items()}
         if not by_size:
             raise UserError("This model makes no map of features. Choose one with convolutions or patches.")
         sizes = sorted(by_size, reverse=True)
@@ -44,27 +44,27 @@ class MapNetwork(Network):
         self.train()
 
     def _freeze_unused(self, blank: Tensor) -> None:
-        """DDP would wait for the gradients of whatever follows the last map."""
-        trained = [each for each in self.backbone.parameters() if each.requires_grad]
+        """Freezes the weights that the maps do not depend on. Otherwise DDP would wait for their gradients."""
+        trained = [weight for weight in self.backbone.parameters() if weight.requires_grad]
         if trained:
             with torch.enable_grad():
-                total = torch.stack([each.sum() for each in self.maps(blank)]).sum()
+                total = torch.stack([feature_map.sum() for feature_map in self.maps(blank)]).sum()
                 for parameter, gradient in zip(trained, torch.autograd.grad(total, trained, allow_unused=True)):
                     parameter.requires_grad_(gradient is not None)
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
-        """Normalises the clips, and returns the backbone's maps of them, finest first."""
-        found = self._outputs((inputs.float() - self.mean) / self.std, self.stages)
-        return [found[name] for name in self.stages]
+        """Normalises the clips, and returns the backbone's feature maps, finest first."""
+        maps = self._outputs((inputs.float() - self.mean) / self.std, self.stages)
+        return [maps[name] for name in self.stages]
 
     def _outputs(self, clips: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-        found: dict[str, Tensor] = {}
+        maps: dict[str, Tensor] = {}
 
         def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
             first = output[0] if isinstance(output, tuple) else output
             if isinstance(first, Tensor) and (laid_out := _as_map(first, clips)) is not None:
-                found.pop(name, None)  # so that they stand in the order in which they last finished
-                found[name] = laid_out
+                maps.pop(name, None)  # keeps the dict in the order in which the modules last finished
+                maps[name] = laid_out
 
         hooks = [self.backbone.get_submodule(name).register_forward_hook(partial(keep, name)) for name in names]
         try:
@@ -72,11 +72,15 @@ class MapNetwork(Network):
         finally:
             for hook in hooks:
                 hook.remove()
-        return found
+        return maps
 
 
 def _as_map(output: Tensor, clips: Tensor) -> Tensor | None:
-    """Takes channels first or last, or tokens, of whole clips, of single frames or of pairs of frames."""
+    """Reshapes a module's output to `[B, C, T, H, W]`, or returns None if it is not a feature map.
+
+    The output may have its channels first or last, or be tokens. It may cover whole clips, single frames or pairs of
+    frames.
+    """
     count, frames = clips.shape[:2]
     height, width = clips.shape[-2:]
     sizes: list[Size] = [
@@ -105,14 +109,15 @@ def _as_map(output: Tensor, clips: Tensor) -> Tensor | None:
 
 
 class Decoder(nn.Module):
-    """Joins maps of `[B, C, H, W]`, from the coarsest to the finest, and gives `outputs` maps of any size.
+    """Merges feature maps of `[B, C, H, W]`, from the coarsest to the finest, into `outputs` maps of any size.
 
-    The coarsest is told where each place is, and sees far around, so that even a shallow backbone knows the whole.
+    The coarsest map gets each position's coordinates and goes through dilated convolutions. So the output can depend on
+    the whole frame, even with a shallow backbone.
     """
 
     def __init__(self, widths: Sequence[int], outputs: int, width: int) -> None:
         super().__init__()
-        self.inlets = nn.ModuleList(nn.Conv2d(each, width, 1) for each in widths)
+        self.inlets = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in widths)
         self.place = nn.Conv2d(2, width, 1)
         self.around = nn.ModuleList(_layer(width, dilation) for dilation in (1, 2, 4, 1))
         self.last = nn.Sequential(_layer(width, 1), nn.Conv2d(width, outputs, 1))

@@ -36,18 +36,18 @@ class Multilabel(Task):
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         logits = outputs_of(network, batch)
-        if batch.labels.ndim == 1:  # new files
+        if batch.labels.ndim == 1:  # new files have no labels
             return {"scores": logits.sigmoid()}
         loss = binary_cross_entropy_with_logits(logits, batch.labels, reduction="none").mean(1)
         return {"loss": loss, "scores": logits.sigmoid()}
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """The mean is over the classes that some item has. For any other, precision means nothing."""
+        """Averages over the classes that at least one item has. Precision is undefined for the others."""
         if not (table := self.per_class(results)):
             return {}
         return results.means | {
             "map": float(np.mean([row["average_precision"] for row in table.values()])),
-            # Where all items have one score, a class's average precision is the share of them that have the class.
+            # If all items get the same score, a class's average precision is the fraction of items that have it.
             "baseline_map": float(np.mean([row["items"] for row in table.values()])) / len(results.items),
         }
 

@@ -21,20 +21,20 @@ from pipeline.tasks.row_evaluation import RowEvaluation
 
 
 class Regression(Task):
-    """Predicts the number that `data.target` names, which a batch has as `targets`. For a column, the loss is the
-    error in standard deviations of the training numbers, so the learning rate need not change with their scale.
-    Numbers travel as float32, which keeps seven digits. For a NetCDF variable, it predicts the value in a clip's last
-    row, which is not rescaled. A missing one counts as no error, and the metric `present` is the share that is not
-    missing. Divide by it for the mean error of the rest.
+    """Predicts the number that `data.target` names. A batch has it as `targets`, in float32, which keeps seven digits.
+    If the target is a table's column, the loss measures the error in standard deviations of the training targets, so
+    the learning rate need not change with their scale. If it is a NetCDF variable, the task predicts the value in a
+    clip's last row, without rescaling. A missing value then counts as an error of 0, and the metric `present` is the
+    fraction of values that are not missing. Divide an error by `present` to get the mean over those values.
     """
 
     headline = ("mae",)
     goal = None
     report_sections = ("scatter",)
-    rate_on_video = 0.0003  # at the usual rate, a new model answers the mean for its first hundred steps or more
+    rate_on_video = 0.0003  # at the usual rate, a new model predicts the mean for 100 steps or more
 
-    # For a column, whether the `absolute` or the `squared` error is learnt. The first aims at the median of what may be
-    # true, which gives the lowest `mae`, and the second at the mean.
+    # Whether the loss is the `absolute` or the `squared` error, if the target is a column. With `absolute` the model
+    # learns the median of the likely values, which gives the lowest `mae`. With `squared` it learns their mean.
     learnt_error: Literal["absolute", "squared"] = "absolute"
 
     def labels(self) -> Labels:
@@ -60,7 +60,7 @@ class Regression(Task):
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         outputs = outputs_of(network, batch)
-        if batch.targets is None:  # new files
+        if batch.targets is None:  # new files have no targets
             return {"scores": outputs}
         of_items = batch.targets.ndim == 1
         targets = (batch.targets if of_items else batch.targets[:, -1]).reshape(outputs.shape).float()
@@ -79,7 +79,7 @@ class Regression(Task):
         from scipy.stats import spearmanr
         from sklearn.metrics import mean_absolute_error
 
-        if not len(results.items):  # rows, whose file says nothing as a whole
+        if not len(results.items):  # with a target for each row, items have no scores
             return results.means
         truth = _numbers(results.catalog, results.items)
         predicted = results.scores[:, 0]
@@ -107,7 +107,7 @@ class Regression(Task):
 
 
 class Units(nn.Module):
-    """Ends the head, so that the layers before it work near 0 and 1, whatever the scale of the user's numbers."""
+    """The head's last layer. It scales outputs to the targets' units, so that earlier layers work near unit scale."""
 
     mean: Tensor
     deviation: Tensor

@@ -1,4 +1,4 @@
-"""Validation of a regression on rows, which keeps their targets to work out the error of answering their mean."""
+"""Validates a regression on rows. It keeps the targets, to compute the baseline error of predicting their mean."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from pipeline.records import Catalog
 from pipeline.seeding import Ints, mix
 from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 
-# Beyond so many numbers, a sample of the rows stands for all. However wide the rows are, it has at least so many.
+# Above MOST_NUMBERS target values, the baseline uses a sample of the rows. The sample has at least FEWEST_ROWS rows,
+# however wide they are.
 MOST_NUMBERS = 1_000_000
 FEWEST_ROWS = 256
 
@@ -20,14 +21,14 @@ class RowEvaluation(Evaluation):
         super().__init__(catalog)
         self.keys: list[Ints] = []  # a random number for each row, which is the same on any rank
         self.targets: list[np.ndarray] = []
-        self.held = 0  # rows
+        self.held = 0  # the number of rows kept
 
     def add_targets(self, receipt: Receipt, targets: Tensor) -> None:
         if not len(targets):
             return
         last = targets[:, -1].reshape(len(targets), -1)
         self.keys.append(mix(mix(0, receipt.items), receipt.frames[:, -1]))
-        self.targets.append(last.float().numpy().copy())  # or the whole batch would stay in memory
+        self.targets.append(last.float().numpy().copy())  # a view would keep the whole batch in memory
         self.held += len(last)
         if self.held > 2 * self._room():
             self._thin()
@@ -35,8 +36,8 @@ class RowEvaluation(Evaluation):
     def merge(self, world: Ranks) -> None:
         super().merge(world)
         self._thin()
-        self.keys = [each for part in world.gather(self.keys) for each in part]
-        self.targets = [each for part in world.gather(self.targets) for each in part]
+        self.keys = [keys for part in world.gather(self.keys) for keys in part]
+        self.targets = [targets for part in world.gather(self.targets) for targets in part]
         self._thin()
 
     def results(self) -> Results:
@@ -51,7 +52,7 @@ class RowEvaluation(Evaluation):
         return max(MOST_NUMBERS // self.targets[0].shape[1], FEWEST_ROWS)
 
     def _thin(self) -> None:
-        """Keeps the rows with the lowest keys, in that order, so that it does not matter which rank had which."""
+        """Keeps the rows with the lowest keys, sorted by key. The sample then does not depend on which rank had a row."""
         if not self.keys:
             return
         keys = np.concatenate(self.keys)

@@ -1,4 +1,4 @@
-"""A writer says how a task's predictions for new files are given out, by `clipline predict` and by `pipeline.load`."""
+"""A writer formats a task's predictions for new files, for `clipline predict` and for `pipeline.load`."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -72,21 +72,22 @@ class Predictor(Protocol):
         """Returns the schedule by which validation would take one clip of each item."""
 
     def predict_windows(self, catalog: Catalog, windows: Ints) -> Iterator[np.ndarray | None]:
-        """Yields the "scores" of each row of `[N, T]` frames in a catalog of one item, or None if it is damaged.
+        """Yields the "scores" of each window, or None for a damaged one. `windows` has `[N, T]` frame numbers of the
+        catalog's only item.
 
         If the windows go from the file's front to its back, it is decoded only once.
         """
 
 
 class PredictionWriter:
-    """Gives out one prediction for each file. For another form, a task's `prediction_writer` returns a subclass."""
+    """Writes one prediction for each file. For another format, return a subclass from the task's `prediction_writer`."""
 
     # Set it if `write` makes a CSV table. The command then takes `--output`, and refuses `--json` and `--ask`.
     writes_table: ClassVar[bool] = False
     hidden_keys: ClassVar[tuple[str, ...]] = ("label",)  # `records` leaves out these keys of the task's predictions
 
     def open(self, predictor: Predictor, request: PredictionRequest) -> OpenedFiles:
-        """Opens the request's files. Override it to make a column of `request.ask`."""
+        """Opens the request's files. Override it to pass `request.ask` to the model as a column."""
         if request.ask is not None:
             raise UserError("--ask is for a run that answers questions, and this one does not. Leave it out.")
         return predictor.open(request)

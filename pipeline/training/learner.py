@@ -1,4 +1,4 @@
-"""A network on its device, and what one batch does to it."""
+"""Runs a network on its device: `Runner` scores a batch, and `Learner` trains on one."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ from pipeline.training.world import USE_THE_CPU, World
 
 
 def checked_step(task: Task, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    """The task's values, which must be one for each clip. A mean would be divided by the number of clips again."""
+    """Calls the task's `step`, and checks that each value has one entry per clip.
+
+    A mean over the batch is refused, because it would be divided by the number of clips a second time.
+    """
     values = task.step(network, batch)
     for name, value in values.items():
         shape = tuple(value.shape) if isinstance(value, Tensor) else ()
@@ -43,7 +46,7 @@ class Objective(nn.Module):
 
 
 class Runner:
-    """Runs a task on batches, `accumulate` parts at a time."""
+    """Runs a task on batches. It splits each batch into `accumulate` parts, and runs one part at a time."""
 
     def __init__(
         self, network: Network, task: Task, device: torch.device, *, autocast: bool | None = None, accumulate: int = 1
@@ -59,7 +62,7 @@ class Runner:
         self.copies = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def on_device(self, batch: Batch) -> Batch:
-        """A GPU makes the copy on a stream of its own, and so while it is still working on the step before."""
+        """Copies the batch to the device. A GPU copies on a separate stream, while it still computes the previous step."""
         if self.copies is None:
             return batch.to(self.device)
         with torch.cuda.stream(self.copies):
@@ -68,7 +71,7 @@ class Runner:
         work.wait_stream(self.copies)
         for value in batch.fields.values():
             if isinstance(value, Tensor):
-                value.record_stream(work)  # or the next copy could take its memory while the work still reads it
+                value.record_stream(work)  # stops the next copy from reusing this memory too early
         return batch
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
@@ -82,7 +85,7 @@ class Runner:
 
     @torch.no_grad()
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        """The task's values for each clip."""
+        """Returns the task's values for each clip, in evaluation mode."""
         self.network.eval()
         with self.precision():
             pieces = self.on_device(batch).split(self.accumulate)
@@ -94,7 +97,7 @@ class Learner:
     def __init__(self, runner: Runner, recipe: Optimizer, world: World, *, compile: bool = False) -> None:
         self.runner, self.network, self.recipe, self.world = runner, runner.network, recipe, world
         self.optimizer = recipe.build(recipe.groups(self.network))
-        # A recipe may give a group a rate of its own. The warm-up and the decay then scale that one.
+        # An optimizer may give a group its own learning rate. The warm-up and the decay then scale that rate.
         self.rate_factors = [group["lr"] / recipe.lr if recipe.lr else 1 for group in self.optimizer.param_groups]
         network: Any = torch.compile(self.network) if compile else self.network
         objective = Objective(network, runner.task)
@@ -102,18 +105,20 @@ class Learner:
         self.module = self.parallel or objective
 
     def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int, wait: bool = True) -> dict[str, Any]:
-        """One optimizer step. Returns the sums of the task's values over this rank's clips.
+        """Takes one optimizer step, and returns the sums of the task's values over this rank's clips.
 
-        They are floats, or without `wait` tensors that the device may not have worked out yet.
+        The sums are floats. If `wait` is false, they are tensors that the device may still be computing.
         """
-        # So dropout and mixup have no state to save either. `torch.manual_seed` would take 6 ms for absent devices.
+        # Seeding each step means that dropout and mixup have no state to save. We avoid `torch.manual_seed`, which
+        # spends 6 ms on devices that are absent.
         torch.default_generator.manual_seed(seed)
         if self.runner.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
         self.module.train()
         self.optimizer.zero_grad()
         batch = self.runner.on_device(batch)
-        # DDP averages over ranks, whose shares may be unequal. One with no clip must still take part, at no weight.
+        # DDP averages over ranks, but ranks may have different numbers of clips, so we weight the loss. A rank with no
+        # clips must still take part, with a weight of 0.
         weight = self.world.size / global_clips if len(batch) else 0
         parts = batch.split(self.runner.accumulate) or [batch.blank()]
         sums: Counter[str] = Counter()
@@ -141,7 +146,10 @@ class Learner:
                 torch.distributed.broadcast(buffer, 0)
 
     def state(self) -> dict[str, Any]:
-        """ "model" is the network that is validated. A callback may have made that another than the trained one."""
+        """Returns the state for a checkpoint.
+
+        "model" is the network that is validated. If a callback has replaced it, "trained" is the one that is trained.
+        """
         state: dict[str, Any] = {
             "model": self.runner.network.state_dict(),
             "optimizer": self.optimizer.state_dict()["state"],
@@ -152,7 +160,7 @@ class Learner:
         return state if self.runner.network is self.network else state | {"trained": self.network.state_dict()}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
-        """Restores the weights and the moments. The optimizer's settings, such as its rate, stay this job's."""
+        """Restores the weights and the optimizer's moments. Settings such as the learning rate come from this job."""
         self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
         has_norms = bool(learning_norms(getattr(self.network.train(), "backbone", self.network)))
         self.network.trains_on_padding = trained_on_padding(checkpoint, has_norms)

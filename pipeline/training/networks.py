@@ -24,7 +24,7 @@ def build_network(model: Model, task: Task, spec: BatchSpec, *, seed: int, load_
     """Builds the model's network with the task's additions. By default its weights are left to a checkpoint."""
     torch.manual_seed(derive(seed, "weights"))
     network = task.build_network(model.build_network(spec, load_pretrained=load_pretrained), spec)
-    network.outputs = spec.outputs  # both are set here, because a model of the user's may build a plain module
+    network.outputs = spec.outputs  # set both here, because a user's model may build a plain module
     network.trains_on_padding = False
     return network
 
@@ -48,7 +48,7 @@ def new_network(model: Model, task: Task, builder: BatchBuilder) -> Network:
 
 
 def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
-    """A column is standardised over all the items, and any other field over the first batch."""
+    """Standardises the extra inputs: a column over all the items, and any other field over the first batch."""
     columns = builder.catalog.columns
     for name, extra in zip(network.extra_names, network.extras):
         values = columns[name][np.arange(len(builder.catalog))] if name in columns else builder.unshared()[0][name]
@@ -57,7 +57,7 @@ def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
 
 @torch.no_grad()
 def _try_sizes(network: Network, builder: BatchBuilder) -> None:
-    """Where batches differ in size, a model that takes only one is refused before the run begins."""
+    """Runs a blank batch of each frame size, so that a model that takes only one size fails before the run begins."""
     order = builder.schedule.order
     steps_by_size = {order.shape(step).size: step for step in order.steps_of_largest_batches()}
     for size, step in steps_by_size.items():

@@ -18,7 +18,7 @@ from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints
 from pipeline.training.learner import Runner
 
-MOST_WINDOWS = 8  # in a batch, because their frames are held at full size
+MOST_WINDOWS = 8  # the limit for one batch, because the frames are held at full size
 
 
 def predict_batches(
@@ -60,7 +60,7 @@ class _OnePass(Reads):
         self.wanted = wanted
         self.stream = catalog.reader.one_pass(self.path, catalog.stored(0).index, wanted)
         self.held: dict[int, np.ndarray] = {}
-        self.first = 0  # the frames before this one have been let go
+        self.first = 0  # the frames before this one have been discarded
         self.reached = -1
 
     def read(self, item: int, frames: Ints, reading: ReadCallback = unwatched) -> Frames:
@@ -68,8 +68,8 @@ class _OnePass(Reads):
             return super().read(item, frames, reading)
         self.first = int(frames[0])
         self.held = {number: pixels for number, pixels in self.held.items() if number >= self.first}
-        while self.reached < frames[-1] and (found := next(self.stream, None)):
-            self.reached, pixels = found
+        while self.reached < frames[-1] and (decoded := next(self.stream, None)):
+            self.reached, pixels = decoded
             self.held[self.reached] = pixels
         if not self.held.keys() >= set(frames.tolist()):
             raise BadFile(self.path, "a frame is damaged")

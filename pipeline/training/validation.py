@@ -1,4 +1,4 @@
-"""One pass over a split with a network: the whole of it, and each of its parts if it is a mix of datasets."""
+"""Scores one pass over a split. For a mix of datasets, it also scores each dataset separately."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from pipeline.training.world import World
 
 
 class Validation:
-    """Without a runner, it only counts the clips."""
+    """Adds up the batches of one validation. Without a runner, it only counts the clips."""
 
     def __init__(self, runner: Runner | None, catalog: Catalog) -> None:
         self.runner = runner
@@ -25,7 +25,7 @@ class Validation:
         self.whole = runner.task.evaluation(catalog) if runner else Evaluation(catalog)
         self.parts = {name: runner.task.evaluation(catalog) for name in catalog.parts()} if runner else {}
         self.dropped: Counter[str] = Counter()  # the damaged clips of each part
-        self.results: Results | None = None  # once it is finished, if anything was scored
+        self.results: Results | None = None  # set by `finish`, if anything was scored
 
     def add(self, batch: Batch) -> None:
         self.add_values(batch, self.runner.measure(batch) if self.runner else {})
@@ -47,7 +47,7 @@ class Validation:
                     evaluation.add_targets(receipt, batch.targets[rows])
 
     def finish(self, world: World) -> dict[str, float]:
-        """Adds up the ranks, and returns the metrics. Those of a part have its name after them, as in "top1/wild"."""
+        """Adds up the ranks, and returns the metrics. A part's metrics end in its name, as in "top1/wild"."""
         for evaluation in (self.whole, *self.parts.values()):
             evaluation.merge(world)
         self.dropped = added(world.gather(self.dropped)) if self.parts else self.dropped
@@ -56,12 +56,12 @@ class Validation:
             self.results = self.whole.results()
             metrics |= self.runner.task.metrics(self.results)
             for name, evaluation in self.parts.items():
-                own = self.runner.task.metrics(evaluation.results()) if evaluation.clips else {}
-                metrics |= {f"{key}/{name}": value for key, value in own.items()}
+                part_metrics = self.runner.task.metrics(evaluation.results()) if evaluation.clips else {}
+                metrics |= {f"{key}/{name}": value for key, value in part_metrics.items()}
         return metrics
 
     def require_enough(self, limit: BadLimit, split: str) -> None:
-        """Raises, once it is finished, if too much of the split or of one of its parts could not be scored."""
+        """Raises if too much of the split or of one of its parts could not be scored. Call it after `finish`."""
         if self.runner:
             dropped = self.whole.counts["dropped_clips"]
             limit.check(split, dropped, dropped + self.whole.clips.total())

@@ -67,7 +67,7 @@ def evaluate(
     if output:
         _require_own_files(output)
     splits, split = world.main_rank_first(lambda: _load(trained, split, typed_keys(overrides)))
-    left_out = sum(each.reason == TRAINED_ON for each in splits.reading.left_out)
+    left_out = sum(row.reason == TRAINED_ON for row in splits.reading.left_out)
     if left_out and split not in splits.catalogs:
         raise UserError("The model was trained on all of these items. To score them all the same, add --split all.")
     catalog = splits[split]
@@ -107,17 +107,17 @@ def evaluate(
 
 
 def _require_own_files(output: Path) -> None:
-    """Raises if the folder has files of these names, and they are not an earlier evaluation's."""
+    """Raises if writing to the folder would replace files that are not from an earlier evaluation."""
     metrics, files = output / "metrics.json", Run(output)
     with suppress(OSError, ValueError, AttributeError):
         if {"format", "checkpoint", "views"} <= json.loads(metrics.read_bytes()).keys():
             return
-    if found := next(filter(Path.exists, [metrics, files.predictions, files.scores]), None):
-        raise UserError(f"{found} is not from clipline evaluate, and would be replaced. Choose another --output.")
+    if existing := next(filter(Path.exists, [metrics, files.predictions, files.scores]), None):
+        raise UserError(f"{existing} is not from clipline evaluate, and would be replaced. Choose another --output.")
 
 
 def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[Splits, str]:
-    """Loads the split to score, and names it. Only `train` and `all` have items that the model was trained on."""
+    """Returns the loaded splits and the name of the one to score. Only `train` and `all` include trained-on items."""
     run = trained.run
     data = trained.job.source(training=False)
     unseen = Known(trained=trained.trained_on, only_scores=True, classes=trained.classes)
@@ -125,10 +125,10 @@ def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[
     data_keys = {part for key in typed if is_within(key, ["data"]) for part in key.split(".")[1:] or [key]}
 
     if data_keys.intersection(WHICH_DATA):
-        # A look at all the items that the model has not seen tells the run's own data from other data.
+        # Load all items that the model has not seen, to find out whether this is the run's own data or new data.
         rest = with_known(data, replace(unseen, as_begun=True)).load(["all"], classes=trained.classes, strict=False)
         if rest.has_own_val or not _has_only_moved(rest, run, trained.trained_on):
-            split = split or ("val" if rest.has_own_val else "all")  # of new data, a made-up share would mean nothing
+            split = split or ("val" if rest.has_own_val else "all")  # an automatic split of new data would mean nothing
             splits = with_known(data, known).load([split], classes=trained.classes)
             if split in ("val", "all") and _holds_training_items(rest, run):
                 splits = _with_lost_items(splits, run, "val", split)
@@ -141,7 +141,7 @@ def _load(trained: Trained, split: str | None, typed: Collection[str]) -> tuple[
 
 
 def _holds_training_items(rest: Splits, run: Run) -> bool:
-    """Whether most of the run's training items are there under their own paths, so that this is its own data."""
+    """Says whether most of the run's training items are here under the same paths, which means it is the run's data."""
     paths = {printable(span.path) for span in recorded_spans(run, "train")}
     return len(paths & _trained_paths(rest)) > len(paths) / 2
 
@@ -151,23 +151,23 @@ def _trained_paths(splits: Splits) -> set[str]:
 
 
 def _has_only_moved(rest: Splits, run: Run, trained_on: Footage) -> bool:
-    """Whether these items, which the model was not trained on, are the run's validation split and any test split."""
+    """Says whether the data has only moved: its unseen items are the run's validation split and any test split."""
     if "all" not in rest.catalogs:
         return False
     validated = {span.path for span in recorded_spans(run, "val") if not trained_on.overlapping(span)}
     footage = Footage(recorded_spans(run, "val"))
     spans = list(spans_in(rest["all"]))
-    found = [span for span in spans if footage.overlapping(span)]
-    has_all = bool(validated) and validated <= {span.path for span in found}
-    return has_all and (len(found) == len(spans) or "test" in rest.listed)
+    in_validation = [span for span in spans if footage.overlapping(span)]
+    has_all = bool(validated) and validated <= {span.path for span in in_validation}
+    return has_all and (len(in_validation) == len(spans) or "test" in rest.listed)
 
 
 def _with_lost_items(splits: Splits, run: Run, own_split: str, split: str) -> Splits:
-    """Counts as unusable in `split` the items that the run had in `own_split`, and that are gone or unusable now."""
+    """Counts items of the run's `own_split` that are now missing or unusable towards the bad-file limit of `split`."""
     recorded = Counter(printable(item["path"]) for item in read_lines(run.items) if item["split"] == own_split)
-    found = Counter(printable(span.path) for catalog in splits.catalogs.values() for span in spans_in(catalog))
+    present = Counter(printable(span.path) for catalog in splits.catalogs.values() for span in spans_in(catalog))
     trained = _trained_paths(splits)
-    lost = sum(count for path, count in (recorded - found).items() if path not in trained)
+    lost = sum(count for path, count in (recorded - present).items() if path not in trained)
     if not lost:
         return splits
     log.warning(f"{lost:,} of the run's {recorded.total():,} {own_split} items are missing or unusable now.")

@@ -28,7 +28,7 @@ from pipeline.models.network import Network
 from pipeline.tasks.base import fields_taken
 
 log = logging.getLogger(__name__)
-TOLERANCE = 1e-4  # of the largest output, or of 1
+TOLERANCE = 1e-4  # relative to the largest output, or absolute if that is below 1
 DYNAMIC = torch.export.Dim.DYNAMIC
 Fields = dict[str, Tensor]
 Exported = Callable[[Fields], Tensor]
@@ -58,8 +58,8 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         raise missing_extra("onnx", "onnxscript")
     trained = for_new_files(run, checkpoint, ["device=cpu"])
 
-    if own := trained.job.model.saved_as:
-        raise UserError(f"This model cannot be exported. {run / own} has it in the form of its own library.")
+    if saved_as := trained.job.model.saved_as:
+        raise UserError(f"This model cannot be exported. {run / saved_as} has it in the form of its own library.")
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
         network = trained.runner().network.eval()
@@ -79,8 +79,8 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
         notes = hidden(describe(trained, collate, network, batch, fields, free))
         (scratch / beside.name).write_bytes(json_text(notes))
-        try:  # torch would take an example batch of 1 for a constant
-            exported = write(network, {name: each[:2] for name, each in fields.items()}, free, scratch / file.name)
+        try:  # the example has 2 clips, because torch would treat a batch size of 1 as a constant
+            exported = write(network, {name: tensor[:2] for name, tensor in fields.items()}, free, scratch / file.name)
         except RuntimeError as error:
             reason = str(error.__cause__ or error).strip().partition("\n")[0][:200]
             raise UserError(f"torch cannot export this model as {file.suffix} ({reason}).") from None
@@ -108,7 +108,7 @@ def _staging(file: Path) -> Iterator[Path]:
 
 
 def _free_axes(trained: Trained, spec: BatchSpec) -> dict[int, str]:
-    """The axes of the input whose sizes differ from one validation batch to the next, with their names."""
+    """Returns the input's axes whose sizes vary between validation batches, with their names."""
     free = {0: "batch"}
     clip = trained.batching.clip
     if "lengths" in spec.fields or clip != clip.validation():
@@ -119,7 +119,7 @@ def _free_axes(trained: Trained, spec: BatchSpec) -> dict[int, str]:
 
 
 def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
-    """The example, repeated or cut to these sizes along the axes that would be free."""
+    """Repeats or cuts the example to these sizes, along the axes that would otherwise be free."""
     axes = {axis: name for axis, name in free.items() if axis}
     if len(sizes) != len(axes):
         raise UserError(f"--shape takes a number for each axis that varies in this run: {list(axes.values())}.")
@@ -129,7 +129,7 @@ def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
 
 
 def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
-    """Returns the file's inputs. A whole item has no padding, so it needs no lengths."""
+    """Returns the inputs of the exported model. A whole item has no padding, so it needs no lengths."""
     names = [name for name in fields_taken(network) if name != "lengths"]
     if text := next((name for name in names if isinstance(batch[name], list)), None):
         raise UserError(f'The model takes "{text}", which is no tensor, so it cannot be exported.')
@@ -137,7 +137,7 @@ def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
 
 
 class _ByName(nn.Module):
-    """Takes one dict. torch cannot load a program of several keyword arguments, nor a name with a space in it."""
+    """Takes the fields as one dict. torch cannot load a program with several keyword arguments, or a space in a name."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -152,7 +152,7 @@ def _argument(fields: Fields) -> Tensor | Fields:
 
 
 def _traced(network: nn.Module, example: Fields, free: dict[int, str]) -> tuple[nn.Module, tuple[Any], tuple[Any]]:
-    """The module to trace, its arguments, and their free axes. A network of the inputs alone takes them as they are."""
+    """Returns the module to trace, its arguments, and their free axes. A network of only `inputs` is not wrapped."""
     axes = {name: dict.fromkeys(free if name == "inputs" else [0], DYNAMIC) for name in example}
     if list(example) == ["inputs"]:
         return network, (example["inputs"],), (axes["inputs"],)
@@ -163,7 +163,7 @@ def _write_program(network: nn.Module, example: Fields, free: dict[int, str], pa
     module, arguments, axes = _traced(network, example, free)
     program = torch.export.export(module, arguments, dynamic_shapes=axes)
     content = io.BytesIO()
-    torch.export.save(program, content)  # where a write of its own fails, torch aborts the process
+    torch.export.save(program, content)  # save to memory, because torch aborts the process if its own write fails
     path.write_bytes(content.getbuffer())
     exported = program.module()
     return lambda fields: exported(_argument(fields))
@@ -180,12 +180,12 @@ def _write_onnx(network: nn.Module, example: Fields, free: dict[int, str], path:
         log.warning("onnxruntime is not installed, so the file's outputs were not compared with the run's.")
         return None
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    used = [each.name for each in session.get_inputs()]
+    used = [node.name for node in session.get_inputs()]
     return lambda fields: torch.from_numpy(session.run(None, {name: fields[name].numpy() for name in used})[0])
 
 
 def _compare(exported: Exported, network: nn.Module, fields: Fields, free: dict[int, str]) -> None:
-    """At other sizes than the example's, along each free axis."""
+    """Raises if the exported model's outputs differ from the network's. It tries new sizes along each free axis."""
     trials = [{name: tensor[:1] for name, tensor in fields.items()}]
     for axis in free:
         doubled = [name for name in fields if axis == 0 or name == "inputs"]

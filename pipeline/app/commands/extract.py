@@ -74,7 +74,7 @@ def extract(
 
 
 def _table_overrides(data: Source) -> list[str]:
-    """The keys by which the features get the videos' own labels, splits and groups."""
+    """Returns the overrides that give the features the same labels, splits and groups as their videos."""
     if not (data.group_pattern or (data.annotations and not isinstance(data, PublicDataset))):
         return []
     names = ("annotations", "rows", "classes", "encoding", "time_unit", "target", "group_pattern")

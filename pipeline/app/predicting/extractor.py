@@ -51,7 +51,7 @@ class _Features(Task):
 
 
 class Extractor:
-    """Runs a job's network without its head, on validation's clips and crops. `checkpoint` has its weights, if any."""
+    """Runs a job's network without its head, on validation's clips and crops. It loads `checkpoint`, if one is given."""
 
     def __init__(self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None) -> None:
         self.values = values
@@ -74,7 +74,7 @@ class Extractor:
 
     @classmethod
     def of_overrides(cls, overrides: Sequence[str], every: int | None = None) -> "Extractor":
-        """Takes the model of a config. An item gets one vector, or with `every` a row for every so many frames."""
+        """Makes an extractor from overrides. An item gets one vector, or with `every` a row for every so many frames."""
         return cls(resolved(compose(*overrides)), None, views=1, every=every)
 
     def use_sampler(self, sampler: Sampler) -> None:
@@ -82,14 +82,14 @@ class Extractor:
         self.batching = replace(self.batching, sampler=sampler)
 
     def recipe(self, runner: Runner) -> dict[str, Any]:
-        """What a folder of features keeps, so that a head trained on it can be given new videos."""
+        """Returns what a folder of features records, so that the same features can be extracted from new videos."""
         checkpoint = self.checkpoint and str(self.checkpoint.absolute())
         options = {"views": self.views, "every": self.every}
         config: dict[str, Any] = self.values | {"callbacks": {}}
         return {"config": config, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
 
     def trained_on(self) -> Footage:
-        """What its weights have learnt from, which a head on its features must not be validated on."""
+        """Returns the footage that the weights were trained on. A head on these features must not be validated on it."""
         if not self.checkpoint:
             return footage_behind(self.model.weights)
         return trained_in_checkpoint(self.checkpoint)
@@ -104,8 +104,8 @@ class Extractor:
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
         names = [name for name in self.job.model_columns if name not in self.job.data.streams]
         values = {name: [item.entry.values[name] for item in items] for name in names}
-        catalog = make_catalog(root, reader, [], items, {name: kept_column(each) for name, each in values.items()})
-        wide = frozenset(name for name, each in values.items() if needs_float64(each))
+        catalog = make_catalog(root, reader, [], items, {name: kept_column(column) for name, column in values.items()})
+        wide = frozenset(name for name, column in values.items() if needs_float64(column))
         return self.batching.builder(replace(catalog, wide_columns=wide), World())
 
     def runner(self, builder: BatchBuilder, world: World) -> Runner:
@@ -130,7 +130,7 @@ class Extractor:
     def features(
         self, root: AnyPath, reader: Reader, items: Sequence[Item], digest: str
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """As `item_features`, from a network whose weights must have this digest."""
+        """Returns `item_features` for these items. Raises unless the network's weights have this digest."""
         builder = self.builder(root, reader, items)
         runner = self.runner(builder, World())
         if weights_digest(runner) != digest:
@@ -141,7 +141,7 @@ class Extractor:
         return self.item_features(builder, runner)
 
     def item_features(self, builder: BatchBuilder, runner: Runner) -> Iterator[tuple[int, np.ndarray]]:
-        """The number and the features of each item that has no damaged clip, and whose features are finite."""
+        """Yields each item's number and features. It skips items with a damaged clip or features that are not finite."""
         damaged: set[int] = set()
         for item, group in groupby(self._clip_features(builder, runner, damaged), itemgetter(0)):
             rows = np.stack([row for _, row in group])
@@ -151,7 +151,7 @@ class Extractor:
     def _clip_features(
         self, builder: BatchBuilder, runner: Runner, damaged: set[int]
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each clip's item and features, in order. An item is added to `damaged` before any later item's clips come."""
+        """Yields each clip's item and features, in order. An item enters `damaged` before any later item is yielded."""
         self.job.cache.recount()
         try:
             for batch, values in predict_batches(runner, builder, self.job.usable_loader()):

@@ -1,4 +1,4 @@
-"""A folder with a file of features for each item, which is filled where it left off."""
+"""Writes a folder with a file of features for each item. An interrupted extraction continues where it stopped."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -37,13 +37,13 @@ class Extraction:
         self.extractor = extractor
         self.root = root  # the folder of the data
         self.world = world
-        self.builder = extractor.builder(root, job.data.reader(), items)  # of all the items
+        self.builder = extractor.builder(root, job.data.reader(), items)  # covers all the items
         schedule = self.builder.schedule
         self.schedule = schedule  # says which frames each row of features is made of
         if short := len(schedule.short_items):
             log.warning(f"{short:,} items are shorter than the clip (clip.short={job.clip.short}).")
         announce(job.model.diagnose(schedule.clip, job.collate))
-        self.items = [items[number] for number in schedule.items.tolist()]  # those that get features
+        self.items = [items[number] for number in schedule.items.tolist()]  # the items that get features
         self.runner = world.main_rank_first(lambda: extractor.runner(self.builder, world))
         self.settings = _settings(extractor, root, self.runner)  # a folder's features must all agree on these
 
@@ -78,7 +78,7 @@ class Extraction:
 
 
 def listed_items(job: Job, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
-    """Those of every split, each once, whatever their labels."""
+    """Returns the data's root and the usable items of all splits. Each item comes once, and labels are ignored."""
     data = job.data.read_as(NoLabels(), job.model_columns, job.stream_readers)
     plain: dict[str, Any] = {"label": None, **({"start": None, "end": None} if whole_files else {})}
     root = data.folder()
@@ -98,7 +98,7 @@ def listed_items(job: Job, *, whole_files: bool) -> tuple[AnyPath, list[Item]]:
 
 
 def _settings(extractor: Extractor, root: AnyPath, runner: Runner) -> dict[str, Any]:
-    """All that decides an item's features."""
+    """Returns every setting that affects an item's features."""
     job = extractor.job
     batching = extractor.batching
     settings: dict[str, Any] = {"data.root": printable(str(root.resolve())), "autocast": runner.autocast}
@@ -132,7 +132,7 @@ def _take_folder(folder: Path, record: dict[str, Any], items: list[Item], traine
 
 
 def _source_of(item: Item, shown: Callable[[str], str]) -> str:
-    """Stands for the files that an item's features are made from."""
+    """Returns a text that identifies the files from which an item's features are made."""
     streams = (f"{shown(stream.part.stored.fingerprint)}@{stream.offset}" for stream in item.streams.values())
     return " ".join([shown(item.stored.fingerprint), *streams])
 

@@ -25,7 +25,7 @@ from pipeline.records import Catalog, Entry, Reader
 
 
 class NewFiles:
-    """A catalog without labels. `failures` has the reason for each file that is unusable."""
+    """Indexes new files as a catalog without labels. `failures` has the reason for each file that is unusable."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class NewFiles:
         self.trained = trained
         self.given = columns  # the values that all files share
         self.failures: dict[str, str] = {}
-        self.names: dict[str, str] = {}  # from the entries' paths to the user's own spelling
+        self.names: dict[str, str] = {}  # maps each entry's path to the path as the user typed it
         paths = list(map(Path, given))
         data = trained.job.data
         if bool(paths) == bool(table):
@@ -54,7 +54,10 @@ class NewFiles:
     def _entries(
         self, data: Source, columns: list[str], paths: Sequence[Path], table: Path | None
     ) -> tuple[Reader, list[Entry]]:
-        """With the one of a mix's readers that knows most of these files. One call takes one kind of file."""
+        """Returns a reader and the files' entries. For a mix, it picks the reader whose suffixes match the most files.
+
+        So one call handles one kind of file.
+        """
         readers = data.readers()
         columns = [name for name in columns if name not in self.given]
         if columns and not table:
@@ -62,7 +65,7 @@ class NewFiles:
             raise UserError(
                 f"This model also takes {named}. Give a table with the columns path, {named}: --table FILE."
             )
-        found = []
+        candidates = []
         for reader in readers:
             if table:
                 entries, names = entries_of_table(
@@ -72,8 +75,8 @@ class NewFiles:
                 names = {from_root(file): str(file) for file in _with_folders_opened(paths, reader)}
                 entries = [Entry(path) for path in names]
             self.names |= names
-            found.append((reader, [entry._replace(values={**entry.values, **self.given}) for entry in entries]))
-        return max(found, key=lambda pair: sum(entry.path.lower().endswith(pair[0].suffixes) for entry in pair[1]))
+            candidates.append((reader, [entry._replace(values={**entry.values, **self.given}) for entry in entries]))
+        return max(candidates, key=lambda pair: sum(entry.path.lower().endswith(pair[0].suffixes) for entry in pair[1]))
 
     def _indexed(self, reader: Reader, entries: Sequence[Entry], folder: Path) -> list[Item]:
         paths = [entry.path for entry in entries]
@@ -83,7 +86,7 @@ class NewFiles:
         return items
 
     def _with_streams(self, job: Job, items: list[Item], table: Path | None) -> list[Item]:
-        """Those that the model takes, and any that fields ask for."""
+        """Adds the streams that the model takes or that a field reads, and records the items that lack one."""
         data = job.source(training=False).typical_member().model_copy(update={"index_dir": None})
         finder = Anywhere(table or Path(), data, data.readers()[0])
         items, excluded = with_streams(
@@ -94,7 +97,7 @@ class NewFiles:
         return items
 
     def _extracted(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
-        """A head on stored features is given those of the new videos, made as its own were."""
+        """Extracts the new videos' features as the run's training features were extracted, and returns them as items."""
         if not recipe:
             raise UserError(
                 f"{self.trained.job.data.root} does not say how to make features of new files. "
@@ -104,7 +107,7 @@ class NewFiles:
         columns = list(dict.fromkeys([*extractor.job.model_columns, *self.trained.job.model_columns]))
         reader, entries = self._entries(extractor.job.data, columns, paths, table)
         videos = self._with_streams(extractor.job, self._indexed(reader, entries, home() / "indexes"), table)
-        self.scratch = tempfile.TemporaryDirectory(prefix="clipline-features-")  # which goes when this object does
+        self.scratch = tempfile.TemporaryDirectory(prefix="clipline-features-")  # deleted with this object
         features = dict(extractor.features(ROOT, reader, videos, recipe["digest"]) if videos else ())
         made: dict[str, Entry] = {}  # each file of features, with the entry of its video
         for number, video in enumerate(videos):

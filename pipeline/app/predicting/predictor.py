@@ -1,4 +1,4 @@
-"""What a task's writer is given. `tasks.writers.Predictor` describes each member."""
+"""The object that a task's writer uses to run the network. `tasks.writers.Predictor` describes each member."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -21,7 +21,7 @@ def from_root(path: Path) -> str:
 
 
 class Anywhere(FileFinder):
-    """Looks beside the table, then in the working folder, and then as the run did under its own root."""
+    """Finds a file beside the table, then in the working folder, and then under the run's `data.root`."""
 
     def __init__(self, table: Path, data: Source, reader: Reader) -> None:
         super().__init__(ROOT, reader.suffixes, lambda root: [])
@@ -36,10 +36,10 @@ class Anywhere(FileFinder):
         if not text:
             return super().relative(text, where)
         typed = Path(os.path.expanduser(text.replace("\\", "/")))
-        found = next((each / typed for each in self.folders if os.path.exists(each / typed)), None)
-        if not found and self.of_run and self.of_run.has(text):
-            found = Path(str(self.of_run.root), self.of_run.find(self.of_run.relative(text, where)))
-        path = from_root(Path(os.path.abspath(found or typed)))
+        existing = next((base / typed for base in self.folders if os.path.exists(base / typed)), None)
+        if not existing and self.of_run and self.of_run.has(text):
+            existing = Path(str(self.of_run.root), self.of_run.find(self.of_run.relative(text, where)))
+        path = from_root(Path(os.path.abspath(existing or typed)))
         self.as_typed[path] = text
         return path
 
@@ -47,8 +47,8 @@ class Anywhere(FileFinder):
         """Finds the file of a further stream, which must have exactly this name."""
         typed = Path(os.path.expanduser(text.replace("\\", "/")))
         folders = [*self.folders, *([Path(str(self.of_run.root))] if self.of_run else [])]
-        found = next((each / typed for each in folders if os.path.exists(each / typed)), typed)
-        return from_root(Path(os.path.abspath(found)))
+        existing = next((folder / typed for folder in folders if os.path.exists(folder / typed)), typed)
+        return from_root(Path(os.path.abspath(existing)))
 
     def _fitting(self, name: str) -> list[str]:
         return [name] if os.path.exists(ROOT / name) else []
@@ -57,7 +57,7 @@ class Anywhere(FileFinder):
 def entries_of_table(
     table: Path, data: Source, reader: Reader, keep: Sequence[str], examples: dict[str, dict[str, Any]]
 ) -> tuple[list[Entry], dict[str, str]]:
-    """The rows, and each path as it was typed. The columns have the run's own names, or else the usual ones."""
+    """Returns the table's entries, and each path as it was typed. It tries the run's column names, then the usual ones."""
     if not table.is_file():
         raise UserError(f"--table: {table} is not a file.")
     finder = Anywhere(table, data, reader)
