@@ -106,7 +106,7 @@ def _set_up(
     world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
     fixed = fixed_settings(job, values)
-    values = _with_first_weights(values, start.earlier)
+    values = _with_initial_weights(values, start.earlier)
     step = world.on_main_rank(lambda: _check_resume(job, start, as_stored(values), fixed, splits, builders))
     resuming = step is not None
     network = None
@@ -142,9 +142,15 @@ def _set_up(
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
     facts |= {"notes": redacted(notes), "fixed": fixed}
-    description = as_yaml(values), overrides, facts | _for_later(job, builders["train"]), splits, named_modules(values)
+    description = (
+        as_yaml(values),
+        overrides,
+        facts | _facts_for_reports(job, builders["train"]),
+        splits,
+        named_modules(values),
+    )
     record = partial(start.record, *description, step=step or 0, inherited=source.known_items.trained)
-    world.on_main_rank(lambda: _record_whole(start, record))
+    world.on_main_rank(lambda: _record_or_undo(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
 
@@ -160,7 +166,7 @@ def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:
     return new_network(job.model, job.task, builder)
 
 
-def _record_whole(start: RunStart, record: Callable[[], None]) -> None:
+def _record_or_undo(start: RunStart, record: Callable[[], None]) -> None:
     """Writes the run's record. If that fails for a new run, it removes the files, so the same command can run again."""
     run = start.run
     with writing(run), ExitStack() as undo:
@@ -216,7 +222,7 @@ def _check_learning(job: Job, network: Network, builder: BatchBuilder) -> None:
         raise UserError(f'A flip would mirror the cameras, and not the "{unmirrored[0]}". Set collate.flip=false.')
 
 
-def _with_first_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:
+def _with_initial_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:
     """Returns the config with the `model.weights` that the run started from. Raises if the user names other weights.
 
     A run with a checkpoint no longer reads that key, so the key only records where the run started.
@@ -268,12 +274,12 @@ def _check_resume(
     return step
 
 
-def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
+def _facts_for_reports(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     """Returns the facts that reports and `pipeline.load` need later, when the data or the task's class may be gone."""
     catalog = builder.catalog
     columns = {name: example_of(catalog, name) for name in job.model_columns if name in catalog.columns}
     streams = {
-        name: {"layout": _described(stream.files.layout(0)), "holds": stream.holds, "names": stream.names}
+        name: {"layout": _layout_record(stream.files.layout(0)), "holds": stream.holds, "names": stream.names}
         for name, stream in catalog.streams.items()
     }
     return {
@@ -282,7 +288,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
         "sections": job.task.report_sections + job.sampler.sections,
         "advice": advise(builder, job.data),
         "example": {
-            "layout": _described(catalog.layout(0)),
+            "layout": _layout_record(catalog.layout(0)),
             "length": int(catalog.lengths.max()),
             "rate": float(catalog.rates[0]),
             "columns": columns,
@@ -294,7 +300,7 @@ def _for_later(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     }
 
 
-def _described(layout: np.dtype) -> Any:
+def _layout_record(layout: np.dtype) -> Any:
     return np.dtype([("frame", layout)]).descr
 
 

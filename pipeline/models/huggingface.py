@@ -94,7 +94,7 @@ class HuggingFace(Pretrained):
             backbone.register_forward_pre_hook(_at_any_size, with_kwargs=True)
         backbone.register_forward_hook(_image_features)
         EachFrame().attach(backbone)
-        return self.try_out(backbone, shape)
+        return self.probe_features(backbone, shape)
 
 
 def _adapt_video(backbone: Any, shape: Shape) -> int:

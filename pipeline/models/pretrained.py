@@ -30,7 +30,7 @@ class Pretrained(Model):
         return self.pretrained or self.weights is not None
 
     def _earlier_checkpoint(self) -> Path | None:
-        """Returns the run's checkpoint that `weights` names. Any other file is a plain state dict, which `load` reads."""
+        """Returns the run checkpoint that `weights` names. Any other file is a state dict, which `load` reads."""
         return checkpoint_of(self.weights) if isinstance(self.weights, Path) else None
 
     def with_kwargs(self, make: Callable[..., nn.Module], **options: Any) -> Any:
@@ -71,7 +71,7 @@ class Pretrained(Model):
             return load_file(self.weights)
         return dict(torch.load(self.weights, map_location="cpu", weights_only=True))
 
-    def try_out(self, backbone: nn.Module, shape: Shape) -> int:
+    def probe_features(self, backbone: nn.Module, shape: Shape) -> int:
         """Runs a blank frame through an image model, and returns the width of its features.
 
         It also freezes the weights that get no gradient, because DDP would wait for them.

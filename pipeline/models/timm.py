@@ -40,4 +40,4 @@ class Timm(Pretrained):
         if fresh:
             self.load(backbone, lambda: self.with_kwargs(timm.create_model, pretrained=True, **options).state_dict())
         EachFrame().attach(backbone)
-        return backbone, self.try_out(backbone, shape)
+        return backbone, self.probe_features(backbone, shape)

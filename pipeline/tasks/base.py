@@ -34,7 +34,7 @@ def outputs_of(network: nn.Module, batch: Batch) -> Any:
 class Task(Settings):
     """A task gives the loss, the metrics and the predictions. A subclass needs `output_size` and `step`.
 
-    Unless it says otherwise, its scores are those of the classes.
+    By default, its scores are taken to be one for each class.
     """
 
     headline: ClassVar[tuple[str, ...]] = ()  # the metrics that summaries, sweeps and curves show beside the loss
@@ -91,15 +91,15 @@ class Task(Settings):
         """Returns the metrics of a whole validation. "baseline_NAME" is shown beside NAME, as the score of a trivial
         guess.
         """
-        return class_scores.metrics(results) if class_scores.are_in(results) else results.means
+        return class_scores.metrics(results) if class_scores.has_class_scores(results) else results.means
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
         """Returns a table of figures, with a row for each class, for `clipline evaluate`."""
-        return class_scores.per_class(results) if class_scores.are_in(results) else {}
+        return class_scores.per_class(results) if class_scores.has_class_scores(results) else {}
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
         """Yields a record for each of `results.items`: its "prediction", and its true "label" where that is known."""
-        if class_scores.are_in(results):
+        if class_scores.has_class_scores(results):
             return class_scores.predictions(results)
         return ({"prediction": scores.tolist()} for scores in results.scores)
 

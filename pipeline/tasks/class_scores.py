@@ -8,10 +8,10 @@ import numpy as np
 from pipeline.plans import NO_LABEL
 from pipeline.tasks.evaluation import Results
 
-LISTED = 100  # classes. With more, a prediction lists only its best five, and scores.npy has the rest.
+LISTED = 100  # above this many classes, a prediction lists only its best five, and scores.npy has the rest
 
 
-def are_in(results: Results) -> bool:
+def has_class_scores(results: Results) -> bool:
     return results.scores.shape[1:] == (len(results.catalog.classes),)
 
 

@@ -30,15 +30,15 @@ class RowEvaluation(Evaluation):
         self.keys.append(mix(mix(0, receipt.items), receipt.frames[:, -1]))
         self.targets.append(last.float().numpy().copy())  # a view would keep the whole batch in memory
         self.held += len(last)
-        if self.held > 2 * self._room():
-            self._thin()
+        if self.held > 2 * self._max_rows():
+            self._subsample()
 
     def merge(self, world: Ranks) -> None:
         super().merge(world)
-        self._thin()
+        self._subsample()
         self.keys = [keys for part in world.gather(self.keys) for keys in part]
         self.targets = [targets for part in world.gather(self.targets) for targets in part]
-        self._thin()
+        self._subsample()
 
     def results(self) -> Results:
         results = super().results()
@@ -48,15 +48,15 @@ class RowEvaluation(Evaluation):
         errors = abs(targets - targets.mean(0)).filled(0)  # as in `mae`, a missing target counts as no error
         return replace(results, means=results.means | {"baseline_mae": float(errors.mean())})
 
-    def _room(self) -> int:
+    def _max_rows(self) -> int:
         return max(MOST_NUMBERS // self.targets[0].shape[1], FEWEST_ROWS)
 
-    def _thin(self) -> None:
-        """Keeps the rows with the lowest keys, sorted by key. The sample then does not depend on which rank had a row."""
+    def _subsample(self) -> None:
+        """Keeps the rows with the lowest keys, sorted by key, so the sample does not depend on the ranks."""
         if not self.keys:
             return
         keys = np.concatenate(self.keys)
-        kept = np.argsort(keys)[: self._room()]
+        kept = np.argsort(keys)[: self._max_rows()]
         self.keys = [keys[kept]]
         self.targets = [np.concatenate(self.targets)[kept]]
         self.held = len(kept)

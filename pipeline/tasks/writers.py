@@ -80,7 +80,7 @@ class Predictor(Protocol):
 
 
 class PredictionWriter:
-    """Writes one prediction for each file. For another format, return a subclass from the task's `prediction_writer`."""
+    """Writes one prediction for each file. For another format, a task's `prediction_writer` returns a subclass."""
 
     # Set it if `write` makes a CSV table. The command then takes `--output`, and refuses `--json` and `--ask`.
     writes_table: ClassVar[bool] = False

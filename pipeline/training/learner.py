@@ -35,7 +35,7 @@ def checked_step(task: Task, network: nn.Module, batch: Batch) -> dict[str, Tens
 
 
 class Objective(nn.Module):
-    """A task's whole step as one module, so that DDP lets the task use the network's parts, as often as it likes."""
+    """Wraps a task's `step` in one module, so that under DDP the task can call the network's parts freely."""
 
     def __init__(self, network: nn.Module, task: Task) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class Runner:
         self.copies = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def on_device(self, batch: Batch) -> Batch:
-        """Copies the batch to the device. A GPU copies on a separate stream, while it still computes the previous step."""
+        """Copies the batch to the device. A GPU uses a separate stream, so the copy overlaps the previous step."""
         if self.copies is None:
             return batch.to(self.device)
         with torch.cuda.stream(self.copies):

@@ -1,4 +1,4 @@
-"""The one loop that runs a trained network over a catalog, for `evaluate`, `predict` and `extract`."""
+"""Runs a trained network over a catalog. `evaluate`, `predict` and `extract` all use this loop."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext

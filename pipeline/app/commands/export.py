@@ -73,7 +73,7 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         elif len(free) > 1:
             axes = list(free.values())[1:]
             log.info(f"Exporting for any {', '.join(axes)}. If that is slow or fails, fix them with --shape.")
-        fields = _taken(network, batch, inputs)
+        fields = _export_inputs(network, batch, inputs)
         collate = trained.batching.collate
         if spec.size_varies:
             collate = collate.with_size((inputs.shape[-2], inputs.shape[-1]))
@@ -128,7 +128,7 @@ def _in_shape(inputs: Tensor, free: dict[int, str], sizes: list[int]) -> Tensor:
     return inputs
 
 
-def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
+def _export_inputs(network: Network, batch: Batch, inputs: Tensor) -> Fields:
     """Returns the inputs of the exported model. A whole item has no padding, so it needs no lengths."""
     names = [name for name in fields_taken(network) if name != "lengths"]
     if text := next((name for name in names if isinstance(batch[name], list)), None):
@@ -137,7 +137,7 @@ def _taken(network: Network, batch: Batch, inputs: Tensor) -> Fields:
 
 
 class _ByName(nn.Module):
-    """Takes the fields as one dict. torch cannot load a program with several keyword arguments, or a space in a name."""
+    """Takes the fields as one dict. torch cannot load a program with several keyword arguments, or spaces in names."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

@@ -51,7 +51,7 @@ class _Features(Task):
 
 
 class Extractor:
-    """Runs a job's network without its head, on validation's clips and crops. It loads `checkpoint`, if one is given."""
+    """Runs a job's network without its head, on validation's clips and crops, with the weights of any `checkpoint`."""
 
     def __init__(self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None) -> None:
         self.values = values
@@ -74,7 +74,7 @@ class Extractor:
 
     @classmethod
     def of_overrides(cls, overrides: Sequence[str], every: int | None = None) -> "Extractor":
-        """Makes an extractor from overrides. An item gets one vector, or with `every` a row for every so many frames."""
+        """Makes an extractor from overrides. An item gets one vector, or one row per `every` frames."""
         return cls(resolved(compose(*overrides)), None, views=1, every=every)
 
     def use_sampler(self, sampler: Sampler) -> None:
@@ -89,7 +89,7 @@ class Extractor:
         return {"config": config, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
 
     def trained_on(self) -> Footage:
-        """Returns the footage that the weights were trained on. A head on these features must not be validated on it."""
+        """Returns the footage that the weights were trained on. A head on the features must not validate on it."""
         if not self.checkpoint:
             return footage_behind(self.model.weights)
         return trained_in_checkpoint(self.checkpoint)
@@ -151,7 +151,7 @@ class Extractor:
     def _clip_features(
         self, builder: BatchBuilder, runner: Runner, damaged: set[int]
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields each clip's item and features, in order. An item enters `damaged` before any later item is yielded."""
+        """Yields each clip's item and features, in order. An item enters `damaged` before later items are yielded."""
         self.job.cache.recount()
         try:
             for batch, values in predict_batches(runner, builder, self.job.usable_loader()):

@@ -120,9 +120,12 @@ def _take_folder(folder: Path, record: dict[str, Any], items: list[Item], traine
     if stranger := next((name for name in names if printable(name) not in known and (folder / name).exists()), None):
         raise UserError(f"{folder / stranger} was not written by clipline extract. Move it, or choose another folder.")
     for name, item in zip(names, items):
-        if known.get(printable(name)) not in (_source_of(item, str), _source_of(item, short_fingerprint)):
+        if known.get(printable(name)) not in (
+            _source_fingerprint(item, str),
+            _source_fingerprint(item, short_fingerprint),
+        ):
             (folder / name).unlink(missing_ok=True)  # its video or another of its streams has changed
-        known[printable(name)] = _source_of(item, str)
+        known[printable(name)] = _source_fingerprint(item, str)
     trained = {printable(name) for name, item in zip(names, items) if trained_on.overlapping(span_of(item))}
     trained |= set(earlier.get("trained", ())) - set(map(printable, names))
     for subfolder in {(folder / name).parent for name in names}:
@@ -131,7 +134,7 @@ def _take_folder(folder: Path, record: dict[str, Any], items: list[Item], traine
     return [number for number, name in enumerate(names) if not (folder / name).exists()]
 
 
-def _source_of(item: Item, shown: Callable[[str], str]) -> str:
+def _source_fingerprint(item: Item, shown: Callable[[str], str]) -> str:
     """Returns a text that identifies the files from which an item's features are made."""
     streams = (f"{shown(stream.part.stored.fingerprint)}@{stream.offset}" for stream in item.streams.values())
     return " ".join([shown(item.stored.fingerprint), *streams])

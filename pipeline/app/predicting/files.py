@@ -45,7 +45,7 @@ class NewFiles:
         reader, entries = self._entries(data, trained.job.model_columns, paths, table)
         recipe = trained.run.read_record().get("extractor") or data.feature_recipe()
         if recipe is not None and not any(entry.path.lower().endswith(reader.suffixes) for entry in entries):
-            items = self._extracted(recipe, paths, table)
+            items = self._extract_features(recipe, paths, table)
         else:
             items = self._with_streams(trained.job, self._indexed(reader, entries, home() / "indexes"), table)
             self.entries = [item.entry for item in items]
@@ -96,8 +96,8 @@ class NewFiles:
         self.failures |= {self.names[entry.path]: reason for entry, reason in excluded}
         return items
 
-    def _extracted(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
-        """Extracts the new videos' features as the run's training features were extracted, and returns them as items."""
+    def _extract_features(self, recipe: dict[str, Any], paths: Sequence[Path], table: Path | None) -> list[Item]:
+        """Returns the new videos' features as items. They are extracted in the same way as the training features."""
         if not recipe:
             raise UserError(
                 f"{self.trained.job.data.root} does not say how to make features of new files. "

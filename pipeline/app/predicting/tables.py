@@ -57,7 +57,7 @@ class Anywhere(FileFinder):
 def entries_of_table(
     table: Path, data: Source, reader: Reader, keep: Sequence[str], examples: dict[str, dict[str, Any]]
 ) -> tuple[list[Entry], dict[str, str]]:
-    """Returns the table's entries, and each path as it was typed. It tries the run's column names, then the usual ones."""
+    """Returns the table's entries, and each path as typed. It tries the run's column names, then the usual ones."""
     if not table.is_file():
         raise UserError(f"--table: {table} is not a file.")
     finder = Anywhere(table, data, reader)

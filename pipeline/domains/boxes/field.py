@@ -12,16 +12,17 @@ from pipeline.records import Catalog
 
 
 class Boxes(Field):
-    """The boxes of the marked frame: `boxes`, `[B, N, 4]`, as left, top, right and bottom in the delivered frame;
-    `box_labels`, `[B, N, classes]` of 0 and 1; and `box_is_pad`, `[B, N]`. N is the most that an item of the split has.
-    A box encloses what is still seen of it, and one that is cropped away is padding. It needs `data=boxes`.
+    """Delivers the boxes of the marked frame. `boxes`, `[B, N, 4]`, has their left, top, right and bottom in the
+    delivered frame. `box_labels`, `[B, N, classes]`, has 0 and 1, and `box_is_pad`, `[B, N]`, marks the padding. N is
+    the largest number of boxes in any item of the split. A partly cropped box shrinks to its visible part, and a fully
+    cropped one becomes padding. It needs `data=boxes`.
     """
 
     follows_pixels = True
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         catalog = context.catalog
-        most = int(np.asarray(catalog.columns.get("box_count", 1)).max())  # a made-up item has no boxes
+        most = int(np.asarray(catalog.columns.get("box_count", 1)).max())  # a synthetic item has no boxes
         parts = [("boxes", np.float32, (most, 4)), ("box_labels", np.float32, (most, len(catalog.classes)))]
         layout = np.dtype([*parts, ("box_is_pad", bool, (most,))])
         return Request(layout, padded=(np.diff(plan.frames) == 0).any(axis=1))
@@ -56,7 +57,10 @@ def _boxes(catalog: Catalog, clip: ClipView) -> list[list]:
 
 
 def delivered_box(box: list[float], geometry: Geometry, size: Size) -> np.ndarray | None:
-    """Cuts the box to the crop, maps its corners, cuts that shape to the frame, and encloses what is left."""
+    """Returns the bounding box of a box's visible part in the delivered frame, or None if nothing is visible.
+
+    It clips the box to the crop, maps its corners, and clips the resulting polygon to the frame.
+    """
     left, top, right, bottom = box
     corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]]).clip(*geometry.taken)
     shape = list(geometry.to_delivered(corners))
@@ -69,7 +73,7 @@ def delivered_box(box: list[float], geometry: Geometry, size: Size) -> np.ndarra
 
 
 def _cut(shape: list[np.ndarray], heights: list[float]) -> list[np.ndarray]:
-    """The part of a convex shape that lies above a line, given each corner's height above that."""
+    """Returns the part of a convex polygon above a line. `heights` has each corner's height above the line."""
     kept = []
     for at in range(len(shape)):
         if (heights[at - 1] < 0) != (heights[at] < 0):

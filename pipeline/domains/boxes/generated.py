@@ -1,4 +1,4 @@
-"""Videos of three shapes that each do their own thing, with AVA's table. No single frame shows what."""
+"""Generates videos of three shapes that act independently, with AVA's table. No single frame shows the action."""
 
 import csv
 from pathlib import Path
@@ -13,7 +13,7 @@ SIDE, CELL = 96, 48  # each shape has a quarter of the picture
 
 
 def write_shapes(folder: Path) -> None:
-    random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
+    random = np.random.RandomState(0)  # the only NumPy generator whose output is the same in every version
     folder.mkdir(parents=True)
     down, across = np.indices((SIDE, SIDE)) + 0.5
     rows = []

@@ -39,7 +39,7 @@ class BoxesWriter(PredictionWriter):
 
 
 def _score(predictor: Predictor, request: PredictionRequest, usage: str) -> tuple[Results, str]:
-    """Returns the scores, and a line for each video that has none."""
+    """Returns the results, and a message with a line for each video that could not be scored."""
     table = request.table
     folders = [path.expanduser() for path in request.paths]
     if not table or not table.is_file() or len(folders) > 1 or not all(folder.is_dir() for folder in folders):
@@ -67,18 +67,18 @@ def _score(predictor: Predictor, request: PredictionRequest, usage: str) -> tupl
 
 
 def _rows(results: Results, *, in_pixels: bool) -> Iterator[list[str]]:
-    """Other programs join these rows to the user's table, and rank them. So no time, side or score is rounded."""
+    """Yields the output's rows. Other programs join them to the user's table and rank them, so they keep all digits."""
     catalog = results.catalog
     numbers = [name.partition(" ")[0] for name in catalog.classes]
     actions = numbers if all(map(str.isdecimal, numbers)) else list(map(name_cell, catalog.classes))
     videos, seconds, boxes = (catalog.columns[name][results.items] for name in ("video", "second", "boxes"))
-    for item, typed, second, own, scores in zip(results.items.tolist(), videos, seconds, boxes, results.scores):
+    for item, typed, second, item_boxes, scores in zip(results.items.tolist(), videos, seconds, boxes, results.scores):
         video = typed if re.fullmatch(r"[\w./-]+", typed) else path_cell(typed)  # AVA's ids may begin with a -
         time = number_cell(second).zfill(4 if second.is_integer() else 0)  # AVA writes 0902
         size = np.tile(catalog.reader.full_size(catalog.stored(item).index)[::-1], 2)
-        for box, of_box in zip(own, scores):
+        for box, of_box in zip(item_boxes, scores):
             sides = np.round(
                 np.array(box[:4]) / (1 if in_pixels else size), 9
-            )  # without the error of the way through pixels
+            )  # removes the float error of converting to pixels and back
             place = [video, time, *(np.format_float_positional(side, min_digits=3) for side in sides)]
             yield from ([*place, action, number_cell(score)] for action, score in zip(actions, of_box))

@@ -84,7 +84,7 @@ class BoxLabels(Labels):
             bad.total += 1
             if reason := next((reason for reason, holds in faults.items() if holds), None):
                 length = f" of {end_time(index):.4g}" if index.rate else ""
-                what = f"{', '.join(f'{each:g}' for each in given)} at second {second:g}{length}"
+                what = f"{', '.join(f'{side:g}' for side in given)} at second {second:g}{length}"
                 bad.add(reason, item.entry.path, rows[0].where, what)
             else:
                 boxes.append(((shares.clip(0, 1) * size).tolist(), {row.action for row in rows} - {""}))
@@ -92,7 +92,7 @@ class BoxLabels(Labels):
         return item._replace(entry=item.entry._replace(values=values)) if boxes else None
 
     def _moment(self, item: Item) -> tuple[float, int]:
-        """The item's second, on the table's clock, and its frame. A table that gives both must agree with itself."""
+        """Returns the item's second, on the table's clock, and its frame. If the table gives both, they must agree."""
         index, values = item.stored.index, item.entry.values
         second, number = values["second"], values["frame"]
         where = next(iter(values["boxes"].values()))[0].where
@@ -117,37 +117,40 @@ class BoxLabels(Labels):
         return second, frame
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
-        """A class is known by its whole name, or by the number in front."""
+        """Returns the catalog's columns. An action matches a class by its whole name, or by the class's leading number."""
         numbers = {front: at for at, name in enumerate(classes) if (front := name.partition(" ")[0]).isdecimal()}
         numbers |= {name: at for at, name in enumerate(classes)}
         values = [item.entry.values for item in items]
-        if unknown := {name for each in values for _, own in each["boxes"] for name in own} - numbers.keys():
+        if unknown := {name for row in values for _, actions in row["boxes"] for name in actions} - numbers.keys():
             log.warning(f"The run has no action {', '.join(sorted(unknown))[:200]}, so those are not scored.")
         boxes = [
-            [[*box, *sorted(numbers[name] for name in own - unknown)] for box, own in each["boxes"]] for each in values
+            [[*box, *sorted(numbers[name] for name in actions - unknown)] for box, actions in row["boxes"]]
+            for row in values
         ]
         return {
-            "video": Texts([each["video"] for each in values]),
-            "second": np.array([each["second"] for each in values], np.float64),
-            "marked_frame": np.array([each["marked_frame"] for each in values], np.int64),
+            "video": Texts([row["video"] for row in values]),
+            "second": np.array([row["second"] for row in values], np.float64),
+            "marked_frame": np.array([row["marked_frame"] for row in values], np.int64),
             "box_count": np.array(list(map(len, boxes)), np.int64),
             "boxes": Lists(boxes),
         }
 
 
 class Boxes(Marked):
-    """Videos with AVA's table: video, second, left, top, right, bottom and action, with a row for each action of a box.
-    Each marked second is an item. A file called like `action_list` beside the table names the actions. One that is
-    given as `classes` also leaves out all others. Without `root`, it generates some.
+    """Videos with a table in AVA's form. Its columns are video, second, left, top, right, bottom and action, with a row
+    for each action of a box. Each marked second is an item. A file beside the table with `action_list` in its name
+    gives the actions' names. If you give such a file as `classes`, actions that it does not list are left out. Without
+    `root`, it generates sample videos.
     """
 
     reads_beside = "action_list"
 
     labels: Labels = BoxLabels()
-    mark_unit: Unit = "shares"  # whether the table counts shares of the width and the height from 0 to 1, or pixels
+    mark_unit: Unit = "shares"  # the unit of the boxes: `shares` of the width and height from 0 to 1, or `pixels`
     time_offset: float = 0  # the table's second at which the files begin: 900 for AVA cut to minutes 15 to 30
-    # What the table's columns are, in their order, as in `'data.box_columns=[video,frame,none,left,top,width,height]'`.
-    # Null goes by the header's names, or without a header by AVA's order.
+    # The meaning of each of the table's columns, in order, as in
+    # `'data.box_columns=[video,frame,none,left,top,width,height]'`. Null uses the header's names, or AVA's order if
+    # there is no header.
     box_columns: list[BoxColumn] | None = None
 
     def own_labels(self) -> Labels:
@@ -185,7 +188,7 @@ class Boxes(Marked):
                 f"The frames of {tables[0][0]} begin at 1. If that is a video's first frame, add data.frames_from=1. "
                 "If the second, add data.frames_from=0."
             )
-        if unlisted := sum(each.reason == UNLISTED for each in reading().left_out):
+        if unlisted := sum(omitted.reason == UNLISTED for omitted in reading().left_out):
             log.warning(f"{unlisted:,} rows have an action that is not in data.classes, so only their boxes are used.")
         actions = sorted({*names, *used} - {""}, key=lambda name: (len(name) * name.isdecimal(), name))
         return list(entries.values()), [
@@ -202,7 +205,10 @@ class Boxes(Marked):
 
 
 def _with_listed_action(row: BoxRow, names: dict[str, str], *, only_listed: bool) -> BoxRow:
-    """AVA is scored on 60 of its 80 actions, by a shorter list. A table may also give an action's name."""
+    """Replaces an action's name by its number. With `only_listed`, it also clears an action that the list lacks.
+
+    AVA needs that, because it is scored on a list of 60 of its 80 actions.
+    """
     if not names or not row.action or row.action in names:
         return row
     if number := next((number for number, name in names.items() if name.casefold() == row.action.casefold()), None):

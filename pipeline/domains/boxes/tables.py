@@ -65,7 +65,7 @@ BOX_FORMS = [
     ("left", "top", "width", "height"),
     ("center_x", "center_y", "width", "height"),
 ]
-# A header's columns that say nothing about where or when a box is, or what it shows.
+# Matches the names of columns that can be ignored, because they give neither a box's position, time nor action.
 HARMLESS = re.compile(
     r"(?i)^$|^id$|(person|track|entity|object|instance)(.?id)?$|score|conf|index|unnamed|note|comment|annotator"
 )
@@ -80,13 +80,13 @@ class BoxRow(NamedTuple):
     frame: int | None
     box: tuple[float, ...]  # left, top, right, bottom
     action: str  # empty where a table only gives the boxes
-    size: tuple[float, float] | None = None  # of the picture, if the table says
+    size: tuple[float, float] | None = None  # the picture's size, if the table gives it
     split: str | None = None
     group: str | None = None
 
 
 def read_boxes(path: AnyPath, encoding: str, order: Sequence[str] | None = None) -> list[BoxRow]:
-    """The columns go by `order`, or else by the header's names, or else by AVA's order."""
+    """Reads a table of boxes. It identifies the columns by `order`, or else by the header, or else by AVA's order."""
     sheet = read_sheet(path, encoding, Expected(NAMES, of_numbers=True))
     if sheet is None or not len(sheet):
         raise UserError(f"{path} has no row of {FORM}.")
@@ -121,7 +121,7 @@ def read_boxes(path: AnyPath, encoding: str, order: Sequence[str] | None = None)
 def _places(sheet: Sheet, order: Sequence[str] | None) -> dict[str, int]:
     header = sheet.header
     places = places_of(header, NAMES)
-    has_index = header[:1] == [""]  # as pandas writes it
+    has_index = header[:1] == [""]  # pandas writes its index without a name
     in_order = {role: at for at, role in enumerate(order or AVA, int(has_index and not order))}
     in_order = {role: at for role, at in in_order.items() if at < len(sheet.columns) and role != "none"}
     if (
@@ -138,7 +138,7 @@ def _places(sheet: Sheet, order: Sequence[str] | None) -> dict[str, int]:
 
 
 def _check_header(sheet: Sheet, places: dict[str, int]) -> None:
-    """Stops at a header that leaves open where, when or what a box is."""
+    """Raises if the header does not make clear which columns hold a box's position, time and action."""
     roles = ["none"] * len(sheet.header)
     for role, at in places.items():
         roles[at] = role if role in get_args(BoxColumn) else "none"
@@ -167,7 +167,7 @@ def _is_enough(places: dict[str, int]) -> bool:
 
 def _with_boxes(sheet: Sheet, places: dict[str, int]) -> Sheet:
     """Leaves out the rows that have no box."""
-    if not sheet.is_typed:  # digits may be typed at full width
+    if not sheet.is_typed:  # the digits may be full-width characters
         columns = [[cell if cell.isascii() else cell.translate(WIDE) for cell in column] for column in sheet.columns]
         columns[places["video"]] = sheet.columns[places["video"]]
         sheet = replace(sheet, columns=columns)
@@ -179,11 +179,11 @@ def _with_boxes(sheet: Sheet, places: dict[str, int]) -> Sheet:
         elif all(map(is_number, sides)):
             continue
         elif all(plain_name(side) in NAMES[role] for side, role in zip(sides, form)):
-            pass  # the header of a table that was added to this one
+            pass  # a repeated header, from tables that were concatenated
         elif any(side.lower() not in NO_NUMBER for side in sides):
-            found = ",".join(sheet.texts(at)[row] for at in range(len(sheet.columns)))
-            raise UserError(f'{sheet.place(row)}: expected {FORM}, and found "{found[:80]}".')
-        elif video:  # as AVA writes a second at which nobody is seen
+            line = ",".join(sheet.texts(at)[row] for at in range(len(sheet.columns)))
+            raise UserError(f'{sheet.place(row)}: expected {FORM}, and found "{line[:80]}".')
+        elif video:  # AVA writes such a row for a second in which nobody is seen
             reading().leave_out(video, "a second without a box", sheet.place(row))
         dropped.add(row)
     return sheet.without(dropped)
@@ -206,7 +206,7 @@ def _boxes_and_sizes(sheet: Sheet, places: dict[str, int]) -> tuple[np.ndarray, 
     far = np.where(np.isnan(far), corner + sides, far)
     slack = 1.0 if far.max() > 1.5 else 0.005  # rounding, in pixels or in shares
     if (abs(far - corner - sides) > slack).any() and (1.05 * sides >= far).all() and np.isnan(sizes).all():
-        sides, sizes = sizes, sides  # beside both corners, "width" and "height" are often the picture's
+        sides, sizes = sizes, sides  # if both corners are given, "width" and "height" are often the picture's
     wrong = (abs(far - corner - sides) > slack) | (abs((far + corner) / 2 - middle) > slack)
     if wrong.any():
         where = sheet.place(int(wrong.any(axis=1).argmax()))
@@ -230,7 +230,7 @@ def _moment(
 
 
 def _action(cell: str) -> str:
-    """A detector's table has -1 where a box has no action."""
+    """Returns the action's name, or "" if there is none. A detector's table has -1 where a box has no action."""
     name = clean_name(cell)
     if (name.lower() in NO_NUMBER - {"none"} or name in ("-1", "-1.0")) and name not in known().classes:
         return ""
@@ -238,7 +238,7 @@ def _action(cell: str) -> str:
 
 
 def read_actions(path: AnyPath, encoding: str) -> dict[str, str]:
-    """Each action's name by its number, from AVA's .pbtxt or from lines of names, which count from 1 as AVA's do."""
+    """Returns each action's name by its number, from AVA's .pbtxt or from lines of names, which count from 1."""
     if not path.is_file():
         raise UserError(f"data.classes: {path} is not a file.")
     names = {}

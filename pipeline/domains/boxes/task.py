@@ -25,7 +25,7 @@ from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import MapNetwork
 from pipeline.tasks.writers import PredictionWriter
 
-COARSEST = 10**6  # a stride that only the backbone's last map comes near
+COARSEST = 10**6  # a stride so large that only the backbone's last map is used
 NEEDS = "task=boxes needs data=boxes and fields=[boxes]. Use experiment=boxes."
 
 
@@ -39,7 +39,7 @@ class Boxes(Task):
     report_sections = (f"{__package__}.report.BoxExamples",)
     averages_views = False
 
-    cells: PositiveInt = 7  # RoIAlign takes this many cells along each side of a box, and the head their maximum
+    cells: PositiveInt = 7  # the side of RoIAlign's grid for a box. The head takes the maximum over it.
     threshold: Share = 0.5  # the probability from which an action is predicted
     # `map` counts only this many of a frame's best pairs of a box and an action, as AVA does. 0 counts all.
     rows_per_frame: NonNegativeInt = 50
@@ -85,7 +85,7 @@ class Boxes(Task):
         }
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
-        """A list with each box in the file's pixels, its actions, and their scores."""
+        """Yields a record for each marked frame: its boxes in the file's pixels, their actions and their scores."""
         classes = np.array(results.catalog.classes)
         seconds = results.catalog.columns["second"][results.items]
         for item, second, frame in zip(results.items.tolist(), seconds, _frames(results)):
@@ -119,7 +119,7 @@ class BoxClassifier(MapNetwork):
         super().__init__(plain, spec, finest_stride=COARSEST)
         self.takes = ("inputs", "boxes")
         self.cells = cells
-        dropouts = [each for each in plain.head.modules() if isinstance(each, nn.Dropout)]
+        dropouts = [module for module in plain.head.modules() if isinstance(module, nn.Dropout)]
         self.head = nn.Sequential(*dropouts, nn.Linear(self.widths[-1], len(spec.classes)))
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None, **extras: Tensor) -> Tensor:

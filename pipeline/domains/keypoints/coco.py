@@ -15,7 +15,7 @@ NamedPoints = dict[str, tuple[float, float]]
 
 
 def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
-    """An image whose file is a video, or that has a `video_id`, names its frame."""
+    """Reads a row for each image. An image may also be a frame of a video, with a frame number and a `video_id`."""
     coco = parse_json(read_text(path, encoding), path)
     try:
         marked = _individuals(path, coco)
@@ -45,7 +45,7 @@ def read_coco(path: AnyPath, encoding: str) -> list[MarkedFrame]:
 
 
 def _individuals(path: AnyPath, coco: Any) -> dict[str, list[NamedPoints]]:
-    """The points of each individual that has any, by its image's id. A visibility that is not above 0 is no mark."""
+    """Returns the points of each marked individual, by image id. A point is marked if its visibility is above 0."""
     names = {category["id"]: category.get("keypoints", []) for category in coco["categories"]}
     marked = defaultdict(list)
     for annotation in coco["annotations"]:
@@ -58,7 +58,7 @@ def _individuals(path: AnyPath, coco: Any) -> dict[str, list[NamedPoints]]:
             (float(x), float(y)) if is_marked else (math.nan, math.nan)
             for x, y, is_marked in zip(numbers[0::3], numbers[1::3], are_marked, strict=True)
         ]
-        # Tools count the marked points, the visible ones, or all.
+        # Depending on the annotation program, `num_keypoints` counts the marked points, the visible ones, or all.
         counts = (sum(are_marked), visibilities.count(2), len(points), None)
         if annotation.get("num_keypoints") not in counts:
             stop_unless_begun(

@@ -29,12 +29,12 @@ class Points(Field):
     swaps: list[tuple[str, str]] | None = None
 
     def partners(self, names: list[str]) -> list[int]:
-        """For each point, the one that it becomes in a mirror."""
+        """Returns, for each point, the number of the point that it becomes in a flip."""
         if self.swaps is None:
             lower = [name.lower() for name in names]
             mirrored = [SIDE.sub(lambda side: OTHER_SIDE[side[0].lower()], name).lower() for name in names]
-            found = [lower.index(name) if name in lower else at for at, name in enumerate(mirrored)]
-            return [other if found[other] == at else at for at, other in enumerate(found)]
+            partners = [lower.index(name) if name in lower else at for at, name in enumerate(mirrored)]
+            return [other if partners[other] == at else at for at, other in enumerate(partners)]
         named = [name for pair in self.swaps for name in pair]
         if wrong := next((name for name in named if name not in names or named.count(name) > 1), None):
             raise UserError(f'fields.points.swaps: "{wrong}" must be in one pair, and one of {", ".join(names)[:300]}.')
@@ -54,7 +54,7 @@ class Points(Field):
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         out[clips.rows] = np.nan
         catalog, item = context.catalog.owner(clips.item)
-        if "points" not in catalog.columns:  # new files
+        if "points" not in catalog.columns:  # new files have no points
             return {}
         of_file = np.flatnonzero(catalog.file_numbers == catalog.file_numbers[item])
         marked = dict(zip(catalog.columns["marked_frame"][of_file], of_file.tolist()))
@@ -70,7 +70,7 @@ class Points(Field):
         return {}
 
     def draw_marks(self, value: np.ndarray, time: int, picture: Image.Image, scale: float, colour: str) -> None:
-        """On a large picture each point gets its number, so that a swap can be seen."""
+        """Draws the points. On a large picture it numbers them, so that a swap can be seen."""
         draw = ImageDraw.Draw(picture)
         for number in np.flatnonzero(~np.isnan(value[time, :, 0])).tolist():
             point = value[time, number] * scale

@@ -13,7 +13,7 @@ PARTS = {"nose": ((24, 0), 3), "left_ear": ((10, -11), 5), "right_ear": ((10, 11
 
 
 def write_creatures(folder: Path) -> None:
-    random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
+    random = np.random.RandomState(0)  # the only NumPy generator whose output is the same in every version
     (folder / "labeled-data").mkdir(parents=True)
     rows: list[list[object]] = [
         ["scorer", *["generated"] * 2 * len(PARTS)],

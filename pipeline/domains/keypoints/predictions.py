@@ -30,22 +30,22 @@ class PointsWriter(PredictionWriter):
             ["bodyparts", *(name_cell(name) for name in predictor.classes for _ in range(3))],
             ["coords", *["x", "y", "likelihood"] * len(predictor.classes)],
         ]
-        found = _find_points(predictor, files)
+        points = _find_points(predictor, files)
         for path in dict.fromkeys(paths):
             with table_or_screen(path) as table:
                 table.writerows(header)
-                for item in [item for item, own in enumerate(paths) if own == path]:
+                for item in [item for item, item_path in enumerate(paths) if item_path == path]:
                     for frame in range(catalog.firsts[item], catalog.firsts[item] + catalog.lengths[item]):
-                        cells = [f"{value:.3f}" for value in found[item].get(frame, ())] or [""] * (len(header[0]) - 1)
+                        cells = [f"{value:.3f}" for value in points[item].get(frame, ())] or [""] * (len(header[0]) - 1)
                         table.writerow([frame if catalog.rates[item] else path_cell(files.name(item)), *cells])
-        for item, rows in found.items():
+        for item, rows in points.items():
             if lacking := catalog.lengths[item] - len(rows):
                 files.failures[files.name(item)] = f"{lacking:,} frames are at or near damage, so their rows are empty"
         files.raise_failures()
 
 
 def _table_paths(files: OpenedFiles, output: Path | None) -> list[Path | None]:
-    """Returns the file of each item's table, where None is the screen."""
+    """Returns the output file for each item's table. None means the screen."""
     rates = files.catalog.rates
     names = [Path(files.name(item)).stem if rate else "pictures" for item, rate in enumerate(rates)]
     paths = [output and Path(str(output).replace("{name}", name)) for name in names]
@@ -56,11 +56,12 @@ def _table_paths(files: OpenedFiles, output: Path | None) -> list[Path | None]:
 
 def _find_points(predictor: Predictor, files: OpenedFiles) -> dict[int, dict[int, np.ndarray]]:
     """Returns the x, y and likelihood of every point in one row, by item and by frame."""
-    origin = 0.5 if dict(predictor.data).get("pixel_indices") is True else 0  # as the run's own tables count
+    # use the same convention as the run's tables
+    origin = 0.5 if dict(predictor.data).get("pixel_indices") is True else 0
     offsets = np.tile([origin, origin, 0], len(predictor.classes))
-    found: dict[int, dict[int, np.ndarray]] = {item: {} for item in range(len(files.catalog))}
+    by_item: dict[int, dict[int, np.ndarray]] = {item: {} for item in range(len(files.catalog))}
     for receipt, scores in predictor.predict(files.catalog, AllWindows(shuffle=False)):
         middles = receipt.frames[:, receipt.frames.shape[1] // 2]
         for item, frame, points in zip(receipt.items.tolist(), middles.tolist(), scores.astype(np.float32)):
-            found[item][frame] = points.ravel() - offsets
-    return found
+            by_item[item][frame] = points.ravel() - offsets
+    return by_item

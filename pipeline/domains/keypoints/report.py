@@ -13,7 +13,7 @@ class PointExamples(Examples):
         return f"Frame {prediction['frame']}. Marks are green, and predictions red."
 
     def marks(self, prediction: Mapping[str, Any], clip: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        found = np.array([[x, y, 1] for x, y, _ in prediction["prediction"].values()], float)
+        predicted = np.array([[x, y, 1] for x, y, _ in prediction["prediction"].values()], float)
         points = np.full_like(clip["points"], np.nan)
-        points[len(points) // 2] = (found @ np.linalg.inv(clip["to_full_size"]).T)[:, :2]
+        points[len(points) // 2] = (predicted @ np.linalg.inv(clip["to_full_size"]).T)[:, :2]
         return {"points": points}

@@ -40,7 +40,7 @@ from pipeline.storage.folders import suffix_of
 
 log = logging.getLogger(__name__)
 UNMARKED = (np.nan, np.nan)
-SLACK = 1.0  # pixels by which a click may miss the picture
+SLACK = 1.0  # the pixels by which a point may lie outside the picture
 
 
 class PointLabels(Labels):
@@ -90,11 +90,11 @@ class PointLabels(Labels):
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
         values = [item.entry.values for item in items]
-        if unknown := {name for each in values for name in each["points"]} - set(classes):
+        if unknown := {name for row in values for name in row["points"]} - set(classes):
             raise UserError(f'The part "{min(unknown)}" is none of the run\'s: {", ".join(classes)[:300]}.')
         return {
-            "marked_frame": np.array([each["marked_frame"] for each in values], np.int64),
-            "points": np.array([[each["points"].get(name, UNMARKED) for name in classes] for each in values]),
+            "marked_frame": np.array([row["marked_frame"] for row in values], np.int64),
+            "points": np.array([[row["points"].get(name, UNMARKED) for name in classes] for row in values]),
         }
 
 
@@ -104,11 +104,12 @@ class Keypoints(Marked):
     """
 
     labels: Labels = PointLabels()
-    mark_unit: Unit = "pixels"  # whether the table counts pixels, or shares of the width and the height from 0 to 1
-    # Whether x = 3 names pixel 3, and so its middle. Otherwise it is that pixel's left edge. `auto` is true for COCO's
+    mark_unit: Unit = "pixels"  # the unit of the points: `pixels`, or `shares` of the width and height from 0 to 1
+    # If true, x = 3 means the middle of pixel 3. If false, it means that pixel's left edge. `auto` is true for COCO's
     # JSON, and false for tables.
     pixel_indices: bool | Literal["auto"] = "auto"
-    # In a table of a model's guesses, the likelihood below which a point is unmarked. Null stops at any below 0.6.
+    # For a table of a model's predictions: points with a lower likelihood count as unmarked. With null, any likelihood
+    # below 0.6 is an error.
     least_likelihood: Share | None = None
 
     def own_labels(self) -> Labels:
@@ -120,7 +121,7 @@ class Keypoints(Marked):
     def read_marks(self, root: AnyPath) -> Listing:
         paths = self.candidates(root, [".csv", ".json"])
         collected = [path for path in paths if path.name.lower().startswith("collecteddata")]
-        # Training leaves merged copies of them in training-datasets/.
+        # DeepLabCut's training leaves merged copies of these tables in training-datasets/.
         collected = [path for path in collected if "training-datasets" not in str(path)] or collected
         finder = file_finder(self.reader(), root)
         entries = []
@@ -130,8 +131,8 @@ class Keypoints(Marked):
             entries += self._entries(table, split, finder)
         entries = _without_repeats(entries)
         if len(set(map(group_of, entries))) == 1:
-            log.info("All marks are of one video, so any made-up validation split says nothing about other videos.")
-            entries = [each._replace(recording=f"{each.path}@{each.values['marked_frame']}") for each in entries]
+            log.info("All marks are of one video, so any automatic split says nothing about other videos.")
+            entries = [entry._replace(recording=f"{entry.path}@{entry.values['marked_frame']}") for entry in entries]
         return entries, list(dict.fromkeys(name for entry in entries for name in entry.values["points"]))
 
     def _entries(self, table: AnyPath, split: str | None, finder: FileFinder) -> list[Entry]:
@@ -160,7 +161,7 @@ class Keypoints(Marked):
 
 
 def _corner_of_crop(row: MarkedFrame, crop: tuple[float, ...] | None) -> tuple[float, float]:
-    """DeepLabCut's marks are on its pictures, which may show only a part of the video's frame."""
+    """Returns the left and top of the crop in the video's frame. DeepLabCut's points are relative to that crop."""
     if crop is None or known().as_begun:
         return 0, 0
     left, right, top, bottom = crop
@@ -173,17 +174,17 @@ def _corner_of_crop(row: MarkedFrame, crop: tuple[float, ...] | None) -> tuple[f
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:
-    """A frame has one row. Any other must say the same, or nothing."""
+    """Keeps the last row of each frame. Raises if an earlier row has points and disagrees with it."""
     latest = {(entry.path, entry.values["marked_frame"]): entry for entry in entries}
     for entry in entries:
         other = latest[entry.path, entry.values["marked_frame"]]
         if other is entry:
             continue
-        own, others = (
-            {name: point for name, point in each.values["points"].items() if np.isfinite(point).all()}
-            for each in (entry, other)
+        points, others = (
+            {name: point for name, point in row.values["points"].items() if np.isfinite(point).all()}
+            for row in (entry, other)
         )
-        if own and (own != others or entry.split != other.split):
+        if points and (points != others or entry.split != other.split):
             stop_unless_begun(
                 f"{entry.values['where']} and {other.values['where']} mark the same frame of {entry.path}, and a frame "
                 "may have one row. Remove one, or name one table in data.annotations."
@@ -193,7 +194,10 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
 
 
 def _own_folders(table: AnyPath, finder: FileFinder) -> list[str]:
-    """Each split's pictures may have the same names. Those of keypoints_Train.json lie beside it, or in Train/."""
+    """Returns the folders of this table's pictures, because pictures of different splits may have the same names.
+
+    The pictures of keypoints_Train.json lie beside it, or in Train/.
+    """
     beside = posixpath.relpath(str(table.parent), str(finder.root))
     folders = {posixpath.dirname(path) for path in finder.paths} - {""}
     named = [
@@ -205,15 +209,18 @@ def _own_folders(table: AnyPath, finder: FileFinder) -> list[str]:
 
 
 def _video_of(row: MarkedFrame, path: str) -> str | None:
-    """DeepLabCut keeps a video's frames in labeled-data/NAME/. COCO's images may name their video."""
+    """Returns the name of the video that a picture came from: the NAME in labeled-data/NAME/, or else COCO's video."""
     for place in (row.path.replace("\\", "/"), path):
-        if found := re.search(r"(?i)(?:^|/)labeled-data/([^/]+?)(?:_cropped)?/[^/]+$", place):
-            return found[1]
+        if match := re.search(r"(?i)(?:^|/)labeled-data/([^/]+?)(?:_cropped)?/[^/]+$", place):
+            return match[1]
     return row.video
 
 
 def _located(row: MarkedFrame, table: AnyPath, finder: FileFinder, folders: list[str]) -> tuple[str, int]:
-    """DeepLabCut's labeled-data/walk/img0123.png is frame 123 of the video called walk, if only that is there."""
+    """Returns the file and the frame that a row refers to.
+
+    If DeepLabCut's labeled-data/walk/img0123.png is missing, it stands for frame 123 of the video called walk.
+    """
     typed = row.path.replace("\\", "/") or re.split("DLC|DeepCut", table.stem)[0]
     typed = next((f"{folder}/{typed}" for folder in folders if finder.has(f"{folder}/{typed}")), typed)
     parts = typed.split("/")

@@ -33,14 +33,14 @@ class MarkedFrame(NamedTuple):
     frame: int | None
     points: dict[str, tuple[float, float]]  # NaN where unmarked
     fault: str | None = None
-    video: str | None = None  # that the picture was taken from, if the table says
-    size: tuple[float, float] | None = None  # of the picture, if the table says
+    video: str | None = None  # the video that the picture came from, if the table gives it
+    size: tuple[float, float] | None = None  # the picture's size, if the table gives it
     split: str | None = None
     group: str | None = None
 
 
 def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: float | None) -> list[MarkedFrame]:
-    """A point whose likelihood is below `least` is unmarked."""
+    """Reads a table of points. A point whose likelihood is below `least` is unmarked."""
     sheet = read_sheet(
         path, encoding, Expected({"x": ["x", *PLACE["path"], *FRAME_NAMES], "y": ["y"]}, of_numbers=True)
     )
@@ -81,7 +81,7 @@ def read_points(path: AnyPath, encoding: str, config: dict[str, Any], least: flo
 
 
 def _stacked_parts(sheet: Sheet, config: dict[str, Any]) -> Parts:
-    """The header has a row of body parts, perhaps one of individuals above it, and then one of x and y."""
+    """Finds each part's columns in DeepLabCut's header, whose rows are any individuals, the body parts, and x and y."""
     above = [cells for cells in sheet.above if any(cells)]
     columns = [at for at, name in enumerate(sheet.header) if name.lower() in AXES]
     names = _filled(above[-1], columns)
@@ -100,7 +100,8 @@ def _stacked_parts(sheet: Sheet, config: dict[str, Any]) -> Parts:
 def _flat_parts(sheet: Sheet) -> Parts:
     matches = {at: match for at, name in enumerate(sheet.header) if (match := FLAT_NAME.fullmatch(name))}
     parts = _parts(sheet, [(match[1] or match[4], match[2] or match[3], at) for at, match in matches.items()])
-    return {name: axes for name, axes in parts.items() if axes.keys() & {"x", "y"}}  # such as instance.score
+    # drops names such as instance.score
+    return {name: axes for name, axes in parts.items() if axes.keys() & {"x", "y"}}
 
 
 def _parts(sheet: Sheet, columns: list[tuple[str, str, int]]) -> Parts:
@@ -114,7 +115,7 @@ def _parts(sheet: Sheet, columns: list[tuple[str, str, int]]) -> Parts:
 def _coordinates(sheet: Sheet, name: str, axes: dict[str, int], least: float | None) -> np.ndarray:
     points = np.c_[sheet.numbers(axes["x"]), sheet.numbers(axes["y"])].astype(float)
     if not known().as_begun:
-        points[(points == -1).all(axis=1)] = np.nan  # as many tools write "unmarked"
+        points[(points == -1).all(axis=1)] = np.nan  # many programs write -1, -1 for an unmarked point
     if "visibility" in axes:
         points[~(sheet.numbers(axes["visibility"]) > 0)] = np.nan
     if "likelihood" in axes:
@@ -129,12 +130,12 @@ def _coordinates(sheet: Sheet, name: str, axes: dict[str, int], least: float | N
 
 
 def _filled(cells: list[str], columns: list[int]) -> list[str]:
-    """A spreadsheet leaves a merged cell's text in its first column only."""
+    """Returns the text above each column. A spreadsheet keeps a merged cell's text in its first column only."""
     return [next(filter(None, reversed(cells[: column + 1])), "") for column in columns]
 
 
 def _place(row: tuple[str, ...]) -> tuple[str, int | None]:
-    """The path is in one column or in several. A frame's number may follow it."""
+    """Returns a row's path and any frame number. The path may span several columns, and the number follows it."""
     cells = list(filter(None, row))
     if cells and cells[-1].removesuffix(".0").isdecimal():
         return "/".join(cells[:-1]), int(cells[-1].removesuffix(".0"))
@@ -142,7 +143,7 @@ def _place(row: tuple[str, ...]) -> tuple[str, int | None]:
 
 
 def project_config(table: AnyPath, encoding: str) -> dict[str, Any]:
-    """The config.yaml of the DeepLabCut project that has this table as labeled-data/NAME/TABLE."""
+    """Returns the config.yaml of the DeepLabCut project that has this table as labeled-data/NAME/TABLE, or {}."""
     if table.parent.parent.name.lower() != "labeled-data":
         return {}
     path = table.parent.parent.parent / "config.yaml"
@@ -157,7 +158,7 @@ def project_config(table: AnyPath, encoding: str) -> dict[str, Any]:
 
 
 def crop_of(config: dict[str, Any], name: str) -> tuple[float, ...] | None:
-    """The left, right, top and bottom of the part of this video that DeepLabCut's pictures show."""
+    """Returns the left, right, top and bottom of the part of this video that DeepLabCut's pictures show."""
     videos = config.get("video_sets")
     for path, keys in videos.items() if isinstance(videos, dict) else ():
         if re.split(r"[/\\]", str(path))[-1].rpartition(".")[0] == name and isinstance(keys, dict):

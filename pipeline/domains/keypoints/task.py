@@ -37,7 +37,7 @@ class Keypoints(Task):
     averages_views = False
 
     width: PositiveInt = 48  # the channels of the layers between the backbone and the heatmaps
-    sigma: PositiveFloat = 0.7  # the spread of the heatmap that is learnt, in its cells of 4 x 4 pixels
+    sigma: PositiveFloat = 0.7  # the standard deviation of the target heatmap, in cells of 4 x 4 pixels
 
     def labels(self) -> Labels:
         return NoLabels()
@@ -65,29 +65,31 @@ class Keypoints(Task):
         values = {"loss": (losses * is_seen).sum(1) / is_seen.sum(1).clamp(min=1)}
         if not network.training:
             with torch.autocast(logits.device.type, enabled=False):
-                found = _peaks(logits, sides)
+                peaks = _peaks(logits, sides)
                 back = batch["to_full_size"]
-                places = found[..., :2] @ back[:, :2, :2].mT + back[:, None, :2, 2]
-            values["scores"] = torch.cat([places, found[..., 2:]], dim=2)
+                places = peaks[..., :2] @ back[:, :2, :2].mT + back[:, None, :2, 2]
+            values["scores"] = torch.cat([places, peaks[..., 2:]], dim=2)
         return values
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """The baseline answers the mean pose."""
+        """Returns the mean error in pixels. The baseline always predicts the mean pose."""
         if "points" not in results.catalog.columns:
             return {}
         truth = np.ma.masked_invalid(results.catalog.columns["points"][results.items])
         errors = {"error": truth - np.nan_to_num(results.scores[..., :2]), "baseline_error": truth - truth.mean(axis=0)}
-        return results.means | {name: float(_lengths(each).mean()) for name, each in errors.items()}
+        return results.means | {name: float(_lengths(offsets).mean()) for name, offsets in errors.items()}
 
     def per_class(self, results: Results) -> dict[str, dict[str, float]]:
         truth = np.ma.masked_invalid(results.catalog.columns["points"][results.items])
         errors = zip(results.catalog.classes, _lengths(truth - results.scores[..., :2]).T)
         return {
-            name: {"items": int(each.count()), "error": float(each.mean())} for name, each in errors if each.count()
+            name: {"items": int(distances.count()), "error": float(distances.mean())}
+            for name, distances in errors
+            if distances.count()
         }
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
-        """Each point's x, y and likelihood. In a file without marks, they are of its middle frame."""
+        """Yields each point's x, y and likelihood for each item. For a file without marks, it uses the middle frame."""
         catalog = results.catalog
         frames = catalog.columns.get("marked_frame", (catalog.lengths - 1) // 2)[results.items]
         for item, frame, points in zip(results.items.tolist(), frames, results.scores.astype(float).round(3).tolist()):
@@ -106,7 +108,7 @@ class PointFinder(MapNetwork):
 
     def forward(self, inputs: Tensor, *, as_heatmaps: bool = False) -> Tensor:  # type: ignore[override]
         """With `as_heatmaps`, it returns the logits of the heatmaps, `[B, K, H, W]`, which the loss needs."""
-        middles = [each[:, :, each.shape[2] // 2] for each in self.maps(inputs)]
+        middles = [feature_map[:, :, feature_map.shape[2] // 2] for feature_map in self.maps(inputs)]
         logits = self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
         if as_heatmaps:
             return logits
@@ -114,20 +116,20 @@ class PointFinder(MapNetwork):
 
 
 def _cells(logits: Tensor) -> Tensor:
-    """The x and y of each cell's middle, `[cells, 2]`, as shares of the frame."""
+    """Returns the x and y of each cell's middle, `[cells, 2]`, as fractions of the frame."""
     down, across = ((torch.arange(side, device=logits.device) + 0.5) / side for side in logits.shape[-2:])
     return torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=2).flatten(0, 1)
 
 
 def _squared_distances(shares: Tensor, logits: Tensor) -> Tensor:
-    """From `[B, K, 2]` places to every cell, in cells."""
+    """Returns the squared distance from each of `[B, K, 2]` positions to every cell, measured in cells."""
     return (
         ((shares[:, :, None] - _cells(logits)) * logits.new_tensor([logits.shape[3], logits.shape[2]])).square().sum(3)
     )
 
 
 def _peaks(logits: Tensor, sides: Tensor) -> Tensor:
-    """The mean place of the probability near each heatmap's peak, and how much of it is there."""
+    """Returns the probability-weighted mean position near each heatmap's peak, and the total probability there."""
     chances = logits.flatten(2).softmax(2)
     near = chances * (_squared_distances(_cells(logits)[chances.argmax(2)], logits) <= NEAR**2)
     likelihoods = near.sum(2, keepdim=True)

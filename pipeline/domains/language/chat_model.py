@@ -26,7 +26,7 @@ from pipeline.sampling.clips.base import Clip
 log = logging.getLogger(__name__)
 ANY_SIZE = {"size": 448, "center_fraction": 1.0, "whole_frame": True}  # a multiple of the usual patches, 28 and 32
 MOST_FRAMES = 64
-BASE = "base_digest"  # in a checkpoint
+BASE = "base_digest"  # the checkpoint's key for the digest of the base model
 _untraced_inputs = torch.compiler.disable(model_inputs)  # the processor is plain Python, and slow to compile
 
 
@@ -40,13 +40,13 @@ class Chat(Model):
     saved_as = "adapter"
 
     name: str  # its name on huggingface.co, or its folder
-    source: str = ""  # the same, with a folder made absolute. It is filled in for you.
+    source: str = ""  # the same as `name`, but a folder is made absolute. It is filled in for you.
     # The rank of LoRA on the linear layers of the language model. With 0, all weights learn, apart from `freeze`.
     lora_rank: NonNegativeInt = 8
-    lora_alpha: PositiveFloat = 16  # LoRA's changes are scaled by this over the rank. `dropout` is LoRA's too.
-    dtype: Literal["float32", "bfloat16"] = "float32"  # of the base model under LoRA, whose own are float32
-    max_tokens: PositiveInt = 8192  # the most that it takes, and the default of `fields.tokens.max_tokens`
-    recompute: bool = False  # saves memory, by working each layer out again for its gradient
+    lora_alpha: PositiveFloat = 16  # LoRA's updates are scaled by this over the rank. `dropout` also applies to LoRA.
+    dtype: Literal["float32", "bfloat16"] = "float32"  # the base model's type. LoRA's weights are float32.
+    max_tokens: PositiveInt = 8192  # the model's token limit, and the default of `fields.tokens.max_tokens`
+    recompute: bool = False  # turns on activation checkpointing, which saves memory by recomputing each layer
 
     @classmethod
     def published(cls, name: str) -> dict[str, Any]:
@@ -101,14 +101,14 @@ class Chat(Model):
     def save_for_others(self, network: Any, run: Run) -> None:
         if checkpoint := run.best_checkpoint():
             network.load_state_dict(load_checkpoint(checkpoint)["model"])
-            options = {"save_embedding_layers": False} if self.lora_rank else {}  # or peft would ask the hub
+            options = {"save_embedding_layers": False} if self.lora_rank else {}  # otherwise peft would query the hub
             network.backbone.save_pretrained(run.folder / self.saved_as, **options)
             processor_of(network.source).save_pretrained(run.folder / self.saved_as)
             log.info(f"{run.folder / self.saved_as} has the weights of {checkpoint.name}, for plain transformers.")
 
 
 class ChatNetwork(Network):
-    """Its state is only the weights that learn, and a digest of the others."""
+    """Wraps the chat model. Its state dict holds only the trainable weights, and a digest of the frozen ones."""
 
     backbone: Any
 
@@ -118,7 +118,7 @@ class ChatNetwork(Network):
         self.base_digest = self._digest_frozen()
 
     def _digest_frozen(self) -> int:
-        """Stands for the base model. The weights are rounded, so that it is the same for any `dtype`."""
+        """Returns a digest of the frozen weights. They are rounded to bfloat16, so it is the same for any `dtype`."""
         digest = xxhash.xxh3_64()
         for _, weight in sorted(self.named_parameters()):
             if not weight.requires_grad:
@@ -126,7 +126,7 @@ class ChatNetwork(Network):
         return digest.intdigest() >> 1
 
     def require_same_base(self, state: Mapping[str, Any]) -> None:
-        """Checkpoints of 0.3 do not say which base model they were trained on."""
+        """Raises if the state was trained on another base model. Checkpoints of 0.3 have no digest, and always pass."""
         if int(state.get(BASE, self.base_digest)) != self.base_digest:
             raise UserError(
                 f"{self.source} is not the base model that this run was trained on: its weights have changed. "
@@ -143,19 +143,19 @@ class ChatNetwork(Network):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         self.require_same_base(state_dict)
-        own = super().state_dict()
+        current = super().state_dict()
         learnt = {name: value for name, value in state_dict.items() if name != BASE}
-        return super().load_state_dict({name: own[name] for name in self._frozen()} | learnt, strict, assign)
+        return super().load_state_dict({name: current[name] for name in self._frozen()} | learnt, strict, assign)
 
     def forward(  # type: ignore[override]
         self, inputs: Tensor, *, times: Tensor, input_ids: Tensor, attention_mask: Tensor, places: Tensor | int = 0
     ) -> Tensor:
-        """The logits at these places, or at all. Those of a whole prompt would take more memory than the model."""
+        """Returns the logits at `places`, by default at all positions. Those can take more memory than the model."""
 
         arguments = _untraced_inputs(self.source, inputs, times, input_ids, attention_mask)
         return self.backbone(**arguments, logits_to_keep=places, use_cache=False).logits
 
     def answer(self, clip: Tensor, times: Tensor, prompt: Tensor, most_tokens: int) -> Tensor:
-        """The likeliest tokens to follow one clip's prompt."""
+        """Generates the tokens that follow one clip's prompt, by greedy decoding."""
         arguments = model_inputs(self.source, clip[None], times[None], prompt[None], torch.ones_like(prompt[None]))
         return self.backbone.generate(**arguments, max_new_tokens=most_tokens, do_sample=False)[0, len(prompt) :]

@@ -31,8 +31,8 @@ NO_TOKEN = -1
 
 class Chat(Task):
     """Learns to answer questions about a clip. It needs `model=chat` and `fields=[times,tokens]`. The loss is the mean
-    over the tokens of a clip's answers. Validation also generates the last answer, and `exact_match` is the share that
-    is right, apart from letter case and punctuation.
+    over the tokens of a clip's answers. Validation also generates the last answer, and `exact_match` is the fraction of
+    those answers that are right, ignoring letter case and punctuation.
     """
 
     headline = ("exact_match",)
@@ -63,7 +63,7 @@ class Chat(Task):
         return values
 
     def _generated(self, network: ChatNetwork, batch: Batch, row: int) -> Tensor:
-        """The tokens of the model's own last answer, given the true conversation up to there."""
+        """Generates the tokens of the last answer, from the true conversation up to that point."""
         is_answer = (batch.labels[row] != IGNORE_INDEX).int()
         beginnings = (is_answer.diff() == 1).nonzero()[:, 0] + 1
         is_answered = "answer" in batch and batch["answer"][row]
@@ -73,11 +73,11 @@ class Chat(Task):
         return nn.functional.pad(tokens, (0, self.answer_tokens - len(tokens)), value=NO_TOKEN)
 
     def metrics(self, results: Results) -> dict[str, float]:
-        records = [each for each in self.predictions(results) if each["label"]]
+        records = [record for record in self.predictions(results) if record["label"]]
         if not records:  # a test set without answers
             return {}
-        truths = [_plain(each["label"]) for each in records]
-        hits = [_plain(each["prediction"]) == truth for each, truth in zip(records, truths)]
+        truths = [_normalize_answer(record["label"]) for record in records]
+        hits = [_normalize_answer(record["prediction"]) == truth for record, truth in zip(records, truths)]
         commonest = Counter(truths).most_common(1)[0][1]
         return results.means | {"exact_match": float(np.mean(hits)), "baseline_exact_match": commonest / len(truths)}
 
@@ -103,11 +103,11 @@ class Chat(Task):
 
 
 def _loss(network: ChatNetwork, batch: Batch) -> Tensor:
-    """The logits at each place foretell the token at the next."""
+    """Returns each clip's mean loss over its answer tokens. The logits at a position predict the next token."""
     targets = batch.labels.masked_fill(batch["attention_mask"] == 0, IGNORE_INDEX)[:, 1:]
     places = (targets != IGNORE_INDEX).any(0).nonzero()[:, 0]
-    if not len(places):  # such as the blank clip of a rank that has none, which must still give each weight a gradient
-        nothing = torch.stack([each.sum() * 0 for each in network.parameters() if each.requires_grad]).sum()
+    if not len(places):  # as in the blank clip of a rank without clips. Each weight still needs a gradient.
+        nothing = torch.stack([weight.sum() * 0 for weight in network.parameters() if weight.requires_grad]).sum()
         return nothing.float().expand(len(batch))
     fields = {name: batch[name] for name in ("times", "input_ids", "attention_mask")}
     logits = network(batch.inputs, **fields, places=places).float()
@@ -115,5 +115,5 @@ def _loss(network: ChatNetwork, batch: Batch) -> Tensor:
     return losses.sum(1) / (targets != IGNORE_INDEX).sum(1).clamp(min=1)
 
 
-def _plain(text: str) -> str:
+def _normalize_answer(text: str) -> str:
     return " ".join(re.findall(r"-?\d+(?:[.,:]\d+)*|\w+", text.casefold())) or text

@@ -15,7 +15,7 @@ from pipeline.errors import UserError
 LISTS = ("choices", "options", "candidates")
 COLUMN = re.compile(r"(?:a|option|opt|choice|candidate)(\d|[a-h])|([a-h])")  # a0, option_B, or just C
 LETTERED = re.compile(r"(?i)\(?([a-h])(?:[.):]\s*.*)?", re.DOTALL)  # B, (B), or B. dog
-Choices = dict[str, str]  # by what their columns call them, or in a list by letters
+Choices = dict[str, str]  # each choice's text, by its column's letter or digit. A list gets letters.
 
 
 def choices_in(values: Mapping[str, Any]) -> Choices:
@@ -24,13 +24,13 @@ def choices_in(values: Mapping[str, Any]) -> Choices:
     if cell := next(filter(None, map(cells.get, LISTS)), None):
         letters = zip(string.ascii_lowercase, _listed(cell))
         return {letter: re.sub(rf"(?i)^\(?{letter}[.):]\s+", "", text) for letter, text in letters}
-    found = {match[1] or match[2]: cell for name, cell in cells.items() if (match := COLUMN.fullmatch(name)) and cell}
-    is_series = {"0", "1"} <= found.keys() or {"1", "2"} <= found.keys() or {"a", "b"} <= found.keys()
-    return dict(sorted(found.items())) if is_series else {}
+    choices = {match[1] or match[2]: cell for name, cell in cells.items() if (match := COLUMN.fullmatch(name)) and cell}
+    is_series = {"0", "1"} <= choices.keys() or {"1", "2"} <= choices.keys() or {"a", "b"} <= choices.keys()
+    return dict(sorted(choices.items())) if is_series else {}
 
 
 def _listed(cell: str) -> list[str]:
-    """Takes a list as JSON, Python or NumPy prints it, an object by letter, or texts between bars."""
+    """Parses a cell of choices: a JSON, Python or NumPy list, an object keyed by letter, or texts between bars."""
     listed = as_list(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell) if cell.startswith("['") else cell)
     with suppress(UserError):
         listed = list(dict(sorted(parse_json(cell, "").items())).values()) if cell.startswith("{") else listed
@@ -49,7 +49,10 @@ def in_question(question: str, choices: Choices) -> str:
 
 
 def chosen_texts(answers: list[str], choices: list[Choices], example: str, *, are_numbers: bool = False) -> list[str]:
-    """Finds the one way of naming a choice that fits all of a table's answers: by text, column, letter or number."""
+    """Returns the text of the choice that each answer names.
+
+    Answers may name a choice by text, column, letter or number, but all answers of a table must do so in the same way.
+    """
 
     def by_keys(ways: list[Choices]) -> list[str] | None:
         keys = [answer.casefold() for answer in answers]

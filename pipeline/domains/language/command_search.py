@@ -27,7 +27,7 @@ from pipeline.reporting.report import render
 from pipeline.seeding import derive
 
 log = logging.getLogger(__name__)
-WINDOW_SECONDS = 2  # of a model that sees motion
+WINDOW_SECONDS = 2  # the length of a window, for a model that sees motion
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -90,13 +90,13 @@ def _pieces(items: list[Item], step: float) -> list[Item]:
 
 
 def _extractor(overrides: list[str], step: float) -> tuple[Extractor, VideoText]:
-    """An image model gets single frames, and a video model a short window. The user's own overrides win."""
+    """Returns the extractor and its model. Unless overridden, an image model gets frames, and a video model windows."""
     model = Extractor.of_overrides(["experiment=search", *overrides]).model
     if not isinstance(model, VideoText):
         raise UserError("clipline search needs a model that knows text. Leave model= out, and set model.name.")
     frames = model.expects.frames
     window = [f"clip.fps={frames / WINDOW_SECONDS}"] if model.sees_motion else ["clip.frames=1"]
-    if any(each.startswith(("clip=", "clip.fps=", "clip.stride=")) for each in overrides):
+    if any(override.startswith(("clip=", "clip.fps=", "clip.stride=")) for override in overrides):
         window = []
     extractor = Extractor.of_overrides(["experiment=search", "clip=dense", *window, *overrides], every=1)
     if not extractor.clip.is_dense:
@@ -106,14 +106,14 @@ def _extractor(overrides: list[str], step: float) -> tuple[Extractor, VideoText]
 
 
 def _scored(extraction: Extraction, store: Path, wanted: np.ndarray, step: float) -> Iterator[Moment]:
-    """The schedule says which frames each stored row was made of, so nothing is decoded."""
+    """Yields a scored moment for each stored embedding. The schedule gives its frames, so nothing is decoded."""
     schedule = extraction.schedule
     places, starts = windows(schedule.pool, step)
     frames, _ = schedule.frames(schedule.clip, schedule.items[places], starts, 0)
-    for piece, own in zip(extraction.items, np.split(frames, np.flatnonzero(np.diff(places)) + 1)):
+    for piece, piece_frames in zip(extraction.items, np.split(frames, np.flatnonzero(np.diff(places)) + 1)):
         file = store / feature_name(piece.entry)
         if file.exists():
-            yield from moments_of(piece, own, np.load(file) @ wanted)
+            yield from moments_of(piece, piece_frames, np.load(file) @ wanted)
 
 
 def _frames(extraction: Extraction, hit: Moment) -> str:

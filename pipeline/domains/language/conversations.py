@@ -42,7 +42,7 @@ class Conversations(Labels):
     made_columns = ("question", "answer", "history")
     optional_keys = (*TURNS, *QUESTIONS, *ANSWERS, *CAPTIONS, *LISTS, *"abcdefgh", "system")
 
-    question: str  # for an answer that has none
+    question: str  # the question to ask where the data has only an answer
 
     def label_column(self, named: str | None, target: str | None) -> str | None:
         return super().label_column(named, target) or NO_COLUMN
@@ -55,27 +55,27 @@ class Conversations(Labels):
         return entries, None
 
     def adopt(self, listing: Listing, class_file: ClassFile | None) -> tuple[list[Entry], list[str]]:
-        """Where most items have no text, an item's class is its answer."""
+        """Makes an entry of each conversation. If most items have no text, an item's class becomes its answer."""
         entries = listing[0]
         classified, classes = OneClass().adopt(listing, class_file)
         if len(classes) > 1 and 2 * sum(
-            bool(_cell(each.values, (*TURNS, *ANSWERS, *CAPTIONS))) for each in entries
+            bool(_cell(entry.values, (*TURNS, *ANSWERS, *CAPTIONS))) for entry in entries
         ) < len(entries):
             entries = [entry._replace(values={**entry.values, "answer": entry.label or ""}) for entry in classified]
         if not known().as_begun:
             entries = _with_choices(entries)
         examples = [example for entry in entries for example in self._examples(entry._replace(label=None))]
-        if all(self.lacks(each) and not each.fault for each in examples) and any(
-            each.split != "test" for each in entries
+        if all(self.lacks(example) and not example.fault for example in examples) and any(
+            entry.split != "test" for entry in entries
         ):
             raise UserError(
                 "task=chat found no answers. Give a table, or a file beside each video, with a question and an "
                 "answer, a caption, or messages. If a column has another name, set data.columns.label to it."
             )
         unasked = [
-            each
-            for each in listing[0]
-            if _cell(each.values, ANSWERS) and not _cell(each.values, (*QUESTIONS, "prompt"))
+            entry
+            for entry in listing[0]
+            if _cell(entry.values, ANSWERS) and not _cell(entry.values, (*QUESTIONS, "prompt"))
         ]
         if unasked:
             log.warning(
@@ -98,11 +98,12 @@ class Conversations(Labels):
             return [entry._replace(values={**entry.values, **blank}, fault=entry.fault or str(error))]
 
     def _conversations(self, values: Mapping[str, Any]) -> list[Conversation]:
-        """A list of captions, or of questions with their answers, gives one for each."""
+        """Returns a row's conversations. A list of captions, or of questions and answers, gives one per element."""
         question, answer = _cell(values, QUESTIONS), _cell(values, ANSWERS)
         if question == _cell(values, ["instruction"]) and _cell(values, ["input"]) and not known().as_begun:
             question = f"{question}\n{_cell(values, ['input'])}"  # as Alpaca's form has it
-        if _cell(values, ["q"]) and not _cell(values, ["b"]):  # beside a column B, A is one of several choices
+        # if there is a column B, then A is a choice and not the answer
+        if _cell(values, ["q"]) and not _cell(values, ["b"]):
             answer = answer or _cell(values, ["a"])
         if question:
             answer = answer or _cell(values, ["label"])
@@ -112,13 +113,13 @@ class Conversations(Labels):
             question = prompt
         turns = _cell(values, TURNS)
         listed = as_list(turns or answer) or []
-        if listed and all(isinstance(each, dict) and not _cell(each, ("role", "from")) for each in listed):
-            return [conversation for each in listed for conversation in self._conversations(each)]
+        if listed and all(isinstance(element, dict) and not _cell(element, ("role", "from")) for element in listed):
+            return [conversation for element in listed for conversation in self._conversations(element)]
         if turns:
             return [_parsed(turns)]
-        answers = listed if listed and all(isinstance(each, str) for each in listed) else [answer]
+        answers = listed if listed and all(isinstance(element, str) for element in listed) else [answer]
         asked = {"role": "user", "content": question or self.question}
-        return [[asked, {"role": "assistant", "content": each.strip()}] for each in answers]
+        return [[asked, {"role": "assistant", "content": text.strip()}] for text in answers]
 
     def lacks(self, entry: Entry) -> str | None:
         return None if entry.values["answer"] else "no answer or caption"
@@ -141,9 +142,9 @@ class Conversations(Labels):
 
 def _with_choices(entries: list[Entry]) -> list[Entry]:
     choices = {
-        at: own
+        at: parsed
         for at, entry in enumerate(entries)
-        if _cell(entry.values, QUESTIONS) and (own := choices_in(entry.values))
+        if _cell(entry.values, QUESTIONS) and (parsed := choices_in(entry.values))
     }
     given = {at: _cell(entries[at].values, (*ANSWERS, "label")) for at in choices}
     numbered = {at: _cell(entries[at].values, CHOSEN) for at in choices}
@@ -184,7 +185,10 @@ def _cell(values: Mapping[str, Any], names: Sequence[str]) -> str:
 
 
 def _parsed(text: str) -> Conversation:
-    """Takes `role` and `content` or LLaVA's `from` and `value`, and a content that is a text or a list of parts."""
+    """Parses a conversation. Turns have `role` and `content`, or LLaVA's `from` and `value`.
+
+    The content is a text or a list of parts.
+    """
     turns = []
     for turn in as_list(text) or [None]:
         keys = {str(key).lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}

@@ -19,7 +19,7 @@ class Questions(Videos):
     """60 generated videos of a ball that changes its colour, each with a question and its answer."""
 
     def generate(self, folder: Path) -> None:
-        random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
+        random = np.random.RandomState(0)  # the only NumPy generator whose output is the same in every version
         folder.mkdir(parents=True)
         rows = [("file_name", "question", "answer")]
         for number in range(VIDEOS):

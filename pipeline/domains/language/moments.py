@@ -17,7 +17,8 @@ from pipeline.sampling.sliding import window_starts
 from pipeline.seeding import Ints
 
 PIECE_SECONDS = 60  # a recording is stored in pieces of about this length, so that an interruption loses little
-# A hit reaches as far as the scores stay this near to its peak, as a share of the way down to the lowest tenth's.
+# A hit extends while the scores stay near its peak. They may fall by this fraction of the gap between the peak and the
+# 10th percentile of all scores.
 SHOULDER = 0.3
 
 
@@ -59,21 +60,24 @@ class Moment(NamedTuple):
 
 
 def moments_of(piece: Item, frames: Ints, scores: np.ndarray) -> list[Moment]:
-    """For windows of these `[N, T]` frames. Each lasts until the next begins, or its own last frame goes."""
+    """Returns a moment for each window of `[N, T]` frames.
+
+    A moment lasts until the next window begins, or until its own last frame ends if that is later.
+    """
     index = piece.stored.index
     stop = piece.first + piece.length
     after = np.maximum(frames.max(1) + 1, np.append(frames[1:, 0], stop))
     ends = np.where(after < index.length, frame_times(index, after.clip(max=index.length - 1)), end_time(index))
     starts = frame_times(index, frames[:, 0])
-    if len(starts) > 1 and ends[-1] - starts[-1] < 0.25:  # the piece's last frame stands for the time before it
+    if len(starts) > 1 and ends[-1] - starts[-1] < 0.25:  # a very short last window also covers the one before
         starts[-1] = starts[-2]
     return [Moment(piece, *values) for values in zip(starts.tolist(), ends.tolist(), scores.tolist())]
 
 
 def best_moments(moments: Sequence[Moment], count: int) -> list[Moment]:
     """Joins each peak with the windows around it that score nearly as well. No two results overlap or touch."""
-    moments = sorted(moments, key=lambda each: (each.item.entry.path, each.start))
-    scores = np.array([each.score for each in moments])
+    moments = sorted(moments, key=lambda moment: (moment.item.entry.path, moment.start))
+    scores = np.array([moment.score for moment in moments])
     floor = np.quantile(scores, 0.1)
     joins = [
         one.item.entry.path == other.item.entry.path and other.start <= one.end for one, other in pairwise(moments)
@@ -91,12 +95,12 @@ def best_moments(moments: Sequence[Moment], count: int) -> list[Moment]:
             last += 1
         taken[first : last + 1] = True
         hit = moments[peak]._replace(start=moments[first].start, end=moments[last].end)
-        if not any(_meet(hit, better) for better in hits):  # or else it is only the slope of a better one
+        if not any(_touch(hit, better) for better in hits):  # otherwise it is only the edge of a better hit
             hits.append(hit)
         if len(hits) == count:
             break
     return hits
 
 
-def _meet(one: Moment, other: Moment) -> bool:
+def _touch(one: Moment, other: Moment) -> bool:
     return one.item.entry.path == other.item.entry.path and one.start <= other.end and other.start <= one.end

@@ -24,7 +24,8 @@ class Tokens(Field):
     reads_columns = ("question",)
 
     processor: str  # the name or the absolute folder of the model
-    # A longer example is never cut. It is named and counted, and is replaced in training, as a damaged clip is.
+    # The most tokens in an example. A longer one is never truncated. It is treated like a damaged clip: it is reported
+    # and counted, and replaced in training.
     max_tokens: Annotated[int, pydantic.Field(ge=1, le=2**20)] = 8192
 
     def layout(self, frames: int) -> np.dtype:
@@ -61,7 +62,7 @@ def _turns(clip: ClipView) -> list[Turn]:
 
 
 def _end(catalog: Catalog, item: int) -> float:
-    """When the item's last frame leaves the screen. That is the length of the video, unless the item is a segment."""
+    """Returns the time when the item's last frame ends. That is the video's length, unless the item is a segment."""
     index = catalog.stored(item).index
     stop = catalog.firsts[item] + catalog.lengths[item]
     return round(float(end_time(index) if stop == index.length else frame_times(index, np.array([stop]))[0]), 6)

@@ -68,7 +68,7 @@ class VideoText(Model):
         with fetching(self.name):
             return change_config(transformers().AutoConfig.for_model(**described), self.init_kwargs)
 
-    def _whole(self, *, load_pretrained: bool) -> Any:
+    def _full_model(self, *, load_pretrained: bool) -> Any:
         options = {"trust_remote_code": False, "dtype": torch.float32}
         with fetching(self.name) as source:
             if load_pretrained:
@@ -84,7 +84,7 @@ class VideoText(Model):
         vision = self._config().vision_config
         if shape[2:] != (vision.image_size,) * 2:
             raise UserError(f"{self.name} has positions for one size only. Set collate.size={vision.image_size}.")
-        whole = self._whole(load_pretrained=fresh)
+        whole = self._full_model(load_pretrained=fresh)
         backbone = ClipEmbedder(whole) if self.sees_motion else FrameEmbedder(whole)
         with torch.no_grad():
             try:
@@ -101,11 +101,12 @@ class VideoText(Model):
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """`[len(texts), features]`. SigLIP reads its answer off the last place, so every text is padded in full."""
-        whole = self._whole(load_pretrained=True).eval()
+        """Returns `[len(texts), features]` embeddings. SigLIP pools the last position, so texts are padded in full."""
+        whole = self._full_model(load_pretrained=True).eval()
         room = whole.config.text_config.max_position_embeddings
         processor = processor_of(source_of(self.name))
-        if whole.config.model_type.startswith("siglip"):  # which learnt from lower case, though its tokenizer keeps any
+        # SigLIP was trained on lower case, but its tokenizer keeps capitals
+        if whole.config.model_type.startswith("siglip"):
             texts = [text.lower() for text in texts]
         for text in texts:
             if (count := len(processor.tokenizer(text, verbose=False)["input_ids"])) > room:
@@ -116,7 +117,7 @@ class VideoText(Model):
 
 
 class FrameEmbedder(nn.Module):
-    """An image-text model without its half for text. A clip's embedding is the mean of its frames'."""
+    """An image-text model without its text encoder. A clip's embedding is the mean of its frames' embeddings."""
 
     def __init__(self, whole: Any) -> None:
         super().__init__()
@@ -148,7 +149,7 @@ class ClipEmbedder(FrameEmbedder):
 
 
 class Matcher(Network):
-    """Gives the embedding to its head, like any network, until it is told to `match` clips with texts."""
+    """Passes the clip's embedding to its head. After a call of `match`, it compares the embedding with texts."""
 
     backbone: FrameEmbedder
     texts: Tensor | None
@@ -160,9 +161,9 @@ class Matcher(Network):
         self._train_only_for_texts(False)
 
     def match(self, count: int) -> None:
-        """Makes the outputs a logit for each of `count` texts, whose embeddings are then put into `texts`.
+        """Makes the network output a logit for each of `count` texts. The caller then puts their embeddings in `texts`.
 
-        Training moves a text by `shifts`, in shares of its length.
+        Training learns `shifts`, an offset for each embedding, in units of the embedding's norm.
         """
         self.head = nn.Sequential()
         self.texts = torch.ones(count, self.features)
@@ -171,7 +172,7 @@ class Matcher(Network):
         self.settings.freeze_parts(self.backbone)
 
     def _train_only_for_texts(self, on: bool) -> None:
-        """DDP would wait for the gradients of weights that take no part."""
+        """Freezes or unfreezes the weights that only text matching uses, as DDP would wait for unused ones."""
         for name, parameter in self.backbone.model.named_parameters():
             if name.startswith(("logit_scale", "prompts_")):
                 parameter.requires_grad_(on)

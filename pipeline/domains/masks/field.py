@@ -25,12 +25,12 @@ class Masks(Field):
     follows_pixels = True
 
     stream: str = "masks"  # if `data.streams` has a column of this name, it says where each item's masks are
-    # Otherwise they lie where the item does, with the first of these names of folders replaced by the second.
+    # Otherwise the masks' path is the item's path, with the first of these folder names replaced by the second.
     folders: tuple[str, str] = ("JPEGImages", "Annotations")
     # The class that 255 in a file stands for, such as 1 for masks in black and white. Null leaves it as unknown.
     white_class: Annotated[int, pydantic.Field(ge=0, le=UNKNOWN)] | None = None
-    # Whether to take the files' numbers as classes, however they look. Otherwise a white object with a soft edge is
-    # class 1, or `white_class`, and a run stops at other shades that run into each other.
+    # Whether to always read the files' values as class numbers. If false, a white object with a soft edge becomes class
+    # 1, or `white_class`, and any other smooth shading stops the run.
     as_stored: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Masks(Field):
         return Request(layout, frames, stream=self.stream)
 
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
-        """Each pixel takes the number under its middle. The masks may have another size than the frames."""
+        """Gives each delivered pixel the class under its middle. The masks may have another size than the frames."""
         middles = np.indices(out.shape[2:])[::-1].transpose(1, 2, 0) + 0.5
         for number, row in enumerate(clips.rows.tolist()):
             geometry = ClipView(context, clips, number).geometry

@@ -20,7 +20,7 @@ from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import suffix_of
 
-# How masks look. SOFT is one white object on black, with shades at its edge.
+# The kinds of mask that `_mask_kind` tells apart. SOFT is one white object on black, with shades at its edge.
 CLASSES, BINARY, SOFT, NO_CLASSES = "classes", "binary", "soft", "no classes"
 
 
@@ -53,7 +53,7 @@ class MaskReader(Reader):
         files = [
             self._pictures(path).picture_file(path, index, frame) for frame in (0, index.length // 2, index.length - 1)
         ]
-        looks = {_look(*_numbers(file, self.layout(index).shape)) for file in dict.fromkeys(files)}
+        looks = {_mask_kind(*_numbers(file, self.layout(index).shape)) for file in dict.fromkeys(files)}
         look = next((look for look in (NO_CLASSES, SOFT, CLASSES, BINARY) if look in looks), CLASSES)
         return index._replace(details=index.details | {"look": look})
 
@@ -77,16 +77,16 @@ class MaskRules(StreamRules):
     needs_every_frame = True
 
     def default_path(self, root: AnyPath, path: str) -> str:
-        """The same place below the masks' folder, which may lie above the root."""
+        """Returns the item's path with the masks' folder in place of the pictures'. It may lie above the root."""
         stem = posixpath.splitext(path)[0]
         path = f"{stem}.png" if suffix_of(path) in ImageReader.suffixes else stem if suffix_of(path) else path
         above = f"{root}/" if isinstance(root, Path) else "/"
-        before, found, after = f"{above}{path}".rpartition(f"/{self.reader.folders[0]}/")
-        return os.path.relpath(f"{before}/{self.reader.folders[1]}/{after}", above) if found else ""
+        before, separator, after = f"{above}{path}".rpartition(f"/{self.reader.folders[0]}/")
+        return os.path.relpath(f"{before}/{self.reader.folders[1]}/{after}", above) if separator else ""
 
     def diagnose(self, name: str, files: Sequence[StreamFile]) -> list[Diagnostic]:
         examples = {file.index.details["look"]: file.path for file in reversed(files)}
-        if SOFT in examples and CLASSES in examples:  # so the shades lie between other classes
+        if SOFT in examples and CLASSES in examples:  # the shades then lie between several classes
             examples.setdefault(NO_CLASSES, examples[SOFT])
         if NO_CLASSES in examples and not self.reader.as_stored:
             text = (
@@ -104,8 +104,11 @@ class MaskRules(StreamRules):
         return []
 
 
-def _look(numbers: np.ndarray, has_palette: bool) -> str | None:
-    """A class covers areas, with pixels whose neighbours are all alike. A shade on a soft edge has none."""
+def _mask_kind(numbers: np.ndarray, has_palette: bool) -> str | None:
+    """Guesses the kind of a mask from its values, or returns None for a blank one.
+
+    A class covers areas, so some of its pixels equal all their neighbours. A shade on a soft edge has no such pixels.
+    """
     values = np.unique(numbers)
     if has_palette or len(values) < 3:
         return BINARY if values.tolist() == [0, 255] else CLASSES if values.any() and values[0] < 255 else None
@@ -130,7 +133,7 @@ def _look(numbers: np.ndarray, has_palette: bool) -> str | None:
 
 
 def _numbers(file: AnyPath, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
-    """Also returns whether the file has a palette."""
+    """Returns a PNG file's values, and whether it has a palette."""
     try:
         with transient_errors(file), Image.open(io.BytesIO(file.read_bytes()), formats=["PNG"]) as image:
             numbers, has_palette = np.asarray(image), image.mode == "P"

@@ -18,8 +18,8 @@ from pipeline.seeding import Ints
 
 
 class ActionChunk(Rows):
-    """The rows of a stream from the clip's last frame on, as `[B, length, D]`. The item's last row is held, and
-    `action_is_pad`, `[B, length]`, marks where. `data=lerobot` brings it.
+    """Delivers the rows of a stream from the clip's last frame on, as `[B, length, D]`. Past the item's end, its last
+    row is repeated, and `action_is_pad`, `[B, length]`, marks those rows. `data=lerobot` adds this field.
     """
 
     forbids_flip = True

@@ -8,8 +8,8 @@ from pipeline.seeding import Ints
 
 
 class History(Clip):
-    """The frames that lead up to a moment, as a policy sees them. Every frame of an item is such a moment, and the
-    item's first frame stands in for any before it.
+    """The frames that lead up to the current one, as a policy sees them. Any frame of an item can be the current one.
+    Frames before the item's start are replaced by its first frame.
     """
 
     frames: FrameCount = 1  # the frames in a clip, at most a million

@@ -1,6 +1,6 @@
-"""One column of a dataset's Parquet files, as a stream: numbers, the task's text, or a camera's pictures.
+"""Reads one column of a dataset's Parquet files as a stream: numbers, the task's text, or a camera's pictures.
 
-With `sorts`, a reader numbers a file's rows as they would lie if each episode's were together, and in order.
+With `sorts`, a reader numbers a file's rows as if they were sorted by episode and frame.
 """
 
 import io
@@ -24,7 +24,7 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import file_stamp
 from pipeline.video.reader import RgbReader
 
-KEPT_BYTES = 2**28  # of decoded groups of rows, in each process
+KEPT_BYTES = 2**28  # the size of each process's cache of decoded row groups
 
 
 @dataclass
@@ -36,7 +36,7 @@ class NamedParts(StreamRules):
 
 
 class ColumnReader(Reader):
-    """Numbers with a fraction arrive as float32, and a lone number has no axis of its own, as in LeRobot."""
+    """Reads a column of numbers. As in LeRobot, floats arrive as float32, and a scalar has no axis of its own."""
 
     suffixes = (".parquet",)
     reads_stores = True
@@ -106,12 +106,14 @@ class PictureReader(RgbReader):
             raise BadFile(path, f'its column "{self.column}" is not JPEG, PNG or WebP images') from None
 
     def read(self, path: AnyPath, index: FileIndex, frames: Ints) -> Frames:
-        return Frames([decode(path, each, self.layout(index).shape) for each in self.pictures(path, frames)], frames)
+        return Frames(
+            [decode(path, picture, self.layout(index).shape) for picture in self.pictures(path, frames)], frames
+        )
 
     def pictures(self, path: AnyPath, frames: Ints) -> list[bytes]:
         cells = [cell for part in _rows(path, self.column, frames, self.sorts) for cell in part]
         pictures: list[Any] = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
-        if not all(isinstance(each, bytes) for each in pictures):
+        if not all(isinstance(picture, bytes) for picture in pictures):
             raise BadFile(path, f'its column "{self.column}" does not hold the pictures themselves')
         return pictures
 
@@ -121,7 +123,7 @@ class PictureReader(RgbReader):
 
 @lru_cache(maxsize=64)
 def _footer(path: AnyPath, stamp: str) -> tuple[Any, np.ndarray]:
-    """A file's metadata, and the row at which each of its groups begins."""
+    """Returns a file's metadata, and the row at which each of its row groups begins."""
     with open_parquet(path) as file:
         metadata = file.metadata
     sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
@@ -140,8 +142,8 @@ def column_length(path: AnyPath, column: str) -> int:
 
 def _size(values: np.ndarray) -> int:
     pictures = values.tolist() if values.dtype == object else ()
-    size = values.nbytes + sum(len(each.get("bytes") or "") for each in pictures if isinstance(each, dict))
-    return min(size, KEPT_BYTES)  # so that a larger one is still kept, alone
+    size = values.nbytes + sum(len(cell.get("bytes") or "") for cell in pictures if isinstance(cell, dict))
+    return min(size, KEPT_BYTES)  # so that a larger group still fits in the cache, alone
 
 
 @cached(LRUCache(KEPT_BYTES, getsizeof=_size))
@@ -151,7 +153,7 @@ def _group(path: AnyPath, stamp: str, column: str, group: int) -> np.ndarray:
 
 
 def _rows(path: AnyPath, column: str, rows: Ints, sorts: bool) -> list[np.ndarray]:
-    """These ascending rows, in parts."""
+    """Reads these rows, which must be ascending. Returns arrays that the caller concatenates."""
     stamp = file_stamp(path)
     if sorts and (order := _order(path, stamp)) is not None:
         stored, places = np.unique(order[rows], return_inverse=True)
@@ -161,7 +163,7 @@ def _rows(path: AnyPath, column: str, rows: Ints, sorts: bool) -> list[np.ndarra
 
 
 def _parts(path: AnyPath, stamp: str, column: str, rows: Ints) -> list[np.ndarray]:
-    """These ascending rows of the file, in a part for each group that has any."""
+    """Reads these ascending rows of the file, and returns an array for each row group that has any of them."""
     _, begins = _footer(path, stamp)
     groups = begins.searchsorted(rows, side="right") - 1
     return [
@@ -183,7 +185,7 @@ def key_columns(path: AnyPath, names: Sequence[str]) -> dict[str, np.ndarray]:
         for name in filter(file.schema_arrow.names.__contains__, names):
             values = column_values(file.read([name], use_threads=False)[name]).ravel()
             is_usable = values.dtype.kind in "iuf" and len(values) == length
-            if is_usable and name != "timestamp" and values.dtype.kind == "f":  # as integers with an empty cell are
+            if is_usable and name != "timestamp" and values.dtype.kind == "f":  # an empty cell turns integers to floats
                 is_usable = bool(((values == values.round()) & (np.abs(values) < 2**53)).all())
             if not is_usable:
                 what = "number" if name == "timestamp" else "whole number"
@@ -193,7 +195,10 @@ def key_columns(path: AnyPath, names: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def row_order(columns: Mapping[str, np.ndarray]) -> Ints | None:
-    """Sorts rows by episode, frame_index and timestamp. Returns None if each episode's lie together, and in order."""
+    """Returns the order that sorts rows by episode, frame_index and timestamp.
+
+    Returns None if each episode's rows are already together and in order.
+    """
     episodes = columns["episode_index"]
     keys = [columns[name] for name in ("timestamp", "frame_index") if name in columns]
     begins = episodes[1:] != episodes[:-1]

@@ -18,11 +18,14 @@ from pipeline.storage.base import AnyPath
 from pipeline.storage.folders import find_files
 
 Index = Callable[[Reader, Sequence[str]], dict[str, Verdict]]
-Tracks = tuple[Track, dict[str, Track]]  # of an episode's rows, and of each of its videos
+Tracks = tuple[Track, dict[str, Track]]  # the track of an episode's rows, and one for each of its videos
 
 
 class Dataset:
-    """`videos` has the reader of each video camera to deliver. `tracks` has each chosen episode's, or its fault."""
+    """An opened dataset. `tracks` has the tracks of each chosen episode, or the error that makes it unusable.
+
+    The argument `videos` has the reader of each video camera to deliver.
+    """
 
     def __init__(
         self,
@@ -36,15 +39,15 @@ class Dataset:
         self.matcher = matcher
         self.tasks = read_tasks(root)
         listed, self.broken = read_episodes(root, info, videos)
-        self.episodes = {episode.number: episode for episode in _as_found(root, listed)}
+        self.episodes = {episode.number: episode for episode in _with_real_paths(root, listed)}
         if unknown := set(chosen or ()) - self.episodes.keys():
             numbers = f"{len(listed):,} episodes, from {min(self.episodes)} to {max(self.episodes)}"
             raise UserError(f"data.episodes: {root} has no episode {min(unknown)}. It has {numbers}.")
         self.chosen = [self.episodes[number] for number in sorted(set(chosen or self.episodes))]
         self.videos_moved = listed != list(self.episodes.values())
 
-        found = find_files(root / "data", [".parquet"]) if (root / "data").is_dir() else []
-        paths = {*(f"data/{name}" for name in found), *(episode.data for episode in listed)}
+        data_files = find_files(root / "data", [".parquet"]) if (root / "data").is_dir() else []
+        paths = {*(f"data/{name}" for name in data_files), *(episode.data for episode in listed)}
         self.files = DataFiles(index(RowsReader(fps=info.fps), sorted(paths)))
         self.broken |= {path: why for path, why in self.files.broken.items() if why != "missing"}
         self.unlisted = sorted(self.files.by_episode.keys() - self.episodes.keys())
@@ -57,15 +60,15 @@ class Dataset:
 
         self.faults: dict[int, BadFile] = {}
         self.rows: dict[int, EpisodeRows] = {}
-        self.picks: dict[str, Ints] = {}  # of each video whose rows skip frames: the frames that they take
+        self.picks: dict[str, Ints] = {}  # for each video whose rows skip frames: the frames that the rows use
         self._find_rows()
         matches = {name: self._match(name) for name in videos}
-        self.tracks = {each.number: self._tracks(each, matches) for each in self.chosen}
+        self.tracks = {episode.number: self._tracks(episode, matches) for episode in self.chosen}
         self.sorts = bool(self.files.unsorted)
         self.skips = any(rows.odd_frames for rows in self.rows.values())
 
     def read_as_begun(self, index: Index) -> bool:
-        """Takes the rows and frames that release 0.3 took. Returns whether any are others."""
+        """Switches to the rows and frames that release 0.3 took. Returns whether any differ from the current ones."""
         verdicts = self.videos | index(RunsReader(), [episode.data for episode in self.chosen])
         differs = self.sorts or self.skips or bool(self.picks)
         self.sorts, self.skips, self.picks = False, False, {}
@@ -103,12 +106,12 @@ class Dataset:
                 matches |= {episode.number: verdict for episode in episodes}
                 continue
             wanted = [self._wanted(episode, camera, verdict.index.length) for episode in episodes]
-            found = self.matcher.match(verdict.index, wanted, may_run_on)
-            matches |= self._among_picks(path, found) if np.ndarray in map(type, found.values()) else found
+            in_video = self.matcher.match(verdict.index, wanted, may_run_on)
+            matches |= self._among_picks(path, in_video) if np.ndarray in map(type, in_video.values()) else in_video
         return matches
 
     def _wanted(self, episode: Episode, camera: str, most: int) -> Wanted:
-        """An episode without usable rows still takes its room in the video."""
+        """Returns what an episode needs from a video. One without usable rows still occupies its frames there."""
         rows = self.rows.get(episode.number)
         frames = rows.frames if rows else np.arange(min(max(episode.length, 1), 2 * most))
         times = rows.times(self.info.fps) if rows and rows.odd_times else frames / self.info.fps
@@ -136,8 +139,8 @@ class Dataset:
         return Track(rows.path, first=rows.first), videos
 
 
-def _as_found(root: AnyPath, episodes: list[Episode]) -> list[Episode]:
-    """Some datasets have a folder video/ where their info.json says videos/, or the reverse."""
+def _with_real_paths(root: AnyPath, episodes: list[Episode]) -> list[Episode]:
+    """Corrects the episodes' video paths. Some datasets have video/ where info.json says videos/, or the reverse."""
 
     @cache
     def inside(path: str) -> str:
@@ -146,7 +149,7 @@ def _as_found(root: AnyPath, episodes: list[Episode]) -> list[Episode]:
         return path
 
     @cache
-    def found(path: str) -> str:
+    def real_path(path: str) -> str:
         folder, _, rest = inside(path).partition("/")
         other = {"videos": f"video/{rest}", "video": f"videos/{rest}"}.get(folder, path)
         return other if not (root / path).is_file() and (root / other).is_file() else path
@@ -154,7 +157,7 @@ def _as_found(root: AnyPath, episodes: list[Episode]) -> list[Episode]:
     return [
         episode._replace(
             data=inside(episode.data),
-            videos={name: span._replace(path=found(span.path)) for name, span in episode.videos.items()},
+            videos={name: span._replace(path=real_path(span.path)) for name, span in episode.videos.items()},
         )
         for episode in episodes
     ]

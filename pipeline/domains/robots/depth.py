@@ -24,12 +24,12 @@ from pipeline.video.faults import ruling_out_machine_faults
 
 CODES = 4096
 NOT_DEPTH = "info.json calls it depth, but its values have 8 bits. To read it as a picture, add data.depth=rgb"
-WHITE = 10_000  # millimetres, where depth has to serve as a picture
+WHITE = 10_000  # the millimetres that become white, when depth is shown as a picture
 
 
 @lru_cache
 def millimetres(scale: DepthScale) -> np.ndarray:
-    """The distance of each code. It is worked out in float32, step by step as in LeRobot, to round as that does."""
+    """Returns the distance for each code. It follows LeRobot's float32 steps, so that it rounds in the same way."""
     least, most = scale.depth_min, scale.depth_max
     if scale.use_log:
         least, most = math.log(least + scale.shift), math.log(most + scale.shift)
@@ -95,7 +95,7 @@ class DepthPictureReader(PictureReader):
 
 
 class GreyDepthReader(DepthPictureReader):
-    """Gives the `inputs` of a dataset that has no other camera."""
+    """Reads depth as grey pictures, for the `inputs` of a dataset that has no other camera."""
 
     def layout(self, index: FileIndex) -> np.dtype:
         return PictureReader.layout(self, index)

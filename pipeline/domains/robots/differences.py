@@ -9,14 +9,14 @@ from pipeline.domains.robots.meta import Episode, Feature
 from pipeline.records import FileIndex
 
 CODECS = {"libdav1d": "av1", "libaom-av1": "av1", "libsvtav1": "av1", "h265": "hevc", "libx264": "h264", "avc1": "h264"}
-Difference = Iterator[tuple[str, str]]  # the kind of each difference, and its words
+Difference = Iterator[tuple[str, str]]  # the kind of each difference, and its description
 
 
 def differences(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mapping[str, str]) -> list[str]:
-    """One example of each kind, for each stream. `numbers` has the feature behind each stream of numbers."""
+    """Describes one difference of each kind, for each stream. `numbers` maps each stream of numbers to its feature."""
     examples: dict[str, str] = {}
-    for found in (_of_whole(dataset), _of_episodes(dataset, items), _of_files(dataset, items, main, numbers)):
-        for kind, words in found:
+    for group in (_of_whole(dataset), _of_episodes(dataset, items), _of_files(dataset, items, main, numbers)):
+        for kind, words in group:
             examples.setdefault(kind, words)
     return list(examples.values())
 
@@ -102,22 +102,22 @@ def _of_files(dataset: Dataset, items: Sequence[Item], main: str, numbers: Mappi
 
 
 def _of_numbers(feature: Feature, index: FileIndex) -> dict[str, tuple[object, object]]:
-    """Returns what the file has, and what is stated."""
+    """Returns each property of a column as a pair: what the file has, and what info.json states."""
     shape, dtype = list(index.details["shape"]), index.details["dtype"]
     facts: dict[str, tuple[object, object]] = {"number of values": (math.prod(shape), math.prod(feature.shape))}
     if len(shape) > 1:
         facts["shape"] = shape, feature.shape
-    if dtype[:3] not in feature.dtype:  # float, int or bool, of any width
+    if dtype[:3] not in feature.dtype:  # compares float, int or bool, ignoring the width
         facts["type"] = dtype, feature.dtype
     return facts
 
 
 def _of_camera(feature: Feature, fps: float, index: FileIndex) -> dict[str, tuple[object, object]]:
-    """Returns what the file has, and what is stated."""
+    """Returns each property of a camera as a pair: what the file has, and what info.json states."""
     details, stated = index.details, feature.stated
     height, width = details["height"], details["width"]
     facts: dict[str, tuple[object, object]] = {}
-    if not {height, width} <= set(feature.shape):  # whose axes come in either order
+    if not {height, width} <= set(feature.shape):  # the stated shape may have its axes in either order
         facts["size"] = f"{width}x{height}", feature.shape
     else:
         facts["size"] = f"{width}x{height}", f"{stated.get('video.width', width)}x{stated.get('video.height', height)}"

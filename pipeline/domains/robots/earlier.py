@@ -1,4 +1,4 @@
-"""A run of release 0.3 goes on with the rows and frames that it began with: both in the order of their files."""
+"""Lets a run of release 0.3 resume with the same rows and frames. That release took both in file order."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from pipeline.storage.base import AnyPath
 
 
 class RunsReader(ColumnReader):
-    """Its index has the last unbroken run of each episode's rows."""
+    """Indexes a file with the last unbroken run of each episode's rows."""
 
     column: str = "episode_index"
 

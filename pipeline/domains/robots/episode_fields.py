@@ -1,4 +1,4 @@
-"""The small fields that `data=lerobot` brings. Their moment is the clip's last frame."""
+"""The small fields that `data=lerobot` adds. The current frame is the clip's last one."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class FrameIndex(Field):
 
 
 class HistoryIsPad(Field):
-    """For each frame, whether it stands in for one before the episode began."""
+    """Says for each frame whether it is padding, in place of a frame before the episode began."""
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         is_pad = _is_pad(context, plan.items[:, None], plan.frames)

@@ -9,14 +9,14 @@ from pipeline.video.encode import write_video
 
 EPISODES, FPS = 80, 20
 SIZES = {"observation.images.top": (48, 64), "observation.images.side": (32, 48)}
-SPEED = 0.04  # of the picture's side, in a frame
+SPEED = 0.04  # the fraction of the picture's side that the hand moves per frame
 TASK = "Move to the red square."
 
 
 def write_episodes(root: Path) -> None:
     import pyarrow.parquet  # which takes a while
 
-    random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
+    random = np.random.RandomState(0)  # the only NumPy generator whose output is the same in every version
     for folder in ("meta", "data", *(f"videos/{name}" for name in SIZES)):
         (root / folder).mkdir(parents=True)
     episodes = []

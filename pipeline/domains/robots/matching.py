@@ -1,7 +1,7 @@
-"""Finds the video's frame for each row, and compares all that a dataset says twice about that.
+"""Finds the video frame for each row, and checks it against the dataset's other timing information.
 
-LeRobot takes the frame at the episode's `from_timestamp` plus the row's `timestamp`. So does this, but it refuses an
-episode if the rest of the dataset shows that those may be the frames of another moment.
+Like LeRobot, it takes the frame at the episode's `from_timestamp` plus the row's `timestamp`. But it refuses an episode
+if the rest of the dataset suggests that those frames show another moment.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,8 +21,8 @@ from pipeline.video.kinds import CUT_OFF
 
 Believed = Literal["timestamp", "frame_index", "from_timestamp", "task_index"]
 Match = range | Ints | str  # an episode's frames in a video, or why it has none
-DAY = 86_400  # seconds. A later timestamp is the time of day, and no time in a video.
-NEAR = 0.4  # of a frame. Stored times are rounded, but half a frame away it is anyone's guess which frame is meant.
+DAY = 86_400  # seconds. A larger timestamp is a wall-clock time, and not a time in a video.
+NEAR = 0.4  # in frames. Stored times are rounded, but a time half a frame away could mean either frame.
 
 
 class Wanted(NamedTuple):
@@ -31,7 +31,7 @@ class Wanted(NamedTuple):
     number: int
     span: VideoSpan
     frames: Ints  # its rows' frame_index
-    times: np.ndarray  # and their timestamp
+    times: np.ndarray  # its rows' timestamp
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class FrameMatcher:
     believed: Sequence[Believed]
 
     def advice(self, column: Believed) -> str:
-        """The override that believes this column too, and no longer its rival."""
+        """Returns the override that adds this column to `data.believe`, and removes the one that conflicts with it."""
         rival = {"timestamp": "frame_index", "frame_index": "timestamp"}.get(column)
         return (
             f"'data.believe=[{','.join([*(name for name in self.believed if name not in (rival, column)), column])}]'"
@@ -76,18 +76,20 @@ class FrameMatcher:
     def task_faults(
         self, episodes: Sequence[tuple[Episode, EpisodeRows]], tasks: Mapping[int, str]
     ) -> dict[int, BadFile]:
-        """Finds the episodes with an unknown task, and those to which meta/ gives only other tasks of the dataset."""
-        # Rows that were labelled frame by frame afterwards leave the episodes' lists behind.
+        """Finds the episodes with an unknown task, and those whose rows and meta/ name entirely different tasks."""
+        # If the rows were relabelled frame by frame, the episodes' lists of tasks in meta/ are out of date.
         relabelled = any(len(rows.tasks) > max(len(episode.tasks), 1) for episode, rows in episodes)
         texts = set() if relabelled or "task_index" in self.believed else set(tasks.values())
         faults = {}
         for episode, rows in episodes:
-            own = [tasks.get(number) for number in rows.tasks]
+            row_tasks = [tasks.get(number) for number in rows.tasks]
             stated = [text for text in episode.tasks if text in texts]
-            if None in own:
-                fault = f"it has the task_index {rows.tasks[own.index(None)]}. Add that to the list of tasks in meta/"
-            elif own and stated and set(own).isdisjoint(stated):
-                fault = f'its task_index means "{own[0]:.80}", and meta/ says "{stated[0]:.80}". '
+            if None in row_tasks:
+                fault = (
+                    f"it has the task_index {rows.tasks[row_tasks.index(None)]}. Add that to the list of tasks in meta/"
+                )
+            elif row_tasks and stated and set(row_tasks).isdisjoint(stated):
+                fault = f'its task_index means "{row_tasks[0]:.80}", and meta/ says "{stated[0]:.80}". '
                 fault += f"If the rows are right, add {self.advice('task_index')}"
             else:
                 continue
@@ -95,21 +97,24 @@ class FrameMatcher:
         return faults
 
     def match(self, index: FileIndex, episodes: Sequence[Wanted], may_run_on: bool) -> dict[int, Match]:
-        """Takes all the episodes of one video. It `may_run_on` if the dataset has episodes that meta/ does not list."""
+        """Finds the frames of all the episodes in one video.
+
+        `may_run_on` allows spare frames at the video's end, for a dataset with episodes that meta/ does not list.
+        """
         video = _Video(index, self.info.fps)
         if "frame_index" in self.believed:
-            episodes = [each._replace(times=video.counted(each)) for each in episodes]
-        episodes = sorted(episodes, key=lambda each: (each.span.start, each.times[0]))
-        stops = [each.span.start for each in episodes[1:]] + [video.end]
-        found = {each.number: self._frames(video, each, stop) for each, stop in zip(episodes, stops)}
+            episodes = [episode._replace(times=video.counted(episode)) for episode in episodes]
+        episodes = sorted(episodes, key=lambda episode: (episode.span.start, episode.times[0]))
+        stops = [episode.span.start for episode in episodes[1:]] + [video.end]
+        matches = {episode.number: self._frames(video, episode, stop) for episode, stop in zip(episodes, stops)}
         doubts = self._overlaps(video, episodes)
         if len(episodes) > 1 and (doubt := self._wrong_length(video, episodes, may_run_on)):
-            doubts = dict.fromkeys(found, doubt)
+            doubts = dict.fromkeys(matches, doubt)
         for number, doubt in doubts.items():
-            own = found[number]
-            if not (isinstance(own, str) and own.endswith(self.advice("frame_index"))):  # which would settle both
-                found[number] = doubt
-        return found
+            match = matches[number]
+            if not (isinstance(match, str) and match.endswith(self.advice("frame_index"))):  # that advice fixes both
+                matches[number] = doubt
+        return matches
 
     def _frames(self, video: "_Video", episode: Wanted, stop: float) -> Match:
         if episode.times[0] < -video.step / 2:
@@ -123,8 +128,8 @@ class FrameMatcher:
         is_one_for_one = count == episode.frames[-1] + 1
         if is_near.all() and (is_one_for_one or "timestamp" in self.believed):
             return _as_range(frames)
-        found = f"it has {count:,} frames at {video.rate:.4g} a second of the episode"
-        fault = f"{found}, for {len(times):,} rows at {self.info.fps:g}"
+        has_frames = f"it has {count:,} frames at {video.rate:.4g} a second of the episode"
+        fault = f"{has_frames}, for {len(times):,} rows at {self.info.fps:g}"
         if is_near.all():
             return f"{fault}. To take the frames at the rows' times, add {self.advice('timestamp')}"
         fault += f", and none at {times[is_near.argmin()]:.3f} s"
@@ -133,7 +138,9 @@ class FrameMatcher:
         return f"{fault}. Restore the video, or mend the rows' timestamp and frame_index"
 
     def _overlaps(self, video: "_Video", episodes: Sequence[Wanted]) -> dict[int, str]:
-        """An episode that runs into the next is too short, or else the next begins too early."""
+        """Returns a fault for each episode that overlaps another. Either one lacks frames, or the next begins too
+        early.
+        """
         faults: dict[int, str] = {}
         half = video.step / 2
         for one, other in pairwise(episodes):
@@ -150,21 +157,26 @@ class FrameMatcher:
         return faults
 
     def _wrong_length(self, video: "_Video", episodes: Sequence[Wanted], may_run_on: bool) -> str | None:
-        """A frame that is lost or added shifts all later ones, and nothing shows where that begins."""
+        """Returns a fault if the video has more or fewer frames than its episodes need.
+
+        A lost or added frame shifts all later ones, and nothing shows where the shift begins.
+        """
         if "from_timestamp" in self.believed:
             return None
         before, last = episodes[-2:]
         half = video.step / 2
         needed = last.span.start + last.times[-1]
         if needed > video.times[-1] + half:
-            # LeRobot's writer measures each episode's own video, so its times show if the last one was short.
+            # LeRobot's writer measures each episode's own video, so its times show whether only the last episode is
+            # short.
             ends = [(before.span.end, last.span.start), (last.span.end, video.end)]
             if CUT_OFF in video.corrections or all(end is not None and abs(end - at) < half for end, at in ends):
                 return None
             fault, cause = f"{round((needed - video.times[-1]) * video.rate) or 1:,} fewer", "only its end is missing"
         else:
             spare = video.end - max(needed + 1 / min(video.rate, self.info.fps), last.span.end or 0)
-            if may_run_on or not half < spare < min(np.ptp(each.times) for each in episodes):  # or a whole episode
+            # more spare time may be a whole unlisted episode
+            if may_run_on or not half < spare < min(np.ptp(episode.times) for episode in episodes):
                 return None
             fault, cause = f"{round(spare * video.rate):,} more", "it only runs on at its end"
         return (
@@ -181,7 +193,8 @@ class _Video:
         self.middles = (self.times[1:] + self.times[:-1]) / 2
         self.end = end_time(index)
         steps = np.diff(self.times)
-        usual = steps[steps < 1.5 * np.median(steps)] if index.times and len(steps) else steps[:0]  # without any gaps
+        # the steps between frames, without gaps
+        usual = steps[steps < 1.5 * np.median(steps)] if index.times and len(steps) else steps[:0]
         self.rate = float(1 / usual.mean()) if usual.any() else index.rate
         self.step = 1 / max(self.rate, fps)
         self.has_other_rate = abs(self.rate / fps - 1) > 0.01
@@ -191,7 +204,7 @@ class _Video:
         return self.middles.searchsorted(times)
 
     def counted(self, episode: Wanted) -> np.ndarray:
-        """The times within the episode that its frames have, if frame_index counts them."""
+        """Returns the times of the episode's frames from its start, taking frame_index as a count of video frames."""
         frames = self.nearest(np.array(episode.span.start)) + episode.frames
         inside = frames.clip(0, len(self.times) - 1)
         return self.times[inside] + (frames - inside) / self.rate - episode.span.start

@@ -28,11 +28,11 @@ class DepthScale(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    depth_min: float = 0.01  # of a video's lowest code
-    depth_max: float = 10.0  # and of its highest
+    depth_min: float = 0.01  # the distance of a video's lowest code
+    depth_max: float = 10.0  # the distance of its highest code
     shift: float = 3.5
     use_log: bool = True
-    depth_unit: Literal["m", "mm"] | None = None  # of pictures
+    depth_unit: Literal["m", "mm"] | None = None  # the unit of depth that is stored as pictures
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -45,7 +45,7 @@ class Feature(BaseModel):
     dtype: str
     shape: list[int] = []
     info: dict[str, Any] | None = None
-    video_info: dict[str, Any] | None = None  # where early datasets have `info`
+    video_info: dict[str, Any] | None = None  # early datasets have this instead of `info`
     names: Any = None
 
     @property
@@ -54,7 +54,7 @@ class Feature(BaseModel):
 
     @property
     def is_depth(self) -> bool:
-        return any(own.get(key) for own in (self.info, self.video_info) if own for key in DEPTH_FLAGS)
+        return any(info.get(key) for info in (self.info, self.video_info) if info for key in DEPTH_FLAGS)
 
     @property
     def depth_scale(self) -> DepthScale:
@@ -69,15 +69,15 @@ class Feature(BaseModel):
 
     @property
     def parts(self) -> list[str]:
-        """The names of its numbers, which come as a list, a list of lists, or {"motors": [...]}."""
+        """Returns the names of the feature's values. info.json has a list, a list of lists, or {"motors": [...]}."""
         names = list(self.names.values()) if isinstance(self.names, dict) else self.names
-        groups = [each if isinstance(each, list) else [each] for each in names] if isinstance(names, list) else []
+        groups = [group if isinstance(group, list) else [group] for group in names] if isinstance(names, list) else []
         parts = [str(name) for group in groups for name in group]
         return parts if [len(parts)] == self.shape else []
 
 
 class Info(BaseModel):
-    """info.json"""
+    """The content of meta/info.json."""
 
     codebase_version: str
     fps: float = Field(gt=0, le=1e6)
@@ -93,7 +93,9 @@ class Info(BaseModel):
     @field_validator("data_path", "video_path")
     @classmethod
     def _check_template(cls, template: str | None) -> str | None:
-        """Python's `format` would also look up attributes, and pad to any width."""
+        """Allows only plain names in a path template. Python's `format` could also read attributes, or pad to any
+        width.
+        """
         if template and not re.fullmatch(r"([^{}]|\{\w+(:0?\d?d)?\})+", template):
             raise ValueError("only plain names may stand in braces, as in {file_index:03d}")
         return template
@@ -107,7 +109,7 @@ class Info(BaseModel):
         return [name for name, feature in self.features.items() if feature.dtype in ("video", "image")]
 
     def splits_of(self, episode: int) -> list[str]:
-        """Nearly every dataset calls all its episodes "train", as in "0:50"."""
+        """Returns the splits whose range, such as "0:50", has this episode. Most datasets call all episodes "train"."""
         spans = {name: span.partition(":") for name, span in self.splits.items()}
         return [
             name
@@ -157,7 +159,7 @@ def read_info(root: AnyPath) -> Info:
 
 
 def read_episodes(root: AnyPath, info: Info, videos: Collection[str]) -> tuple[list[Episode], dict[str, str]]:
-    """Returns the episodes with their places in these cameras, and why any file that lists others is broken."""
+    """Returns the episodes with their spans in these cameras' videos, and the fault of each broken episode list."""
     if info.joins_episodes:
         folder = root / "meta/episodes"
         names = [f"meta/episodes/{name}" for name in find_files(folder, [".parquet"])] if folder.is_dir() else []
@@ -216,13 +218,13 @@ def _episode(row: MetaRow, info: Info, cameras: Collection[str]) -> Episode:
 
 
 def read_tasks(root: AnyPath) -> dict[int, str]:
-    path = next((each for each in (root / "meta/tasks.parquet", root / "meta/tasks.jsonl") if each.is_file()), None)
+    path = next((file for file in (root / "meta/tasks.parquet", root / "meta/tasks.jsonl") if file.is_file()), None)
     if not path:
         raise UserError(f"{root} has neither meta/tasks.parquet nor meta/tasks.jsonl.")
     rows, fault = _rows(path)
     if fault and not rows:
         raise UserError(f"{path} is {fault}. Restore it from a copy.")
-    try:  # pandas names its index so, unless it was given a name
+    try:  # "__index_level_0__" is pandas' name for an unnamed index
         pairs = [(int(row["task_index"]), row.get("task", row.get("__index_level_0__"))) for row in rows]
     except (KeyError, TypeError, ValueError, OverflowError):
         raise UserError(f"{path} must give each task its task_index.") from None
@@ -233,7 +235,7 @@ def read_tasks(root: AnyPath) -> dict[int, str]:
 
 
 def _rows(path: AnyPath) -> tuple[list[MetaRow], str | None]:
-    """Returns a file's rows, and why it is broken, as a recording that was killed leaves its last file or line."""
+    """Returns a file's rows, and its fault if it is broken. A killed recording leaves its last file or line broken."""
     if is_lfs_pointer(path):
         raise UserError(f"{path} is {LFS_POINTER}.")
     if path.suffix == ".parquet":

@@ -20,11 +20,11 @@ class LeRobotMix(Mix, LeRobotKeys):
     def load_afresh(self, splits: Collection[str], classes: list[str] | None, strict: bool) -> Splits:
         infos = {name: read_info(member.folder()) for name, member in self.members().items() if self.roots}
         cameras = [self.cameras or info.cameras for info in infos.values()]
-        if any(own != cameras[0] for own in cameras):
-            shared = ",".join(name for name in cameras[0] if all(name in own for own in cameras))
+        if any(names != cameras[0] for names in cameras):
+            shared = ",".join(name for name in cameras[0] if all(name in names for names in cameras))
             fix = f"Choose those that all have: 'data.cameras=[{shared}]'" if shared else "Give them the same names"
-            found = "; ".join(f'"{name}" has {", ".join(own)}' for name, own in zip(infos, cameras))
-            raise UserError(f"The datasets differ in their cameras, or in the order of those: {found}. {fix}.")
+            listed = "; ".join(f'"{name}" has {", ".join(names)}' for name, names in zip(infos, cameras))
+            raise UserError(f"The datasets differ in their cameras, or in the order of those: {listed}. {fix}.")
         if len({info.fps for info in infos.values()}) > 1:
             rates = ", ".join(f'{info.fps:g} in "{name}"' for name, info in infos.items())
             log.warning(f"The datasets differ in their frames a second ({rates}), and so in how long an action lasts.")

@@ -18,9 +18,9 @@ from pipeline.models.extra_inputs import convolutions
 from pipeline.models.network import Network
 
 STATE = "observation.state"
-SPOTS = 16  # that each camera's network finds in a frame
+SPOTS = 16  # the number of spots that each camera's network finds in a frame
 FARTHEST = 10_000  # millimetres
-SHARPNESS = 4  # without it, a spot begins as a blur over the whole frame, and takes long to find anything
+SHARPNESS = 4  # scales the logits. Without it, a spot begins as a blur over the whole frame, and learns slowly.
 
 
 class Policy(CustomModel):
@@ -30,7 +30,7 @@ class Policy(CustomModel):
 
     takes_fields = (STATE,)
 
-    width: PositiveInt = 256  # of the first layer after the cameras
+    width: PositiveInt = 256  # the width of the first layer after the cameras
 
     def input_fields(self, spec: BatchSpec) -> tuple[str, ...]:
         if self.extra_inputs:
@@ -44,13 +44,13 @@ class Policy(CustomModel):
         episodes = training_rows(builder.catalog, STATE)
         states = np.concatenate(episodes, dtype=np.float64)
         changes = np.concatenate([np.diff(rows, axis=0, prepend=rows[:1]) for rows in episodes])
-        found = {"mean": np.nanmean(states, axis=0), "scale": scale_of(states), "change_scale": scale_of(changes)}
-        for name, values in found.items():
+        statistics = {"mean": np.nanmean(states, axis=0), "scale": scale_of(states), "change_scale": scale_of(changes)}
+        for name, values in statistics.items():
             network.backbone.get_buffer(name).copy_(torch.as_tensor(values))
 
 
 class Spots(nn.Module):
-    """From uint8 `[B, 3, H, W]`, or millimetres `[B, 1, H, W]`, to the x and y of each spot, from -1 to 1."""
+    """Maps uint8 `[B, 3, H, W]`, or millimetres `[B, 1, H, W]`, to the x and y of each spot, from -1 to 1."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class PolicyNetwork(nn.Module):
 
     def __init__(self, shapes: Mapping[str, Shape], width: int, dropout: float, outputs: int) -> None:
         super().__init__()
-        self.cameras = sorted(shapes.keys() - {STATE})  # whatever their order in another dataset
+        self.cameras = sorted(shapes.keys() - {STATE})  # another dataset may list them in another order
         self.spots = nn.ModuleList(Spots(shapes[name][1]) for name in self.cameras)
         for name in ("mean", "scale", "change_scale"):
             self.register_buffer(name, torch.ones(shapes[STATE][1:]))

@@ -1,7 +1,7 @@
-"""A video of which the rows skip some frames, as after idle moments were filtered out.
+"""Reads a video whose rows skip some frames, as happens when idle moments were filtered out.
 
-An item's frames follow one another. So such a video counts as having only the frames that rows ask for, and its index
-says which those are.
+An item's frames must be consecutive. So such a video counts as having only the frames that the rows use, and its index
+lists them as "picks".
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from pipeline.video.reader import VideoReader
 
 
 def picked_index(index: FileIndex, picks: Ints, fps: float) -> FileIndex:
-    """The index of a video that has only these frames, each at its own time."""
+    """Returns the index of the video as if it had only the frames in `picks`, each at its original time."""
     times = frame_times(index, picks)
     return index._replace(
         length=len(picks),
@@ -32,8 +32,8 @@ class PickedReader(VideoReader):
         if not (picks := index.details.get("picks")):
             return super().read(path, index, frames)
         numbers = {picks[frame]: frame for frame in frames.tolist()}
-        found = super().read(path, index, np.array(list(numbers)))
-        return found._replace(numbers=np.array([numbers.get(number, -1) for number in found.numbers.tolist()]))
+        decoded = super().read(path, index, np.array(list(numbers)))
+        return decoded._replace(numbers=np.array([numbers.get(number, -1) for number in decoded.numbers.tolist()]))
 
     def keyframe_numbers(self, index: FileIndex) -> Ints:
         keyframes = super().keyframe_numbers(index)

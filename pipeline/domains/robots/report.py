@@ -18,7 +18,9 @@ class ActionsSection(ReportSection):
 
 
 def _chart(record: dict) -> Figure:
-    chunks = [(each["frame"], np.array(each["true"], float), np.array(each["predicted"])) for each in record["chunks"]]
+    chunks = [
+        (chunk["frame"], np.array(chunk["true"], float), np.array(chunk["predicted"])) for chunk in record["chunks"]
+    ]
     spread = np.ma.masked_invalid(np.concatenate([true for _, true, _ in chunks])).std(axis=0).filled(0)
     parts = np.sort(np.argsort(-spread)[:MOST_PARTS])
     figure = Figure((5.6, 0.8 + 0.9 * len(parts)))

@@ -1,4 +1,4 @@
-"""Which rows of which Parquet file are each episode's."""
+"""Finds the Parquet file and the rows of each episode."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from pipeline.records import FileIndex, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath
 
-ROUNDING = 0.05  # of a frame: a timestamp that is this near to frame_index / fps says nothing more
+ROUNDING = 0.05  # in frames: a timestamp this close to frame_index / fps is not stored
 
 
 class EpisodeRows(NamedTuple):
@@ -37,7 +37,7 @@ class EpisodeRows(NamedTuple):
 
 
 class RowsReader(Reader):
-    """Its index has the `Rows` of each episode in a file. That is a few numbers for an ordinary episode."""
+    """Indexes a file, with the `EpisodeRows` of each episode in it. An ordinary episode takes only a few numbers."""
 
     suffixes = (".parquet",)
     reads_stores = True
@@ -53,8 +53,12 @@ class RowsReader(Reader):
         firsts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
         episodes = {}
         for first, stop in zip(firsts, [*firsts[1:], len(numbers)]):
-            own = {name: values[first:stop] for name, values in columns.items()}
-            episodes[str(numbers[first])] = [first, stop - first, *self._summary(own, np.arange(stop - first))]
+            episode_columns = {name: values[first:stop] for name, values in columns.items()}
+            episodes[str(numbers[first])] = [
+                first,
+                stop - first,
+                *self._summary(episode_columns, np.arange(stop - first)),
+            ]
         return FileIndex(len(numbers), {"episodes": episodes, "is_sorted": order is None})
 
     def _summary(self, columns: dict[str, np.ndarray], steps: Ints) -> list[Any]:
@@ -68,12 +72,12 @@ class RowsReader(Reader):
 
 
 class DataFiles:
-    """All the files under data/. LeRobot reads every one, whichever meta/ names for an episode."""
+    """All the files under data/. LeRobot reads every one, regardless of which file meta/ names for an episode."""
 
     def __init__(self, verdicts: Mapping[str, Verdict]) -> None:
         self.broken = {path: verdict for path, verdict in verdicts.items() if isinstance(verdict, str)}
         self.by_episode: dict[int, list[EpisodeRows]] = defaultdict(list)
-        self.only_episode: dict[str, EpisodeRows] = {}  # of each file that has just one
+        self.only_episode: dict[str, EpisodeRows] = {}  # for each file with just one episode: its rows
         self.unsorted: list[str] = []
         for path, verdict in verdicts.items():
             if isinstance(verdict, str):
@@ -88,19 +92,21 @@ class DataFiles:
                 self.unsorted.append(path)
 
     def rows_of(self, episode: Episode, info: Info) -> EpisodeRows:
-        found = self.by_episode.get(episode.number, [])
+        candidates = self.by_episode.get(episode.number, [])
         # In version 2, a file may have been renamed, and still hold its old number.
         named = None if info.joins_episodes else self.only_episode.get(episode.data)
-        found = [named, *found] if named and named not in found else found
-        whole = [rows for rows in found if rows.length == episode.length]
+        candidates = [named, *candidates] if named and named not in candidates else candidates
+        whole = [rows for rows in candidates if rows.length == episode.length]
         if len(whole) > 1:
             fix = "Remove the stale file, or mend its episode_index"
             raise BadFile(whole[0].path, f"both it and {whole[1].path} have the episode's rows. {fix}")
         if whole:
             return whole[0]
-        if not found:
+        if not candidates:
             raise BadFile(episode.data, self.broken.get(episode.data, "neither it nor any other file has its rows"))
-        if sum(rows.length for rows in found) == episode.length:
-            raise BadFile(found[0].path, f"the episode goes on in {found[1].path}. Put its rows into one file")
-        counts = f"it has {found[0].length:,} rows of the episode, and meta/ says {episode.length:,}"
-        raise BadFile(found[0].path, f"{counts}. Restore the rows, or mend the length")
+        if sum(rows.length for rows in candidates) == episode.length:
+            raise BadFile(
+                candidates[0].path, f"the episode goes on in {candidates[1].path}. Put its rows into one file"
+            )
+        counts = f"it has {candidates[0].length:,} rows of the episode, and meta/ says {episode.length:,}"
+        raise BadFile(candidates[0].path, f"{counts}. Restore the rows, or mend the length")

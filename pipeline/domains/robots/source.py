@@ -50,10 +50,12 @@ class LeRobotKeys(Videos):
     cameras: list[str] | None = None
     # How depth cameras arrive: `mm` is one channel of float32 millimetres, and `rgb` reads them as ordinary pictures.
     depth: Literal["mm", "rgb"] = "mm"
-    state: str | None = None  # the feature that is delivered as `observation.state`; null takes that, or else `state`
-    action: str | None = None  # the feature that is delivered as `action`; null takes that, or else `actions`
-    # The columns that are right where the dataset contradicts itself: `timestamp` or `frame_index`, `from_timestamp`,
-    # and `task_index`. Otherwise such episodes are unusable, and the message says which column would settle it.
+    # the feature to deliver as `observation.state`. Null takes the feature of that name, or else `state`.
+    state: str | None = None
+    # the feature to deliver as `action`. Null takes the feature of that name, or else `actions`.
+    action: str | None = None
+    # The columns to trust where the dataset contradicts itself: `timestamp` or `frame_index`, `from_timestamp`, and
+    # `task_index`. Otherwise such episodes are unusable, and the message says which column to name.
     believe: list[Believed] = []
 
     @field_validator("believe")
@@ -75,7 +77,7 @@ class LeRobot(LeRobotKeys):
         write_episodes(folder)
 
     def read_as(self, labels: Labels, keep: Sequence[str] = (), readers: Mapping[str, Reader] = {}) -> Self:
-        """There is no table, so whatever is asked for must be one of the dataset's features."""
+        """Reads the requested columns as streams. There is no table, so each must be one of the dataset's features."""
         features = [name for name in dict.fromkeys([*self.streams, *self.keep, *keep]) if name != "episode_index"]
         as_streams = self.model_copy(update={"streams": tuple(features), "keep": ()})
         return Videos.read_as(as_streams, labels, (), readers)
@@ -104,7 +106,9 @@ class LeRobot(LeRobotKeys):
         }
         root = self.folder()
         scales = {
-            name: each.depth_scale.model_dump() for name, each in read_info(root).features.items() if each.is_depth
+            name: feature.depth_scale.model_dump()
+            for name, feature in read_info(root).features.items()
+            if feature.is_depth
         }
         keys |= {"believe": sorted(self.believe), "depth (its scales in info.json)": scales}
         texts = derive(json.dumps(read_tasks(root), sort_keys=True))
@@ -117,13 +121,16 @@ class LeRobot(LeRobotKeys):
         return list(dict.fromkeys(cameras))
 
     def _numbers(self, info: Info) -> dict[str, str]:
-        """The name of each stream of numbers, with the feature that it reads."""
+        """Maps the name of each stream of numbers to the feature that it reads."""
         known = [name for name in info.features if name not in info.cameras]
         chosen = {}
         for name, key, given in [(STATE, "state", self.state), (ACTION, "action", self.action)]:
-            found = next((each for each in ([given] if given else [name, *OTHER_NAMES[name]]) if each in known), None)
-            if found:
-                chosen[name] = found
+            feature = next(
+                (candidate for candidate in ([given] if given else [name, *OTHER_NAMES[name]]) if candidate in known),
+                None,
+            )
+            if feature:
+                chosen[name] = feature
             elif given or name == ACTION or name in self.streams:
                 raise UserError(f'The dataset has no "{given or name}". Set data.{key} to one of: {", ".join(known)}.')
         for name in self.streams:
@@ -168,7 +175,9 @@ class LeRobot(LeRobotKeys):
         return kind(in_metres=info.features[name].depth_scale.depth_unit == "m", **keys)
 
     def _holds_depth(self, root: AnyPath, dataset: Dataset) -> dict[str, bool]:
-        """Says it for each camera. LeRobot gives pictures of 16 or 32 bits as depth, whatever info.json says."""
+        """Says for each camera whether it holds depth. As in LeRobot, pictures of 16 or 32 bits count even if
+        unflagged.
+        """
         holds = {}
         for name in self._cameras(dataset.info):
             feature = dataset.info.features[name]
@@ -180,7 +189,7 @@ class LeRobot(LeRobotKeys):
         return holds
 
     def _main_camera(self, root: AnyPath, dataset: Dataset) -> tuple[str, bool]:
-        """Returns the camera of `inputs`, and whether that is depth for want of another."""
+        """Returns the camera of `inputs`, and whether it is a depth camera, which is used only if there is no other."""
         return min(self._holds_depth(root, dataset).items(), key=lambda pair: pair[1])
 
     def index_files(self, root: AnyPath, reader: Reader, paths: Sequence[str]) -> dict[str, Verdict]:
@@ -232,8 +241,8 @@ class LeRobot(LeRobotKeys):
         if unlisted := [number for number in dataset.unlisted if dataset.files.by_episode[number][0].path not in used]:
             example = f"episode {unlisted[0]} in {dataset.files.by_episode[unlisted[0]][0].path}"
             texts.append(f"{len(unlisted):,} episodes of {root} are left out, as meta/ lacks them, such as {example}.")
-        if found := differences(dataset, items, self._main_camera(root, dataset)[0], self._numbers(dataset.info)):
-            texts.append(f"{root} differs from its own meta/, and the files are believed: {'; '.join(found)}.")
+        if mismatches := differences(dataset, items, self._main_camera(root, dataset)[0], self._numbers(dataset.info)):
+            texts.append(f"{root} differs from its own meta/, and the files are believed: {'; '.join(mismatches)}.")
         self._dataset = None  # this is its last use, and the catalogs need the memory
         return [Diagnostic(printable(text)) for text in texts]
 
@@ -249,12 +258,14 @@ class LeRobot(LeRobotKeys):
             name, is_depth = self._main_camera(root, opened._dataset)
             reader = self._camera_reader(opened._dataset, name, is_depth, as_inputs=True)
             loaded = load_splits(opened, root, reader, splits, classes, strict)
-        named = {split: replace(each, main_name=None if is_depth else name) for split, each in loaded.catalogs.items()}
+        named = {
+            split: replace(catalog, main_name=None if is_depth else name) for split, catalog in loaded.catalogs.items()
+        }
         return replace(loaded, catalogs=named)
 
 
 def _entry(dataset: Dataset, episode: Episode, main: str, names: list[str]) -> Entry:
-    """`main` is the camera of `inputs`, and `names` are the further streams."""
+    """Returns an episode's entry. `main` is the camera of `inputs`, and `names` are the further streams."""
     entry = Entry(
         episode.videos[main].path if main in episode.videos else episode.data,
         label=episode.tasks[0] if episode.tasks else None,
@@ -262,10 +273,12 @@ def _entry(dataset: Dataset, episode: Episode, main: str, names: list[str]) -> E
         group=f"episode {episode.number}",
         values={"episode_index": episode.number},
     )
-    found = dataset.tracks[episode.number]
-    if isinstance(found, BadFile):
-        return entry._replace(fault=printable(f"episode {episode.number}, {found.path}: {found.reason}"))
-    rows, videos = found
+    episode_tracks = dataset.tracks[episode.number]
+    if isinstance(episode_tracks, BadFile):
+        return entry._replace(
+            fault=printable(f"episode {episode.number}, {episode_tracks.path}: {episode_tracks.reason}")
+        )
+    rows, videos = episode_tracks
     path, _, first = videos.get(main, rows)
     tracks = {name: videos.get(name, rows) for name in names}
     return entry._replace(path=path, start=first, end=(first or 0) + episode.length, in_frames=True, tracks=tracks)

@@ -21,7 +21,7 @@ from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 
 STATE = "observation.state"
-SHOWN_ITEMS = 2  # whose predicted actions are kept, for the report
+SHOWN_ITEMS = 2  # the number of items whose predicted actions are kept for the report
 Chunks = dict[tuple[int, int], np.ndarray]  # by item and frame: the predicted and the true actions, [2, L, D]
 
 
@@ -89,12 +89,12 @@ class Imitation(Task):
         return {}
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
-        """Each episode's error. The first few also have their actions, one chunk after another."""
+        """Yields each episode's error. The first few episodes also get their actions, as chunks that do not overlap."""
         assert isinstance(results, ActionResults)
         for item, (error,) in zip(results.items.tolist(), results.scores.tolist()):
             chunks = []
             free_from = 0
-            for frame in sorted(frame for own, frame in results.chunks if own == item):
+            for frame in sorted(frame for chunk_item, frame in results.chunks if chunk_item == item):
                 if frame >= free_from:
                     predicted, true = results.chunks[item, frame].round(6).tolist()
                     chunks.append({"frame": frame, "predicted": predicted, "true": true})
@@ -106,7 +106,7 @@ class Imitation(Task):
 
 
 class Actions(nn.Module):
-    """Ends the head, so that the layers before it work near 0 and 1. It starts as the plainest guess."""
+    """The head's last layer, which scales outputs to the actions' units. At first it predicts the mean target."""
 
     mean: Tensor
     deviation: Tensor
@@ -114,7 +114,7 @@ class Actions(nn.Module):
 
     def __init__(self, features: int, length: int, width: int, *, adds_state: bool) -> None:
         super().__init__()
-        self.adds_state = adds_state  # whether the network has a state of the actions' width, to add to them
+        self.adds_state = adds_state  # whether the network takes a state of the actions' width, which is added to them
         self.linear = nn.Linear(features, length * width)
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
@@ -123,7 +123,7 @@ class Actions(nn.Module):
         self.register_buffer("from_state", torch.zeros(width))  # 1 for each part that is learnt as a difference
 
     def fit(self, actions: list[np.ndarray], states: list[np.ndarray] | None) -> None:
-        """Each has the rows of some training episodes. The spread is that of the action half a chunk later."""
+        """Fits the normalisation to some training episodes. It measures the actions half a chunk ahead."""
         ahead = len(self.mean) // 2
         later = np.concatenate([rows[np.minimum(np.arange(len(rows)) + ahead, len(rows) - 1)] for rows in actions])
         now = np.concatenate(states) if states and sum(map(len, states)) == len(later) else np.zeros_like(later)
@@ -147,7 +147,7 @@ class ActionResults(Results):
 
 
 class ActionEvaluation(Evaluation):
-    """An item's score is its mean error."""
+    """Scores each item by its mean error, and keeps the action chunks of the first items for the report."""
 
     def __init__(self, catalog: Catalog) -> None:
         super().__init__(catalog)

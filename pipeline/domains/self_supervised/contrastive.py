@@ -25,10 +25,11 @@ from pipeline.tasks.evaluation import Results
 
 
 class SecondClip(Pixels):
-    """Another clip of the same item, from another start and with a box of its own."""
+    """Another clip of the same item, with a different start and its own crop."""
 
     own_box: str | None = "second"
-    random: bool = True  # draws the start at random. Otherwise, as in validation, it is half of the starts further on.
+    # draws the start at random. If false, as in validation, it is shifted by half of the item's starts.
+    random: bool = True
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
         counts = np.maximum(schedule.start_counts[plan.items], 1)
@@ -38,18 +39,20 @@ class SecondClip(Pixels):
             shifts = 1 + draws % np.maximum(counts - 1, 1)  # never 0, where there is another start
         starts = (plan.starts + shifts) % counts
         frames, padded = schedule.frames(schedule.clip_at(plan.step), plan.items, starts, plan.step)
-        # A substitute's plan may have been cut or padded to the length of its batch.
+        # The plan of a replacement clip may have been cut or padded to the length of its batch.
         return frames[:, np.minimum(np.arange(plan.frames.shape[1]), frames.shape[1] - 1)], padded
 
     def validation(self) -> Field:
         return self.model_copy(update={"random": False})
 
 
-CHUNK = 1024  # items compared with all others at a time
+CHUNK = 1024  # the number of items that are compared with all others at once
 
 
 class Contrastive(Task):
-    """Without labels, two clips of one item learn to lie closer together than others. It needs `fields=[second]`."""
+    """Learns without labels to embed two clips of one item closer together than clips of different items. It needs
+    `fields=[second]`.
+    """
 
     headline = ("retrieval",)
     goal = "retrieval"
@@ -90,7 +93,7 @@ class Contrastive(Task):
         return {"loss": losses.view(2, count).mean(0), "scores": torch.stack(embeddings.split(count), dim=1)}
 
     def metrics(self, results: Results) -> dict[str, float]:
-        """`retrieval` is the share of items whose own second clip is nearer to their first than any other item's."""
+        """Adds `retrieval`, the fraction of items whose first clip is nearest to their own second clip."""
         if not len(results.items):
             return results.means
         first, second = (normalize(torch.from_numpy(results.scores[:, side])) for side in (0, 1))

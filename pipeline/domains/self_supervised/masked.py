@@ -26,13 +26,13 @@ from pipeline.tasks.feature_maps import Decoder, MapNetwork
 
 
 class TubeMask(Field):
-    """Which patches are hidden, in every frame of the clip alike, as bool `[B, H / patch, W / patch]`. Each clip has
-    the same number of them, and at least one of each kind.
+    """Says which patches are hidden, as bool `[B, H / patch, W / patch]`. The mask is the same for all frames of a
+    clip. Every clip hides the same number of patches, with at least one hidden and one visible.
     """
 
     patch: pydantic.PositiveInt = 8  # the side of a patch, in pixels
-    share: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.75  # of the patches that are hidden
-    random: bool = True  # draws them anew for every clip. Otherwise, as in validation, an item always has the same.
+    share: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.75  # the fraction of the patches that is hidden
+    random: bool = True  # draws a new mask for every clip. If false, as in validation, an item's mask is fixed.
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:
         height, width = context.delivered_size
@@ -53,12 +53,13 @@ class TubeMask(Field):
         return self.model_copy(update={"random": False})
 
 
-STRIDE = 4  # each cell of the decoder draws so many pixels along each side
+STRIDE = 4  # each cell of the decoder predicts this many pixels along each side
 
 
 class Masked(Task):
-    """Without labels, draws the patches that `fields=[tube_mask]` hides. It takes any backbone, which sees them
-    as blank, and `model.weights=RUN` then fine-tunes that. `mse` is of the hidden pixels, from 0 to 1.
+    """Learns without labels to reconstruct the patches that `fields=[tube_mask]` hides. It takes any backbone, which
+    sees those patches as blank. You can then fine-tune the backbone with `model.weights=RUN`. `mse` is the error of the
+    hidden pixels, on values from 0 to 1.
     """
 
     headline = ("mse",)
@@ -80,7 +81,7 @@ class Masked(Task):
         return Painter(network, spec, self.width)
 
     def step(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        """The baseline fills each frame with the mean colour of what is seen of it."""
+        """Returns the error of the hidden pixels. The baseline fills each frame with its mean visible colour."""
         clips = batch.inputs / 255
         hidden = _pixels(batch["tube_mask"], clips)
         count = hidden.sum((1, 2, 3, 4)).clamp(min=1) * clips.shape[1] * clips.shape[2]
@@ -102,7 +103,7 @@ class Masked(Task):
 
 
 class Painter(MapNetwork):
-    """Gives the whole clip, from 0 to 255. It learns each pixel's difference from the mean of what is seen."""
+    """Reconstructs the whole clip, from 0 to 255. It learns each pixel's difference from the mean visible colour."""
 
     def __init__(self, plain: Network, spec: BatchSpec, width: int) -> None:
         super().__init__(plain, spec, finest_stride=STRIDE)
@@ -113,9 +114,10 @@ class Painter(MapNetwork):
         count, frames, _, height, width = inputs.shape
         hidden = _pixels(extras["tube_mask"], inputs)
         maps = self.maps(torch.where(hidden, self.mean, inputs))
-        # A backbone may have fewer moments than the clip has frames.
+        # A backbone's maps may have fewer time steps than the clip has frames.
         maps = [
-            each[:, :, torch.arange(frames) * each.shape[2] // frames].transpose(1, 2).flatten(0, 1) for each in maps
+            feature_map[:, :, torch.arange(frames) * feature_map.shape[2] // frames].transpose(1, 2).flatten(0, 1)
+            for feature_map in maps
         ]
         drawn = nn.functional.pixel_shuffle(self.head(maps, [-(-height // STRIDE), -(-width // STRIDE)]), STRIDE)
         changes = drawn[..., :height, :width].unflatten(0, (count, frames)).float()
@@ -123,7 +125,7 @@ class Painter(MapNetwork):
 
 
 def _pixels(patches: Tensor, clips: Tensor) -> Tensor:
-    """`[B, 1, 1, H, W]`, from a mask of patches."""
+    """Expands a mask of patches to a mask of pixels, `[B, 1, 1, H, W]`."""
     side = clips.shape[-1] // patches.shape[-1]
     return patches.repeat_interleave(side, 1).repeat_interleave(side, 2)[:, None, None]
 

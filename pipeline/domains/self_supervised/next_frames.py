@@ -73,10 +73,10 @@ class _LastFrames(nn.Module):
 
 
 class NextFrames(Task):
-    """Without labels, draws the frames that follow a clip. It needs `fields=[future]`, and a model that keeps every
-    pixel, such as `forecaster`.
+    """Learns without labels to predict the frames that follow a clip. It needs `fields=[future]`, and a model with
+    features for every pixel, such as `forecaster`.
 
-    The network gives each pixel's change from the clip's last frame. Errors are of values from 0 to 1.
+    The network predicts each pixel's change from the clip's last frame. Errors are measured on values from 0 to 1.
     """
 
     headline = ("mse",)
@@ -94,7 +94,7 @@ class NextFrames(Task):
         if "future" not in spec.fields:
             raise UserError("task=next_frames needs the frames that follow each clip. Add fields=[future].")
         head = nn.Linear(network.features, 3 * spec.fields["future"].shape[0])
-        nn.init.zeros_(head.weight)  # so that training starts from the copy
+        nn.init.zeros_(head.weight)  # training starts by predicting a copy of the last frame
         nn.init.zeros_(head.bias)
         network.head = head
         return network
@@ -110,7 +110,7 @@ class NextFrames(Task):
 
     def metrics(self, results: Results) -> dict[str, float]:
         """`copy_mse`, the error of simply repeating the last frame, is the baseline."""
-        if "copy_mse" not in results.means:  # a subclass's own step
+        if "copy_mse" not in results.means:  # a subclass's `step` may leave it out
             return results.means
         return results.means | {"baseline_mse": results.means["copy_mse"]}
 
@@ -118,7 +118,7 @@ class NextFrames(Task):
         return {}
 
     def predictions(self, results: Results) -> Iterator[dict[str, Any]]:
-        """Each item's error, which is high where something unexpected happens."""
+        """Yields each item's error, which is high where something unexpected happens."""
         for error, copy_error in results.scores.tolist():
             yield {"prediction": {"mse": error, "copy_mse": copy_error}}
 

@@ -1,4 +1,4 @@
-"""What a user should know about marked recordings before a run."""
+"""Checks marked recordings, and describes them to the user before a run."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ MarkedItem = Sequence[tuple[Item, Sequence[Mark]]]
 LISTED = 5
 
 
-def require_fit(recordings: MarkedItem) -> None:
+def check_marks_fit(recordings: MarkedItem) -> None:
     """Warns of marks past their file's end. If nearly all lie wholly past it, the unit must be wrong."""
     for item, _ in recordings:
         if not item.stored.index.rate:
@@ -42,18 +42,18 @@ def require_fit(recordings: MarkedItem) -> None:
 
 
 def _past_end(recordings: MarkedItem) -> list[str]:
-    found = []
+    descriptions = []
     for item, marks in recordings:
         index = item.stored.index
         for mark in marks:
             if mark.is_past_end(index):
                 size, unit = (index.length, "frames") if mark.in_frames else (end_time(index), "s")
-                found.append(f"{mark.where} ends at {mark.end:g} {unit}, and {item.entry.path} has {size:g}")
-    return found
+                descriptions.append(f"{mark.where} ends at {mark.end:g} {unit}, and {item.entry.path} has {size:g}")
+    return descriptions
 
 
-def remarks_on(recordings: MarkedItem, point_seconds: float, multilabel: bool) -> list[tuple[str, str]]:
-    """The rows that deserve a look, each after the heading that it goes under."""
+def row_warnings(recordings: MarkedItem, point_seconds: float, multilabel: bool) -> list[tuple[str, str]]:
+    """Returns a heading and a description for each row that the user should check."""
     outcome = "a frame may have several classes" if multilabel else "the later one wins"
     remarks = [("Intervals past a file's end", text) for text in _past_end(recordings)]
     for _, marks in recordings:
@@ -73,7 +73,7 @@ def describe_time(catalogs: Mapping[str, Catalog], background: str) -> str:
             for heading, text in column.remarks:
                 remarks[heading][text] = None
     for heading in ("Overlaps", "Intervals past a file's end"):
-        if not any(found.startswith(heading) for found in remarks):
+        if not any(existing.startswith(heading) for existing in remarks):
             remarks[heading] = {}
     for heading, texts in remarks.items():
         parts.append("\n  ".join([f"{heading}: {len(texts):,}", *list(texts)[:LISTED]]))
@@ -95,8 +95,14 @@ def _shares(split: str, catalog: Catalog, background: str) -> str:
         for begin, end, label in runs.tolist():
             seconds[catalog.classes[label]].append(edges[end] - edges[begin])
     rows = [
-        [name, f"{sum(each) / total:.1%}", sum(each), len(each), *(np.percentile(each, [0, 50]) if each else ())]
-        for name, each in seconds.items()
+        [
+            name,
+            f"{sum(durations) / total:.1%}",
+            sum(durations),
+            len(durations),
+            *(np.percentile(durations, [0, 50]) if durations else ()),
+        ]
+        for name, durations in seconds.items()
     ]
     header = [f"{split} ({total:,.1f} s)", "share", "seconds", "intervals", "shortest", "median"]
     return tabulate(rows, header, floatfmt=",.2f", disable_numparse=[0], colalign=["left", "right"])

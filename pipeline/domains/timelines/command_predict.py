@@ -66,7 +66,7 @@ def predict(timeline: Path | None, **arguments: Any) -> None:
 
 
 def _check_outputs(timeline: Path, scores: Path | None, subtitles: Path | None) -> None:
-    """The suffixes keep a forgotten name from costing the video that follows it on the command line."""
+    """Checks the output paths. If the user forgets one, the suffix check protects the video that comes next."""
     outputs = {
         "timeline": (timeline, [".csv"]),
         "scores": (scores, [".csv"]),

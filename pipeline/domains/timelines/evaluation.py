@@ -24,7 +24,7 @@ from pipeline.tasks.evaluation import Evaluation, Ranks, Results
 WORST = 6
 PICTURE_FRAMES = 3
 PICTURE_SIZE = (160, 160)
-Scored = tuple[int, int, ScoredWindow]  # after its first and last frame
+Scored = tuple[int, int, ScoredWindow]  # a window's first frame, its last frame, and its scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Timelines(Results):
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        """Empty for recordings without answers."""
+        """Returns the true and the predicted runs of each recording, or an empty list if there are no labels."""
         if not (column := true_runs(self.catalog)):
             return []
         true = (within(column.of(item), span.start, span.stop) for item, span in zip(self.items, self.spans))
@@ -45,7 +45,7 @@ class Timelines(Results):
         return class_counts(self.pairs, len(self.catalog.classes))
 
     def records(self, background: str) -> Iterator[dict[str, Any]]:
-        """For predictions.jsonl. They hold all that the report shows, so that it needs no video."""
+        """Yields the records for predictions.jsonl. They hold all that the report shows, so it needs no video."""
         classes = self.catalog.classes
         worst = self._worst()
         for row, (item, span) in enumerate(zip(self.items.tolist(), self.spans)):
@@ -63,15 +63,15 @@ class Timelines(Results):
             }
 
     def _worst(self) -> dict[int, list[dict[str, Any]]]:
-        """The longest mistakes of the whole validation, by item."""
-        found = []
+        """Returns the longest mistakes of the whole validation, by item."""
+        candidates = []
         for item, pair in zip(self.items.tolist(), self.pairs):
             edges = frame_edges(self.catalog.stored(item).index)
-            found += [(_place(edges, each.first, each.stop), item, each) for each in mistakes(*pair)]
-        found.sort(key=lambda each: each[0]["start"] - each[0]["end"])
+            candidates += [(_place(edges, mistake.first, mistake.stop), item, mistake) for mistake in mistakes(*pair)]
+        candidates.sort(key=lambda candidate: candidate[0]["start"] - candidate[0]["end"])
         worst = defaultdict(list)
         classes = self.catalog.classes
-        for place, item, (first, stop, true, predicted) in found[:WORST]:
+        for place, item, (first, stop, true, predicted) in candidates[:WORST]:
             names = {"label": [classes[i] for i in true], "prediction": [classes[i] for i in predicted]}
             worst[item].append(place | names | {"picture": _picture(self.catalog, item, first, stop)})
         return worst
@@ -82,7 +82,7 @@ class TimelineEvaluation(Evaluation):
         super().__init__(catalog)
         self.smooth = smooth
         self.threshold = threshold
-        self.windows: list[tuple[int, Scored]] = []  # after the item
+        self.windows: list[tuple[int, Scored]] = []  # each window with its item
 
     def add_scores(self, receipt: Receipt, scores: np.ndarray) -> None:
         super().add_scores(receipt, scores)
@@ -91,7 +91,7 @@ class TimelineEvaluation(Evaluation):
 
     def merge(self, world: Ranks) -> None:
         super().merge(world)
-        self.windows = [each for part in world.gather(self.windows) for each in part]
+        self.windows = [window for part in world.gather(self.windows) for window in part]
 
     def results(self) -> Timelines:
         whole = super().results()
@@ -99,7 +99,7 @@ class TimelineEvaluation(Evaluation):
         intervals = []
         by_item: dict[int, dict[int, Scored]] = defaultdict(dict)
         for item, scored in self.windows:
-            by_item[item][scored[0]] = scored  # a val_steps_per_epoch longer than a pass brings some twice
+            by_item[item][scored[0]] = scored  # a val_steps_per_epoch longer than a pass repeats some windows
         for item in whole.items.tolist():
             firsts, lasts, windows = zip(*(by_item[item][first] for first in sorted(by_item[item])))
             # The windows reach both ends, unless val_steps_per_epoch or damage has left some out.
@@ -114,7 +114,7 @@ def _place(edges: np.ndarray, first: int, stop: int) -> dict[str, Any]:
 
 
 def _picture(catalog: Catalog, item: int, first: int, stop: int) -> str | None:
-    """A few frames side by side, as a JPEG in base64."""
+    """Returns a few frames side by side, as a JPEG in base64."""
     if catalog.layout(item).base != np.uint8 or catalog.layout(item).shape[2:] != (3,):
         return None
     numbers = np.unique(first + (stop - first) * (2 * np.arange(PICTURE_FRAMES) + 1) // (2 * PICTURE_FRAMES))

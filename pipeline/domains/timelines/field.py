@@ -11,9 +11,9 @@ from pipeline.seeding import Ints
 
 
 class FrameLabels(Field):
-    """The class of each of a clip's frames, in a timeline. That is `[B, T]` class numbers, with the background as 0, or
-    for multi-label data `[B, T, classes]` of 0 and 1. A flip swaps left and right in them. New files have -1
-    throughout.
+    """Delivers the class of each of a clip's frames, for a timeline. The value is `[B, T]` class numbers, where 0 is
+    the background, or for multi-label data `[B, T, classes]` of 0 and 1. A flip swaps the classes for left and right.
+    New files get -1 for every frame.
     """
 
     def plan(self, plan: BatchPlan, context: Context) -> Request:

@@ -23,13 +23,16 @@ def as_runs(rows: Iterable[Sequence[float]]) -> Ints:
 
 
 def runs_in(labels: np.ndarray, first: int = 0) -> Ints:
-    """The labels 4, 4, 7 of the frames from 10 on are the runs [10, 12, 4] and [12, 13, 7]."""
+    """Turns frame labels into runs. The labels 4, 4, 7 from frame 10 on give [10, 12, 4] and [12, 13, 7]."""
     begins = np.append(0, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
     return np.stack([first + begins, first + np.append(begins[1:], len(labels)), labels[begins]], axis=1)
 
 
 def painted(runs: Ints, first: int, stop: int, under: int) -> Ints:
-    """Gives one class to each frame from `first` to `stop`. A later run covers an earlier one."""
+    """Returns the class of each frame from `first` to `stop`. A later run covers an earlier one.
+
+    Frames in no run get the class `under`.
+    """
     labels = np.full(stop - first, under, np.int64)
     for begin, end, label in within(runs, first, stop).tolist():
         labels[begin - first : end - first] = label
@@ -42,7 +45,7 @@ def within(runs: Ints, first: int, stop: int) -> Ints:
 
 
 def joined(runs: Ints) -> Ints:
-    """Runs of one class that touch or overlap become one."""
+    """Merges runs of the same class that touch or overlap."""
     rows: list[list[int]] = []
     for first, stop, label in runs[np.lexsort((runs[:, 0], runs[:, 2]))].tolist():
         if rows and rows[-1][2] == label and first <= rows[-1][1]:
@@ -53,7 +56,10 @@ def joined(runs: Ints) -> Ints:
 
 
 def stretches(spans: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, Any, list[Sequence[Any]]]]:
-    """Cuts spans, which begin with their start and end, wherever one starts or ends. Yields each piece's spans."""
+    """Cuts time wherever a span starts or ends, and yields each covered piece's start, end and spans.
+
+    A span is a sequence whose first two values are its start and end.
+    """
     waiting = sorted(map(tuple, spans), reverse=True)
     going: list[Sequence[Any]] = []
     for start, end in pairwise(sorted({edge for span in waiting for edge in span[:2]})):
@@ -70,7 +76,7 @@ class RunColumn:
         self.runs = np.concatenate(runs)
         self.bounds = np.cumsum([0, *map(len, runs)])
         self.background = background
-        self.remarks = remarks  # about the rows that the runs came from
+        self.remarks = remarks  # warnings about the rows that the runs came from
 
     @classmethod
     def joined(cls, columns: Sequence["RunColumn"]) -> "RunColumn":

@@ -41,8 +41,8 @@ class Recordings(Videos):
 
 
 def write_recordings(folder: Path, count: int = 10, seconds: float = 30, *, variable_rate: bool = False) -> None:
-    """At 25 frames a second or, with a `variable_rate`, at 12 to 50, changing every two seconds."""
-    random = np.random.RandomState(0)  # the one NumPy generator whose stream never changes
+    """Writes recordings at 25 fps. With `variable_rate`, the rate is drawn from 12, 25 and 50 every two seconds."""
+    random = np.random.RandomState(0)  # the only NumPy generator whose output is the same in every version
     folder.mkdir(parents=True)
     rows: list[tuple] = [("path", "start", "end", "label")]
     for number in range(count):

@@ -14,7 +14,7 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import reading
-from pipeline.domains.timelines.checking import describe_time, remarks_on, require_fit
+from pipeline.domains.timelines.checking import describe_time, row_warnings, check_marks_fit
 from pipeline.domains.timelines.frame_runs import COLUMN, RunColumn, as_runs, joined, painted, runs_in
 from pipeline.domains.timelines.marks import Mark, overlaps, read_marks
 from pipeline.domains.timelines.per_frame import as_intervals, row_spacing
@@ -23,7 +23,7 @@ from pipeline.records import Catalog, Column, Entry
 from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
-STRETCHES = 5  # of a recording that is alone, so that the usual fifth for validation is one of them
+STRETCHES = 5  # a lone recording is cut into this many, so that validation's usual fifth is one of them
 
 
 class IntervalOptions(Settings):
@@ -40,12 +40,16 @@ class IntervalOptions(Settings):
 
 
 class Intervals(IntervalOptions, Labels):
-    """The classes begin with the background, unless they are multi-label. So a run's classes tell which it is."""
+    """Reads rows as intervals. The first class is the background, except in multi-label data, which has none.
+
+    So a run's classes show whether it is multi-label.
+    """
 
     rows_are_marks = True
 
     def entries(self, annotations: Annotations) -> Listing:
-        if unknown := next((row for row in annotations.rows if row.entry.fault), None):  # it is not background either
+        # a faulty row must not become background
+        if unknown := next((row for row in annotations.rows if row.entry.fault), None):
             raise UserError(f"{unknown.where}: {unknown.entry.fault}. Otherwise give the row its label, or delete it.")
         files = set(annotations.finder.paths)
         folder = f"/{annotations.finder.root.name}/"
@@ -86,7 +90,7 @@ class Intervals(IntervalOptions, Labels):
         def is_event(name: str) -> bool:
             return name.casefold() != self.background.casefold()
 
-        entries = [_marked(each, [Mark(each.path, each.label)]) if each.label else each for each in listing[0]]
+        entries = [_marked(entry, [Mark(entry.path, entry.label)]) if entry.label else entry for entry in listing[0]]
         labels = {mark.label for entry in entries for mark in _marks(entry) if is_event(mark.label)}
         names = class_file.rename(labels) if class_file else dict(zip(labels, labels))
         classes = list(filter(is_event, class_file.names.values() if class_file else sorted(labels)))
@@ -98,8 +102,8 @@ class Intervals(IntervalOptions, Labels):
         return entries, classes if multilabel else [self.background, *classes]
 
     def cut(self, items: list[Item]) -> list[Item]:
-        """If only one recording has marks, validation needs a stretch of it."""
-        require_fit([(item, _marks(item.entry)) for item in items])
+        """Checks the marks. If only one recording has any, it cuts that into stretches, so validation gets one."""
+        check_marks_fit([(item, _marks(item.entry)) for item in items])
         items = self._with_states_joined(items)
         marked = [item for item in items if _marks(item.entry)]
         if len(marked) != 1 or marked[0].entry.split or marked[0].length < STRETCHES:
@@ -124,23 +128,26 @@ class Intervals(IntervalOptions, Labels):
         return [item._replace(entry=_marked(item.entry, as_intervals(_marks(item.entry), spacing))) for item in items]
 
     def strata(self, entries: Sequence[Entry]) -> list[str | None]:
-        """Each recording's rarest class. Those with too few to spare a fifth are pooled, apart from empty ones."""
+        """Returns each recording's rarest class, to stratify the split.
+
+        Classes with too few recordings to spare a fifth share one stratum. Recordings without marks keep their own.
+        """
         labels = [{mark.label for mark in _marks(entry)} for entry in entries]
-        counts = Counter(label for each in labels for label in each)
-        rarest = [min(each, key=lambda label: (counts[label], label), default=None) for each in labels]
+        counts = Counter(label for classes in labels for label in classes)
+        rarest = [min(classes, key=lambda label: (counts[label], label), default=None) for classes in labels]
         sizes = Counter(rarest)
         return [label if label is None or sizes[label] >= STRETCHES else "" for label in rarest]
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
-        if all(item.entry.split == "test" and not _marks(item.entry) for item in items):  # its answers are secret
+        if all(item.entry.split == "test" and not _marks(item.entry) for item in items):  # a test set without answers
             return {}
         background = classes.index(self.background) if self.background in classes else None
         runs = [self._runs(item, classes, background) for item in items]
-        remarks = remarks_on([(item, _marks(item.entry)) for item in items], self.point_seconds, background is None)
+        remarks = row_warnings([(item, _marks(item.entry)) for item in items], self.point_seconds, background is None)
         return {COLUMN: RunColumn(runs, background, remarks)}
 
     def _runs(self, item: Item, classes: list[str], background: int | None) -> np.ndarray:
-        """Where a frame can have only one class, a point wins, and else the interval that began last."""
+        """Returns an item's runs. If a frame can have only one class, a point wins, and then the latest interval."""
         marks = sorted(_marks(item.entry), key=lambda mark: (mark.is_point, mark.start, -mark.end, mark.label))
         if background is not None and self.multilabel is None and (pairs := overlaps(marks)):
             raise UserError(
@@ -164,7 +171,7 @@ class Intervals(IntervalOptions, Labels):
 
 
 def _of_recording(entry: Entry) -> str:
-    return repr((entry.split, entry.group, entry.values))  # as text, in which NaN equals NaN
+    return repr((entry.split, entry.group, entry.values))  # compared as text, so that NaN equals NaN
 
 
 def _marks(entry: Entry) -> list[Mark]:

@@ -24,7 +24,7 @@ class Interval(NamedTuple):
 def label_frames(
     windows: Iterable[ScoredWindow], frames: range, smooth: int, threshold: float | None
 ) -> list[Interval]:
-    """A frame gets its best class or, with a `threshold`, every class that reaches it."""
+    """Turns windows into intervals. A frame gets its best class or, with a `threshold`, every class that reaches it."""
     return sorted(_merged(_by_frame(smoothed(windows, smooth), frames), threshold))
 
 
@@ -39,13 +39,17 @@ def smoothed(windows: Iterable[ScoredWindow], reach: int) -> Iterator[ScoredWind
         if np.isnan(middle.scores[0]):
             yield middle
             continue
-        known = {place: each.scores for place, each in enumerate(near) if each and not math.isnan(each.scores[0])}
+        known = {
+            place: neighbour.scores
+            for place, neighbour in enumerate(near)
+            if neighbour and not math.isnan(neighbour.scores[0])
+        }
         shares = weights[list(known)]
         yield ScoredWindow(middle.middle, shares @ np.array(list(known.values())) / shares.sum())
 
 
 def _by_frame(windows: Iterable[ScoredWindow], frames: range) -> Iterator[tuple[int, np.ndarray]]:
-    """Blocks of `[frames, classes]` scores, each after its first frame. They run evenly from window to window."""
+    """Yields a first frame and a block of `[frames, classes]` scores, interpolated linearly between the windows."""
     done = frames.start
     before = None
     for window in windows:

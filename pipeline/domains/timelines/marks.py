@@ -21,7 +21,7 @@ from pipeline.records import Entry, FileIndex
 
 log = logging.getLogger(__name__)
 UNNAMED = "event"  # the class in a table that has only times
-BACKWARDS_SHARE = 0.01  # of the rows may end before they start, as a few do in Charades
+BACKWARDS_SHARE = 0.01  # the fraction of rows that may end before they start, as a few do in Charades
 
 
 class Mark(NamedTuple):
@@ -36,7 +36,10 @@ class Mark(NamedTuple):
         return self.start == self.end
 
     def frames(self, index: FileIndex, point_seconds: float) -> range:
-        """Empty only if the mark lies past the file's end. One between two frames gets the frame on screen."""
+        """Returns the mark's frames, which are empty only past the file's end.
+
+        A mark that lies between two frames gets the frame that is on screen.
+        """
         if self.start >= (index.length if self.in_frames else end_time(index) + TOLERANCE * self.is_point):
             return range(0)
         entry = Entry("", start=self.start, end=None if self.end == math.inf else self.end, in_frames=self.in_frames)
@@ -50,12 +53,12 @@ class Mark(NamedTuple):
         return range(on_screen, on_screen + 1)
 
     def is_past_end(self, index: FileIndex) -> bool:
-        """By more than a frame, which is as far as rounding goes."""
+        """Says whether the mark ends more than a frame after the file. Less than that may be rounding."""
         return (index.length + 1 if self.in_frames else end_time(index) + 1 / index.rate) < self.end < math.inf
 
 
 def read_marks(annotations: Annotations) -> list[Mark | None]:
-    """A mark for each row, or None where the row only names a recording."""
+    """Returns a mark for each row, or None where the row only names a recording or is left out."""
     if annotations.unclaimed:
         raise UserError(f"{annotations.unclaimed} {NAME_IT}")
     rows = annotations.rows
@@ -99,7 +102,7 @@ def read_marks(annotations: Annotations) -> list[Mark | None]:
 
 
 def _of_other_tiers(rows: Sequence[ListedRow]) -> set[int]:
-    """The intervals that fill a column which all labelled rows leave empty, as ELAN writes each tier."""
+    """Returns the unlabelled intervals that fill a column which no labelled row fills. ELAN writes other tiers so."""
     filled = {name for row in rows if row.label for name, cell in row.others.items() if cell}
     return {
         at
@@ -110,11 +113,11 @@ def _of_other_tiers(rows: Sequence[ListedRow]) -> set[int]:
 
 
 def overlaps(marks: Sequence[Mark]) -> list[tuple[Mark, Mark]]:
-    """The pairs of one recording's marks that give it two classes at once. A point counts without its width."""
+    """Returns the pairs of marks that give one recording two classes at once. A point counts without its width."""
     pairs = []
     going: list[Mark] = []
     for mark in sorted(marks, key=lambda mark: (mark.start, mark.end)):
-        going = [each for each in going if each.end > mark.start + TOLERANCE or each[2:4] == mark[2:4]]
-        pairs += [(each, mark) for each in going if each.label != mark.label]
+        going = [earlier for earlier in going if earlier.end > mark.start + TOLERANCE or earlier[2:4] == mark[2:4]]
+        pairs += [(earlier, mark) for earlier in going if earlier.label != mark.label]
         going.append(mark)
     return pairs

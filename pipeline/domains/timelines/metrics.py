@@ -20,7 +20,10 @@ class Mistake(NamedTuple):
 
 
 def class_counts(pairs: Sequence[Pair], class_count: int) -> Ints:
-    """`[class, kind, 3]`: how many are right, true and predicted. The kinds are frames, then segments by overlap."""
+    """Returns the correct, true and predicted counts, as `[class, kind, 3]`.
+
+    Kind 0 counts frames, and the other kinds count segments at each of `OVERLAPS`.
+    """
     counts = np.zeros((class_count, 1 + len(OVERLAPS), 3), np.int64)
     for pair in pairs:
         for label in np.unique(np.concatenate(pair)[:, 2]):
@@ -48,30 +51,30 @@ def _rates(counts: Ints) -> dict[str, float]:
 
 
 def _segment_rates(counts: Ints) -> dict[str, float]:
-    return {f"segment_f1_{percent}": _rates(each)["f1"] for percent, each in zip(OVERLAPS, counts[1:])}
+    return {f"segment_f1_{percent}": _rates(row)["f1"] for percent, row in zip(OVERLAPS, counts[1:])}
 
 
 def per_class(counts: Ints, classes: Sequence[str]) -> dict[str, dict[str, float]]:
-    """A row for each class that is true or predicted somewhere."""
+    """Returns a row of metrics for each class that is true or predicted somewhere."""
     return {
-        name: {"frames": int(each[0, 1]), **_rates(each[0]), **_segment_rates(each)}
-        for name, each in zip(classes, counts)
-        if each.any()
+        name: {"frames": int(row[0, 1]), **_rates(row[0]), **_segment_rates(row)}
+        for name, row in zip(classes, counts)
+        if row.any()
     }
 
 
 def overall(counts: Ints, background: int | None) -> dict[str, float]:
-    """Frame figures are means over the classes, and segments are counted together. The background is in neither."""
-    events = [each for label, each in enumerate(counts) if each.any() and label != background]
+    """Returns frame metrics averaged over the classes, and segment metrics pooled over them, without the background."""
+    events = [row for label, row in enumerate(counts) if row.any() and label != background]
     if not events:
         return {}
-    rates = [_rates(each[0]) for each in events]
-    means = {f"frame_{name}": float(np.mean([each[name] for each in rates])) for name in ("f1", "precision", "recall")}
+    rates = [_rates(event[0]) for event in events]
+    means = {f"frame_{name}": float(np.mean([rate[name] for rate in rates])) for name in ("f1", "precision", "recall")}
     return means | _segment_rates(np.sum(events, axis=0))
 
 
 def baselines(pairs: Sequence[Pair], spans: Sequence[range], counts: Ints, background: int | None) -> dict[str, float]:
-    """The figures of marking every frame with the commonest event or, where classes may overlap, with all of them."""
+    """Returns the metrics of labelling every frame with the commonest event, or with all events if they may overlap."""
     frames = counts[:, 0, 1]
     events = [label for label in np.flatnonzero(frames).tolist() if label != background]
     if events and background is not None:
@@ -83,11 +86,11 @@ def baselines(pairs: Sequence[Pair], spans: Sequence[range], counts: Ints, backg
 
 
 def mistakes(true: Ints, predicted: Ints) -> list[Mistake]:
-    """Each stretch in which the two differ, and neither changes."""
-    found = []
+    """Returns each stretch in which the true and the predicted classes differ, and neither changes."""
+    differing = []
     spans = [(*run, side) for side, runs in enumerate((true, predicted)) for run in runs.tolist()]
     for first, stop, going in stretches(spans):
         sides = [sorted(label for _, _, label, side in going if side == wanted) for wanted in (0, 1)]
         if sides[0] != sides[1]:
-            found.append(Mistake(first, stop, *sides))
-    return found
+            differing.append(Mistake(first, stop, *sides))
+    return differing

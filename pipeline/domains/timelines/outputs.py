@@ -21,13 +21,13 @@ def table(path: Path, header: Sequence[str]) -> Iterator[Any]:
 
 
 def clock_text(seconds: float) -> str:
-    """62.5 is 00:01:02.500."""
+    """Formats seconds as a clock time: 62.5 becomes 00:01:02.500."""
     minutes, milliseconds = divmod(round(max(seconds, 0) * 1000), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
 def write_subtitles(path: Path, intervals: Sequence[Cue]) -> None:
-    """WebVTT or SubRip, by the suffix. Some players show one subtitle at a time, so overlapping classes share one."""
+    """Writes WebVTT or SubRip, by the suffix. Overlapping classes share a subtitle, as some players show only one."""
     is_vtt = path.suffix.lower() == ".vtt"
     blocks = ["WEBVTT\n"] if is_vtt else []
     for number, (start, end, going) in enumerate(stretches(intervals), 1):

@@ -45,7 +45,7 @@ class OverTime(NamedTuple):
 
 class Recording(NamedTuple):
     name: str  # as the user wrote it
-    catalog: Catalog  # of this file alone
+    catalog: Catalog  # a catalog of this file alone
     spread_over: int  # the frames in a window, if the clip does not say
     subtitles: Path | None
 
@@ -129,9 +129,9 @@ def _rules_of(task: Task, classes: list[str]) -> OverTime | None:
 
 
 def window_frames(schedule: Schedule, step: float | None, spread_over: int) -> Ints:
-    """Returns `[N, T]` frames of one file. A clip without a spacing of its own is spread over `spread_over` frames."""
+    """Returns the `[N, T]` frames of one file's windows. A clip that is not dense spans `spread_over` frames."""
     catalog = schedule.catalog
-    clip = schedule.clip_at(0)  # which is that of the file's bucket, if it has one
+    clip = schedule.clip_at(0)  # the clip of the file's bucket, if it has one
     if not clip.is_dense:
         return spread_windows(catalog, 0, clip, spread_over, step)
     starts = window_starts(catalog, 0, cast(Dense, clip), max(int(schedule.start_counts[0]), 1), step)
@@ -145,7 +145,7 @@ class Labeller:
     rules: OverTime
 
     def write(self, recordings: Iterable[Recording], timeline: Path, scores: Path | None) -> list[str]:
-        """Returns the files of which nothing could be read."""
+        """Writes the timeline and any scores. Returns the names of the files of which nothing could be read."""
         unread = []
         with ExitStack() as stack:
             self.rows = stack.enter_context(table(timeline, ["path", "start", "end", "label", "score"]))
@@ -160,7 +160,7 @@ class Labeller:
         schedule = self.predictor.schedule(recording.catalog)
         edges = frame_edges(schedule.catalog.stored(0).index)
         windows = window_frames(schedule, self.step, recording.spread_over)
-        self.damaged: list[tuple[int, int, int]] = []  # runs
+        self.damaged: list[tuple[int, int, int]] = []  # the damaged windows, as runs
         scored = self._scored(recording, windows, edges)
         intervals = label_frames(scored, range(len(edges) - 1), self.rules.smooth, self.rules.threshold)
         if len(self.damaged) == len(windows):
@@ -171,11 +171,11 @@ class Labeller:
             self.rows.writerow([path_cell(recording.name), *times, name_cell(label), f"{interval.score:.3f}"])
         if recording.subtitles:
             write_subtitles(recording.subtitles, [cue for cue in cues if cue[2] != self.rules.background])
-        self._tell(recording, cues, edges, is_short=bool(len(schedule.short_items)))
+        self._log_summary(recording, cues, edges, is_short=bool(len(schedule.short_items)))
         return True
 
     def _scored(self, recording: Recording, windows: Ints, edges: np.ndarray) -> Iterator[ScoredWindow]:
-        """On the way, shows progress, writes the scores, and notes the windows that are damaged."""
+        """Yields each scored window. It also shows progress, writes the scores, and records the damaged windows."""
         all_scores = self.predictor.predict_windows(recording.catalog, windows)
         bar = tqdm(all_scores, recording.name, len(windows), leave=False, unit="window", disable=None)
         for scores, frames in zip(bar, windows):
@@ -185,15 +185,15 @@ class Labeller:
                 self.damaged.append((frames.min(), frames.max() + 1, 0))
             elif self.score_rows:
                 times = f"{edges[frames.min()]:.3f}", f"{edges[frames.max() + 1]:.3f}"
-                self.score_rows.writerow([path_cell(recording.name), *times, *(f"{each:.4f}" for each in scores)])
+                self.score_rows.writerow([path_cell(recording.name), *times, *(f"{score:.4f}" for score in scores)])
             yield ScoredWindow(float(frames.mean()), scores)
 
-    def _tell(self, recording: Recording, cues: list[Cue], edges: np.ndarray, *, is_short: bool) -> None:
+    def _log_summary(self, recording: Recording, cues: list[Cue], edges: np.ndarray, *, is_short: bool) -> None:
         seconds: dict[str, float] = defaultdict(float)
         for start, end, label in cues:
             seconds[label] += end - start
-        found = ", ".join(f"{label} {total:,.1f} s" for label, total in Counter(seconds).most_common(8))
-        log.info(f"{recording.name}: {len(cues):,} intervals in {edges[-1]:,.1f} s ({found or 'no class is found'}).")
+        totals = ", ".join(f"{label} {total:,.1f} s" for label, total in Counter(seconds).most_common(8))
+        log.info(f"{recording.name}: {len(cues):,} intervals in {edges[-1]:,.1f} s ({totals or 'no class is found'}).")
         if is_short:
             log.warning(f"{recording.name} is shorter than the clip, so it was padded.")
         if gaps := joined(as_runs(self.damaged)).tolist():

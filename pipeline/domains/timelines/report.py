@@ -1,4 +1,4 @@
-"""Truth and prediction as ribbons, each class's figures, and the longest mistakes."""
+"""The report's section on timelines: true and predicted ribbons, each class's metrics, and the longest mistakes."""
 
 from typing import Any
 
@@ -22,17 +22,22 @@ Record = dict[str, Any]
 
 class TimelineSection(ReportSection):
     def draw(self, run: Run) -> Section | None:
-        records = [each for each in read_lines(run.predictions) if each["label"] is not None]
+        records = [record for record in read_lines(run.predictions) if record["label"] is not None]
         if not records:
             return None
         classes = run.read_record()["classes"]
         numbers = {name: number for number, name in enumerate(classes)}
         pairs = [
-            tuple(as_runs([*each["frames"], numbers[each["label"]]] for each in record[side]) for side in SIDES)
+            tuple(
+                as_runs([*interval["frames"], numbers[interval["label"]]] for interval in record[side])
+                for side in SIDES
+            )
             for record in records
         ]
         figures = per_class(class_counts(pairs, len(classes)), classes)  # type: ignore[arg-type]
-        table = [["class", "frames", "precision", "recall", "F1", *(f"segment F1 at {each}%" for each in OVERLAPS)]]
+        table = [
+            ["class", "frames", "precision", "recall", "F1", *(f"segment F1 at {percent}%" for percent in OVERLAPS)]
+        ]
         for name, row in figures.items():
             frames, *rates = row.values()
             table.append([name, f"{frames:,}", *(f"{rate:.3f}" for rate in rates)])
@@ -51,15 +56,19 @@ class TimelineSection(ReportSection):
 
 
 def _ribbons(record: Record, colours: dict[str, Any]) -> Figure:
-    """Where classes can overlap, each has a lane of its own in the ribbon."""
-    names = [name for name in colours if any(each["label"] == name for side in SIDES for each in record[side])]
+    """Draws a recording's true and predicted ribbons. If classes can overlap, each gets its own lane."""
+    names = [name for name in colours if any(interval["label"] == name for side in SIDES for interval in record[side])]
     lanes = 1 if record["background"] else max(len(names), 1)
     figure = Figure((9, 1.1 + max(0.5, 0.16 * lanes) + 0.22 * -(-len(names) // 5)))
     axes = figure.subplots()
     for row, side in enumerate(SIDES):
         axes.broken_barh([(record["start"], record["end"] - record["start"])], (row - 0.42, 0.84), color=GREY, lw=0)
         for place, name in enumerate(names):
-            bars = [(each["start"], each["end"] - each["start"]) for each in record[side] if each["label"] == name]
+            bars = [
+                (interval["start"], interval["end"] - interval["start"])
+                for interval in record[side]
+                if interval["label"] == name
+            ]
             lane = (row - 0.42 + 0.84 * (place % lanes) / lanes, 0.84 / lanes)
             axes.broken_barh(bars, lane, color=colours[name], lw=0.3)
     axes.set_yticks([0, 1], SIDES.values())
@@ -79,12 +88,14 @@ def _ribbons(record: Record, colours: dict[str, Any]) -> Figure:
 
 
 def _pictures(records: list[Record]) -> list[tuple[str, str]]:
-    mistakes = [(record["path"], each) for record in records for each in record.get("mistakes", ()) if each["picture"]]
+    mistakes = [
+        (record["path"], mistake) for record in records for mistake in record.get("mistakes", ()) if mistake["picture"]
+    ]
     pictures = []
-    for path, each in sorted(mistakes, key=lambda pair: pair[1]["start"] - pair[1]["end"]):
-        true, predicted = (" and ".join(each[side]) or "nothing" for side in SIDES)
-        caption = f"{path}, {_time(each['start'])} to {_time(each['end'])}: {true}, taken for {predicted}."
-        pictures.append((caption, each["picture"]))
+    for path, mistake in sorted(mistakes, key=lambda pair: pair[1]["start"] - pair[1]["end"]):
+        true, predicted = (" and ".join(mistake[side]) or "nothing" for side in SIDES)
+        caption = f"{path}, {_time(mistake['start'])} to {_time(mistake['end'])}: {true}, taken for {predicted}."
+        pictures.append((caption, mistake["picture"]))
     return pictures
 
 

@@ -19,27 +19,29 @@ UNMARKED = -1
 
 
 class Strata(NamedTuple):
-    """All starts in one line, class after class. The line is kept as pieces, each of successive starts of one item."""
+    """Numbers all starts in one line, sorted by class. The line is stored as pieces: consecutive starts of one item."""
 
-    items: Ints  # of each piece
+    items: Ints  # each piece's item
     firsts: Ints  # each piece's first start
     before: Ints  # the starts before each piece
     begins: Ints  # where each class begins in the line
-    sizes: Ints  # its number of starts
-    turns: Ints  # its clips in a round
+    sizes: Ints  # each class's number of starts
+    turns: Ints  # each class's number of clips in a round
     round: Ints  # the class at each place of a round
     earlier: Ints  # how often that class has come before in the round
 
 
 class ByTime(Sampler):
-    """Clips from anywhere in long recordings, for a timeline, with rare classes as often as common ones.
+    """Draws clips from anywhere in long recordings, for a timeline. Rare classes come as often as common ones.
 
-    A round has one clip of each class, and at most as many of the background as of all others together. A start belongs
-    to the class in the middle of its clip, and a class uses all its starts before any comes again.
+    It draws in rounds. A round has one clip of each class, and at most as many background clips as all the others
+    together. A start belongs to the class in the middle of its clip, and a class uses all its starts before it repeats
+    any.
     """
 
-    balance: bool = True  # whether every class gets as many clips; false makes every start as likely as any other
-    min_clips: PositiveInt = 1000  # the fewest clips in a pass, which otherwise has as many as fit end to end
+    balance: bool = True  # gives every class equally many clips. If false, every start is equally likely.
+    # the fewest clips in a pass. Otherwise a pass has as many clips as fit into the recordings end to end.
+    min_clips: PositiveInt = 1000
 
     def size(self, pool: Pool) -> int:
         return _pass_size(pool, self.min_clips)
@@ -111,8 +113,8 @@ def _strata(pool: Pool, balance: bool) -> Strata:
 
 
 def _pieces(pool: Pool, balance: bool) -> Ints:
-    """The first, the stop, the class and the item of each stretch of starts that have one class, as `[4, N]`."""
-    bounds = np.append(0, pool.start_counts.cumsum())  # of the items, with all their starts end to end
+    """Returns the first start, the stop, the class and the item of each stretch of starts of one class, as `[4, N]`."""
+    bounds = np.append(0, pool.start_counts.cumsum())  # where each item begins, with all starts end to end
     column = true_runs(_parts(pool)[0]) if balance else None
     runs = _runs_of_starts(pool, column, bounds) if column else as_runs([])
     edges = np.sort(np.append(bounds, runs[:, :2]))
@@ -132,7 +134,7 @@ def _pieces(pool: Pool, balance: bool) -> Ints:
 
 
 def _runs_of_starts(pool: Pool, column: RunColumn, bounds: Ints) -> Ints:
-    """For each marked run of frames, the starts whose clips have their middle in it. The rarest class comes last."""
+    """Returns, for each marked run of frames, the run of starts whose clips are centred in it, rarest class last."""
     catalog, items, clip = _parts(pool)
     places, within = counted(np.diff(column.bounds)[items])  # for each run, its item's place in the pool
     runs = column.runs[column.bounds[items][places] + within]
@@ -149,11 +151,12 @@ def _runs_of_starts(pool: Pool, column: RunColumn, bounds: Ints) -> Ints:
     for place in np.flatnonzero(catalog.irregular[items]).tolist() if clip.fps else ():
         times = catalog.times(items[place])
         wanted = times[: pool.start_counts[place]] + middle / cast(float, clip.fps)
-        own = slice(*places.searchsorted([place, place + 1]))
-        starts[own] = on_screen(times, catalog.rates[items[place]], wanted).searchsorted(frames[own])
-    starts = np.where(frames < catalog.lengths[items][places, None], starts, counts)  # a middle past the end is held
+        item_runs = slice(*places.searchsorted([place, place + 1]))
+        starts[item_runs] = on_screen(times, catalog.rates[items[place]], wanted).searchsorted(frames[item_runs])
+    # a middle past the end is the last frame
+    starts = np.where(frames < catalog.lengths[items][places, None], starts, counts)
 
     class_frames = np.bincount(column.runs[:, 2], column.runs[:, 1] - column.runs[:, 0])
-    found = np.column_stack([starts + bounds[places, None], runs[:, 2]])
-    found = found[(found[:, 2] != column.background) & (found[:, 0] < found[:, 1])]
-    return found[np.argsort(-class_frames[found[:, 2]], kind="stable")]
+    start_runs = np.column_stack([starts + bounds[places, None], runs[:, 2]])
+    start_runs = start_runs[(start_runs[:, 2] != column.background) & (start_runs[:, 0] < start_runs[:, 1])]
+    return start_runs[np.argsort(-class_frames[start_runs[:, 2]], kind="stable")]

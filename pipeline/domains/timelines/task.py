@@ -38,22 +38,22 @@ NEEDS = "task=timeline needs sampler=by_time and fields=[frame_labels], as in ex
 
 
 class Timeline(IntervalOptions, Task):
-    """When each class occurs in long recordings. The network gives one answer for a clip, and learns which share of the
-    clip's frames each class has.
+    """Predicts when each class occurs in long recordings. The network gives one answer for a clip, and learns which
+    fraction of the clip's frames each class has.
     """
 
     headline = ("frame_f1", "segment_f1_50")
     goal = "frame_f1"
     report_sections = (f"{__package__}.report.TimelineSection",)
 
-    smooth: Annotated[int, Field(ge=0, le=1000)] = 1  # the windows on each side that are mixed into each one
+    smooth: Annotated[int, Field(ge=0, le=1000)] = 1  # smooths each window's scores with this many windows on each side
     threshold: Share = 0.5  # for multi-label data: the score from which a class is predicted
 
     def labels(self) -> Labels:
         return Intervals(**self.model_dump(include=set(IntervalOptions.model_fields)))
 
     def threshold_for(self, classes: list[str]) -> float | None:
-        """None where each frame has exactly one class."""
+        """Returns the threshold for multi-label data, or None if each frame has exactly one class."""
         return None if self.background in classes else self.threshold
 
     def output_size(self, catalog: Catalog) -> int:
@@ -80,7 +80,7 @@ class Timeline(IntervalOptions, Task):
         logits = outputs_of(network, batch)
         scores = logits.sigmoid() if network.multilabel else logits.softmax(1)
         labels = batch.fields.get(COLUMN)
-        if labels is None or (not network.training and (labels < 0).any()):  # new files
+        if labels is None or (not network.training and (labels < 0).any()):  # new files have no labels
             return {"scores": scores}
         if network.multilabel:
             loss = binary_cross_entropy_with_logits(logits, labels.mean(1), reduction="none").mean(1)
@@ -109,8 +109,8 @@ class Timeline(IntervalOptions, Task):
 
     def describe(self, prediction: Mapping[str, Any]) -> str:
         seconds: Counter[str] = Counter()
-        for each in prediction["prediction"]:
-            seconds[each["label"]] += each["end"] - each["start"]
+        for interval in prediction["prediction"]:
+            seconds[interval["label"]] += interval["end"] - interval["start"]
         return "; ".join(f"{name} {total:.1f} s" for name, total in seconds.most_common())
 
 
@@ -126,9 +126,9 @@ def _warn_of_unlearnable(builder: BatchBuilder) -> None:
     for label, name in enumerate(catalog.classes):
         if label == column.background:
             continue
-        if not len(own := lengths[column.runs[:, 2] == label]):
+        if not len(class_lengths := lengths[column.runs[:, 2] == label]):
             log.warning(f'No training recording has "{name}". Mark more, or try another data.split_seed.')
-        elif np.median(own) < 2 / 3:
+        elif np.median(class_lengths) < 2 / 3:
             log.warning(
                 f'Most intervals of "{name}" are shorter than two thirds of a clip, and will be missed. '
                 "Raise clip.fps or lower clip.frames. For point events, raise task.point_seconds."
