@@ -26,7 +26,7 @@ class ExtraInput(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         size = math.prod(shape)
-        # a date needs more digits than float32 has
+        # A date needs more digits than float32 has.
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("std", torch.ones(size, dtype=torch.float64))
         self.register_buffer("frequencies", 2.0 ** torch.arange(OCTAVES if size == 1 else 0))

@@ -141,7 +141,7 @@ class Extractor:
         return self.item_features(builder, runner)
 
     def item_features(self, builder: BatchBuilder, runner: Runner) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields each item's number and features. It skips items with a damaged clip or features that are not finite."""
+        """Yields each item's number and features, except for items with a damaged clip or non-finite features."""
         damaged: set[int] = set()
         for item, group in groupby(self._clip_features(builder, runner, damaged), itemgetter(0)):
             rows = np.stack([row for _, row in group])

@@ -117,7 +117,7 @@ class BoxLabels(Labels):
         return second, frame
 
     def columns(self, items: Sequence[Item], classes: list[str]) -> dict[str, Column]:
-        """Returns the catalog's columns. An action matches a class by its whole name, or by the class's leading number."""
+        """Returns the catalog's columns. An action matches a class's whole name, or its leading number."""
         numbers = {front: at for at, name in enumerate(classes) if (front := name.partition(" ")[0]).isdecimal()}
         numbers |= {name: at for at, name in enumerate(classes)}
         values = [item.entry.values for item in items]

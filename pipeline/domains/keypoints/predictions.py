@@ -56,7 +56,7 @@ def _table_paths(files: OpenedFiles, output: Path | None) -> list[Path | None]:
 
 def _find_points(predictor: Predictor, files: OpenedFiles) -> dict[int, dict[int, np.ndarray]]:
     """Returns the x, y and likelihood of every point in one row, by item and by frame."""
-    # use the same convention as the run's tables
+    # Use the same convention as the run's tables.
     origin = 0.5 if dict(predictor.data).get("pixel_indices") is True else 0
     offsets = np.tile([origin, origin, 0], len(predictor.classes))
     by_item: dict[int, dict[int, np.ndarray]] = {item: {} for item in range(len(files.catalog))}

@@ -100,7 +100,7 @@ def _stacked_parts(sheet: Sheet, config: dict[str, Any]) -> Parts:
 def _flat_parts(sheet: Sheet) -> Parts:
     matches = {at: match for at, name in enumerate(sheet.header) if (match := FLAT_NAME.fullmatch(name))}
     parts = _parts(sheet, [(match[1] or match[4], match[2] or match[3], at) for at, match in matches.items()])
-    # drops names such as instance.score
+    # Drops names such as instance.score.
     return {name: axes for name, axes in parts.items() if axes.keys() & {"x", "y"}}
 
 

@@ -102,7 +102,7 @@ class Conversations(Labels):
         question, answer = _cell(values, QUESTIONS), _cell(values, ANSWERS)
         if question == _cell(values, ["instruction"]) and _cell(values, ["input"]) and not known().as_begun:
             question = f"{question}\n{_cell(values, ['input'])}"  # as Alpaca's form has it
-        # if there is a column B, then A is a choice and not the answer
+        # If there is a column B, then A is a choice and not the answer.
         if _cell(values, ["q"]) and not _cell(values, ["b"]):
             answer = answer or _cell(values, ["a"])
         if question:

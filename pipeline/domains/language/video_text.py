@@ -105,7 +105,7 @@ class VideoText(Model):
         whole = self._full_model(load_pretrained=True).eval()
         room = whole.config.text_config.max_position_embeddings
         processor = processor_of(source_of(self.name))
-        # SigLIP was trained on lower case, but its tokenizer keeps capitals
+        # SigLIP was trained on lower case, but its tokenizer keeps capitals.
         if whole.config.model_type.startswith("siglip"):
             texts = [text.lower() for text in texts]
         for text in texts:

@@ -175,7 +175,7 @@ class FrameMatcher:
             fault, cause = f"{round((needed - video.times[-1]) * video.rate) or 1:,} fewer", "only its end is missing"
         else:
             spare = video.end - max(needed + 1 / min(video.rate, self.info.fps), last.span.end or 0)
-            # more spare time may be a whole unlisted episode
+            # More spare time may be a whole unlisted episode.
             if may_run_on or not half < spare < min(np.ptp(episode.times) for episode in episodes):
                 return None
             fault, cause = f"{round(spare * video.rate):,} more", "it only runs on at its end"
@@ -193,7 +193,7 @@ class _Video:
         self.middles = (self.times[1:] + self.times[:-1]) / 2
         self.end = end_time(index)
         steps = np.diff(self.times)
-        # the steps between frames, without gaps
+        # The steps between frames, without gaps.
         usual = steps[steps < 1.5 * np.median(steps)] if index.times and len(steps) else steps[:0]
         self.rate = float(1 / usual.mean()) if usual.any() else index.rate
         self.step = 1 / max(self.rate, fps)

@@ -93,9 +93,7 @@ class Info(BaseModel):
     @field_validator("data_path", "video_path")
     @classmethod
     def _check_template(cls, template: str | None) -> str | None:
-        """Allows only plain names in a path template. Python's `format` could also read attributes, or pad to any
-        width.
-        """
+        """Allows only plain names in a path template. `format` could also read attributes, or pad to any width."""
         if template and not re.fullmatch(r"([^{}]|\{\w+(:0?\d?d)?\})+", template):
             raise ValueError("only plain names may stand in braces, as in {file_index:03d}")
         return template

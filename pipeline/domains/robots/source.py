@@ -50,9 +50,9 @@ class LeRobotKeys(Videos):
     cameras: list[str] | None = None
     # How depth cameras arrive: `mm` is one channel of float32 millimetres, and `rgb` reads them as ordinary pictures.
     depth: Literal["mm", "rgb"] = "mm"
-    # the feature to deliver as `observation.state`. Null takes the feature of that name, or else `state`.
+    # The feature to deliver as `observation.state`. Null takes the feature of that name, or else `state`.
     state: str | None = None
-    # the feature to deliver as `action`. Null takes the feature of that name, or else `actions`.
+    # The feature to deliver as `action`. Null takes the feature of that name, or else `actions`.
     action: str | None = None
     # The columns to trust where the dataset contradicts itself: `timestamp` or `frame_index`, `from_timestamp`, and
     # `task_index`. Otherwise such episodes are unusable, and the message says which column to name.

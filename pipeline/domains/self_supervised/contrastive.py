@@ -28,7 +28,7 @@ class SecondClip(Pixels):
     """Another clip of the same item, with a different start and its own crop."""
 
     own_box: str | None = "second"
-    # draws the start at random. If false, as in validation, it is shifted by half of the item's starts.
+    # Draws the start at random. If false, as in validation, it is shifted by half of the item's starts.
     random: bool = True
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:

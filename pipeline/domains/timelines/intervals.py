@@ -14,7 +14,7 @@ from pipeline.catalog.items import Item
 from pipeline.catalog.labels import Labels, Listing
 from pipeline.catalog.listed import Annotations, ListedRow
 from pipeline.catalog.reading import reading
-from pipeline.domains.timelines.checking import describe_time, row_warnings, check_marks_fit
+from pipeline.domains.timelines.checking import check_marks_fit, describe_time, row_warnings
 from pipeline.domains.timelines.frame_runs import COLUMN, RunColumn, as_runs, joined, painted, runs_in
 from pipeline.domains.timelines.marks import Mark, overlaps, read_marks
 from pipeline.domains.timelines.per_frame import as_intervals, row_spacing
@@ -48,7 +48,7 @@ class Intervals(IntervalOptions, Labels):
     rows_are_marks = True
 
     def entries(self, annotations: Annotations) -> Listing:
-        # a faulty row must not become background
+        # A faulty row must not become background.
         if unknown := next((row for row in annotations.rows if row.entry.fault), None):
             raise UserError(f"{unknown.where}: {unknown.entry.fault}. Otherwise give the row its label, or delete it.")
         files = set(annotations.finder.paths)

@@ -40,7 +40,7 @@ class ByTime(Sampler):
     """
 
     balance: bool = True  # gives every class equally many clips. If false, every start is equally likely.
-    # the fewest clips in a pass. Otherwise a pass has as many clips as fit into the recordings end to end.
+    # The fewest clips in a pass. Otherwise a pass has as many clips as fit into the recordings end to end.
     min_clips: PositiveInt = 1000
 
     def size(self, pool: Pool) -> int:
@@ -153,7 +153,7 @@ def _runs_of_starts(pool: Pool, column: RunColumn, bounds: Ints) -> Ints:
         wanted = times[: pool.start_counts[place]] + middle / cast(float, clip.fps)
         item_runs = slice(*places.searchsorted([place, place + 1]))
         starts[item_runs] = on_screen(times, catalog.rates[items[place]], wanted).searchsorted(frames[item_runs])
-    # a middle past the end is the last frame
+    # A middle past the end is the last frame.
     starts = np.where(frames < catalog.lengths[items][places, None], starts, counts)
 
     class_frames = np.bincount(column.runs[:, 2], column.runs[:, 1] - column.runs[:, 0])
