@@ -83,14 +83,14 @@ def _refuse_unmixable(network: nn.Module, batch: Batch) -> None:
             raise UserError(f'The model takes "{name}", which cannot be mixed. Leave mixup and cutmix off.')
 
 
-def _blended(name: str, value: Any, own: float, shift: int) -> Any:
+def _blended(name: str, value: Any, own_weight: float, shift: int) -> Any:
     """Mixes an extra field with the same weights as the labels. A mixed clip gets the longer of the two lengths."""
     if name == "lengths":
         return torch.maximum(value, value.roll(shift, 0))
     if isinstance(value, list) or not value.is_floating_point():
         return value
     partner = value.roll(shift, 0)
-    return own * value + (1 - own) * torch.where(partner.isnan(), value, partner)
+    return own_weight * value + (1 - own_weight) * torch.where(partner.isnan(), value, partner)
 
 
 def _partner_shift(batch: Batch) -> int:

@@ -117,14 +117,14 @@ class Dataset:
         times = rows.times(self.info.fps) if rows and rows.odd_times else frames / self.info.fps
         return Wanted(episode.number, episode.videos[camera], frames, times)
 
-    def _among_picks(self, path: str, found: dict[int, Match]) -> dict[int, Match]:
-        usable = {number: frames for number, frames in found.items() if not isinstance(frames, str)}
+    def _among_picks(self, path: str, matches: dict[int, Match]) -> dict[int, Match]:
+        usable = {number: frames for number, frames in matches.items() if not isinstance(frames, str)}
         picks = self.picks[path] = np.unique(np.concatenate(list(usable.values())))
         for number, frames in usable.items():
             first, last = picks.searchsorted([frames[0], frames[-1]]).tolist()
             is_unbroken = last - first + 1 == len(frames)
-            found[number] = range(first, last + 1) if is_unbroken else "another episode has the frames that it skips"
-        return found
+            matches[number] = range(first, last + 1) if is_unbroken else "another episode has the frames that it skips"
+        return matches
 
     def _tracks(self, episode: Episode, matches: Mapping[str, Mapping[int, Match]]) -> Tracks | BadFile:
         if episode.number in self.faults:
