@@ -32,7 +32,10 @@ MENTION = re.compile(rf"(?<![\w./{BLANK}-])(\+*[a-z_]+(?:\.[\w{BLANK}]+)*)(?:=(\
 PLACEHOLDER = re.compile(rf"{BLANK}|\b[A-Z]{{3,}}\b|\.\.\.|^$")  # as in data.root=FOLDER
 # These look like advice, and are Python's names, an example of a mistake, or another program's options.
 NOT_ADVICE = {"key", "clip.random", "sampler.set_epoch", "clip.frames=0", "experiment=mine", "use_threads", "bytes"}
+NOT_ADVICE |= {"workers"}
+SHARED_FILES = {"pipeline.catalog.sources.pictures"}  # whose choices have different keys
 FILTERS = ("pipeline/video/encode.py", "pipeline/video/planes.py")  # whose options go to FFmpeg
+FILTERS += ("pipeline/runs/migrations.py",)  # whose dotted names are those of classes
 EXPECTS = {"frames": 2, "size": 16, "center_fraction": 1, "mean": [0.5] * 3, "std": [0.5] * 3}
 PUBLISHED = {"architecture": "x", "source": "x", "max_tokens": 99, "expects": EXPECTS}  # in place of the hub's answer
 
@@ -91,13 +94,15 @@ def configs_for(key, module, named):
         return [(choice(group, named[group]),)], all
     names = sorted(choice_files(group), key=lambda name: name not in ("folder", "dense", "per_video", "tiny"))
     folder = settings_class(composed()[group]).__module__.rpartition(".")[0]
-    here = {module, module.rpartition(".")[0]}
+    here = {module if any(module in modules_of(group, name) for name in names) else module.rpartition(".")[0]}
     own = [
         name
         for name in names
         if module.startswith((f"{folder}.", "pipeline.domains.")) and here & modules_of(group, name)
     ]
-    return [(choice(group, name),) for name in own or names], all if own else any
+    return [(choice(group, name),) for name in own or names], all if own and here == {
+        module
+    } and module not in SHARED_FILES else any
 
 
 @cache

@@ -15,7 +15,7 @@ SMALL = ["epochs=1", "steps_per_epoch=2", "collate.size=16", "model.width=4", "l
 
 def test_only_the_migrations_name_a_domains_folder():
     engine = [path for path in REPOSITORY.glob("pipeline/**/*.py") if "domains" not in path.parts]
-    assert [path.name for path in engine if re.search(r"\bdomains[./]", path.read_text())] == ["migrations.py"]
+    assert [path.name for path in engine if re.search(r"\bdomains[./]\w", path.read_text())] == ["migrations.py"]
 
 
 @pytest.mark.slow

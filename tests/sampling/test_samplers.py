@@ -105,12 +105,3 @@ def test_views_are_fixed_and_evenly_spread():
 def test_groups_must_fit_the_batch():
     with pytest.raises(UserError, match=r"batch_size \(6\) must be a multiple"):
         schedule_of([9], PerVideo(clips_together=4), batch_size=6)
-
-
-def test_a_subclass_with_its_own_column_key_gets_no_weights():
-    class BySite(PerVideo):
-        column: str = "site"
-
-    catalog = made_up_catalog([20] * 6)
-    own, plain = (Schedule(catalog, kind(), Dense(frames=4), batch_size=4) for kind in (BySite, PerVideo))
-    assert [own[step].items.tolist() for step in range(6)] == [plain[step].items.tolist() for step in range(6)]

@@ -96,5 +96,5 @@ def test_a_goal_that_is_an_error_is_best_when_lowest():
         goal, errors = "brier", ("brier",)
 
     scores = [{"brier": value, "top1": value, "loss": 1.0} for value in (0.78, 0.82, 0.77)]
-    assert max(scores, key=partial(Monitor().merit, Calibrated())) is scores[2]
-    assert max(scores, key=partial(Monitor().merit, Classification())) is scores[1]
+    assert max(scores, key=partial(Monitor().sort_key, Calibrated())) is scores[2]
+    assert max(scores, key=partial(Monitor().sort_key, Classification())) is scores[1]
