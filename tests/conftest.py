@@ -49,6 +49,8 @@ os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLI
 torch.set_num_threads(1)
 multiprocessing.set_forkserver_preload(["pipeline.app.job", "pipeline.video.reader"])
 hydra_memory.install()
+gc.set_threshold(20_000)  # Hydra's configs are full of cycles, and searching for them often takes a tenth of the time
+os.fsync = lambda file: None  # no test cuts the power
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -85,6 +87,13 @@ def few_processes():
 def unmeasured_memory(monkeypatch):
     """Counting the pages of a run's processes takes as long as its steps. tests/training/test_meter.py does so."""
     monkeypatch.setattr("pipeline.training.meter._megabytes", lambda processes: 1)
+
+
+@pytest.fixture(autouse=True)
+def undrawn_charts(request, monkeypatch):
+    """Drawing a report's charts takes longer than a small run, so only tests/reporting does it."""
+    if request.path.parent.name != "reporting":
+        monkeypatch.setattr("pipeline.reporting.charts.data_url", lambda figure: "")
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from hydra._internal import config_loader_impl
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.defaults_list import Overrides, create_defaults_list
+from hydra._internal.hydra import Hydra
 from hydra.utils import instantiate
 
 from pipeline.app import job
@@ -19,6 +20,7 @@ from pipeline.app.project import CONF
 
 PLAIN_SETTINGS = tuple(f"pipeline.{name}." for name in ("sampling", "loading", "training", "tasks"))
 REMEMBERED = {}
+get_mode = Hydra.get_mode
 read_file = ConfigRepository.load_config
 merge_files = ConfigLoaderImpl._compose_config_from_defaults_list
 
@@ -61,7 +63,13 @@ def instantiate_once(node, **options):
     return made
 
 
+def mode_of(self, config_name, overrides):
+    """Hydra composes the whole config once more, only to read this key."""
+    return get_mode(self, config_name, overrides) if any("hydra.mode" in each for each in overrides) else None
+
+
 def install():
+    Hydra.get_mode = mode_of
     job.instantiate = instantiate_once
     ConfigRepository.load_config = read_file_once
     config_loader_impl.create_defaults_list = choose_files_once

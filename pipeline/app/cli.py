@@ -1,7 +1,6 @@
 """The command line. A command's module is imported only when it runs, because torch takes seconds."""
 
 import argparse
-import ast
 import errno
 import io
 import signal
@@ -91,7 +90,7 @@ def command_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("clipline", description="A training pipeline for video. Overrides are key=value.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, paths in command_files().items():
-        summary = str(ast.get_docstring(ast.parse(paths[0].read_bytes()))).partition("\n")[0]
+        summary = paths[0].read_text("utf-8").partition("\n")[0].strip('"')  # the first line of its docstring
         command = subparsers.add_parser(name, help=summary, description=summary)
         for path in paths if name == chosen != "train" else ():  # Hydra parses the arguments of `train`
             import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)).add_arguments(command)

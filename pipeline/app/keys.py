@@ -27,8 +27,9 @@ def import_target(name: str) -> Any:
     If the target's module fails to import another module, this raises that error, whereas `pkgutil.resolve_name` would
     report a missing attribute.
     """
-    make_importable()
     name = present_target(str(name))
+    if not name.startswith("pipeline."):
+        make_importable()
     module = name.rpartition(".")[0]
     try:
         return pkgutil.resolve_name(name)
@@ -148,10 +149,7 @@ def _text_fields(kind: type[Settings], prefix: str) -> Iterator[tuple[str, bool]
 
 
 def _types(annotation: Any) -> set[Any]:
-    """Returns the types in an annotation, such as {list, str, NoneType} for `list[str]
-
-    None`.
-    """
+    """Returns the types in an annotation, such as {list, str, NoneType} for an optional list of texts."""
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is None:

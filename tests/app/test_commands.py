@@ -12,11 +12,11 @@ from tests.helpers import AWKWARD, LOADERS, WORKERS, clipline, lines, losses, re
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("runs") / "default", WORKERS)
+    return train(tmp_path_factory.mktemp("runs") / "default", "collate.size=32", "epochs=4", WORKERS)
 
 
 @pytest.mark.slow
-def test_the_default_run_learns(trained):
+def test_the_default_model_learns_the_generated_videos(trained):
     assert summary(trained)["val_top1"] >= 0.9
 
 

@@ -70,7 +70,6 @@ def test_a_file_too_long_to_predict_gets_advice_that_predict_takes(videos, monke
 def test_a_dollar_and_braces_may_be_in_any_path(videos, monkeypatch):
     shutil.copytree(videos, "here${x}/clips${y}")
     monkeypatch.chdir("here${x}")
-    monkeypatch.setattr("pipeline.reporting.charts.data_url", lambda figure: "")  # drawing takes most of the time
     overrides = ["data=folder", "data.root=clips${y}", *QUICK]
     clipline("train", *overrides)
     (run,) = Path("outputs").iterdir()

@@ -46,7 +46,7 @@ def run_example(main, ranks, options, killed_at=None):
 @pytest.mark.parametrize("trainer", ["lightning", "huggingface", "accelerate"])
 def test_a_killed_and_resumed_trainer_sees_the_batches_of_our_own_loop(small, plain_run, trainer, ranks):
     main = import_module(f"examples.with_{trainer}").main
-    options = [*small, "checkpoint_every=2", "device=cpu", "loader.num_workers=1"]
+    options = [*small, "checkpoint_every=2", "device=cpu", f"loader.num_workers={2 - ranks}"]
     for step in (3, 7):  # each in the middle of an epoch, one step after a checkpoint
         assert all(run_example(main, ranks, options, killed_at=step))
     assert run_example(main, ranks, options) == [0] * ranks

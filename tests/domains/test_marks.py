@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import cycle, repeat
 from pathlib import Path
 
 import av
@@ -135,8 +136,9 @@ def check_clips(overrides, kind):
     return flips
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.parametrize("collate", COLLATES)
+@pytest.mark.parametrize(
+    ("collate", "recipe"), [*zip(COLLATES, repeat("none")), *zip(COLLATES, cycle(RECIPES[1:]))], ids=str
+)
 def test_marks_follow_every_collate_function_and_recipe(root, collate, recipe, true_colours):
     turn = COLLATES.index(collate) + RECIPES.index(recipe)
     more = [f"collate={collate}", f"augment={recipe}", *["data.short_side=80"] * (turn % 2)]

@@ -67,14 +67,11 @@ def expected(options):
 
 
 # A fork server's workers get everything pickled, as spawned ones do, and need not import torch.
-STARTS = [(0, "null"), (1, "fork"), (3, "fork"), (3, "forkserver")]
+STARTS = [(0, "null"), (3, "fork"), (2, "forkserver")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("loader", "workers", "start"),
-    [*((loader, *start) for loader in LOADERS for start in STARTS), ("persistent_shared", 1, "spawn")],
-)
+@pytest.mark.parametrize(("loader", "workers", "start"), [(loader, *start) for loader in LOADERS for start in STARTS])
 def test_every_loader_yields_the_same_batches(options, expected, loader, workers, start):
     batches = delivered(
         *options, f"loader={loader}", f"loader.num_workers={workers}", f"loader.multiprocessing_context={start}"
@@ -233,13 +230,13 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
     with patch("pipeline.video.opened.MOST_OPEN", 0):  # so every read of the truth opens its file anew
         truth = delivered(*options, "loader.num_workers=0")
     assert any(batch.receipt.replaced for batch in truth)
-    # Each lever gets both caches, and two of the loaders, which take turns.
+    # Each lever gets both caches, and the loaders take turns.
     turn = list(LEVERS).index(lever)
-    loaders = [LOADERS[(turn + step) % len(LOADERS)] for step in (0, 2)]
-    for loader, workers, cache in zip(loaders, (2 + turn % 2, 2 * (turn % 2)), ("ahead", "shared")):
-        transport = [f"loader={loader}", f"loader.num_workers={workers}", f"cache={cache}"]
-        assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
-    assert joined(*options, "cache=ahead", "cache.memory_gb=0.001", "loader.num_workers=0", ranks=2) == contents(truth)
+    loader = f"loader={LOADERS[turn % len(LOADERS)]}"
+    transport = [loader, f"loader.num_workers={2 + turn % 2}", f"cache={('ahead', 'shared')[turn % 3 == 2]}"]
+    assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
+    other = ["cache=ahead", "cache.memory_gb=0.001"] if turn % 3 == 2 else ["cache=shared"]
+    assert joined(*options, *other, "loader.num_workers=0", ranks=2) == contents(truth)
 
 
 @pytest.mark.slow

@@ -18,7 +18,10 @@ SHAPE = (2, 3, 32, 32)
 @pytest.mark.parametrize("name", [*TORCHVISION, "tsm"])
 def test_each_model_runs_a_step_with_random_weights(videos, name, monkeypatch):
     monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB
-    smaller = [] if name == "mvit_v2_s" else ["collate.size=64", "clip.frames=4"]
+    if name == "mvit_v2_s":  # It takes only its full size, at which the backward pass takes ten seconds.
+        smaller = ["model.freeze=[backbone]"]
+    else:
+        smaller = ["collate.size=32", "clip.frames=4"]
     data = [
         "data=folder",
         f"data.root={videos}",

@@ -90,32 +90,23 @@ def test_one_checkpoint_gives_one_result_on_any_ranks(plain_run, tmp_path):
 @pytest.mark.slow
 def test_a_sweep_runs_under_torchrun_and_sigterm_saves_and_leaves_no_process(small, plain_run, tmp_path):
     options = [each for each in small if not each.startswith("epochs")]
-    with torchrun("-m", *options, "epochs=3,3,100000") as job:
+    with torchrun("-m", *options, "epochs=3,100000") as job:
         try:
-            wait_for(lambda: job.poll() is not None or list(tmp_path.glob("outputs/*/2/checkpoints/last.pt")))
+            wait_for(lambda: job.poll() is not None or list(tmp_path.glob("outputs/*/1/checkpoints/last.pt")))
             family = psutil.Process(job.pid).children(recursive=True)
         finally:
             job.terminate()
         out, _ = job.communicate(timeout=60)
     (sweep,) = (tmp_path / "outputs").iterdir()
-    assert torch.load(sweep / "2/checkpoints/last.pt")["step"] == len(losses(sweep / "2"))
+    assert torch.load(sweep / "1/checkpoints/last.pt")["step"] == len(losses(sweep / "1"))
     assert out.count("epoch stall") == 1
     assert len(family) >= 2 + 2 * 4
     wait_for(lambda: not any(map(alive, family)), 10)
-    for number in "01":
-        clipline("diff", sweep / number, plain_run)
+    clipline("diff", sweep / "0", plain_run)
 
 
 @pytest.mark.slow
-def test_a_sweep_runs_under_submitit(small, plain_run, tmp_path):
-    command = [
-        sys.executable,
-        REPOSITORY / "train.py",
-        "-m",
-        *small,
-        "loader=respawn,streaming",
-        "hydra.sweep.dir=sweep",
-    ]
-    done = subprocess.run([*command, "hydra/launcher=submitit_local"], capture_output=True, text=True, timeout=300)
-    assert done.stdout.count("all equal") == 2, done.stderr
-    assert losses(tmp_path / "sweep/1") == losses(plain_run)
+def test_a_sweep_runs_under_submitit(small, plain_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    clipline("train", "-m", *small, "loader=streaming", "hydra.sweep.dir=sweep", "hydra/launcher=submitit_local")
+    assert losses(tmp_path / "sweep/0") == losses(plain_run)

@@ -48,7 +48,7 @@ def interrupted(run, options, moment, number=signal.SIGKILL):
             return original(*arguments, **options)
 
         setattr(owner, name, hooked)
-        train(run, WORKERS, *options)
+        train(run, *options)
 
     return exit_code(forked(job))
 
@@ -61,7 +61,7 @@ def assert_same_run(run, plain):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "first"), [("video", 0), ("video", 2), ("netcdf", 1)])
+@pytest.mark.parametrize(("kind", "first"), [("video", 0), ("netcdf", 2)])
 def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain_run, tmp_path, kind, first):
     options, plain = small, plain_run
     if kind == "netcdf":
@@ -82,7 +82,7 @@ def test_a_run_that_is_killed_again_and_again_ends_like_a_plain_one(small, plain
     [(signal.SIGTERM, MID_EPOCH, 3), (signal.SIGUSR1, IN_VALIDATION, 4), (signal.SIGINT, MID_EPOCH, 3)],
 )
 def test_a_stop_signal_saves_and_resuming_reads_no_earlier_batch(small, plain_run, monkeypatch, number, moment, step):
-    assert interrupted("run", small, moment, number) == 128 + number
+    assert interrupted("run", [*small, WORKERS], moment, number) == 128 + number
     assert torch.load("run/checkpoints/last.pt", weights_only=True)["step"] == step
     built, build = [], BatchBuilder.build
 

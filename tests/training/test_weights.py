@@ -14,7 +14,7 @@ from pipeline.catalog.sources.descriptors import Descriptors
 from pipeline.reporting.sections.most_drawn import most_drawn
 from pipeline.runs.folder import Run
 from pipeline.training import loop
-from tests.helpers import LOADERS, WORKERS, clipline, lines, losses, refusal, train, weights
+from tests.helpers import LOADERS, clipline, lines, losses, refusal, train, weights
 from tests.training.test_distributed import on_ranks
 from tests.training.test_resume import BEFORE_A_CHECKPOINT, interrupted
 
@@ -60,7 +60,7 @@ def test_a_loaders_state_has_its_weights_and_undoes_later_ones(small, folder):
 @pytest.mark.parametrize("epoch", [[], ["sampler.clips_per_video=5", "steps_per_epoch=4"]], ids=["a pass", "short"])
 def test_hard_examples_are_the_same_after_two_kills_and_other_loaders(small, epoch):
     options = [*small, "callbacks=[hard_examples]", "epochs=4", "checkpoint_every=3", "resume=auto", *epoch]
-    unbroken = train("unbroken", *options, WORKERS)
+    unbroken = train("unbroken", *options)
     assert interrupted("run", options, BEFORE_A_CHECKPOINT) == -signal.SIGKILL  # the next weights are on disk already
     assert interrupted("run", [*options, "loader=respawn"], (loop.Learner, "learn", 8)) == -signal.SIGKILL
     run = train("run", *options, "loader=streaming", "loader.num_workers=3")
