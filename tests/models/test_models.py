@@ -18,10 +18,8 @@ SHAPE = (2, 3, 32, 32)
 @pytest.mark.parametrize("name", [*TORCHVISION, "tsm"])
 def test_each_model_runs_a_step_with_random_weights(videos, name, monkeypatch):
     monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB
-    if name == "mvit_v2_s":  # It takes only its full size, at which the backward pass takes ten seconds.
-        smaller = ["model.freeze=[backbone]"]
-    else:
-        smaller = ["collate.size=32", "clip.frames=4"]
+    # MViT takes only its full size, at which its backward pass would take ten seconds.
+    smaller = ["model.freeze=['*']"] if name == "mvit_v2_s" else ["collate.size=32", "clip.frames=4"]
     data = [
         "data=folder",
         f"data.root={videos}",
