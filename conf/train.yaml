@@ -8,7 +8,7 @@ defaults:
   - augment: none
   - fields: []
   - loader: sampler_driven
-  - cache: none
+  - cache: auto
   - model: tiny
   - task: classification
   - optimizer: adamw
@@ -31,6 +31,8 @@ best_mode: null # min or max
 device: null # null: CUDA if there is one
 autocast: null # bfloat16; null: on GPUs that have it
 tensorboard: false # the same as callbacks=[tensorboard]
+study:
+  over: [] # further keys whose values are repeats in a sweep, as seed and data.fold are
 
 hydra:
   run:
@@ -43,6 +45,6 @@ hydra:
     loggers: {hydra: {level: INFO}}
   callbacks:
     note_sweep:
-      _target_: pipeline.app.commands.train.NoteSweep
+      _target_: pipeline.app.sweeping.NoteSweep
   help:
     app_name: clipline train

@@ -102,6 +102,7 @@ class Reader(Settings):
     same_layout: ClassVar[bool] = True  # whether all files must agree on `layout`
     reads_stores: ClassVar[bool] = False  # whether it needs only `path.open("rb")` and `path.read_bytes()`
     by_clip: ClassVar[bool] = False  # whether a frame depends on its clip, which is then read alone and never cached
+    thread_safe: ClassVar[bool] = False  # whether several threads may read at once. If not, they take turns.
 
     def find(self, root: AnyPath) -> list[str]:
         """Returns the sorted, relative paths of everything below `root` that could be an item."""
@@ -318,6 +319,7 @@ ITEM_NUMBERS: dict[str, type] = {
     "rates": np.float64,
     "irregular": np.uint8,
     "aspects": np.float64,
+    "groups": np.int64,
 }
 
 
@@ -346,6 +348,7 @@ class Catalog:
     rates: np.ndarray = field(init=False)  # each item's frames a second, or 0
     irregular: np.ndarray = field(init=False)  # whether the item's frames are unevenly spaced in time
     aspects: np.ndarray = field(init=False)  # each item's width over its height, or 0 if its reader does not say
+    groups: Ints = field(init=False)  # equal for items from one source. It is 0 in the training split of a run.
     _paths: "arrow.Array" = field(init=False, repr=False)
     _packed_indexes: "arrow.Array" = field(init=False, repr=False)
     _recent: dict[int, tuple[StoredIndex, np.ndarray, int]] = field(init=False, repr=False)

@@ -1,5 +1,5 @@
 # @package loader
-num_workers: 2
+num_workers: auto
 prefetch_factor: 2
 pin_memory: true
 timeout: 300

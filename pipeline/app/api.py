@@ -1,5 +1,6 @@
 """Clipline from Python: a whole run, or its batches in a loop of your own."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +14,12 @@ from pipeline.app.job import Job
 from pipeline.app.resuming import job_values
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
+from pipeline.loading.tuning import tune
 from pipeline.runs.folder import Run
 from pipeline.runs.record import RunStart
 from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -31,7 +35,11 @@ def open_batches(
     job = Job.of(resolved(config))
     builder = job.builder(job.training_source().load([split]), split, World(rank, world_size))
     job.cache.recount()
-    with job.usable_loader().open(builder, range(start_step, job.epochs * builder.schedule.steps_per_epoch)) as batches:
+    steps = range(start_step, job.epochs * builder.schedule.steps_per_epoch)
+    tuning = tune(job.usable_loader(), {split: builder}, {split: steps})
+    if tuning.record:
+        log.info(tuning.record["reason"])
+    with tuning.loader.open(tuning.builders[split], steps) as batches:
         yield batches
 
 

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+VIEWS, CROPS = 4, 3
+
 
 def user_path(text: str) -> Path:
     """Parses a path from the command line, and expands any ~ in it."""
@@ -28,5 +30,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 
 def add_views(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--views", type=count, default=4, help="how many clips are spread over each item (default: 4)")
-    parser.add_argument("--crops", type=count, default=3, help="how many crops are taken of each clip (default: 3)")
+    parser.add_argument(
+        "--views", type=count, default=VIEWS, help="how many clips are spread over each item (default: 4)"
+    )
+    parser.add_argument("--crops", type=count, default=CROPS, help="how many crops are taken of each clip (default: 3)")

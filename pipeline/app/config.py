@@ -157,7 +157,12 @@ def literal(override: str, *, sweep: bool = False) -> str:
         return f"{key}={quoted(os.path.expanduser(value))}"
     if value in ("", "null") or value[0] in "'\"" or "${" in value or not _is_text(key.lstrip("+"), value):
         return override
-    values = value.split(",") if sweep and not os.path.exists(os.path.expanduser(value)) else [value]
+    values = [value]
+    if sweep and not os.path.exists(os.path.expanduser(value)):
+        choice = re.fullmatch(r"choice\((.*)\)", value)
+        if re.match(r"(glob|range|sort|shuffle|tag)\(.*\)$", value) or (choice and re.search("['\"]", value)):
+            return override
+        values = [text.strip() for text in choice[1].split(",")] if choice else value.split(",")
     values = [os.path.expanduser(text) for text in values]
     return f"{key}=" + ",".join(text if text == "null" else quoted(text) for text in values)
 

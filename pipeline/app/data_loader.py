@@ -27,6 +27,7 @@ from pipeline.loading.augment.base import Augment
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.loader.base import Loader
+from pipeline.loading.tuning import Tuning, tune
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import ROOT_KEYS
 from pipeline.training.world import World
@@ -37,9 +38,9 @@ log = logging.getLogger(__name__)
 KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "augment", "fields", "loader", "cache", "task")
 DEFAULTS = {
     "seed": 0,
-    "epochs": 0,
+    "epochs": 10,  # only `cache=auto` looks at it, to see how often an item will be read
     "loader": {"_target_": "pipeline.loading.loader.sampler_driven.SamplerDriven"},
-    "cache": {"_target_": "pipeline.loading.cache.base.Cache", "enabled": False},
+    "cache": {"_target_": "pipeline.loading.cache.auto.Auto"},
     "task": {"_target_": "pipeline.tasks.classification.Classification"},
     "model": {"_target_": "pipeline.models.small.NoModel"},
     "optimizer": {"_target_": "pipeline.training.optimizers.stock.AdamW"},
@@ -85,6 +86,7 @@ class DataLoader:
         self.step = 0  # batches handed out
         self._move_to(0)
         self._stream: Generator[Batch, None, None] | None = None
+        self._tunings: dict[tuple[int, int, int], Tuning] = {}
         self._stream_at = (0, 0)  # the process that opened it, and the step that it will give next
 
     @property
@@ -142,11 +144,27 @@ class DataLoader:
             if self.log and self.split == "train" and self.step == 0:
                 self.log.keep_weights()
             self._restore_weights(self.builder.schedule.order.state(0))
-        world = self._present_world()
-        builder = self.builder.changed(rank=world.rank, world_size=world.size)
-        self.job.loader.memory([builder])
+        tuning = self._tuned(self._present_world())
         self._stream_at = (os.getpid(), self.step)
-        self._stream = _stream(self.job.usable_loader(), builder, self.step, self.log)
+        self._stream = _stream(tuning.loader, tuning.builders[self.split], self.step, self.log)
+
+    def _tuned(self, world: World) -> Tuning:
+        """Settles what the config leaves to `auto`, once in each process, so that a cache outlasts `close`."""
+        place = os.getpid(), world.rank, world.size
+        if place not in self._tunings:
+            builder = self.builder.changed(rank=world.rank, world_size=world.size)
+            steps = range(self.step, max(self.job.epochs * len(self), self.step + len(self)))
+            tuning = tune(self.job.usable_loader(), {self.split: builder}, {self.split: steps})
+            tuning.loader.memory(tuning.builders.values())
+            if tuning.record:
+                log.info(tuning.record["reason"])
+            self._tunings = {place: tuning}
+        return self._tunings[place]
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """What `cache=auto` and `loader.num_workers=auto` chose, and why. It is empty before the first batch."""
+        return next((tuning.record for tuning in self._tunings.values()), {})
 
     def _present_world(self) -> World:
         return self.world or (World(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else World())
@@ -237,7 +255,7 @@ class DataLoader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:  # for a trainer that spawns its ranks
-        return vars(self) | {"_stream": None}
+        return vars(self) | {"_stream": None, "_tunings": {}}
 
 
 def _stream(loader: Loader, builder: BatchBuilder, start: int, log: LoaderLog | None) -> Generator[Batch, None, None]:
@@ -279,6 +297,8 @@ def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
                 values[key] = node
                 if OmegaConf.is_config(node):
                     values[key] = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    if isinstance(epochs := OmegaConf.select(source, "epochs", throw_on_resolution_failure=False), int) and epochs > 0:
+        values["epochs"] = epochs
     make_paths_absolute(values)
     note_secrets(values, source)
     return values

@@ -39,10 +39,17 @@ from pipeline.sampling.shares import InShares
 from pipeline.settings import Settings, describe_invalid
 from pipeline.tasks.base import Task
 from pipeline.training.learner import Runner
+from pipeline.training.monitor import Monitor
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.world import World
 
 TENSORBOARD = {"_target_": "pipeline.callbacks.loggers.TensorBoard"}  # the callback that the key `tensorboard` adds
+
+
+class Study(Settings):
+    # Further keys whose values are repeats of one setting in a sweep, as in `'study.over=[data.annotations]'`. `seed`,
+    # `data.fold` and `data.split_seed` always are.
+    over: list[str] = []
 
 
 class Job(Settings):
@@ -74,6 +81,7 @@ class Job(Settings):
     device: Literal["cpu", "cuda"] | None = None  # where the network runs. Null takes CUDA if there is a GPU.
     autocast: bool | None = None  # whether to compute in bfloat16. Null does so on GPUs that have it.
     tensorboard: bool = False  # the same as `callbacks=[tensorboard]`
+    study: Study = Study()  # how a sweep's jobs are summed up. Its one key, `study.over`, names further repeats.
 
     data: Source  # the items, with their labels and splits
     sampler: Sampler  # chooses the items of each batch, and the start of each clip
@@ -115,6 +123,10 @@ class Job(Settings):
     @property
     def has_model(self) -> bool:
         return not isinstance(self.model, NoModel)
+
+    @property
+    def monitor(self) -> Monitor:
+        return Monitor(metric=self.best_metric, mode=self.best_mode).for_task(self.task)
 
     @property
     def model_columns(self) -> list[str]:

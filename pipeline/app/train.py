@@ -25,6 +25,8 @@ from pipeline.common.processes import keep_freed_memory
 from pipeline.common.secrets import hidden, redacted
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.cache.scratch import Scratch
+from pipeline.loading.tuning import Tuning, scratch_for, tune
 from pipeline.models.network import Network
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
@@ -40,7 +42,6 @@ from pipeline.runs.record import RunStart, dataset_facts
 from pipeline.tasks.classification import Classification
 from pipeline.training.learner import Learner
 from pipeline.training.loop import Loop
-from pipeline.training.monitor import Monitor
 from pipeline.training.networks import build_network, describe_batches, new_network
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
@@ -101,7 +102,7 @@ def _set_up(
     splits = world.main_rank_first(source.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
-    memory = world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))
+    world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))  # refuses batches that cannot fit
     notes = _check_loading(job, builders)
     world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
@@ -116,7 +117,6 @@ def _set_up(
             _check_learning(job, network, builders["train"])
 
     learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
-    monitor = Monitor(metric=job.best_metric, mode=job.best_mode).for_task(job.task)
     loop = Loop(
         start.run,
         world,
@@ -126,7 +126,7 @@ def _set_up(
         job.epochs,
         job.checkpoint_every,
         job.callbacks,
-        monitor,
+        job.monitor,
         hidden(values),
         BadLimit() if source.known_items.as_begun else splits.bad_limit,
     )
@@ -139,9 +139,13 @@ def _set_up(
     if resumed and (checkpoint := world.on_main_rank(lambda: latest_checkpoint(resumed))):
         loop.restore(load_checkpoint(checkpoint))  # before the record changes, because the checkpoint may not fit
 
+    tuning = _tune(job, loop)
+    loop.loader, loop.builders = tuning.loader, tuning.builders
+    memory = world.on_main_rank(lambda: loop.loader.memory(loop.builders.values(), ranks_here))
+
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
-    facts |= {"notes": redacted(notes), "fixed": fixed}
+    facts |= {"notes": redacted(notes), "fixed": fixed, "tuning": tuning.record, "splits": list(splits.listed)}
     description = (
         as_yaml(values),
         overrides,
@@ -153,11 +157,21 @@ def _set_up(
     world.on_main_rank(lambda: _record_or_undo(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
+    if tuning.record:
+        log.info(tuning.record["reason"])
 
     checkpoint = world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True))
     if checkpoint and not has_own_checkpoint:  # the other run may have advanced before it was copied
         loop.restore(load_checkpoint(checkpoint))
     return loop
+
+
+def _tune(job: Job, loop: Loop) -> Tuning:
+    """Settles what the config leaves to `auto`. The ranks on one machine share the first one's scratch file."""
+    world = loop.world
+    own = scratch_for(job.cache)
+    first_here = world.gather(own and own.address)[world.rank - world.local_rank]
+    return world.on_each_rank(lambda: tune(loop.loader, loop.builders, loop.steps_left(), Scratch.at(first_here)))
 
 
 def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:
@@ -285,6 +299,8 @@ def _facts_for_reports(job: Job, builder: BatchBuilder) -> dict[str, Any]:
     return {
         "headline": job.task.headline,
         "goal": job.task.goal,
+        "criterion": job.monitor.criterion(job.task),
+        "steps_per_pass": builder.schedule.steps_per_pass,
         "sections": job.task.report_sections + job.sampler.sections,
         "advice": advise(builder, job.data),
         "example": {

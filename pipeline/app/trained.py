@@ -1,7 +1,7 @@
 """A run's trained model, ready to score other items."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -39,10 +39,10 @@ ONE_PROCESS = World()
 class FittingRunner(Runner):
     """Splits batches into more parts until they fit in memory. This GPU may be smaller than the one that trained."""
 
-    def measure(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def measure_later(self, batch: Batch) -> Callable[[], dict[str, torch.Tensor]]:
         while True:
             try:
-                return super().measure(batch)
+                return super().measure_later(batch)
             except torch.OutOfMemoryError:
                 if self.accumulate >= len(batch):
                     raise UserError(f"The GPU is out of memory, even for one clip at a time. {USE_THE_CPU}") from None

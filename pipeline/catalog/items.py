@@ -125,6 +125,7 @@ def make_catalog(
         "labels": np.array([class_numbers[item.entry.label] for item in items]),
         "firsts": np.array([item.first for item in items]),
         "lengths": np.array([item.length for item in items]),
+        "groups": np.zeros(len(items)),
     }
     table = {"paths": arrow.binary_array(os.fsencode(item.entry.path) for item in items)}
     table |= {name: arrow.from_numpy(np.asarray(numbers[name], dtype)) for name, dtype in ITEM_NUMBERS.items()}

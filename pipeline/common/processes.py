@@ -86,6 +86,12 @@ class Watchdog:
         self.path = path
         self.since = time.monotonic()
 
+    def raise_if_overdue(self) -> None:
+        if 0 < self.seconds < time.monotonic() - self.since:
+            raise UserError(
+                f"{self.path}: reading took over {self.seconds:g} s. Check its storage, or raise {self.setting}."
+            )
+
     def run(self, function: Callable[[], T]) -> T:
         results: list[T] = []
         errors: list[BaseException] = []
@@ -104,10 +110,8 @@ class Watchdog:
             if self.cancelled():
                 thread.join(1)  # it stops by itself at its next file
                 raise UserError("The loader was closed.")
-            if thread.is_alive() and 0 < self.seconds < time.monotonic() - self.since:
-                raise UserError(
-                    f"{self.path}: reading took over {self.seconds:g} s. Check its storage, or raise {self.setting}."
-                )
+            if thread.is_alive():
+                self.raise_if_overdue()
         if errors:
             raise errors.pop()
         return results.pop()

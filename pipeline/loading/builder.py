@@ -76,7 +76,7 @@ class BatchBuilder:
         """Returns a new builder with the given keyword arguments changed."""
         options: dict[str, Any] = {"rank": self.rank, "world_size": self.world_size}
         options |= {"fields": self.fields, "augment": self.context.augment, "replace_damaged": self.replace_damaged}
-        return BatchBuilder(self.schedule, self.collate, self.cache_choice, **options | changes)
+        return BatchBuilder(self.schedule, self.collate, **options | {"cache": self.cache_choice} | changes)
 
     def unshared(self) -> "BatchBuilder":
         """Returns a builder of the whole global batch, as if there were only one rank."""

@@ -21,6 +21,10 @@ class Filler:
         self.reads = reads
         self.catalog = share.context.catalog
 
+    def for_thread(self) -> "Filler":
+        """Returns the filler for one of several threads. It shares with this one what forked workers would share."""
+        return self
+
     def groups(self, draft: Draft) -> Iterable[Ints]:
         """Returns the groups of rows that share one read. It is called once for each step, before any `fill`."""
         return np.arange(len(draft.items))[:, None] if self.catalog.reader.by_clip else draft.rows_by_item()

@@ -11,6 +11,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from contextlib import suppress
 from itertools import count
 from multiprocessing.reduction import DupFd
 from typing import Any, NamedTuple
@@ -76,6 +77,13 @@ class Buffers:
             os.pwrite(self.descriptor, b"\0", (first + length) * self.size + 1)
             self.maps[level] = mmap.mmap(self.descriptor, length * self.size, offset=first * self.size)
         return memoryview(self.maps[level])[(number - first) * self.size :][: self.size]
+
+    def release(self, number: int) -> None:
+        """Frees a buffer's memory, on Linux. The buffer then holds zeros."""
+        self.buffer(number)
+        level = (number + 1).bit_length() - 1
+        with suppress(AttributeError, OSError):
+            self.maps[level].madvise(mmap.MADV_REMOVE, (number + 1 - 2**level) * self.size, self.size)
 
     def parcel(self, arrays: Arrays, receipt: Receipt) -> "Parcel":
         fields: dict[str, Any] = dict(arrays)

@@ -5,8 +5,10 @@ from typing import Any, Protocol
 
 from cachetools import LRUCache, cached
 
+from pipeline.common.locks import ThreadLock
 from pipeline.common.transient import raise_if_transient
 from pipeline.errors import BadFile
+from pipeline.loading.in_threads import turn_to_read
 from pipeline.records import Catalog, Frames, Reader
 from pipeline.seeding import Ints
 from pipeline.storage.base import AnyPath, changed
@@ -18,7 +20,7 @@ def unwatched(path: str) -> None:
     pass
 
 
-@cached(LRUCache(2**16), key=lambda reader, path: (type(reader), str(path), reader.stamp(path)))
+@cached(LRUCache(2**16), key=lambda reader, path: (type(reader), str(path), reader.stamp(path)), lock=ThreadLock())
 def _fingerprint(reader: Reader, path: AnyPath) -> str:
     """Returns the file's fingerprint. It is cached, so a touched or copied file is not digested for every clip."""
     return reader.fingerprint(path)
@@ -39,6 +41,10 @@ class Reads:
     def read(self, item: int, frames: Ints, reading: ReadCallback = unwatched) -> Frames:
         """Reads an item's frames, which must be sorted and distinct. Raises if the file has changed since indexing."""
         catalog, item = self.catalog.owner(item)
+        with turn_to_read(catalog.reader):
+            return self._read(catalog, item, frames, reading)
+
+    def _read(self, catalog: Catalog, item: int, frames: Ints, reading: ReadCallback) -> Frames:
         path = catalog.location_of(item)
         stored = catalog.stored(item)
         reading(str(path))

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 
 from pipeline.catalog.sources.base import Source
+from pipeline.common.machine import memory_limit
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
-from pipeline.loading.limits import memory_limit
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.clips.segments import Segments
 from pipeline.video.container import capped

@@ -58,6 +58,39 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[int, float]]], baseli
     return figure
 
 
+def bands(title: str, series: Mapping[str, Sequence[Sequence[tuple[int, float]]]]) -> Figure:
+    """Draws each setting's mean curve over its runs, in a band of one standard deviation."""
+    figure = Figure((3.9, 3.2))
+    axes = figure.subplots()
+    for name, runs in filter(lambda named: named[1], series.items()):
+        length = min(map(len, runs))  # folds differ a little in their steps, so points are matched by their order
+        parts = np.array_split(np.array([run[:length] for run in runs], float), min(length, POINTS // 4), axis=1)
+        steps, values = np.array([part.mean(1) for part in parts]).transpose(2, 0, 1)
+        mean, spread = values.mean(1), values.std(1, ddof=1 if len(runs) > 1 else 0)
+        (line,) = axes.plot(steps.mean(1), mean, label=short(name, 40), marker="o" if length < 3 else "", linewidth=1.2)
+        axes.fill_between(steps.mean(1), mean - spread, mean + spread, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.set(title=title, xlabel="step")
+    axes.xaxis.set_major_locator(whole_numbers(4))
+    if axes.lines:
+        figure.legend(frameon=False, fontsize=8, loc="outside lower center")
+    return figure
+
+
+def paired_runs(metric: str, scores: Mapping[str, Mapping[Any, float]]) -> Figure:
+    """Draws each run as a dot in its setting's row. A line joins the runs that have the same repeat."""
+    figure = Figure((7.5, 1 + 0.5 * len(scores)))
+    axes = figure.subplots()
+    for repeat in dict.fromkeys(repeat for runs in scores.values() for repeat in runs):
+        points = [(runs[repeat], row) for row, runs in enumerate(scores.values()) if repeat in runs]
+        axes.plot(*zip(*points), marker="o", markersize=4, linewidth=0.8, color="#7b8594", alpha=0.7)
+    means = [np.mean(list(runs.values())) for runs in scores.values()]
+    axes.plot(means, range(len(scores)), "D", color="#c2410c", label="mean")
+    axes.set_yticks(range(len(scores)), [short(name, 40) for name in scores])
+    axes.set(xlabel=metric, ylim=(len(scores) - 0.5, -0.5))
+    figure.legend(frameon=False, fontsize=8, loc="outside right upper")
+    return figure
+
+
 def mapping(timelines: Sequence[ItemCoverage]) -> Figure:
     """Draws a band for each item, in which each epoch has a line of its own."""
     epochs = 1 + max(epoch for timeline in timelines for epoch in timeline.clips)

@@ -20,22 +20,23 @@ from pipeline.reporting import charts
 from pipeline.reporting.coverage import read_coverage
 from pipeline.reporting.scores import baseline_name
 from pipeline.reporting.sections import task_sections
-from pipeline.reporting.summary import summarize, validation_scores
-from pipeline.reporting.sweep import sweep_metrics, sweep_rows
+from pipeline.reporting.summary import about_best, summarize, validation_scores
+from pipeline.reporting.sweep import SweepResults
 from pipeline.runs.folder import Run, read_lines
 
 OWN_PAGE = re.compile(rb"<!doctype html>.{0,200}<title>Clipline: ", re.DOTALL)
 Series = dict[str, list[tuple[int, float]]]
 
 
-def write_report(folder: Path) -> Path:
-    if not (jobs := Run.all_under(folder)):
+def write_report(folder: Path, sweep: SweepResults | None = None) -> Path:
+    """Writes the page, and a sweep's tables. Pass `sweep` if its results have been read already."""
+    if not Run.all_under(folder):
         raise UserError(f"{folder} is neither a run nor a sweep: there is no run.json in it.")
     run = Run(folder)
     if run.report.exists() and not OWN_PAGE.match(run.report.read_bytes()):
         raise UserError(f"{run.report} is not a report of Clipline's, so no report is written. Move it away first.")
     with matplotlib.rc_context(charts.STYLE):
-        values = _run(run) if run.exists() else _sweep(folder, jobs)
+        values = _run(run) if run.exists() else _sweep(sweep or SweepResults(folder))
         page = render("run.html" if run.exists() else "sweep.html", name=folder.resolve().name, **values)
     with_pictures = filter(Path.exists, [run.contact_sheet, run.examples, run.predictions])
     write_bytes(run.report, page, reduce(and_, (path.stat().st_mode for path in with_pictures), ANYONE))
@@ -72,7 +73,7 @@ def _run(run: Run) -> dict[str, Any]:
         "summary": summary,
         "overrides": record["starts"][-1]["overrides"],
         "scores": validation_scores(summary),
-        "notes": [*summary["changed_settings"], *record.get("notes", [])],
+        "notes": [*about_best(summary), *summary["changed_settings"], *record.get("notes", [])],
         "config": config,
         "curves": [
             charts.curves(title, lines, summary.get(baseline_name(f"val_{title}")))
@@ -90,16 +91,27 @@ def _run(run: Run) -> dict[str, Any]:
     }
 
 
-def _sweep(sweep: Path, jobs: list[Run]) -> dict[str, Any]:
-    summaries = [summarize(job) for job in jobs]
-    rows = sweep_rows(sweep, jobs, summaries)
-    names = [f"{row['job']} {row['overrides']}" for row in rows]
-    series = dict(zip(names, map(_series, jobs[:10])))  # more lines than colours would say nothing
-    keys = ["loss", *sweep_metrics(jobs)]
-    chosen = {key: {name: job_series[key] for name, job_series in series.items() if key in job_series} for key in keys}
-    curves = [charts.curves(title, lines) for title, lines in chosen.items() if lines]
-    speeds = [(name, summary["clips_per_second"]) for name, summary in zip(names, summaries)]
-    return {"rows": rows, "curves": curves, "speed": charts.bars("clips a second", speeds)}
+def _sweep(sweep: SweepResults) -> dict[str, Any]:
+    sweep.write_tables()
+    drawn = [setting for setting in sweep.settings if setting.runs][:10]  # more lines than colours would say nothing
+    series = {setting.name: [_series(job.run) for job in setting.runs.values() if job.run] for setting in drawn}
+    metric = drawn[0].criterion["metric"] if drawn else None
+    curves = [
+        charts.bands(name, {setting: [run[name] for run in runs if name in run] for setting, runs in series.items()})
+        for name in dict.fromkeys([metric, "val_loss", "loss"] if metric else [])
+    ]
+    scores = {setting.name: {key: job.score or 0 for key, job in setting.runs.items()} for setting in drawn}
+    speeds = [(f"{job.name} {job.setting}", job.summary["steady_clips_per_second"]) for job in sweep.jobs if job.run]
+    jobs = sweep.job_rows()
+    return {
+        "sweep": sweep,
+        "pairs": metric and charts.paired_runs(metric, scores),
+        "curves": curves,
+        "speed": sweep.shows_speed and charts.bars("steady clips a second", speeds),
+        "jobs": jobs,
+        "columns": list(dict.fromkeys(name for row in jobs for name in row)),
+        "linked": {job.name for job in sweep.jobs if job.run and job.run.report.exists()},
+    }
 
 
 def _series(run: Run) -> Series:

@@ -7,6 +7,8 @@ import xxhash
 
 from pipeline.common.files import write_json
 from pipeline.reporting.scores import Score, shown_scores
+from pipeline.reporting.steady_speed import StepTimes
+from pipeline.runs.checkpoints import checkpoint_step
 from pipeline.runs.code import recorded_code
 from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import describe_training_changes
@@ -38,6 +40,7 @@ def summarize(run: Run) -> dict[str, Any]:
     last: dict[str, Any] = {}
     validated: dict[str, Any] = dict.fromkeys(headline(record))
     stalls = []
+    times = StepTimes()
     memory = 0
     for line in read_lines(run.metrics):
         counts.update(line["counts"])
@@ -49,6 +52,7 @@ def summarize(run: Run) -> dict[str, Any]:
             stalls.append(line["data_wait"])
         total.update(steps=1, **{name: line[name] for name in ("clips", "seconds", "data_wait")})
         total["startup"] += 0 if last else line["data_wait"]
+        times.add(line)
         digest.update(line["digest"].encode())
         last = line
         memory = max(memory, line["memory_mb"])
@@ -66,7 +70,9 @@ def summarize(run: Run) -> dict[str, Any]:
         "data_wait_fraction": total["data_wait"] / (total["seconds"] or 1),
         "first_batch_seconds": total["startup"],
         "epoch_stall_seconds": sum(stalls) / len(stalls) if stalls else None,
+        **times.steady_figures(record.get("steps_per_pass")),
         "peak_memory_mb": memory,
+        "best_step": checkpoint_step(run.checkpoint("best")),
         "last_loss": last.get("loss"),
         **validated,
         **counts,
@@ -98,4 +104,9 @@ def describe_summary(summary: dict[str, Any]) -> str:
     parts += map(str, validation_scores(summary))
     counted = [name for name in (*COUNTS, "missing_values") if summary.get(name)]
     parts += [f"{summary[name]:,} {name.replace('_', ' ')}" for name in counted]
-    return " ".join([f"Done: {', '.join(parts)}.", *summary["changed_settings"]])
+    return " ".join([f"Done: {', '.join(parts)}.", *about_best(summary), *summary["changed_settings"]])
+
+
+def about_best(summary: dict[str, Any]) -> list[str]:
+    step = summary["best_step"]
+    return [f"The scores are from the last epoch, and best.pt is from step {step:,}."] if step else []

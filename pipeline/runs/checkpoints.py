@@ -65,3 +65,11 @@ def latest_checkpoint(run: Run, *, tidy: bool = False) -> Path | None:
     if paths:
         raise UserError(f"No checkpoint in {run.checkpoints} is readable. Put one back, or start in another folder.")
     return None
+
+
+def checkpoint_step(path: Path) -> int | None:
+    """Returns the step at which a checkpoint was saved, without reading its tensors, or None if it cannot be read."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)["step"]
+    except (OSError, pickle.UnpicklingError, RuntimeError, KeyError, ValueError):
+        return None

@@ -38,6 +38,7 @@ class Run:
         self.report = folder / "report.html"
         self.contact_sheet = folder / "batch.jpg"
         self.examples = folder / "examples.jsonl"  # a few validation clips as pictures, for the report
+        self.pruned = folder / "pruned.txt"  # says why a search ended the run early
         self.log = folder / "train.log"
         self.lock = folder / ".lock"
 
@@ -100,7 +101,7 @@ class Run:
 
     def results(self) -> list[Path]:
         """Returns the files that a run writes when it has finished."""
-        return [self.summary, self.report, self.contact_sheet, self.examples, self.folder / "adapter"]
+        return [self.summary, self.report, self.contact_sheet, self.examples, self.pruned, self.folder / "adapter"]
 
     def history(self) -> list[Path]:
         """Returns the files that training writes as it goes, apart from the checkpoints."""

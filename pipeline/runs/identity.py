@@ -9,10 +9,22 @@ from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 # Keys that change neither a batch nor a score, or only say where the data is. A group's name covers all of its keys.
-FREE_KEYS = ("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "epochs")
+FREE_KEYS = (
+    *("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "study"),
+    "epochs",
+)
 UNSEEN_KEYS = (
     *("resume", "model.compile", "data.root", "data.roots", "data.annotations", "data.max_bad_fraction"),
     *("data.timeout", "data.fetch_mb", "data.index_dir", "data.index_workers", "data.save_catalog_from"),
+)
+# Jobs of a sweep that differ only in these keys are runs of one setting, unless such a key is swept.
+NO_EFFECT_KEYS = (
+    *(
+        key
+        for key in (*FREE_KEYS, *UNSEEN_KEYS)
+        if key not in ("epochs", "data.root", "data.roots", "data.annotations")
+    ),
+    *("callbacks.tensorboard", "callbacks.wandb", "callbacks.mlflow", "callbacks.pruning"),
 )
 SPLIT_KEYS = ("val_fraction", "split_seed", "fold", "group_pattern")
 UNRECORDED: dict[str, Any] = {
@@ -101,6 +113,12 @@ def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def is_within(key: str, keys: Iterable[str]) -> bool:
     """Returns whether a dotted key is one of `keys`, or is nested below one."""
     return any(key == other or key.startswith(f"{other}.") for other in keys)
+
+
+def is_repeat(key: str, over: Iterable[str] = ()) -> bool:
+    """Returns whether runs that differ in this key are repeats of one setting. `over` is `study.over`."""
+    is_of_the_split = key.startswith("data.") and key.endswith((".fold", ".split_seed"))
+    return key == "seed" or is_of_the_split or is_within(key, over)
 
 
 def describe_training_changes(changes: dict[str, list[Any]]) -> str:

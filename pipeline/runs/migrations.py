@@ -254,4 +254,7 @@ def present_record(record: dict[str, Any]) -> dict[str, Any]:
     # The first release did not record what its task shows, having only classes or a loss.
     shown = {"headline": ["top1"], "sections": ["confusion"]} if record.get("classes") else {}
     record = {"headline": [], "sections": [], **shown, **record}
+    if "criterion" not in record:  # which releases up to 0.3 did not record
+        name = next(iter(record["headline"]), "loss")
+        record["criterion"] = {"metric": f"val_{name}", "is_error": name.endswith(("loss", "mae", "mse", "error"))}
     return record | {"sections": [MOVED_SECTIONS.get(name, name) for name in record["sections"]]}

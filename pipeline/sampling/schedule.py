@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.common.locks import ThreadLock
 from pipeline.errors import UserError
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
@@ -71,6 +72,7 @@ class Schedule:
             raise UserError(f"A pass has {self.pass_size} clips, so drop_last leaves no batch. Lower batch_size.")
         self.steps_per_epoch: int = steps_per_epoch or self.steps_per_pass  # as given, or else one pass
         self._recent: dict[int, BatchPlan] = {}
+        self._planning = ThreadLock()  # an order may remember what it worked out last
 
     def _fitted(self, clip: Clip) -> Clip:
         clip = clip.fitted(self.catalog)
@@ -84,10 +86,11 @@ class Schedule:
         return Dense(frames=1)
 
     def __getitem__(self, step: int) -> BatchPlan:
-        plan = self._recent.get(step % RECENT_PLANS)
-        if not plan or plan.step != step:
-            plan = self._plan(step, *self.order.draw(step))
-            self._recent[step % RECENT_PLANS] = plan
+        with self._planning:
+            plan = self._recent.get(step % RECENT_PLANS)
+            if not plan or plan.step != step:
+                plan = self._plan(step, *self.order.draw(step))
+                self._recent[step % RECENT_PLANS] = plan
         return plan
 
     def batch_length(self, step: int) -> int:
@@ -107,7 +110,8 @@ class Schedule:
 
     def substitute(self, step: int, slot: int, attempt: int) -> BatchPlan:
         """Returns a plan of one clip that replaces a damaged one. The choice is the same on every run."""
-        item = self.order.stand_in(step, derive(self.seed, "substitute", step, slot, attempt))
+        with self._planning:
+            item = self.order.stand_in(step, derive(self.seed, "substitute", step, slot, attempt))
         start = derive(self.seed, "substitute start", step, slot, attempt) % self.pool.start_counts[item]
         return _with_length(self._plan(step, np.array([item]), np.array([start])), self[step].frames.shape[1])
 
@@ -129,8 +133,9 @@ class Schedule:
 
     def forget(self) -> None:
         """Drops the cached plans. Call it after an adjustable order has changed."""
-        self._recent.clear()
-        self.order.forget()
+        with self._planning:
+            self._recent.clear()
+            self.order.forget()
 
     def frames(self, clip: Clip, items: Ints, starts: Ints, step: int) -> tuple[Ints, np.ndarray]:
         """Returns the frames that `clip` takes from these starts, and whether each item was too short for it."""

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from torch import Tensor
@@ -32,6 +32,10 @@ class Results:
     items: Ints  # `[N]`, the numbers of the items that have scores, in order
     scores: np.ndarray  # `[N, ...]`, each item's mean score over its clips. A classifier's are probabilities.
 
+    def take(self, rows: Ints) -> Self:
+        """Returns the results of these rows, which may repeat. A subclass with more for each item must extend it."""
+        return replace(self, items=self.items[rows], scores=self.scores[rows])
+
 
 class Evaluation:
     """Adds up the batches of a validation. It averages the task's values over all clips, and its scores by item."""
@@ -42,6 +46,7 @@ class Evaluation:
         self.counts: Counter[str] = Counter()  # the sums of the receipts' tallies
         self.clips: Counter[int] = Counter()  # the number of clips of each item
         self.scores: dict[int, np.ndarray] = {}  # summed over each item's clips
+        self.item_sums: dict[str, np.ndarray] = {}  # each of the task's values, summed over each item's clips
         self.reasons: dict[str, str] = {}  # why this rank dropped clips, by their paths
 
     def add(self, receipt: Receipt, values: Mapping[str, Tensor]) -> None:
@@ -50,6 +55,10 @@ class Evaluation:
         self.reasons |= {clip["path"]: clip["reason"] for clip in receipt.dropped}
         self.clips.update(receipt.items.tolist())
         self.sums.update({name: float(value.sum()) for name, value in values.items() if name != "scores"})
+        for name in values.keys() - {"scores"}:
+            if name not in self.item_sums:
+                self.item_sums[name] = np.zeros(len(self.catalog))
+            np.add.at(self.item_sums[name], receipt.items, values[name].numpy().reshape(-1))
         if "scores" in values:
             self.add_scores(receipt, values["scores"].numpy())
 
@@ -62,8 +71,8 @@ class Evaluation:
 
     def merge(self, world: Ranks) -> None:
         """Adds up the totals of all ranks. The order is fixed, so every rank gets exactly the same numbers."""
-        totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores))))
-        self.sums, self.counts, self.clips, self.scores = totals
+        totals = map(added, zip(*world.gather((self.sums, self.counts, self.clips, self.scores, self.item_sums))))
+        self.sums, self.counts, self.clips, self.scores, self.item_sums = totals
 
     def tally(self) -> dict[str, int]:
         return {"clips": self.clips.total(), "scored_items": len(self.clips)}
@@ -76,6 +85,14 @@ class Evaluation:
             scores[row] = self.scores[item] / self.clips[item]
         means = {name: value / self.clips.total() for name, value in self.sums.items()}
         return Results(self.catalog, means, np.array(items, np.int64), scores)
+
+
+def of_items(evaluation: Evaluation, results: Results, items: Ints) -> Results:
+    """Returns the results that a validation of these scored items would have had. Items may repeat."""
+    clips = sum(map(evaluation.clips.__getitem__, items.tolist()))
+    means = {name: float(sums[items].sum()) / clips for name, sums in evaluation.item_sums.items()}
+    taken = results.take(results.items.searchsorted(items)) if len(results.items) else results
+    return replace(taken, means=means)
 
 
 def located(results: Results, predictions: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

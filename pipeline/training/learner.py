@@ -1,7 +1,7 @@
 """Runs a network on its device: `Runner` scores a batch, and `Learner` trains on one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -83,14 +83,27 @@ class Runner:
     def precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast)
 
-    @torch.no_grad()
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         """Returns the task's values for each clip, in evaluation mode."""
+        return self.measure_later(batch)()
+
+    @torch.no_grad()
+    def measure_later(self, batch: Batch) -> Callable[[], dict[str, Tensor]]:
+        """Queues the work of `measure` on the device. Returns a function that waits for the values."""
         self.network.eval()
         with self.precision():
             pieces = self.on_device(batch).split(self.accumulate)
             parts = [checked_step(self.task, self.network, piece) for piece in pieces]
-        return {name: torch.cat([part[name] for part in parts]).double().cpu() for name in (parts or [{}])[0]}
+        values = {name: torch.cat([part[name] for part in parts]).double() for name in (parts or [{}])[0]}
+        copies = {name: value.to("cpu", non_blocking=True) for name, value in values.items()}
+        copied = torch.cuda.current_stream(self.device).record_event() if self.copies else None
+
+        def result() -> dict[str, Tensor]:
+            if copied:
+                copied.synchronize()
+            return copies
+
+        return result
 
 
 class Learner:

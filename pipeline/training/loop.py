@@ -149,13 +149,18 @@ class Loop:
     def _only_validates(self) -> bool:
         return self.epochs == self.step == 0 and self.learner is not None and self.learner.runner.task.scores_untrained
 
-    def _open(self, stack: ExitStack) -> dict[str, Iterator[Batch]]:
-        """Cuts the logs back to the present position, and opens them and each split's batches from there."""
+    def steps_left(self) -> dict[str, range]:
+        """Returns the steps of each split that are still to come."""
         steps = {}
         for split, builder in self.builders.items():
             per_epoch = builder.schedule.steps_per_epoch
             epochs = 1 if split == "val" and self._only_validates else self.epochs
             steps[split] = range(self.step if split == "train" else self.epoch * per_epoch, epochs * per_epoch)
+        return steps
+
+    def _open(self, stack: ExitStack) -> dict[str, Iterator[Batch]]:
+        """Cuts the logs back to the present position, and opens them and each split's batches from there."""
+        steps = self.steps_left()
         self.schedule.order.keep_in(self.run.weights)
         self.world.on_main_rank(lambda: self._rewind(steps))
         self.schedule.forget()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pipeline.errors import UserError
 from pipeline.settings import Settings
@@ -31,6 +31,12 @@ class Monitor(Settings):
             raise UserError("The mode max needs a metric with this task, such as best_metric=val_spearman.")
         return self.model_copy(update={"metric": "val_loss"})
 
+    def criterion(self, task: Task) -> dict[str, Any]:
+        """Returns the name of the metric by which runs are compared, and whether a lower one is better."""
+        name = (self.metric or task.goal or "loss").removeprefix("val_")
+        is_error = self.mode == "min" if self.metric and self.mode else name.partition("/")[0].endswith(task.errors)
+        return {"metric": f"val_{name}", "is_error": is_error}
+
     def sort_key(self, task: Task, metrics: Mapping[str, float]) -> list[float] | None:
         """Returns a sort key, the higher the better, or None for a validation that has diverged or has no loss."""
         if not math.isfinite(metrics.get("loss", math.nan)):
@@ -46,8 +52,7 @@ class Monitor(Settings):
             raise UserError(
                 f"The validation has no metric {self.metric}, only {known}. Correct it, and add resume=auto."
             )
-        lowest = self.mode == "min" if self.mode else name.partition("/")[0].endswith(task.errors)
-        score = -metrics[name] if lowest else metrics[name]
+        score = -metrics[name] if self.criterion(task)["is_error"] else metrics[name]
         return [score, -metrics["loss"]] if math.isfinite(score) else None
 
 

@@ -1,7 +1,7 @@
 """Scores one pass over a split. For a mix of datasets, it also scores each dataset separately."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from pathlib import Path
 
@@ -26,9 +26,19 @@ class Validation:
         self.parts = {name: runner.task.evaluation(catalog) for name in catalog.parts()} if runner else {}
         self.dropped: Counter[str] = Counter()  # the damaged clips of each part
         self.results: Results | None = None  # set by `finish`, if anything was scored
+        self.pending: tuple[Batch, Callable[[], Mapping[str, Tensor]]] | None = None
 
     def add(self, batch: Batch) -> None:
-        self.add_values(batch, self.runner.measure(batch) if self.runner else {})
+        """Scores a batch. Its values are read only once the next batch is queued, so the device does not wait."""
+        queued = self.runner.measure_later(batch) if self.runner else dict
+        self._add_pending()
+        self.pending = batch, queued
+
+    def _add_pending(self) -> None:
+        if self.pending:
+            batch, values = self.pending
+            self.pending = None
+            self.add_values(batch, values())
 
     def add_values(self, batch: Batch, values: Mapping[str, Tensor]) -> None:
         """Adds a batch that the network has been run on already."""
@@ -48,6 +58,7 @@ class Validation:
 
     def finish(self, world: World) -> dict[str, float]:
         """Adds up the ranks, and returns the metrics. A part's metrics end in its name, as in "top1/wild"."""
+        self._add_pending()
         for evaluation in (self.whole, *self.parts.values()):
             evaluation.merge(world)
         self.dropped = added(world.gather(self.dropped)) if self.parts else self.dropped

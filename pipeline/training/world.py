@@ -116,6 +116,10 @@ class World:
         """Runs the function on rank 0 only. Every rank gets its result, or its error."""
         return self.gather(self._run_if(self.rank == 0, function))[0]
 
+    def on_each_rank(self, function: Callable[[], T]) -> T:
+        """Runs the function on every rank. If one of them meets a user's mistake, all raise it."""
+        return self._run_if(True, function)
+
     def main_rank_first(self, function: Callable[[], T]) -> T:
         """Runs the function on rank 0, then on the first rank of each other node, and then on the remaining ranks.
 

@@ -49,6 +49,7 @@ class VideoReader(RgbReader):
     """Reads the frames of video files."""
 
     suffixes = SUFFIXES
+    thread_safe = True
 
     def index(self, path: AnyPath) -> FileIndex:
         with ruling_out_machine_faults(path, reread=True):

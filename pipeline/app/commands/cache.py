@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def fill_cache(overrides: list[str]) -> None:
     job = Job.of(resolved(compose("cache=shared", *overrides)))
     if not job.cache.enabled:
-        raise UserError("There is nothing to fill with cache=none.")
+        raise UserError("Only cache=shared keeps frames between runs. Leave cache= out.")
     job.cache.recount()
     outcomes: Counter[str] = Counter()
     for split, catalog in job.training_source().load().catalogs.items():
@@ -34,7 +34,9 @@ def fill_cache(overrides: list[str]) -> None:
             fill = partial(_fill, job.cache, catalog.stream(stream))
             outcomes.update(parallel_map(fill, range(len(catalog)), f"Caching {split}", job.data.index_workers))
     done = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
-    log.info(f"Items: {done}. {job.cache.folder} holds {job.cache.recount() / 1e9:.2f} of {job.cache.max_gb:g} GB.")
+    log.info(
+        f"Items: {done}. {job.cache.folder} holds {job.cache.recount() / 1e9:.2f} of {job.cache.max_bytes / 1e9:g} GB."
+    )
 
 
 def _fill(cache: Cache, catalog: Catalog, item: int) -> str:

@@ -13,6 +13,7 @@ from pipeline.app.job import Job
 from pipeline.catalog.diagnostics import announce
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
+from pipeline.loading.tuning import tune
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet, draw_marks, save_picture
 from pipeline.reporting.dataset import describe_dataset
@@ -61,8 +62,11 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
             job.task.output_size(splits["train"])
         except UserError as error:
             log.warning(f"Training would stop. {error}")
-    if in_a_run := [builder for split, builder in builders.items() if split != "test"]:
-        log.info(job.loader.memory(in_a_run))
+    if in_a_run := {split: builder for split, builder in builders.items() if split != "test"}:
+        job.loader.memory(in_a_run.values())  # refuses batches that cannot fit, before any is built
+        steps = {split: range(job.epochs * builder.schedule.steps_per_epoch) for split, builder in in_a_run.items()}
+        tuning = tune(job.usable_loader(), in_a_run, steps)
+        log.info(" ".join([tuning.loader.memory(tuning.builders.values()), tuning.record.get("reason", "")]).strip())
     if "train" in builders and (suggestions := advise(builders["train"], job.data)):
         log.info("\n- ".join(["\nIf training waits for data, these fit here:", *suggestions]))
     first = next(iter(builders.values()), None)

@@ -8,10 +8,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
 from pipeline.app.arguments import add_checkpoint, add_overrides, add_views, user_path
+from pipeline.app.comparing import compare_validations, describe_comparison, describe_intervals
 from pipeline.app.config import typed_keys
 from pipeline.app.trained import Trained
 from pipeline.catalog.known import Footage, Known, spans_in
@@ -25,6 +27,8 @@ from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import SPLIT_KEYS, is_within
 from pipeline.runs.known import recorded_spans, with_places
 from pipeline.seeding import derive
+from pipeline.training.intervals import intervals_of
+from pipeline.training.validation import Validation
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=user_path, metavar="FOLDER", help="where the results go (default: under RUN/evaluations)"
     )
+    parser.add_argument(
+        "--against",
+        type=user_path,
+        metavar="OTHER",
+        help="another run, to be scored on the same items. Both then use last.pt, unless --checkpoint says otherwise",
+    )
     add_views(parser)
     add_checkpoint(parser)
     parser.set_defaults(function=evaluate)
@@ -56,17 +66,72 @@ def evaluate(
     checkpoint: str | None,
     split: str | None,
     output: Path | None,
+    against: Path | None = None,
 ) -> None:
     world = World.current()
+    if against and checkpoint not in (None, "best", "last"):
+        raise UserError("With --against, --checkpoint is best or last, because each run has files of its own.")
+    checkpoint = checkpoint or ("last" if against else None)  # best.pt was picked on the validation items
     trained = Trained(run, checkpoint, overrides)
+    other = against and Trained(against, checkpoint, overrides)
+    if other and trained.job.task.labels() != other.job.task.labels():
+        raise UserError("The two runs have different tasks, so their scores cannot be compared.")
+    if output:
+        _require_own_files(output)
     if not trained.job.task.averages_views:
         views = crops = 1
+    validation, figures, scored_split = _score(trained, overrides, views, crops, split, world)
+    other_validation = other and _score(other, overrides, views, crops, split, world)[0]
+    split = scored_split
+    if world.rank:
+        return
+
+    assert validation.results
+    task = trained.job.task
+    per_class = task.per_class(validation.results)
+    intervals = intervals_of(validation)
+    spread: dict[str, Any] = {"groups": intervals.groups, "intervals": intervals.bounds}
+    if other_validation:
+        spread["against"] = {"run": str(against), **compare_validations(validation, other_validation)}
+    if not output:
+        given = [*overrides, *([str(against.resolve())] if against else [])]
+        mark = f"-{derive(*given) % 16**6:06x}" if given else ""
+        output = trained.run.evaluations / f"{trained.checkpoint.stem}-{split}-{views}x{crops}{mark}"
+    asked = {
+        "checkpoint": str(trained.checkpoint),
+        "step": trained.state["step"],
+        "split": split,
+        "views": views,
+        "crops": crops,
+    }
+    write_json(
+        output / "metrics.json",
+        {"format": FORMAT, **asked, "overrides": redacted(overrides), **figures, **spread, "per_class": per_class},
+    )
+    validation.write_predictions(output)
+
+    if per_class:
+        rows = [{"class": name, **row} for name, row in per_class.items()]
+        log.info(tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0]) + "\n")
+    shown = map(str, shown_scores(figures, len(trained.classes)))
+    log.info(f"{', '.join(shown)}\n{describe_intervals(task, intervals, figures)}")
+    source = f"The weights are those of {trained.checkpoint.name}, from step {asked['step']:,}."
+    if trained.checkpoint == trained.run.checkpoint("best") and split == "val":
+        source += " It was picked as the best on validation, so this score is optimistic. --checkpoint last is not."
+    log.info(source)
+    if other_validation:
+        log.info(describe_comparison(task, spread["against"]))
+    log.info(f"Written to {output}")
+
+
+def _score(
+    trained: Trained, overrides: list[str], views: int, crops: int, asked: str | None, world: World
+) -> tuple[Validation, dict[str, Any], str]:
+    """Returns the finished validation, its figures, and the name of the split that was scored."""
     recipes = [trained.run.read_record().get("extractor") or {}, trained.job.data.feature_recipe() or {}]
     if len({recipe["digest"] for recipe in recipes if "digest" in recipe}) > 1:
         raise UserError("Another network made these features than the run's own. Extract them with the same weights.")
-    if output:
-        _require_own_files(output)
-    splits, split = world.main_rank_first(lambda: _load(trained, split, typed_keys(overrides)))
+    splits, split = world.main_rank_first(lambda: _load(trained, asked, typed_keys(overrides)))
     left_out = sum(row.reason == TRAINED_ON for row in splits.reading.left_out)
     if left_out and split not in splits.catalogs:
         raise UserError("The model was trained on all of these items. To score them all the same, add --split all.")
@@ -79,31 +144,7 @@ def evaluate(
     if not validation.results:
         raise UserError(f"Every clip of the {split} split is damaged, so there is nothing to score.")
     validation.require_enough(splits.bad_limit, split)
-    if world.rank:
-        return
-
-    per_class = trained.job.task.per_class(validation.results)
-    if not output:
-        mark = f"-{derive(*overrides) % 16**6:06x}" if overrides else ""
-        output = trained.run.evaluations / f"{trained.checkpoint.stem}-{split}-{views}x{crops}{mark}"
-    asked = {
-        "checkpoint": str(trained.checkpoint),
-        "step": trained.state["step"],
-        "split": split,
-        "views": views,
-        "crops": crops,
-    }
-    write_json(
-        output / "metrics.json",
-        {"format": FORMAT, **asked, "overrides": redacted(overrides), **figures, "per_class": per_class},
-    )
-    validation.write_predictions(output)
-
-    if per_class:
-        rows = [{"class": name, **row} for name, row in per_class.items()]
-        log.info(tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0]) + "\n")
-    shown = map(str, shown_scores(figures, len(trained.classes)))
-    log.info(f"{', '.join(shown)}\nWritten to {output}")
+    return validation, figures, split
 
 
 def _require_own_files(output: Path) -> None:

@@ -1,4 +1,4 @@
-"""Writes report.html for a run or a sweep."""
+"""Writes report.html for a run or a sweep, and a sweep's jobs.csv and study.csv."""
 
 import logging
 from argparse import ArgumentParser
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pipeline.app.arguments import user_path
 from pipeline.reporting.report import write_report
+from pipeline.reporting.sweep import SweepResults
+from pipeline.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -16,4 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def report(folder: Path) -> None:
-    log.info(write_report(folder))
+    sweep = SweepResults(folder) if Run.all_under(folder) and not Run(folder).exists() else None
+    log.info(write_report(folder, sweep))
+    if sweep:
+        log.info(f"\n{sweep.text()}")

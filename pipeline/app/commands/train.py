@@ -5,37 +5,41 @@ It hands its command line to Hydra, which runs one job or a sweep of them.
 
 import gc
 import logging
+import multiprocessing
 import os
+import re
 import secrets
 import shlex
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf
 
-from pipeline.app.config import drop_inherited, explained, literal, quoted
+from pipeline.app.config import drop_inherited, explained, literal
 from pipeline.app.console import console
 from pipeline.app.project import CONF, VARIABLE, ProjectFirst, find_project
 from pipeline.app.resuming import folder_in_sweep, job_values
+from pipeline.app.sweeping import NoteSweep, report_sweep
 from pipeline.common import cluster
 from pipeline.common.full_disk import full_disk
 from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
+from pipeline.loading.resources import SWEEP_VARIABLE
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import FREE_KEYS
+from pipeline.runs.sweep_folder import SweepFolder, typed_values
 from pipeline.seeding import derive
 
-log = logging.getLogger(__name__)
+SEARCH = "hydra/sweeper=search"
+LAUNCHER = ("hydra/launcher", "hydra.launcher")
 
 
 class PastHydra(BaseException):
@@ -44,9 +48,11 @@ class PastHydra(BaseException):
 
 def launch(arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    if SEARCH in arguments and not sweep:
+        raise UserError("A search is a sweep. Add -m.")
     # Hydra allows no option between the overrides, so -m goes first.
     arguments = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
-    environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1"}
+    environment = {"CLIPLINE_RUN_NAME": _run_name(arguments), "HYDRA_FULL_ERROR": "1", SWEEP_VARIABLE: ""}
     environment[VARIABLE] = str(find_project() or "")  # a launcher's jobs do not run the project's own script
     argv = ["clipline train", *(literal(argument, sweep=sweep) for argument in arguments)]
     NoteSweep.folder = None
@@ -60,8 +66,9 @@ def launch(arguments: list[str]) -> None:
     except OSError as error:  # Hydra writes a sweep's config itself
         raise full_disk(error, error.filename or NoteSweep.folder) or error from None
     finally:
+        NoteSweep.scratch = None
         if NoteSweep.folder and cluster.place().rank == 0:
-            _report_sweep(NoteSweep.folder)
+            report_sweep(NoteSweep.folder)
 
 
 @contextmanager
@@ -81,40 +88,59 @@ def _patched_argv_and_environment(argv: list[str], environment: dict[str, str]) 
 
 
 def run_job(config: DictConfig) -> float | None:
-    """Returns the task's goal, such as `val_top1`, or else `val_loss`, for sweepers that optimise."""
+    """Returns the last value of the metric that picks best.pt, such as `val_top1`, for sweepers that optimise."""
     from pipeline.app.train import train  # imports torch, which `--help` and a misspelt key need not wait for
     from pipeline.runs.record import RunStart
     from pipeline.training.world import World
 
+    if multiprocessing.get_start_method(allow_none=True) == "loky":  # joblib's, which cannot start our workers
+        multiprocessing.set_start_method("fork", force=True)
     settings = HydraConfig.get()
     runtime: Any = OmegaConf.to_container(settings.runtime)  # not resolved, because a folder's name may hold a ${x}
     numbered = run = Path(runtime["output_dir"])
     overrides: Any = OmegaConf.to_container(settings.overrides.task)
+    sweep = SweepFolder(Path(settings.sweep.dir).absolute()) if settings.mode == RunMode.MULTIRUN else None
+    swept = settings.callbacks.get("note_sweep", {}).get("swept", ())
+    own_values = {key: text for key, text in typed_values(overrides).items() if key in swept}
     try:
         with console():
             drop_inherited(config, overrides)
-        how_to_resume = None
-        if settings.mode == RunMode.MULTIRUN:
-            sweep = Path(settings.sweep.dir).absolute()
-            how_to_resume = f"resume=auto hydra.sweep.dir={shlex.quote(str(sweep))}"
-            if config.get("resume"):
-                swept = settings.callbacks.get("note_sweep", {}).get("swept", ())
-                run = folder_in_sweep(config, overrides, sweep, numbered, swept)
+        how_to_resume = sweep and f"resume=auto hydra.sweep.dir={shlex.quote(str(sweep.folder))}"
+        if sweep and config.get("resume"):
+            run = folder_in_sweep(config, overrides, sweep.folder, numbered, swept)
         values, notes = job_values(config, RunStart(Run(run), config.get("resume")).earlier, overrides)
+        if sweep:
+            _require_direction(values, settings.sweeper.get("direction"))
+            sweep.forget_failure(own_values)
         summary = train(values, run, overrides, notes=notes, how_to_resume=how_to_resume)
     except Exception as error:
         # Hydra would start the next job on this rank alone, while the others wait for it in this one.
-        if settings.mode != RunMode.MULTIRUN or not World.current().all_have_failed():
+        if not sweep or not World.current().all_have_failed():
             raise PastHydra(error) from None
         # The sweep goes on. Hydra keeps every failure, and raises the first at the end.
         print(redacted(f"Job {settings.job.num} failed: {error}"), file=sys.stderr)
+        if World.current().rank == 0 and not Run(run).summary.exists():
+            with suppress(UserError, OSError):
+                sweep.note_failure(os.path.relpath(run, sweep.folder), own_values, error)
         _release_variables(error)
         raise
     finally:
         with suppress(OSError):
             numbered.rmdir()  # succeeds only if nothing was written there
-    goal = summary.get(f"val_{Run(run).read_record()['goal']}")
-    return summary["val_loss"] if goal is None else goal
+    return summary.get(Run(run).read_record()["criterion"]["metric"], summary["val_loss"])
+
+
+def _require_direction(values: dict[str, Any], direction: Any) -> None:
+    """Refuses another sweeper, such as Hydra's plug-in for Optuna, if it would take the worst trial for the best."""
+    from pipeline.app.job import Job
+
+    if direction is not None:
+        job = Job.of(values)
+        criterion = job.monitor.criterion(job.task)
+        right = "minimize" if criterion["is_error"] else "maximize"
+        if right not in str(direction):
+            fix = f"Add hydra.sweeper.direction={right}, or use {SEARCH}."
+            raise PastHydra(UserError(f"This sweeper would look for the worst {criterion['metric']}. {fix}"))
 
 
 def _release_variables(error: BaseException | None) -> None:
@@ -125,50 +151,18 @@ def _release_variables(error: BaseException | None) -> None:
     gc.collect()
 
 
-class NoteSweep(Callback):
-    """Tells the launching process a sweep's folder, and tells its jobs which keys are swept.
-
-    A callback is the only way that Hydra offers to do this.
-    """
-
-    folder: Path | None = None
-
-    def __init__(self, swept: Sequence[str] = ()) -> None:
-        self.swept = swept
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        NoteSweep.folder = Path(config.hydra.sweep.dir).absolute()
-        # A job composes its config again, perhaps on a node that does not get our environment.
-        tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
-        parsed = OverridesParser.create().parse_overrides(tasks)
-        swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
-        swept += [key.lstrip("+") for key in config.hydra.sweeper.get("params") or ()]
-        with read_write(config.hydra.overrides.hydra):
-            config.hydra.overrides.hydra.append(f"++hydra.callbacks.note_sweep.swept=[{','.join(map(quoted, swept))}]")
-            config.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(NoteSweep.folder))}")
-
-
-def _report_sweep(folder: Path) -> None:
-    from pipeline.reporting.report import write_report
-    from pipeline.reporting.sweep import sweep_table
-
-    if jobs := Run.all_under(folder):
-        with console():
-            log.info(f"\n{sweep_table(folder, jobs)}\n")
-            try:
-                log.info(f"Report: {write_report(folder)}")
-            except UserError as error:  # which must not hide how the jobs ended
-                log.warning(str(error))
-
-
 def _run_name(arguments: list[str]) -> str:
-    """Returns the name of the default folder under outputs/. With resume=auto, the same command gets the same name."""
-    if "resume=auto" in arguments:
-        kept = [
-            argument
-            for argument in arguments
-            if "," in argument or argument.replace("=", ".").split(".")[0] not in FREE_KEYS
-        ]
+    """Returns the name of the default folder under outputs/.
+
+    With resume=auto, and for a search, the same command gets the same name.
+    """
+    if "resume=auto" in arguments or SEARCH in arguments:
+        free = {*FREE_KEYS} - {"epochs"} if SEARCH in arguments else {*FREE_KEYS}
+        kept = [argument for argument in arguments if "," in argument or re.split("[=.]", argument)[0] not in free]
+        if SEARCH in arguments:
+            kept = [
+                argument for argument in kept if not argument.startswith(("hydra.sweeper.n_", "resume=", *LAUNCHER))
+            ]
         return f"auto-{derive(*sorted(kept)):016x}"
     if cluster.place().size == 1:
         return _new_name(arguments)

@@ -40,7 +40,7 @@ from pipeline.catalog.sources.listing import (
     table_reader,
     tracks_from_columns,
 )
-from pipeline.catalog.sources.splitting import about_given_splits, assign_splits, entries_to_index
+from pipeline.catalog.sources.splitting import about_given_splits, assign_splits, entries_to_index, related_groups
 from pipeline.catalog.splits import TRAINED_ON, BadLimit, Splits, values_digest
 from pipeline.catalog.streams.columns import Locate, UnderRoot
 from pipeline.catalog.streams.placing import Excluded, about_streams, place_streams
@@ -318,6 +318,8 @@ def load_splits(
         members = [item for item, side in zip(items, sides) if split in (side, "all") and side != TRAINED_ON]
         if members:
             catalog = make_catalog(root, reader, classes, members, source.item_columns(members, classes))
+            if split != "train" or len(splits) == 1:  # only a split that is scored needs them
+                catalog = catalog.with_values(groups=related_groups(source, members))
             catalogs[split] = replace(catalog, wide_columns=wide)
     trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
     automatic = {"val"} if source.val_fraction and "train" in own_splits else set()

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import compress
 
+import numpy as np
+
 from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
 from pipeline.catalog.known import Footage, Known, span_of
@@ -26,6 +28,7 @@ from pipeline.catalog.splitting import group_of, held_out
 from pipeline.common.files import printable
 from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
+from pipeline.seeding import Ints, derive
 
 Sides = tuple[list[str], list[Diagnostic]]  # each item's split, and the diagnostics about the splits
 Digest = Callable[[Item], str]  # gives the digest of an item's values, as `items.jsonl` has it
@@ -176,6 +179,16 @@ def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], tra
     for number, is_val in zip(numbers, chosen):
         sides[number] = "val" if is_val else "train"
     return sides, diagnostics
+
+
+def related_groups(keys: SourceKeys, items: list[Item]) -> Ints:
+    """Returns a number for each item, which is the same for those that the automatic split would keep together."""
+    entries = [item.entry for item in items]
+    parts = numbered_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [None] * len(items)
+    groups = [part or group_of(entry) for part, entry in zip(parts, entries)]
+    return np.array(
+        [derive(group) % 2**63 for group in (with_copies_joined(items, groups) if keys.group_copies else groups)]
+    )
 
 
 def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:

@@ -23,6 +23,7 @@ from pipeline.tasks.base import Task, outputs_of
 from pipeline.tasks.class_scores import by_name
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import MapNetwork
+from pipeline.tasks.on_device import numbers_like
 from pipeline.tasks.writers import PredictionWriter
 
 COARSEST = 10**6  # a stride so large that only the backbone's last map is used
@@ -128,7 +129,7 @@ class BoxClassifier(MapNetwork):
         features = self.maps(inputs)[-1].mean(2).float()
         boxes = extras["boxes"]
         with torch.autocast(inputs.device.type, enabled=False):
-            scale = boxes.new_tensor([features.shape[at] / inputs.shape[at] for at in (-1, -2, -1, -2)])
+            scale = numbers_like([features.shape[at] / inputs.shape[at] for at in (-1, -2, -1, -2)], boxes)
             owners = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
             regions = torch.cat([owners, boxes * scale], dim=2).flatten(0, 1)
             pooled = roi_align(features, regions, self.cells, sampling_ratio=2, aligned=True).amax((2, 3))

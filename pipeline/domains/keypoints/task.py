@@ -19,6 +19,7 @@ from pipeline.records import Catalog
 from pipeline.tasks.base import Task
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.feature_maps import Decoder, MapNetwork
+from pipeline.tasks.on_device import numbers_like
 from pipeline.tasks.writers import PredictionWriter
 
 STRIDE = 4  # pixels of the delivered frame for each cell of a heatmap
@@ -56,7 +57,7 @@ class Keypoints(Task):
 
     def step(self, network: Any, batch: Batch) -> dict[str, Tensor]:
         logits = network(batch.inputs, as_heatmaps=True)
-        sides = logits.new_tensor(batch.inputs.shape[:-3:-1])
+        sides = numbers_like(batch.inputs.shape[:-3:-1], logits)
         points = batch["points"][:, batch.inputs.shape[1] // 2]
         is_seen = ((points >= 0) & (points <= sides)).all(2)
         distances = _squared_distances(points.nan_to_num() / sides, logits)
@@ -112,7 +113,7 @@ class PointFinder(MapNetwork):
         logits = self.head(middles, [-(-side // STRIDE) for side in inputs.shape[-2:]]).float()
         if as_heatmaps:
             return logits
-        return _peaks(logits, logits.new_tensor([inputs.shape[-1], inputs.shape[-2]]))
+        return _peaks(logits, numbers_like([inputs.shape[-1], inputs.shape[-2]], logits))
 
 
 def _cells(logits: Tensor) -> Tensor:
@@ -123,9 +124,8 @@ def _cells(logits: Tensor) -> Tensor:
 
 def _squared_distances(shares: Tensor, logits: Tensor) -> Tensor:
     """Returns the squared distance from each of `[B, K, 2]` positions to every cell, measured in cells."""
-    return (
-        ((shares[:, :, None] - _cells(logits)) * logits.new_tensor([logits.shape[3], logits.shape[2]])).square().sum(3)
-    )
+    cells = numbers_like([logits.shape[3], logits.shape[2]], logits)
+    return ((shares[:, :, None] - _cells(logits)) * cells).square().sum(3)
 
 
 def _peaks(logits: Tensor, sides: Tensor) -> Tensor:

@@ -56,6 +56,7 @@ class Contrastive(Task):
 
     headline = ("retrieval",)
     goal = "retrieval"
+    without_interval = ("retrieval",)
     report_sections = ()
     learns_from_pixels = True
 
@@ -86,9 +87,9 @@ class Contrastive(Task):
         with torch.autocast(embeddings.device.type, enabled=False):
             logits = embeddings @ embeddings.T / self.temperature
         partners = torch.arange(2 * count, device=logits.device).roll(count)
-        items = torch.from_numpy(batch.receipt.items).to(logits.device).repeat(2)
-        no_rival = items[:, None] == items  # a clip itself, and any other clip of its item
-        no_rival[torch.arange(2 * count), partners] = False
+        items = torch.from_numpy(batch.receipt.items).to(logits.device, non_blocking=True).repeat(2)
+        is_partner = partners[:, None] == torch.arange(2 * count, device=logits.device)
+        no_rival = (items[:, None] == items) & ~is_partner  # a clip itself, and any other clip of its item
         losses = cross_entropy(logits.masked_fill(no_rival, -torch.inf), partners, reduction="none")
         return {"loss": losses.view(2, count).mean(0), "scores": torch.stack(embeddings.split(count), dim=1)}
 

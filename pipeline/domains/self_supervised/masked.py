@@ -115,8 +115,9 @@ class Painter(MapNetwork):
         hidden = _pixels(extras["tube_mask"], inputs)
         maps = self.maps(torch.where(hidden, self.mean, inputs))
         # A backbone's maps may have fewer time steps than the clip has frames.
+        times = torch.arange(frames, device=inputs.device)
         maps = [
-            feature_map[:, :, torch.arange(frames) * feature_map.shape[2] // frames].transpose(1, 2).flatten(0, 1)
+            feature_map[:, :, times * feature_map.shape[2] // frames].transpose(1, 2).flatten(0, 1)
             for feature_map in maps
         ]
         drawn = nn.functional.pixel_shuffle(self.head(maps, [-(-height // STRIDE), -(-width // STRIDE)]), STRIDE)

@@ -5,9 +5,9 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -31,6 +31,10 @@ Scored = tuple[int, int, ScoredWindow]  # a window's first frame, its last frame
 class Timelines(Results):
     spans: list[range]  # the frames of each of `items` that were scored
     intervals: list[list[Interval]]
+
+    def take(self, rows: Ints) -> Self:
+        spans, intervals = [self.spans[row] for row in rows], [self.intervals[row] for row in rows]
+        return replace(super().take(rows), spans=spans, intervals=intervals)
 
     @cached_property
     def pairs(self) -> list[Pair]:

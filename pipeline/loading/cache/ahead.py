@@ -4,6 +4,7 @@ The schedule says which clips come next. Each is built exactly as its own step w
 clip that is missing, for whatever reason, is read as usual, so this cache never changes what a batch holds.
 """
 
+import copy
 import pickle
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -12,14 +13,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from pipeline.common import cluster
+from pipeline.common import cluster, machine
 from pipeline.errors import BadFile, UserError
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.kept_clips import FREE, READY, KeptClips
 from pipeline.loading.draft import Allocate, Draft, RankShard
 from pipeline.loading.filler import Filler
 from pipeline.loading.handover import HEADER
-from pipeline.loading.limits import memory_limit
 from pipeline.loading.reads import ReadCallback, Reads
 from pipeline.records import MAIN
 from pipeline.seeding import Ints, derive
@@ -48,11 +48,11 @@ class Ahead(Cache):
     memory_gb: NonNegativeFloat = 4
 
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
-        if self.memory_gb * 1e9 > memory_limit():
-            raise UserError(f"cache.memory_gb is more than this machine's {memory_limit() / 1e9:.1f} GB. Lower it.")
-        return AheadFiller(filler.share, filler.reads, self, steps, workers) if self._helps(filler) else filler
+        if self.memory_gb * 1e9 > (limit := machine.memory_limit()):
+            raise UserError(f"cache.memory_gb is more than this machine's {limit / 1e9:.1f} GB. Lower it.")
+        return AheadFiller(filler.share, filler.reads, self, steps, workers) if self.helps(filler) else filler
 
-    def _helps(self, filler: Filler) -> bool:
+    def helps(self, filler: Filler) -> bool:
         is_training_video = filler.share.is_training and filler.share.context.collate.makes_pictures
         return is_training_video and not filler.catalog.reader.by_clip and self.clips > 1
 
@@ -63,7 +63,7 @@ class Ahead(Cache):
         are delivered in order, so with a short queue a worker would idle behind another worker's slow batch.
         """
         share = -(-filler.share.context.schedule.batch_length(0) // filler.share.world_size)
-        return min(-(-QUEUED_DECODES * self.clips // share), MAX_QUEUED) if self._helps(filler) else 1
+        return min(-(-QUEUED_DECODES * self.clips // share), MAX_QUEUED) if self.helps(filler) else 1
 
 
 class AheadFiller(Filler):
@@ -87,11 +87,20 @@ class AheadFiller(Filler):
         self.lookahead_steps = min((self.clips + 1) * self.round, int(4 * steps_in_store) + 1)
         self.upcoming: dict[int, deque[tuple[int, int]]] = defaultdict(deque)  # each item's steps and slots
         self.planned = steps.start  # the first step that `upcoming` does not cover yet
+        self.gives_way = False  # while memory is short, the kept clips are used up and no more are built
+
+    def for_thread(self) -> Filler:
+        other = copy.copy(self)
+        other.upcoming = defaultdict(deque)
+        return other
 
     def groups(self, draft: Draft) -> Iterable[Ints]:
         """Yields the rows of kept clips last, so that a worker does its other work before it waits for one."""
         self.kept.begin(draft.plan.step)
         self._look_ahead(draft.plan.step)
+        self.gives_way = machine.memory_is_short()
+        if self.gives_way:
+            self.kept.release_free_cells()
         later = []
         for rows in super().groups(draft):
             if draft.slots[rows[0]] in self.kept.slots(draft.plan.step):
@@ -133,7 +142,7 @@ class AheadFiller(Filler):
     def _next_clips(self, item: int, now: int, due: int) -> tuple[list[tuple[int, int]], int]:
         """Returns the (step, slot) of the item's clips in other steps, and how many of them to build now."""
         clips = [clip for clip in self.upcoming.get(item, ()) if clip[0] != now]
-        most = self.clips - due
+        most = 0 if self.gives_way else self.clips - due
         # At the start no video has kept clips. If all built their full number then, all would run out together, and
         # every n-th round would be slow.
         if now - self.steps.start < self.round and sum(step > now for step, _ in clips) > most:

@@ -8,10 +8,9 @@ lock when its holder dies. The lock on byte 0 guards the total, and the lock on 
 being decoded twice.
 """
 
-import fcntl
 import logging
 import os
-import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -22,6 +21,7 @@ from pydantic import NonNegativeFloat
 
 from pipeline.common.access import mode_of_copy, private_folder
 from pipeline.common.files import home
+from pipeline.common.locks import ThreadLock, locked
 from pipeline.errors import BadFile
 from pipeline.loading.cache.entry import SUFFIX, CacheEntry
 from pipeline.loading.filler import Filler
@@ -35,6 +35,9 @@ PARTIAL = ".filling"
 SUM = 0  # the byte of the ledger whose lock guards the sum
 DISK_BLOCK = 4096
 FILL_WAIT = 30  # seconds to wait for another process to fill an entry, before decoding the clip from its file
+_ledgers: dict[tuple[int, Path], int] = {}  # the open ledger of each process and folder
+_users: Counter[tuple[int, Path]] = Counter()  # the threads that are using each
+_opening = ThreadLock()
 
 
 class Cache(Settings):
@@ -46,14 +49,19 @@ class Cache(Settings):
     # The folder of the decoded items, or null for `$CLIPLINE_HOME/cache`. It must support `fcntl` locks, and is fastest
     # when it fits in the page cache.
     dir: UserPath | None = None
-    max_gb: NonNegativeFloat = 20  # once the folder holds this much, the other items are decoded as usual
+    # Once the folder holds this much, the other items are decoded as usual. Null sets no limit.
+    max_gb: NonNegativeFloat | None = 20
 
     @cached_property
     def folder(self) -> Path:
         return self.dir or home() / "cache"
 
+    @property
+    def max_bytes(self) -> float:
+        return float("inf") if self.max_gb is None else self.max_gb * 1e9
+
     @cached_property
-    def _unfillable(self) -> set[int]:
+    def _unfillable(self) -> set[int | bytes]:
         return set()
 
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
@@ -71,23 +79,23 @@ class Cache(Settings):
         """Reads frames from the item's entry, which it fills first if there is room, or else from the item's file."""
         entry = CacheEntry(self.folder, catalog, item)
         if cached := entry.load(frames):
-            return _counted(cached, cache_hits=1)
+            return counted(cached, cache_hits=1)
         if entry.key not in self._unfillable:
             with suppress(OSError):  # the folder cannot be written to, or another process is taking too long
                 if cached := self._fill_and_load(entry, frames, progress):
                     return cached
-        return _counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1)
+        return counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1)
 
     def _fill_and_load(self, entry: CacheEntry, frames: Ints, progress: Callable[[], None]) -> Frames | None:
-        with self._ledger() as ledger, _locked(ledger, entry.key, FILL_WAIT, progress):
+        with self._ledger() as ledger, locked(ledger, entry.key, FILL_WAIT, progress):
             if cached := entry.load(frames):  # another process filled it while this one waited for the lock
-                return _counted(cached, cache_hits=1)
+                return counted(cached, cache_hits=1)
             self._unfillable.add(entry.key)  # removed on success, so that a failure is not repeated at every read
             if not self._fill(entry, ledger, progress):
                 return None
             self._unfillable.remove(entry.key)
             cached = entry.load(frames)
-        return _counted(cached, cache_misses=1, cache_bytes_written=entry.size) if cached else None
+        return counted(cached, cache_misses=1, cache_bytes_written=entry.size) if cached else None
 
     def recount(self) -> int:
         """Deletes what killed writers left, and returns the bytes in use.
@@ -97,10 +105,10 @@ class Cache(Settings):
         if not self.enabled:
             return 0
         try:
-            with self._ledger() as ledger, _locked(ledger, SUM):
+            with self._ledger() as ledger, locked(ledger, SUM):
                 for partial in self.folder.glob(f"*{PARTIAL}"):
                     # A writer that is still alive holds the entry's lock, and its file stays.
-                    with suppress(OSError, ValueError), _locked(ledger, CacheEntry.key_of(partial), 0):
+                    with suppress(OSError, ValueError), locked(ledger, CacheEntry.key_of(partial), 0):
                         partial.unlink()
                 used = sum(map(_size, [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(f"*{PARTIAL}")]))
                 _write_sum(ledger, used)
@@ -122,15 +130,15 @@ class Cache(Settings):
         except (OSError, BadFile):  # a full disk, or damage that may lie outside the wanted frames
             self._discard(ledger, partial)
             return False
-        with _locked(ledger, SUM):
+        with locked(ledger, SUM):
             partial.rename(entry.path)
         return True
 
     def _reserve(self, ledger: int, partial: Path, size: int, mode: int) -> bool:
         """Creates a file of this size and counts it as used, if that fits."""
-        with _locked(ledger, SUM):
+        with locked(ledger, SUM):
             used = _read_sum(ledger) + _in_blocks(size)
-            if used + DISK_BLOCK > self.max_gb * 1e9:  # the ledger takes a block too
+            if used + DISK_BLOCK > self.max_bytes:  # the ledger takes a block too
                 return False
             _write_sum(ledger, used)
             partial.touch(mode)
@@ -140,7 +148,7 @@ class Cache(Settings):
 
     def _discard(self, ledger: int, *paths: Path) -> None:
         """Deletes any of these files, and gives their room back."""
-        with _locked(ledger, SUM):
+        with locked(ledger, SUM):
             for path in paths:
                 if size := _size(path):
                     path.unlink()
@@ -148,32 +156,19 @@ class Cache(Settings):
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
-        descriptor = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, private_folder(self.folder))
+        """Yields the ledger's descriptor. Threads share it, because closing one would free the others' locks."""
+        key = os.getpid(), self.folder
+        with _opening:
+            if not _users[key]:
+                _ledgers[key] = os.open(self.folder / "ledger", os.O_RDWR | os.O_CREAT, private_folder(self.folder))
+            _users[key] += 1
         try:
-            yield descriptor
+            yield _ledgers[key]
         finally:
-            os.close(descriptor)
-
-
-@contextmanager
-def _locked(
-    descriptor: int, byte: int, seconds: float | None = None, waiting: Callable[[], object] = bool
-) -> Iterator[None]:
-    """Locks one byte of a file. Raises OSError if another process still holds the lock after `seconds`."""
-    began = time.monotonic()
-    while True:
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if seconds is None else fcntl.LOCK_NB), 1, byte)
-            break
-        except (BlockingIOError, PermissionError):
-            if time.monotonic() - began >= (seconds or 0):
-                raise
-            waiting()
-            time.sleep(0.005)
-    try:
-        yield
-    finally:
-        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+            with _opening:
+                _users[key] -= 1
+                if not _users[key]:
+                    os.close(_ledgers.pop(key))
 
 
 def _read_sum(ledger: int) -> int:
@@ -184,7 +179,7 @@ def _write_sum(ledger: int, used: int) -> None:
     os.pwrite(ledger, b"%20d" % used, 0)
 
 
-def _counted(frames: Frames, **counts: int) -> Frames:
+def counted(frames: Frames, **counts: int) -> Frames:
     return frames._replace(counts={**frames.counts, **counts})
 
 

@@ -60,6 +60,10 @@ class CacheEntry:
         self.key = self.key_of(self.path)
         self.size = self.length * (self.layout.itemsize + 8)
 
+    @property
+    def digest(self) -> bytes:
+        return bytes.fromhex(self.path.name[:32])
+
     @staticmethod
     def key_of(path: Path) -> int:
         return int(path.name[:15], 16) + 1

@@ -4,7 +4,6 @@ The memory is cut into equal cells. A table says which step and slot each one is
 the system frees when its holder dies. Nothing has a name, so a kill leaves nothing behind.
 """
 
-import fcntl
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from pipeline.common.locks import locked
 from pipeline.loading.handover import Buffers
 
 FREE, FILLING, READY = range(3)
@@ -29,11 +29,8 @@ class KeptClips:
 
     @contextmanager
     def _locked(self) -> Iterator[np.ndarray]:
-        fcntl.lockf(self.memory.descriptor, fcntl.LOCK_EX)
-        try:
+        with locked(self.memory.descriptor):
             yield np.ndarray(self.cells, CELL, self.table.buffer(0))
-        finally:
-            fcntl.lockf(self.memory.descriptor, fcntl.LOCK_UN)
 
     def begin(self, step: int) -> None:
         """Records that a worker has begun this step, and frees any finished cells of that worker's earlier steps."""
@@ -76,6 +73,13 @@ class KeptClips:
             waiting()
             time.sleep(0.002)
         return None
+
+    def release_free_cells(self) -> None:
+        """Gives the memory of the free cells back to the system, where the system can take it."""
+        with self._locked() as table:
+            for cell in np.flatnonzero((table["state"] == FREE) & (table["step"] > 0)).tolist():
+                self.memory.release(cell)
+                table["step"][cell] = 0
 
     def mark(self, cell: int, state: int) -> None:
         with self._locked() as table:

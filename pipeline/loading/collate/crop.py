@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt, field_validator
 from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.collate.base import Collate, Draw, Drawn, Picked, picked
 from pipeline.loading.collate.transforms import about_transforms, first_moving
+from pipeline.loading.in_threads import seeded_torch
 from pipeline.plans import Box, Geometry, Size
 from pipeline.records import LazyFrames
 
@@ -186,8 +187,7 @@ class Crop(Collate):
 
         result = tv_tensors.Video(clip)
         rule = f"must take and keep uint8 {list(clip.shape)}. collate.size sets the size, and the model normalises."
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_torch(seed):
             for transform in self.transforms:
                 try:
                     result = transform(result)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader
 
-from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.processes import ProcessLoader
 from pipeline.loading.loader.worker import Worker
 from pipeline.plans import BatchPlan
 
 
-class SamplerDriven(Loader):
+class SamplerDriven(ProcessLoader):
     """The main process plans, and each plan travels through DataLoader's index queue to persistent workers.
 
     One iterator serves the whole run, so the workers read ahead across epochs, unless training may change the schedule.

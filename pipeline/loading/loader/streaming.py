@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.processes import ProcessLoader
 from pipeline.loading.loader.worker import Worker
 
 
-class Streaming(Loader):
+class Streaming(ProcessLoader):
     """Workers plan for themselves. Worker w of W computes steps w, w + W, ... from its own copy of the schedule."""
 
     def deliver(self, worker: Worker, steps: range) -> Iterator[DataLoader]:

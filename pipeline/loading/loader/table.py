@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.processes import ProcessLoader
 from pipeline.loading.loader.worker import Worker
 from pipeline.plans import BatchPlan
 from pipeline.sampling.schedule import Schedule
@@ -62,7 +62,7 @@ class MappingTable(Dataset):
         )
 
 
-class TableLoader(Loader):
+class TableLoader(ProcessLoader):
     max_table_mb: PositiveFloat = 256  # the largest mapping of an epoch that the loader will hold
 
     def check(self, builder: BatchBuilder) -> None:

@@ -1,0 +1,1 @@
+"""`hydra/sweeper=search`: a search with Optuna that can be interrupted, continued and extended."""

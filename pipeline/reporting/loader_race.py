@@ -1,0 +1,90 @@
+"""Compares the speeds of a sweep's jobs, and says which loader to use."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from pipeline.reporting.jobs import FINISHED, SweepJob
+
+MODEL_IS_THE_LIMIT = 0.05  # the share of the time that a job may wait for data
+SMALLEST_GAIN = 1.1  # a machine's speed drifts by this much from one job to the next
+
+
+def equal_batches(jobs: list[SweepJob]) -> dict[SweepJob, str]:
+    """Says for each finished job which others got the same bytes in every training step."""
+    finished = [job for job in jobs if job.status == FINISHED]
+    names = defaultdict(list)
+    for job in finished:
+        names[job.summary["data_digest"]].append(job.name)
+    said = {}
+    for job in finished:
+        others = [name for name in names[job.summary["data_digest"]] if name != job.name]
+        shown = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
+        said[job] = "all equal" if len(names) == 1 else f"as {shown}" if others else "its own"
+    return said
+
+
+def about_batches(jobs: list[SweepJob]) -> str:
+    finished = [job for job in jobs if job.status == FINISHED]
+    digests = defaultdict(set)
+    for job in finished:
+        digests[job.repeat].add(job.summary["data_digest"])
+    if len({job.setting for job in finished}) < 2:
+        return ""
+    if any(len(found) > 1 for found in digests.values()):
+        return "The settings got different batches."
+    within = " in each repeat" if len(digests) > 1 else ""
+    return f"Every setting got the same batches{within}, byte for byte."
+
+
+def speed_rows(jobs: list[SweepJob]) -> list[dict[str, str]]:
+    batches = equal_batches(jobs)
+    rows = []
+    for job in jobs:
+        if job.status == FINISHED:
+            summary = job.summary
+            blocks, stall = summary["steady_blocks"], summary["epoch_stall_seconds"]
+            spread = f" ± {np.std(blocks, ddof=1) / np.mean(blocks):.0%}" if len(blocks) > 1 else ""
+            rows.append(
+                {
+                    "job": job.name,
+                    "batches": batches[job],
+                    "overrides": " ".join(f"{key}={text}" for key, text in job.values.items()),
+                    "start-up": f"{summary['startup_seconds']:,.1f} s",
+                    "steady clips/s": f"{summary['steady_clips_per_second']:,.1f}{spread}",
+                    "waiting": f"{summary['steady_wait_fraction']:.0%}",
+                    "epoch stall": "-" if stall is None else f"{stall * 1000:,.0f} ms",
+                }
+            )
+    return rows
+
+
+def loader_verdict(jobs: list[SweepJob]) -> str:
+    """Returns one sentence: which overrides to use, or why there is nothing to choose."""
+    timed = [job for job in jobs if job.status == FINISHED and job.summary["steady_blocks"]]
+    paces = defaultdict(list)  # the seconds for a clip in each block, by setting
+    for job in timed:
+        paces[job.setting] += [1 / speed for speed in job.summary["steady_blocks"]]
+    if len(paces) < 2:
+        return ""
+    if (waiting := max(job.summary["steady_wait_fraction"] for job in timed)) < MODEL_IS_THE_LIMIT:
+        return f"The model, and not the data, is the limit: no job waited for more than {waiting:.1%} of its time."
+    best, *others = sorted(paces, key=lambda setting: np.mean(paces[setting]))
+    slower = [setting for setting in others if _is_slower(paces[setting], paces[best], len(paces))]
+    if not slower:
+        return "The jobs cannot be told apart by their speed, so keep the default, or raise epochs for a closer look."
+    gain = np.mean(paces[slower[-1]]) / np.mean(paces[best])
+    ties = [setting for setting in others if setting not in slower]
+    tied = f", though {' and '.join(ties)} cannot be told from it" if ties else ""
+    return f"Use {best}, which is {gain:.1f} times as fast as {slower[-1]}{tied}."
+
+
+def _is_slower(paces: list[float], best: list[float], settings: int) -> bool:
+    """Applies Welch's test to the logarithms. Any pair of the settings might have been the one to compare."""
+    from scipy.stats import ttest_ind_from_stats
+
+    if min(len(paces), len(best)) < 2 or np.mean(paces) < SMALLEST_GAIN * np.mean(best):
+        return False
+    one, other = ((np.log(values).mean(), np.log(values).std(ddof=1) + 1e-6, len(values)) for values in (paces, best))
+    test = ttest_ind_from_stats(*one, *other, equal_var=False, alternative="greater")
+    return bool(test.pvalue < 0.05 / (settings * (settings - 1)))
