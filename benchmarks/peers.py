@@ -1,10 +1,11 @@
 """The other decoders, each used as its documentation advises, on the very clips and crops that Clipline plans.
 
-All get one decoding thread a worker, and the same antialiased uint8 resize on channels-last frames.
+All get one decoding thread a worker. All but SPDL get the same antialiased uint8 resize on channels-last frames.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from torch.utils.data import Dataset, default_collate
 from torchvision.transforms.v2.functional import resized_crop
 
+from pipeline.common.clock import frame_times
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Draw
 from pipeline.loading.collate.crop import Crop
@@ -86,3 +88,38 @@ class PeerBatches(Dataset):
                 box = self.crop.box(*self.shapes[item][:2], Draw(plan.seed, slot, self.shapes[item]))
                 clips[slot] = resized_crop(clip.permute(0, 3, 1, 2), *box, [self.crop.size] * 2, antialias=True)
         return default_collate([clips[slot] for slot in sorted(clips)])
+
+
+@contextmanager
+def spdl_batches(builder: BatchBuilder, steps: int, workers: int) -> Iterator[Iterator[torch.Tensor]]:
+    """SPDL's pipeline of threads. FFmpeg's filters pick the frames, crop and resize, as its documentation advises."""
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+
+    catalog, crop = builder.catalog, builder.collate
+    assert isinstance(crop, Crop)
+
+    def clips() -> Iterator[tuple[str, tuple[float, float] | None, str]]:
+        for plan in map(builder.schedule.__getitem__, range(steps)):
+            for slot, (item, frames) in enumerate(zip(plan.items.tolist(), plan.frames)):
+                index, shape = catalog.stored(item).index, catalog.layout(item).shape
+                top, left, height, width = crop.box(*shape[:2], Draw(plan.seed, slot, shape))
+                start, end = frame_times(index)[frames[[0, -1]]] + np.array([-0.5, 0.5]) / index.rate
+                picking = f"trim=start={max(start, 0)}:end={end},framestep={frames[1] - frames[0]}"
+                resizing = f"crop={width}:{height}:{left}:{top}:exact=1,scale={crop.size}:{crop.size}:flags=bilinear"
+                # It cannot seek to the start of an AVI file.
+                window = (start if frames[0] else -np.inf, end)
+                yield str(catalog.location_of(item)), window, f"{picking},{resizing},format=rgb24"
+
+    def read(clip: tuple[str, Any, str]) -> Any:
+        path, window, filters = clip
+        return spdl.io.decode_packets(spdl.io.demux_video(path, timestamp=window), filter_desc=filters)
+
+    def collate(frames: list[Any]) -> torch.Tensor:
+        return spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 1, 4, 2, 3)
+
+    stages = PipelineBuilder().add_source(clips()).pipe(read, concurrency=workers, output_order="input")
+    stages = stages.aggregate(builder.schedule.batch_size).pipe(collate).add_sink(2 * workers)
+    running = stages.build(num_threads=workers, max_failures=0)
+    with running.auto_stop():
+        yield iter(running.get_iterator())

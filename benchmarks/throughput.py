@@ -22,13 +22,14 @@ import torch
 from torch.utils.data import DataLoader
 
 from benchmarks.datasets import Table, video_builder
-from benchmarks.peers import PEERS, PeerBatches, Read
+from benchmarks.peers import PEERS, PeerBatches, Read, spdl_batches
 from benchmarks.turns import compared, costs, side_by_side, speed
 from pipeline.catalog.sources.folder import Videos
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.loader.sampler_driven import SamplerDriven
+from pipeline.loading.loader.threads import Threads
 from pipeline.runs.mapping_log import MappingLog
 from pipeline.video.prepare import Prepare
 
@@ -52,7 +53,12 @@ class Row:
 
 
 def run(options: Namespace) -> Table:
-    for module in ("torchcodec.decoders", "decord", "cv2"):  # here, so that no worker's time goes on importing
+    for module in (
+        "torchcodec.decoders",
+        "decord",
+        "cv2",
+        "spdl.io",
+    ):  # here, so that no worker's time goes on importing
         with suppress(Exception):
             import_module(module)
     rows = _rows(options)
@@ -63,7 +69,7 @@ def run(options: Namespace) -> Table:
             print(f"{name} failed on these videos, and is left out: {str(error).strip().splitlines()[-1]}")
             del rows[name]
     timings = side_by_side({name: row.work for name, row in rows.items()}, options.rounds, options.seconds)
-    fastest_peer = max((timings[name] for name in PEERS if name in timings), key=speed, default=[])
+    fastest_peer = max((timings[name] for name in (*PEERS, "SPDL") if name in timings), key=speed, default=[])
     return [
         {
             "loader": name,
@@ -79,8 +85,8 @@ def run(options: Namespace) -> Table:
 
 def _rows(options: Namespace) -> dict[str, Row]:
     @contextmanager
-    def ours(builder: BatchBuilder, steps: int) -> Iterator[Iterator[torch.Tensor]]:
-        loader = SamplerDriven(num_workers=options.workers, timeout=0)
+    def ours(builder: BatchBuilder, steps: int, kind: Any = SamplerDriven) -> Iterator[Iterator[torch.Tensor]]:
+        loader = kind(num_workers=options.workers, timeout=0)
 
         def logged(batch: Batch) -> torch.Tensor:
             log.write(batch.receipt)
@@ -114,6 +120,8 @@ def _rows(options: Namespace) -> dict[str, Row]:
         if "cache" not in suffix:
             openers |= {name: partial(peer, read, "together" in suffix) for name, read in PEERS.items()}
         if not suffix:
+            openers["SPDL"] = partial(spdl_batches, workers=options.workers)
+            openers["Clipline, threads"] = partial(ours, kind=Threads)
             openers["decoding alone"] = partial(peer, None, False)
         if chosen := [name for name in openers if re.search(options.only, name + suffix)]:
             builder = setup()

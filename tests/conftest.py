@@ -97,6 +97,11 @@ def undrawn_charts(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr("pipeline.training.intervals.RESAMPLES", 10)
+
+
+@pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

@@ -1,6 +1,8 @@
+import csv
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import zlib
@@ -20,6 +22,7 @@ from pipeline.arrays.descriptors import DescriptorReader
 from pipeline.catalog.items import Item, make_catalog
 from pipeline.loading.batch_spec import BatchSpec, FieldSpec
 from pipeline.records import Entry, FileIndex, StoredIndex
+from pipeline.training.learner import Learner
 
 REPOSITORY = Path(__file__).parents[1]
 AWKWARD = REPOSITORY / "tests/data/awkward"
@@ -178,3 +181,33 @@ def distinct_copy(video, path):
     """The same frames in a file with other bytes, which no split takes for a copy. MP4 ignores a "free" box."""
     mark = zlib.crc32(os.fsencode("/".join(Path(path).parts[-3:]))).to_bytes(4)
     Path(path).write_bytes(Path(video).read_bytes() + b"\0\0\0\x0cfree" + mark)
+
+
+def write_classes(count, folders=("",)):
+    """Arrays of two classes that a linear model can mostly tell apart."""
+    random = np.random.RandomState(0)
+    for name in (name for folder in folders for name in in_classes(count, folder)):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"data/{name}.npy", (random.randn(1, 2) + 2 * ("a/" in name) - 1).repeat(8, 0).astype(np.float32))
+
+
+def table_rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def killed_at(step, command):
+    """Runs a command in a process that is killed as it begins its training step of this number, over all its jobs."""
+
+    def job():
+        calls, learn = iter(range(step - 1)), Learner.learn
+
+        def fatal(*arguments, **options):
+            if next(calls, None) is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return learn(*arguments, **options)
+
+        Learner.learn = fatal
+        clipline(*command)
+
+    return exit_code(forked(job))

@@ -70,6 +70,7 @@ PUBLIC = {
         "tasks.evaluation.Evaluation": "add merge results",
         "tasks.feature_maps.MapNetwork": "maps widths",
         "tasks.feature_maps.Decoder": "",
+        "tasks.on_device.numbers_like": "",
         "tasks.writers.PredictionWriter": "writes_table hidden_keys open records write",
         "tasks.writers.PredictionRequest": "paths table ask views crops output as_json",
         "tasks.writers.Predictor": "run task classes data clip model_columns open predict evaluate schedule "

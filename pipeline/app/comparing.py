@@ -1,6 +1,7 @@
 """What `clipline evaluate` says about how sure its scores are, and about their difference from another run's."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from pipeline.training.intervals import FEWEST_GROUPS, Intervals, differences_of
 from pipeline.training.validation import Validation
 
 
-def shown_metrics(task: Task, names: Any) -> list[str]:
-    return [name for name in dict.fromkeys([task.goal, *task.headline, "loss"]) if name in names]
+def shown_metrics(task: Task, names: Collection[str]) -> list[str]:
+    return [name for name in dict.fromkeys([task.goal or "loss", *task.headline, "loss"]) if name in names]
 
 
 def describe_intervals(task: Task, intervals: Intervals, figures: dict[str, Any]) -> str:

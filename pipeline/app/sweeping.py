@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
@@ -53,13 +53,15 @@ class NoteSweep(Callback):
             with suppress(UserError):  # the first job says what is wrong with the folder
                 SweepFolder(NoteSweep.folder).write_plan(list(sweeps), [typed_values(job) for job in grid])
         jobs = len(grid) or sweeper.get("n_trials", 1)
-        NoteSweep.scratch = Scratch.create()
-        SweepContext(jobs, min(jobs, jobs_at_once(config)), NoteSweep.scratch and NoteSweep.scratch.address).announce()
+        NoteSweep.scratch = scratch = Scratch.create()
+        SweepContext(jobs, min(jobs, jobs_at_once(config)), scratch.address if scratch else None).announce()
 
 
 def _grid(sweeps: list[Override]) -> list[tuple[str, ...]]:
     """Returns the swept overrides of each job, in Hydra's order."""
-    if not all(override.is_discrete_sweep() and not override.value_type.name.startswith("GLOB") for override in sweeps):
+    if not all(
+        override.is_discrete_sweep() and override.value_type != ValueType.GLOB_CHOICE_SWEEP for override in sweeps
+    ):
         return []
     return list(product(*map(each_override, sweeps)))
 

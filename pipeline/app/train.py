@@ -170,7 +170,7 @@ def _tune(job: Job, loop: Loop) -> Tuning:
     """Settles what the config leaves to `auto`. The ranks on one machine share the first one's scratch file."""
     world = loop.world
     own = scratch_for(job.cache)
-    first_here = world.gather(own and own.address)[world.rank - world.local_rank]
+    first_here = world.gather(own.address if own else None)[world.rank - world.local_rank]
     return world.on_each_rank(lambda: tune(loop.loader, loop.builders, loop.steps_left(), Scratch.at(first_here)))
 
 

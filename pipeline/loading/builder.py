@@ -74,9 +74,9 @@ class BatchBuilder:
 
     def changed(self, **changes: Any) -> "BatchBuilder":
         """Returns a new builder with the given keyword arguments changed."""
-        options: dict[str, Any] = {"rank": self.rank, "world_size": self.world_size}
+        options: dict[str, Any] = {"cache": self.cache_choice, "rank": self.rank, "world_size": self.world_size}
         options |= {"fields": self.fields, "augment": self.context.augment, "replace_damaged": self.replace_damaged}
-        return BatchBuilder(self.schedule, self.collate, **options | {"cache": self.cache_choice} | changes)
+        return BatchBuilder(self.schedule, self.collate, **options | changes)
 
     def unshared(self) -> "BatchBuilder":
         """Returns a builder of the whole global batch, as if there were only one rank."""

@@ -62,7 +62,7 @@ def speed_rows(jobs: list[SweepJob]) -> list[dict[str, str]]:
 def loader_verdict(jobs: list[SweepJob]) -> str:
     """Returns one sentence: which overrides to use, or why there is nothing to choose."""
     timed = [job for job in jobs if job.status == FINISHED and job.summary["steady_blocks"]]
-    paces = defaultdict(list)  # the seconds for a clip in each block, by setting
+    paces: dict[str, list[float]] = defaultdict(list)  # the seconds for a clip in each block, by setting
     for job in timed:
         paces[job.setting] += [1 / speed for speed in job.summary["steady_blocks"]]
     if len(paces) < 2:

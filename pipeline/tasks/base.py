@@ -41,7 +41,7 @@ class Task(Settings):
     goal: ClassVar[str | None] = "top1"  # the metric whose best value picks best.pt; without it, the lowest loss
     # A metric whose name ends in one of these is better when it is lower. Any other is better when it is higher.
     errors: ClassVar[tuple[str, ...]] = ("loss", "mae", "mse", "error")
-    # The metrics that get no interval from `clipline evaluate`, because a repeated item would change the others' scores.
+    # Metrics that get no interval from `clipline evaluate`, because a repeated item would change the others' scores.
     without_interval: ClassVar[tuple[str, ...]] = ()
     # The report shows these sections. Each is "confusion", "tags", "scatter", or the "module.Class" of a
     # `ReportSection`.

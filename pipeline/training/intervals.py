@@ -57,7 +57,7 @@ def bootstrap(groups: Ints, measure: Callable[[Ints], Metrics], size: int = 0) -
     count = len(members)
     if count < FEWEST_GROUPS:
         return Intervals(count, {})
-    samples = defaultdict(list)
+    samples: dict[str, list[float]] = defaultdict(list)
     resamples = RESAMPLES if size < MANY_SCORES else RESAMPLES // 5
     with warnings.catch_warnings(action="ignore"):  # a resample may lack a class
         for number in tqdm(range(resamples), "Resampling", leave=False, disable=None, delay=2):

@@ -56,9 +56,11 @@ def test_predict_needs_only_the_runs_folder(trained, videos, tmp_path, monkeypat
 @pytest.mark.slow
 def test_a_sweep_of_loaders_gives_the_same_batches_and_losses(small, plain_run, tmp_path, capsys):
     clipline("train", "-m", *small, f"loader={','.join(LOADERS)}", "hydra.sweep.dir=sweep")
-    assert capsys.readouterr().out.count("all equal") == 4
-    assert (tmp_path / "sweep/report.html").read_text().count("all equal") == 4
-    for number in "0123":
+    table = capsys.readouterr().out.rpartition("report.html")[2].strip()
+    assert table.startswith("Every setting got the same batches") and table.count("all equal") == len(LOADERS)
+    assert max(map(len, table.splitlines())) <= 100
+    assert "Every setting got the same batches" in (tmp_path / "sweep/report.html").read_text()
+    for number in map(str, range(len(LOADERS))):
         clipline("diff", f"sweep/{number}", plain_run)
         assert losses(tmp_path / "sweep" / number) == losses(plain_run)
 

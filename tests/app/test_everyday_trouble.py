@@ -60,7 +60,7 @@ def test_parts_of_a_batch_that_leave_mixup_no_partner_are_named(videos, capsys):
 
 def test_a_file_too_long_to_predict_gets_advice_that_predict_takes(videos, monkeypatch):
     run = train("run", "data=folder", f"data.root={videos}", "clip=whole", *QUICK)
-    monkeypatch.setattr("pipeline.loading.limits.memory_limit", lambda: 400_000)
+    monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 400_000)
     monkeypatch.setattr("pipeline.loading.filler.MOST_HELD", 100_000)
     assert "--views 1 --crops 1" in refusal("predict", run, videos / "up/000.mp4", "--views", 100)
     clipline("predict", run, videos / "up/000.mp4", "--views", 1, "--crops", 1)

@@ -41,7 +41,7 @@ IMAGES = ["data=images", "data.root=images", "collate.size=8", "model.width=2", 
 def arrays(elsewhere, monkeypatch):
     write_arrays(in_classes(5))
     monkeypatch.setattr("pipeline.app.train.write_report", str)
-    monkeypatch.setattr("pipeline.reporting.report.write_report", str)
+    monkeypatch.setattr("pipeline.reporting.report.write_report", lambda *folder: "")
 
 
 def by_rate(sweep="sweep"):
@@ -56,11 +56,11 @@ def test_a_sweep_finds_its_jobs_again_by_their_settings(capsys):
     first = by_rate()
     capsys.readouterr()
     clipline(*SWEEP, "optimizer.lr=0.1,3e-3,0.0003", *AGAIN)
-    row = next(line for line in capsys.readouterr().out.splitlines() if re.search(r"lr=0\.1 .* MB", line))
-    alone = summary(train("alone", *ARRAYS, "optimizer.lr=0.1"))["val_loss"]
-    assert f"{alone:.4g}" in row.split()
+    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("optimizer.lr=0.1 "))
+    alone = summary(train("alone", *ARRAYS, "optimizer.lr=0.1"))
+    assert f"{alone['val_top1']:.4g}" == row.split()[2]
     assert {rate: each["val_loss"] for rate, each in by_rate().items()} == {
-        0.1: alone,
+        0.1: alone["val_loss"],
         **{rate: each["val_loss"] for rate, each in first.items()},
     }
     clipline(*SWEEP, "optimizer.lr=0.0003,0.1", "epochs=2", *AGAIN)
@@ -71,7 +71,7 @@ def test_a_sweep_says_where_its_jobs_were_scored_on_other_items(capsys):
     clipline(*SWEEP, "optimizer.lr=0.1", *AGAIN)
     write_arrays(in_classes(10, start=50))
     clipline(*SWEEP, "optimizer.lr=0.2", *AGAIN)
-    assert "(validation items 2)" in capsys.readouterr().out
+    assert "validated on other items" in capsys.readouterr().out
 
 
 def test_a_key_that_may_change_on_a_resume_tells_jobs_apart_where_it_is_swept():

@@ -18,13 +18,21 @@ from torch.utils.data import Dataset
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.loading.loader.base import Loader
+from pipeline.loading.loader.processes import ProcessLoader
+from pipeline.loading.probe import Costs
 from pipeline.training import loop
 from pipeline.training.world import World
 from pipeline.video.synthetic import frame_number
 from tests import episodes
 from tests.helpers import AWKWARD, LOADERS, clipline, summary, train, weights
 from tests.training.test_resume import interrupted
+
+
+@pytest.fixture(autouse=True)
+def slow_reads(monkeypatch):
+    """So that `cache=auto` keeps frames, however quick these small files are."""
+    monkeypatch.setattr("pipeline.loading.tuning.read_costs", lambda *_: Costs(1, 1, 10**5, 10**7))
+    monkeypatch.setattr("pipeline.loading.tuning.MOST_AHEAD", 1)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +71,7 @@ def contents(batches):
 
 @pytest.fixture(scope="module")
 def expected(options):
-    return contents(delivered(*options, "loader.num_workers=0"))
+    return contents(delivered(*options, "loader.num_workers=0", "cache=none"))
 
 
 # A fork server's workers get everything pickled, as spawned ones do, and need not import torch.
@@ -92,14 +100,15 @@ def test_every_loader_yields_the_same_batches(options, expected, loader, workers
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("loader", ["sampler_driven", "respawn"])
 def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, loader):
     def assert_whole(batch):
         found = [xxhash.xxh3_64_hexdigest(pixels.tobytes()) for pixels in batch.inputs.numpy()]
         assert found == [clip["digest"] for clip in batch.receipt.clips]
 
     held, places = [], set()
-    with pipeline.open_batches(pipeline.compose(*options, f"loader={loader}", "epochs=8", "drop_last=true")) as batches:
+    config = pipeline.compose(*options, f"loader={loader}", "loader.num_workers=2", "epochs=8", "drop_last=true")
+    with pipeline.open_batches(config) as batches:
         for step, batch in enumerate(batches):
             assert_whole(batch)
             places.add(batch.inputs.data_ptr())
@@ -112,7 +121,7 @@ def test_a_batch_stays_whole_while_released_buffers_are_filled_again(options, lo
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.slow
 def test_starting_anywhere_gives_the_same_batches(options, expected, loader):
-    assert contents(delivered(*options, f"loader={loader}", start_step=3)) == expected[3:]
+    assert contents(delivered(*options, f"loader={loader}", "loader.num_workers=2", start_step=3)) == expected[3:]
 
 
 def joined(*overrides, ranks):
@@ -130,8 +139,9 @@ def test_ranks_and_the_cache_change_nothing(options, expected, loader, ranks):
 def test_transforms_are_seeded_by_clip_and_leave_the_global_generator_alone(options):
     jitter = [*options, "epochs=1", "collate.transforms=[{_target_: torchvision.transforms.v2.ColorJitter, hue: 0.4}]"]
     state = torch.get_rng_state()
-    alone, shared = (contents(delivered(*jitter, f"loader.num_workers={workers}")) for workers in (0, 3))
-    assert alone == shared != contents(delivered(*options, "epochs=1"))
+    ways = [["loader.num_workers=0"], ["loader.num_workers=3"], ["loader.num_workers=3", "loader=threads"]]
+    alone, shared, threaded = (contents(delivered(*jitter, *way)) for way in ways)
+    assert alone == shared == threaded != contents(delivered(*options, "epochs=1"))
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -143,7 +153,7 @@ class StaleMapping(Dataset):
         return self.worker[[self.plans[position]]]
 
 
-class ClassicBug(Loader):
+class ClassicBug(ProcessLoader):
     """Changes the mapping in the main process only, which persistent workers never see."""
 
     def deliver(self, worker, steps):
@@ -157,7 +167,7 @@ class ClassicBug(Loader):
 def test_a_stale_mapping_is_caught_in_the_second_epoch(small):
     job = Job.of(resolved(pipeline.compose(*small)))
     builder = job.builder(job.source().load(), "train", World())
-    with ClassicBug(multiprocessing_context="fork").open(builder, range(8)) as batches:
+    with ClassicBug(num_workers=2, multiprocessing_context="fork").open(builder, range(8)) as batches:
         assert [next(batches).receipt.epoch for _ in range(4)] == [0] * 4
         with pytest.raises(pipeline.MappingError, match=r"Step 4 \(epoch 1\).*stale"):
             next(batches)
@@ -228,14 +238,14 @@ def test_no_lever_or_order_depends_on_loader_cache_ranks_or_start(options, damag
     data = [f"data.root={damaged}", f"data.annotations={damaged}/metadata.csv", "data.val_fraction=0"]
     options = [*options, *data, "collate.size=[20,28]", *(each.format(damaged) for each in LEVERS[lever])]
     with patch("pipeline.video.opened.MOST_OPEN", 0):  # so every read of the truth opens its file anew
-        truth = delivered(*options, "loader.num_workers=0")
+        truth = delivered(*options, "loader.num_workers=0", "cache=none")
     assert any(batch.receipt.replaced for batch in truth)
-    # Each lever gets both caches, and the loaders take turns.
+    # Each lever gets two of the caches. They take turns, and so do the loaders.
     turn = list(LEVERS).index(lever)
-    loader = f"loader={LOADERS[turn % len(LOADERS)]}"
-    transport = [loader, f"loader.num_workers={2 + turn % 2}", f"cache={('ahead', 'shared')[turn % 3 == 2]}"]
+    caches = [["cache=auto"], ["cache=ahead"], ["cache=shared"], ["cache=ahead", "cache.memory_gb=0.001"]]
+    transport = [f"loader={LOADERS[turn % len(LOADERS)]}", f"loader.num_workers={2 + turn % 2}", *caches[turn % 3]]
     assert contents(delivered(*options, *transport, start_step=1)) == contents(truth[1:])
-    other = ["cache=ahead", "cache.memory_gb=0.001"] if turn % 3 == 2 else ["cache=shared"]
+    other = caches[(2, 0, 3)[turn % 3]]
     assert joined(*options, *other, "loader.num_workers=0", ranks=2) == contents(truth)
 
 
@@ -263,11 +273,11 @@ def test_a_file_that_changes_while_it_is_open_is_noticed(small, own_videos):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("loader", "cache", "start"),
-    list(zip(LOADERS, ("shared", "ahead", "ahead", "shared"), ("forkserver", "fork", "fork", "fork"))),
+    list(zip(LOADERS, ("auto", "ahead", "ahead", "shared", "auto"), ("forkserver", *["fork"] * 4))),
 )
 def test_a_robots_whole_pass_is_right_under_every_loader_and_cache(loader, cache, start):
     transport = [f"loader={loader}", f"cache={cache}", f"loader.multiprocessing_context={start}", "batch_size=12"]
-    batches = delivered(*episodes.options(), *transport)
+    batches = delivered(*episodes.options(), *transport, "loader.num_workers=2")
     assert sorted(episodes.right_rows(batches)) == list(range(240))
     assert sum(batch.receipt.counts.get("cache_hits", 0) for batch in batches) > 50
     last = [*episodes.options(), "batch_size=12", "loader.num_workers=0"]

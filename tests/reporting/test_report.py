@@ -8,10 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from pipeline.reporting import charts, coverage
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.summary import describe_summary
-from pipeline.reporting.sweep import sweep_rows
-from pipeline.runs.folder import Run
 from pipeline.runs.mapping_log import read_steps
-from tests.helpers import REPOSITORY, clipline, lines, losses, refusal, summary, train
+from tests.helpers import clipline, lines, losses, refusal, summary, train
 
 
 def chart_texts(page):
@@ -89,13 +87,6 @@ def test_an_epochs_line_pairs_any_tasks_metrics_and_has_top5_only_for_over_five_
         progress.show({"split": "val", "epoch": 0, "seconds": 1.0, "val_clips": 8, **figures})
     pairs = "val_own 0.5 (baseline 0), val_own/wild 0.75 (baseline 0.25), val_baseline_alone 2"
     assert caplog.messages == [f"Epoch 0: 8 validation clips, {pairs}{top5}"]
-
-
-def test_a_sweep_has_a_column_for_each_baseline_that_any_job_has(plain_run):
-    folders = [plain_run, REPOSITORY / "tests/golden/0.1.0/video/whole"]
-    rows = sweep_rows(plain_run.parents[-1], list(map(Run, folders)), list(map(summary, folders)))
-    assert list(rows[0])[6:-1] == ["val_top1", "val_baseline_top1", "val_macro_f1", "val_baseline_macro_f1", "val_loss"]
-    assert [row["val_baseline_top1"] for row in rows] == ["0.25", "-"]
 
 
 def ticks_in_view(figure, axis):

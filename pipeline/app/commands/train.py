@@ -105,7 +105,7 @@ def run_job(config: DictConfig) -> float | None:
     try:
         with console():
             drop_inherited(config, overrides)
-        how_to_resume = sweep and f"resume=auto hydra.sweep.dir={shlex.quote(str(sweep.folder))}"
+        how_to_resume = f"resume=auto hydra.sweep.dir={shlex.quote(str(sweep.folder))}" if sweep else None
         if sweep and config.get("resume"):
             run = folder_in_sweep(config, overrides, sweep.folder, numbered, swept)
         values, notes = job_values(config, RunStart(Run(run), config.get("resume")).earlier, overrides)

@@ -25,6 +25,7 @@ from pipeline.settings import Settings, describe_invalid
 try:
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalStorage
+    from optuna.study import StudyDirection
     from optuna.trial import FrozenTrial, TrialState
 
     from pipeline.app.search.space import Space
@@ -120,7 +121,7 @@ class Search:
         """Opens the folder's study, or begins one. Raises if its trials were for other settings."""
         cut_lines(self.folder.journal, lambda line: True)
         storage = JournalStorage(JournalFileBackend(str(self.folder.journal), NoLock()))  # type: ignore[arg-type]
-        direction = "minimize" if self.criterion["is_error"] else "maximize"
+        direction = StudyDirection.MINIMIZE if self.criterion["is_error"] else StudyDirection.MAXIMIZE
         study = optuna.create_study(storage=storage, study_name="search", direction=direction, load_if_exists=True)
         before = study.user_attrs.get("settings", {})
         if not before or not Run.all_under(self.folder.folder):
@@ -163,6 +164,8 @@ class Search:
             own = slice(at * repeats, (at + 1) * repeats)
             failures = [result._return_value for result in results[own] if result.status != JobStatus.COMPLETED]
             found = [] if failures else [self._job_of(overrides) for overrides in jobs[own]]
+            if found:
+                self._require_same_items(study, found)
             scores = [job.score for job in found if job.score is not None]
             handle = optuna.Trial(study, trial._trial_id)  # Optuna has no other way back to a trial of an earlier start
             handle.set_user_attr("jobs", [job.name for job in found])
@@ -175,6 +178,16 @@ class Search:
                 study.tell(trial.number, state=TrialState.FAIL)
                 errors += failures[:1] or [UserError(f"No trial has a number for {self.criterion['metric']}.")]
         return errors
+
+    def _require_same_items(self, study: optuna.Study, jobs: list[SweepJob]) -> None:
+        digests = [job.validated_on for job in jobs]
+        if "validated on" not in study.user_attrs:
+            study.set_user_attr("validated on", digests)
+        if study.user_attrs["validated on"] != digests:
+            raise UserError(
+                f"Job {jobs[0].name} was validated on other items than the first trial, so they cannot be ranked. "
+                "Put the data back as it was, or search in another hydra.sweep.dir, with no key that changes the split."
+            )
 
     def _job_of(self, overrides: list[str]) -> SweepJob:
         """Finds the run that these overrides have made or resumed. Trials that are alike share one."""

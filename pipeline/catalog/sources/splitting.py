@@ -186,9 +186,7 @@ def related_groups(keys: SourceKeys, items: list[Item]) -> Ints:
     entries = [item.entry for item in items]
     parts = numbered_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [None] * len(items)
     groups = [part or group_of(entry) for part, entry in zip(parts, entries)]
-    return np.array(
-        [derive(group) % 2**63 for group in (with_copies_joined(items, groups) if keys.group_copies else groups)]
-    )
+    return np.array([derive(group) for group in (with_copies_joined(items, groups) if keys.group_copies else groups)])
 
 
 def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:

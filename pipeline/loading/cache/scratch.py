@@ -3,8 +3,8 @@
 The file has no name, so the system frees it when the last of them ends, even by SIGKILL. It begins with a header, then
 has a hash table of keys and offsets, and then the arrays' bytes, which never change once they are in the table.
 
-If the disk or the memory runs short, any process may *abandon* the file. That cuts it off before the header's last byte,
-which says that it is alive. A reader looks at that byte after reading, so it never uses bytes that were being cut off.
+If the disk or the memory runs short, any process may *abandon* the file. That cuts it off before the header's last
+byte, which says that it is alive. A reader looks at that byte after reading, so it never uses bytes that were cut off.
 """
 
 import os
