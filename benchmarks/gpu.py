@@ -46,6 +46,12 @@ TASKS = {  # any other has an experiment of its name
     "zero_shot": ["experiment=zero_shot", "data=synthetic"],
 }
 RANDOM_MODELS = {"chat": "smolvlm", "zero_shot": "xclip"}  # of tests/pretrained.py
+LOADING = {  # the first also pays for indexing the videos
+    "none": ["cache=none"],
+    "ahead": ["cache=ahead", "cache.clips=16"],
+    "shared": ["cache=shared"],
+    "auto": [],
+}
 NEEDS = {"chat": "peft", "zero_shot": "transformers", "imitation": "pyarrow"}
 
 
@@ -115,21 +121,32 @@ def evaluating() -> str:
     return f"The scores differ from the CPU's by at most {difference:.2g}."
 
 
-def no_waiting() -> str:
+def waits(*overrides: str) -> int:
+    """Returns how often a run makes the host wait for the GPU."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            train(*overrides)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("synchroniz" in str(each.message) for each in caught)
+
+
+def no_waiting(name: str) -> str:
+    """A run waits a few times to start and to end. One with more steps, of either kind, must not wait more often."""
     if DEVICE == "cpu":
         raise Skipped("Only a GPU can be waited for.")
-    counts = []
-    for length in (10, 10, 30):  # the first warms up
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                train("epochs=1", f"steps_per_epoch={length}")
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        counts.append(sum("synchroniz" in str(each.message) for each in caught))
-    assert counts[2] <= counts[1], f"the loop waits for the GPU {(counts[2] - counts[1]) / 20:g} times a step"
-    return "No step of the default run waits for the GPU."
+    if name == "chat":
+        raise Skipped("It reads each answer's place from the GPU, and generates token by token.")
+    lengths = [(2, 2), (2, 2), (6, 2), (2, 6)]  # the first warms up
+    _, short, *longer = (
+        waits(*task_overrides(name), f"steps_per_epoch={steps}", f"val_steps_per_epoch={val_steps}")
+        for steps, val_steps in lengths
+    )
+    for kind, count in zip(("training", "validation"), longer):
+        assert count <= short, f"a {kind} step waits for the GPU {(count - short) / 4:g} times"
+    return "No step of training or validation waits for the GPU."
 
 
 def one_rank() -> str:
@@ -143,7 +160,7 @@ def one_rank() -> str:
     return f"{'NCCL' if DEVICE == 'cuda' else 'Gloo'} carries the gradients. {like_the_plain_run(run, 0.001)}"
 
 
-def task(name: str) -> str:
+def task_overrides(name: str) -> list[str]:
     if name in NEEDS and not find_spec(NEEDS[name]):
         raise Skipped(f"It needs {NEEDS[name]}.")
     overrides = [*TASKS.get(name, [f"experiment={name}"]), *FEW_STEPS]
@@ -152,7 +169,11 @@ def task(name: str) -> str:
 
         pretrained.save(getattr(pretrained, RANDOM_MODELS[name]), folder := Path(os.environ["CLIPLINE_HOME"], name))
         overrides.append(f"model.name={folder}")
-    summary = json.loads(train(*overrides).summary.read_text())
+    return overrides
+
+
+def task(name: str) -> str:
+    summary = json.loads(train(*task_overrides(name)).summary.read_text())
     assert np.isfinite(summary["val_loss"]), "the validation loss is not a number"
     return f"After {summary['steps']} steps in bfloat16, the validation loss is {summary['val_loss']:.3g}."
 
@@ -166,21 +187,35 @@ def videos(count: int) -> Path:
     return home / "videos"
 
 
+@cache
+def loading(choice: str) -> tuple[float, float]:
+    """Returns the seconds of a whole run of a 3D ResNet-18 on videos like Kinetics', and its share spent waiting."""
+    count, batch_size, epochs = (48, 16, 6) if DEVICE == "cuda" else (2, 1, 1)
+    data = ["data=folder", f"data.root={videos(count)}", "data.val_fraction=0", f"batch_size={batch_size}"]
+    began = time.perf_counter()
+    run = train(*data, f"epochs={epochs}", "model=r3d_18", "model.pretrained=false", *LOADING[choice])
+    return time.perf_counter() - began, json.loads(run.summary.read_text())["data_wait_fraction"]
+
+
 def waiting(choice: str) -> str:
-    """A 3D ResNet-18 on videos like Kinetics'. The first fifth of the run fills any cache, and does not count."""
-    workers = min(max(core_count() - 2, 1), 12)
-    batch_size, length = (16, 15 * workers) if DEVICE == "cuda" else (1, 5)
-    data = ["data=folder", f"data.root={videos(8 * workers if DEVICE == 'cuda' else 4)}", "data.val_fraction=0"]
-    sizes = [f"batch_size={batch_size}", f"steps_per_epoch={length}", f"loader.num_workers={workers}", "epochs=1"]
-    timed = steps(train(*data, *sizes, "model=r3d_18", "model.pretrained=false", f"cache={choice}"))[length // 5 :]
-    seconds, clips, wait = (sum(line[key] for line in timed) for key in ("seconds", "clips", "data_wait"))
-    return f"r3d_18 waits {wait / seconds:.0%} of the time, at {clips / seconds:,.1f} clips/s from {workers} workers."
+    return "A run of r3d_18 takes {:.0f} s, and waits for data {:.0%} of the time.".format(*loading(choice))
 
 
+def auto_against_the_best() -> str:
+    seconds = {choice: loading(choice)[0] for choice in LOADING}
+    best = min(seconds.keys() - {"auto"}, key=seconds.__getitem__)
+    ratio = seconds[best] / seconds["auto"]
+    assert ratio >= 0.9 or DEVICE == "cpu", f"the default is only {ratio:.2f} times as fast as cache={best}"
+    return f"The default is {ratio:.2f} times as fast as the best other setting, cache={best}."
+
+
+TASK_NAMES = [path.stem for path in sorted(CONF.glob("task/*.yaml"))]
 CHECKS: dict[str, Callable[[], str]] = {
-    **{each.__name__: each for each in (against_the_cpu, copies, resuming, mixed_precision, evaluating, no_waiting)},
-    **{f"task={path.stem}": partial(task, path.stem) for path in sorted(CONF.glob("task/*.yaml"))},
-    **{f"cache={path.stem}": partial(waiting, path.stem) for path in sorted(CONF.glob("cache/*.yaml"))},
+    **{each.__name__: each for each in (against_the_cpu, copies, resuming, mixed_precision, evaluating)},
+    **{f"task={name}": partial(task, name) for name in TASK_NAMES},
+    **{f"no_waiting={name}": partial(no_waiting, name) for name in TASK_NAMES},
+    **{f"cache={choice}": partial(waiting, choice) for choice in LOADING},
+    "cache=best": auto_against_the_best,
     "one_rank": one_rank,  # last, because its process group stays
 }
 

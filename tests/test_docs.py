@@ -16,7 +16,18 @@ import pipeline
 from docs.generate import REFERENCE, pages
 from pipeline.app.project import CONF
 from pipeline.catalog.sources.synthetic import Synthetic
-from tests.helpers import REPOSITORY, clipline, exit_code, forked, lines, losses, plain_decode, summary, train
+from tests.helpers import (
+    REPOSITORY,
+    clipline,
+    exit_code,
+    forked,
+    lines,
+    losses,
+    plain_decode,
+    summary,
+    train,
+    write_classes,
+)
 
 EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
 SECTIONS = dict(section.split("\n", 1) for section in EXTENDING.split("\n## ")[1:])
@@ -93,6 +104,23 @@ def test_a_recipe_runs_as_printed(recipe, tmp_path, project):
         hits = [row["label"] in sorted(row["scores"], key=row["scores"].get)[-2:] for row in rows]
         assert summary(run)["val_top2"] == pytest.approx(np.mean(hits))
         assert "val_top2" in (run / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_page_on_studies_run(capsys, monkeypatch):
+    monkeypatch.setattr("pipeline.app.train.write_report", str)
+    write_classes(10)
+    quick = ["experiment=descriptors", "data.root=data", "model=linear", "sampler.clips_per_video=1", "epochs=1"]
+    for language, block in blocks((REPOSITORY / "docs/studies.md").read_text()):
+        for _, command, *arguments in map(
+            shlex.split, block.replace("\\\n", "").splitlines() if language == "sh" else ()
+        ):
+            fewer = [each.replace("n_trials=20", "n_trials=2").replace("0,1,2,3,4", "0,1") for each in arguments]
+            if "hydra/launcher=joblib" in arguments:  # which tests/app/test_search.py gives processes
+                fewer.append("hydra.launcher.n_jobs=1")
+            clipline(command, *(quick if command == "train" else []), *fewer)
+    said = capsys.readouterr().out
+    assert all(text in said for text in ("reference", "The winner is", "This run minus"))
 
 
 def examples():

@@ -13,8 +13,6 @@ sampler:
   clips_per_video: 2
 collate:
   flip: ${safe_to_flip:}
-loader:
-  num_workers: 8
 model:
   dropout: 0.5
 optimizer:

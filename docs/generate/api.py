@@ -27,7 +27,7 @@ PUBLIC = {
         "app.cli.main": "",
     },
     "Batches": {
-        "DataLoader": "__init__ __len__ classes items state_dict load_state_dict set_weights set_epoch close",
+        "DataLoader": "__init__ __len__ classes items tuning state_dict load_state_dict set_weights set_epoch close",
         "open_batches": "",
         "Batch": "inputs labels targets receipt fields to",
         "Receipt": "step epoch rank worker items frames weight clips",
@@ -61,12 +61,13 @@ PUBLIC = {
     "Tasks": {
         "tasks.base.Task": "headline goal errors labels output_size step metrics per_class predictions describe "
         "build_network initialize after_step evaluation report_sections prediction_writer averages_views "
+        "without_interval "
         "scores_untrained learns_from_pixels rate_on_video",
         "tasks.classification.Classification": "",
         "tasks.multilabel.Multilabel": "",
         "tasks.regression.Regression": "",
         "tasks.base.outputs_of": "",
-        "tasks.evaluation.Results": "catalog means items scores",
+        "tasks.evaluation.Results": "catalog means items scores take",
         "tasks.evaluation.Evaluation": "add merge results",
         "tasks.feature_maps.MapNetwork": "maps widths",
         "tasks.feature_maps.Decoder": "",
@@ -104,6 +105,7 @@ PUBLIC = {
         "records.Entry": "path label split group start end values",
         "records.Reader": "suffixes version reads_stores index layout read find stamp untouched fingerprint facts "
         "full_size aspect keyframe_numbers wants one_pass finish index_key cache_key cache_codec stream_rules "
+        "thread_safe "
         "same_layout by_clip",
         "records.CacheCodec": "layout encode decode",
         "records.StreamRules": "needs_every_frame default_path column_names time_extent fault has_row_for_each_frame "

@@ -51,11 +51,11 @@ def blocks() -> Iterator[str]:
     yield "## experiment"
     yield "An experiment sets several groups at once."
     yield "\n".join(f"- `{path.stem}`: {_heading(path)}" for path in sorted(CONF.glob("experiment/*.yaml")))
-    for path in sorted(CONF.glob("hydra/launcher/*.yaml")):
-        yield f"## hydra/launcher={path.stem}"
+    for path in sorted(CONF.glob("hydra/*/*.yaml")):
+        yield f"## hydra/{path.parent.name}={path.stem}"
         yield _heading(path)
         for name, default, comment in re.findall(r"^(\w+): (\S+) # (.*)", path.read_text("utf-8"), re.MULTILINE):
-            yield f"**`hydra.launcher.{name}`**: `{default}`  \n{sentence(comment)}"
+            yield f"**`hydra.{path.parent.name}.{name}`**: `{default}`  \n{sentence(comment)}"
 
 
 def _group(group: str) -> Iterator[str]:

@@ -67,8 +67,8 @@ class Job(Settings):
     accumulate: PositiveInt = 1
     # `auto` resumes from the checkpoint in the run's folder, if there is one. The path of another run continues that
     # run in a new folder. Without `hydra.run.dir`, `auto` names the folder after the overrides, apart from `epochs`,
-    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard` and `allow_log_gaps`. If you change
-    # any other key, name the folder yourself.
+    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard`, `allow_log_gaps` and `study`. If you
+    # change any other key, name the folder yourself.
     resume: str | None = None
     # Resumes even though the logs lack a step. Delete any damaged line first. The summary and `replay` then cannot
     # cover the whole run.
@@ -91,7 +91,7 @@ class Job(Settings):
     # What a batch holds besides `inputs`, `labels` and the columns in `data.keep`, as in `'fields=[second,future]'`. An
     # item is decoded once for all of them.
     fields: dict[str, Field] = {}
-    # How plans reach the workers. All four loaders give the same batches. `clipline check` and the start of a run say
+    # How plans reach the workers. All five loaders give the same batches. `clipline check` and the start of a run say
     # how much memory the batches will take, and refuse what cannot fit.
     loader: Loader
     cache: Cache  # keeps decoded frames or finished clips, without changing the batches

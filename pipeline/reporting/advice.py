@@ -9,6 +9,7 @@ from pipeline.catalog.sources.base import Source
 from pipeline.common.machine import memory_limit
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.base import Cache
+from pipeline.loading.tuning import is_auto
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.clips.segments import Segments
 from pipeline.video.container import capped
@@ -46,7 +47,7 @@ def advise(builder: BatchBuilder, data: Source) -> list[str]:
     if spacing > SNAP_PAYS and not cache.enabled:
         advice = _advise_snapping(builder.schedule.clip, float(np.median(lengths)), spacing) + advice
     if far_keyframes and not cache.decodes_ahead and not cache.enabled:
-        advice += _advise_ahead_cache(builder)
+        advice += _advise_ahead_cache(builder, is_auto(cache))
     if keys.get("pixels") == "rgb":
         advice.append("data.pixels=yuv crops and resizes before converting to RGB. It changes the pixels a little.")
     # A prepared copy has no sound or other streams, and annotations in pixels would no longer fit it.
@@ -75,18 +76,20 @@ def _advise_shared_cache(size: float, cache: Cache, more: str) -> list[str]:
         return []
     where = "memory" if needed < memory_limit() / 2 else "the disk, which should be a fast one"
     return [
-        f"cache=shared cache.max_gb={_gb(needed)}{more} reads each item once, "
+        f"cache=shared cache.max_gb={_gb(needed)}{more} reads each item once for all runs, "
         f"into about {_gb(size)} GB. That fits in {where}."
     ]
 
 
-def _advise_ahead_cache(builder: BatchBuilder) -> list[str]:
+def _advise_ahead_cache(builder: BatchBuilder, is_tuned: bool) -> list[str]:
     share = -(-builder.schedule.batch_length(0) // builder.world_size)
     clip_bytes = sum(builder.field_bytes.values()) / share + 2**15
     room = memory_limit() / 4
     for clips in (16, 8, 4):
         # Just after an item is decoded, all of its later clips are in memory. Just before, none are.
         size = len(builder.catalog) * (clips - 1) * clip_bytes * 0.7
+        if size <= room and is_tuned:  # cache=auto does this by itself
+            return []
         if size <= room:
             return [
                 f"cache=ahead cache.clips={clips} cache.memory_gb={_gb(size)} "

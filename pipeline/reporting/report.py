@@ -137,7 +137,7 @@ def _speed_advice(summary: dict[str, Any], config: dict[str, Any], advice: list[
     if waiting <= 0.1 * summary["train_seconds"]:
         return []
     stalling = (summary["epoch_stall_seconds"] or 0) * (summary["epochs"] - 1) > waiting / 4
-    options = [*advice, "Raise loader.num_workers, if there are idle cores."]
+    options = [*advice, "Give the job more cores, and leave loader.num_workers at auto."]
     if stalling and "max_table_mb" in config["loader"]:
         options.insert(0, "loader=sampler_driven reads ahead across epochs.")
     return options

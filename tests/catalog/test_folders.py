@@ -1,9 +1,11 @@
 import os
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import StratifiedGroupKFold
 
 from pipeline import UserError
 from pipeline.catalog.sources.folder import Videos
@@ -69,6 +71,22 @@ def test_bad_files_are_listed_and_too_many_stop_the_run(tmp_path):
 
 def test_a_class_may_be_called_train(tmp_path):
     assert Videos(root=folder(tmp_path, "bus/a.mp4", "train/b.mp4")).load().classes == ["bus", "train"]
+
+
+def test_folds_are_as_even_as_scikit_learns_and_do_not_depend_on_the_items_order():
+    random = np.random.RandomState(0)
+    groups = np.repeat(np.arange(60), random.geometric(0.2, 60))
+    labels = (random.rand(len(groups)) < random.beta(0.3, 0.3, 60)[groups]).astype(int)
+    names, classes = groups.astype(str).tolist(), labels.astype(str).tolist()
+
+    def unevenness(folds):
+        return max(np.ptp([np.count_nonzero(labels[fold] == label) for fold in folds]) for label in (0, 1))
+
+    theirs = [fold for _, fold in StratifiedGroupKFold(5).split(groups, labels, groups)]
+    ours = [held_out(names, classes, 0.2, 0, fold) for fold in range(5)]
+    assert unevenness(ours) <= max(unevenness(theirs), 2)
+    assert held_out(names[::-1], classes[::-1], 0.2, 0, 3) == ours[3][::-1]
+    assert held_out(names, classes, 0.2, 1, 3) not in ours
 
 
 def test_files_beside_the_split_folders_are_not_trained_on(tmp_path, caplog):

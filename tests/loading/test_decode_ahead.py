@@ -100,14 +100,20 @@ def test_a_kill_leaves_nothing_and_resuming_needs_nothing(small, tmp_path, monke
 def test_check_advises_a_lever_that_fits_and_can_be_pasted(monkeypatch, capsys, memory, lever):
     monkeypatch.setattr("pipeline.reporting.advice.memory_limit", lambda: memory)
     monkeypatch.setattr("pipeline.reporting.advice.CLOSE_KEYFRAMES", 4)
-    options = ["collate.size=16", "batch_size=2", "model=none", "+cache.dir=own"]
+    options = ["collate.size=16", "batch_size=2", "model=none", "cache=none", "+cache.dir=own"]
     clipline("check", *options)
     advice = re.findall(r"^- ((?:\S+=\S+ )+)", capsys.readouterr().out, re.MULTILINE)
     assert [each.split()[0] for each in advice] == ["cache=shared", "cache=ahead", "data.pixels=yuv"]
     assert lever in advice[1]
     for number in range(2):
         run = train(
-            f"run{number}", *options, *shlex.split(advice[number]), "epochs=1", "loader.num_workers=0", "clip.frames=1"
+            f"run{number}",
+            *options[:3],
+            options[-1],
+            *shlex.split(advice[number]),
+            "epochs=1",
+            "loader.num_workers=0",
+            "clip.frames=1",
         )
         assert summary(run)["cache_hits"] > 150
 

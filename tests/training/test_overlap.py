@@ -3,18 +3,24 @@
 import os
 import signal
 import threading
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 import pipeline
+from pipeline.app.config import resolved
+from pipeline.app.job import Job
 from pipeline.callbacks.base import Callback
 from pipeline.callbacks.ema import EMA
 from pipeline.tasks.classification import Classification
 from pipeline.training import loop
+from pipeline.training.networks import new_network
 from pipeline.training.world import World
 from tests.helpers import lines, losses, refusal, train, weights
+from tests.training.test_compile import TASKS
 from tests.training.test_distributed import on_ranks
 
 SEEN = []
@@ -136,3 +142,34 @@ def test_a_callback_that_sets_stopping_ends_the_run_at_that_step(small, monkeypa
     with pytest.raises(SystemExit):
         train("run", *small, "+callbacks.own._target_=pipeline.own")
     assert torch.load("run/checkpoints/last.pt")["step"] == 2
+
+
+class BlockingCopies(TorchFunctionMode):
+    """Notes what would make a GPU wait, for tensors on the meta device, which stands in for one."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options := options or {}))
+        given = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
+        on_device = any(each.is_meta for each in (*given, result) if isinstance(each, torch.Tensor))
+        from_host = any(each.is_cpu and each.ndim for each in given) or function.__name__ in ("tensor", "new_tensor")
+        if on_device and from_host and not options.get("non_blocking"):
+            self.found.append(function.__name__)
+        return result
+
+
+@pytest.mark.parametrize("task", ["keypoints", "boxes", "contrastive", "masked"])
+def test_no_step_of_these_tasks_makes_a_blocking_copy(task, videos, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *given, **options: nullcontext())  # the meta device has none
+    overrides = [*TASKS[task].format(videos=videos).split(), "collate.size=32", "clip.frames=2", "batch_size=2"]
+    job = Job.of(resolved(pipeline.compose(*overrides)))
+    builder = job.builder(job.source().load(["train"]), "train", World())
+    network, batch = new_network(job.model, job.task, builder).to("meta"), builder[0].to("meta")
+    with BlockingCopies() as copies:
+        assert all("loss" in job.task.step(network.train(mode), batch) for mode in (True, False))
+        assert not copies.found
+        batch.inputs.new_tensor([1, 2])
+    assert copies.found == ["new_tensor"]

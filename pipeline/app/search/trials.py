@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from hydra.core.utils import JobStatus
+from omegaconf import OmegaConf
 from pydantic import PositiveInt, ValidationError
 
 from pipeline.app.config import as_stored, compose, resolved
@@ -63,7 +64,7 @@ def search(sweeper: Any, arguments: list[str], given: dict[str, Any]) -> None:
         raise UserError("A search must start as one process. To give each trial several ranks, use a launcher.")
     optuna.logging.set_verbosity(logging.ERROR)
     folder = SweepFolder(Path(sweeper.config.hydra.sweep.dir).absolute())
-    space = Space(arguments, list(sweeper.config.study.over))
+    space = Space(arguments, list(OmegaConf.select(sweeper.config, "study.over", default=[])))
     with ExitStack() as stack:
         running = Search(sweeper, folder, space, options)
         folder.folder.mkdir(parents=True, exist_ok=True)
