@@ -104,16 +104,17 @@ def spdl_batches(builder: BatchBuilder, steps: int, workers: int) -> Iterator[It
             for slot, (item, frames) in enumerate(zip(plan.items.tolist(), plan.frames)):
                 index, shape = catalog.stored(item).index, catalog.layout(item).shape
                 top, left, height, width = crop.box(*shape[:2], Draw(plan.seed, slot, shape))
-                start, end = frame_times(index)[frames[[0, -1]]] + np.array([-0.5, 0.5]) / index.rate
-                picking = f"trim=start={max(start, 0)}:end={end},framestep={frames[1] - frames[0]}"
+                start, end = frame_times(index)[frames[[0, -1]]] + np.array([-0.5, 1.5]) / index.rate
+                picking = f"trim=start={max(start, 0)},framestep={frames[1] - frames[0]},trim=end_frame={len(frames)}"
                 resizing = f"crop={width}:{height}:{left}:{top}:exact=1,scale={crop.size}:{crop.size}:flags=bilinear"
-                # It cannot seek to the start of an AVI file.
-                window = (start if frames[0] else -np.inf, end)
+                window = (start, end) if frames[0] else None  # it cannot seek to the start of an AVI file
                 yield str(catalog.location_of(item)), window, f"{picking},{resizing},format=rgb24"
 
     def read(clip: tuple[str, Any, str]) -> Any:
         path, window, filters = clip
-        return spdl.io.decode_packets(spdl.io.demux_video(path, timestamp=window), filter_desc=filters)
+        frames = spdl.io.decode_packets(spdl.io.demux_video(path, timestamp=window), filter_desc=filters)
+        length = builder.schedule.clip.longest  # going by an AVI file's times, it may find one frame too few
+        return frames if len(frames) == length else frames[[min(at, len(frames) - 1) for at in range(length)]]
 
     def collate(frames: list[Any]) -> torch.Tensor:
         return spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 1, 4, 2, 3)
