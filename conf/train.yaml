@@ -45,6 +45,6 @@ hydra:
     loggers: {hydra: {level: INFO}}
   callbacks:
     note_sweep:
-      _target_: pipeline.app.sweeping.NoteSweep
+      _target_: pipeline.app.sweeps.launching.NoteSweep
   help:
     app_name: clipline train

@@ -16,6 +16,6 @@ class SearchSweeper(Sweeper):
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
-        from pipeline.app.search.trials import search
+        from pipeline.app.sweeps.trials import search
 
         search(self, arguments, self.options)

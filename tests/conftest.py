@@ -96,6 +96,16 @@ def undrawn_charts(request, monkeypatch):
         monkeypatch.setattr("pipeline.reporting.charts.data_url", lambda figure: "")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fixed_timings():
+    """So that what `auto` chooses does not depend on how quick or busy this machine is."""
+    with (
+        patch("pipeline.loading.probe.time_reads", lambda *_: (5e-4, 1e-8)),
+        patch("pipeline.loading.tuning.batch_seconds", lambda *_, quick: 1e-4),
+    ):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
     monkeypatch.setattr("pipeline.training.intervals.RESAMPLES", 10)

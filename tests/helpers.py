@@ -92,6 +92,11 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+def without_workers(log):
+    """The lines of a mapping log, apart from which worker built each batch."""
+    return [line | {"worker": None} for line in lines(log)]
+
+
 def summary(run):
     return json.loads((run / "summary.json").read_text())
 

@@ -20,8 +20,20 @@ from tests.golden.make import (
     timeline_scores,
     write_inputs,
 )
-from tests.helpers import ARRAYS, clipline, in_classes, lines, losses, snapshot, summary, train, write_arrays
+from tests.helpers import (
+    ARRAYS,
+    clipline,
+    in_classes,
+    lines,
+    losses,
+    snapshot,
+    summary,
+    train,
+    without_workers,
+    write_arrays,
+)
 
+LOG = "mappings/train/rank0.jsonl"
 RELEASES = {name: release for release, runs in RUNS.items() for name in runs}
 OVERRIDES = {name: overrides.split() for runs in RUNS.values() for name, overrides in runs.items()}
 
@@ -89,7 +101,7 @@ def assert_resumes(name, capsys):
     # Two CPUs with the same instructions may still round differently, and Adam's steps enlarge that.
     assert summary(run)["val_loss"] == about(summary(whole)["val_loss"], name, within=1e-3)
     if same_build(name):
-        assert lines(run / "mappings/train/rank0.jsonl") == lines(whole / "mappings/train/rank0.jsonl")
+        assert without_workers(run / LOG) == without_workers(whole / LOG)
 
 
 def assert_released_scores(name, capsys):

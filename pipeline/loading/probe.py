@@ -35,7 +35,7 @@ def read_costs(builder: BatchBuilder, step: int, reading: ReadCallback) -> Costs
     total = np.zeros(4)
     for stream in clips[0][1]:
         files = builder.catalog.stream(stream)
-        opening, per_byte = _time_reads(builder, clips[0][0], stream, reading)
+        opening, per_byte = time_reads(builder, clips[0][0], stream, reading)
         for item, wanted in clips:
             frame_bytes = _frame_bytes(files, item)
             clip, whole = len(wanted[stream]) * frame_bytes, files.lengths[item] * frame_bytes
@@ -49,7 +49,7 @@ def _frame_bytes(files: Catalog, item: int) -> int:
     return files.reader.cache_codec(files.stored(item).index).layout.itemsize
 
 
-def _time_reads(builder: BatchBuilder, item: int, stream: str, reading: ReadCallback) -> tuple[float, float]:
+def time_reads(builder: BatchBuilder, item: int, stream: str, reading: ReadCallback) -> tuple[float, float]:
     """Returns the seconds to open an item and read one frame, and the seconds for each further byte."""
     files = builder.catalog.stream(stream)
     frame_bytes = _frame_bytes(files, item)

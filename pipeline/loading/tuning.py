@@ -13,7 +13,7 @@ from pipeline.common import cluster, machine
 from pipeline.common.processes import Watchdog
 from pipeline.errors import BadFile
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.cache.ahead import MAX_DECODED_BYTES, NOTE_BYTES, Ahead
+from pipeline.loading.cache.ahead import MAX_CELLS, MAX_DECODED_BYTES, NOTE_BYTES, Ahead
 from pipeline.loading.cache.auto import Auto, Temporary
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.scratch import Scratch
@@ -192,14 +192,16 @@ class Tuner:
 
     def _ahead(self, costs: Costs, reads: float) -> Choice | None:
         """Estimates `cache=ahead`, with as many clips from each decode as fit in memory."""
-        builder = self.first
+        builder, start = self.first, self.steps.start
+        reads *= min((builder.schedule.horizon(start) - start) / len(self.steps), 1)  # it cannot see past new weights
         rank_clips = -(-builder.schedule.batch_length(0) // builder.world_size)
         clip_bytes = sum(builder.field_bytes.values()) / rank_clips + 2 * NOTE_BYTES
         decoded = min(costs.item_bytes, MAX_DECODED_BYTES) * max(self.loader.workers, 1)
         for clips in range(min(math.ceil(reads) + 1, MOST_AHEAD), 1, -1):
             cache = Ahead(clips=clips * builder.schedule.sampler.inseparable_clips)
             needed = len(builder.schedule.pool) * (cache.clips - 1) * clip_bytes
-            if needed > min(self.resources.memory, self.auto.max_bytes) or not cache.helps(builder.filler):
+            room = min(self.resources.memory, self.auto.max_bytes, MAX_CELLS * clip_bytes)
+            if needed > room or not cache.helps(builder.filler):
                 continue
             builders = [builder.changed(cache=cache), *list(self.builders.values())[1:]]
             if needed + decoded <= self._spare_memory(builders):

@@ -32,7 +32,7 @@ MENTION = re.compile(rf"(?<![\w./{BLANK}-])(\+*[a-z_]+(?:\.[\w{BLANK}]+)*)(?:=(\
 PLACEHOLDER = re.compile(rf"{BLANK}|\b[A-Z]{{3,}}\b|\.\.\.|^$")  # as in data.root=FOLDER
 # These look like advice, and are Python's names, an example of a mistake, or another program's options.
 NOT_ADVICE = {"key", "clip.random", "sampler.set_epoch", "clip.frames=0", "experiment=mine", "use_threads", "bytes"}
-NOT_ADVICE |= {"workers"}
+NOT_ADVICE |= {"workers", "callbacks.pruning"}
 SHARED_FILES = {"pipeline.catalog.sources.pictures"}  # whose choices have different keys
 FILTERS = ("pipeline/video/encode.py", "pipeline/video/planes.py")  # whose options go to FFmpeg
 FILTERS += ("pipeline/runs/migrations.py",)  # whose dotted names are those of classes
@@ -118,7 +118,7 @@ def fault(key, value, choices):
         if not isinstance(node, dict) or part not in node:
             return f"there is no such key with {' '.join(choices) or 'the defaults'}"
         node = node[part]
-    if value is None or PLACEHOLDER.search(f"{key}={value}") or not value:
+    if value is None or "interval(" in value or PLACEHOLDER.search(f"{key}={value}") or not value:
         return None
     required = [f"data.{name}=x" for name, given in composed(*choices)["data"].items() if given == "???"]
     try:

@@ -12,7 +12,7 @@ from tests.helpers import AWKWARD, LOADERS, WORKERS, clipline, lines, losses, re
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("runs") / "default", "collate.size=32", "epochs=4", WORKERS)
+    return train(tmp_path_factory.mktemp("runs") / "default", "collate.size=32", WORKERS)
 
 
 @pytest.mark.slow
@@ -68,7 +68,7 @@ def test_a_sweep_of_loaders_gives_the_same_batches_and_losses(small, plain_run, 
 @pytest.mark.slow
 def test_a_failed_job_leaves_no_worker_and_the_sweep_goes_on(small, capsys):
     assert "The loss is" in refusal("train", *small, "optimizer=sgd", "-m", "optimizer.lr=1e30,0.1")
-    assert re.search(r"unfinished at step \d\n1 .* its own", capsys.readouterr().out)
+    assert re.search(r"(?s)optimizer.lr=0.1 +1 .*Job 0 .*: failed: The loss is nan", capsys.readouterr().out)
     for worker in multiprocessing.active_children():
         worker.join(5)
     assert not multiprocessing.active_children()

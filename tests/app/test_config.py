@@ -152,7 +152,7 @@ def test_single_rows_are_not_passed_off_as_longer_clips(tmp_path, capsys):
 
 
 def test_check_gives_the_memory_of_the_batches_and_refuses_too_much(small, capsys, monkeypatch):
-    options = [*small, "collate.size=1000", "clip.frames=10"]
+    options = [*small, "collate.size=1000", "clip.frames=10", "loader.num_workers=2", "cache=none"]
     clipline("check", *options)
     assert "A batch takes 150.0 MB, and all that are held at once take up to 2.2 GB" in capsys.readouterr().out
     monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 2 * 10**9)
@@ -172,7 +172,7 @@ def test_the_netcdf_rows_of_a_whole_globe_are_refused_before_any_is_read(tmp_pat
             for dimension, size in {"time": 300, "lat": 721, "lon": 1440}.items():
                 file.createDimension(dimension, size)
             file.createVariable("t", "f4", ("time", "lat", "lon"), chunksizes=(1, 721, 1440))
-    monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 8 * 10**9)
+    monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 4 * 10**9)
     for command in ("check", "train"):
         message = refusal(command, "experiment=netcdf", "data.root=.", "data.variable=t", "model=none")
         assert "A batch takes 1.1 GB" in message

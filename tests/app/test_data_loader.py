@@ -111,7 +111,7 @@ def test_a_folder_of_other_settings_or_of_a_whole_run_is_refused(small, plain_ru
 def test_the_workers_end_with_the_object(small):
     gc.collect()
     others = set(psutil.Process().children())
-    batches = loader(small)
+    batches = loader([*small, "loader.num_workers=2"])
     next(iter(batches))
     assert len(set(psutil.Process().children()) - others) == 2
     del batches

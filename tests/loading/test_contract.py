@@ -179,7 +179,7 @@ def test_a_reader_that_gives_other_frames_is_caught(small, monkeypatch):
 
     monkeypatch.setattr(pipeline.video.VideoReader, "read", one_early)
     with pytest.raises(pipeline.MappingError, match="Step 0"):
-        delivered(*small, "loader.num_workers=0")
+        delivered(*small, "loader.num_workers=0", "cache=none")
 
 
 @pytest.mark.parametrize("loader", ["persistent_shared", "respawn"])

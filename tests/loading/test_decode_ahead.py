@@ -54,7 +54,7 @@ def test_a_video_is_opened_once_for_several_clips_across_epochs(reads, workers):
 )
 def test_a_workers_queue_holds_a_few_decodes(keys, split, depth):
     config = pipeline.compose("cache=ahead", "loader.num_workers=1", "collate.size=16", *keys)
-    with patch("pipeline.loading.loader.base.DataLoader", wraps=DataLoader) as made:
+    with patch("pipeline.loading.loader.processes.DataLoader", wraps=DataLoader) as made:
         with pipeline.open_batches(config, split) as batches:
             next(batches)
         assert made.call_args.kwargs["prefetch_factor"] == depth

@@ -94,7 +94,7 @@ def test_stop_iteration_in_a_reader_does_not_end_the_epoch(small, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("loader", sorted({*LOADERS} - {"threads"}))
 def test_a_killed_worker_ends_in_a_message(small, loader):
     others = set(psutil.Process().children())
 

@@ -42,7 +42,7 @@ def test_future_frames_follow_the_inputs_in_the_same_box(small, videos, split):
 def test_a_second_clip_has_its_own_start_and_box_and_costs_no_second_read(small, monkeypatch):
     reads, read = [], VideoReader.read
     monkeypatch.setattr(VideoReader, "read", lambda self, path, *rest: reads.append(path) or read(self, path, *rest))
-    found = batches(*small, "experiment=contrastive", "batch_size=8")
+    found = batches(*small, "experiment=contrastive", "batch_size=8", "cache=none")
     assert len(reads) == sum(len(batch.receipt.paths) for batch in found)
     for clip in (clip for batch in found for clip in batch.receipt.clips):
         assert clip["fields"]["second"]["frames"] != clip["frames"]

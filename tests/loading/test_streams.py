@@ -171,7 +171,7 @@ def test_cameras_share_their_flip_and_a_like_box(table):
 def test_each_stream_is_read_once_a_batch(table, monkeypatch):
     reads, read = [], VideoReader.read
     monkeypatch.setattr(VideoReader, "read", lambda *given: reads.append(given[1].name) or read(*given))
-    clips_of(*table("path,side", "main.mp4,slow.mp4"), "batch_size=52")
+    clips_of(*table("path,side", "main.mp4,slow.mp4"), "batch_size=52", "cache=none")
     assert reads == ["main.mp4", "slow.mp4"]
 
 

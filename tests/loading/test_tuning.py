@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -10,9 +11,10 @@ import pytest
 
 import pipeline
 from pipeline.common import machine
+from pipeline.loading import probe
 from pipeline.loading.cache import scratch
 from pipeline.loading.cache.scratch import Scratch
-from pipeline.loading.probe import Costs
+from pipeline.loading.probe import Costs, time_reads
 from pipeline.video import VideoReader
 from tests.helpers import ARRAYS, clipline, in_classes, lines, read_json, summary, train, weights, write_arrays
 from tests.training.test_distributed import on_ranks
@@ -36,6 +38,7 @@ def costs(monkeypatch):
 @pytest.fixture
 def frames(costs, monkeypatch):
     """Makes the scratch file the choice."""
+    costs(KINETICS._replace(item_seconds=0.1))
     monkeypatch.setattr("pipeline.loading.tuning.MOST_AHEAD", 1)
 
 
@@ -85,9 +88,25 @@ def test_workers_follow_the_cores_as_far_as_their_batches_fit(small, costs, room
     assert (large["num_workers"], "would not fit" in large["reason"]) == (5, True)
 
 
-def test_quick_batches_get_no_workers():
+@pytest.mark.parametrize(("seconds", "workers"), [(0.0005, 0), (0.05, 2)])
+def test_quick_batches_get_no_workers(seconds, workers, room, monkeypatch):
+    monkeypatch.setattr("pipeline.loading.tuning.batch_seconds", lambda *_, quick: seconds)
     write_arrays(in_classes(3))
-    assert chosen(*ARRAYS)["num_workers"] == 0
+    assert chosen(*ARRAYS, "epochs=500")["num_workers"] == workers
+
+
+def test_the_probe_tells_the_cost_of_opening_from_that_of_each_frame(small, monkeypatch):
+    def read(*given, plain=VideoReader.read):
+        clock[0] += 0.01 + 0.002 * len(given[-1])
+        return plain(*given)
+
+    clock = [0]
+    monkeypatch.setattr(VideoReader, "read", read)
+    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    builder = pipeline.DataLoader(pipeline.compose(*small)).builder
+    opening, per_byte = time_reads(builder, 0, "inputs", str)
+    assert (opening, per_byte * builder.catalog.layout(0).itemsize) == pytest.approx((0.012, 0.002))
+    assert probe.batch_seconds(builder, 0, str, quick=1) > 0.012
 
 
 def test_cores_and_memory_are_those_of_the_cgroup_and_of_slurm(tmp_path, monkeypatch):

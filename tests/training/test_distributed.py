@@ -9,7 +9,19 @@ import pytest
 import torch
 
 from pipeline.training.world import World
-from tests.helpers import REPOSITORY, alive, clipline, exit_code, forked, lines, losses, summary, train, wait_for
+from tests.helpers import (
+    REPOSITORY,
+    WORKERS,
+    alive,
+    clipline,
+    exit_code,
+    forked,
+    lines,
+    losses,
+    summary,
+    train,
+    wait_for,
+)
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
 
@@ -90,7 +102,7 @@ def test_one_checkpoint_gives_one_result_on_any_ranks(plain_run, tmp_path):
 @pytest.mark.slow
 def test_a_sweep_runs_under_torchrun_and_sigterm_saves_and_leaves_no_process(small, plain_run, tmp_path):
     options = [each for each in small if not each.startswith("epochs")]
-    with torchrun("-m", *options, "epochs=3,100000") as job:
+    with torchrun("-m", *options, WORKERS, "epochs=3,100000") as job:
         try:
             wait_for(lambda: job.poll() is not None or list(tmp_path.glob("outputs/*/1/checkpoints/last.pt")))
             family = psutil.Process(job.pid).children(recursive=True)
@@ -99,7 +111,7 @@ def test_a_sweep_runs_under_torchrun_and_sigterm_saves_and_leaves_no_process(sma
         out, _ = job.communicate(timeout=60)
     (sweep,) = (tmp_path / "outputs").iterdir()
     assert torch.load(sweep / "1/checkpoints/last.pt")["step"] == len(losses(sweep / "1"))
-    assert out.count("epoch stall") == 1
+    assert out.count("is unclear") == 1
     assert len(family) >= 2 + 2 * 4
     wait_for(lambda: not any(map(alive, family)), 10)
     clipline("diff", sweep / "0", plain_run)

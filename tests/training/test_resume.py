@@ -24,6 +24,7 @@ from tests.helpers import (
     train,
     wait_for,
     weights,
+    without_workers,
     write_rows,
 )
 
@@ -57,7 +58,7 @@ def assert_same_run(run, plain):
     assert (weights(run), weights(run, "best"), losses(run)) == (weights(plain), weights(plain, "best"), losses(plain))
     assert len(lines(run / "metrics.jsonl")) == len(lines(plain / "metrics.jsonl"))
     for log in ("mappings/train/rank0.jsonl", "mappings/val/rank0.jsonl"):
-        assert (run / log).read_bytes() == (plain / log).read_bytes()
+        assert without_workers(run / log) == without_workers(plain / log)
 
 
 @pytest.mark.slow

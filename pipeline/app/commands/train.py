@@ -27,7 +27,7 @@ from pipeline.app.config import drop_inherited, explained, literal
 from pipeline.app.console import console
 from pipeline.app.project import CONF, VARIABLE, ProjectFirst, find_project
 from pipeline.app.resuming import folder_in_sweep, job_values
-from pipeline.app.sweeping import NoteSweep, report_sweep
+from pipeline.app.sweeps.launching import NoteSweep, report_sweep
 from pipeline.common import cluster
 from pipeline.common.full_disk import full_disk
 from pipeline.common.secrets import redacted

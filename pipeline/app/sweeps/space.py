@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from pipeline.app.sweeping import each_override
+from pipeline.app.sweeps.launching import each_override
 from pipeline.errors import UserError
 from pipeline.runs.identity import is_repeat
 

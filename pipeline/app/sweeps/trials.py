@@ -11,8 +11,8 @@ from omegaconf import OmegaConf
 from pydantic import PositiveInt, ValidationError
 
 from pipeline.app.config import as_stored, compose, resolved
-from pipeline.app.search.winner import announce_winner
-from pipeline.app.sweeping import jobs_at_once
+from pipeline.app.sweeps.launching import jobs_at_once
+from pipeline.app.sweeps.winner import announce_winner
 from pipeline.common import cluster
 from pipeline.common.files import cut_lines, hold_lock
 from pipeline.errors import UserError, missing_extra
@@ -29,7 +29,7 @@ try:
     from optuna.study import StudyDirection
     from optuna.trial import FrozenTrial, TrialState
 
-    from pipeline.app.search.space import Space
+    from pipeline.app.sweeps.space import Space
 except ImportError:
     raise missing_extra("search", "optuna") from None
 

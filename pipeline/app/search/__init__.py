@@ -1,1 +1,0 @@
-"""`hydra/sweeper=search`: a search with Optuna that can be interrupted, continued and extended."""
