@@ -107,7 +107,8 @@ class Tuner:
         self.holders = (self.ranks_here if scratch else 1) * (SweepContext.current().at_once if is_of_sweep else 1)
 
     def choose_workers(self) -> str:
-        if self.steps and not self.first.collate.makes_pictures:
+        may_be_quick = sum(self.first.field_bytes.values()) < QUICK_BATCH * READING
+        if self.steps and may_be_quick and not self.first.collate.makes_pictures:
             seconds = self.watchdog.run(
                 lambda: batch_seconds(self.first, self.steps.start, self.watchdog.reading, quick=QUICK_BATCH)
             )

@@ -172,7 +172,7 @@ def test_the_netcdf_rows_of_a_whole_globe_are_refused_before_any_is_read(tmp_pat
             for dimension, size in {"time": 300, "lat": 721, "lon": 1440}.items():
                 file.createDimension(dimension, size)
             file.createVariable("t", "f4", ("time", "lat", "lon"), chunksizes=(1, 721, 1440))
-    monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 4 * 10**9)
+    monkeypatch.setattr("pipeline.common.machine.memory_limit", lambda: 2 * 10**9)
     for command in ("check", "train"):
         message = refusal(command, "experiment=netcdf", "data.root=.", "data.variable=t", "model=none")
         assert "A batch takes 1.1 GB" in message
