@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.catalog.known import spans_in
+from pipeline.catalog.splits import values_digest
 from pipeline.errors import UserError
 from pipeline.plans import NO_LABEL
 from pipeline.storage.folders import short_fingerprint
@@ -36,8 +37,9 @@ def compare_validations(one: Validation, other: Validation) -> dict[str, Any]:
     if not common:
         raise UserError("The two runs have no item in common that neither trained on. Name other data for both.")
     items, other_items = (np.array([places[place] for place in common]) for places in (own, others))
+    columns = one.catalog.columns.keys() & other.catalog.columns.keys()
     for item, other_item in zip(items, other_items):
-        if _label(one, item) != _label(other, other_item):
+        if _truth(one, item, columns) != _truth(other, other_item, columns):
             raise UserError(f"The two runs have other labels for {one.catalog.path(item)}. Name one table for both.")
     differences, intervals = differences_of(one, other, items, other_items)
     return {"items": len(common), "groups": intervals.groups, "differences": differences, "intervals": intervals.bounds}
@@ -56,9 +58,11 @@ def _places(validation: Validation) -> dict[tuple[Any, ...], int]:
     return places
 
 
-def _label(validation: Validation, item: int) -> str | None:
-    label = validation.catalog.labels[item]
-    return None if label == NO_LABEL else validation.catalog.classes[label]
+def _truth(validation: Validation, item: int, columns: Collection[str]) -> tuple[str | None, str]:
+    """Returns an item's class, and a digest of its values in these columns, which hold any tags or numbers."""
+    catalog = validation.catalog
+    label = None if catalog.labels[item] == NO_LABEL else catalog.classes[catalog.labels[item]]
+    return label, values_digest({name: catalog.columns[name] for name in columns}, item)
 
 
 def describe_comparison(task: Task, comparison: dict[str, Any]) -> str:

@@ -145,7 +145,12 @@ def _set_up(
 
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
-    facts |= {"notes": redacted(notes), "fixed": fixed, "tuning": tuning.record, "splits": list(splits.listed)}
+    facts |= {
+        "notes": redacted(notes),
+        "fixed": fixed,
+        "tuning": tuning.record or _earlier_tuning(start, loop),
+        "splits": list(splits.listed),
+    }
     description = (
         as_yaml(values),
         overrides,
@@ -169,9 +174,16 @@ def _set_up(
 def _tune(job: Job, loop: Loop) -> Tuning:
     """Settles what the config leaves to `auto`. The ranks on one machine share the first one's scratch file."""
     world = loop.world
+    if not any(loop.steps_left().values()):
+        return Tuning(loop.loader, dict(loop.builders), {})
     own = scratch_for(job.cache)
     first_here = world.gather(own.address if own else None)[world.rank - world.local_rank]
     return world.on_each_rank(lambda: tune(loop.loader, loop.builders, loop.steps_left(), Scratch.at(first_here)))
+
+
+def _earlier_tuning(start: RunStart, loop: Loop) -> dict[str, Any]:
+    """Returns what the run was last loaded with, if this start has nothing left to load."""
+    return start.earlier.read_record().get("tuning", {}) if start.earlier and loop.finished else {}
 
 
 def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.common import processes
+from pipeline.common import cluster, processes
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_GROUPS = Path("/proc/self/cgroup")
@@ -37,15 +37,15 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 def cores(sharers: int = 1) -> int:
     """Returns the cores for one of `sharers` ranks or jobs, which divide what no other program is using."""
     own = processes.core_count()
-    is_bound = own * sharers <= (os.cpu_count() or 1) and "SLURM_CPUS_PER_TASK" in os.environ
-    shares = [own if is_bound else own / sharers]  # Slurm gives each task cores of its own
+    granted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
+    # Where Slurm's tasks are the ranks, each has a grant of its own. Otherwise all that run in this task divide one.
+    in_task = 1 if cluster.place().launcher == "slurm" and cluster.place().size > 1 else sharers
+    shares = [min(own, granted) / in_task if granted else own / sharers]
     for folder in _cgroups("cpu"):
         match _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
                 shares.append(quota / period / sharers)
-    if granted := os.environ.get("SLURM_CPUS_PER_TASK"):
-        shares.append(int(granted))
-    elif min(shares) > 2:
+    if not granted and min(shares) > 2:
         shares.append(max((own - max(_busy_cores() - sharers, 0)) / sharers, 2))
     return max(math.ceil(min(shares)), 1)
 
@@ -76,7 +76,7 @@ def free_memory() -> int:
     for folder in _cgroups("memory"):
         limit = _numbers(folder, "memory.max", "memory.limit_in_bytes")
         used = _numbers(folder, "memory.current", "memory.usage_in_bytes")
-        if limit and used and limit[0] < 2**60:
+        if limit and used and limit[0] < 2**60 and os.access(folder / "memory.stat", os.R_OK):
             words = (folder / "memory.stat").read_text().split()
             counts = dict(zip(words[::2], map(int, words[1::2])))
             files = sum(counts.get(f"total_{name}", counts.get(name, 0)) for name in ("inactive_file", "active_file"))
@@ -85,7 +85,7 @@ def free_memory() -> int:
 
 
 def memory_is_short() -> bool:
-    return free_memory() < memory_limit() / 10
+    return free_memory() < min(memory_limit() / 10, 2**32)
 
 
 def is_on_local_disk(folder: Path) -> bool:

@@ -13,7 +13,7 @@ from pipeline.common import cluster, machine
 from pipeline.common.processes import Watchdog
 from pipeline.errors import BadFile
 from pipeline.loading.builder import BatchBuilder
-from pipeline.loading.cache.ahead import MAX_CELLS, MAX_DECODED_BYTES, NOTE_BYTES, Ahead
+from pipeline.loading.cache.ahead import MAX_CELLS, MAX_CLIPS, MAX_DECODED_BYTES, NOTE_BYTES, Ahead
 from pipeline.loading.cache.auto import Auto, Temporary
 from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.scratch import Scratch
@@ -153,13 +153,13 @@ class Tuner:
             choices += filter(None, [self._frames(costs, self.split)])
         best = min(choices, key=lambda choice: choice.seconds)
         self.builders[self.split] = self.first.changed(cache=best.cache)
+        text = f"{best.text} (an item is read {reads:,.0f} times, at {costs.clip_seconds * 1000:,.1f} ms)"
         for split in self.builders.keys() - {self.split}:
             other = self._frames(costs, split)
             if other and other.seconds < choices[0].seconds:
                 self.builders[split] = self.builders[split].changed(cache=other.cache)
-        return best._replace(
-            text=f"{best.text} (an item is read {reads:,.0f} times, at {costs.clip_seconds * 1000:,.1f} ms)"
-        )
+                text += ". Validation keeps its frames in the temporary file"
+        return best._replace(text=text)
 
     def _spare_memory(self, builders: list[BatchBuilder]) -> float:
         return max(self.resources.memory - self.loader.memory_bytes(builders), 0)
@@ -172,7 +172,9 @@ class Tuner:
         if scratch.folder:
             limit = self.auto.disk_share * (scratch.free_on_disk() + scratch.used) / self.resources.sharers
         else:
-            limit = self._spare_memory(list(self.builders.values())) + scratch.used / self.holders
+            limit = (
+                self._spare_memory(list(self.builders.values())) + self.auto.memory_share * scratch.used / self.holders
+            )
         limit = min(limit * self.holders, self.auto.max_bytes)
         if builder.share.is_training:
             count, size, decoding = len(builder.schedule.pool), costs.item_bytes, costs.item_seconds
@@ -198,8 +200,9 @@ class Tuner:
         rank_clips = -(-builder.schedule.batch_length(0) // builder.world_size)
         clip_bytes = sum(builder.field_bytes.values()) / rank_clips + 2 * NOTE_BYTES
         decoded = min(costs.item_bytes, MAX_DECODED_BYTES) * max(self.loader.workers, 1)
-        for clips in range(min(math.ceil(reads) + 1, MOST_AHEAD), 1, -1):
-            cache = Ahead(clips=clips * builder.schedule.sampler.inseparable_clips)
+        together = builder.schedule.sampler.inseparable_clips
+        for clips in range(min(math.ceil(reads) + 1, MOST_AHEAD, MAX_CLIPS // together), 1, -1):
+            cache = Ahead(clips=clips * together, gives_way=True)
             needed = len(builder.schedule.pool) * (cache.clips - 1) * clip_bytes
             room = min(self.resources.memory, self.auto.max_bytes, MAX_CELLS * clip_bytes)
             if needed > room or not cache.helps(builder.filler):

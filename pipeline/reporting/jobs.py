@@ -81,6 +81,8 @@ def read_jobs(sweep: SweepFolder) -> list[SweepJob]:
         for run in Run.all_under(sweep.folder)
     ]
     for failure in sweep.read_failures():
+        if any(job.run and job.run.summary.exists() and _has(job, failure["values"]) for job in jobs):
+            continue  # another command has finished it since
         job = next((job for job in jobs if job.name == failure["job"] and _has(job, failure["values"])), None)
         if job is None:
             jobs.append(job := SweepJob(failure["job"], failure["values"]))
@@ -115,11 +117,12 @@ def _tell_apart(jobs: list[SweepJob], swept: list[str] | None) -> None:
     alike = defaultdict(list)
     for job in runs:
         alike[job.setting].append(job)
-    passed_over = [*NO_EFFECT_KEYS, *keys, *derived]
+    passed_over = [*NO_EFFECT_KEYS, *derived, *(key for key in keys if is_repeat(key, over))]
     for same in alike.values():
-        shared = [key for key in same[0].config if all(key in job.config for job in same)]
         keys += [
-            key for key in shared if len({_value(job, key) for job in same}) > 1 and not is_within(key, passed_over)
+            key
+            for key in dict.fromkeys(key for job in same for key in job.config)
+            if len({_value(job, key) for job in same}) > 1 and not is_within(key, passed_over)
         ]
     _label(jobs, runs, list(dict.fromkeys(keys)), over)
 

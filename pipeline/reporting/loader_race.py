@@ -29,7 +29,7 @@ def about_batches(jobs: list[SweepJob]) -> str:
     digests = defaultdict(set)
     for job in finished:
         digests[job.repeat].add(job.summary["data_digest"])
-    if len({job.setting for job in finished}) < 2:
+    if len({(job.repeat, job.setting) for job in finished}) == len(digests):  # no repeat has two settings
         return ""
     if any(len(found) > 1 for found in digests.values()):
         return "The settings got different batches."
@@ -67,6 +67,8 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
         paces[job.setting] += [1 / speed for speed in job.summary["steady_blocks"]]
     if len(paces) < 2:
         return ""
+    if reason := _why_unfair(timed):
+        return f"These speeds cannot be compared, because {reason}."
     if (waiting := max(job.summary["steady_wait_fraction"] for job in timed)) < MODEL_IS_THE_LIMIT:
         return f"The model, and not the data, is the limit: no job waited for more than {waiting:.1%} of its time."
     best, *others = sorted(paces, key=lambda setting: np.mean(paces[setting]))
@@ -76,7 +78,20 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
     gain = np.mean(paces[slower[-1]]) / np.mean(paces[best])
     ties = [setting for setting in others if setting not in slower]
     tied = f", though {' and '.join(ties)} cannot be told from it" if ties else ""
-    return f"Use {best}, which is {gain:.1f} times as fast as {slower[-1]}{tied}."
+    digests = {(job.repeat, job.summary["data_digest"]) for job in timed}
+    other_batches = ", but gives other batches" if len(digests) > len({job.repeat for job in timed}) else ""
+    return f"Use {best}, which is {gain:.1f} times as fast as {slower[-1]}{other_batches}{tied}."
+
+
+def _why_unfair(jobs: list[SweepJob]) -> str | None:
+    for job in jobs:
+        if job.summary["cache_misses"] and job.summary["steps"] < 2 * job.record.get("steps_per_pass", 0):
+            return "the runs ended while a cache was filling. Raise epochs, or add cache=none"
+    for key, fix in {"cache": "cache=none", "num_workers": "loader.num_workers=2"}.items():
+        is_swept = any(name.partition(".")[0] not in ("loader", "seed") or key in name for name in jobs[0].values)
+        if not is_swept and len({job.record.get("tuning", {}).get(key) for job in jobs}) > 1:
+            return f"auto chose another {key} for some jobs. Give it yourself, as in {fix}"
+    return None
 
 
 def _is_slower(paces: list[float], best: list[float], settings: int) -> bool:

@@ -20,7 +20,7 @@ class Setting:
 
     @property
     def runs(self) -> dict[tuple[Any, ...], SweepJob]:
-        """The jobs that have a score, by their validation items and repeat. Jobs that are copies count once."""
+        """The jobs that have a score, by their validation items and repeat."""
         return {(job.validated_on, job.repeat): job for job in self.jobs if job.score is not None}
 
     @property
@@ -80,8 +80,13 @@ def compare(settings: list[Setting]) -> None:
 
 
 def _difference(pairs: list[tuple[SweepJob, SweepJob]], comparisons: int) -> Difference:
+    # A repeat that changes nothing, such as a split's seed on data with splits of its own, is no further evidence.
+    distinct = {
+        (job.validated_on, job.summary["val_loss"], other.summary["val_loss"], job.score, other.score): (job, other)
+        for job, other in pairs
+    }
     by_split = defaultdict(list)
-    for job, other in pairs:
+    for job, other in distinct.values():
         by_split[job.validated_on].append((job.score or 0) - (other.score or 0))
     records = [job.record for pair in pairs for job in pair]
     validated, trained = (np.mean([record[name] for record in records]) for name in ("val_items", "train_items"))
@@ -102,7 +107,7 @@ def _why_unpaired(setting: Setting, reference: Setting) -> str:
 
 def _what_would_tell(difference: Difference) -> str:
     if difference.margin is None and difference.needed:
-        return "one pair of runs cannot tell. Repeat them at least 3 times, as with data.fold=0,1,2,3,4 or seed=0,1,2"
+        return "one distinct pair of runs cannot tell. Give it 3 repeats or more, as with data.fold=0,1,2,3,4"
     if difference.margin is None:
         return "its repeats are all alike, so they show no spread. Repeat over data.fold"
     if not difference.needed:

@@ -45,7 +45,10 @@ class SweepResults:
         self.shows_scores = has_scores and not (of_loading and of_loading == keys)
         self.batches = about_batches(self.jobs)
         self.speed_rows = speed_rows(self.jobs)
-        self.speed_verdict = loader_verdict(self.jobs) if self.shows_speed else ""
+        # Where jobs train, only those that train alike are raced.
+        others = keys - of_loading if has_scores else set()
+        alike = [job for job in self.jobs if all(job.values[key] == self.jobs[0].values[key] for key in others)]
+        self.speed_verdict = loader_verdict(alike) if self.shows_speed else ""
 
     def score_rows(self) -> Rows:
         rows = []

@@ -25,7 +25,7 @@ class SweepFolder:
         self.failures = folder / ".failed"
         self.jobs_table = folder / "jobs.csv"
         self.study_table = folder / "study.csv"
-        self.journal = folder / "search.log"  # a search's trials, as Optuna stores them
+        self.journal = folder / ".search.jsonl"  # a search's trials, as Optuna stores them
         self.best = folder / "best.yaml"
         self.lock = folder / ".search.lock"
 

@@ -53,6 +53,7 @@ def test_a_search_is_killed_continued_and_extended_and_its_winner_is_the_best(ca
     clipline("evaluate", alone, "--split", "test", "--checkpoint", "last", "--output", "test")
     assert "optimistic" in said and f"has loss {read_json('test/metrics.json')['loss']:.4g}" in " ".join(said.split())
     assert "seed was 0, and is now 1" in refusal(*command, "seed=1", f"hydra.sweep.dir={sweep}")
+    assert "callbacks.ema" in refusal(*command, "callbacks=[ema]", f"hydra.sweep.dir={sweep}")
 
 
 def test_a_search_repeats_each_trial_over_folds_and_takes_the_highest_accuracy():

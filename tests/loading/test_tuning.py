@@ -13,10 +13,23 @@ import pipeline
 from pipeline.common import machine
 from pipeline.loading import probe
 from pipeline.loading.cache import scratch
+from pipeline.loading.cache.auto import Temporary
+from pipeline.loading.cache.base import Cache
 from pipeline.loading.cache.scratch import Scratch
 from pipeline.loading.probe import Costs, time_reads
 from pipeline.video import VideoReader
-from tests.helpers import ARRAYS, clipline, in_classes, lines, read_json, summary, train, weights, write_arrays
+from tests.helpers import (
+    ARRAYS,
+    clipline,
+    in_classes,
+    lines,
+    plain_decode,
+    read_json,
+    summary,
+    train,
+    weights,
+    write_arrays,
+)
 from tests.training.test_distributed import on_ranks
 from tests.training.test_resume import MID_EPOCH, interrupted
 
@@ -131,7 +144,7 @@ def test_cores_and_memory_are_those_of_the_cgroup_and_of_slurm(tmp_path, monkeyp
     monkeypatch.setattr(machine, "_busy_cores", lambda: 61)
     assert machine.cores() == 4  # three are idle, and one of the busy ones is our own
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "5")
-    assert machine.cores() == 5
+    assert (machine.cores(), machine.cores(5)) == (5, 1)
 
 
 def test_a_network_file_system_is_never_used(tmp_path, monkeypatch):
@@ -184,12 +197,16 @@ def test_auto_gives_its_room_back_and_the_batches_stay_the_same(small, frames, r
     assert os.fstat(made[0].descriptor).st_blocks <= 16 and "cache_hits" not in found[-1].receipt.counts
 
 
-def test_decoding_ahead_gives_way_when_memory_runs_short(small, monkeypatch):
-    with pipeline.open_batches(pipeline.compose(*small, "epochs=8", "cache=ahead", "loader.num_workers=0")) as batches:
+def test_decoding_ahead_gives_way_when_memory_runs_short(small, costs, room, monkeypatch, caplog):
+    room(disk=0)
+    monkeypatch.setattr("pipeline.loading.tuning.MOST_AHEAD", 4)
+    costs(KINETICS._replace(clip_seconds=0.3, item_bytes=1e9))
+    with pipeline.open_batches(pipeline.compose(*small, "epochs=8", "loader.num_workers=0")) as batches:
         early = [next(batches) for _ in range(8)]
         monkeypatch.setattr(machine, "free_memory", lambda: 1000)
         hits = [batch.receipt.counts["cache_hits"] for batch in (*early, *batches)]
     assert sum(hits[:12]) > 5 and sum(hits[-12:]) == 0
+    assert caplog.text.count("gave its room back") == 1
 
 
 @pytest.mark.slow
@@ -215,3 +232,26 @@ def test_a_reader_that_gives_another_type_than_it_declares_is_not_cached(costs, 
         with pipeline.open_batches(pipeline.compose(*ARRAYS, "epochs=6", f"cache={cache}")) as batches:
             found.append([batch.inputs.tolist() for batch in batches])
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("wanted", [[2, 12], [12, 25], [10, 19]])
+def test_frames_around_a_segment_come_from_its_file(videos, wanted, tmp_path):
+    Path("segments.csv").write_text("path,label,start_frame,end_frame\nup/000.mp4,a,10,20\ndown/000.mp4,b,10,20")
+    config = pipeline.compose("data=list", f"data.root={videos}", "data.annotations=segments.csv", "clip.frames=2")
+    catalog = pipeline.DataLoader(config, "all").builder.catalog
+    truth = plain_decode(catalog.location_of(0))[wanted]
+    for cache in (Temporary(scratch=Scratch.create(), limit=GB, largest_item=GB), Cache(dir=tmp_path / "cache")):
+        for item in (0, 1):
+            cache.read(catalog, item, np.array([12]))
+        assert np.array_equal(cache.read(catalog, 0, np.array(wanted)).data, truth)
+
+
+def test_many_clips_together_are_within_the_limit_of_decoding_ahead(small, costs, room):
+    many = [
+        "sampler.clips_per_video=20",
+        "sampler.clips_together=20",
+        "batch_size=20",
+        "epochs=70",
+        "cache.disk_share=0",
+    ]
+    assert chosen(*small, *many)["cache"] == "ahead"

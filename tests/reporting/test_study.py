@@ -118,7 +118,9 @@ def timed(setting, seconds, waiting=0.9):
     times = StepTimes()
     for step, each in enumerate(seconds):
         times.add({"epoch": step // 2, "clips": 10, "seconds": each, "data_wait": waiting * each})
-    return SimpleNamespace(status="finished", setting=setting, summary=times.steady_figures(2))
+    figures = times.steady_figures(2) | {"steps": len(seconds), "cache_misses": 1, "data_digest": ""}
+    record = {"steps_per_pass": 2, "tuning": {"cache": "frames"}}
+    return SimpleNamespace(status="finished", setting=setting, summary=figures, record=record, repeat=(), values={})
 
 
 def test_the_job_that_fills_a_cache_is_not_called_slow():
@@ -129,3 +131,15 @@ def test_the_job_that_fills_a_cache_is_not_called_slow():
     slow = timed("loader=c", [2 * each for each in [0.1, 0.1, *steady]])
     assert loader_verdict([slow, filling]) == "Use loader=a, which is 2.0 times as fast as loader=c."
     assert "The model" in loader_verdict([timed("loader=a", steady, 0.01), timed("loader=b", steady, 0.02)])
+    assert "cache was filling" in loader_verdict([timed("loader=a", [3, 2, 2]), timed("loader=b", steady[:3])])
+    slow.record["tuning"]["cache"] = "none"
+    assert "auto chose another cache" in loader_verdict([slow, filling])
+
+
+def test_repeats_that_change_nothing_are_no_evidence(monkeypatch):
+    monkeypatch.setattr("pipeline.reporting.report.write_report", lambda folder, results: results.write_tables())
+    shutil.rmtree("data")
+    write_classes(10, ["train/", "val/"])
+    clipline(*SWEEP, "epochs=1", "data.split_seed=0,1,2", "optimizer.lr=0.3,0", "hydra.sweep.dir=sweep")
+    row = table_rows("sweep/study.csv")[1]
+    assert float(row["difference"]) < -0.1 and (row["low"], row["verdict"]) == ("", "unclear")

@@ -19,6 +19,7 @@ from pipeline.errors import UserError
 from pipeline.loading.cache.scratch import Scratch
 from pipeline.loading.resources import SweepContext
 from pipeline.runs.folder import Run
+from pipeline.runs.identity import is_repeat, is_within
 from pipeline.runs.sweep_folder import SweepFolder, typed_values
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,9 @@ class NoteSweep(Callback):
             with suppress(UserError):  # the first job says what is wrong with the folder
                 SweepFolder(NoteSweep.folder).write_plan(list(sweeps), [typed_values(job) for job in grid])
         jobs = len(grid) or sweeper.get("n_trials", 1)
-        NoteSweep.scratch = scratch = Scratch.create()
+        # Jobs that read other data, or decode it differently, would only take one another's room.
+        of_data = [key for key in sweeps if is_within(key, ["data", "experiment"]) and not is_repeat(key)]
+        NoteSweep.scratch = scratch = Scratch.create() if set(of_data) <= {"data.annotations"} else None
         SweepContext(jobs, min(jobs, jobs_at_once(config)), scratch.address if scratch else None).announce()
 
 

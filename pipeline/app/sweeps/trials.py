@@ -96,6 +96,8 @@ class Search:
         settings = flat_settings(as_stored(values))
         self.identity = {key: str(value) for key, value in settings.items() if not is_within(key, NO_EFFECT_KEYS)}
         self.identity |= {key: repr(distribution) for key, distribution in space.distributions.items()}
+        self.identity["the searched keys"] = str(sorted(space.distributions))
+        self.identity["the parts"] = str([key.rpartition(".")[0] for key in sorted(self.identity) if "_target_" in key])
         self.identity["the repeats"] = str(space.repeats)
 
     def run(self) -> None:
@@ -159,7 +161,9 @@ class Search:
         jobs = [[*self.fixed, *swept] for trial in trials for swept in self.space.jobs(trial.params)]
         repeats = len(self.space.repeats)
         self.sweeper.validate_batch_is_legal(jobs)
-        results = self.sweeper.launcher.launch(jobs, initial_job_idx=trials[0].number * repeats)
+        distinct = list(dict.fromkeys(map(tuple, jobs)))  # trials that are alike share their runs
+        launched = self.sweeper.launcher.launch(list(map(list, distinct)), initial_job_idx=trials[0].number * repeats)
+        results = [launched[distinct.index(tuple(overrides))] for overrides in jobs]
         errors = []
         for at, trial in enumerate(trials):
             own = slice(at * repeats, (at + 1) * repeats)

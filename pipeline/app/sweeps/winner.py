@@ -1,7 +1,5 @@
 """Writes a search's best.yaml, and scores its winner on the test split, which had no part in choosing it."""
 
-from pathlib import Path
-
 import numpy as np
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -43,8 +41,7 @@ def announce_winner(folder: SweepFolder, overrides: list[str], runs: list[Run], 
 
 
 def _on_the_test_split(run: Run) -> dict:
-    output: Path = run.evaluations / "winner-test"
-    if not (output / "metrics.json").exists():
-        with console():
-            evaluate(run.folder, [], VIEWS, CROPS, "last", "test", output)
+    output = run.evaluations / "winner-test"
+    with console():
+        evaluate(run.folder, [], VIEWS, CROPS, "last", "test", output)
     return read_json(output / "metrics.json", FORMAT)

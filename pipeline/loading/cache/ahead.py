@@ -26,6 +26,7 @@ from pipeline.seeding import Ints, derive
 
 NOTE_BYTES = 2**14  # reserved at a cell's start for its frame numbers, boxes and texts. The arrays follow.
 MAX_CELLS = 2**16
+MAX_CLIPS = 1000
 MAX_DECODED_BYTES = 2**30  # bytes of frames in one forward pass
 QUEUED_DECODES = 4
 MAX_QUEUED = 16  # batches
@@ -41,11 +42,12 @@ class Ahead(Cache):
     decodes_ahead = True
 
     enabled: bool = False  # whether to keep whole decoded items on disk as well, as `cache=shared` does
-    clips: Annotated[int, Field(ge=1, le=1000)] = 4  # the clips built in one read, including the current one
+    clips: Annotated[int, Field(ge=1, le=MAX_CLIPS)] = 4  # the clips built in one read, including the current one
     # The most memory for clips that wait for their steps. A machine's ranks divide it, and a rank's workers share that
     # rank's part. A clip that does not fit is read as usual, and the summary counts hits and misses. On top of this,
     # each worker holds up to 1 GB of frames from the read in progress.
     memory_gb: NonNegativeFloat = 4
+    gives_way: bool = False  # set by `cache=auto`: while memory is short, the kept clips are used up and none is built
 
     def serve(self, filler: Filler, steps: range, workers: int) -> Filler:
         if self.memory_gb * 1e9 > (limit := machine.memory_limit()):
@@ -87,7 +89,8 @@ class AheadFiller(Filler):
         self.lookahead_steps = min((self.clips + 1) * self.round, int(4 * steps_in_store) + 1)
         self.upcoming: dict[int, deque[tuple[int, int]]] = defaultdict(deque)  # each item's steps and slots
         self.planned = steps.start  # the first step that `upcoming` does not cover yet
-        self.gives_way = False  # while memory is short, the kept clips are used up and no more are built
+        self.may_give_way = settings.gives_way
+        self.gives_way = False
 
     def for_thread(self) -> Filler:
         other = copy.copy(self)
@@ -98,8 +101,9 @@ class AheadFiller(Filler):
         """Yields the rows of kept clips last, so that a worker does its other work before it waits for one."""
         self.kept.begin(draft.plan.step)
         self._look_ahead(draft.plan.step)
-        self.gives_way = machine.memory_is_short()
+        self.gives_way = self.may_give_way and machine.memory_is_short()
         if self.gives_way:
+            draft.counts.update(cache_gave_way=1)
             self.kept.release_free_cells()
         later = []
         for rows in super().groups(draft):

@@ -53,6 +53,10 @@ class Temporary(Cache):
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
         self.scratch.give_way_if_short()
         entry = CacheEntry(self.folder, catalog, item)
+        if self.scratch.is_abandoned:
+            return counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1, cache_gave_way=1)
+        if not len(frames) or not entry.covers(frames):
+            return counted(entry.reader.read(entry.source, entry.index, frames), cache_misses=1)
         if self.largest_item is None:
             key, kept = xxhash.xxh3_128_digest(entry.digest + frames.tobytes()), frames
         else:

@@ -78,9 +78,9 @@ class Cache(Settings):
     def read(self, catalog: Catalog, item: int, frames: Ints, progress: Callable[[], None] = lambda: None) -> Frames:
         """Reads frames from the item's entry, which it fills first if there is room, or else from the item's file."""
         entry = CacheEntry(self.folder, catalog, item)
-        if cached := entry.load(frames):
+        if entry.covers(frames) and (cached := entry.load(frames)):
             return counted(cached, cache_hits=1)
-        if entry.key not in self._unfillable:
+        if entry.covers(frames) and entry.key not in self._unfillable:
             with suppress(OSError):  # the folder cannot be written to, or another process is taking too long
                 if cached := self._fill_and_load(entry, frames, progress):
                     return cached

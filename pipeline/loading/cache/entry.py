@@ -64,6 +64,10 @@ class CacheEntry:
     def digest(self) -> bytes:
         return bytes.fromhex(self.path.name[:32])
 
+    def covers(self, frames: Ints) -> bool:
+        """Whether these sorted frames lie within the item. A field may ask for frames around a segment."""
+        return not len(frames) or self.first <= frames[0] <= frames[-1] < self.first + self.length
+
     @staticmethod
     def key_of(path: Path) -> int:
         return int(path.name[:15], 16) + 1

@@ -1,5 +1,6 @@
 """What all loaders share: their options, and the check of each receipt. A subclass is an executor of plans."""
 
+import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -16,6 +17,8 @@ from pipeline.loading.limits import batch_memory
 from pipeline.loading.loader.receipts import check_receipt, warn_of_damage
 from pipeline.loading.resources import Resources
 from pipeline.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class Loader(Settings):
@@ -96,12 +99,16 @@ class Loader(Settings):
 
         def checked(batches: Iterator[Batch]) -> Iterator[Batch]:
             named: set[str] = set()
+            has_given_way = False
             for step in steps:
                 if not is_open:
                     raise UserError("This loader is closed. Take its batches inside the `with` block that opened it.")
                 batch = next(batches)
                 check_receipt(batch.receipt, builder, step)
                 warn_of_damage(batch.receipt, named)
+                if batch.receipt.counts.get("cache_gave_way") and not has_given_way:
+                    has_given_way = True
+                    log.warning("The disk or the memory ran short, so the cache gave its room back. No batch changes.")
                 yield batch
 
         with loader.execute(builder, filler, steps) as batches:
