@@ -101,7 +101,8 @@ PUBLIC = {
     "Data": {
         "catalog.sources.base.Source": "reader load listing folder generate diagnose read_as read_paths load_afresh "
         "class_file passed_over index_files provenance cut_items with_tracks fix_for item_columns fixed readers "
-        "typical_member feature_recipe shares flips_keep_labels generates_flippable reads_beside",
+        "typical_member feature_recipe shares flips_keep_labels generates_flippable reads_beside "
+        "groups_are_local",
         "records.Entry": "path label split group start end values",
         "records.Reader": "suffixes version reads_stores index layout read find stamp untouched fingerprint facts "
         "full_size aspect keyframe_numbers wants one_pass finish index_key cache_key cache_codec stream_rules "

@@ -22,7 +22,9 @@ def shown_metrics(task: Task, names: Collection[str]) -> list[str]:
 
 def describe_intervals(task: Task, intervals: Intervals, figures: dict[str, Any]) -> str:
     if intervals.groups < FEWEST_GROUPS:
-        return f"There is no interval, because the items come from only {intervals.groups} groups."
+        return (
+            f"There is no interval, because that needs {FEWEST_GROUPS} groups, and the items have {intervals.groups}."
+        )
     texts = [
         "{} {:.4g} to {:.4g}".format(name, *intervals.bounds[name]) if name in intervals.bounds else f"none for {name}"
         for name in shown_metrics(task, figures)

@@ -11,7 +11,7 @@ from pipeline.app.config import as_stored, resolved, take_from_project, typed_ke
 from pipeline.app.keys import inherited_default
 from pipeline.app.resolvers import going_on_with
 from pipeline.runs.folder import Run
-from pipeline.runs.identity import FREE_KEYS, UNSEEN_KEYS, changed_settings, flat_settings, is_within
+from pipeline.runs.identity import FREE_KEYS, UNSEEN_KEYS, changed_settings, flat_settings, has_decay, is_within
 from pipeline.runs.migrations import keep_earlier_defaults
 from pipeline.runs.variables import changed_variables
 from pipeline.seeding import derive
@@ -61,7 +61,10 @@ def folder_in_sweep(
             continue  # which saves resolving the config for every run of the sweep
         asked = as_stored(job_values(config, run, overrides)[0])
         changed = changed_settings(stored, asked)
-        if not any(map(matters, changed)) and not changed_variables(run, asked):
+        # More epochs continue a run only if that gives what a new run would, which a decaying rate does not.
+        before, now = changed.get("epochs", (0, 0))
+        is_other_length = now < before or (now > before and has_decay(stored) and not run.began_earlier())
+        if not any(map(matters, changed)) and not is_other_length and not changed_variables(run, asked):
             matches.append((len(changed), run.folder != numbered, run.folder))
     if matches:
         return min(matches)[2]

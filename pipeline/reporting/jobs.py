@@ -89,6 +89,8 @@ def read_jobs(sweep: SweepFolder) -> list[SweepJob]:
         job.failure = failure["cause"]
     planned: list[Values] = plan.get("jobs", [])
     jobs += [SweepJob("-", values) for values in planned if not any(_has(job, values) for job in jobs)]
+    # Of two jobs with the same swept values, the one that the last command started comes first.
+    jobs.sort(key=lambda job: bool(job.run) and job.record["starts"][-1]["time"] < plan.get("time", ""))
     jobs.sort(key=lambda job: next((at for at, values in enumerate(planned) if _has(job, values)), len(planned)))
     _tell_apart(jobs, plan.get("swept"))
     return jobs

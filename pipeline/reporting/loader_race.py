@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.reporting.jobs import FINISHED, SweepJob
 
 MODEL_IS_THE_LIMIT = 0.05  # the share of the time that a job may wait for data
+FEWEST_STEPS = 20  # in fewer, the workers' head start is most of what is measured
 SMALLEST_GAIN = 1.1  # a machine's speed drifts by this much from one job to the next
 
 
@@ -26,15 +27,16 @@ def equal_batches(jobs: list[SweepJob]) -> dict[SweepJob, str]:
 
 def about_batches(jobs: list[SweepJob]) -> str:
     finished = [job for job in jobs if job.status == FINISHED]
-    digests = defaultdict(set)
+    groups = defaultdict(list)  # only runs of one repeat and one length can have had the same batches
     for job in finished:
-        digests[job.repeat].add(job.summary["data_digest"])
-    if len({(job.repeat, job.setting) for job in finished}) == len(digests):  # no repeat has two settings
+        groups[job.repeat, job.summary["steps"]].append(job)
+    if len({(job.repeat, job.summary["steps"], job.setting) for job in finished}) == len(groups):
         return ""
-    if any(len(found) > 1 for found in digests.values()):
+    if any(len({job.summary["data_digest"] for job in group}) > 1 for group in groups.values()):
         return "The settings got different batches."
-    within = " in each repeat" if len(digests) > 1 else ""
-    return f"Every setting got the same batches{within}, byte for byte."
+    repeats = len({job.repeat for job in finished})
+    who = "Every setting" if len(groups) == repeats else "Runs of the same length"
+    return f"{who} got the same batches{' in each repeat' if repeats > 1 else ''}, byte for byte."
 
 
 def speed_rows(jobs: list[SweepJob]) -> list[dict[str, str]]:
@@ -63,7 +65,9 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
     """Returns one sentence: which overrides to use, or why there is nothing to choose."""
     timed = [job for job in jobs if job.status == FINISHED and job.summary["steady_blocks"]]
     paces: dict[str, list[float]] = defaultdict(list)  # the seconds for a clip in each block, by setting
+    speeds = defaultdict(list)
     for job in timed:
+        speeds[job.setting].append(job.summary["steady_clips_per_second"])
         paces[job.setting] += [1 / speed for speed in job.summary["steady_blocks"]]
     if len(paces) < 2:
         return ""
@@ -71,11 +75,11 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
         return f"These speeds cannot be compared, because {reason}."
     if (waiting := max(job.summary["steady_wait_fraction"] for job in timed)) < MODEL_IS_THE_LIMIT:
         return f"The model, and not the data, is the limit: no job waited for more than {waiting:.1%} of its time."
-    best, *others = sorted(paces, key=lambda setting: np.mean(paces[setting]))
+    best, *others = sorted(paces, key=lambda setting: -np.mean(speeds[setting]))
     slower = [setting for setting in others if _is_slower(paces[setting], paces[best], len(paces))]
     if not slower:
         return "The jobs cannot be told apart by their speed, so keep the default, or raise epochs for a closer look."
-    gain = np.mean(paces[slower[-1]]) / np.mean(paces[best])
+    gain = np.mean(speeds[best]) / np.mean(speeds[slower[-1]])
     ties = [setting for setting in others if setting not in slower]
     tied = f", though {' and '.join(ties)} cannot be told from it" if ties else ""
     digests = {(job.repeat, job.summary["data_digest"]) for job in timed}
@@ -85,6 +89,8 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
 
 def _why_unfair(jobs: list[SweepJob]) -> str | None:
     for job in jobs:
+        if job.summary["steps"] < FEWEST_STEPS:
+            return f"runs of under {FEWEST_STEPS} steps are too short to time. Raise epochs"
         if job.summary["cache_misses"] and job.summary["steps"] < 2 * job.record.get("steps_per_pass", 0):
             return "the runs ended while a cache was filling. Raise epochs, or add cache=none"
     for key, fix in {"cache": "cache=none", "num_workers": "loader.num_workers=2"}.items():

@@ -65,7 +65,7 @@ def compare(settings: list[Setting]) -> None:
     reference.verdict = "reference"
     for setting in others:
         pairs = [(job, reference.runs[key]) for key, job in setting.runs.items() if key in reference.runs]
-        if not pairs or setting.criterion != reference.criterion:
+        if not pairs or not _have_one_metric(setting, reference):
             setting.reason = _why_unpaired(setting, reference)
             continue
         setting.difference = difference = _difference(pairs, len(others))
@@ -77,6 +77,13 @@ def compare(settings: list[Setting]) -> None:
             setting.reason = "its scores are exactly those of the first setting"
         else:
             setting.reason = _what_would_tell(difference)
+
+
+def _have_one_metric(setting: Setting, other: Setting) -> bool:
+    """A loss is only the same metric if the task's keys are the same, since those may change what it measures."""
+    configs = [job.config for own in (setting, other) for job in own.runs.values()]
+    tasks = {str({key: value for key, value in config.items() if key.startswith("task.")}) for config in configs}
+    return setting.criterion == other.criterion and (other.criterion["metric"] != "val_loss" or len(tasks) == 1)
 
 
 def _difference(pairs: list[tuple[SweepJob, SweepJob]], comparisons: int) -> Difference:
@@ -98,8 +105,8 @@ def _difference(pairs: list[tuple[SweepJob, SweepJob]], comparisons: int) -> Dif
 def _why_unpaired(setting: Setting, reference: Setting) -> str:
     if not setting.runs or not reference.runs:
         return f"{'the first setting' if setting.runs else 'it'} has no finished run with a score"
-    if setting.criterion != reference.criterion:
-        return "it has another metric than the first setting"
+    if not _have_one_metric(setting, reference):
+        return "it has another metric than the first setting, or another kind of loss"
     if {repeat for _, repeat in setting.runs} & {repeat for _, repeat in reference.runs}:
         return "it was validated on other items than the first setting"
     return "it has no repeat in common with the first setting"

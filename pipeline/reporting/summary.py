@@ -11,7 +11,7 @@ from pipeline.reporting.steady_speed import StepTimes
 from pipeline.runs.checkpoints import checkpoint_step
 from pipeline.runs.code import recorded_code
 from pipeline.runs.folder import FORMAT, Run, read_lines
-from pipeline.runs.identity import describe_training_changes
+from pipeline.runs.identity import describe_training_changes, has_decay
 
 FACTS = ("classes", "train_items", "val_items", "excluded_items", "short_items", "ranks", "device")
 COUNTS = ("padded_clips", "replaced_clips", "dropped_clips", "cache_hits", "cache_misses", "cache_bytes_written")
@@ -76,7 +76,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "last_loss": last.get("loss"),
         **validated,
         **counts,
-        "changed_settings": changed_midway(record),
+        "changed_settings": changed_midway(record) + _stretched_decay(run, record),
         "data_digest": digest.hexdigest(),
         **{name: record["starts"][-1][name] for name in ("versions", "git_commit")},
         "own_commits": {package: code["git_commit"] for package, code in recorded_code(run).items()},
@@ -90,6 +90,17 @@ def changed_midway(record: dict[str, Any]) -> list[str]:
     """
     changes = ((start.get("step"), describe_training_changes(start.get("changed", {}))) for start in record["starts"])
     return [f"Step {step:,} changed {change}." for step, change in changes if step and change]
+
+
+def _stretched_decay(run: Run, record: dict[str, Any]) -> list[str]:
+    changes = [
+        (start["step"], *start["changed"]["epochs"])
+        for start in record["starts"]
+        if start.get("step") and "epochs" in start["changed"]
+    ]
+    if not changes or not has_decay(run.read_config()):
+        return []
+    return [f"Step {step:,} changed epochs from {was} to {now}, and so the rate's decay." for step, was, now in changes]
 
 
 def write_summary(run: Run) -> dict[str, Any]:

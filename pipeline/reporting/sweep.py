@@ -55,9 +55,11 @@ class SweepResults:
         for setting in self.settings[: SHOWN_TRIALS if self.search is not None else None]:
             row = setting.row()
             runs = str(row["runs"]) if row["runs"] == len(setting.jobs) else f"{row['runs']} of {len(setting.jobs)}"
-            rows.append(
-                {"setting": setting.name, "runs": runs, "mean": _number(row["mean"]), "sd": _number(row["sd"], ".2g")}
-            )
+            runs = PRUNED if any(job.status == PRUNED for job in setting.jobs) else runs
+            mean = _number(row["mean"])
+            if mean and row["metric"] != self.settings[0].criterion.get("metric"):
+                mean = f"{row['metric']} {mean}"
+            rows.append({"setting": setting.name, "runs": runs, "mean": mean, "sd": _number(row["sd"], ".2g")})
             if self.search is None and len(self.settings) > 1:
                 interval = "" if row["low"] is None else f"{row['low']:+.3g} to {row['high']:+.3g}"
                 rows[-1] |= {

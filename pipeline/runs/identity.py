@@ -115,6 +115,11 @@ def is_within(key: str, keys: Iterable[str]) -> bool:
     return any(key == other or key.startswith(f"{other}.") for other in keys)
 
 
+def has_decay(config: dict[str, Any]) -> bool:
+    """Returns whether a stored config's learning rate depends on the length of the run."""
+    return config.get("optimizer", {}).get("decay", "constant") != "constant"
+
+
 def is_repeat(key: str, over: Iterable[str] = ()) -> bool:
     """Returns whether runs that differ in this key are repeats of one setting. `over` is `study.over`."""
     is_of_the_split = key.startswith("data.") and key.endswith((".fold", ".split_seed"))

@@ -1,5 +1,6 @@
 """A sweep's folder: what its last command asked for, and which of its jobs failed."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,10 @@ class SweepFolder:
 
     def write_plan(self, swept: Sequence[str], jobs: Sequence[Values], **facts: Any) -> None:
         """Records the swept keys and each job's values for them, so that a job is missed even if it never starts."""
-        write_json(self.plan, {"format": FORMAT, "swept": list(swept), "jobs": redacted(list(jobs)), **facts})
+        now = time.strftime("%Y-%m-%dT%H:%M:%S%z")  # as a run records its starts
+        write_json(
+            self.plan, {"format": FORMAT, "time": now, "swept": list(swept), "jobs": redacted(list(jobs)), **facts}
+        )
 
     def read_plan(self) -> dict[str, Any]:
         """Returns the plan, or {} for a folder of runs that no sweep of this release has made."""
@@ -41,7 +45,7 @@ class SweepFolder:
         return self.failures / f"{derive(*map('='.join, sorted(values.items()))):016x}.json"
 
     def note_failure(self, job: str, values: Values, error: BaseException) -> None:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        cause = " ".join(str(error).splitlines()[:2]) or type(error).__name__
         write_json(self._failure(values), redacted({"format": FORMAT, "job": job, "values": values, "cause": cause}))
 
     def forget_failure(self, values: Values) -> None:

@@ -32,8 +32,11 @@ class Monitor(Settings):
         return self.model_copy(update={"metric": "val_loss"})
 
     def criterion(self, task: Task) -> dict[str, Any]:
-        """Returns the name of the metric by which runs are compared, and whether a lower one is better."""
-        name = (self.metric or task.goal or "loss").removeprefix("val_")
+        """Returns the name of the metric by which runs are compared, and whether a lower one is better.
+
+        The loss is the last resort, because two settings may have different losses.
+        """
+        name = (self.metric or task.goal or (*task.headline, "loss")[0]).removeprefix("val_")
         is_error = self.mode == "min" if self.metric and self.mode else name.partition("/")[0].endswith(task.errors)
         return {"metric": f"val_{name}", "is_error": is_error}
 

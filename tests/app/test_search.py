@@ -58,9 +58,9 @@ def test_a_search_is_killed_continued_and_extended_and_its_winner_is_the_best(ca
 
 def test_a_search_repeats_each_trial_over_folds_and_takes_the_highest_accuracy():
     write_classes(10)
-    search = ["train", "-m", "hydra/sweeper=search", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep"]
-    clipline(*search, *ARRAYS, "epochs=1", "data.fold=0,1", "optimizer.lr=interval(0, 0.5)")
-    first, second = table_rows("sweep/study.csv")
+    search = ["train", "-m", "hydra/sweeper=search", "hydra.sweeper.n_trials=9", "hydra.sweep.dir=sweep"]
+    clipline(*search, *ARRAYS, "epochs=1", "data.fold=0,1", "optimizer.lr=choice(0, 0.5)")
+    first, second = table_rows("sweep/study.csv")  # each choice is tried once
     assert (first["runs"], second["runs"]) == ("2", "2") and float(first["mean"]) >= float(second["mean"])
     assert first["setting"] == f"optimizer.lr={yaml.safe_load(Path('sweep/best.yaml').read_text())['optimizer.lr']}"
 

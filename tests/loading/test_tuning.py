@@ -236,8 +236,10 @@ def test_a_reader_that_gives_another_type_than_it_declares_is_not_cached(costs, 
 
 @pytest.mark.parametrize("wanted", [[2, 12], [12, 25], [10, 19]])
 def test_frames_around_a_segment_come_from_its_file(videos, wanted, tmp_path):
-    Path("segments.csv").write_text("path,label,start_frame,end_frame\nup/000.mp4,a,10,20\ndown/000.mp4,b,10,20")
-    config = pipeline.compose("data=list", f"data.root={videos}", "data.annotations=segments.csv", "clip.frames=2")
+    Path("segments.csv").write_text("path,label,start,end\nup/000.mp4,a,10,20\ndown/000.mp4,b,10,20")
+    config = pipeline.compose(
+        "data=list", f"data.root={videos}", "data.annotations=segments.csv", "data.time_unit=frames"
+    )
     catalog = pipeline.DataLoader(config, "all").builder.catalog
     truth = plain_decode(catalog.location_of(0))[wanted]
     for cache in (Temporary(scratch=Scratch.create(), limit=GB, largest_item=GB), Cache(dir=tmp_path / "cache")):

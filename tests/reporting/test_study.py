@@ -118,8 +118,8 @@ def timed(setting, seconds, waiting=0.9):
     times = StepTimes()
     for step, each in enumerate(seconds):
         times.add({"epoch": step // 2, "clips": 10, "seconds": each, "data_wait": waiting * each})
-    figures = times.steady_figures(2) | {"steps": len(seconds), "cache_misses": 1, "data_digest": ""}
-    record = {"steps_per_pass": 2, "tuning": {"cache": "frames"}}
+    figures = times.steady_figures(2) | {"steps": 10 * len(seconds), "cache_misses": 1, "data_digest": ""}
+    record = {"steps_per_pass": 20, "tuning": {"cache": "frames"}}
     return SimpleNamespace(status="finished", setting=setting, summary=figures, record=record, repeat=(), values={})
 
 
@@ -143,3 +143,26 @@ def test_repeats_that_change_nothing_are_no_evidence(monkeypatch):
     clipline(*SWEEP, "epochs=1", "data.split_seed=0,1,2", "optimizer.lr=0.3,0", "hydra.sweep.dir=sweep")
     row = table_rows("sweep/study.csv")[1]
     assert float(row["difference"]) < -0.1 and (row["low"], row["verdict"]) == ("", "unclear")
+
+
+def test_more_epochs_continue_a_job_only_where_a_new_run_would_be_the_same(monkeypatch):
+    monkeypatch.setattr("pipeline.reporting.report.write_report", lambda folder, results: results.write_tables())
+    for epochs in (1, 2):
+        clipline(*SWEEP, f"epochs={epochs}", "optimizer.decay=cosine,constant", "hydra.sweep.dir=sweep")
+    expected = [
+        "optimizer.decay=cosine epochs=2",
+        "optimizer.decay=cosine epochs=1",
+        "optimizer.decay=constant epochs=2",
+    ]
+    assert sorted(row["setting"] for row in table_rows("sweep/study.csv")) == sorted(expected)
+
+
+def test_a_regression_is_compared_by_its_error_and_never_by_two_kinds_of_loss(monkeypatch):
+    monkeypatch.setattr("pipeline.reporting.report.write_report", lambda folder, results: results.write_tables())
+    rows = [f"{path.relative_to('data')},{np.load(path)[0, 0]:.3f}" for path in Path("data").glob("*/*")]
+    Path("table.csv").write_text("\n".join(["path,size", *rows]))
+    command = [*SWEEP, "epochs=1", "task=regression", "data.annotations=table.csv", "data.target=size"]
+    clipline(*command, "task.learnt_error=absolute,squared", "hydra.sweep.dir=errors")
+    clipline(*command, "task.learnt_error=absolute,squared", "best_metric=val_loss", "hydra.sweep.dir=losses")
+    by_error, by_loss = (table_rows(f"{name}/study.csv")[1] for name in ("errors", "losses"))
+    assert (by_error["metric"], bool(by_error["difference"]), by_loss["difference"]) == ("val_mae", True, "")

@@ -88,7 +88,7 @@ def _patched_argv_and_environment(argv: list[str], environment: dict[str, str]) 
 
 
 def run_job(config: DictConfig) -> float | None:
-    """Returns the last value of the metric that picks best.pt, such as `val_top1`, for sweepers that optimise."""
+    """Returns the last value of the metric that compares runs, such as `val_top1`, for sweepers that optimise."""
     from pipeline.app.train import train  # imports torch, which `--help` and a misspelt key need not wait for
     from pipeline.runs.record import RunStart
     from pipeline.training.world import World

@@ -1,5 +1,6 @@
 """Turns a command's overrides into what a search varies, what it repeats, and what stays fixed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -19,6 +20,7 @@ class Space:
     def __init__(self, arguments: Sequence[str], over: Sequence[str]) -> None:
         self.fixed: list[str] = []
         self.distributions: dict[str, BaseDistribution] = {}
+        self.texts: dict[str, str] = {}  # each searched key's range, as it was typed
         repeats = []
         for override in OverridesParser.create().parse_overrides(list(arguments)):
             if not override.is_sweep_override():
@@ -29,9 +31,15 @@ class Space:
                 raise UserError(f"{override.input_line}: repeats are not searched. List them, as in seed=0,1,2.")
             else:
                 self.distributions[override.get_key_element()] = _distribution(override)
+                self.texts[override.key_or_group] = str(override.input_line).partition("=")[2].replace(" ", "")
         self.repeats = list(product(*repeats))
         if not self.distributions:
             raise UserError("There is nothing to search. Add such as 'optimizer.lr=tag(log, interval(1e-4, 1e-1))'.")
+
+    @property
+    def size(self) -> float:
+        """The number of different settings, which is infinite with an interval of real numbers."""
+        return math.prod(map(_size, self.distributions.values()))
 
     def jobs(self, parameters: Mapping[str, Any]) -> list[list[str]]:
         """Returns the swept overrides of each of a trial's jobs."""
@@ -53,3 +61,9 @@ def _distribution(override: Override) -> BaseDistribution:
         return CategoricalDistribution(list(override.sweep_string_iterator()))
     except (ValueError, IndexError) as error:
         raise UserError(f"{override.input_line} cannot be searched: {error}") from None
+
+
+def _size(distribution: BaseDistribution) -> float:
+    if isinstance(distribution, IntDistribution):
+        return (distribution.high - distribution.low) // distribution.step + 1
+    return len(distribution.choices) if isinstance(distribution, CategoricalDistribution) else math.inf

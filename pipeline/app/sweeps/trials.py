@@ -35,6 +35,7 @@ except ImportError:
 
 PRUNING = "++callbacks.pruning._target_=pipeline.callbacks.pruning.Pruning"
 RANDOM_TRIALS = 5  # before the sampler begins to learn from the scores
+MOST_DRAWS = 200  # to find settings that have not been tried
 MOST_FAILURES = 3  # if no trial has succeeded yet, the command is most likely wrong
 
 
@@ -93,9 +94,11 @@ class Search:
         if {"task", "best_metric", "best_mode"} & set(self.swept):
             raise UserError("A search needs one metric for all trials, so it cannot vary the task or best_metric.")
         self.criterion = job.monitor.criterion(job.task)
+        if self.criterion["metric"] == "val_loss" and any(is_within(key, ["task"]) for key in self.swept):
+            raise UserError("The task's keys may change what val_loss measures. Name another metric in best_metric.")
         settings = flat_settings(as_stored(values))
         self.identity = {key: str(value) for key, value in settings.items() if not is_within(key, NO_EFFECT_KEYS)}
-        self.identity |= {key: repr(distribution) for key, distribution in space.distributions.items()}
+        self.identity |= space.texts
         self.identity["the searched keys"] = str(sorted(space.distributions))
         self.identity["the parts"] = str([key.rpartition(".")[0] for key in sorted(self.identity) if "_target_" in key])
         self.identity["the repeats"] = str(space.repeats)
@@ -147,23 +150,37 @@ class Search:
             if trial.params.keys() != self.space.distributions.keys():  # a kill came while it was being drawn
                 study.tell(trial.number, state=TrialState.FAIL)
         count = min(most, self.options.n_trials - done)
-        while len(_with_state(study, TrialState.RUNNING)) < count:
-            # Seeding each trial makes a continued search draw what an unbroken one would have.
-            seed = derive(self.options.seed, len(study.trials)) % 2**32
-            study.sampler = optuna.samplers.TPESampler(
-                n_startup_trials=RANDOM_TRIALS, seed=seed, constant_liar=most > 1
-            )
-            study.ask(self.space.distributions)
+        while len(_with_state(study, TrialState.RUNNING)) < count and self._draw_new_trial(study, most > 1):
+            pass
         return _with_state(study, TrialState.RUNNING)[: max(count, 0)]
+
+    def _draw_new_trial(self, study: optuna.Study, beside_others: bool) -> bool:
+        """Begins a trial with settings that have not been tried. Returns False if it finds none."""
+        # Until a trial has succeeded, a failed one may be tried again.
+        has_succeeded = bool(_with_state(study, TrialState.COMPLETE))
+        tried = [trial.params for trial in _counted(study) if has_succeeded or trial.state != TrialState.FAIL]
+        if len(tried) >= self.space.size:
+            return False
+        for attempt in range(MOST_DRAWS):
+            # Seeding each draw makes a continued search draw what an unbroken one would have.
+            seed = derive(self.options.seed, len(_counted(study)), attempt) % 2**32
+            learning = optuna.samplers.TPESampler(
+                n_startup_trials=RANDOM_TRIALS, seed=seed, constant_liar=beside_others
+            )
+            study.sampler = optuna.samplers.RandomSampler(seed) if attempt else learning
+            trial = study.ask(self.space.distributions)
+            if trial.params not in tried:
+                return True
+            study.tell(trial, state=TrialState.FAIL)
+        return False
 
     def _run_trials(self, study: optuna.Study, trials: list[FrozenTrial]) -> list[BaseException]:
         """Runs the trials' jobs, and tells the study their scores. Returns an error for each trial that failed."""
         jobs = [[*self.fixed, *swept] for trial in trials for swept in self.space.jobs(trial.params)]
         repeats = len(self.space.repeats)
         self.sweeper.validate_batch_is_legal(jobs)
-        distinct = list(dict.fromkeys(map(tuple, jobs)))  # trials that are alike share their runs
-        launched = self.sweeper.launcher.launch(list(map(list, distinct)), initial_job_idx=trials[0].number * repeats)
-        results = [launched[distinct.index(tuple(overrides))] for overrides in jobs]
+        earlier = sum(trial.number < trials[0].number for trial in _counted(study))
+        results = self.sweeper.launcher.launch(jobs, initial_job_idx=earlier * repeats)
         errors = []
         for at, trial in enumerate(trials):
             own = slice(at * repeats, (at + 1) * repeats)
@@ -195,7 +212,7 @@ class Search:
             )
 
     def _job_of(self, overrides: list[str]) -> SweepJob:
-        """Finds the run that these overrides have made or resumed. Trials that are alike share one."""
+        """Finds the run that these overrides have made or resumed."""
         wanted = {key: text for key, text in typed_values(overrides).items() if key in self.swept}
         runs = [(run.read_record()["starts"][-1], run) for run in Run.all_under(self.folder.folder)]
         matches = [
@@ -207,6 +224,11 @@ class Search:
 
 def _with_state(study: optuna.Study, *states: TrialState) -> list[FrozenTrial]:
     return study.get_trials(deepcopy=False, states=states)
+
+
+def _counted(study: optuna.Study) -> list[FrozenTrial]:
+    """Returns the trials, without the draws that were thrown away."""
+    return [trial for trial in study.trials if trial.state != TrialState.FAIL or "failed" in trial.user_attrs]
 
 
 def _first_value(distribution: Any) -> Any:

@@ -74,6 +74,7 @@ class Source(SourceKeys):
 
     flips_keep_labels: ClassVar[bool] = False  # whether a mirrored clip is known to keep its class, or to swap it
     generates_flippable: ClassVar[bool] = False  # whether that holds for the data that it generates
+    groups_are_local: ClassVar[bool] = False  # whether another dataset means something else by a group's name
     reads_beside: ClassVar[str | None] = None  # a pattern for the names of other files that it reads beside its table
 
     def reader(self) -> Reader:
@@ -319,9 +320,16 @@ def load_splits(
         if members:
             catalog = make_catalog(root, reader, classes, members, source.item_columns(members, classes))
             if split != "train" or len(splits) == 1:  # only a split that is scored needs them
-                catalog = catalog.with_values(groups=related_groups(source, members))
+                catalog = catalog.with_values(
+                    groups=related_groups(source, members, str(root), source.groups_are_local)
+                )
             catalogs[split] = replace(catalog, wide_columns=wide)
-    trained_groups = {item.entry.group for item, side in zip(items, sides) if side == "train"}
+    named = (
+        []
+        if source.groups_are_local
+        else [(item.entry.group, side) for item, side in zip(items, sides) if item.entry.group is not None]
+    )
+    trained_groups = {group for group, side in named if side == "train"}
     automatic = {"val"} if source.val_fraction and "train" in own_splits else set()
     return Splits(
         catalogs,
@@ -335,11 +343,7 @@ def load_splits(
         reading=reading(),
         row_count=row_count,
         bad_limit=BadLimit(source.max_bad_fraction, unusable),
-        held_groups={
-            item.entry.group: side
-            for item, side in zip(items, sides)
-            if item.entry.group is not None and side in ("val", "test")
-        },
+        held_groups={group: side for group, side in named if side in ("val", "test")},
         trained_groups=np.array(sorted(map(group_number, filter(None, trained_groups))), np.uint64),
     )
 

@@ -181,12 +181,17 @@ def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], tra
     return sides, diagnostics
 
 
-def related_groups(keys: SourceKeys, items: list[Item]) -> Ints:
-    """Returns a number for each item, which is the same for those that the automatic split would keep together."""
+def related_groups(keys: SourceKeys, items: list[Item], dataset: str, groups_are_local: bool) -> Ints:
+    """Returns a number for each item, which is the same for those that the automatic split would keep together.
+
+    Only a group that the user has stated gets the same number in another dataset.
+    """
     entries = [item.entry for item in items]
     parts = numbered_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [None] * len(items)
     groups = [part or group_of(entry) for part, entry in zip(parts, entries)]
-    return np.array([derive(group) for group in (with_copies_joined(items, groups) if keys.group_copies else groups)])
+    groups = with_copies_joined(items, groups) if keys.group_copies else groups
+    stated = set() if groups_are_local else {entry.group for entry in entries}
+    return np.array([derive(group, "" if group in stated else dataset) for group in groups])
 
 
 def _lopsided_share(chosen: Sequence[bool], strata: Sequence[str | None], fraction: float) -> float | None:

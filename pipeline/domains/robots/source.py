@@ -71,6 +71,8 @@ class LeRobot(LeRobotKeys):
     `data.streams` names further features to deliver, such as `next.reward`.
     """
 
+    groups_are_local = True  # every dataset numbers its episodes from 0
+
     _dataset: Dataset | None = None  # while it is being loaded
 
     def generate(self, folder: Path) -> None:

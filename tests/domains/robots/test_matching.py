@@ -21,7 +21,7 @@ from pipeline.runs.migrations import keep_earlier_defaults
 from pipeline.video.encode import write_video
 from tests.domains.robots.test_source import as_version_2, edit_info, edit_table, one_pass
 from tests.episodes import BOUNDS, EPISODES, STATE, TOP, WRIST, options, right_rows, shown
-from tests.helpers import AWKWARD, clipline, refusal, train
+from tests.helpers import AWKWARD, clipline, read_json, refusal, train
 from tests.video.making import numbered
 
 MISREAD = AWKWARD.with_name("misread")
@@ -300,3 +300,13 @@ def test_a_run_of_an_earlier_release_keeps_its_episodes_depth_and_kind_of_mix(ro
         "sources": {"a": {"root": "a", "depth": "rgb"}},
     }
     assert values["fields"] == {}
+
+
+def test_another_datasets_episode_of_the_same_number_is_no_leak():
+    folder = MISREAD / "lerobot-two-datasets"
+    quick = ["experiment=imitation", "collate.size=16", "epochs=1", "steps_per_epoch=1", "batch_size=4"]
+    run = train("run", *quick, f"data.root={folder}/monday")
+    clipline("evaluate", run, f"data.root={folder}/tuesday", "--output", "other")
+    assert read_json("other/metrics.json")["scored_items"] == 3
+    mix = pipeline.compose(*quick, "data=mix", f"data.roots=[{folder}/monday,{folder}/tuesday]")
+    assert len(set(pipeline.DataLoader(mix, "all").builder.catalog.groups)) == 6
