@@ -81,6 +81,8 @@ def loader_verdict(jobs: list[SweepJob]) -> str:
         return "The jobs cannot be told apart by their speed, so keep the default, or raise epochs for a closer look."
     gain = np.mean(speeds[best]) / np.mean(speeds[slower[-1]])
     ties = [setting for setting in others if setting not in slower]
+    if (first := next(iter(paces))) in ties:  # so that chance alone makes nobody change a setting
+        return f"Use {first}, which cannot be told from the fastest, while {slower[-1]} takes {gain:.1f} times as long."
     tied = f", though {' and '.join(ties)} cannot be told from it" if ties else ""
     digests = {(job.repeat, job.summary["data_digest"]) for job in timed}
     other_batches = ", but gives other batches" if len(digests) > len({job.repeat for job in timed}) else ""

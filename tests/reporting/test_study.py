@@ -130,6 +130,8 @@ def test_the_job_that_fills_a_cache_is_not_called_slow():
     assert "cannot be told apart" in loader_verdict([filling, warm])
     slow = timed("loader=c", [2 * each for each in [0.1, 0.1, *steady]])
     assert loader_verdict([slow, filling]) == "Use loader=a, which is 2.0 times as fast as loader=c."
+    quicker = timed("loader=d", [0.99 * each for each in [0.1, 0.1, *steady]])
+    assert loader_verdict([filling, quicker, slow]).startswith("Use loader=a, which cannot be told from the fastest")
     assert "The model" in loader_verdict([timed("loader=a", steady, 0.01), timed("loader=b", steady, 0.02)])
     assert "cache was filling" in loader_verdict([timed("loader=a", [3, 2, 2]), timed("loader=b", steady[:3])])
     slow.record["tuning"]["cache"] = "none"
