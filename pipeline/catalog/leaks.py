@@ -151,7 +151,7 @@ def without_copies(
                 diagnostics.append(doubt(f"{text} That leaves no {split} item. Mend the splits. {TO_ALLOW}"))
             else:
                 diagnostics.append(Diagnostic(f"{text} They are left out, and excluded.jsonl names them."))
-    in_training = (span_of(item) for item, side in zip(items, sides) if side == "train" and item.entry.group is None)
+    in_training = (span_of(item) for item, side in zip(items, sides) if side == "train")
     if shared := {span.path for span in in_training if any(other.has_file(span) for other in held_out.values())}:
         text = f"{len(shared):,} files have stretches in training and in another split, such as {min(shared)}."
         diagnostics.append(Diagnostic(printable(text), logging.INFO))

@@ -112,6 +112,7 @@ def test_the_workers_end_with_the_object(small):
     gc.collect()
     others = set(psutil.Process().children())
     batches = loader([*small, "loader.num_workers=2"])
+    gc.collect()  # OmegaConf's errors leave cycles of frames, which Python collects at once outside this suite
     next(iter(batches))
     assert len(set(psutil.Process().children()) - others) == 2
     del batches

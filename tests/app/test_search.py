@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from joblib.externals.loky import reusable_executor
 
 import pipeline
 from tests.helpers import (
@@ -85,11 +86,9 @@ def test_a_sweeper_that_would_find_the_worst_is_refused():
 
 @pytest.mark.slow
 def test_joblib_runs_jobs_with_workers_side_by_side_on_one_index(small, plain_run, own_videos, monkeypatch):
-    from joblib.externals.loky import get_reusable_executor
-
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=sweep"]
     clipline("train", "-m", *small, f"data.root={own_videos}", "loader.num_workers=1", "seed=0,1", *launcher)
-    get_reusable_executor().shutdown()
+    reusable_executor._executor.shutdown()  # joblib keeps its processes for its next call
     assert lines("sweep/0/items.jsonl") == lines("sweep/1/items.jsonl")
     clipline("diff", "sweep/0", plain_run)

@@ -1,1 +1,1 @@
-"""From files that a run has never seen to its predictions or features."""
+"""Runs a trained model on other files, for its scores, its predictions or its features."""

@@ -5,8 +5,8 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from pipeline.app.arguments import CROPS, VIEWS
-from pipeline.app.commands.evaluate import evaluate
 from pipeline.app.console import console
+from pipeline.app.predicting.evaluating import evaluate
 from pipeline.common.files import read_json
 from pipeline.common.outputs import named_output
 from pipeline.errors import UserError
