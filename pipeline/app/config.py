@@ -33,6 +33,7 @@ from pipeline.common.secrets import hidden
 from pipeline.errors import UserError
 from pipeline.runs.code import changed_code, how_to_provide
 from pipeline.runs.folder import Run
+from pipeline.runs.identity import typed_keys
 from pipeline.runs.migrations import add_earlier_defaults, present_target, with_present_targets
 from pipeline.runs.variables import require_same_variables
 from pipeline.settings import escaped
@@ -139,11 +140,6 @@ def _with_changes(base: Any, plain: Any, given: Any, typed: Collection[str], nam
         elif key not in plain or value != plain[key] or dotted in typed:
             merged[key] = value
     return merged
-
-
-def typed_keys(overrides: Sequence[str]) -> dict[str, str]:
-    """Returns the text that the command line gives for each key."""
-    return dict(override.lstrip("+").partition("=")[::2] for override in overrides)
 
 
 def literal(override: str, *, sweep: bool = False) -> str:

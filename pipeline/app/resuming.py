@@ -7,11 +7,19 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.app.config import as_stored, resolved, take_from_project, typed_keys
+from pipeline.app.config import as_stored, resolved, take_from_project
 from pipeline.app.keys import inherited_default
 from pipeline.app.resolvers import going_on_with
 from pipeline.runs.folder import Run
-from pipeline.runs.identity import FREE_KEYS, UNSEEN_KEYS, changed_settings, flat_settings, has_decay, is_within
+from pipeline.runs.identity import (
+    FREE_KEYS,
+    UNSEEN_KEYS,
+    changed_settings,
+    flat_settings,
+    has_decay,
+    is_within,
+    typed_keys,
+)
 from pipeline.runs.migrations import keep_earlier_defaults
 from pipeline.runs.variables import changed_variables
 from pipeline.seeding import derive

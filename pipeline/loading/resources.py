@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pipeline.common import cluster, machine
 
 SWEEP_VARIABLE = "CLIPLINE_SWEEP"
-MEMORY_SHARE = 0.33  # of the free memory, where the cache has no share of its own
+MEMORY_SHARE = 0.33  # of the free memory, unless `cache.memory_share` says otherwise
 MOST_WORKERS = 32
 
 

@@ -20,7 +20,7 @@ from pipeline.loading.cache.scratch import Scratch
 from pipeline.loading.limits import size_text
 from pipeline.loading.loader.base import Loader
 from pipeline.loading.probe import Costs, batch_seconds, read_costs
-from pipeline.loading.resources import MEMORY_SHARE, Resources, SweepContext
+from pipeline.loading.resources import Resources, SweepContext
 from pipeline.video.opened import close_idle
 
 LEAST_READS = 2  # of an item, below which nothing is measured
@@ -96,7 +96,7 @@ class Tuner:
         self.split, self.first = next(iter(builders.items()))
         self.steps = steps[self.split]
         cache = self.first.cache_choice
-        self.auto = cache if isinstance(cache, Auto) else Auto(memory_share=MEMORY_SHARE)
+        self.auto = cache if isinstance(cache, Auto) else Auto()
         self.resources = Resources.of_rank(self.first.world_size, self.auto.memory_share)
         self.watchdog = Watchdog(loader.timeout, "loader.timeout")
         self.scratch = scratch or scratch_for(cache)

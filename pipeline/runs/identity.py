@@ -110,6 +110,11 @@ def flat_settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return keys
 
 
+def typed_keys(overrides: Iterable[str]) -> dict[str, str]:
+    """Returns the text that the command line gives for each key."""
+    return dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+
+
 def is_within(key: str, keys: Iterable[str]) -> bool:
     """Returns whether a dotted key is one of `keys`, or is nested below one."""
     return any(key == other or key.startswith(f"{other}.") for other in keys)

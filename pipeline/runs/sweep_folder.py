@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.common.files import read_json, write_json
 from pipeline.common.secrets import redacted
 from pipeline.runs.folder import FORMAT
+from pipeline.runs.identity import typed_keys
 from pipeline.seeding import derive
 
 Values = dict[str, str]  # the text of each key, as it is typed
@@ -15,7 +16,7 @@ Values = dict[str, str]  # the text of each key, as it is typed
 
 def typed_values(overrides: Sequence[str]) -> Values:
     """Returns the text that these overrides give for each key, without the quotes that Hydra needs."""
-    pairs = (override.lstrip("+").partition("=")[::2] for override in overrides)
+    pairs = typed_keys(overrides).items()
     return {key: text[1:-1] if text[:1] == text[-1:] == "'" else text for key, text in pairs}
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from tabulate import tabulate
 
-from pipeline.app.config import typed_keys
 from pipeline.app.predicting.comparing import compare_validations, describe_comparison, describe_intervals
 from pipeline.app.trained import Trained
 from pipeline.catalog.known import Footage, Known, spans_in
@@ -22,7 +21,7 @@ from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.reporting.scores import shown_scores
 from pipeline.runs.folder import FORMAT, Run, read_lines
-from pipeline.runs.identity import SPLIT_KEYS, is_within
+from pipeline.runs.identity import SPLIT_KEYS, is_within, typed_keys
 from pipeline.runs.known import recorded_spans, with_places
 from pipeline.seeding import derive
 from pipeline.training.intervals import intervals_of

@@ -12,6 +12,7 @@ from pipeline.errors import BadFile
 from pipeline.loading.cache.base import Cache, counted
 from pipeline.loading.cache.entry import CacheEntry
 from pipeline.loading.cache.scratch import Scratch
+from pipeline.loading.resources import MEMORY_SHARE
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints
 from pipeline.settings import UserPath
@@ -32,7 +33,7 @@ class Auto(Cache):
     max_gb: NonNegativeFloat | None = None  # the most that it keeps, on the disk or in memory, or null for the shares
     disk_share: Annotated[float, Field(ge=0, le=0.5)] = 0.25  # the share of the disk's free space that it may take
     # The share of the free memory that the cache, the workers and their batches may take, over all ranks and jobs.
-    memory_share: Annotated[float, Field(ge=0, le=0.8)] = 0.33
+    memory_share: Annotated[float, Field(ge=0, le=0.8)] = MEMORY_SHARE
 
     @model_validator(mode="before")
     @classmethod
