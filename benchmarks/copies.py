@@ -1,8 +1,8 @@
 """How many planted near copies the audit finds, and what the search costs.
 
-    python -m benchmarks.copies planted FOLDER    # 40 copies among a folder's videos
-    python -m benchmarks.copies cost FOLDER       # the folder with nine edited versions of each video
-    python -m benchmarks.copies search            # the k-d tree alone, on made-up keys
+python -m benchmarks.copies planted FOLDER    # 40 copies among a folder's videos
+python -m benchmarks.copies cost FOLDER       # the folder with nine edited versions of each video
+python -m benchmarks.copies search            # the k-d tree alone, on made-up keys
 """
 
 import argparse
@@ -89,7 +89,9 @@ def search_alone(random: np.random.RandomState) -> None:
         began = time.perf_counter()
         pairs = search.candidates(keys)
         found = sum(pair.one % 100 == 0 and pair.other == pair.one + 1 for pair in pairs) / (count / 100)
-        print(f"{count:,}: {time.perf_counter() - began:.1f} s, {peak()}, {len(pairs):,} pairs, {found:.1%} of the copies")
+        print(
+            f"{count:,}: {time.perf_counter() - began:.1f} s, {peak()}, {len(pairs):,} pairs, {found:.1%} of the copies"
+        )
 
 
 if __name__ == "__main__":
@@ -103,4 +105,6 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             root = shutil.copytree(options.folder, Path(scratch, "videos"), copy_function=shutil.copyfile)
-            {"planted": planted, "cost": cost}[options.what](root, Path(scratch, "indexes"), np.random.RandomState(options.seed))
+            {"planted": planted, "cost": cost}[options.what](
+                root, Path(scratch, "indexes"), np.random.RandomState(options.seed)
+            )

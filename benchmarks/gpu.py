@@ -33,7 +33,7 @@ from pipeline.common.cluster import Place
 from pipeline.common.processes import core_count
 from pipeline.runs.folder import Run, read_lines
 from pipeline.tasks.classification import Classification
-from pipeline.training.learner import Runner
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -12,6 +12,9 @@ defaults:
   - model: tiny
   - task: classification
   - optimizer: adamw
+  - method: plain
+  - curriculum: none
+  - parallel: ddp
   - callbacks: []
   - experiment: default
   - override hydra/job_logging: none
@@ -24,6 +27,7 @@ batch_size: 16 # over all ranks
 drop_last: false
 accumulate: 1
 resume: null # auto, or another run's folder
+continue_from: null # a run whose state a new run takes over, after the data has changed
 allow_log_gaps: false
 checkpoint_every: null # steps
 best_metric: null # picks best.pt; null: the task chooses

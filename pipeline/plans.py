@@ -96,10 +96,13 @@ class BatchPlan:
         """Returns the plan of the first `count` clips."""
         return replace(self, **{name: getattr(self, name)[:count] for name in ("items", "frames", "padded", "starts")})
 
-    def slots(self, rank: int, world_size: int) -> range:
-        """Returns the slots that a rank builds. 5 clips on 3 ranks are split 2, 2, 1, so rank 0 is never empty."""
-        share, extra = divmod(len(self.items), world_size)
-        return range(rank * share + min(rank, extra), (rank + 1) * share + min(rank + 1, extra))
+    def slots(self, rank: int, world_size: int, lanes: int | None = None) -> range:
+        """Returns the slots that a rank builds. 5 clips on 3 ranks are split 2, 2, 1, so rank 0 is never empty.
+
+        With `lanes`, a slot stays on its rank even when the batch shrinks.
+        """
+        share, extra = divmod(lanes or len(self.items), world_size)
+        return range(len(self.items))[rank * share + min(rank, extra) : (rank + 1) * share + min(rank + 1, extra)]
 
 
 class FieldReceipt(NamedTuple):

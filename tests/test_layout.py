@@ -28,6 +28,9 @@ FOLDERS = {
     "model": "models",
     "task": "tasks",
     "optimizer": "training.optimizers",
+    "method": "training.methods",
+    "curriculum": "sampling.curricula",
+    "parallel": "training.parallel",
     "callbacks": "callbacks",
 }
 NO_CLASSES = {"experiment", "hydra", "shared"}

@@ -24,6 +24,7 @@ val_fraction: 0.2
 split_seed: 0
 fold: null
 group_pattern: null
+copies: null
 group_copies: true
 group_parts: true
 allow_leaks: false

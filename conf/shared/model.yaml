@@ -1,5 +1,6 @@
 # @package model
 weights: null
+weights_part: null
 dropout: 0.0
 freeze: []
 standardize: false

@@ -62,7 +62,7 @@ PUBLIC = {
         "tasks.base.Task": "headline goal errors labels output_size step metrics per_class predictions describe "
         "build_network initialize after_step evaluation report_sections prediction_writer averages_views "
         "without_interval "
-        "scores_untrained learns_from_pixels rate_on_video",
+        "scores_untrained generates learns_from_pixels rate_on_video",
         "tasks.classification.Classification": "",
         "tasks.multilabel.Multilabel": "",
         "tasks.regression.Regression": "",
@@ -80,6 +80,11 @@ PUBLIC = {
         "reporting.sections.ReportSection": "collect draw",
         "reporting.sections.examples.Examples": "caption marks",
         "records.Catalog": "__len__ classes labels lengths columns path",
+    },
+    "Methods": {
+        "training.methods.base.Method": "networks optimizers update validated forward initial_memory state rank_state",
+        "training.methods.base.Step": "number task networks learn",
+        "training.optimizers.base.Optimizer": "lr over",
     },
     "Samplers": {
         "sampling.samplers.base.Sampler": "size draw columns order",
@@ -118,8 +123,8 @@ PUBLIC = {
         "catalog.sources.generated.SampleFunction": "rows label",
     },
     "Callbacks": {
-        "callbacks.base.Callback": "state step_timing check start after_step after_validation end",
-        "training.loop.Loop": "step epoch receipt ended_early finished set_weights",
+        "callbacks.base.Callback": "state carries_over step_timing check start after_step after_validation end",
+        "training.loop.Loop": "step epoch receipt networks optimizers ended_early finished set_weights",
     },
     "The parts without Hydra": {
         "catalog.sources.folder.Videos": "",

@@ -34,3 +34,9 @@ def add_views(parser: argparse.ArgumentParser) -> None:
         "--views", type=count, default=VIEWS, help="how many clips are spread over each item (default: 4)"
     )
     parser.add_argument("--crops", type=count, default=CROPS, help="how many crops are taken of each clip (default: 3)")
+
+
+def add_no_copies(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-copies", action="store_true", help="do not look for near copies, which decodes every video once"
+    )

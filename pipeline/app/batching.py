@@ -11,6 +11,9 @@ from pipeline.loading.collate.base import Collate
 from pipeline.loading.fields.base import Field
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.curricula.base import Curriculum, Grid
+from pipeline.sampling.curricula.order import CurriculumOrder
+from pipeline.sampling.order import Order
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.schedule import Schedule
 from pipeline.training.world import World
@@ -30,6 +33,8 @@ class Batching:
     drop_last: bool
     replace_damaged: bool
     number_columns: Sequence[str] = ()
+    curriculum: Curriculum = field(default_factory=Curriculum)
+    epochs: int = 1  # the length of the run, for the curriculum
 
     def for_validation(self, steps_per_epoch: int | None = None) -> "Batching":
         """Returns the variant for validation: fixed clips, no augmentation, no `drop_last` and no replaced clips."""
@@ -39,6 +44,7 @@ class Batching:
             clip=self.sampler.validation_clip(self.clip),
             collate=self.collate.validation(),
             augment=Augment(),
+            curriculum=Curriculum(),
             fields={name: batch_field.validation() for name, batch_field in self.fields.items()},
             steps_per_epoch=steps_per_epoch,
             drop_last=False,
@@ -66,6 +72,7 @@ class Batching:
             steps_per_epoch=self.steps_per_epoch,
             drop_last=self.drop_last,
             reach=[longer for longer in reaches if longer != self.clip],
+            reshape=self._in_curriculum,
         )
         return BatchBuilder(
             schedule,
@@ -77,3 +84,9 @@ class Batching:
             world_size=world.size,
             replace_damaged=self.replace_damaged,
         )
+
+    def _in_curriculum(self, order: Order) -> Order:
+        assert order.pool.clip
+        own = Grid(order.pool.clip.longest, self.collate.delivered_size, self.batch_size)
+        phases = self.curriculum.phases(own)
+        return CurriculumOrder(order, phases, own, self.epochs) if phases else order

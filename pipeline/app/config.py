@@ -42,7 +42,7 @@ from pipeline.storage.locations import refuse_secrets
 log = logging.getLogger(__name__)
 
 NEEDS_HEADER = 'must have "# @package _global_" as its very first line, above any other comment.'
-ROOT_TEXT_KEYS = ("resume", "hydra.run.dir", "hydra.sweep.dir")
+ROOT_TEXT_KEYS = ("resume", "continue_from", "hydra.run.dir", "hydra.sweep.dir")
 PLAIN_WORD = re.compile(r"(?!(true|false|inf|nan)$)[a-z/][a-z0-9_./-]*", re.IGNORECASE)  # Hydra takes it as it is
 
 

@@ -1,6 +1,7 @@
 """`pipeline.check_contract`: tests that a config's parts always give the same batch for the same step."""
 
 import copy
+import io
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,12 @@ from omegaconf import DictConfig
 from pipeline.app.config import overridden, resolved
 from pipeline.app.job import Job
 from pipeline.app.project import choice_files
+from pipeline.app.starting.networks import job_networks
 from pipeline.catalog.sources.base import Splits
 from pipeline.errors import MappingError, UserError
 from pipeline.loading.batch import Batch
+from pipeline.sampling.samplers.lanes import Lanes
+from pipeline.training.methods.base import Method
 from pipeline.training.world import World
 
 ClipRecord = dict[str, str]  # the sampler's choice of item and frames, and a short text for each field's value
@@ -30,6 +34,9 @@ GLOBAL_RANDOMNESS = (
     "It draws from a global generator: random, numpy.random or torch. Use clip.random(purpose) in a field, "
     "draw.for_clip(purpose) in a collate function, and derive(pool.seed, ...) in a sampler."
 )
+UNSAVED = (
+    "Keep whatever changes in a network, in self.state or in self.rank_state, and take random numbers only from torch."
+)
 NEIGHBOURS = "It depends on the other clips of its batch, or keeps state between calls. Use the one clip alone."
 PROCESS = (
     "It depends on the process that builds it, as hash() and the order of a set do, "
@@ -42,20 +49,54 @@ def check_contract(config: DictConfig, steps: int = 6) -> None:
 
     It builds the first `steps` of training and of validation as two epochs. Then it builds them again: with other
     global random seeds, from the middle as a resumed run does, on two and on three ranks, and under every loader,
-    with workers. One worker is a new Python process, so a script needs `if __name__ == "__main__":`. It trains nothing,
-    and writes no run.
+    with workers. One worker is a new Python process, so a script needs `if __name__ == "__main__":`.
+
+    With a `method` of your own, it also trains for those steps, and tests that a checkpoint from the middle leads to
+    the same weights. It writes no run.
     """
     if not isinstance(config, DictConfig):
         raise UserError('check_contract takes a config, such as pipeline.compose("experiment=mine").')
     if steps < 2:
         raise UserError("check_contract needs at least 2 steps.")
     config = copy.deepcopy(config)
-    config.steps_per_epoch = config.val_steps_per_epoch = -(-steps // 2)
+    config.steps_per_epoch = -(-steps // 2)
+    if not isinstance(Job.of(resolved(config)).sampler, Lanes):  # which validates only on whole items
+        config.val_steps_per_epoch = config.steps_per_epoch
     plain = _with_overrides(config, "cache=none")
     with _global_seed(0):
         splits = Job.of(plain).source().load()
     for split in splits.catalogs:
         _check_split(config, plain, splits, split, range(steps))
+    if type(Job.of(plain).method) is not Method:
+        _check_method(plain | {"device": "cpu"}, splits, steps)
+
+
+def _check_method(values: dict[str, Any], splits: Splits, steps: int) -> None:
+    """Trains straight through, and then again from a checkpoint, with new objects and other global seeds."""
+    middle = steps // 2
+    checkpoint = io.BytesIO()
+    results = []
+    for first in (0, middle):
+        with _global_seed(first):
+            job = Job.of(values)
+            builder = job.builder(splits, "train", World())
+            learner = job.learner(job_networks(job, builder, is_new=not first), builder, World())
+            if first:
+                learner.restore(torch.load(io.BytesIO(checkpoint.getvalue()), weights_only=True))
+            for step in range(first, steps):
+                if step == middle and not first:
+                    torch.save(learner.state(), checkpoint)
+                learner.learn_step(builder[step], builder.schedule, step, epochs=2)
+        results.append(
+            {
+                name: _describe_value(value.float())
+                for name, value in learner.spread.bundle.networks.state_dict().items()
+            }
+        )
+    if name := next((name for name, value in results[0].items() if value != results[1][name]), None):
+        raise MappingError(
+            f"{type(job.method).__name__} gives another {name} when it resumes at step {middle}. {UNSAVED}"
+        )
 
 
 def _check_split(config: DictConfig, plain: dict[str, Any], splits: Splits, split: str, steps: range) -> None:

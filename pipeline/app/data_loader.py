@@ -30,15 +30,18 @@ from pipeline.loading.loader.base import Loader
 from pipeline.loading.tuning import Tuning, tune
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import ROOT_KEYS
+from pipeline.sampling.curricula.base import Curriculum
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
 
 # The keys that the loader reads from the config. It ignores all others, such as the user's model or optimizer.
-KEYS = (*ROOT_KEYS, "device", "data", "sampler", "clip", "collate", "augment", "fields", "loader", "cache", "task")
+GROUPS = ("data", "sampler", "clip", "collate", "augment", "curriculum", "fields", "loader", "cache", "task")
+KEYS = (*ROOT_KEYS, "device", *GROUPS)
+OFTEN_OWN = {"augment": Augment, "curriculum": Curriculum}  # a user's config may have its own keys of these names
 DEFAULTS = {
     "seed": 0,
-    "epochs": 10,  # only `cache=auto` looks at it, to see how often an item will be read
+    "epochs": 10,  # only a curriculum and `cache=auto` look at it
     "loader": {"_target_": "pipeline.loading.loader.sampler_driven.SamplerDriven"},
     "cache": {"_target_": "pipeline.loading.cache.auto.Auto"},
     "task": {"_target_": "pipeline.tasks.classification.Classification"},
@@ -279,10 +282,10 @@ def _filler_batch(builder: BatchBuilder, step: int) -> Batch:
     return batch
 
 
-def _is_our_augment(node: Any) -> bool:
-    """Returns whether the node is one of our `Augment` classes. A trainer's config may have an `augment` of its own."""
+def _is_ours(node: Any, kind: type) -> bool:
+    """Returns whether the node names a subclass of this class of ours."""
     target = import_target(node["_target_"]) if isinstance(node, DictConfig) and "_target_" in node else None
-    return isinstance(target, type) and issubclass(target, Augment)
+    return isinstance(target, type) and issubclass(target, kind)
 
 
 def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
@@ -292,7 +295,7 @@ def _loading_values(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
     values = dict(DEFAULTS)
     with explained([]):
         for key in KEYS:
-            if key in source and (key != "augment" or _is_our_augment(source[key])):
+            if key in source and (key not in OFTEN_OWN or _is_ours(source[key], OFTEN_OWN[key])):
                 node = source[key]
                 values[key] = node
                 if OmegaConf.is_config(node):

@@ -27,20 +27,26 @@ from pipeline.loading.fields.base import Field
 from pipeline.loading.loader.base import Loader
 from pipeline.models.base import Model
 from pipeline.models.earlier_run import footage_behind
-from pipeline.models.network import Network
 from pipeline.models.small import NoModel
 from pipeline.records import Reader
 from pipeline.runs.folder import Run
-from pipeline.runs.known import known_to
+from pipeline.runs.known import known_to, known_to_child
 from pipeline.runs.migrations import with_present_targets
 from pipeline.sampling.clips.base import Clip
+from pipeline.sampling.curricula.base import Curriculum
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.sampling.shares import InShares
-from pipeline.settings import Settings, describe_invalid
+from pipeline.settings import Settings, UserPath, describe_invalid
 from pipeline.tasks.base import Task
-from pipeline.training.learner import Runner
+from pipeline.training.learner import Learner
+from pipeline.training.methods.base import Method
+from pipeline.training.methods.memory import require_lanes
 from pipeline.training.monitor import Monitor
+from pipeline.training.networks import validated_network
 from pipeline.training.optimizers.base import Optimizer
+from pipeline.training.parallel.base import Parallel
+from pipeline.training.parallel.ddp import DDP
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 
 TENSORBOARD = {"_target_": "pipeline.callbacks.loggers.TensorBoard"}  # the callback that the key `tensorboard` adds
@@ -67,9 +73,12 @@ class Job(Settings):
     accumulate: PositiveInt = 1
     # `auto` resumes from the checkpoint in the run's folder, if there is one. The path of another run continues that
     # run in a new folder. Without `hydra.run.dir`, `auto` names the folder after the overrides, apart from `epochs`,
-    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard`, `allow_log_gaps` and `study`. If you
-    # change any other key, name the folder yourself.
+    # `loader`, `cache`, `checkpoint_every`, `accumulate`, `device`, `tensorboard`, `allow_log_gaps`, `parallel` and
+    # `study`. If you change any other key, name the folder yourself.
     resume: str | None = None
+    # Starts a new run with that run's weights, optimizers and averages, after labels, items or classes have changed.
+    # Its items keep their splits. The steps, and with them the warm-up and the decay, count from 0 again.
+    continue_from: UserPath | None = None
     # Resumes even though the logs lack a step. Delete any damaged line first. The summary and `replay` then cannot
     # cover the whole run.
     allow_log_gaps: bool = False
@@ -101,6 +110,10 @@ class Job(Settings):
     # Updates the weights, and sets each step's learning rate. If you create `AdamW()` or `SGD()` in Python, the
     # defaults are a learning rate of 0.001 and no weight decay.
     optimizer: Optimizer
+    method: Method = Method()  # owns the training step: the networks, the optimizers and the updates
+    # Changes the frames, size and batch size of training batches as the run goes on. Validation keeps the run's own.
+    curriculum: Curriculum = Curriculum()
+    parallel: Parallel = DDP()  # how several ranks share the networks. A resume may change it.
     callbacks: dict[str, Callback] = {}  # additions to the loop, as in `'callbacks=[early_stopping,ema]'`
 
     @classmethod
@@ -149,10 +162,12 @@ class Job(Settings):
     def training_source(self, earlier: Run | None = None) -> Source:
         """Returns the source for training. A resumed run keeps its splits.
 
-        A new run keeps the items that `model.weights` was trained on out of validation.
+        A new run keeps the splits of `continue_from`, and what `model.weights` was trained on out of validation.
         """
         if earlier and (earlier.has_checkpoint() or earlier.began_earlier()):
             return with_known(self.source(), known_to(earlier))
+        if self.continue_from:
+            return with_known(self.source(), known_to_child(Run(self.continue_from)))
         return with_known(self.source(), Known(trained=footage_behind(self.model.weights)))
 
     @property
@@ -173,6 +188,8 @@ class Job(Settings):
             drop_last=self.drop_last,
             replace_damaged=True,
             number_columns=self.model.extra_inputs,
+            curriculum=self.curriculum,
+            epochs=self.epochs,
         )
 
     def builder(self, splits: Splits, split: str, world: World) -> BatchBuilder:
@@ -188,8 +205,16 @@ class Job(Settings):
         """Returns the loader, without pinned memory if `device=cpu`. Pinning would initialise the GPU."""
         return self.loader.model_copy(update={"pin_memory": False}) if self.device == "cpu" else self.loader
 
-    def runner(self, network: Network, world: World) -> Runner:
-        return Runner(network, self.task, world.device(self.device), autocast=self.autocast, accumulate=self.accumulate)
+    def learner(self, networks: dict[str, torch.nn.Module], builder: BatchBuilder, world: World) -> Learner:
+        """Puts the method's networks on the ranks, with their optimizers."""
+        device = world.device(self.device)
+        # With `lengths`, a network may take the clips of a batch one at a time.
+        spread = self.parallel.spread(networks, world, device, regular="lengths" not in builder.fields)
+        options: dict[str, Any] = {"autocast": self.autocast, "accumulate": self.accumulate, "method": self.method}
+        runner = Runner(validated_network(self.method, networks), self.task, device, spread=spread, **options)
+        if runner.memory:
+            require_lanes(builder.fields)
+        return Learner(runner, self.optimizer, world, compile=self.model.compile)
 
 
 def _build(key: str, value: Any) -> Any:

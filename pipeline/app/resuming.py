@@ -16,6 +16,7 @@ from pipeline.runs.identity import (
     UNSEEN_KEYS,
     changed_settings,
     flat_settings,
+    has_curriculum,
     has_decay,
     is_within,
     typed_keys,
@@ -69,9 +70,10 @@ def folder_in_sweep(
             continue  # which saves resolving the config for every run of the sweep
         asked = as_stored(job_values(config, run, overrides)[0])
         changed = changed_settings(stored, asked)
-        # More epochs continue a run only if that gives what a new run would, which a decaying rate does not.
+        # More epochs continue a run only if that gives what a new run would, which a decay or a curriculum does not.
         before, now = changed.get("epochs", (0, 0))
-        is_other_length = now < before or (now > before and has_decay(stored) and not run.began_earlier())
+        follows_length = has_curriculum(stored) or (has_decay(stored) and not run.began_earlier())
+        is_other_length = now < before or (now > before and follows_length)
         if not any(map(matters, changed)) and not is_other_length and not changed_variables(run, asked):
             matches.append((len(changed), run.folder != numbered, run.folder))
     if matches:

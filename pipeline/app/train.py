@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from pipeline.app.config import as_stored, as_yaml
 from pipeline.app.console import console
 from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
-from pipeline.catalog.diagnostics import announce
+from pipeline.app.starting.checkpoint import check_resume, find_checkpoint, settle, with_initial_weights
+from pipeline.app.starting.checks import check_learning, check_loading
+from pipeline.app.starting.continuing import describe_changes, for_these_classes, parent_checkpoint
+from pipeline.app.starting.networks import job_networks
 from pipeline.catalog.kept import example_of
-from pipeline.catalog.sources.base import Splits
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import atomic
 from pipeline.common.full_disk import writing
@@ -27,26 +29,28 @@ from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.cache.scratch import Scratch
 from pipeline.loading.tuning import Tuning, scratch_for, tune
-from pipeline.models.network import Network
+from pipeline.models.base import Model
 from pipeline.reporting.advice import advise
 from pipeline.reporting.contact_sheet import draw_contact_sheet
 from pipeline.reporting.progress import Progress
 from pipeline.reporting.report import write_report
 from pipeline.reporting.sections import collect_sections
 from pipeline.reporting.summary import describe_summary, write_summary
-from pipeline.runs.checkpoints import latest_checkpoint, load_checkpoint
+from pipeline.runs.checkpoints import latest_checkpoint, read_checkpoint
 from pipeline.runs.folder import Run
-from pipeline.runs.history import recorded_position, refuse_losing_history, require_history
-from pipeline.runs.identity import describe_training_changes, fixed_settings
+from pipeline.runs.history import refuse_losing_history
+from pipeline.runs.identity import fixed_settings
 from pipeline.runs.record import RunStart, dataset_facts
-from pipeline.tasks.classification import Classification
-from pipeline.training.learner import Learner
+from pipeline.runs.shards import whole
 from pipeline.training.loop import Loop
-from pipeline.training.networks import build_network, describe_batches, new_network
+from pipeline.training.networks import describe_batches
+from pipeline.training.not_finite import LossNotFinite, explain
+from pipeline.training.runner import Runner
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
+CONTINUES = "This run continues from"
 
 
 def train(
@@ -82,6 +86,8 @@ def train(
                 loop.fit(stop, progress.show)
             except torch.OutOfMemoryError:
                 raise UserError("The GPU is out of memory. Raise accumulate, which keeps the batch as it is.") from None
+            except LossNotFinite as error:
+                raise UserError(world.on_main_rank(partial(_about_loss, job, loop, error))) from None
             stop.agree(world)
         if not loop.finished:
             how_to_resume = how_to_resume or f"resume={shlex.quote(str(files))}"
@@ -97,26 +103,45 @@ def _set_up(
     job: Job, values: dict[str, Any], overrides: Sequence[str], start: RunStart, world: World, stack: ExitStack
 ) -> Loop:
     device = world.device(job.device)
+    world.require_own_gpus(device)
     world.on_main_rank(lambda: start.take(stack))
     source = job.training_source(start.earlier)
     splits = world.main_rank_first(source.load)
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))  # refuses batches that cannot fit
-    notes = _check_loading(job, builders)
+    notes = check_loading(job, builders)
     world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
     fixed = fixed_settings(job, values)
-    values = _with_initial_weights(values, start.earlier)
-    step = world.on_main_rank(lambda: _check_resume(job, start, as_stored(values), fixed, splits, builders))
-    resuming = step is not None
-    network = None
-    if job.has_model:
-        network = world.main_rank_first(lambda: _network(job, builders["train"], resuming=resuming))
-        if job.epochs and not resuming:
-            _check_learning(job, network, builders["train"])
+    values = with_initial_weights(values, start.earlier)
+    config = as_stored(values)
+    world.on_main_rank(lambda: start.refuse_another_run(config, fixed, splits))
+    found = world.on_main_rank(lambda: find_checkpoint(start))
+    parent = Run(job.continue_from) if job.continue_from and not found else None
+    checkpoint = None
+    if found:
+        checkpoint = world.on_each_rank(lambda: job.parallel.read(found.path, world))
+        position = checkpoint["step"], checkpoint["epoch"]
+        world.on_main_rank(lambda: check_resume(job, start, config, found.run, position, builders))
+    else:
+        world.on_main_rank(lambda: refuse_losing_history(start.run, 0, 0))
+    if parent:
+        path = world.on_main_rank(lambda: parent_checkpoint(job, parent, config, fixed))
+        changes = world.on_main_rank(lambda: describe_changes(parent, splits, config))
+        checkpoint = world.on_each_rank(lambda: job.parallel.read(path, world))
+        notes.append(" ".join([f"{CONTINUES} step {checkpoint['step']:,} of {parent}.", *changes]))
+        log.info(notes[-1])
 
-    learner = Learner(job.runner(network, world), job.optimizer, world, compile=job.model.compile) if network else None
+    learner = None
+    if job.has_model:
+        is_new = not checkpoint or checkpoint["classes"] != splits.classes
+        networks = world.main_rank_first(lambda: job_networks(job, builders["train"], is_new=is_new))
+        if parent and checkpoint:
+            checkpoint = for_these_classes(checkpoint, job, networks, builders["train"])
+        if job.epochs and not found:
+            check_learning(job, next(iter(networks.values())), builders["train"])
+        learner = job.learner(networks, builders["train"], world)
     loop = Loop(
         start.run,
         world,
@@ -134,10 +159,13 @@ def _set_up(
         callback.after_step_timing()  # raises if `step_timing` is misspelt
         callback.check(loop)
 
-    has_own_checkpoint = world.on_main_rank(start.run.has_checkpoint)
-    resumed = start.run if has_own_checkpoint else start.other
-    if resumed and (checkpoint := world.on_main_rank(lambda: latest_checkpoint(resumed))):
-        loop.restore(load_checkpoint(checkpoint))  # before the record changes, because the checkpoint may not fit
+    # This comes before the record changes, because the checkpoint may not fit.
+    if checkpoint and parent:
+        carried = [name for name, callback in job.callbacks.items() if callback.carries_over]
+        loop.restore_learning(checkpoint | {"memory": {}}, carried)
+    elif checkpoint:
+        loop.restore(checkpoint)
+    del checkpoint
 
     tuning = _tune(job, loop)
     loop.loader, loop.builders = tuning.loader, tuning.builders
@@ -146,10 +174,10 @@ def _set_up(
     facts: dict[str, Any] = {**dataset_facts(splits, builders.values()), "ranks": world.size, "device": device.type}
     notes += [diagnostic.text for diagnostic in splits.diagnostics if diagnostic.level >= logging.INFO]
     facts |= {
-        "notes": redacted(notes),
         "fixed": fixed,
         "tuning": tuning.record or _earlier_tuning(start, loop),
         "splits": list(splits.listed),
+        **_lineage(start, parent, notes),
     }
     description = (
         as_yaml(values),
@@ -158,17 +186,23 @@ def _set_up(
         splits,
         named_modules(values),
     )
-    record = partial(start.record, *description, step=step or 0, inherited=source.known_items.trained)
+    record = partial(start.record, *description, step=loop.step, inherited=source.known_items.trained)
     world.on_main_rank(lambda: _record_or_undo(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
     if tuning.record:
         log.info(tuning.record["reason"])
 
-    checkpoint = world.on_main_rank(lambda: latest_checkpoint(start.run, tidy=True))
-    if checkpoint and not has_own_checkpoint:  # the other run may have advanced before it was copied
-        loop.restore(load_checkpoint(checkpoint))
+    if found and (newer := world.on_main_rank(lambda: settle(start, found))):
+        loop.restore(job.parallel.read(newer, world))
     return loop
+
+
+def _lineage(start: RunStart, parent: Run | None, notes: list[str]) -> dict[str, Any]:
+    """Returns the record's notes and the run's parent, which a resumed run takes from its earlier record."""
+    before = start.earlier.read_record() if start.earlier and not parent else {}
+    kept = [note for note in before.get("notes", []) if note.startswith(CONTINUES)]
+    return {"continued_from": str(parent) if parent else before.get("continued_from"), "notes": redacted(kept + notes)}
 
 
 def _tune(job: Job, loop: Loop) -> Tuning:
@@ -186,12 +220,6 @@ def _earlier_tuning(start: RunStart, loop: Loop) -> dict[str, Any]:
     return start.earlier.read_record().get("tuning", {}) if start.earlier and loop.finished else {}
 
 
-def _network(job: Job, builder: BatchBuilder, *, resuming: bool) -> Network:
-    if resuming:
-        return build_network(job.model, job.task, describe_batches(job.task, builder), seed=job.seed)
-    return new_network(job.model, job.task, builder)
-
-
 def _record_or_undo(start: RunStart, record: Callable[[], None]) -> None:
     """Writes the run's record. If that fails for a new run, it removes the files, so the same command can run again."""
     run = start.run
@@ -202,102 +230,16 @@ def _record_or_undo(start: RunStart, record: Callable[[], None]) -> None:
         undo.pop_all()
 
 
-def _check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
-    """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
-    notes = [text for text, _ in job.model.diagnose(builders["train"].schedule.clip, job.collate)]
-    if not job.task.averages_views and "val" in builders:
-        schedule = builders["val"].schedule
-        if schedule.pass_size > len(schedule.catalog):
-            raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
-    for split, builder in builders.items():
-        job.loader.check(builder)
-        diagnostics = builder.diagnose()
-        announce(diagnostic for diagnostic in diagnostics if diagnostic.level >= logging.ERROR)
-        notes += [diagnostic.text for diagnostic in diagnostics if diagnostic.text not in notes]
-        if short := len(builder.schedule.short_items):
-            notes.append(f"{short:,} {split} items are shorter than the clip (clip.short={job.clip.short}).")
-    if (
-        isinstance(job.task, Classification)
-        and job.task.mixes_clips
-        and _has_lone_items(builders["train"], job.accumulate)
-    ):
-        notes.append(
-            "Mixup and cutmix work within a rank's part of a batch, and a part holds clips of only one item. "
-            "Raise batch_size, or lower accumulate or sampler.clips_together."
-        )
-    for note in notes:
-        log.warning(note)
-    return notes
+def _about_loss(job: Job, loop: Loop, error: LossNotFinite) -> str:
+    builder = loop.builders["train"].unshared()
 
+    @cache
+    def sound_runner() -> Runner:
+        network = next(iter(job_networks(job, builder, is_new=False).values()))
+        return Runner(network, job.task, torch.device("cpu"), method=job.method)
 
-def _has_lone_items(builder: BatchBuilder, accumulate: int) -> bool:
-    items = builder.schedule[0].items
-    parts = np.array_split(items, min(builder.world_size * accumulate, len(items)))
-    return sum(len(set(part)) == 1 for part in parts) >= len(parts) / 2
-
-
-def _check_learning(job: Job, network: Network, builder: BatchBuilder) -> None:
-    """Refuses a new run that would learn the wrong thing, or next to nothing."""
-    if any(weight.requires_grad and weight.element_size() < 4 for weight in network.parameters()):
-        raise UserError(
-            "Weights of 16 bits cannot learn, because most updates round to nothing. Keep those that learn in float32 "
-            "(model.dtype=float32, which autocast still computes in bfloat16), or train LoRA with model.lora_rank=8."
-        )
-    unmirrored = [name for name, field in builder.fields.items() if field.forbids_flip]
-    if job.collate.may_flip and unmirrored and not job.task.learns_from_pixels:
-        raise UserError(f'A flip would mirror the cameras, and not the "{unmirrored[0]}". Set collate.flip=false.')
-
-
-def _with_initial_weights(values: dict[str, Any], earlier: Run | None) -> dict[str, Any]:
-    """Returns the config with the `model.weights` that the run started from. Raises if the user names other weights.
-
-    A run with a checkpoint no longer reads that key, so the key only records where the run started.
-    """
-    if not earlier or not earlier.has_begun() or not earlier.has_checkpoint() or "weights" not in values["model"]:
-        return values
-    first, given = earlier.read_config()["model"].get("weights"), values["model"]["weights"]
-    has_moved = first and not Path(first).exists()
-    if given and not has_moved and (not first or Path(first).resolve() != Path(given).resolve()):
-        raise UserError(
-            f"This is not the run in {earlier}: model.weights was {first}, and is now {given}.\n"
-            "Undo that, or start a new run."
-        )
-    return values | {"model": values["model"] | {"weights": first}}
-
-
-def _check_resume(
-    job: Job,
-    start: RunStart,
-    config: dict[str, Any],
-    fixed: dict[str, Any],
-    splits: Splits,
-    builders: dict[str, BatchBuilder],
-) -> int | None:
-    """Returns the step of the checkpoint to resume from, or None if there is none.
-
-    Raises if the checkpoint belongs to another run, or if its logs are incomplete.
-    """
-    start.refuse_another_run(config, fixed, splits)
-    source = start.run if start.run.has_checkpoint() else start.other
-    if not source or not (path := latest_checkpoint(source)):
-        refuse_losing_history(start.run, 0, 0)
-        return None
-    checkpoint = load_checkpoint(path)
-    step, epoch = checkpoint["step"], checkpoint["epoch"]
-    if job.allow_log_gaps:
-        recorded_position(source)  # raises at a damaged line, which would break the summary later
-    else:
-        require_history(source, {split: builder.schedule for split, builder in builders.items()}, step, epoch)
-    if source is start.run:
-        refuse_losing_history(source, step, epoch)
-    # If no step is left to train, the run's scores would be recorded beside settings that did not produce them.
-    if step > job.epochs * builders["train"].schedule.steps_per_epoch:
-        raise UserError(f"{source} is past epoch {job.epochs} already. Raise epochs, or start a new run.")
-    if epoch >= job.epochs and (changes := describe_training_changes(start.changes(config))):
-        raise UserError(
-            f"{source} has no step left in which to change {changes}. Undo that, raise epochs, or start a new run."
-        )
-    return step
+    replay = f"clipline replay {shlex.quote(str(loop.run))} --step {error.step} --save batch.pt"
+    return f"{explain(error, builder, sound_runner)}\nTo look at the batch: {replay}"
 
 
 def _facts_for_reports(job: Job, builder: BatchBuilder) -> dict[str, Any]:
@@ -332,6 +274,17 @@ def _layout_record(layout: np.dtype) -> Any:
     return np.dtype([("frame", layout)]).descr
 
 
+def _whole_network(job: Job, loop: Loop) -> Any:
+    """Returns the model's network. If the ranks hold only slices, it builds one with the last checkpoint's weights."""
+    assert loop.learner
+    if not loop.learner.spread.is_sliced or type(job.model).save_for_others is Model.save_for_others:
+        return loop.learner.network
+    name, network = next(iter(job_networks(job, loop.builders["train"], is_new=False).items()))
+    if path := latest_checkpoint(loop.run):
+        network.load_state_dict(whole(read_checkpoint(path)["networks"][name]))
+    return network
+
+
 def _finish(job: Job, loop: Loop) -> dict[str, Any]:
     summary = write_summary(loop.run)
     if loop.step and job.collate.makes_pictures:
@@ -345,7 +298,7 @@ def _finish(job: Job, loop: Loop) -> dict[str, Any]:
             first_step = max(loop.epoch - 1, 0) * val.schedule.steps_per_epoch
             collect_sections(loop.run, job.task.report_sections, val, first_step)
     if loop.learner:
-        job.model.save_for_others(loop.learner.network, loop.run)
+        job.model.save_for_others(_whole_network(job, loop), loop.run)
     log.info(describe_summary(summary))
     log.info(f"Report: {write_report(loop.run.folder)}")
     return summary

@@ -18,16 +18,15 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.fields.simple import Blank
-from pipeline.models.network import Network
 from pipeline.records import Catalog
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.earlier_batches import example_catalog
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in, trained_in_checkpoint
 from pipeline.sampling.samplers.base import Sampler
-from pipeline.training.learner import Runner
-from pipeline.training.networks import build_network, describe_batches
+from pipeline.training.networks import build_network, describe_batches, method_networks, validated_network
 from pipeline.training.prediction import predict_batches
+from pipeline.training.runner import Runner
 from pipeline.training.validation import Validation
 from pipeline.training.world import USE_THE_CPU, World
 
@@ -60,7 +59,7 @@ class Trained:
             raise UserError(f"{folder} was run with model=none, so it has no model.")
         self.checkpoint = self._find_checkpoint(checkpoint)
         self.batching = self.job.batching().for_validation()
-        self.network: Network | None = None  # it is built when it is first needed
+        self.network: Any = None  # it is built when it is first needed
 
     def _find_checkpoint(self, choice: str | None) -> Path:
         for path in [self.run.checkpoint(choice), Path(choice)] if choice else [self.run.best_checkpoint()]:
@@ -139,10 +138,13 @@ class Trained:
         if network is None:
             spec = describe_batches(job.task, builder) if builder else self.batch_spec()
             network = build_network(job.model, job.task, spec, seed=job.seed)
+            network = validated_network(job.method, method_networks(job.method, network, spec, seed=job.seed))
         device = world.device(job.device)
-        runner = FittingRunner(network, job.task, device, autocast=job.autocast, accumulate=job.accumulate)
+        runner = FittingRunner(
+            network, job.task, device, autocast=job.autocast, accumulate=job.accumulate, method=job.method
+        )
         if self.network is None:
-            runner.restore(self.state)
+            runner.load(network, self.state["model"])
             self.network = runner.network
         return runner
 

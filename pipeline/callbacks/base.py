@@ -15,6 +15,8 @@ class Callback(Settings):
     # for the step's metrics, and a GPU is idle meanwhile. With `at once`, the record may have only `split`, `step`,
     # `epoch` and `lr`. With `later`, the record is complete, but the loop may have made another step by then.
     step_timing: ClassVar[StepTiming] = "later"
+    # Whether a run with `continue_from` takes over `state`. Leave it false for scores, and for anything kept by item.
+    carries_over: ClassVar[bool] = False
 
     def after_step_timing(self) -> StepTiming:
         owner = next(kind for kind in type(self).__mro__ if "after_step" in vars(kind))

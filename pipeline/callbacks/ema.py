@@ -15,6 +15,7 @@ class EMA(Callback):
     """Keeps an exponential moving average of the weights. Validation, evaluation and export use the average."""
 
     step_timing = "at once"
+    carries_over = True
 
     decay: float = Field(0.999, ge=0, lt=1)  # the share of the average that a step keeps. It rises to this from 0.1.
 
@@ -24,18 +25,20 @@ class EMA(Callback):
 
     def start(self, loop: Loop) -> None:
         assert loop.learner
-        average = copy.deepcopy(loop.learner.network)
-        if "weights" in self.state:
-            average.load_state_dict(self.state["weights"])
-        self.state.update(weights=average.state_dict(), steps=self.state.get("steps", 0))  # the live tensors
-        loop.learner.runner.network = average
+        spread, live = loop.learner.spread, loop.learner.runner.network.state_dict()
+        average = copy.copy(live)  # which keeps the attributes of a state dict
+        average.update({name: value.clone() for name, value in live.items()})
+        for name, stored in self.state.get("weights", {}).items():
+            average[name].copy_(spread.restored(stored, live[name]))
+        self.state.update(weights=average, steps=self.state.get("steps", 0))
+        loop.learner.averaged = average
 
     @torch.no_grad()
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         assert loop.learner
         # The decay starts low. Otherwise the random initial weights would dominate a short run's average.
         decay = min(self.decay, (1 + self.state["steps"]) / (10 + self.state["steps"]))
-        for name, value in loop.learner.network.state_dict().items():
+        for name, value in loop.learner.runner.network.state_dict().items():
             if value.is_floating_point():
                 self.state["weights"][name].lerp_(value, 1 - decay)
             else:

@@ -28,7 +28,8 @@ class HardExamples(Callback):
     def after_step(self, loop: Loop, record: dict[str, Any]) -> None:
         assert loop.learner and loop.receipt
         recent = self.state["losses"].numpy()
-        for items, losses in loop.world.gather((loop.receipt.items.tolist(), loop.learner.clip_losses.tolist())):
+        own = loop.learner.clip_values.get("loss", torch.zeros(0)).flatten().tolist()
+        for items, losses in loop.world.gather((loop.receipt.items.tolist(), own)):
             for item, loss in zip(items, losses):
                 recent[item] = loss if np.isnan(recent[item]) else self.memory * recent[item] + (1 - self.memory) * loss
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from pipeline.catalog.copies.listed import NearCopies
 from pipeline.catalog.items import Item
 from pipeline.records import Catalog, IndexedFile
 from pipeline.storage.folders import short_fingerprint
@@ -67,9 +68,14 @@ def marked_frame(catalog: Catalog, item: int) -> int | None:
 class Footage:
     """A set of spans, which can quickly find one that shares a frame with a given span."""
 
-    def __init__(self, spans: Iterable[Span] = ()) -> None:
+    def __init__(self, spans: Iterable[Span] = (), copies: NearCopies | None = None) -> None:
+        """With `copies`, a file also shares frames with its near copies, wherever in them its span lies."""
+        self.copies = copies or NearCopies()
+        self.by_copies: dict[int | None, dict[str, Span]] = defaultdict(dict)
         self.by_file: dict[str, list[Span]] = defaultdict(list)
         for span in sorted(spans, key=lambda span: span[1:3]):
+            if (group := self.copies.group(span.fingerprint, span.origin)) is not None:
+                self.by_copies[group][span.fingerprint] = span
             for file in filter(None, (span.fingerprint, span.origin)):
                 earlier = self.by_file[file]
                 if not earlier or span.stop > earlier[-1].stop:  # one that lies within an earlier span adds nothing
@@ -94,7 +100,8 @@ class Footage:
             count = bisect_left(spans, span.stop, key=lambda other: other.first)
             if count and spans[count - 1].stop > span.first:
                 return spans[count - 1]
-        return None
+        near = self.by_copies.get(self.copies.group(span.fingerprint, span.origin), {})
+        return next((other for fingerprint, other in near.items() if fingerprint != span.fingerprint), None)
 
 
 # For each path and first frame, the split of each item that begins there, with the digest of the item's values.
@@ -109,6 +116,9 @@ class Known:
     # checks that were added later only warn.
     as_begun: bool = False
     trained: Footage = field(default_factory=Footage)  # what the model's weights have learnt from already
+    # For `continue_from`: the footage that the parent validated on, and the split of each of its files by its path.
+    validated: Footage = field(default_factory=Footage)
+    parent_splits: Mapping[str, str] = field(default_factory=dict)
     only_scores: bool = False  # whether the command only scores, so that items in `trained` are left out
     # For each split, the footage that the other datasets of a mix hold out.
     held_out: Mapping[str, Footage] = field(default_factory=dict)
@@ -121,7 +131,18 @@ class Known:
             for (path, first), splits in self.places.items()
             if path.startswith(f"{name}/")
         }
-        return replace(self, places=places)
+        parent_splits = {
+            path.removeprefix(f"{name}/"): split
+            for path, split in self.parent_splits.items()
+            if path.startswith(f"{name}/")
+        }
+        return replace(self, places=places, parent_splits=parent_splits)
+
+    def parent_split(self, span: Span) -> str | None:
+        """Returns the split that the parent run gave an item. A file that was mended is known by its path."""
+        if self.trained.overlapping(span):
+            return "train"
+        return "val" if self.validated.overlapping(span) else self.parent_splits.get(span.path)
 
     def digest(self) -> str:
         """Returns a digest of all these facts, for the key of a saved catalog."""
@@ -129,6 +150,8 @@ class Known:
         parts: list[Iterable[object]] = [
             self.places.items(),
             self.trained,
+            self.validated,
+            self.parent_splits.items(),
             self.held_groups.items(),
             *self.held_out.values(),
         ]

@@ -10,15 +10,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from pipeline.catalog.copies.listed import NearCopies
 from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
 from pipeline.catalog.known import Footage, span_of
-from pipeline.catalog.reading import known, reading
+from pipeline.catalog.reading import known, reading, stop_unless_begun
 from pipeline.common.files import printable
 from pipeline.errors import Diagnostic, UserError
 from pipeline.records import Entry
 
-log = logging.getLogger(__name__)
 LEFT_OUT = "left out"  # stands in for the split of an item that is in none
 # If two splits share frames, the key loses its items, and the splits in the value keep theirs.
 YIELDS_TO = {"train": ("val", "test"), "val": ("test",), "test": ()}
@@ -38,8 +38,11 @@ def grouped_by_pattern(entries: list[Entry], pattern: str) -> list[Entry]:
     others = [entry.path for entry, match in zip(entries, matches) if not match or not match[1]]
     if len(others) == len(entries):
         raise UserError(f"data.group_pattern={pattern} captures nothing in any path, such as {printable(others[0])}.")
-    if others:
-        log.warning(f"data.group_pattern captures nothing in {len(others):,} paths, such as {printable(others[0])}.")
+    if missed := [entry.path for entry, match in zip(entries, matches) if not match and entry.group is None]:
+        stop_unless_begun(
+            f"data.group_pattern does not match {len(missed):,} paths, such as {printable(missed[0])}, so their groups "
+            "could be split. Correct it or, if they belong to no group, add |$ to its end."
+        )
     return [entry._replace(group=match[1]) if match and match[1] else entry for entry, match in zip(entries, matches)]
 
 
@@ -86,8 +89,13 @@ def _classes_with_parts(
     return {own_class for (own_class, _), count in endings.items() if count >= least}
 
 
-def with_copies_joined(items: Sequence[Item], groups: Sequence[str]) -> list[str]:
-    """Joins the groups whose items share frames, or are cut from identical files and state no group."""
+def with_copies_joined(
+    items: Sequence[Item], groups: Sequence[str], near: NearCopies, *, exact: bool = True
+) -> list[str]:
+    """Joins the groups that hold near copies.
+
+    If `exact`, it also joins those whose items share frames, or are cut from identical files and state no group.
+    """
     joined_to: dict[str, str] = {}
 
     def final(group: str) -> str:
@@ -103,7 +111,11 @@ def with_copies_joined(items: Sequence[Item], groups: Sequence[str]) -> list[str
     by_file = defaultdict(list)
     for number, item in enumerate(items):
         by_file[item.stored.fingerprint].append(number)
-    for numbers in by_file.values():
+    first_of: dict[int, int] = {}
+    for number, span in enumerate(map(span_of, items) if near.numbers else ()):
+        if (group := near.group(span.fingerprint, span.origin)) is not None:
+            join(number, first_of.setdefault(group, number))
+    for numbers in by_file.values() if exact else ():
         if len({groups[number] for number in numbers}) == 1:
             continue
         spans = {number: span_of(items[number]) for number in numbers}
@@ -120,14 +132,14 @@ def with_copies_joined(items: Sequence[Item], groups: Sequence[str]) -> list[str
 
 
 def without_copies(
-    items: Sequence[Item], sides: list[str], of_others: Mapping[str, Footage]
+    items: Sequence[Item], sides: list[str], of_others: Mapping[str, Footage], near: NearCopies
 ) -> tuple[list[str], list[Diagnostic]]:
     """Leaves out training items that share frames with validation or test, and validation items that do with test."""
     sides = list(sides)
     diagnostics = []
     held_out = {
         split: Footage(
-            [*of_others.get(split, ()), *(span_of(item) for item, side in zip(items, sides) if side == split)]
+            [*of_others.get(split, ()), *(span_of(item) for item, side in zip(items, sides) if side == split)], near
         )
         for split in ("val", "test")
     }

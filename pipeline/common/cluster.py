@@ -62,9 +62,15 @@ def meeting_point() -> tuple[str, int]:
     return host, int(os.environ.get("MASTER_PORT", port))
 
 
-def sees_only_its_own_gpu() -> bool:
-    bound = "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
-    return bound and place().launcher == "slurm"
+def gpu_number(local_rank: int, visible: int) -> int:
+    """Returns which of the `visible` GPUs this process takes.
+
+    Slurm shows a task either all GPUs of its step or, if it binds them, only its own, which CUDA numbers from 0. Its
+    variables do not say which, so the count decides. This also holds for tasks that `WORLD_SIZE=1` keeps apart.
+    """
+    if "LOCAL_RANK" in os.environ or "SLURM_LOCALID" not in os.environ or not visible:
+        return local_rank
+    return int(os.environ["SLURM_LOCALID"]) % visible
 
 
 def job_id() -> str | None:

@@ -73,11 +73,11 @@ class Batch:
         parts = min(parts, len(self))
         if parts < 2:
             return [self] * parts
-        batches = []
-        for begin, end in pairwise(self._cuts(parts)):
-            fields = {name: value[begin:end] for name, value in self.fields.items()}
-            batches.append(self.from_fields(fields, self.receipt and self.receipt.part(begin, end)))
-        return batches
+        return [self.rows(begin, end) for begin, end in pairwise(self._cuts(parts))]
+
+    def rows(self, begin: int, end: int) -> "Batch":
+        fields = {name: value[begin:end] for name, value in self.fields.items()}
+        return self.from_fields(fields, self.receipt and self.receipt.part(begin, end))
 
     def _cuts(self, parts: int) -> list[int]:
         """Returns the rows at which to split.

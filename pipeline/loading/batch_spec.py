@@ -35,9 +35,9 @@ class BatchSpec:
     @classmethod
     def of(cls, builder: BatchBuilder, outputs: int) -> Self:
         """Describes a builder's batches. It reads no file."""
-        catalog = builder.catalog
+        catalog, order = builder.catalog, builder.schedule.order
         fields = {}
-        for name, value in blank_batch(builder).fields.items():
+        for name, value in blank_batch(builder, order.own_step).fields.items():
             if isinstance(value, list):
                 fields[name] = FieldSpec((), "object")
             else:
@@ -50,7 +50,7 @@ class BatchSpec:
             classes=catalog.classes,
             outputs=outputs,
             cameras=(catalog.main_name or "inputs", *other_cameras),
-            size_varies=bool(builder.schedule.order.shape(0).size),
+            size_varies=bool(order.shape(order.own_step).size),
         )
 
     def shapes(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:

@@ -19,7 +19,7 @@ from pipeline.loading.draft import Allocate, Draft, Needs, RankShard
 from pipeline.loading.fetch_ahead import fetch_ahead
 from pipeline.loading.fields.base import Field
 from pipeline.loading.fields.pixels import Pixels
-from pipeline.loading.fields.simple import ClassNumber, FromColumn
+from pipeline.loading.fields.simple import ClassNumber, FromColumn, IsFirst, Slot
 from pipeline.loading.fields.stream import stream_fields
 from pipeline.loading.fields.view import Context
 from pipeline.loading.filler import Filler
@@ -67,6 +67,10 @@ class BatchBuilder:
         columns = {name: FromColumn(name=name) for name in self.catalog.columns}
         self.fields: dict[str, Field] = {"inputs": Pixels(), "labels": ClassNumber(), **columns}
         self.fields |= stream_fields(self.catalog) | dict(fields or {})
+        if schedule.order.lanes:
+            if clash := {"is_first", "slot"} & columns.keys():
+                raise UserError(f'With sampler=lanes a batch has its own "{min(clash)}". Rename that column.')
+            self.fields |= {"is_first": IsFirst(), "slot": Slot()}
         if any(field.follows_pixels for field in self.fields.values()):
             self.context.require_geometry()
         self.share = RankShard(self.fields, self.context, rank, world_size, replace_damaged)

@@ -62,7 +62,7 @@ class RankShard:
     is_training: bool
 
     def slots(self, plan: BatchPlan) -> range:
-        return plan.slots(self.rank, self.world_size)
+        return plan.slots(self.rank, self.world_size, self.context.schedule.order.lanes)
 
     def needs(self, plan: BatchPlan) -> Needs:
         return Needs(self.fields, plan, self.context)
@@ -78,6 +78,8 @@ class Draft:
         self.needs = share.needs(plan)
         self.context = self.needs.context
         self.first = Draw(plan.seed, slots.start, self.context.catalog.layout(plan.items[0]).shape)
+        if (visits := self.context.schedule.order.visits(plan.step)) is not None:
+            self.first = Draw(self.context.schedule.seed, slots.start, self.context.catalog.layout(0).shape, visits)
 
         rank_rows = slice(slots.start, slots.stop)
         self.items = plan.items[rank_rows].copy()

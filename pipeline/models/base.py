@@ -13,7 +13,7 @@ from pipeline.errors import Diagnostic, UserError
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.collate.base import Collate
-from pipeline.models.earlier_run import checkpoint_of, take_backbone
+from pipeline.models.earlier_run import checkpoint_of, named_part, take_backbone
 from pipeline.models.extra_inputs import WIDTH, extra_input
 from pipeline.models.network import Network
 from pipeline.runs.checkpoints import load_checkpoint
@@ -53,12 +53,15 @@ class Model(Settings):
     # The name of the folder in a run that `save_for_others` writes. If it is set, `clipline export` and `extract`
     # refuse the model.
     saved_as: ClassVar[str] = ""
-    free_on_resume = ("weights", "compile")
+    free_on_resume = ("weights", "weights_part", "compile")
 
     expects: Expects = Expects()  # the input that the weights were trained on
     # An earlier run whose backbone and normalisation this run starts from. It loads `best.pt`, unless you name a file
     # such as `RUN/checkpoints/last.pt`. The items that the earlier run trained on are kept out of validation.
     weights: UserPath | None = None
+    # The part of that run to take the backbone from: one of its method's networks, such as `student`, or a module
+    # within one, such as `backbone.encoder`. Null takes the network that was validated.
+    weights_part: str | None = None
     dropout: Share = 0  # the share of the features that is dropped before the head
     # Parts of the backbone that do not learn, such as `[conv1,layer1]`, or `['*']` for all of it. Their batch norms
     # keep their statistics. A wrong name gets a list of the parts.
@@ -168,10 +171,12 @@ class Model(Settings):
         """Loads the backbone of the run that `weights` names. It returns that run's state dict, or an empty one."""
         path = self._earlier_checkpoint()
         if not path:
+            if self.weights_part:
+                raise UserError("model.weights_part names a part of an earlier run. Add model.weights=RUN.")
             return {}
-        checkpoint = load_checkpoint(path)
-        take_backbone(network, checkpoint, path)
-        return checkpoint["model"]
+        state = named_part(load_checkpoint(path), self.weights_part, path)
+        take_backbone(network, state, path)
+        return state
 
     def _earlier_checkpoint(self) -> Path | None:
         if not isinstance(self.weights, Path):

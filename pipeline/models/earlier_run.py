@@ -10,6 +10,7 @@ from pipeline.catalog.known import Footage
 from pipeline.errors import UserError
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in_checkpoint
+from pipeline.runs.shards import whole
 
 BACKBONE = ("backbone", "mean", "std")
 
@@ -35,14 +36,31 @@ def footage_behind(weights: Path | None) -> Footage:
     return trained_in_checkpoint(checkpoint) if checkpoint.is_file() else Footage()
 
 
-def take_backbone(
-    network: nn.Module, checkpoint: Mapping[str, Any], path: Path, parts: Collection[str] = BACKBONE
-) -> None:
-    """Loads these `parts` of the network from a checkpoint. The head and a task's additions stay as they are."""
+def named_part(checkpoint: Mapping[str, Any], part: str | None, path: Path) -> dict[str, Any]:
+    """Returns the state of a network or a module in a checkpoint, by default that of the validated network.
+
+    A part that has no backbone is taken to be one, and gets the validated network's normalisation.
+    """
+    validated: dict[str, Any] = checkpoint.get("model", {})
+    if not part:
+        return validated
+    networks = checkpoint.get("networks", {})
+    named = validated | {f"{name}.{key}": value for name, state in networks.items() for key, value in state.items()}
+    own = whole({key.removeprefix(f"{part}."): value for key, value in named.items() if key.startswith(f"{part}.")})
+    if not own:
+        modules = dict.fromkeys(key.partition(".")[0] for key in validated if "." in key)
+        raise UserError(f'{path} has no part "{part}". It has: {", ".join([*networks, *modules])}.')
+    if _only(["backbone"], own):
+        return own
+    return _only(["mean", "std"], validated) | {f"backbone.{key}": value for key, value in own.items()}
+
+
+def take_backbone(network: nn.Module, state: Mapping[str, Any], path: Path, parts: Collection[str] = BACKBONE) -> None:
+    """Loads these `parts` of the network from a stored one. The head and a task's additions stay as they are."""
     current = _only(parts, network.state_dict())
-    stored = _only(parts, checkpoint.get("model", {}))
+    stored = _only(parts, state)
     for key in [*current, *stored]:
-        there, here = (list(state[key].shape) if key in state else "absent" for state in (stored, current))
+        there, here = (list(side[key].shape) if key in side else "absent" for side in (stored, current))
         if there != here:
             raise UserError(
                 f'{path} is of another model: "{key}" is {there} there, and {here} here. '

@@ -8,7 +8,7 @@ import xxhash
 from pipeline.common.files import write_json
 from pipeline.reporting.scores import Score, shown_scores
 from pipeline.reporting.steady_speed import StepTimes
-from pipeline.runs.checkpoints import checkpoint_step
+from pipeline.runs.checkpoints import peek
 from pipeline.runs.code import recorded_code
 from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import describe_training_changes, has_decay
@@ -72,7 +72,7 @@ def summarize(run: Run) -> dict[str, Any]:
         "epoch_stall_seconds": sum(stalls) / len(stalls) if stalls else None,
         **times.steady_figures(record.get("steps_per_pass")),
         "peak_memory_mb": memory,
-        "best_step": checkpoint_step(run.checkpoint("best")),
+        "best_step": peek(run.checkpoint("best")).get("step"),
         "last_loss": last.get("loss"),
         **validated,
         **counts,

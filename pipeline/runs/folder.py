@@ -1,5 +1,6 @@
 """A run's folder, and the name of everything in it. docs/runs.md describes the files."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Run:
         self.weights = folder / "weights"  # the items' sampling weights, if training changes them
         self.checkpoints = folder / "checkpoints"
         self.evaluations = folder / "evaluations"
+        self.audit = folder / "audit"
         self.summary = folder / "summary.json"  # exists only while the run is finished
         self.report = folder / "report.html"
         self.contact_sheet = folder / "batch.jpg"
@@ -70,6 +72,11 @@ class Run:
         if not isinstance(config, dict):
             raise UserError(f"{self.config} is not a config, so the file is damaged.")
         return with_present_targets(config)
+
+    def first_overrides(self) -> str:
+        """Returns the overrides with which the run began, for a command that is to go on with it."""
+        overrides = self.read_record()["starts"][0]["overrides"]
+        return shlex.join(each for each in overrides if not each.startswith(("resume=", "continue_from=")))
 
     def has_begun(self) -> bool:
         """Returns whether the run's first start got as far as recording its settings and its items."""

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.common.secrets import REFERENCE, SECRET_NAME, hidden, revealed
-from pipeline.runs.migrations import with_present_targets
+from pipeline.runs.migrations import LATER_GROUPS, with_present_targets
 from pipeline.settings import Settings
 
 ROOT_KEYS = ("seed", "batch_size", "drop_last", "steps_per_epoch", "val_steps_per_epoch")
 # Keys that change neither a batch nor a score, or only say where the data is. A group's name covers all of its keys.
 FREE_KEYS = (
     *("loader", "cache", "checkpoint_every", "accumulate", "device", "tensorboard", "allow_log_gaps", "study"),
-    "epochs",
+    *("epochs", "parallel"),
 )
 UNSEEN_KEYS = (
     *("resume", "model.compile", "data.root", "data.roots", "data.annotations", "data.max_bad_fraction"),
     *("data.timeout", "data.fetch_mb", "data.index_dir", "data.index_workers", "data.save_catalog_from"),
+    "continue_from",
 )
 # Jobs of a sweep that differ only in these keys are runs of one setting, unless such a key is swept.
 NO_EFFECT_KEYS = (
@@ -30,6 +31,8 @@ SPLIT_KEYS = ("val_fraction", "split_seed", "fold", "group_pattern")
 UNRECORDED: dict[str, Any] = {
     "fields": [],
     "augment": None,
+    "curriculum": None,
+    "method._target_": LATER_GROUPS["method"]["_target_"],
     "model.init_kwargs": None,
     "data.pixels": "rgb",
     "data.bit_depth": 16,
@@ -58,8 +61,12 @@ def fixed_settings(job: Settings, values: dict[str, Any]) -> dict[str, Any]:
     for name, field in parts["fields"].items():
         fixed |= _keys(f"fields.{name}", field, values["fields"][name])
     fixed["fields"] = sorted(parts["fields"])
-    for group in ("task", "optimizer"):
+    values = LATER_GROUPS | values
+    for group in ("task", "optimizer", "method"):
         fixed[f"{group}._target_"] = values[group]["_target_"]
+    # A curriculum's phases are shares of the run, so it also fixes the run's length.
+    curriculum = parts["curriculum"].model_dump(mode="json") | {"epochs": parts["epochs"]}
+    fixed["curriculum"] = curriculum if has_curriculum(values) else None
     return hidden(fixed | {f"data.{key}": value for key, value in parts["data"].fixed().items()})
 
 
@@ -84,7 +91,7 @@ def settings_differences(before: dict[str, Any], now: dict[str, Any]) -> list[st
 
 def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> dict[str, list[Any]]:
     """Compares two stored configs. Returns each dotted key that differs, with both of its values."""
-    before, now = flat_settings(with_present_targets(before)), flat_settings(with_present_targets(now))
+    before, now = (flat_settings(with_present_targets(LATER_GROUPS | config)) for config in (before, now))
     keys = [key for key in before | now if (key in before and key in now) or key.endswith("._target_")]
     pairs = {key: [before.get(key), now.get(key)] for key in keys}
     return {key: pair for key, pair in pairs.items() if _differ(*pair)}
@@ -123,6 +130,10 @@ def is_within(key: str, keys: Iterable[str]) -> bool:
 def has_decay(config: dict[str, Any]) -> bool:
     """Returns whether a stored config's learning rate depends on the length of the run."""
     return config.get("optimizer", {}).get("decay", "constant") != "constant"
+
+
+def has_curriculum(config: dict[str, Any]) -> bool:
+    return bool((LATER_GROUPS | config)["curriculum"] != LATER_GROUPS["curriculum"])
 
 
 def is_repeat(key: str, over: Iterable[str] = ()) -> bool:

@@ -21,7 +21,20 @@ from pipeline.runs.folder import Run, read_lines
 
 def known_to(run: Run) -> Known:
     """Returns what a source must know to reproduce this run's splits."""
-    return with_places(run, Known()) if run.began_earlier() else Known(trained=inherited_by(run))
+    if run.began_earlier():
+        return with_places(run, Known())
+    known = Known(trained=inherited_by(run))
+    return with_places(run, known) if run.exists() and run.read_record().get("continued_from") else known
+
+
+def known_to_child(parent: Run) -> Known:
+    """Returns what a source must know so that a run with `continue_from` keeps its parent's splits."""
+    parent.read_record()  # raises unless it is a run
+    validated = Footage(recorded_spans(parent, "val"))
+    trained = trained_in(parent)
+    splits = {span.path: "val" for span in recorded_spans(parent, "val")}
+    splits |= {span.path: "train" for span in recorded_spans(parent, "train")}
+    return Known(trained=trained, validated=validated, parent_splits=splits)
 
 
 def with_places(run: Run, known: Known) -> Known:

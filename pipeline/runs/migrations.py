@@ -29,6 +29,12 @@ ONLY_IN_YAML = ("lr", "flip", "group_copies", "bit_depth")  # a config that leav
 CHANGED_ON_CLASSES = CHANGED_DEFAULTS.keys() - ONLY_IN_YAML
 # The keys that task=imitation now adds to a mix.
 ROBOT_KEYS = ("episodes", "cameras", "depth", "state", "action", "believe")
+# The groups that earlier releases lacked, with the choices that do what those releases did.
+LATER_GROUPS = {
+    "method": {"_target_": "pipeline.training.methods.base.Method"},
+    "curriculum": {"_target_": "pipeline.sampling.curricula.base.Curriculum"},
+    "parallel": {"_target_": "pipeline.training.parallel.ddp.DDP"},
+}
 Node = dict[str, Any]
 DefaultOf = Callable[[Node, str], Any]  # gives the default of a key that a node leaves to one of our classes
 
@@ -92,6 +98,14 @@ def keep_earlier_defaults(values: Node, stored: Node, typed: Collection[str], de
 def trained_on_padding(checkpoint: Mapping[str, Any], has_batch_norms: bool) -> bool:
     """Whether a checkpoint's model trained on padded clips. Up to 0.2 all did, and in 0.3 those with a batch norm."""
     return checkpoint.get("trains_on_padding", True) or (has_batch_norms and "revision" not in checkpoint)
+
+
+def present_checkpoint(checkpoint: Node) -> Node:
+    """Names the one network and the one optimizer of a checkpoint from before there were methods."""
+    if "optimizer" not in checkpoint:
+        return checkpoint
+    network = checkpoint.get("trained", checkpoint["model"])
+    return checkpoint | {"networks": {"network": network}, "optimizers": {"main": checkpoint["optimizer"]}}
 
 
 def _class_name(node: Node) -> str:

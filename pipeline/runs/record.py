@@ -102,11 +102,14 @@ class RunStart:
         elif before["classes"] != splits.classes:
             differences.append("the dataset differs: its classes")
         if differences:
-            command = shlex.join(
-                override for override in before["starts"][0]["overrides"] if not override.startswith("resume=")
-            )
+            command = earlier.first_overrides()
             fix = "Undo that, or start a new run." + (f" That run began with: {command}" if command else "")
             fix += about_earlier_release(earlier.read_record()) if dataset else ""
+            if dataset or before["classes"] != splits.classes:
+                fix += (
+                    "\nTo go on from its state with the changed data, leave out resume and hydra.run.dir, and add "
+                    f"continue_from={shlex.quote(str(earlier))}"
+                )
             raise UserError(f"This is not the run in {earlier}: {'; '.join(differences)}.\n{fix}")
         if change := changed_code(earlier):
             log.warning(f"Since the run began, {change}.")

@@ -33,6 +33,9 @@ class BatchShape(NamedTuple):
 class Order:
     adjustable = False  # whether training may change the order. If so, no step is planned before its epoch has begun.
     departures: list[str] = []  # messages that tell the user where the order departs from the settings
+    regular = True  # whether all passes have the same lengths of batches, and no batch has a shape of its own
+    lanes: int | None = None  # how many slots there are, if each slot goes through one item's clips in order
+    own_step = 0  # a step whose shape the network is built for
 
     def __init__(
         self, sampler: Passes, pool: Pool, *, pass_size: int | None = None, steps_per_pass: int | None = None
@@ -66,6 +69,14 @@ class Order:
 
     def shape(self, step: int) -> BatchShape:
         return BatchShape()
+
+    def visits(self, step: int) -> Ints | None:
+        """Returns a number for each of the `lanes`, which stays the same while the lane is in one item."""
+        return None
+
+    def batch_factor(self, step: int) -> float:
+        """Returns the factor of the batch size that this step's learning rate is scaled for."""
+        return 1
 
     def steps_of_largest_batches(self) -> list[int]:
         """Returns a step with the largest batch of each shape, for sizing buffers.

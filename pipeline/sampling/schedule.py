@@ -1,7 +1,7 @@
 """`schedule[step]` is the plan of that step's global batch: a pure function of the settings and the step."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from pipeline.plans import BatchPlan
 from pipeline.records import Catalog
 from pipeline.sampling.clips.base import Clip
 from pipeline.sampling.clips.dense import Dense
+from pipeline.sampling.order import Order
 from pipeline.sampling.pool import Pool
 from pipeline.sampling.samplers.base import Sampler
 from pipeline.seeding import Ints, derive
@@ -37,8 +38,12 @@ class Schedule:
         steps_per_epoch: int | None = None,
         drop_last: bool = False,
         reach: Sequence[Clip] = (),
+        reshape: Callable[[Order], Order] | None = None,
     ) -> None:
-        """The schedule draws only starts that leave room for `clip` and for every clip in `reach`."""
+        """The schedule draws only starts that leave room for `clip` and for every clip in `reach`.
+
+        `reshape` takes the sampler's order, and returns the one to use, as a curriculum does.
+        """
         if batch_size < 1 or (steps_per_epoch is not None and steps_per_epoch < 1):
             raise UserError("batch_size and steps_per_epoch must be at least 1.")
         self.catalog = catalog
@@ -65,6 +70,8 @@ class Schedule:
         labels = catalog.labels[self.items]
         self.pool = Pool(starts, labels, batch_size, seed, catalog, self.items, self.clip, drop_last, steps_per_epoch)
         self.order = sampler.order(self.pool)
+        if reshape and self.order.steps_per_pass:
+            self.order = reshape(self.order)
         self.departures += self.order.departures
         self.pass_size = self.order.pass_size
         self.steps_per_pass = self.order.steps_per_pass

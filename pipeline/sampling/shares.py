@@ -41,6 +41,10 @@ class InShares(Sampler):
             parts[name] = Part(
                 part_members, self.within.order(pool.part(part_members, f"part {number}", pool.batch_size))
             )
+        if any(part.order.lanes for part in parts.values()):
+            raise UserError(
+                "sampler=lanes goes through every item once a pass, and cannot keep to shares. Set data.weights=null."
+            )
         if all(part.order.cuts_plain_batches for part in parts.values()):
             return SharedBatches(self, pool, parts)
         return WholeBatches(self, pool, parts)

@@ -13,6 +13,8 @@ class Part(NamedTuple):
 
 
 class Turns(Order):
+    regular = False
+
     def __init__(self, sampler: Passes, pool: Pool, parts: list[Part], *, pass_size: int, steps_per_pass: int) -> None:
         super().__init__(sampler, pool, pass_size=pass_size, steps_per_pass=steps_per_pass)
         self.parts = parts

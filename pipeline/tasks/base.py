@@ -52,6 +52,9 @@ class Task(Settings):
     averages_views: ClassVar[bool] = True
     # Set it if the targets are the frames themselves. A mirrored clip is then always safe to train on.
     learns_from_pixels: ClassVar[bool] = False
+    # Set it if validation calls the network a varying number of times, as writing a text does. With `parallel=fsdp`,
+    # each rank then gathers the whole network to validate a batch.
+    generates: ClassVar[bool] = False
     # This replaces the default of `optimizer.lr` for a video model that starts from random weights.
     rate_on_video: ClassVar[float | None] = None
 

@@ -1,124 +1,57 @@
-"""Runs a network on its device: `Runner` scores a batch, and `Learner` trains on one."""
+"""Gives a method what every training step needs: parts, precision, ranks, clipping, rates and a state to save."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.models.network import Network, learning_norms
+from pipeline.models.network import learning_norms
 from pipeline.runs.migrations import REVISION, trained_on_padding
-from pipeline.tasks.base import Task
+from pipeline.sampling.schedule import Schedule
+from pipeline.seeding import derive
+from pipeline.training.methods.base import Objective, Step, Values
 from pipeline.training.optimizers.base import Optimizer
-from pipeline.training.world import USE_THE_CPU, World
+from pipeline.training.runner import NOT_LOGGED, Runner, checked, joined
+from pipeline.training.world import World
 
-
-def checked_step(task: Task, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    """Calls the task's `step`, and checks that each value has one entry per clip.
-
-    A mean over the batch is refused, because it would be divided by the number of clips a second time.
-    """
-    values = task.step(network, batch)
-    for name, value in values.items():
-        shape = tuple(value.shape) if isinstance(value, Tensor) else ()
-        if shape[:1] != (len(batch),) or (name != "scores" and value.numel() != len(batch)):
-            raise UserError(
-                f'{type(task).__name__}.step gave "{name}" the shape {list(shape)}, and must give a value for each of '
-                f'the {len(batch)} clips. Take no mean over the batch (use reduction="none"), only over other axes.'
-            )
-    return values
-
-
-class Objective(nn.Module):
-    """Wraps a task's `step` in one module, so that under DDP the task can call the network's parts freely."""
-
-    def __init__(self, network: nn.Module, task: Task) -> None:
-        super().__init__()
-        self.network, self.task = network, task
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return checked_step(self.task, self.network, batch)
-
-
-class Runner:
-    """Runs a task on batches. It splits each batch into `accumulate` parts, and runs one part at a time."""
-
-    def __init__(
-        self, network: Network, task: Task, device: torch.device, *, autocast: bool | None = None, accumulate: int = 1
-    ) -> None:
-        self.task, self.device, self.accumulate = task, device, accumulate
-        try:
-            self.network = network.to(device)
-        except torch.OutOfMemoryError:
-            raise UserError(f"The GPU is out of memory, even for the model alone. {USE_THE_CPU}") from None
-        if autocast is None:  # float16 would need a loss scaler, so older GPUs stay in float32
-            autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.autocast = autocast
-        self.copies = torch.cuda.Stream(device) if device.type == "cuda" else None
-
-    def on_device(self, batch: Batch) -> Batch:
-        """Copies the batch to the device. A GPU uses a separate stream, so the copy overlaps the previous step."""
-        if self.copies is None:
-            return batch.to(self.device)
-        with torch.cuda.stream(self.copies):
-            batch = batch.to(self.device)
-        work = torch.cuda.current_stream(self.device)
-        work.wait_stream(self.copies)
-        for value in batch.fields.values():
-            if isinstance(value, Tensor):
-                value.record_stream(work)  # stops the next copy from reusing this memory too early
-        return batch
-
-    def restore(self, checkpoint: Mapping[str, Any]) -> None:
-        try:
-            self.network.load_state_dict(checkpoint["model"])
-        except RuntimeError as error:
-            raise UserError(f"The checkpoint does not fit: {str(error).splitlines()[1].strip()[:200]}") from None
-
-    def precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast)
-
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        """Returns the task's values for each clip, in evaluation mode."""
-        return self.measure_later(batch)()
-
-    @torch.no_grad()
-    def measure_later(self, batch: Batch) -> Callable[[], dict[str, Tensor]]:
-        """Queues the work of `measure` on the device. Returns a function that waits for the values."""
-        self.network.eval()
-        with self.precision():
-            pieces = self.on_device(batch).split(self.accumulate)
-            parts = [checked_step(self.task, self.network, piece) for piece in pieces]
-        values = {name: torch.cat([part[name] for part in parts]).double() for name in (parts or [{}])[0]}
-        copies = {name: value.to("cpu", non_blocking=True) for name, value in values.items()}
-        copied = torch.cuda.current_stream(self.device).record_event() if self.copies else None
-
-        def result() -> dict[str, Tensor]:
-            if copied:
-                copied.synchronize()
-            return copies
-
-        return result
+log = logging.getLogger(__name__)
 
 
 class Learner:
     def __init__(self, runner: Runner, recipe: Optimizer, world: World, *, compile: bool = False) -> None:
-        self.runner, self.network, self.recipe, self.world = runner, runner.network, recipe, world
-        self.optimizer = recipe.build(recipe.groups(self.network))
+        self.runner, self.recipe, self.world = runner, recipe, world
+        self.method, self.spread = runner.method, runner.spread
+        self.networks: dict[str, Any] = self.spread.networks
+        self.network: Any = next(iter(self.networks.values()))  # the model's
+        self.called = {name: torch.compile(network) if compile else network for name, network in self.networks.items()}
+        self.optimizers = self.method.optimizers(self.networks, recipe)
         # An optimizer may give a group its own learning rate. The warm-up and the decay then scale that rate.
-        self.rate_factors = [group["lr"] / recipe.lr if recipe.lr else 1 for group in self.optimizer.param_groups]
-        network: Any = torch.compile(self.network) if compile else self.network
-        objective = Objective(network, runner.task)
-        self.parallel = DistributedDataParallel(objective) if world.is_distributed else None
-        self.module = self.parallel or objective
+        self.rate_factors = {
+            name: [group["lr"] / recipe.lr if recipe.lr else 1 for group in optimizer.param_groups]
+            for name, optimizer in self.optimizers.items()
+        }
+        self.memory = runner.new_memory()
+        self.averaged: dict[str, Tensor] | None = None  # weights that a callback wants validated and exported
+        self.clip_values: Values = {}  # the latest step's values for this rank's clips, on the device
 
-    def learn(self, batch: Batch, *, global_clips: int, lr: float, seed: int, wait: bool = True) -> dict[str, Any]:
-        """Takes one optimizer step, and returns the sums of the task's values over this rank's clips.
+    def learn_step(self, batch: Batch, schedule: Schedule, step: int, epochs: int) -> tuple[float, dict[str, Any]]:
+        """Makes this step of a run, without waiting for the device. Returns its rate, and the sums of `learn`."""
+        lr = self.recipe.learning_rate(step, schedule.steps_per_epoch, epochs)
+        lr *= schedule.order.batch_factor(step) ** self.recipe.batch_exponent
+        seed = derive(schedule.seed, "learn", step, self.world.rank)
+        return lr, self.learn(batch, global_clips=schedule.batch_length(step), lr=lr, seed=seed, step=step, wait=False)
+
+    def learn(
+        self, batch: Batch, *, global_clips: int, lr: float, seed: int, step: int = 0, wait: bool = True
+    ) -> dict[str, Any]:
+        """Lets the method make a step, and returns the sums of its values over this rank's clips.
 
         The sums are floats. If `wait` is false, they are tensors that the device may still be computing.
         """
@@ -127,54 +60,132 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.runner.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
-        self.module.train()
-        self.optimizer.zero_grad()
-        batch = self.runner.on_device(batch)
-        # DDP averages over ranks, but ranks may have different numbers of clips, so we weight the loss. A rank with no
-        # clips must still take part, with a weight of 0.
-        weight = self.world.size / global_clips if len(batch) else 0
-        parts = batch.split(self.runner.accumulate) or [batch.blank()]
-        sums: Counter[str] = Counter()
-        losses = []
-        for part in parts:
-            with self.parallel.no_sync() if self.parallel and part is not parts[-1] else nullcontext():
-                with self.runner.precision():
-                    values = self.module(part)
-                (values["loss"].sum() * weight).backward()
-            losses.append(values["loss"].detach())
-            sums.update({name: value.detach().sum() for name, value in values.items() if name != "scores"})
-        self.clip_losses = torch.hstack(losses)[: len(batch)]  # for callbacks
-        if self.recipe.max_grad_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.max_grad_norm)
-        for group, factor in zip(self.optimizer.param_groups, self.rate_factors):
-            group["lr"] = lr * factor
-        self.optimizer.step()
-        self.runner.task.after_step(self.network)
-        return {name: float(value) if wait else value for name, value in sums.items()} if len(batch) else {}
+        self.spread.bundle.train()
+        parts, real = self.runner.parts(batch, self.memory, training=True)
+        # The ranks average their gradients, but may have different numbers of clips, so we weight the loss. A blank
+        # part has the weight 0.
+        weights = [self.world.size / global_clips if number < real else 0 for number in range(len(parts))]
+        self.clip_values = {}
+        first = next(iter(self.optimizers))
 
-    def share_buffers(self) -> None:
-        """Gives every rank rank 0's batch-norm statistics, which are the ones that a checkpoint holds."""
-        if self.parallel:
-            for buffer in nn.ModuleList([self.network, self.runner.network]).buffers():
-                torch.distributed.broadcast(buffer, 0)
+        def update(objective: Objective, name: str | None) -> None:
+            values = joined(self._update(objective, name or first, parts, weights, lr)[:real])
+            prefix = "" if name in (None, first) else f"{name}_"
+            self.clip_values |= {key if key in NOT_LOGGED else prefix + key: value for key, value in values.items()}
+
+        self.method.update(Step(step, self.runner.task, self.called, update))
+        self.runner.task.after_step(self.network)
+        if self.memory:
+            self.memory.keep(batch, self.clip_values.pop("memory", None))
+        sums = {name: value.sum() for name, value in self.clip_values.items() if name not in NOT_LOGGED}
+        return {name: float(value) if wait else value for name, value in sums.items()}
+
+    def _update(
+        self, objective: Objective, name: str, parts: list[Batch], weights: list[float], lr: float
+    ) -> list[Values]:
+        if name not in self.optimizers:
+            raise UserError(f'{self.runner.owner} has no optimizer "{name}", only {", ".join(self.optimizers)}.')
+        optimizer = self.optimizers[name]
+        self.spread.bundle.zero_grad()
+        results = []
+        for part, weight in zip(parts, weights):
+            with nullcontext() if part is parts[-1] else self.spread.accumulating():
+                with self.runner.precision():
+                    values = self.spread.train(partial(checked, objective, part, self.runner.owner))
+                if "loss" not in values:
+                    raise UserError(f'{self.runner.owner} gave no "loss" to train on.')
+                (values["loss"].sum() * weight).backward()
+            results.append(values)
+        if self.recipe.max_grad_norm:
+            own = set(map(id, parameters_of(optimizer)))
+            learning = [weight for weight in self.spread.bundle.parameters() if id(weight) in own]
+            nn.utils.clip_grad_norm_(learning, self.recipe.max_grad_norm)
+        for group, factor in zip(optimizer.param_groups, self.rate_factors[name]):
+            group["lr"] = lr * factor
+        optimizer.step()
+        return results
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        """Within the block, every rank's network has the weights and buffers that a checkpoint holds as "model"."""
+        network = self.runner.network
+        self._share_buffers()
+        if self.averaged is None:
+            yield
+            return
+        trained = {name: value.clone() for name, value in network.state_dict().items()}
+        network.load_state_dict(self.averaged)
+        self._share_buffers()
+        yield
+        network.load_state_dict(trained)
+
+    def _share_buffers(self) -> None:
+        for buffer in self.spread.bundle.buffers() if self.world.is_distributed else ():
+            torch.distributed.broadcast(buffer, 0)
 
     def state(self) -> dict[str, Any]:
-        """Returns the state for a checkpoint.
-
-        "model" is the network that is validated. If a callback has replaced it, "trained" is the one that is trained.
-        """
-        state: dict[str, Any] = {
-            "model": self.runner.network.state_dict(),
-            "optimizer": self.optimizer.state_dict()["state"],
+        """Returns the state for a checkpoint. Every rank must call it. "model" is what is validated."""
+        networks = {name: network.state_dict() for name, network in self.networks.items()}
+        validated = next(name for name, network in self.networks.items() if network is self.runner.network)
+        mapped(self._require_plain, (self.method.state, self.method.rank_state))
+        own = mapped(_on_cpu, (self.method.rank_state, self.memory.held if self.memory else {}))
+        rank_states, memories = zip(*self.world.gather(own))
+        return {
+            "model": self.averaged or networks[validated],
+            "networks": networks,
+            "optimizers": {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()},
+            "method": self.method.state,
+            "rank_states": list(rank_states),
+            "memory": {slot: held for memory in memories for slot, held in memory.items()},
+            "outputs": self.network.outputs,
+            "trains_on_padding": self.network.trains_on_padding,
+            "revision": REVISION,
         }
-        state["outputs"] = self.network.outputs
-        state["trains_on_padding"] = self.network.trains_on_padding
-        state["revision"] = REVISION
-        return state if self.runner.network is self.network else state | {"trained": self.network.state_dict()}
+
+    def _require_plain(self, value: Any) -> None:
+        """Raises at a value that would make the checkpoint unreadable, because loading runs no code."""
+        if not isinstance(value, Tensor) and type(value) not in (bool, int, float, str, bytes, type(None)):
+            raise UserError(
+                f"The state of {self.runner.owner} has a {type(value).__name__}, which a checkpoint cannot hold. "
+                "Use tensors, Python's numbers and texts, and lists and dicts of those."
+            )
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
-        """Restores the weights and the optimizer's moments. Settings such as the learning rate come from this job."""
-        self.runner.restore({"model": checkpoint.get("trained", checkpoint["model"])})
+        """Restores the weights, the optimizers' moments and the method's state. Rates come from this job."""
+        for kind, present in [("networks", self.networks), ("optimizers", self.optimizers)]:
+            if checkpoint[kind].keys() != present.keys():
+                raise UserError(f"The checkpoint has the {kind} {list(checkpoint[kind])}, and not {list(present)}.")
+        for name, network in self.networks.items():
+            self.runner.load(network, checkpoint["networks"][name])
         has_norms = bool(learning_norms(getattr(self.network.train(), "backbone", self.network)))
         self.network.trains_on_padding = trained_on_padding(checkpoint, has_norms)
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": checkpoint["optimizer"]})
+        for name, optimizer in self.optimizers.items():
+            weights = dict(enumerate(parameters_of(optimizer)))
+            stored = checkpoint["optimizers"][name].items()
+            state = {number: mapped(partial(self._moment, weights.get(number)), moments) for number, moments in stored}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        self.method.state.update(mapped(self._on_device, checkpoint.get("method", {})))
+        rank_states = checkpoint.get("rank_states", [])
+        if len(rank_states) == self.world.size:
+            self.method.rank_state.update(mapped(self._on_device, rank_states[self.world.rank]))
+        elif any(rank_states):
+            log.warning(f"The method's rank_state was saved on {len(rank_states)} ranks, so it begins anew.")
+        if self.memory:
+            self.memory.held = mapped(self._on_device, checkpoint.get("memory", {}))
+
+    def _moment(self, weight: Tensor | None, stored: Any) -> Any:
+        is_alike = weight is not None and getattr(stored, "shape", None) == weight.shape
+        return self.spread.restored(stored, weight if is_alike else None)
+
+    def _on_device(self, stored: Any) -> Any:
+        value = self.spread.restored(stored)
+        return value.to(self.runner.device) if isinstance(value, Tensor) else value
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """Returns the optimizer's parameters, in the order by which a checkpoint numbers them."""
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def _on_cpu(value: Any) -> Any:
+    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value

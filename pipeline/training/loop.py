@@ -9,18 +9,21 @@ work. Stop signals are exchanged together with the metrics, so all ranks learn o
 
 import math
 import os
-import shlex
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
 
 from pipeline.catalog.splits import BadLimit
 from pipeline.common.files import cut_lines, json_line
+from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
@@ -31,10 +34,11 @@ from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.known import packed_for_checkpoint
 from pipeline.runs.mapping_log import MappingLog, rewind
 from pipeline.sampling.schedule import Schedule
-from pipeline.seeding import derive
+from pipeline.training.item_stats import ADD_EVERY, ItemStats
 from pipeline.training.learner import Learner
 from pipeline.training.meter import Meter, StepMetrics
 from pipeline.training.monitor import Monitor
+from pipeline.training.not_finite import LossNotFinite, clip_name
 from pipeline.training.stopping import StopRequest
 from pipeline.training.validation import Validation
 from pipeline.training.world import World
@@ -42,8 +46,13 @@ from pipeline.training.world import World
 StepTiming = Literal["wait", "at once", "later"]
 
 
-class LossNotFinite(UserError):
-    pass
+class Pending(NamedTuple):
+    """A step whose metrics are not recorded yet."""
+
+    record: dict[str, Any]
+    metrics: Future[StepMetrics]
+    receipt: Receipt
+    copies: list[Tensor]  # its clips' losses, and any scores
 
 
 class Hooks(Protocol):
@@ -96,6 +105,20 @@ class Loop:
     def schedule(self) -> Schedule:
         return self.builders["train"].schedule
 
+    @property
+    def networks(self) -> Mapping[str, nn.Module]:
+        """The method's networks by name. The default method has one, called "network"."""
+        return self.learner.networks if self.learner else {}
+
+    @property
+    def optimizers(self) -> Mapping[str, torch.optim.Optimizer]:
+        """The method's optimizers by name. The default method has one, called "main". Each step sets their rates."""
+        return self.learner.optimizers if self.learner else {}
+
+    @cached_property
+    def item_stats(self) -> ItemStats:
+        return ItemStats(self.builders, self.learner.runner.task.labels().kind if self.learner else "none", self.world)
+
     def set_weights(self, weights: Any) -> None:
         """Gives each training item a weight, from the next epoch on. A callback must call it on every rank."""
         self.world.on_main_rank(lambda: self.schedule.set_weights(weights, after=self.step))
@@ -107,18 +130,23 @@ class Loop:
         self.schedule_state = checkpoint.get("schedule", {})
         if "trained_on" in checkpoint:  # which saves reading a large run's items again
             self._trained_on = {"trained_on": checkpoint["trained_on"]}
+        self.item_stats.restore(checkpoint.get("items", {}))
+        self.restore_learning(checkpoint, self.callbacks)
+
+    def restore_learning(self, checkpoint: Mapping[str, Any], callbacks: Iterable[str]) -> None:
+        """Restores what was learnt, and the state of these callbacks, but not the position."""
         if self.learner:
             self.learner.restore(checkpoint)
-        for name, callback in self.callbacks.items():
-            callback.state.update(checkpoint.get("callbacks", {}).get(name, {}))
+        for name in callbacks:
+            state = checkpoint.get("callbacks", {}).get(name, {})
+            self.callbacks[name].state.update(mapped(self.learner.spread.restored, state) if self.learner else state)
 
     def fit(self, stop: StopRequest, show: Callable[[dict[str, Any]], None]) -> None:
         """Trains until it is finished, or a stop is requested. `show` gets each line of `metrics.jsonl`."""
         self.meter = Meter(self.world)
         self.stop = stop
         self.show = show
-        # The steps whose metrics are not recorded yet.
-        self.pending_metrics: deque[tuple[dict[str, Any], Future[StepMetrics]]] = deque()
+        self.pending_metrics: deque[Pending] = deque()
         callbacks = list(self.callbacks.values())
         self.waits = any(callback.after_step_timing() == "wait" for callback in callbacks)
         self.at_once = [
@@ -144,6 +172,7 @@ class Loop:
                 if not self.stopping:
                     self._end_epoch(batches.get("val"))
                 self._save("last")
+            self._finish_saving()
 
     @property
     def _only_validates(self) -> bool:
@@ -207,21 +236,21 @@ class Loop:
             return  # such as a lost rank, which is less informative than the original error
 
     def _train_step(self, batches: Iterator[Batch]) -> None:
-        schedule = self.schedule
-        sums = {}
-        learning_rate = {}
+        sums: dict[str, Any] = {}
+        copies = []
+        partial_record: dict[str, Any] = {"split": "train", "step": self.step, "epoch": self.epoch}
         batch = self.meter.fetch(batches)
         self.logs["train"].write(batch.receipt)
         if self.learner:
-            learning_rate = {"lr": self.learner.recipe.learning_rate(self.step, schedule.steps_per_epoch, self.epochs)}
-            seed = derive(schedule.seed, "learn", self.step, self.world.rank)
-            clips = schedule.batch_length(self.step)
-            sums = self.learner.learn(batch, global_clips=clips, seed=seed, wait=False, lr=learning_rate["lr"])
-        partial_record = {"split": "train", "step": self.step, "epoch": self.epoch, **learning_rate}
-        self.pending_metrics.append((partial_record, self.meter.finish_later(batch.receipt, sums, self.stop.number)))
+            partial_record["lr"], sums = self.learner.learn_step(batch, self.schedule, self.step, self.epochs)
+            copies = self.item_stats.queue(self.learner.clip_values)
+        metrics = self.meter.finish_later(batch.receipt, sums, self.stop.number)
+        self.pending_metrics.append(Pending(partial_record, metrics, batch.receipt, copies))
         self.step += 1
         self.receipt = batch.receipt
         self._flush_metrics(keep_pending=0 if self.waits else 1)
+        if self.learner and self.step % ADD_EVERY == 0:
+            self.item_stats.add_up()
         for callback in self.at_once:
             callback.after_step(self, partial_record)
         if self.world.size == 1:  # there is nobody to agree with
@@ -229,23 +258,34 @@ class Loop:
 
     def _flush_metrics(self, keep_pending: int = 0) -> None:
         """Waits for the metrics of the pending steps and records them, except for the newest `keep_pending` steps."""
+        losses = ["loss", *(f"{name}_loss" for name in self.optimizers)]
         while len(self.pending_metrics) > keep_pending:
-            partial_record, future = self.pending_metrics.popleft()
+            partial_record, future, receipt, copies = self.pending_metrics.popleft()
             metrics, stop = future.result()
             self.stopping = self.stopping or stop
             record = partial_record | metrics
-            if not math.isfinite(record.get("loss", 0)):
-                step = record["step"]
-                wait([pending for _, pending in self.pending_metrics])
-                self.pending_metrics.clear()
-                raise LossNotFinite(
-                    f"The loss is {record['loss']} at step {step}. Lower optimizer.lr, or look at that batch:\n"
-                    f"clipline replay {shlex.quote(str(self.run))} --step {step} --save batch.pt"
-                )
+            for name, value in record.items():
+                if name in losses and not math.isfinite(value):
+                    raise self._not_finite(value, receipt, copies)
+            self.item_stats.add_step(receipt, copies)
             self._record(record)
             self.replaced[record["step"] // self.schedule.steps_per_pass] += record["counts"].get("replaced_clips", 0)
             for callback in self.with_metrics:
                 callback.after_step(self, record)
+
+    def _not_finite(self, loss: float, receipt: Receipt, copies: list[Tensor]) -> LossNotFinite:
+        """Returns the error for a step that all ranks have just found to have such a loss."""
+        wait([pending.metrics for pending in self.pending_metrics])
+        self.pending_metrics.clear()
+        losses = copies[0].flatten().tolist() if copies else []
+        own = [
+            clip_name(clip["path"], clip["frames"])
+            for clip, value in zip(receipt.clips, losses)
+            if not math.isfinite(value)
+        ]
+        clips = [clip for rank_clips in self.world.gather(own) for clip in rank_clips]
+        self._finish_saving()
+        return LossNotFinite(loss, receipt.step, clips)
 
     def _end_epoch(self, batches: Iterator[Batch] | None) -> None:
         """Validates, and counts the epoch as done.
@@ -255,13 +295,15 @@ class Loop:
         with self._saving_on_error():
             if self.learner:
                 self.bad_limit.check("train", max(self.replaced.values(), default=0), self.schedule.pass_size)
-        record = self._validate(batches) if batches else {}
+        record, validation = self._validate(batches) if batches else ({}, None)
         if self.stopping:
             return
         with self._saving_on_error():
             sort_key = self.sort_key(record, self.monitor)
             for callback in self.callbacks.values():
                 callback.after_validation(self, record)
+        if validation:
+            self.item_stats.add_validation(validation, self.epoch)
         self.epoch += 1
         if sort_key is not None and (self.best is None or sort_key > self.best):
             self.best = sort_key
@@ -277,25 +319,26 @@ class Loop:
             yield
         except UserError:
             self._save("last")
+            self._finish_saving()
             raise
 
     def sort_key(self, record: Mapping[str, Any], monitor: Monitor) -> list[float] | None:
         metrics = {name.removeprefix("val_"): value for name, value in record.items() if name.startswith("val_")}
         return monitor.sort_key(self.learner.runner.task, metrics) if self.learner else None
 
-    def _validate(self, batches: Iterator[Batch]) -> dict[str, Any]:
+    def _validate(self, batches: Iterator[Batch]) -> tuple[dict[str, Any], Validation]:
+        """Returns the validation's line of `metrics.jsonl`, which is empty if the run was stopped meanwhile."""
         began = time.perf_counter()
         builder = self.builders["val"]
         validation = Validation(self.learner.runner if self.learner else None, builder.catalog)
-        if self.learner:
-            self.learner.share_buffers()
-        for _ in range(builder.schedule.steps_per_epoch):
-            batch = next(batches)
-            self.logs["val"].write(batch.receipt)
-            validation.add(batch)
-            self.stopping = self.stop.agree(self.world)
-            if self.stopping:
-                return {}
+        with self.learner.validating() if self.learner else nullcontext():
+            for _ in range(builder.schedule.steps_per_epoch):
+                batch = next(batches)
+                self.logs["val"].write(batch.receipt)
+                validation.add(batch)
+                self.stopping = self.stop.agree(self.world)
+                if self.stopping:
+                    return {}, validation
         metrics = validation.finish(self.world)
         with self._saving_on_error():
             validation.require_enough(self.bad_limit, "val")
@@ -304,7 +347,7 @@ class Loop:
         record = {"split": "val", "steps": self.step, "epoch": self.epoch, "seconds": time.perf_counter() - began}
         record |= {f"val_{name}": value for name, value in metrics.items()} | {"counts": validation.whole.counts}
         self._record(record)
-        return record
+        return record, validation
 
     def _record(self, record: dict[str, Any]) -> None:
         if self.world.rank == 0:
@@ -313,7 +356,7 @@ class Loop:
             self.show(record)
 
     def _save(self, name: str) -> None:
-        for file in [self.metrics, *(log.file for log in self.logs.values())]:
+        for file in [self.metrics, *(mapping_log.file for mapping_log in self.logs.values())]:
             os.fsync(file.fileno())
         state: dict[str, Any] = {
             "step": self.step,
@@ -323,10 +366,17 @@ class Loop:
             "classes": self.builders["train"].catalog.classes,
             "schedule": self.schedule.order.state(self.step),
             "callbacks": {name: callback.state for name, callback in self.callbacks.items()},
-            **(self.learner.state() if self.learner else {}),
         }
         self.world.gather(None)  # every rank's log is on disk
-        self.world.on_main_rank(lambda: save_checkpoint(self.run, name, state | self._trained_on))
+        if not self.learner:
+            self.world.on_main_rank(lambda: save_checkpoint(self.run, name, state))
+            return
+        state |= self.learner.state() | {"items": self.item_stats.state()}
+        self.learner.spread.save(self.run, name, state | (self._trained_on if self.world.rank == 0 else {}))
+
+    def _finish_saving(self) -> None:
+        if self.learner:
+            self.learner.spread.finish_saving()
 
     @cached_property
     def _trained_on(self) -> dict[str, Any]:

@@ -4,14 +4,17 @@ import logging
 
 import numpy as np
 import torch
+from torch import nn
 
 from pipeline.errors import UserError
 from pipeline.loading.batch_spec import BatchSpec, blank_batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.models.base import Model
 from pipeline.models.network import Network
+from pipeline.sampling.curricula.order import CurriculumOrder
 from pipeline.seeding import derive
 from pipeline.tasks.base import Task, outputs_of
+from pipeline.training.methods.base import Method
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +32,28 @@ def build_network(model: Model, task: Task, spec: BatchSpec, *, seed: int, load_
     return network
 
 
+def method_networks(method: Method, network: Network, spec: BatchSpec, *, seed: int) -> dict[str, nn.Module]:
+    """Returns the method's networks by name. The first is the model's."""
+    torch.manual_seed(derive(seed, "method"))
+    networks = method.networks(network, spec)
+    owner = type(method).__name__
+    if not isinstance(networks, dict) or next(iter(networks.values()), None) is not network:
+        raise UserError(f"{owner}.networks must return a dict whose first value is the network that it was given.")
+    if method.validated not in (None, *networks):
+        raise UserError(f'{owner}.validated is "{method.validated}", and its networks are {", ".join(networks)}.')
+    return networks
+
+
+def validated_network(method: Method, networks: dict[str, nn.Module]) -> nn.Module:
+    return networks[method.validated or next(iter(networks))]
+
+
 def new_network(model: Model, task: Task, builder: BatchBuilder) -> Network:
     """Builds the network that a new run starts with, and fits its normalisation to the training batches."""
     spec = describe_batches(task, builder)
     network = build_network(model, task, spec, seed=builder.schedule.seed, load_pretrained=True)
     task.initialize(network, builder)
+    try_shapes(network, builder)
     if model.standardize and network.mean.ndim:
         network.standardize(builder.unshared()[0].inputs)
     if "lengths" in builder.fields and isinstance(network, Network) and network.train().holds_norms:
@@ -43,7 +63,6 @@ def new_network(model: Model, task: Task, builder: BatchBuilder) -> Network:
     if model.extra_inputs:
         _fit_extra_inputs(network, builder)
     model.initialize(network, builder)
-    _try_sizes(network, builder)
     return network
 
 
@@ -56,12 +75,14 @@ def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
 
 
 @torch.no_grad()
-def _try_sizes(network: Network, builder: BatchBuilder) -> None:
-    """Runs a blank batch of each frame size, so that a model that takes only one size fails before the run begins."""
+def try_shapes(network: Network, builder: BatchBuilder) -> None:
+    """Runs a blank batch of each shape, so that a model that takes only one fails before the run begins."""
     order = builder.schedule.order
-    steps_by_size = {order.shape(step).size: step for step in order.steps_of_largest_batches()}
-    for size, step in steps_by_size.items():
-        if not size:
+    is_curriculum = isinstance(order, CurriculumOrder)
+    fix = "set curriculum=none" if is_curriculum else "set sampler.area_of=null to keep collate.size"
+    for step in order.steps_of_largest_batches():
+        clip, size = order.shape(step)
+        if not size and not (clip and is_curriculum):
             continue
         batch = blank_batch(builder, step)
         if "lengths" in batch:
@@ -69,8 +90,9 @@ def _try_sizes(network: Network, builder: BatchBuilder) -> None:
         try:
             outputs_of(network.eval(), batch)
         except (RuntimeError, ValueError, AssertionError, UserError):
+            frames = f"{batch.inputs.shape[1]} frames" if is_curriculum else "frames"
             raise UserError(
-                f"This model does not take frames of {size[0]} x {size[1]}, which some batches have. "
-                "Choose a convolutional one, or set sampler.area_of=null to keep collate.size."
+                f"This model does not take {frames} of {' x '.join(map(str, batch.inputs.shape[2:][-2:]))}, which some "
+                f"batches have. Choose a convolutional one without model.standardize, or {fix}."
             ) from None
     network.train()

@@ -16,7 +16,7 @@ from pipeline.loading.reads import ReadCallback, Reads, unwatched
 from pipeline.plans import BatchPlan
 from pipeline.records import Catalog, Frames
 from pipeline.seeding import Ints
-from pipeline.training.learner import Runner
+from pipeline.training.runner import Runner
 
 MOST_WINDOWS = 8  # the limit for one batch, because the frames are held at full size
 

@@ -1,5 +1,6 @@
 """Scores one pass over a split. For a mix of datasets, it also scores each dataset separately."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
 from operator import itemgetter
@@ -9,11 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from pipeline.catalog.splits import BadLimit
+from pipeline.common.files import printable
 from pipeline.loading.batch import Batch
 from pipeline.records import Catalog
 from pipeline.tasks.evaluation import Evaluation, Results, added, write_predictions
-from pipeline.training.learner import Runner
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
+
+log = logging.getLogger(__name__)
 
 
 class Validation:
@@ -64,12 +68,22 @@ class Validation:
         self.dropped = added(world.gather(self.dropped)) if self.parts else self.dropped
         metrics: dict[str, float] = {**self.whole.tally()}
         if self.runner and self.whole.clips:
+            self._name_not_finite()
             self.results = self.whole.results()
             metrics |= self.runner.task.metrics(self.results)
             for name, evaluation in self.parts.items():
                 part_metrics = self.runner.task.metrics(evaluation.results()) if evaluation.clips else {}
                 metrics |= {f"{key}/{name}": value for key, value in part_metrics.items()}
         return metrics
+
+    def _name_not_finite(self) -> None:
+        items = np.flatnonzero(~np.isfinite(self.whole.item_sums.get("loss", np.zeros(0))))
+        if len(items):
+            paths = ", ".join(printable(self.catalog.path(item)) for item in items[:3])
+            cause = "the weights are" if len(items) == len(self.whole.clips) else "their values are"
+            log.warning(
+                f"The loss is not finite for {len(items):,} items, such as {paths}. Most likely {cause} at fault."
+            )
 
     def require_enough(self, limit: BadLimit, split: str) -> None:
         """Raises if too much of the split or of one of its parts could not be scored. Call it after `finish`."""

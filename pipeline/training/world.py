@@ -77,8 +77,8 @@ class World:
             )
         if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
             return torch.device("cpu")
-        number = 0 if cluster.sees_only_its_own_gpu() else self.local_rank
         gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        number = cluster.gpu_number(self.local_rank, gpu_count)
         if number >= gpu_count:
             raise UserError(f"Rank {self.rank} needs GPU {number}, and there are {gpu_count}. Try device=cpu.")
         device = torch.device("cuda", number)
@@ -92,6 +92,17 @@ class World:
             raise UserError(f"{lack}, or set device=cpu.")
         log.warning(f"{lack}. The CPU is used.")
         return torch.device("cpu")
+
+    def require_own_gpus(self, device: torch.device) -> None:
+        """Raises if two ranks have the same GPU, which NCCL cannot work with."""
+        if self.size == 1:
+            return
+        gpus = self.gather(str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else self.rank)
+        if len(set(gpus)) < self.size:
+            raise UserError(
+                f"{self.size} ranks have only {len(set(gpus))} GPUs between them. Start one task for each GPU, "
+                "as with srun --gpus-per-task 1, or set device=cpu."
+            )
 
     def all_have_failed(self) -> bool:
         """Tells a failed rank whether the others have failed too. Only then can they start another job together."""
@@ -129,9 +140,6 @@ class World:
         turn = 0 if self.rank == 0 else later_turn
         results = [self._run_if(turn == current_turn, function) for current_turn in range(3)]
         return results[turn]
-
-    first = on_main_rank  # the names under which these methods were released
-    in_turn = main_rank_first
 
     def _run_if(self, chosen: bool, function: Callable[[], Any]) -> Any:
         result = failure = None

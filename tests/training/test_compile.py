@@ -8,7 +8,6 @@ import torch
 import pipeline
 from pipeline.app.config import resolved
 from pipeline.app.job import Job
-from pipeline.training.learner import Learner
 from pipeline.training.networks import new_network
 from pipeline.training.world import World
 from tests import pretrained
@@ -64,10 +63,10 @@ def test_every_weight_that_learns_is_in_a_graph_that_is_compiled_once(task, vide
     if task in HUB_MODELS:
         pretrained.save(getattr(pretrained, HUB_MODELS[task]), tmp_path / HUB_MODELS[task])
     overrides = [*TASKS[task].format(videos=videos).split(), "collate.size=32", "clip.frames=2", "batch_size=2"]
-    job = Job.of(resolved(pipeline.compose(*overrides)))
+    job = Job.of(resolved(pipeline.compose(*overrides, "model.compile=true")))
     builder = job.builder(job.source().load(), "train", World())
     network = new_network(job.model, job.task, builder)
-    learner = Learner(job.runner(network, World()), job.optimizer, World(), compile=True)
+    learner = job.learner({"network": network}, builder, World())
 
     counts = []
     for step in range(3):

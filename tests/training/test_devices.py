@@ -1,11 +1,13 @@
 """GPUs that are too old, busy or small, played by the errors that torch raises for them."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import pipeline
+from pipeline.common import cluster
 from pipeline.models.network import Network
 from pipeline.tasks.classification import Classification
 from pipeline.training.world import World
@@ -104,3 +106,29 @@ def test_a_gpu_without_room_for_one_clip_or_the_model_gets_a_message(plain_run, 
     monkeypatch.setattr(Network, "to", full)
     with pytest.raises(pipeline.UserError, match="model alone"):
         pipeline.load(plain_run)
+
+
+@pytest.mark.parametrize(
+    ("variables", "visible", "taken"),
+    [
+        ({"SLURM_GPUS_PER_TASK": "1"}, 1, [0, 0, 0]),
+        ({"SLURM_GPUS_PER_TASK": "1", "SLURM_GPU_BIND": "none"}, 3, [0, 1, 2]),
+        ({"SLURM_NTASKS_PER_GPU": "1"}, 1, [0, 0, 0]),
+        ({"WORLD_SIZE": "1"}, 3, [0, 1, 2]),
+        ({"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}, 2, [1, 1, 1]),  # torchrun within a task
+    ],
+)
+def test_slurms_tasks_each_take_their_own_gpu(gpu, monkeypatch, variables, visible, taken):
+    gpu()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    for task, number in enumerate(taken):
+        for name, value in ({"SLURM_PROCID": task, "SLURM_LOCALID": task, "SLURM_NTASKS": 3} | variables).items():
+            monkeypatch.setenv(name, str(value))
+        assert World(*cluster.place()[:3]).device(None) == torch.device("cuda", number)
+
+
+def test_ranks_that_would_share_a_gpu_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="one"))
+    with pytest.raises(pipeline.UserError, match="2 ranks have only 1 GPUs"):
+        monkeypatch.setattr(World, "gather", lambda world, value: [value, value])
+        World(0, 2).require_own_gpus(torch.device("cuda", 0))

@@ -32,7 +32,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def on_ranks(size, function, *arguments):
+def on_ranks(size, function, *arguments, code=0):
     """What torchrun does, without the seconds that each rank would spend importing torch."""
     port = free_port()
 
@@ -42,7 +42,7 @@ def on_ranks(size, function, *arguments):
         World.current.cache_clear()
         function(*arguments)
 
-    assert [exit_code(each) for each in [forked(rank, number) for number in range(size)]] == [0] * size
+    assert [exit_code(each) for each in [forked(rank, number) for number in range(size)]] == [code] * size
 
 
 def torchrun(*overrides):

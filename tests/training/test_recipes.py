@@ -12,8 +12,9 @@ from pipeline.loading.batch import Batch
 from pipeline.models.small import Tiny
 from pipeline.tasks.classification import Classification
 from pipeline.tasks.regression import Regression
-from pipeline.training.learner import Learner, Runner
+from pipeline.training.learner import Learner
 from pipeline.training.optimizers.stock import SGD, AdamW
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 from tests.helpers import clipline, lines, losses, refusal, spec_of, summary, train
 
@@ -126,7 +127,7 @@ def test_a_group_keeps_its_own_rate_through_the_schedule():
     runner = Runner(Tiny().build_network(spec_of((2, 3, 8, 8), 2)), Classification(), torch.device("cpu"))
     learner = Learner(runner, TwoRates(lr=0.5), World())
     learner.learn(Batch(torch.zeros(1, 2, 3, 8, 8), torch.tensor([0]), None, None), global_clips=1, lr=0.2, seed=0)
-    assert [group["lr"] for group in learner.optimizer.param_groups] == pytest.approx([0.02, 0.2])
+    assert [group["lr"] for group in learner.optimizers["main"].param_groups] == pytest.approx([0.02, 0.2])
 
 
 def test_the_rate_falls_to_its_floor():

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.app.arguments import add_overrides, user_path
+from pipeline.app.arguments import add_no_copies, add_overrides, user_path
+from pipeline.app.auditing.copies import report_copies
 from pipeline.app.config import compose, resolved
 from pipeline.app.job import Job
 from pipeline.catalog.diagnostics import announce
@@ -33,10 +34,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE.png",
         help=f"where a few clips of data with further streams or marks are drawn (default: {PICTURE}, or marks.png)",
     )
+    add_no_copies(parser)
     parser.set_defaults(function=check)
 
 
-def check(overrides: list[str], picture: Path | None = None) -> None:
+def check(overrides: list[str], picture: Path | None = None, no_copies: bool = False) -> None:
     job = Job.of(resolved(compose(*overrides)))
     splits = job.training_source().load(("train", "val", "test"), strict=False)
     log.info(describe_dataset(splits))
@@ -77,6 +79,8 @@ def check(overrides: list[str], picture: Path | None = None) -> None:
         log.info(f"\n{picture} shows the marks on a few clips. Points are numbered in the order of the table.")
     elif first and job.collate.makes_pictures and (picture or first.catalog.streams):
         _draw(first, picture or PICTURE)
+    if not no_copies:  # this comes last, because it may take long
+        log.info(f"\n{report_copies(job.data, splits.catalogs, PICTURE.parent)[1]}")
 
 
 def _draw(builder: BatchBuilder, picture: Path) -> None:

@@ -62,7 +62,10 @@ def export(run: Path, file: Path, checkpoint: str | None, shape: list[int] | Non
         raise UserError(f"This model cannot be exported. {run / saved_as} has it in the form of its own library.")
     beside = file.with_name(f"{file.name}.json")
     with _staging(file) as scratch, torch.no_grad():
-        network = trained.runner().network.eval()
+        runner = trained.runner()
+        if runner.memory:
+            raise UserError("An export would forget this model's memory after each clip. Predict with pipeline.load.")
+        network = runner.network.eval()
         spec = trained.batch_spec()
         free = _free_axes(trained, spec)
         batch = example_batch(trained, spec, network, frames_vary=1 in free)

@@ -17,6 +17,7 @@ from pipeline.catalog.metadata import copy_metadata
 from pipeline.catalog.sources.base import Source
 from pipeline.catalog.sources.public import PublicDataset
 from pipeline.errors import UserError
+from pipeline.runs.identity import typed_keys
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="take the backbone and all settings from this run, which overrides may change",
     )
     add_checkpoint(parser)
+    parser.add_argument("--part", help="take the backbone from this part of the run, as model.weights_part does")
     clips = parser.add_mutually_exclusive_group()
     clips.add_argument(
         "--views",
@@ -50,19 +52,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def extract(
-    folder: Path, overrides: list[str], run: Path | None, checkpoint: str | None, views: int, every: int | None
+    folder: Path,
+    overrides: list[str],
+    run: Path | None,
+    checkpoint: str | None,
+    part: str | None,
+    views: int,
+    every: int | None,
 ) -> None:
-    if checkpoint and not run:
-        raise UserError("--checkpoint names one of a run's checkpoints. Add --from RUN.")
+    if (checkpoint or part) and not run:
+        raise UserError("--checkpoint and --part choose among a run's weights. Add --from RUN.")
+    if run and "model.weights_part" in typed_keys(overrides):
+        raise UserError("With --from, name the part of that run as --part NAME.")
     world = World.current()
     trained = Trained(run, checkpoint, overrides) if run else None
     values = trained.values if trained else world.main_rank_first(lambda: resolved(compose(*overrides)))
-    extractor = Extractor(values, trained.checkpoint if trained else None, views, every)
+    extractor = Extractor(values, trained.checkpoint if trained else None, views, every, part)
     whole_files = extractor.job.task.labels().rows_are_marks
     root, items = world.main_rank_first(lambda: listed_items(extractor.job, whole_files=whole_files))
     data = extractor.job.data
     keys = _table_overrides(data)
-    has_places = any(item.entry.group is not None or item.entry.split for item in items) or data.group_pattern
+    has_places = (
+        any(item.entry.group is not None or item.entry.split for item in items) or data.group_pattern or data.copies
+    )
     failures = Extraction(extractor, root, items, world).fill(folder, keys if has_places else [])
     if data.use_metadata and not data.annotations:
         world.on_main_rank(lambda: copy_metadata(root, folder))
@@ -75,9 +87,9 @@ def extract(
 
 def _table_overrides(data: Source) -> list[str]:
     """Returns the overrides that give the features the same labels, splits and groups as their videos."""
-    if not (data.group_pattern or (data.annotations and not isinstance(data, PublicDataset))):
+    if not (data.group_pattern or data.copies or (data.annotations and not isinstance(data, PublicDataset))):
         return []
-    names = ("annotations", "rows", "classes", "encoding", "time_unit", "target", "group_pattern")
+    names = ("annotations", "rows", "classes", "encoding", "time_unit", "target", "group_pattern", "copies")
     keys = {name: getattr(data, name) for name in names if getattr(data, name) != Source.model_fields[name].default}
     keys |= {f"columns.{role}": name for role, name in data.columns if name}
     return [f"data.{key}={value}" for key, value in keys.items()]

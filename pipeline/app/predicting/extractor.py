@@ -22,7 +22,7 @@ from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.loading.batch_spec import BatchSpec
 from pipeline.loading.builder import BatchBuilder
-from pipeline.models.earlier_run import BACKBONE, footage_behind, take_backbone
+from pipeline.models.earlier_run import BACKBONE, footage_behind, named_part, take_backbone
 from pipeline.records import Reader
 from pipeline.runs.checkpoints import load_checkpoint
 from pipeline.runs.known import trained_in_checkpoint
@@ -31,8 +31,8 @@ from pipeline.sampling.samplers.base import Sampler, Views
 from pipeline.seeding import derive
 from pipeline.storage.base import AnyPath
 from pipeline.tasks.base import Task, outputs_of
-from pipeline.training.learner import Runner
 from pipeline.training.prediction import predict_batches
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,10 @@ class _Features(Task):
 class Extractor:
     """Runs a job's network without its head, on validation's clips and crops, with the weights of any `checkpoint`."""
 
-    def __init__(self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None) -> None:
+    def __init__(
+        self, values: dict[str, Any], checkpoint: Path | None, views: int, every: int | None, part: str | None = None
+    ) -> None:
+        self.part = part  # of the checkpoint
         self.values = values
         self.checkpoint = checkpoint
         self.views = views
@@ -84,7 +87,7 @@ class Extractor:
     def recipe(self, runner: Runner) -> dict[str, Any]:
         """Returns what a folder of features records, so that the same features can be extracted from new videos."""
         checkpoint = self.checkpoint and str(self.checkpoint.absolute())
-        options = {"views": self.views, "every": self.every}
+        options = {"views": self.views, "every": self.every, "part": self.part}
         config: dict[str, Any] = self.values | {"callbacks": {}}
         return {"config": config, "checkpoint": checkpoint, **options, "digest": weights_digest(runner)}
 
@@ -99,7 +102,8 @@ class Extractor:
         checkpoint = recipe["checkpoint"] and Path(recipe["checkpoint"])
         if checkpoint and not checkpoint.is_file():
             raise UserError(f"This run's features were made by {checkpoint}, which is gone. Put it back.")
-        return cls(revealed(recipe["config"]) | ON_THIS_MACHINE, checkpoint, recipe["views"], recipe["every"])
+        values = revealed(recipe["config"]) | ON_THIS_MACHINE
+        return cls(values, checkpoint, recipe["views"], recipe["every"], recipe.get("part"))
 
     def builder(self, root: AnyPath, reader: Reader, items: Sequence[Item]) -> BatchBuilder:
         names = [name for name in self.job.model_columns if name not in self.job.data.streams]
@@ -115,7 +119,9 @@ class Extractor:
         torch.manual_seed(derive(job.seed, "weights"))
         network = job.model.build_network(BatchSpec.of(builder, outputs), load_pretrained=not state)
         if state and self.checkpoint:
-            take_backbone(network, state, self.checkpoint, (*BACKBONE, "extras"))
+            take_backbone(
+                network, named_part(state, self.part, self.checkpoint), self.checkpoint, (*BACKBONE, "extras")
+            )
         elif job.model.extra_inputs:
             raise UserError("What a model makes of model.extra_inputs is learnt in a run. Add --from RUN.")
         elif not job.model.is_pretrained and not job.model.weights:

@@ -23,7 +23,7 @@ from pipeline.errors import UserError
 from pipeline.runs.identity import settings_differences
 from pipeline.storage.base import AnyPath, file_on_disk
 from pipeline.storage.folders import find_files, short_fingerprint
-from pipeline.training.learner import Runner
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 
 log = logging.getLogger(__name__)

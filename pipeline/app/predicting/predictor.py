@@ -9,7 +9,8 @@ from pipeline.app.predicting.files import NewFiles
 from pipeline.app.trained import Trained
 from pipeline.plans import Receipt
 from pipeline.records import Catalog
-from pipeline.sampling.samplers.base import Sampler
+from pipeline.sampling.samplers.base import Sampler, Views
+from pipeline.sampling.samplers.lanes import Lanes
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import Ints
 from pipeline.tasks.evaluation import Evaluation
@@ -46,7 +47,7 @@ class RunPredictor(Predictor):
 
     def predict_windows(self, catalog: Catalog, windows: Ints) -> Iterator[np.ndarray | None]:
         job = self._trained.job
-        builder = self._trained.builder(catalog)
+        builder = self._trained.builder(catalog, sampler=Views() if isinstance(job.sampler, Lanes) else None)
         runner = self._trained.runner(builder)
         taken = {name: builder.fields[name] for name in job.model.taken_fields if name in builder.fields}
         for batch, values in predict_batches(runner, builder.changed(fields=taken), job.loader, windows=windows):

@@ -62,7 +62,9 @@ def find_copies(files: list[DataFile], index_folder: Path, workers: int | None) 
     signature = lru_cache(64)(partial(_signature, distinct, folder, mode))
     for one, other, moment, other_moment in search.candidates(keys):
         if search.is_copy(signature(one), signature(other), moment, other_moment):
-            pairs.append(Copies(distinct[one], distinct[other], moment / signatures.RATE, other_moment / signatures.RATE))
+            pairs.append(
+                Copies(distinct[one], distinct[other], moment / signatures.RATE, other_moment / signatures.RATE)
+            )
     return sorted(pairs, key=lambda pair: (pair.one.splits == pair.other.splits, pair.one.path, pair.other.path))
 
 

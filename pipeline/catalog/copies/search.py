@@ -22,7 +22,10 @@ FURTHEST = 0.7  # keys have the length 1
 SLACK = 6  # the tree may pass over a branch that cannot be this many times nearer, which keeps the search quick
 LEAST_PICTURES = 6
 MOST_PICTURES = 60 * RATE  # that are compared around the proposed moment
-LEAST_LOOK, LEAST_MOTION = 0.9, 0.7  # the correlations that make a copy. Other moments of one camera reach 0.5 in motion.
+LEAST_LOOK, LEAST_MOTION = (
+    0.9,
+    0.7,
+)  # the correlations that make a copy. Other moments of one camera reach 0.5 in motion.
 
 
 class Candidate(NamedTuple):

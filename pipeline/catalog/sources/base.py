@@ -112,7 +112,7 @@ class Source(SourceKeys):
         """Returns every file and folder that loading reads, or None if no catalog may be saved."""
         if self.root is None or self.rows or self.save_catalog_from is None:
             return None
-        paths = [path for path in (self.annotations, self.classes, self.root) if path]
+        paths = [path for path in (self.annotations, self.classes, self.copies, self.root) if path]
         if self.reads_beside and isinstance(self.annotations, Path) and self.annotations.is_file():
             beside = [self.annotations.parent / name for name in find_files(self.annotations.parent, BESIDE)]
             paths += [path for path in beside if re.search(self.reads_beside, path.name, re.IGNORECASE)]

@@ -54,7 +54,8 @@ class Descriptors(Source):
     def diagnose(self, root: AnyPath, items: Sequence[Item]) -> list[Diagnostic]:
         """Returns an error if the videos' groups or splits came from config keys that this run leaves out."""
         keys = orjson.loads((root / RECORD).read_bytes()).get("split_by") if were_extracted(root) else None
-        if not keys or self.annotations or self.group_pattern or not self.use_metadata or self.known_items.only_scores:
+        is_stated = self.annotations or self.group_pattern or self.copies
+        if not keys or is_stated or not self.use_metadata or self.known_items.only_scores:
             return []
         text = f"The groups or splits of these items were given by {shlex.join(keys)}. Add that here too."
         return [doubt(f"{text} To go by the folders alone, add data.use_metadata=false.")]

@@ -101,8 +101,11 @@ class SourceKeys(Settings):
     split_seed: int = 0  # the seed that chooses the validation share
     fold: NonNegativeInt | None = None  # which share to set aside in cross-validation: 0 to 4 if `val_fraction` is 0.2
     # A regular expression whose first capture in an item's path is the item's group. A group always stays in one split.
-    # Where the pattern matches, it overrides a `group` column.
+    # It overrides a `group` column. If it is to leave some paths without a group, end it with `|$`.
     group_pattern: str | None = None
+    # A list of near copies, as `clipline check` and `clipline audit` write it. The automatic split keeps each group
+    # together. In the data's own splits, a copy of a validation or test item is left out of training.
+    copies: UserPath | None = None
     # Whether the automatic split keeps identical files together. Otherwise the copy in training is left out.
     group_copies: bool = True
     # Whether names such as `v_Jump_g01_c02.avi` count as parts of one recording, which must stay in one split.

@@ -30,7 +30,8 @@ from pipeline.storage.locations import Location
 from pipeline.storage.members import is_archive
 
 # The keys of a mix that hold for all its sources.
-LIMITS = ("max_bad_fraction", "allow_leaks", "group_parts", "group_copies", "padded_tars", "keep_types", "frames_from")
+OF_SPLITS = ("allow_leaks", "group_parts", "group_copies", "copies")
+LIMITS = (*OF_SPLITS, "max_bad_fraction", "padded_tars", "keep_types", "frames_from")
 TO_ALL = (*LIMITS, "labels", "keep", "stream_readers", "save_catalog_from", "known_items")
 
 

@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from pipeline.catalog.copies.listed import NearCopies, read_groups
 from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
 from pipeline.catalog.known import Footage, Known, span_of
@@ -78,12 +79,13 @@ def assign_splits(
     from its own training items.
     """
     known = keys.known_items
-    trained = _trained(keys, items, splits, trained_paths)
+    near = NearCopies(read_groups(keys.copies))
+    trained = _trained(keys, items, splits, trained_paths, near)
     sides, diagnostics = [item.entry.split or "train" for item in items], list[Diagnostic]()
     if known.places and (known.as_begun or not has_val):
         sides = _recorded_splits(known, items, sides, digest_of)
     elif keys.val_fraction and not has_val and {"train", "val"} & set(splits):
-        sides, diagnostics = _automatic_split(keys, items, sides, trained)
+        sides, diagnostics = _automatic_split(keys, items, sides, trained, near)
         if "test" in sides and "val" in sides:
             text = "Validation is taken out of the training items. The test split is left to clipline evaluate."
             diagnostics.append(Diagnostic(text, logging.INFO))
@@ -92,7 +94,9 @@ def assign_splits(
             can_move = bool(keys.val_fraction) and not has_val
             sides, about_others = with_groups_of_others(items, sides, known.held_groups, can_move=can_move)
             diagnostics += about_others
-        sides, about_copies = without_copies(items, sides, known.held_out)
+        if not known.only_scores:
+            diagnostics += _leave_out_copies_of_trained(known, items, sides, trained, near)
+        sides, about_copies = without_copies(items, sides, known.held_out, near)
         diagnostics += about_copies
     if known.trained and not keys.allow_leaks and not known.as_begun:
         scored = set(splits) - {"train"}
@@ -110,7 +114,9 @@ def assign_splits(
     return sides, diagnostics
 
 
-def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], trained_paths: Collection[str]) -> set[int]:
+def _trained(
+    keys: SourceKeys, items: list[Item], splits: Collection[str], trained_paths: Collection[str], near: NearCopies
+) -> set[int]:
     """Returns the numbers of the items that the model was trained on, or that the model which made them was."""
     known = keys.known_items
     if keys.allow_leaks:
@@ -118,11 +124,31 @@ def _trained(keys: SourceKeys, items: list[Item], splits: Collection[str], train
     paths = trained_paths if known.only_scores or "all" not in splits else ()
     if not (known.trained or paths):
         return set()
+    footage = Footage(known.trained, near) if near.numbers else known.trained
     return {
         number
-        for number, item in enumerate(items)
-        if item.entry.path in paths or known.trained.overlapping(span_of(item))
+        for number, span in enumerate(map(span_of, items))
+        if span.path in paths
+        or footage.overlapping(span)
+        or (known.parent_splits and known.parent_split(span) == "train")
     }
+
+
+def _leave_out_copies_of_trained(
+    known: Known, items: list[Item], sides: list[str], trained: Collection[int], near: NearCopies
+) -> list[Diagnostic]:
+    """Changes `sides`, to leave out the validation items that are near copies of what the weights have learnt."""
+    spans = {number: span_of(items[number]) for number in trained if sides[number] == "val"}
+    copies = [
+        number
+        for number, span in spans.items()
+        if near.group(span.fingerprint, span.origin) is not None and not known.trained.overlapping(span)
+    ]
+    for number in copies:
+        sides[number] = LEFT_OUT
+        reading().leave_out(spans[number].path, "the earlier run was trained on a near copy of it")
+    text = f"{len(copies):,} val items are near copies of what the earlier run was trained on, and are left out."
+    return [Diagnostic(text)] if copies else []
 
 
 def _recorded_splits(known: Known, items: list[Item], stated: list[str], digest_of: Digest) -> list[str]:
@@ -142,7 +168,9 @@ def _recorded_splits(known: Known, items: list[Item], stated: list[str], digest_
     return sides
 
 
-def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], trained: Collection[int]) -> Sides:
+def _automatic_split(
+    keys: SourceKeys, items: list[Item], stated: list[str], trained: Collection[int], near: NearCopies
+) -> Sides:
     """Moves a share of the training items to validation, and keeps items from one source together."""
     numbers = [number for number, side in enumerate(stated) if side == "train"]
     training = [items[number] for number in numbers]
@@ -155,9 +183,10 @@ def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], tra
         about_guess = _about_joining(entries, groups, parts, "parts of one recording", "group_parts")
         diagnostics += about_guess
         groups = parts
-    if keys.group_copies:
-        copies = with_copies_joined(training, groups)
-        diagnostics += _about_joining(entries, groups, copies, "copies of one another", "group_copies")
+    if keys.group_copies or keys.copies:
+        copies = with_copies_joined(training, groups, near, exact=keys.group_copies)
+        key = "copies" if keys.copies else "group_copies"
+        diagnostics += _about_joining(entries, groups, copies, "copies of one another", key)
         groups = copies
     earlier = Footage() if keys.allow_leaks else keys.known_items.trained
     barred = {
@@ -165,8 +194,12 @@ def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], tra
         for number, group in zip(numbers, groups)
         if number in trained or (earlier and earlier.has_group(items[number].entry.group))
     }
-    chosen = held_out(groups, strata, keys.val_fraction, keys.split_seed, keys.fold, barred)
-    if barred:
+    continues = bool(keys.known_items.validated)
+    if continues:
+        chosen = _as_in_parent(keys, training, groups, strata, barred)
+    else:
+        chosen = held_out(groups, strata, keys.val_fraction, keys.split_seed, keys.fold, barred)
+    if barred and not (continues and any(chosen)):
         diagnostics.append(_about_barred(sum(group in barred for group in groups), sum(chosen)))
     elif numbers and not any(chosen):
         text = "There are too few items or groups to set any aside, so there is no validation."
@@ -181,6 +214,21 @@ def _automatic_split(keys: SourceKeys, items: list[Item], stated: list[str], tra
     return sides, diagnostics
 
 
+def _as_in_parent(
+    keys: SourceKeys, items: list[Item], groups: list[str], strata: list[str | None], barred: set[str]
+) -> list[bool]:
+    """Says whether each item is validated. Groups keep their earlier split, and new ones are split on their own."""
+    before = [keys.known_items.parent_split(span_of(item)) for item in items]
+    is_validated = {group: True for group, split in zip(groups, before) if split == "val"}
+    is_validated |= dict.fromkeys(
+        [*barred, *(group for group, split in zip(groups, before) if split == "train")], False
+    )
+    is_new = [group not in is_validated for group in groups]
+    new_groups, new_strata = list(compress(groups, is_new)), list(compress(strata, is_new))
+    is_validated |= zip(new_groups, held_out(new_groups, new_strata, keys.val_fraction, keys.split_seed, None))
+    return [is_validated[group] for group in groups]
+
+
 def related_groups(keys: SourceKeys, items: list[Item], dataset: str, groups_are_local: bool) -> Ints:
     """Returns a number for each item, which is the same for those that the automatic split would keep together.
 
@@ -189,7 +237,7 @@ def related_groups(keys: SourceKeys, items: list[Item], dataset: str, groups_are
     entries = [item.entry for item in items]
     parts = numbered_parts(entries, keys.labels.strata(entries)) if keys.group_parts else [None] * len(items)
     groups = [part or group_of(entry) for part, entry in zip(parts, entries)]
-    groups = with_copies_joined(items, groups) if keys.group_copies else groups
+    groups = with_copies_joined(items, groups, NearCopies(read_groups(keys.copies)), exact=keys.group_copies)
     stated = set() if groups_are_local else {entry.group for entry in entries}
     return np.array([derive(group, "" if group in stated else dataset) for group in groups])
 

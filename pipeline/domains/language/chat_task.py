@@ -40,6 +40,7 @@ class Chat(Task):
     report_sections = (f"{__package__}.report.AnswerExamples",)
     scores_untrained = True
     averages_views = False
+    generates = True
 
     tokenizer: str  # the name or the absolute folder of the model
     question: str = "Describe this video."  # what is asked where the data has only a caption, an answer or a class

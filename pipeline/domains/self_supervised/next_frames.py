@@ -37,7 +37,8 @@ class FutureFrames(Pixels):
         return clip.model_copy(update={"frames": clip.longest + self.length})
 
     def frames(self, plan: BatchPlan, schedule: Schedule) -> tuple[Ints, np.ndarray]:
-        frames, padded = schedule.frames(self.reach(schedule.clip), plan.items, plan.starts, plan.step)
+        clip = self.reach(schedule.clip_at(plan.step))
+        frames, padded = schedule.frames(clip, plan.items, plan.starts, plan.step)
         return frames[:, -self.length :], padded
 
 

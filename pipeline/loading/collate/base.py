@@ -19,18 +19,24 @@ class Draw(NamedTuple):
     seed: int  # the global batch's seed
     slot: int  # this clip's position in the global batch
     first_shape: tuple[int, ...]  # the shape of a frame of the global batch's first clip
+    visits: Ints | None = None  # with lanes, each slot's visit to an item. `seed` is then the same at every step.
 
     def at(self, row: int) -> "Draw":
         """Returns the draw of the clip that is `row` rows after this one."""
         return self._replace(slot=self.slot + row)
 
     def for_batch(self, purpose: str) -> random.Random:
-        """Returns a random generator that gives the same numbers for all clips of the global batch."""
-        return random.Random(derive(self.seed, purpose))
+        """Returns a random generator that gives the same numbers for all clips of the global batch.
+
+        With `sampler=lanes`, both generators give the same numbers for all the clips that a lane takes of one item.
+        """
+        return random.Random(derive(self.seed, purpose)) if self.visits is None else self.for_clip(purpose)
 
     def for_clip(self, purpose: str) -> random.Random:
         """Returns a random generator that gives different numbers for each clip."""
-        return random.Random(derive(self.seed, purpose, self.slot))
+        return random.Random(
+            derive(self.seed, purpose, self.slot if self.visits is None else int(self.visits[self.slot]))
+        )
 
 
 Planned = Callable[[int], Geometry | None]  # gives the geometry of a row
@@ -105,8 +111,11 @@ class Collate(Settings):
         return list(range(len(classes)))
 
     def with_size(self, size: tuple[int, int]) -> "Collate":
-        """Returns a copy that delivers this height and width, for a bucket."""
-        raise UserError("This collate function cannot change its size, as buckets need. Set sampler.area_of=null.")
+        """Returns a copy that delivers this height and width, for a bucket or a curriculum."""
+        raise UserError(
+            "This collate function cannot change its size. With buckets, set sampler.area_of=null. "
+            "With a curriculum, leave the size out of its stages."
+        )
 
     def with_crops(self, crops: int) -> "Collate | None":
         """Returns a copy that gives successive slots `crops` different crops of a clip.

@@ -1,4 +1,4 @@
-"""The fields that read no frames: the labels, kept columns, `lengths`, `times`, and a blank stand-in for any field."""
+"""The fields that read no frames: the labels, kept columns, `lengths`, `times`, those of lanes, and blanks."""
 
 import numpy as np
 
@@ -57,6 +57,28 @@ class Lengths(Field):
     def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
         goes_on = np.diff(clips.input_frames) >= context.schedule.clip.least_gap
         out[clips.rows] = 1 + np.cumprod(goes_on, axis=1).sum(axis=1)
+        return {}
+
+
+class IsFirst(Field):
+    """Whether a clip is its item's first, for `sampler=lanes`."""
+
+    def layout(self, frames: int) -> np.dtype:
+        return np.dtype(bool)
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        out[clips.rows] = clips.input_frames[:, 0] == context.catalog.firsts[clips.item]
+        return {}
+
+
+class Slot(Field):
+    """A clip's position in the global batch, which with `sampler=lanes` is its lane."""
+
+    def layout(self, frames: int) -> np.dtype:
+        return np.dtype(np.int64)
+
+    def fill_item(self, clips: ItemClips, out: np.ndarray, context: Context) -> dict[int, Drawn]:
+        out[clips.rows] = clips.first.slot + clips.rows
         return {}
 
 

@@ -147,4 +147,5 @@ class ClipView:
 
     def random(self, purpose: str) -> random.Random:
         """Returns a generator with the same numbers for this clip and purpose, in any worker and in a replay."""
-        return self._clips.first.at(self._row).for_clip(f"field {purpose}")
+        draw = self._clips.first.at(self._row)
+        return draw.for_clip(f"field {purpose}" if draw.visits is None else f"field {purpose} {self.numbers[0]}")

@@ -34,7 +34,7 @@ def check_receipt(receipt: Receipt, builder: BatchBuilder, step: int) -> None:
 def _difference(receipt: Receipt, builder: BatchBuilder, plan: BatchPlan) -> str | None:
     if receipt.step != plan.step:
         return f"the batch of step {receipt.step}"
-    slots = plan.slots(builder.rank, builder.world_size)
+    slots = builder.share.slots(plan)
     dropped = [clip["slot"] for clip in receipt.dropped]
     planned = np.setdiff1d(slots, dropped) if dropped else slice(slots.start, slots.stop)
     items = plan.items[planned]

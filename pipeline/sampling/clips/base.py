@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from pipeline.errors import UserError
 from pipeline.records import Catalog
 from pipeline.seeding import Ints
 from pipeline.settings import Settings
@@ -53,6 +54,10 @@ class Clip(Settings):
         `short` handles any past the item's end.
         """
         raise NotImplementedError
+
+    def with_frames(self, frames: int) -> "Clip":
+        """Returns the same kind of clip with fewer frames, for a curriculum."""
+        raise UserError("A curriculum cannot change the frames of this kind of clip. Use clip=dense or clip=segments.")
 
     def validation(self) -> "Clip":
         return self

@@ -40,6 +40,9 @@ class Dense(Clip):
     def how_to_take(self) -> str:
         return f"Take `frames` frames, {'1 / `fps` seconds' if self.fps else '`stride` frames'} apart."
 
+    def with_frames(self, frames: int) -> Clip:
+        return self.model_copy(update={"frames": frames})
+
     def start_counts(self, catalog: Catalog) -> Ints:
         if not self.fps:
             # 16 frames at stride 4 span 61 frames, so a 300-frame video has starts 0..239.

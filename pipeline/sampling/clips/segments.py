@@ -29,6 +29,9 @@ class Segments(Clip):
         snapped = " Training took the part's nearest keyframe, if it had one." if self.snap else ""
         return f"Cut the video into `frames` equal parts, and take the frame at the same place in each.{snapped}"
 
+    def with_frames(self, frames: int) -> Clip:
+        return self.model_copy(update={"frames": frames})
+
     def start_counts(self, catalog: Catalog) -> Ints:
         return np.where(catalog.lengths < self.frames, 0, -(-catalog.lengths // self.frames))
 

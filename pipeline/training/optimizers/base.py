@@ -3,7 +3,7 @@
 import math
 import re
 from itertools import groupby
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -15,6 +15,12 @@ LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 
 
 class Optimizer(Settings):
+    """What `optimizer=` describes: a kind of optimizer, and its learning rate at each step."""
+
+    batch_exponent: ClassVar[float] = (
+        0.5  # a curriculum's batch of k times the size gets k to this power times the rate
+    )
+
     # The peak learning rate. With `adamw` the default is 0.003, but 0.0001 for fine-tuning pretrained weights, and
     # 0.0003 for a regression on video.
     lr: NonNegativeFloat = 1e-3
@@ -33,6 +39,10 @@ class Optimizer(Settings):
 
     def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         raise NotImplementedError
+
+    def over(self, *networks: torch.nn.Module) -> torch.optim.Optimizer:
+        """Returns an optimizer of this kind for the parameters of these networks that learn."""
+        return self.build([group for network in networks for group in self.groups(network)])
 
     def groups(self, network: torch.nn.Module) -> list[dict[str, Any]]:
         """Returns the parameter groups: first the weights, and then the biases and norms.

@@ -20,6 +20,8 @@ class AdamW(Optimizer):
 class SGD(Optimizer):
     """Stochastic gradient descent with momentum."""
 
+    batch_exponent = 1
+
     momentum: Share = 0.9  # the share of the last update that the next one keeps
     nesterov: bool = False  # whether to use Nesterov's momentum
 

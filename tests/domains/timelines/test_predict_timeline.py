@@ -14,7 +14,7 @@ from pipeline.domains.timelines.generated import write_recordings
 from pipeline.domains.timelines.outputs import write_subtitles
 from pipeline.domains.timelines.sampler import Sliding
 from pipeline.loading.collate.crops import CenterCrop
-from pipeline.training.learner import Runner
+from pipeline.training.runner import Runner
 from pipeline.training.world import World
 from pipeline.video import Video, VideoReader
 from pipeline.video.stream import stream_frames

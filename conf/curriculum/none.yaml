@@ -1,0 +1,1 @@
+_target_: pipeline.sampling.curricula.base.Curriculum

@@ -1,0 +1,1 @@
+_target_: pipeline.training.methods.base.Method

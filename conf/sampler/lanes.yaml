@@ -1,0 +1,1 @@
+_target_: pipeline.sampling.samplers.lanes.Lanes

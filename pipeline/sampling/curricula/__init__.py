@@ -1,0 +1,1 @@
+"""What `curriculum=` selects: shapes of training batches that follow the step."""

@@ -1,0 +1,1 @@
+"""What `method=` selects: who owns the training step."""

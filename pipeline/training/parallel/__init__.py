@@ -1,0 +1,1 @@
+"""What `parallel=` selects: how the ranks share the networks."""
