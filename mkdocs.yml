@@ -18,6 +18,6 @@ nav:
   - problems.md
   - Data: [data.md, tables.md, video.md, streams.md, robots.md, places.md, arrays.md, storage.md]
   - Learning: [config.md, tasks.md, timelines.md, models.md, augmentation.md, features.md, language.md, sampling.md, callbacks.md]
-  - Running: [runs.md, studies.md, clusters.md, performance.md, figures.md, export.md]
-  - Your code: [project.md, extending.md, loops.md, forking.md, architecture.md]
+  - Running: [runs.md, studies.md, audit.md, clusters.md, performance.md, figures.md, export.md]
+  - Your code: [project.md, extending.md, methods.md, loops.md, forking.md, architecture.md]
   - Reference: [reference/config.md, reference/commands.md, API: reference/api.md]

@@ -7,6 +7,7 @@ The table also goes to outputs/gpu.md. A failed check does not stop the others, 
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -52,6 +53,8 @@ LOADING = {  # the first also pays for indexing the videos
     "shared": ["cache=shared"],
     "auto": [],
 }
+PARALLEL = {"ddp": [], "fsdp": ["parallel=fsdp", "parallel.block_parameters=1000", "parallel.recompute=true"]}
+LOOPBACK = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo")
 NEEDS = {"chat": "peft", "zero_shot": "transformers", "imitation": "pyarrow"}
 
 
@@ -149,15 +152,28 @@ def no_waiting(name: str) -> str:
     return "No step of training or validation waits for the GPU."
 
 
-def one_rank() -> str:
+@cache
+def world_of_one() -> World:
+    os.environ |= LOOPBACK
+    return World.joined(Place(), dist.HashStore())
+
+
+def one_rank(parallel: str) -> str:
     plain_run()
-    os.environ |= dict.fromkeys(
-        ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo"
-    )
-    world = World.joined(Place(), dist.HashStore())
-    with patch.object(World, "current", lambda: world):
-        run = train(*SMALL)
+    with patch.object(World, "current", world_of_one):
+        run = train(*SMALL, *PARALLEL[parallel], "epochs=1")
+        train(*SMALL, *PARALLEL[parallel], "resume=auto", run=run.folder)
     return f"{'NCCL' if DEVICE == 'cuda' else 'Gloo'} carries the gradients. {like_the_plain_run(run, 0.001)}"
+
+
+def two_ranks(parallel: str) -> str:
+    if torch.cuda.device_count() == 1:
+        raise Skipped("It needs two GPUs.")
+    run = Run(Path(tempfile.mkdtemp(dir=os.environ["CLIPLINE_HOME"]), "run"))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    job = ["-m", "pipeline", "train", *SMALL, *PARALLEL[parallel], f"hydra.run.dir={run}"]
+    subprocess.run([*torchrun, *job], env=os.environ | LOOPBACK, stdout=sys.stderr, check=True, timeout=180)
+    return like_the_plain_run(run, 0.01)
 
 
 def task_overrides(name: str) -> list[str]:
@@ -216,7 +232,8 @@ CHECKS: dict[str, Callable[[], str]] = {
     **{f"no_waiting={name}": partial(no_waiting, name) for name in TASK_NAMES},
     **{f"cache={choice}": partial(waiting, choice) for choice in LOADING},
     "cache=best": auto_against_the_best,
-    "one_rank": one_rank,  # last, because its process group stays
+    **{f"two_ranks={name}": partial(two_ranks, name) for name in PARALLEL},
+    **{f"one_rank={name}": partial(one_rank, name) for name in PARALLEL},  # last, because their process group stays
 }
 
 

@@ -1,5 +1,5 @@
 _target_: pipeline.sampling.curricula.stock.Multigrid
 cycles: 1
 finish: 0.25
-max_batch_factor: 16
+batch_growth: 0.25
 multiple: 8

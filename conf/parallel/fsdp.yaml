@@ -1,4 +1,4 @@
 _target_: pipeline.training.parallel.fsdp.FSDP
 recompute: false
 block_parameters: 1000000
-overlap_saving: true
+overlap_saving: null

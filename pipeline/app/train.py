@@ -239,7 +239,7 @@ def _about_loss(job: Job, loop: Loop, error: LossNotFinite) -> str:
         return Runner(network, job.task, torch.device("cpu"), method=job.method)
 
     replay = f"clipline replay {shlex.quote(str(loop.run))} --step {error.step} --save batch.pt"
-    return f"{explain(error, builder, sound_runner)}\nTo look at the batch: {replay}"
+    return f"{explain(error, builder, sound_runner)}\nTo look at the batch:\n{replay}"
 
 
 def _facts_for_reports(job: Job, builder: BatchBuilder) -> dict[str, Any]:

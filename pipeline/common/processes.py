@@ -41,15 +41,15 @@ def follow_parent(ignored: Sequence[int] = STOP_SIGNALS) -> None:
         threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def keep_freed_memory() -> None:
-    """Makes glibc keep freed memory for reuse.
+def keep_freed_memory(largest: int = 2**25) -> None:
+    """Makes glibc keep freed memory for reuse, in pieces of up to `largest` bytes.
 
     Otherwise it returns the memory of frames and tensors to the system, and the next step pays for the page faults
     again.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # their numbers in malloc.h
-        for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: 2**25}.items():
+        for option, size in {trim_threshold: 2**28, top_pad: 2**26, mmap_threshold: largest}.items():
             ctypes.CDLL(None).mallopt(option, size)
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from pipeline import UserError
+from pipeline.catalog.copies.listed import NearCopies
 from pipeline.catalog.items import Item
 from pipeline.catalog.labels import NoLabels, OneClass
 from pipeline.catalog.sources.descriptors import Descriptors
@@ -68,7 +69,7 @@ def test_groups_are_joined_exactly_where_their_items_share_a_frame(rows):
     groups = [item.entry.group for item in items]
     related = [[a == b or bool(own & other) for b, other in zip(groups, frames)] for a, own in zip(groups, frames)]
     truth = connected_components(np.array(related))[1]
-    joined = with_copies_joined(items, groups)
+    joined = with_copies_joined(items, groups, NearCopies())
     assert [[a == b for a in joined] for b in joined] == [[a == b for a in truth] for b in truth]
     found = Footage(map(span_of, items[1:])).overlapping(span_of(items[0]))
     assert bool(found) == any(frames[0] & other for other in frames[1:])
@@ -91,11 +92,12 @@ def test_files_that_are_merely_counted_are_not_grouped(form, caplog):
     assert not caplog.text
 
 
-def test_a_pattern_that_cannot_work_is_refused_and_one_that_misses_files_says_so(caplog):
+def test_a_pattern_that_cannot_work_is_refused_and_one_that_misses_files_says_so():
     write({"a/x_c1": 1, "a/y": 2})
     assert "put brackets" in refusal("check", *QUICK, "data.group_pattern=_c")
     assert "not a regular expression" in refusal("check", *QUICK, "data.group_pattern=(.*_c")
     with pytest.raises(UserError, match="captures nothing in any path"):
         Descriptors(root="data", group_pattern="(g)").load()
-    Descriptors(root="data", group_pattern="(.*)_c").load()
-    assert "captures nothing in 1 paths, such as a/y.npy" in caplog.text
+    with pytest.raises(UserError, match=r"does not match 1 paths, such as a/y.npy"):
+        Descriptors(root="data", group_pattern="(.*)_c").load()
+    assert len(Descriptors(root="data", group_pattern="(.*)_c|$").load(["all"])["all"]) == 2

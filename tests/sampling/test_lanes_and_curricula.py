@@ -59,7 +59,9 @@ def test_a_lane_keeps_its_crop_within_an_item_and_marks_the_first_clip(small):
 def test_a_curriculum_serves_the_samplers_clips_in_their_order(lengths, batch_size, epochs, block, is_multigrid):
     catalog, sampler, clip = made_up_catalog(lengths), PerVideo(block=block), Dense(frames=8)
     own = Grid(8, (32, 32), batch_size)
-    curriculum = Multigrid() if is_multigrid else Stages(stages=[{"until": 0.3, "frames": 2, "batch_size": 7}])
+    curriculum = (
+        Multigrid(batch_growth=1) if is_multigrid else Stages(stages=[{"until": 0.3, "frames": 2, "batch_size": 7}])
+    )
     shaped = Schedule(
         catalog,
         sampler,
@@ -81,7 +83,7 @@ def test_a_curriculum_serves_the_samplers_clips_in_their_order(lengths, batch_si
 
 
 def test_multigrid_has_the_shapes_of_its_paper():
-    phases = Multigrid(max_batch_factor=16, multiple=2).phases(Grid(32, (224, 224), 1))
+    phases = Multigrid(batch_growth=1, multiple=2).phases(Grid(32, (224, 224), 1))
     assert [[(grid.batch_size, grid.frames, grid.size[0]) for grid in phase.grids] for phase in phases] == [
         [(16, 8, 112), (8, 8, 158), (8, 8, 158)],
         [(8, 16, 112), (4, 16, 158), (4, 16, 158)],

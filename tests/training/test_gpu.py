@@ -19,7 +19,7 @@ def test_every_check_passes_on_a_gpu(gpu_environment):
 def test_without_one_the_table_says_so_and_a_failure_does_not_end_it(small, monkeypatch):
     monkeypatch.setattr(gpu, "SMALL", [*small, "epochs=1", "loader.num_workers=0"])
     monkeypatch.setitem(gpu.CHECKS, "resuming", lambda: 1 / 0)
-    assert exit_code(forked(gpu.main, ["resuming", "no_waiting=masked", "one_rank"])) == 1
+    assert exit_code(forked(gpu.main, ["resuming", "no_waiting=masked", "one_rank=fsdp"])) == 1
     heading, _, _, _, *rows = Path("outputs/gpu.md").read_text().splitlines()
     assert heading.startswith("No GPU was found")
     assert [row.split("|")[2].strip() for row in rows] == ["FAILED", "skipped", "passed"]

@@ -20,7 +20,7 @@ from tests.helpers import clipline, lines, refusal, summary, train
 from tests.training.test_distributed import on_ranks
 
 pytestmark = pytest.mark.slow
-FSDP = ["parallel=fsdp", "parallel.block_parameters=300"]
+FSDP = ["parallel=fsdp", "parallel.block_parameters=300", "parallel.overlap_saving=true"]
 
 
 def state(run):
@@ -67,7 +67,7 @@ def test_it_learns_what_ddp_does_and_opens_in_one_process(runs, videos):
 
 
 def test_a_checkpoint_resumes_on_other_ranks_under_either_choice(options, runs):
-    stages = [(2, FSDP), (3, FSDP), (1, []), (2, [*FSDP, "parallel.overlap_saving=false"])]
+    stages = [(2, FSDP), (3, FSDP), (1, []), (2, FSDP[:2])]
     for stop, (ranks, parallel) in zip((2, 4, 6, None), stages):
 
         def until_stopped(stop=stop, parallel=parallel):

@@ -54,8 +54,9 @@ class Multigrid(Curriculum):
 
     cycles: PositiveInt = 1  # the number of long cycles
     finish: Share = 0.25  # the share of the steps at the end that have the run's own shape
-    # A batch grows until it has as many pixels as the run's own, but to at most this many times `batch_size`.
-    max_batch_factor: PositiveInt = 16
+    # A clip with k times fewer pixels gets a batch that is larger by k to this power. The paper has 1, which suits runs of
+    # many thousand steps, and keeps a GPU busy. A short run is then left with too few steps to learn.
+    batch_growth: Share = 0.25
     multiple: PositiveInt = 8  # a smaller side is rounded to a multiple of this
 
     def phases(self, own: Grid) -> list[Phase]:
@@ -70,7 +71,7 @@ class Multigrid(Curriculum):
         frames = min(max(round(own.frames * frames_share), 2), own.frames)  # one frame would show no motion
         size = own.size and (self._side(own.size[0], side_share), self._side(own.size[1], side_share))
         saving = own.frames / frames * math.prod(own.size or ()) / math.prod(size or ())
-        return Grid(frames, size, own.batch_size * min(round(saving), self.max_batch_factor))
+        return Grid(frames, size, round(own.batch_size * saving**self.batch_growth))
 
     def _side(self, own: int, share: float) -> int:
         return own if share == 1 else min(max(round(own * share / self.multiple), 1) * self.multiple, own)

@@ -1,7 +1,9 @@
 """`parallel=ddp`."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
@@ -21,6 +23,7 @@ class DDP(Parallel):
     def across_ranks(
         self, networks: Mapping[str, nn.Module], world: World, device: torch.device, blocks: list[nn.Module]
     ) -> Spread:
+        _use_up_warning()
         spread = Replicated(networks, world, device)
         if any(weight.requires_grad for weight in spread.bundle.parameters()):
             spread.wrapped = DistributedDataParallel(spread.bundle, find_unused_parameters=self.find_unused_parameters)
@@ -35,3 +38,20 @@ class Replicated(Spread):
 
     def accumulating(self) -> AbstractContextManager[Any]:
         return self.wrapped.no_sync()
+
+
+@cache
+def _use_up_warning() -> None:
+    """Makes torch give its warning about a needless search for unused parameters, where nobody sees it.
+
+    It gives that once in a process, straight to the standard error, and no filter reaches it.
+    """
+    with open(os.devnull, "w") as nowhere, torch.random.fork_rng([]):
+        wrapped = DistributedDataParallel(nn.Linear(1, 1), find_unused_parameters=True)
+        errors = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            wrapped(torch.zeros(1))
+        finally:
+            os.dup2(errors, 2)
+            os.close(errors)

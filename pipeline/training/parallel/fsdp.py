@@ -15,11 +15,13 @@ class FSDP(Parallel):
     reads_lazily = True
 
     # Whether training goes on while a checkpoint is written. Each rank then copies its slice to the CPU's memory.
-    overlap_saving: bool = True
+    # Null does so on GPUs. On the CPU, the copy would use up much of the memory that slicing has saved.
+    overlap_saving: bool | None = None
 
     def across_ranks(
         self, networks: Mapping[str, nn.Module], world: World, device: torch.device, blocks: list[nn.Module]
     ) -> Spread:
         from pipeline.training.parallel.sliced import Sliced
 
-        return Sliced(networks, world, device, blocks, overlap_saving=self.overlap_saving)
+        overlaps = device.type != "cpu" if self.overlap_saving is None else self.overlap_saving
+        return Sliced(networks, world, device, blocks, overlap_saving=overlaps)

@@ -20,6 +20,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard
 
 from pipeline.common.full_disk import writing
+from pipeline.common.processes import keep_freed_memory
 from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.runs import checkpoints, shards
@@ -52,12 +53,13 @@ class Sliced(Spread):
         self.group = _saving_group()
         self.thread = ThreadPoolExecutor(1)
         self.saving: list[Future[None]] = []
-        self.written: tuple[Any, Callable[[], dict[str, Any]]] | None = None  # the latest position, and its state
+        self.written: tuple[Any, Future[dict[str, Any]]] | None = None  # the latest position, and its state
         super().__init__(networks, world, device)
 
     def place(self) -> None:
         if name := next((name for name, weight in self.bundle.networks.named_parameters() if not weight.ndim), None):
             raise UserError(f"parallel=fsdp cannot slice {name}. Give it the shape [1], or use parallel=ddp.")
+        keep_freed_memory(largest=2**20)  # gathered blocks come and go, and would leave holes all over the heap
         for module in [*self.blocks, self.bundle]:  # this moves one block at a time to the device
             fully_shard(module, mesh=self.mesh, reshard_after_forward=True)
 
@@ -98,36 +100,34 @@ class Sliced(Spread):
         position = state["step"], state["epoch"]
         if not self.written or self.written[0] != position:  # best.pt and last.pt of one epoch share their slices
             self.finish_saving()
+            self.bundle.zero_grad()  # which makes room for the copies
             self.written = position, self._write_slices(run, state)
         is_first = self.world.on_main_rank(lambda: not run.checkpoint("last").exists())
         self.saving.append(self.thread.submit(self._complete, run, name, self.written[1]))
         if is_first or not self.overlap_saving:  # a run whose logs are far ahead of any checkpoint would not resume
             self.finish_saving()
 
-    def _write_slices(self, run: Run, state: dict[str, Any]) -> Callable[[], dict[str, Any]]:
-        """Begins to write the slices. Returns a function that waits for them, and gives the plain state."""
-        tensors: dict[str, DTensor] = {}
+    def _write_slices(self, run: Run, state: dict[str, Any]) -> Future[dict[str, Any]]:
+        """Begins to write the slices. Returns a future of the state, with a note in place of each sliced tensor."""
+        tensors: dict[str, Tensor] = {}
         notes: dict[int, dict[str, Any]] = {}
 
         def noted(value: Any) -> Any:
             if not isinstance(value, DTensor):
                 return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
             if id(value) not in notes:
-                tensors[str(len(tensors))] = value
+                tensors[str(len(tensors))] = value.detach().to("cpu", copy=True) if self.overlap_saving else value
                 notes[id(value)] = {"shape": list(value.shape), "dtype": value.dtype, shards.PIECES: []}
             return notes[id(value)]
 
         name = self.world.on_main_rank(lambda: f"step-{state['step']}-{uuid.uuid4().hex[:8]}")
         plain = mapped(noted, state) | {shards.FOLDER: name}
         folder = run.checkpoints / shards.FOLDER / name
-        options: dict[str, Any] = {"checkpoint_id": folder, "process_group": self.group}
-        future: Any = dcp.async_save(tensors, **options) if self.overlap_saving else None
 
-        @cache
-        def finished() -> dict[str, Any]:
+        def write() -> dict[str, Any]:
             with writing(folder):
                 try:
-                    written = future.result() if future else dcp.save(tensors, **options)
+                    written = dcp.save(tensors, checkpoint_id=folder, process_group=self.group)
                 except dcp.CheckpointException as error:
                     raise next(iter(error.failures.values()))[0] from None
             for key, note in zip(tensors, notes.values()):
@@ -135,12 +135,13 @@ class Sliced(Spread):
                     place = written.storage_data[dcp.metadata.MetadataIndex(key, piece.offsets)]
                     rows = [piece.offsets[0], piece.sizes[0]]
                     note[shards.PIECES].append([*rows, place.relative_path, place.offset, place.length])
+            tensors.clear()
             return plain
 
-        return finished
+        return self.thread.submit(write)
 
-    def _complete(self, run: Run, name: str, finished: Callable[[], dict[str, Any]]) -> None:
-        state = finished()
+    def _complete(self, run: Run, name: str, written: Future[dict[str, Any]]) -> None:
+        state = written.result()
         if self.world.rank == 0:
             checkpoints.save_checkpoint(run, name, state)
 
