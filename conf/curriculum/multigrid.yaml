@@ -1,5 +1,5 @@
 _target_: pipeline.sampling.curricula.stock.Multigrid
 cycles: 1
-finish: 0.25
-batch_growth: 0.25
+finish: 0.2
+least_steps: 10000
 multiple: 8

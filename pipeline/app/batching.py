@@ -88,5 +88,5 @@ class Batching:
     def _in_curriculum(self, order: Order) -> Order:
         assert order.pool.clip
         own = Grid(order.pool.clip.longest, self.collate.delivered_size, self.batch_size)
-        phases = self.curriculum.phases(own)
+        phases = self.curriculum.phases(own, self.epochs * (self.steps_per_epoch or order.steps_per_pass))
         return CurriculumOrder(order, phases, own, self.epochs) if phases else order

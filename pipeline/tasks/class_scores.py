@@ -15,6 +15,11 @@ def has_class_scores(results: Results) -> bool:
     return results.scores.shape[1:] == (len(results.catalog.classes),)
 
 
+def best_classes(scores: np.ndarray) -> np.ndarray:
+    """Returns each item's best class, or `NO_LABEL` if its scores are NaN, so that it never counts as right."""
+    return np.where(np.isnan(scores).any(1), NO_LABEL, scores.argmax(1))
+
+
 def metrics(results: Results) -> dict[str, float]:
     from sklearn.metrics import precision_recall_fscore_support
 
@@ -26,7 +31,9 @@ def metrics(results: Results) -> dict[str, float]:
     true_scores = scores[np.arange(len(labels)), labels, None]
     ahead = ((scores > true_scores) | (scores == true_scores) & (np.arange(scores.shape[1]) < labels[:, None])).sum(1)
     ahead[np.isnan(true_scores[:, 0])] = scores.shape[1] + 5
-    _, recall, f1, support = precision_recall_fscore_support(labels, scores.argmax(1), average=None, zero_division=0)
+    best = best_classes(scores)
+    occurring = np.setdiff1d(np.append(labels, best), NO_LABEL)
+    _, recall, f1, support = precision_recall_fscore_support(labels, best, labels=occurring, zero_division=0)
     # The baseline always predicts the commonest class. That class then has a recall of 1 and a precision equal to its
     # share of the items, and all other classes score 0.
     commonest = float(support.max() / len(labels))
@@ -44,16 +51,17 @@ def per_class(results: Results) -> dict[str, dict[str, float]]:
     labels = results.catalog.labels[results.items]
     classes = results.catalog.classes
     items = np.bincount(labels[labels != NO_LABEL], minlength=len(classes))
-    right = np.bincount(labels[labels == results.scores.argmax(1)], minlength=len(classes))
+    right = np.bincount(labels[(labels == best_classes(results.scores)) & (labels != NO_LABEL)], minlength=len(classes))
     table = {classes[i]: {"items": int(items[i]), "top1": float(right[i] / items[i])} for i in np.flatnonzero(items)}
     return dict(sorted(table.items()))
 
 
 def predictions(results: Results) -> Iterator[dict[str, Any]]:
     classes = results.catalog.classes
-    for label, scores in zip(results.catalog.labels[results.items].tolist(), results.scores):
-        truth = None if label == NO_LABEL else classes[label]
-        yield {"label": truth, "prediction": classes[scores.argmax()], "scores": by_name(scores, classes)}
+    labels = results.catalog.labels[results.items].tolist()
+    for label, best, scores in zip(labels, best_classes(results.scores).tolist(), results.scores):
+        truth, prediction = (None if number == NO_LABEL else classes[number] for number in (label, best))
+        yield {"label": truth, "prediction": prediction, "scores": by_name(scores, classes)}
 
 
 def by_name(scores: np.ndarray, classes: list[str]) -> dict[str, float]:

@@ -69,7 +69,7 @@ def test_the_slurm_launcher_composes(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [path.stem for path in sorted(CONF.glob("experiment/*.yaml"))])
 def test_every_experiment_runs_a_step(name, videos, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB
+    monkeypatch.setattr("pipeline.runs.checkpoints.save_checkpoint", lambda *arguments: None)  # hundreds of MB
     options = ["epochs=1", "steps_per_epoch=1", "val_steps_per_epoch=1", "batch_size=2", "loader.num_workers=0"]
     if name in (*PUBLIC, "finetune"):
         options += [f"data.root={videos}", "model.pretrained=false", "collate.size=32"]

@@ -17,7 +17,7 @@ SHAPE = (2, 3, 32, 32)
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*TORCHVISION, "tsm"])
 def test_each_model_runs_a_step_with_random_weights(videos, name, monkeypatch):
-    monkeypatch.setattr("pipeline.training.loop.save_checkpoint", lambda *arguments: None)  # hundreds of MB
+    monkeypatch.setattr("pipeline.runs.checkpoints.save_checkpoint", lambda *arguments: None)  # hundreds of MB
     # MViT takes only its full size, at which its backward pass would take ten seconds.
     smaller = ["model.freeze=['*']"] if name == "mvit_v2_s" else ["collate.size=32", "clip.frames=4"]
     data = [

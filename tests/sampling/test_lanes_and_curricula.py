@@ -59,15 +59,13 @@ def test_a_lane_keeps_its_crop_within_an_item_and_marks_the_first_clip(small):
 def test_a_curriculum_serves_the_samplers_clips_in_their_order(lengths, batch_size, epochs, block, is_multigrid):
     catalog, sampler, clip = made_up_catalog(lengths), PerVideo(block=block), Dense(frames=8)
     own = Grid(8, (32, 32), batch_size)
-    curriculum = (
-        Multigrid(batch_growth=1) if is_multigrid else Stages(stages=[{"until": 0.3, "frames": 2, "batch_size": 7}])
-    )
+    curriculum = Multigrid() if is_multigrid else Stages(stages=[{"until": 0.3, "frames": 2, "batch_size": 7}])
     shaped = Schedule(
         catalog,
         sampler,
         clip,
         batch_size=batch_size,
-        reshape=lambda order: CurriculumOrder(order, curriculum.phases(own), own, epochs),
+        reshape=lambda order: CurriculumOrder(order, curriculum.phases(own, 10**6), own, epochs),
     )
     plans = [shaped[step] for step in range(epochs * shaped.steps_per_epoch + 2)]
     items = np.concatenate([plan.items for plan in plans]).tolist()
@@ -83,7 +81,7 @@ def test_a_curriculum_serves_the_samplers_clips_in_their_order(lengths, batch_si
 
 
 def test_multigrid_has_the_shapes_of_its_paper():
-    phases = Multigrid(batch_growth=1, multiple=2).phases(Grid(32, (224, 224), 1))
+    phases = Multigrid(multiple=2).phases(Grid(32, (224, 224), 1), 200_000)
     assert [[(grid.batch_size, grid.frames, grid.size[0]) for grid in phase.grids] for phase in phases] == [
         [(16, 8, 112), (8, 8, 158), (8, 8, 158)],
         [(8, 16, 112), (4, 16, 158), (4, 16, 158)],
@@ -91,6 +89,12 @@ def test_multigrid_has_the_shapes_of_its_paper():
         [(4, 32, 112), (2, 32, 158), (1, 32, 224)],
         [(1, 32, 224)],
     ]
+
+
+@pytest.mark.parametrize(("steps", "largest"), [(120, 8), (10_000, 8), (25_000, 20), (10**6, 128)])
+def test_multigrid_grows_batches_only_as_far_as_the_run_can_spare_steps(steps, largest):
+    phases = Multigrid().phases(Grid(32, (224, 224), 8), steps)
+    assert max(grid.batch_size for phase in phases for grid in phase.grids) == largest
 
 
 def test_stages_shape_training_alone_and_scale_the_rate(small):
@@ -107,9 +111,9 @@ def test_stages_shape_training_alone_and_scale_the_rate(small):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("choice", ["curriculum=multigrid", "sampler=lanes"])
+@pytest.mark.parametrize("choice", ["curriculum=multigrid curriculum.least_steps=3", "sampler=lanes"])
 def test_the_caches_loaders_and_ranks_give_the_same_batches(small, choice):
-    options = [*(each for each in small if not each.startswith("sampler")), choice, "epochs=1", "batch_size=3"]
+    options = [*(each for each in small if not each.startswith("sampler")), *choice.split(), "epochs=1", "batch_size=3"]
     options += ["steps_per_epoch=9"]
     killed_and_resumed(2, [*options, "cache=ahead", "loader=persistent_shared", "loader.num_workers=1"])
     assert weights(Path("run")) == weights(Path("through"))

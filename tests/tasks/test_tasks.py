@@ -138,6 +138,16 @@ def test_class_metrics_equal_a_worked_example():
     )
 
 
+def test_an_item_whose_scores_are_nan_is_never_right():
+    results = Results(made_up_catalog([1] * 3, ["a", "a", "b"]), {}, np.arange(3), np.eye(2, dtype="f4")[[0, 0, 1]])
+    results.scores[0] = np.nan
+    task = Classification()
+    found = [task.metrics(results)[name] for name in ("top1", "macro_f1", "mean_class_accuracy")]
+    assert found == pytest.approx([2 / 3, (2 / 3 + 1) / 2, (1 / 2 + 1) / 2])
+    assert task.per_class(results)["a"]["top1"] == 1 / 2
+    assert [line["prediction"] for line in task.predictions(results)] == [None, "a", "b"]
+
+
 def test_mean_average_precision_equals_a_worked_example():
     catalog = replace(
         made_up_catalog([1] * 3, ["a", "b", "c"]), columns={"labels": np.array([[1, 0, 0], [0, 1, 0], [1, 0, 0]])}

@@ -73,7 +73,7 @@ def test_gradients_do_not_depend_on_the_ranks_even_when_some_have_no_clip(small,
     for run in (tmp_path / "run2", tmp_path / "run3"):
         together = torch.load(run / "checkpoints/last.pt")
         # SGD's momentum is a weighted sum of every step's gradient.
-        torch.testing.assert_close(together["optimizer"], alone["optimizer"], rtol=1e-3, atol=1e-5)
+        torch.testing.assert_close(together["optimizers"], alone["optimizers"], rtol=1e-3, atol=1e-5)
         assert dict(losses(run)) == pytest.approx(dict(losses(tmp_path / "run1")), rel=1e-5)
         assert (summary(run)["val_clips"], summary(run)["val_top1"]) == (4, summary(tmp_path / "run1")["val_top1"])
 

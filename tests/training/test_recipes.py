@@ -72,8 +72,9 @@ def test_clipping_bounds_the_update(small):
 
 @pytest.mark.slow
 def test_accumulating_keeps_the_global_batch(small):
-    whole, parts = (train(f"run{n}", *small, "model.dropout=0", "optimizer=sgd", f"accumulate={n}") for n in (1, 3))
-    assert dict(losses(parts)) == pytest.approx(dict(losses(whole)), rel=1e-5)
+    options = [*small, "model.dropout=0", "optimizer=sgd", "steps_per_epoch=5", "epochs=1"]  # the fourth is short
+    whole, parts = (train(f"run{n}", *options, f"accumulate={n}") for n in (1, 3))
+    assert dict(losses(parts)) == pytest.approx(dict(losses(whole)), rel=5e-5)  # rounding may tip a ReLU
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from pipeline.loading.builder import BatchBuilder
+from pipeline.runs import checkpoints
 from pipeline.training import loop
 from tests.helpers import (
     LOADERS,
@@ -31,7 +32,7 @@ from tests.helpers import (
 # (the object, its function, the call before which the signal comes)
 MID_EPOCH = (loop.Learner, "learn", 3)
 IN_VALIDATION = (loop.Validation, "add", 1)
-BEFORE_A_CHECKPOINT = (loop, "save_checkpoint", 2)
+BEFORE_A_CHECKPOINT = (checkpoints, "save_checkpoint", 2)
 BETWEEN_ITS_RENAMES = (os, "replace", 9)
 AT_AN_EPOCHS_START = (loop.Meter, "fetch", 3)
 

@@ -5,7 +5,8 @@ from pipeline.runs.folder import Run, read_lines
 
 def section(run: Run) -> Section | None:
     pairs = [(line["label"], line["prediction"]) for line in read_lines(run.predictions) if line.get("label")]
-    if not pairs or not isinstance(pairs[0][1], str):
+    pairs = [pair for pair in pairs if isinstance(pair[1], str)]
+    if not pairs:
         return None
     classes = run.read_record()["classes"]
     listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "")

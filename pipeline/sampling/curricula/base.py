@@ -22,6 +22,6 @@ class Phase(NamedTuple):
 class Curriculum(Settings):
     """Every batch has the run's own shape."""
 
-    def phases(self, own: Grid) -> list[Phase]:
-        """Takes the run's own shape, and returns the phases in their order."""
+    def phases(self, own: Grid, steps: int) -> list[Phase]:
+        """Takes the run's own shape and its number of steps with that shape. Returns the phases in their order."""
         return []

@@ -33,7 +33,7 @@ class Stages(Curriculum):
             raise ValueError("each `until` is a share of the whole run, and must be above the one before")
         return stages
 
-    def phases(self, own: Grid) -> list[Phase]:
+    def phases(self, own: Grid, steps: int) -> list[Phase]:
         phases = []
         for stage in self.stages:
             size = (stage.size, stage.size) if isinstance(stage.size, int) else stage.size
@@ -53,25 +53,26 @@ class Multigrid(Curriculum):
     """
 
     cycles: PositiveInt = 1  # the number of long cycles
-    finish: Share = 0.25  # the share of the steps at the end that have the run's own shape
-    # A clip with k times fewer pixels gets a batch that is larger by k to this power. The paper has 1, which suits runs of
-    # many thousand steps, and keeps a GPU busy. A short run is then left with too few steps to learn.
-    batch_growth: Share = 0.25
+    finish: Share = 0.2  # the share of the steps at the end that have the run's own shape
+    # A clip with k times fewer pixels gets k times the batch, as far as that leaves the run this many steps. A short
+    # run cannot spare steps, and would learn less. With 1, the batches are the paper's.
+    least_steps: PositiveInt = 10_000
     multiple: PositiveInt = 8  # a smaller side is rounded to a multiple of this
 
-    def phases(self, own: Grid) -> list[Phase]:
+    def phases(self, own: Grid, steps: int) -> list[Phase]:
         stages = LONG_CYCLE * self.cycles
+        most_growth = max(steps / self.least_steps, 1)
         phases = []
         for number, (frames, side) in enumerate(stages, 1):
-            grids = [self._grid(own, frames, each) for each in (*SHORT_CYCLE, side)]
+            grids = [self._grid(own, frames, each, most_growth) for each in (*SHORT_CYCLE, side)]
             phases.append(Phase((1 - self.finish) * number / len(stages), grids))
         return [*phases, Phase(1, [own])]
 
-    def _grid(self, own: Grid, frames_share: float, side_share: float) -> Grid:
+    def _grid(self, own: Grid, frames_share: float, side_share: float, most_growth: float) -> Grid:
         frames = min(max(round(own.frames * frames_share), 2), own.frames)  # one frame would show no motion
         size = own.size and (self._side(own.size[0], side_share), self._side(own.size[1], side_share))
         saving = own.frames / frames * math.prod(own.size or ()) / math.prod(size or ())
-        return Grid(frames, size, round(own.batch_size * saving**self.batch_growth))
+        return Grid(frames, size, round(own.batch_size * min(saving, most_growth)))
 
     def _side(self, own: int, share: float) -> int:
         return own if share == 1 else min(max(round(own * share / self.multiple), 1) * self.multiple, own)
