@@ -81,11 +81,12 @@ def cost(root: Path, indexes: Path, random: np.random.RandomState) -> None:
 
 
 def search_alone(random: np.random.RandomState) -> None:
-    """Each signature has one key. Every 100th is a copy of the one before, at a distance of about 0.25."""
+    """Each signature has one key, and all look alike. Every 100th is a copy of the one before, 0.25 away."""
     for count in (10_000, 100_000, 1_000_000):
         keys = random.randn(count, 1, search.KEY_SIZE).astype(np.float32)
         keys[1::100] = keys[::100] + 0.25 * keys[1::100]
         keys /= np.linalg.norm(keys, axis=2, keepdims=True)
+        keys = np.hstack([keys, np.broadcast_to(keys[0], keys.shape)], dtype=np.float16)
         began = time.perf_counter()
         pairs = search.candidates(keys)
         found = sum(pair.one % 100 == 0 and pair.other == pair.one + 1 for pair in pairs) / (count / 100)

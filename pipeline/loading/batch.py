@@ -93,6 +93,10 @@ class Batch:
             cuts.append(int(nearest if abs(nearest - even) < size / 2 else even + 0.5))
         return sorted({*cuts, len(self)})
 
+    def first_clip(self) -> "Batch":
+        """Returns a copy of the first clip on the CPU, which can be sent without the rest of the batch."""
+        return self.rows(0, 1)._map_tensors(lambda tensor: tensor.to("cpu", copy=True))
+
     def blank(self) -> "Batch":
         """Returns a batch with the same fields that holds one clip of zeros."""
         fields = {

@@ -62,8 +62,8 @@ class Learner:
             torch.cuda.manual_seed_all(seed)
         self.spread.bundle.train()
         parts, real = self.runner.parts(batch, self.memory, training=True)
-        # The ranks average their gradients, but may have different numbers of clips, so we weight the loss. A blank
-        # part has the weight 0.
+        # The ranks average their gradients, but may have different numbers of clips, so we weight the loss. A filler
+        # has the weight 0.
         weights = [self.world.size / global_clips if number < real else 0 for number in range(len(parts))]
         self.clip_values = {}
         first = next(iter(self.optimizers))

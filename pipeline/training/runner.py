@@ -86,12 +86,12 @@ class Runner:
     def parts(self, batch: Batch, memory: Memory | None, *, training: bool) -> tuple[list[Batch], int]:
         """Returns the batch's parts on the device, and how many are real.
 
-        Blank parts follow those, where this rank must keep pace with others.
+        Fillers follow those, where this rank must keep pace with others.
         """
-        batch = self.on_device(memory.added_to(batch) if memory else batch)
-        parts = batch.split(self.accumulate)
-        blanks = self.spread.passes(len(parts), training=training) - len(parts)
-        return parts + [batch.blank() for _ in range(blanks)], len(parts)
+        batch = memory.added_to(batch) if memory else batch
+        parts = self.on_device(batch).split(self.accumulate)
+        fillers = self.spread.fillers(batch, len(parts), training=training)
+        return [*parts, *map(self.on_device, fillers)], len(parts)
 
     def load(self, network: nn.Module, stored: dict[str, Any]) -> None:
         """Loads stored weights into a network."""

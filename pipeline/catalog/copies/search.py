@@ -1,8 +1,8 @@
 """Finds the signatures that show the same footage.
 
 Clips of one fixed camera look alike, so a copy must also *move* as its original does. Each moment of a video gets a
-short key for how its picture changes. A k-d tree proposes pairs with similar keys, and the two signatures are then laid
-over one another at that moment, and compared along their whole overlap.
+short key for how its picture changes. A k-d tree proposes pairs with similar keys. If the two moments also look alike,
+the signatures are laid over one another there, and compared along their whole overlap.
 """
 
 from collections.abc import Sequence
@@ -22,10 +22,9 @@ FURTHEST = 0.7  # keys have the length 1
 SLACK = 6  # the tree may pass over a branch that cannot be this many times nearer, which keeps the search quick
 LEAST_PICTURES = 6
 MOST_PICTURES = 60 * RATE  # that are compared around the proposed moment
-LEAST_LOOK, LEAST_MOTION = (
-    0.9,
-    0.7,
-)  # the correlations that make a copy. Other moments of one camera reach 0.5 in motion.
+LEAST_LIKENESS = 0.8  # of two moments' coarse pictures, for their videos to be compared
+# The correlations that make a copy. Other moments of one camera reach 0.5 in motion.
+LEAST_LOOK, LEAST_MOTION = 0.9, 0.7
 
 
 class Candidate(NamedTuple):
@@ -38,15 +37,18 @@ class Candidate(NamedTuple):
 
 
 def keys_of(signature: np.ndarray) -> np.ndarray:
-    """Returns float32 `[moments, KEY_SIZE]`. Key i stands for the second that begins with picture `i * KEY_EVERY`."""
+    """Returns each moment's key and its coarse picture, as float16 `[moments, 2, KEY_SIZE]`.
+
+    Moment i is the second that begins with picture `i * KEY_EVERY`.
+    """
     if len(signature) < LEAST_PICTURES:
-        return np.zeros((0, KEY_SIZE), np.float32)
+        return np.zeros((0, 2, KEY_SIZE), np.float16)
     half = min(HALF, len(signature) // 2)
     coarse = dctn(_standardised(signature), axes=(1, 2))[:, :5, :5].reshape(len(signature), -1)[:, 1:]
     sums = np.lib.stride_tricks.sliding_window_view(coarse, half, axis=0).sum(2)
-    changes = (sums[half:] - sums[:-half])[::KEY_EVERY]
+    both = np.stack([sums[half:] - sums[:-half], sums[half:] + sums[:-half]], axis=1)[::KEY_EVERY]
     with np.errstate(invalid="ignore"):  # a still moment gets NaN
-        return (changes / np.linalg.norm(changes, axis=1, keepdims=True)).astype(np.float32)
+        return (both / np.linalg.norm(both, axis=2, keepdims=True)).astype(np.float16)
 
 
 def candidates(keys: Sequence[np.ndarray]) -> list[Candidate]:
@@ -54,9 +56,9 @@ def candidates(keys: Sequence[np.ndarray]) -> list[Candidate]:
     counts = np.array([len(own) for own in keys], np.int64)
     videos = np.arange(len(keys)).repeat(counts)
     moments = (np.arange(len(videos)) - (counts.cumsum() - counts)[videos]) * KEY_EVERY
-    points = np.concatenate([np.zeros((0, KEY_SIZE), np.float32), *keys])
-    moving = np.isfinite(points[:, 0])
-    points, videos, moments = points[moving], videos[moving], moments[moving]
+    both = np.concatenate([np.zeros((0, 2, KEY_SIZE), np.float16), *keys])
+    moving = np.isfinite(both[:, 0, 0])
+    points, looks, videos, moments = both[moving, 0], both[moving, 1], videos[moving], moments[moving]
     if not len(points):
         return []
     tree = KDTree(points)
@@ -65,6 +67,7 @@ def candidates(keys: Sequence[np.ndarray]) -> list[Candidate]:
     rows, columns = np.nonzero(np.isfinite(distances))
     pairs = np.sort([in_tree[rows], found[rows, columns]], axis=0)[:, np.argsort(distances[rows, columns])]
     pairs = pairs[:, videos[pairs[0]] != videos[pairs[1]]]
+    pairs = pairs[:, (looks[pairs[0]] * looks[pairs[1]]).sum(1) >= LEAST_LIKENESS]
     _, nearest = np.unique(videos[pairs[0]] * len(keys) + videos[pairs[1]], return_index=True)
     return list(map(Candidate._make, np.vstack([videos[pairs], moments[pairs]])[:, nearest].T.tolist()))
 

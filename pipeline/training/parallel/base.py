@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
 from pipeline.runs import checkpoints, shards
 from pipeline.runs.folder import Run
 from pipeline.settings import Settings
@@ -51,9 +52,9 @@ class Spread:
         for network in self.networks.values():
             network.to(self.device)
 
-    def passes(self, parts: int, *, training: bool) -> int:
-        """Returns how often a rank with this many parts of a batch must run the networks. The rest are blank."""
-        return max(parts, 1) if training else parts
+    def fillers(self, batch: Batch, parts: int, *, training: bool) -> list[Batch]:
+        """Returns what a rank with this many parts of a batch must also run, to keep pace. They count for nothing."""
+        return [batch.blank()] if training and not parts else []
 
     def train(self, work: Callable[[], T]) -> T:
         """Runs a forward pass that a backward pass will follow."""

@@ -23,6 +23,7 @@ from pipeline.common.full_disk import writing
 from pipeline.common.processes import keep_freed_memory
 from pipeline.common.trees import mapped
 from pipeline.errors import UserError
+from pipeline.loading.batch import Batch
 from pipeline.runs import checkpoints, shards
 from pipeline.runs.folder import Run
 from pipeline.training.parallel.base import Spread, T
@@ -63,8 +64,14 @@ class Sliced(Spread):
         for module in [*self.blocks, self.bundle]:  # this moves one block at a time to the device
             fully_shard(module, mesh=self.mesh, reshard_after_forward=True)
 
-    def passes(self, parts: int, *, training: bool) -> int:
-        return max(self.world.gather(parts))  # every pass gathers weights from all ranks
+    def fillers(self, batch: Batch, parts: int, *, training: bool) -> list[Batch]:
+        """Every pass gathers weights from all ranks. A filler is a real clip, as a blank one may skip blocks."""
+        counts = self.world.gather(parts)
+        if min(counts) == max(counts):
+            return []
+        lender = counts.index(max(counts))
+        clip = self.world.gather(batch.first_clip() if self.world.rank == lender else None)[lender]
+        return [copy.copy(clip) for _ in range(max(counts) - parts) if clip]
 
     def train(self, work: Callable[[], T]) -> T:
         return self.bundle(work)

@@ -239,9 +239,12 @@ def test_the_example_feeds_the_hugging_face_trainer(options, capsys):
 def test_two_ranks_learn_the_same_even_where_one_has_no_clip(options):
     options = [*options, "epochs=1", "loader.num_workers=0"]  # steps of 3 clips and of 1
     one = train("one", *options)
-    on_ranks(2, train, two := one.with_name("two"), *options)
-    assert [loss for _, loss in losses(two)] == pytest.approx([loss for _, loss in losses(one)], abs=1e-3)
-    assert summary(two)["data_digest"] == summary(one)["data_digest"]
+    runs = {one.with_name("ddp"): [], one.with_name("fsdp"): ["parallel=fsdp", "parallel.block_parameters=300"]}
+    on_ranks(2, lambda: [train(run, *options, *parallel) for run, parallel in runs.items()])
+    for run in runs:
+        assert [loss for _, loss in losses(run)] == pytest.approx([loss for _, loss in losses(one)], abs=1e-3)
+        assert summary(run)["val_loss"] == pytest.approx(summary(one)["val_loss"], abs=1e-3)
+        assert summary(run)["data_digest"] == summary(one)["data_digest"]
 
 
 def test_an_adapter_is_never_put_on_another_base_model(models, options, tmp_path):
