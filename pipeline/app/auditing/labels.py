@@ -119,8 +119,8 @@ def _from_predictions(
                 scores[place].append(row)
     evidence = {}
     for (split, item), rows in scores.items():
-        catalog, mean = splits[split], np.mean(rows, axis=0, dtype=np.float64)
-        if judged := doubts(kind, catalog, np.array([item]), mean[None]):
+        catalog, mean = splits[split], np.mean(rows, axis=0, dtype=np.float64, keepdims=True)
+        if judged := doubts(kind, catalog, np.array([item]), np.asarray(mean)):
             doubt, margin, rival = (column.item() for column in judged)
             evidence[split, item] = Evidence(1, 0, doubt, margin, margin, rival)
     return evidence
