@@ -86,7 +86,7 @@ def search_alone(random: np.random.RandomState) -> None:
         keys = random.randn(count, 1, search.KEY_SIZE).astype(np.float32)
         keys[1::100] = keys[::100] + 0.25 * keys[1::100]
         keys /= np.linalg.norm(keys, axis=2, keepdims=True)
-        keys = np.hstack([keys, np.broadcast_to(keys[0], keys.shape)], dtype=np.float16)
+        keys = np.stack([keys, np.broadcast_to(keys[0], keys.shape)], axis=2, dtype=np.float16)
         began = time.perf_counter()
         pairs = search.candidates(keys)
         found = sum(pair.one % 100 == 0 and pair.other == pair.one + 1 for pair in pairs) / (count / 100)

@@ -22,9 +22,8 @@ FURTHEST = 0.7  # keys have the length 1
 SLACK = 6  # the tree may pass over a branch that cannot be this many times nearer, which keeps the search quick
 LEAST_PICTURES = 6
 MOST_PICTURES = 60 * RATE  # that are compared around the proposed moment
-LEAST_LIKENESS = 0.8  # of two moments' coarse pictures, for their videos to be compared
 # The correlations that make a copy. Other moments of one camera reach 0.5 in motion.
-LEAST_LOOK, LEAST_MOTION = 0.9, 0.7
+LEAST_LOOK, LEAST_MOTION = 0.8, 0.7
 
 
 class Candidate(NamedTuple):
@@ -67,7 +66,7 @@ def candidates(keys: Sequence[np.ndarray]) -> list[Candidate]:
     rows, columns = np.nonzero(np.isfinite(distances))
     pairs = np.sort([in_tree[rows], found[rows, columns]], axis=0)[:, np.argsort(distances[rows, columns])]
     pairs = pairs[:, videos[pairs[0]] != videos[pairs[1]]]
-    pairs = pairs[:, (looks[pairs[0]] * looks[pairs[1]]).sum(1) >= LEAST_LIKENESS]
+    pairs = pairs[:, (looks[pairs[0]] * looks[pairs[1]]).sum(1) >= LEAST_LOOK]
     _, nearest = np.unique(videos[pairs[0]] * len(keys) + videos[pairs[1]], return_index=True)
     return list(map(Candidate._make, np.vstack([videos[pairs], moments[pairs]])[:, nearest].T.tolist()))
 
