@@ -327,6 +327,8 @@ def saved_config(folder: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     run.read_record()
     stored = run.read_config()
     stored["callbacks"] = {}  # only training needs callbacks, and they may need a secret
+    if run.copies.exists() and stored["data"].get("copies"):
+        stored["data"]["copies"] = escaped(str(run.copies.absolute()))
     if run.began_earlier():
         add_earlier_defaults(stored, inherited_default)
     values = resolved(overridden(OmegaConf.create(stored), overrides))

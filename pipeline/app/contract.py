@@ -80,7 +80,7 @@ def _check_method(values: dict[str, Any], splits: Splits, steps: int) -> None:
         with _global_seed(first):
             job = Job.of(values)
             builder = job.builder(splits, "train", World())
-            learner = job.learner(job_networks(job, builder, is_new=not first), builder, World())
+            learner = job.learner(job_networks(job, builder, fitted=not first, pretrained=not first), builder, World())
             if first:
                 learner.restore(torch.load(io.BytesIO(checkpoint.getvalue()), weights_only=True))
             for step in range(first, steps):

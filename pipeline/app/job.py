@@ -1,7 +1,9 @@
 """The root of the config, as checked, plain objects."""
 
+import os
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +17,7 @@ from pipeline.app.batching import Batching
 from pipeline.app.keys import import_target, targets
 from pipeline.callbacks.base import Callback
 from pipeline.catalog.kept import BATCH_NAMES
-from pipeline.catalog.known import Known
+from pipeline.catalog.known import Footage, Known
 from pipeline.catalog.sources.base import Source, Splits, with_known
 from pipeline.catalog.sources.keys import stream_columns
 from pipeline.errors import UserError
@@ -162,13 +164,16 @@ class Job(Settings):
     def training_source(self, earlier: Run | None = None) -> Source:
         """Returns the source for training. A resumed run keeps its splits.
 
-        A new run keeps the splits of `continue_from`, and what `model.weights` was trained on out of validation.
+        A new run keeps the splits of `continue_from`, or else keeps out of validation what `model.weights` was trained
+        on, and any run that a key of the method names, such as a teacher.
         """
         if earlier and (earlier.has_checkpoint() or earlier.began_earlier()):
             return with_known(self.source(), known_to(earlier))
         if self.continue_from:
             return with_known(self.source(), known_to_child(Run(self.continue_from)))
-        return with_known(self.source(), Known(trained=footage_behind(self.model.weights)))
+        teachers = [Path(value) for _, value in self.method if isinstance(value, str | Path) and _is_run(value)]
+        trained = chain.from_iterable(map(footage_behind, [self.model.weights, *teachers]))
+        return with_known(self.source(), Known(trained=Footage(trained)))
 
     @property
     def stream_readers(self) -> dict[str, Reader]:
@@ -215,6 +220,10 @@ class Job(Settings):
         if runner.memory:
             require_lanes(builder.fields)
         return Learner(runner, self.optimizer, world, compile=self.model.compile)
+
+
+def _is_run(name: str | Path) -> bool:
+    return os.path.isfile(Run(name).record) or (os.path.isfile(name) and Path(name).suffix == ".pt")
 
 
 def _build(key: str, value: Any) -> Any:

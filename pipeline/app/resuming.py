@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline.app.config import as_stored, resolved, take_from_project
 from pipeline.app.keys import inherited_default
+from pipeline.app.project import own_conf
 from pipeline.app.resolvers import going_on_with
 from pipeline.runs.folder import Run
 from pipeline.runs.identity import (
@@ -31,12 +32,15 @@ def job_values(
 ) -> tuple[dict[str, Any], list[str]]:
     """Resolves a job's config. Also returns a note for each way in which the values differ from the composed ones."""
     notes = []
-    if overrides and not (earlier and earlier.began_earlier()):
+    if own_conf() and overrides and not (earlier and earlier.began_earlier()):
         config = copy.deepcopy(config)
         if groups := take_from_project(config, overrides):
             notes.append(f"The experiment chooses no {' or '.join(groups)}, so it takes the project's.")
     with going_on_with(earlier):
         values = resolved(config)
+    copies = values["data"].get("copies")
+    if earlier and copies and not Path(copies).exists() and earlier.copies.exists():
+        values["data"]["copies"] = str(earlier.copies.absolute())
     return values, notes + as_begun(values, earlier, typed_keys(overrides))
 
 

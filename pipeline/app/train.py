@@ -17,7 +17,7 @@ from pipeline.app.job import Job
 from pipeline.app.keys import named_modules
 from pipeline.app.starting.checkpoint import check_resume, find_checkpoint, settle, with_initial_weights
 from pipeline.app.starting.checks import check_learning, check_loading
-from pipeline.app.starting.continuing import describe_changes, for_these_classes, parent_checkpoint
+from pipeline.app.starting.continuing import describe_changes, for_these_classes, parent_checkpoint, refuse_known_copies
 from pipeline.app.starting.networks import job_networks
 from pipeline.catalog.kept import example_of
 from pipeline.catalog.splits import BadLimit
@@ -45,6 +45,7 @@ from pipeline.runs.shards import whole
 from pipeline.training.loop import Loop
 from pipeline.training.networks import describe_batches
 from pipeline.training.not_finite import LossNotFinite, explain
+from pipeline.training.other_scales import with_scales
 from pipeline.training.runner import Runner
 from pipeline.training.stopping import StopRequest
 from pipeline.training.world import World
@@ -110,7 +111,7 @@ def _set_up(
     builders = {split: job.builder(splits, split, world) for split in dict.fromkeys(["train", *splits.catalogs])}
     ranks_here = 1 + max(world.gather(world.local_rank))
     world.on_main_rank(lambda: job.loader.memory(builders.values(), ranks_here))  # refuses batches that cannot fit
-    notes = check_loading(job, builders)
+    notes = check_loading(job, builders, as_begun=source.known_items.as_begun)
     world.main_rank_first(lambda: job.cache.recount() if world.local_rank == 0 else 0)
 
     fixed = fixed_settings(job, values)
@@ -129,6 +130,8 @@ def _set_up(
     if parent:
         path = world.on_main_rank(lambda: parent_checkpoint(job, parent, config, fixed))
         changes = world.on_main_rank(lambda: describe_changes(parent, splits, config))
+        if not job.data.allow_leaks:
+            world.on_main_rank(lambda: refuse_known_copies(parent, splits))
         checkpoint = world.on_each_rank(lambda: job.parallel.read(path, world))
         notes.append(" ".join([f"{CONTINUES} step {checkpoint['step']:,} of {parent}.", *changes]))
         log.info(notes[-1])
@@ -136,9 +139,14 @@ def _set_up(
     learner = None
     if job.has_model:
         is_new = not checkpoint or checkpoint["classes"] != splits.classes
-        networks = world.main_rank_first(lambda: job_networks(job, builders["train"], is_new=is_new))
+        build = partial(job_networks, job, builders["train"], fitted=not found, pretrained=is_new)
+        networks = world.main_rank_first(build)
         if parent and checkpoint:
             checkpoint = for_these_classes(checkpoint, job, networks, builders["train"])
+            checkpoint, rescaled = with_scales(checkpoint, networks, job.method.validated or next(iter(networks)))
+            if rescaled:
+                notes.append("The scale of the inputs or the targets has changed a lot, so it is measured again.")
+                log.info(notes[-1])
         if job.epochs and not found:
             check_learning(job, next(iter(networks.values())), builders["train"])
         learner = job.learner(networks, builders["train"], world)
@@ -186,7 +194,9 @@ def _set_up(
         splits,
         named_modules(values),
     )
-    record = partial(start.record, *description, step=loop.step, inherited=source.known_items.trained)
+    record = partial(
+        start.record, *description, step=loop.step, inherited=source.known_items.trained, copies=job.data.copies
+    )
     world.on_main_rank(lambda: _record_or_undo(start, record))
     name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
     log.info(f"Device: {name}{f', on each of {world.size} ranks' if world.size > 1 else ''}. {memory}")
@@ -235,7 +245,7 @@ def _about_loss(job: Job, loop: Loop, error: LossNotFinite) -> str:
 
     @cache
     def sound_runner() -> Runner:
-        network = next(iter(job_networks(job, builder, is_new=False).values()))
+        network = next(iter(job_networks(job, builder).values()))
         return Runner(network, job.task, torch.device("cpu"), method=job.method)
 
     replay = f"clipline replay {shlex.quote(str(loop.run))} --step {error.step} --save batch.pt"
@@ -279,7 +289,7 @@ def _whole_network(job: Job, loop: Loop) -> Any:
     assert loop.learner
     if not loop.learner.spread.is_sliced or type(job.model).save_for_others is Model.save_for_others:
         return loop.learner.network
-    name, network = next(iter(job_networks(job, loop.builders["train"], is_new=False).items()))
+    name, network = next(iter(job_networks(job, loop.builders["train"]).items()))
     if path := latest_checkpoint(loop.run):
         network.load_state_dict(whole(read_checkpoint(path)["networks"][name]))
     return network

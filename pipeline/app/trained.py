@@ -145,6 +145,7 @@ class Trained:
         )
         if self.network is None:
             runner.load(network, self.state["model"])
+            runner.restore_state(job.method.state, self.state.get("method", {}))
             self.network = runner.network
         return runner
 

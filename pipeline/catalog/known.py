@@ -3,6 +3,7 @@
 Items are recognised by the frames that they show, whatever their files are called and wherever those lie.
 """
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,6 +45,11 @@ class Span(NamedTuple):
 def shown_frames(first: int, length: int, marked_frame: int | None) -> tuple[int, int]:
     """Returns the first frame that an item stands for, and the one after its last."""
     return (first, first + length) if marked_frame is None else (marked_frame, marked_frame + 1)
+
+
+def name_of(path: str) -> str:
+    """Returns a path without its suffix, which stays the same if the file is saved again in another format."""
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{0,4}$|\.3gp$", "", path)
 
 
 def group_number(group: str) -> int:
@@ -116,7 +122,7 @@ class Known:
     # checks that were added later only warn.
     as_begun: bool = False
     trained: Footage = field(default_factory=Footage)  # what the model's weights have learnt from already
-    # For `continue_from`: the footage that the parent validated on, and the split of each of its files by its path.
+    # For `continue_from`: the footage that the parent validated on, and the split of each of its files by `name_of` it.
     validated: Footage = field(default_factory=Footage)
     parent_splits: Mapping[str, str] = field(default_factory=dict)
     only_scores: bool = False  # whether the command only scores, so that items in `trained` are left out
@@ -139,10 +145,10 @@ class Known:
         return replace(self, places=places, parent_splits=parent_splits)
 
     def parent_split(self, span: Span) -> str | None:
-        """Returns the split that the parent run gave an item. A file that was mended is known by its path."""
+        """Returns the split that the parent run gave an item. A file that was mended is known by its name."""
         if self.trained.overlapping(span):
             return "train"
-        return "val" if self.validated.overlapping(span) else self.parent_splits.get(span.path)
+        return "val" if self.validated.overlapping(span) else self.parent_splits.get(name_of(span.path))
 
     def digest(self) -> str:
         """Returns a digest of all these facts, for the key of a saved catalog."""

@@ -68,7 +68,8 @@ def gpu_number(local_rank: int, visible: int) -> int:
     Slurm shows a task either all GPUs of its step or, if it binds them, only its own, which CUDA numbers from 0. Its
     variables do not say which, so the count decides. This also holds for tasks that `WORLD_SIZE=1` keeps apart.
     """
-    if "LOCAL_RANK" in os.environ or "SLURM_LOCALID" not in os.environ or not visible:
+    is_slurms_task = "SLURM_LOCALID" in os.environ and "LOCAL_RANK" not in os.environ and place().launcher != "submitit"
+    if not is_slurms_task or not visible:
         return local_rank
     return int(os.environ["SLURM_LOCALID"]) % visible
 

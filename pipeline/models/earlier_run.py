@@ -64,7 +64,7 @@ def take_backbone(network: nn.Module, state: Mapping[str, Any], path: Path, part
         if there != here:
             raise UserError(
                 f'{path} is of another model: "{key}" is {there} there, and {here} here. '
-                "Choose the same model as that run, with the same keys."
+                "Choose the same model as that run, with the same keys, and a model.weights_part that holds it."
             )
     network.load_state_dict(stored, strict=False)
 

@@ -39,7 +39,7 @@ class ExtraInput(nn.Module):
         return values.reshape(-1, len(self.mean)).double()
 
     def fit(self, values: Tensor) -> None:
-        rows = self._rows(values)
+        rows = self._rows(values).nan_to_num(torch.nan, torch.nan, torch.nan)  # an infinity is left to the loss to name
         self.mean.copy_(rows.nanmean(0).nan_to_num())
         std = (rows - self.mean).square().nanmean(0).sqrt()
         self.std.copy_(torch.where(std > 0, std, 1))

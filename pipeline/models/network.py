@@ -89,8 +89,8 @@ class Network(nn.Module):
         return self
 
     def standardize(self, inputs: Tensor) -> None:
-        """Takes the mean and deviation of each feature from these inputs, ignoring missing values."""
-        rows = inputs.double().flatten(0, 1)
+        """Takes the mean and deviation of each feature from these inputs, ignoring values that are not finite."""
+        rows = inputs.double().flatten(0, 1).nan_to_num(torch.nan, torch.nan, torch.nan)
         mean = rows.nanmean(0).nan_to_num()
         std = (rows - mean).square().nanmean(0).sqrt()
         self.mean.copy_(mean)

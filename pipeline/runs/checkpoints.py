@@ -9,9 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 
 from pipeline.common.files import atomic, require_format
+from pipeline.common.trees import mapped
 from pipeline.errors import BadFile, UserError
 from pipeline.runs import shards
 from pipeline.runs.folder import Run
@@ -20,6 +22,25 @@ from pipeline.runs.migrations import present_checkpoint
 log = logging.getLogger(__name__)
 FORMAT = 1
 NEWEST_FIRST = ("last", "previous", "best")
+
+
+def storable(state: Any, owner: str) -> Any:
+    """Returns a user's state with Python's numbers for NumPy's. Raises at what would make a checkpoint unreadable."""
+
+    def plain(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(value, torch.Tensor) and type(value) not in (bool, int, float, str, type(None)):
+            try:
+                torch.save(value, content := io.BytesIO())
+                torch.load(io.BytesIO(content.getvalue()), weights_only=True)
+            except (pickle.PickleError, TypeError, AttributeError):
+                raise UserError(
+                    f"The state of {owner} has a {type(value).__name__}, which a checkpoint cannot hold. "
+                    "Use tensors, numbers and texts, and lists and dicts of those."
+                ) from None
+        return value
+
+    return mapped(plain, state)
 
 
 def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:
@@ -36,7 +57,10 @@ def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:
 def _remove_unused_shards(run: Run) -> None:
     """Removes the folders of shards that no checkpoint beside them needs, such as those of a save that was killed."""
     if folders := list((run.checkpoints / shards.FOLDER).glob("step-*")):
-        used = {peek(path).get(shards.FOLDER) for path in run.checkpoints.iterdir() if path.is_file()}
+        contents = {path: peek(path) for path in run.checkpoints.iterdir() if path.is_file()}
+        if any(path.suffix == ".pt" and not state for path, state in contents.items()):
+            return  # there is no telling what that one needs
+        used = {state.get(shards.FOLDER) for state in contents.values()}
         for folder in folders:
             if folder.name not in used:
                 shutil.rmtree(folder, ignore_errors=True)

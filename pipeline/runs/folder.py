@@ -28,6 +28,7 @@ class Run:
         self.excluded = folder / "excluded.jsonl"
         self.inherited = folder / "inherited.jsonl"  # the items that the run's initial weights were trained on
         self.groups = folder / "groups.npy"  # a hash of each group in its training data, where the data states groups
+        self.copies = folder / "copies.yaml"  # the list that `data.copies` named
         self.mappings = folder / "mappings"
         self.metrics = folder / "metrics.jsonl"
         self.predictions = folder / "predictions.jsonl"
@@ -66,7 +67,7 @@ class Run:
     def read_config(self) -> dict[str, Any]:
         """Returns the config as it is stored, with `${oc.env:NAME}` in place of any secret."""
         try:
-            config = yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            config = parse_config(self.config.read_bytes())
         except yaml.YAMLError:
             config = None
         if not isinstance(config, dict):
@@ -104,7 +105,7 @@ class Run:
 
     def description(self) -> list[Path]:
         """Returns the files that each start writes, apart from `run.json`."""
-        return [self.config, self.overrides, self.items, self.excluded, self.inherited, self.groups]
+        return [self.config, self.overrides, self.items, self.excluded, self.inherited, self.groups, self.copies]
 
     def results(self) -> list[Path]:
         """Returns the files that a run writes when it has finished."""
@@ -118,3 +119,7 @@ class Run:
 def read_lines(path: Path) -> Iterator[Any]:
     """Yields the records of a JSON-lines file, or nothing if the run has not written the file yet."""
     return read_json_lines(path) if path.exists() else iter(())
+
+
+def parse_config(text: str | bytes) -> Any:
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))  # which is ten times as quick

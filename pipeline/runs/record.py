@@ -29,7 +29,7 @@ from pipeline.common.secrets import redacted
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.code import changed_code, describe_code
-from pipeline.runs.folder import FORMAT, Run
+from pipeline.runs.folder import FORMAT, Run, parse_config
 from pipeline.runs.identity import SPLIT_KEYS, changed_settings, settings_differences
 from pipeline.runs.items import items_difference
 from pipeline.runs.migrations import REVISION, about_earlier_release
@@ -124,6 +124,7 @@ class RunStart:
         *,
         step: int = 0,
         inherited: Iterable[Span] = (),
+        copies: Path | None = None,
     ) -> None:
         """Records the run's config, code and items from this step on. Copies the history of any run it starts from."""
         overrides = redacted(overrides)
@@ -132,7 +133,7 @@ class RunStart:
         origin = before["started_from"] if run.exists() else self.other and str(self.other)
         start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "overrides": list(overrides), **describe_code(modules)}
         start |= {"platform": platform.platform(), "job": cluster.job_id()}
-        config = yaml.safe_load(config_text)
+        config = parse_config(config_text)
         start |= {"step": step, "changed": redacted(self.changes(config))}
         revision = before.get("revision", 0) if self.earlier and self.earlier.has_begun() else REVISION
         record = {
@@ -152,6 +153,8 @@ class RunStart:
             run.inherited.unlink(missing_ok=True)
         if len(splits.trained_groups):
             write_array(run.groups, splits.trained_groups)
+        if copies:
+            write_bytes(run.copies, copies.read_bytes())
         write_parts(run.items, splits.item_lines())
         excluded = ({"path": printable(entry.path), "reason": reason} for entry, reason in splits.excluded)
         left_out = (row._asdict() for row in splits.reading.left_out)

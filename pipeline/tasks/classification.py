@@ -15,6 +15,8 @@ from pipeline.records import Catalog
 from pipeline.settings import Share
 from pipeline.tasks.base import Task, fields_taken, outputs_of
 
+MOSTLY_OWN = 0.8  # a mixed clip with less of its own item says little about it, so the audit gets NaN for its scores
+
 
 class Classification(Task):
     """One class for each item. `labels` holds class numbers, `[B]`."""
@@ -58,8 +60,12 @@ class Classification(Task):
         if own_weight is not None:
             of_partner = cross_entropy(logits, labels.roll(shift), reduction="none", label_smoothing=smoothing)
             loss = own_weight * loss + (1 - own_weight) * of_partner
+        scores = logits.softmax(1)
         hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == labels[:, None]
-        return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": logits.softmax(1)}
+        hits &= scores[:, :1].isfinite()
+        if own_weight is not None and own_weight < MOSTLY_OWN:
+            scores = torch.full_like(scores, torch.nan)
+        return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": scores}
 
     def _mix(self, inputs: Tensor, shift: int) -> tuple[Tensor, float]:
         """Mixes each clip with the one `shift` rows before it. Also returns the fraction of a clip that remains."""

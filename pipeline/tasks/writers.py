@@ -121,7 +121,10 @@ class PredictionWriter:
         if not evaluation.scores:
             return
         results = evaluation.results()
-        for item, record in zip(results.items.tolist(), predictor.task.predictions(results)):
+        for item, scores, record in zip(results.items.tolist(), results.scores, predictor.task.predictions(results)):
+            if np.isnan(scores).all():
+                files.failures[files.name(item)] = "its scores are NaN, so its values or the weights are not finite"
+                continue
             entry = files.entries[item]
             times = {} if entry.start is None and entry.end is None else {"start": entry.start, "end": entry.end}
             shown = {key: value for key, value in record.items() if key not in self.hidden_keys}

@@ -78,7 +78,9 @@ class ItemStats:
                 is_flipped = np.concatenate(flips)  # such a clip may have had another class than its item
                 scores[0][is_flipped] = scores[0][is_flipped][:, self.flipped]
             clip_epochs = np.repeat(epochs, list(map(len, items)))
-            rows = tally.rows(np.concatenate(items), clip_epochs, losses.reshape(-1), scores[0] if scores else None)
+            counts = ~np.isnan(scores[0]).any(1) if scores and scores[0].ndim == 2 else slice(None)  # see mixup
+            own_scores = scores[0][counts] if scores else None
+            rows = tally.rows(np.concatenate(items)[counts], clip_epochs[counts], losses.ravel()[counts], own_scores)
         self.steps = []
         for rank_rows in filter(None, self.world.gather(rows)):
             tally.add(rank_rows)

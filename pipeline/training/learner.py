@@ -13,6 +13,7 @@ from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.models.network import learning_norms
+from pipeline.runs.checkpoints import storable
 from pipeline.runs.migrations import REVISION, trained_on_padding
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
@@ -37,6 +38,12 @@ class Learner:
             name: [group["lr"] / recipe.lr if recipe.lr else 1 for group in optimizer.param_groups]
             for name, optimizer in self.optimizers.items()
         }
+        self.first_groups = {name: list(map(dict, each.param_groups)) for name, each in self.optimizers.items()}
+        self.frozen = {
+            name: weight for name, weight in self.spread.bundle.networks.named_parameters() if not weight.requires_grad
+        }
+        others = list(self.networks.values())[1:]
+        self.fixed = [each for each in others if not any(weight.requires_grad for weight in each.parameters())]
         self.memory = runner.new_memory()
         self.averaged: dict[str, Tensor] | None = None  # weights that a callback wants validated and exported
         self.clip_values: Values = {}  # the latest step's values for this rank's clips, on the device
@@ -61,6 +68,8 @@ class Learner:
         if self.runner.device.type == "cuda":
             torch.cuda.manual_seed_all(seed)
         self.spread.bundle.train()
+        for network in self.fixed:  # such as a teacher, whose dropout would make its targets noisy
+            network.eval()
         parts, real = self.runner.parts(batch, self.memory, training=True)
         # The ranks average their gradients, but may have different numbers of clips, so we weight the loss. A filler
         # has the weight 0.
@@ -86,6 +95,13 @@ class Learner:
         if name not in self.optimizers:
             raise UserError(f'{self.runner.owner} has no optimizer "{name}", only {", ".join(self.optimizers)}.')
         optimizer = self.optimizers[name]
+        if thawed := next((key for key, weight in self.frozen.items() if weight.requires_grad), None):
+            raise UserError(
+                f"{thawed} was frozen when the run began, so no optimizer and no other rank would see it learn. "
+                "Leave it trainable from the start, and run it under torch.no_grad() while it is to stay fixed."
+            )
+        if self.spread.is_sliced:  # DDP does this itself
+            self._share_buffers()
         self.spread.bundle.zero_grad()
         results = []
         for part, weight in zip(parts, weights):
@@ -127,14 +143,17 @@ class Learner:
         """Returns the state for a checkpoint. Every rank must call it. "model" is what is validated."""
         networks = {name: network.state_dict() for name, network in self.networks.items()}
         validated = next(name for name, network in self.networks.items() if network is self.runner.network)
-        mapped(self._require_plain, (self.method.state, self.method.rank_state))
-        own = mapped(_on_cpu, (self.method.rank_state, self.memory.held if self.memory else {}))
+        state, rank_state = storable((self.method.state, self.method.rank_state), self.runner.owner)
+        own = mapped(_on_cpu, (rank_state, self.memory.held if self.memory else {}))
         rank_states, memories = zip(*self.world.gather(own))
         return {
             "model": self.averaged or networks[validated],
             "networks": networks,
             "optimizers": {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()},
-            "method": self.method.state,
+            "optimizer_groups": storable(
+                {name: self._changed_in_groups(name) for name in self.optimizers}, "an optimizer"
+            ),
+            "method": state,
             "rank_states": list(rank_states),
             "memory": {slot: held for memory in memories for slot, held in memory.items()},
             "outputs": self.network.outputs,
@@ -142,13 +161,16 @@ class Learner:
             "revision": REVISION,
         }
 
-    def _require_plain(self, value: Any) -> None:
-        """Raises at a value that would make the checkpoint unreadable, because loading runs no code."""
-        if not isinstance(value, Tensor) and type(value) not in (bool, int, float, str, bytes, type(None)):
-            raise UserError(
-                f"The state of {self.runner.owner} has a {type(value).__name__}, which a checkpoint cannot hold. "
-                "Use tensors, Python's numbers and texts, and lists and dicts of those."
-            )
+    def _changed_in_groups(self, name: str) -> list[dict[str, Any]]:
+        """Returns what an optimizer has itself written into its groups, such as a count of steps."""
+        return [
+            {
+                key: value
+                for key, value in group.items()
+                if key not in ("params", "lr") and (isinstance(value, Tensor) or first.get(key, ...) != value)
+            }
+            for group, first in zip(self.optimizers[name].param_groups, self.first_groups[name])
+        ]
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Restores the weights, the optimizers' moments and the method's state. Rates come from this job."""
@@ -164,22 +186,20 @@ class Learner:
             stored = checkpoint["optimizers"][name].items()
             state = {number: mapped(partial(self._moment, weights.get(number)), moments) for number, moments in stored}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        self.method.state.update(mapped(self._on_device, checkpoint.get("method", {})))
+            for group, changed in zip(optimizer.param_groups, checkpoint.get("optimizer_groups", {}).get(name, [])):
+                self.runner.restore_state(group, changed)
+        self.runner.restore_state(self.method.state, checkpoint.get("method", {}))
         rank_states = checkpoint.get("rank_states", [])
         if len(rank_states) == self.world.size:
-            self.method.rank_state.update(mapped(self._on_device, rank_states[self.world.rank]))
+            self.runner.restore_state(self.method.rank_state, rank_states[self.world.rank])
         elif any(rank_states):
             log.warning(f"The method's rank_state was saved on {len(rank_states)} ranks, so it begins anew.")
         if self.memory:
-            self.memory.held = mapped(self._on_device, checkpoint.get("memory", {}))
+            self.runner.restore_state(self.memory.held, checkpoint.get("memory", {}))
 
     def _moment(self, weight: Tensor | None, stored: Any) -> Any:
         is_alike = weight is not None and getattr(stored, "shape", None) == weight.shape
         return self.spread.restored(stored, weight if is_alike else None)
-
-    def _on_device(self, stored: Any) -> Any:
-        value = self.spread.restored(stored)
-        return value.to(self.runner.device) if isinstance(value, Tensor) else value
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

@@ -29,7 +29,7 @@ from pipeline.loading.batch import Batch
 from pipeline.loading.builder import BatchBuilder
 from pipeline.loading.loader.base import Loader
 from pipeline.plans import Receipt
-from pipeline.runs.checkpoints import save_checkpoint
+from pipeline.runs.checkpoints import save_checkpoint, storable
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.known import packed_for_checkpoint
 from pipeline.runs.mapping_log import MappingLog, rewind
@@ -365,7 +365,9 @@ class Loop:
             "best_by": self.monitor.key,
             "classes": self.builders["train"].catalog.classes,
             "schedule": self.schedule.order.state(self.step),
-            "callbacks": {name: callback.state for name, callback in self.callbacks.items()},
+            "callbacks": {
+                name: storable(callback.state, f"the callback {name}") for name, callback in self.callbacks.items()
+            },
         }
         self.world.gather(None)  # every rank's log is on disk
         if not self.learner:

@@ -48,10 +48,10 @@ def validated_network(method: Method, networks: dict[str, nn.Module]) -> nn.Modu
     return networks[method.validated or next(iter(networks))]
 
 
-def new_network(model: Model, task: Task, builder: BatchBuilder) -> Network:
+def new_network(model: Model, task: Task, builder: BatchBuilder, *, load_pretrained: bool = True) -> Network:
     """Builds the network that a new run starts with, and fits its normalisation to the training batches."""
     spec = describe_batches(task, builder)
-    network = build_network(model, task, spec, seed=builder.schedule.seed, load_pretrained=True)
+    network = build_network(model, task, spec, seed=builder.schedule.seed, load_pretrained=load_pretrained)
     task.initialize(network, builder)
     try_shapes(network, builder)
     if model.standardize and network.mean.ndim:
@@ -79,7 +79,9 @@ def try_shapes(network: Network, builder: BatchBuilder) -> None:
     """Runs a blank batch of each shape, so that a model that takes only one fails before the run begins."""
     order = builder.schedule.order
     is_curriculum = isinstance(order, CurriculumOrder)
-    fix = "set curriculum=none" if is_curriculum else "set sampler.area_of=null to keep collate.size"
+    fix = (
+        "list other shapes with curriculum=stages" if is_curriculum else "set sampler.area_of=null to keep collate.size"
+    )
     for step in order.steps_of_largest_batches():
         clip, size = order.shape(step)
         if not size and not (clip and is_curriculum):
@@ -89,10 +91,10 @@ def try_shapes(network: Network, builder: BatchBuilder) -> None:
             batch["lengths"].fill_(batch.inputs.shape[1])
         try:
             outputs_of(network.eval(), batch)
-        except (RuntimeError, ValueError, AssertionError, UserError):
+        except (RuntimeError, ValueError, AssertionError, LookupError, UserError):
             frames = f"{batch.inputs.shape[1]} frames" if is_curriculum else "frames"
             raise UserError(
                 f"This model does not take {frames} of {' x '.join(map(str, batch.inputs.shape[2:][-2:]))}, which some "
-                f"batches have. Choose a convolutional one without model.standardize, or {fix}."
+                f"batches have. Choose another model, turn off any model.standardize, or {fix}."
             ) from None
     network.train()

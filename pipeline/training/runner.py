@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.tasks.base import Task
@@ -68,7 +69,12 @@ class Runner:
 
     def new_memory(self) -> Memory | None:
         initial = self.method.initial_memory(self.network)
-        return None if initial is None else Memory(initial.detach().to(self.device))
+        if initial is not None and (not isinstance(initial, Tensor) or initial.requires_grad):
+            raise UserError(
+                f"{self.owner}.initial_memory must return one tensor that does not learn. Stack an LSTM's two. "
+                'To learn a first memory, put it in place in `forward`, where batch["is_first"] is true.'
+            )
+        return None if initial is None else Memory(initial.to(self.device))
 
     def on_device(self, batch: Batch) -> Batch:
         """Copies the batch to the device. A GPU uses a separate stream, so the copy overlaps the previous step."""
@@ -102,6 +108,15 @@ class Runner:
             network.load_state_dict(state)
         except RuntimeError as error:
             raise UserError(f"The checkpoint does not fit: {str(error).splitlines()[1].strip()[:200]}") from None
+
+    def restore_state(self, state: dict[Any, Any], stored: dict[Any, Any]) -> None:
+        """Updates a dict from a checkpoint's, with its tensors on the device."""
+
+        def on_device(leaf: Any) -> Any:
+            value = self.spread.restored(leaf)
+            return value.to(self.device) if isinstance(value, Tensor) else value
+
+        state.update(mapped(on_device, stored))
 
     def precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast)

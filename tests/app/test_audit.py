@@ -110,7 +110,7 @@ def test_a_mended_table_goes_on_from_all_that_was_learnt(planted, capsys):
     child = train("child", *options, advice, "epochs=1")
     assert all(
         text in capsys.readouterr().out + read_json(child / "run.json")["notes"][-1]
-        for text in ("Labels changed: 6", "Items removed: 1")
+        for text in ("Labels changed: 6", "validation: 1, such as n20x")
     )
     assert (
         summary(child)["val_top1"] == 1 >= summary(parent)["val_top1"]
@@ -145,6 +145,46 @@ def test_heads_are_matched_by_the_names_of_their_classes(planted):
     assert "another folder" in refusal(
         "train", *options, "continue_from=parent", "resume=parent", "data.annotations=first.csv"
     )
+
+
+def test_a_scale_that_a_typo_has_spoilt_is_measured_again():
+    write_points(45)
+    options = [*ON_TABLE, "task=regression", "callbacks=[ema]", "data.val_fraction=0"]
+    write_table({n: n % 3 for n in range(45)} | {0: 20_000})
+    for number in range(1, 45, 4):
+        np.save(f"data/n{number}x.npy", np.full((1, 4), -9999, np.float32))
+    train("parent", *options)
+    write_points(45)
+    write_table({n: n % 3 for n in range(45)})
+    stored = torch.load(train("child", *options, "continue_from=parent") / "checkpoints/last.pt")["model"]
+    assert stored["head.units.deviation"] == pytest.approx(np.std([0, 1, 2])) and stored["std"].max() < 3
+
+
+def test_what_any_ancestor_trained_on_is_never_validated_even_in_another_format(planted):
+    options = [*ON_TABLE, "epochs=1"]
+    trained = sorted(paths_in(train("first", *options), "train"))
+    write_table({n: NAMES[n % 3] for n in range(45) if f"n{n}x.npy" not in trained[:20]})
+    train("second", *options, "continue_from=first")
+    for path in Path("data").glob("*.npy"):
+        torch.save(torch.from_numpy(np.load(path)), path.with_suffix(".pt"))
+        path.unlink()
+    write_points(15, start=45)
+    write_table({n: NAMES[n % 3] for n in range(60)})
+    validated = paths_in(train("third", *options, "continue_from=second"), "val")
+    assert not {path.replace(".pt", ".npy") for path in validated} & {*trained} and len(validated) == 12
+
+
+def test_mixup_does_not_make_right_labels_look_wrong(planted):
+    clipline("audit", train("run", *ON_TABLE, "task.mixup_alpha=1", "epochs=8", "batch_size=6"))
+    rows = table_rows("run/audit/labels.csv")
+    assert {row["path"] for row in rows if row["label"] != row["suggested"]} == planted.keys()
+
+
+def test_a_file_of_infinities_is_named_wherever_it_is(planted):
+    run = train("run", *ON_TABLE, "epochs=1")
+    first = lines(run / "mappings/train/rank0.jsonl")[0]["clips"][0]["path"]  # whose batch gives the normalisation
+    np.save(f"data/{first}", np.full((1, 4), np.inf, np.float32))
+    assert first in refusal("train", *ON_TABLE) and first in refusal("predict", run, f"data/{first}")
 
 
 @pytest.mark.parametrize(
@@ -202,11 +242,14 @@ def test_near_copies_are_found_and_kept_together_but_not_other_moments_of_one_ca
     from_audit, from_check = (
         shlex.split(text)[0] for text in re.findall(r"add: (.*data.copies=.*)", capsys.readouterr().out)
     )
+    assert from_audit in refusal("train", *options, "continue_from=run")
     for name, more in [("new", [from_check]), ("child", [from_audit, "continue_from=run"])]:
         validated = paths_in(train(name, *options, *more), "val")
         assert validated and all((one in validated) == (other in validated) for one, other in pairs)
     assert not validated & paths_in("run", "train")
+    shutil.rmtree("run/audit")
     clipline("replay", "child")
+    train("child", *options, from_audit, "resume=auto")
 
     given = [f"{one},{one[0]},val\n{other},{other[0]},train\n" for one, other in sorted(pairs)[:2]]
     Path("table.csv").write_text("".join(["path,label,split\n", *given, "a/walk6.mp4,a,train\nb/walk7.mp4,b,train"]))

@@ -124,7 +124,7 @@ def test_the_caches_loaders_and_ranks_give_the_same_batches(small, choice):
     ("overrides", "said"),
     [
         (["model.standardize=true"], "does not take 4 frames of 8 x 8"),
-        (["clip.frames=2"], "clip.frames=4"),
+        (["clip.frames=2"], "raise clip.frames"),
         (["sampler.weighted=true"], "without weights"),
         (["clip=variable"], "clip=dense"),
         (["curriculum.stages=[{until: 0.6}, {until: 0.4}]"], "above the one before"),

@@ -116,6 +116,7 @@ def test_a_gpu_without_room_for_one_clip_or_the_model_gets_a_message(plain_run, 
         ({"SLURM_NTASKS_PER_GPU": "1"}, 1, [0, 0, 0]),
         ({"WORLD_SIZE": "1"}, 3, [0, 1, 2]),
         ({"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}, 2, [1, 1, 1]),  # torchrun within a task
+        ({f"SUBMITIT_LOCAL_{name}": n for name, n in [("GLOBALID", 1), ("NTASKS", 2), ("LOCALID", 1)]}, 2, [1, 1, 1]),
     ],
 )
 def test_slurms_tasks_each_take_their_own_gpu(gpu, monkeypatch, variables, visible, taken):

@@ -10,9 +10,22 @@ import pytest
 import torch
 
 import pipeline
+from pipeline.runs.checkpoints import storable
 from pipeline.runs.folder import Run
 from pipeline.training import loop
-from tests.helpers import ARRAYS, REPOSITORY, clipline, lines, losses, refusal, summary, train, write_classes
+from tests.helpers import (
+    ARRAYS,
+    REPOSITORY,
+    clipline,
+    lines,
+    losses,
+    paths_in,
+    read_json,
+    refusal,
+    summary,
+    train,
+    write_classes,
+)
 from tests.test_docs import blocks, file_name
 from tests.training.test_distributed import on_ranks
 
@@ -40,6 +53,60 @@ class Forgetful(Counting):
         vars(self)["calls"] = vars(self).get("calls", 0) + 1
         return vars(self)["calls"]
 
+class Slowing(torch.optim.SGD):
+    def step(self):
+        for group in self.param_groups:
+            group["count"] = group.get("count", 0) + 1
+            group["lr"] /= group["count"]
+        super().step()
+
+class Distilling(Counting):
+    teacher: str
+
+    def networks(self, network, spec):
+        import pipeline
+        return {"student": network, "teacher": pipeline.load(self.teacher).network.requires_grad_(False)}
+
+    def optimizers(self, networks, recipe):
+        return {"main": Slowing(networks["student"].parameters(), lr=0.1)}
+
+    def update(self, step):
+        assert step.networks["student"].training and not step.networks["teacher"].training
+        super().update(step)
+
+    def weight(self):
+        return self.state.get("steps", 1)
+
+class Centring(Method):
+    def networks(self, network, spec):
+        return {"network": network, "centre": torch.nn.BatchNorm1d(2)}
+
+    def update(self, step):
+        network, centre = step.networks.values()
+
+        def objective(batch):
+            weight = 1 + centre.running_mean.square().sum()
+            centre(batch.inputs.flatten(0, 1))
+            return {"loss": step.task.step(network, batch)["loss"] * weight}
+
+        step.learn(objective)
+
+class Thawing(Method):
+    def networks(self, network, spec):
+        return {"network": network, "late": torch.nn.Linear(2, 2).requires_grad_(False)}
+
+    def update(self, step):
+        step.networks["late"].requires_grad_(True)
+        super().update(step)
+
+class Experts(Method):
+    def networks(self, network, spec):
+        return {"network": network, "experts": torch.nn.ModuleList(torch.nn.Linear(2, 1) for _ in range(2))}
+
+    def update(self, step):
+        expert = step.networks["experts"][torch.distributed.get_rank()]
+        step.learn(lambda batch: {"loss": expert(torch.ones(len(batch), 2))})
+
 class Spare(Method):
     def networks(self, network, spec):
         return {"network": network, "spare": torch.nn.Linear(2, 2)}
@@ -57,7 +124,7 @@ def install(project, example):
 @pytest.fixture
 def own_methods(project):
     project("my_methods.py", OWN)
-    for name in ("Counting", "Forgetful", "Spare"):
+    for name in ("Counting", "Forgetful", "Spare", "Distilling", "Thawing", "Experts", "Centring"):
         project(f"conf/method/{name.lower()}.yaml", f"_target_: my_methods.{name}")
     write_classes(6)
     return [*ARRAYS, "batch_size=4"]
@@ -162,6 +229,36 @@ def test_a_parameter_that_no_step_uses_stays_as_it_is_on_two_ranks(own_methods):
     on_ranks(2, train, "two", *own_methods, "method=spare", "optimizer.weight_decay=0.5")
     one = torch.load(train("one", *own_methods, "method=spare", "optimizer.weight_decay=0.5") / "checkpoints/last.pt")
     torch.testing.assert_close(torch.load("two/checkpoints/last.pt")["networks"], one["networks"])
+
+
+def test_a_student_resumes_evaluates_and_is_never_validated_on_what_its_teacher_learnt(own_methods):
+    teacher = train("teacher", *own_methods)
+    options = [*own_methods, "method=distilling", "+method.teacher=teacher", "data.split_seed=3", "resume=auto"]
+    train("run", *options, "epochs=1")
+    run, through = (train(name, *options, "epochs=2") for name in ("run", "through"))
+    assert all_weights(run) == all_weights(through)
+    assert paths_in(run, "val") and not paths_in(run, "val") & paths_in(teacher, "train")
+    clipline("evaluate", run, "--checkpoint", "last", "--views", 1, "--output", "again")
+    assert read_json("again/metrics.json")["loss"] == pytest.approx(summary(run)["val_loss"])
+
+
+@pytest.mark.slow
+def test_what_would_silently_learn_something_else_is_refused(own_methods):
+    assert "late.weight was frozen" in refusal("train", *own_methods, "method=thawing")
+
+    def sharded():
+        for name in ("ddp", "fsdp"):
+            train(name, *own_methods, "method=centring", f"parallel={name}")
+        assert "ranks used experts.0.bias" in refusal("train", *own_methods, "method=experts", "parallel=fsdp")
+
+    on_ranks(2, sharded)
+    assert dict(losses(Path("fsdp"))) == pytest.approx(dict(losses(Path("ddp"))))  # both read rank 0's buffers
+
+
+def test_numpys_numbers_are_stored_and_what_no_checkpoint_can_hold_is_refused():
+    assert repr(storable({"a": [np.float64(0.5), {1}]}, "it")) == "{'a': [0.5, {1}]}"
+    with pytest.raises(pipeline.UserError, match="ndarray"):
+        storable({"a": np.zeros(2)}, "it")
 
 
 def test_the_contract_finds_a_method_that_does_not_resume_exactly(own_methods, monkeypatch):

@@ -47,10 +47,7 @@ def _write_table(path: Path, header: list[str], rows: Iterable[list[Any]]) -> No
 
 def write_page(path: Path, suspects: list[Suspect], pairs: list[Copies], mode: int, **texts: Any) -> None:
     shown = [(printable(each.catalog.path(each.item)), each, _item_strip(each)) for each in suspects[:SHOWN]]
-    sides = [
-        [(printable(file.path), file.splits, _file_strip(file, seconds)) for file, seconds in zip(pair[:2], pair[2:])]
-        for pair in pairs[:SHOWN]
-    ]
+    sides = [[_side(pair.one, pair.seconds), _side(pair.other, pair.other_seconds)] for pair in pairs[:SHOWN]]
     page = render("audit.html", suspects=shown, judged=len(suspects), pairs=sides, pair_count=len(pairs), **texts)
     with named_output(path, mode) as partial:
         partial.write_bytes(page)
@@ -61,10 +58,11 @@ def _item_strip(suspect: Suspect) -> str | None:
     return _strip(catalog, item, catalog.firsts[item] + np.linspace(0, catalog.lengths[item] - 1, FRAMES).astype(int))
 
 
-def _file_strip(file: DataFile, seconds: float) -> str | None:
+def _side(file: DataFile, seconds: float) -> tuple[str, str, str | None]:
+    """Returns the path, the splits and a picture of one file of a pair."""
     times = frame_times(file.catalog.stored(file.item).index)
     frames = times.searchsorted(times[0] + seconds + np.array([0, 0.7]))
-    return _strip(file.catalog, file.item, frames.clip(max=len(times) - 1))
+    return printable(file.path), file.splits, _strip(file.catalog, file.item, frames.clip(max=len(times) - 1))
 
 
 def _strip(catalog: Catalog, item: int, frames: np.ndarray) -> str | None:

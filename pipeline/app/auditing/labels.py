@@ -69,7 +69,7 @@ def rank_items(runs: list[Run], splits: Splits, kind: str) -> tuple[list[Suspect
     if not evidence:
         evidence = _from_tallies(tallies, places, ["val"] if held_out_only else ["train", "val"])
         how = "Each item is judged by the mean of all the scores that it got during the run."
-    if all(own.rival < 0 for own in evidence.values()):
+    if evidence and all(own.rival < 0 for own in evidence.values()):
         how = "Each item is judged by its mean loss during the run."
     suspects = [_suspect(splits, place, own, kind) for place, own in evidence.items()]
     if left := sum(len(splits.catalogs.get(split, ())) for split in ("train", "val")) - len(suspects):
@@ -97,9 +97,10 @@ def _from_tallies(
     evidence: dict[Place, Evidence] = defaultdict(Evidence)
     for tally, own_places in zip(tallies, places):
         for split in (split for split in splits if split in tally):
-            for number, row in enumerate(zip(*(column.tolist() for column in tally[split].values()))):
-                if row[0] and (place := own_places.get((split, number))):
-                    evidence[place].add(*row)
+            columns = {name: column.tolist() for name, column in tally[split].items()}
+            for number, count in enumerate(columns["count"]):
+                if count and (place := own_places.get((split, number))):
+                    evidence[place].add(**{name: column[number] for name, column in columns.items()})
     return evidence
 
 
@@ -109,13 +110,12 @@ def _from_predictions(
     """Judges each item by its mean scores in the runs' last validations."""
     scores = defaultdict(list)
     for run, own_places in zip(runs, places):
-        validated = enumerate(item for item in read_lines(run.items) if item["split"] == "val")
+        numbers = defaultdict(list)  # the predictions are in the items' order, but lack any that was damaged
+        for (split, number), line in _numbered(read_lines(run.items)):
+            numbers[split, line["path"], line["first"]].append(number)
         for line, row in zip(read_lines(run.predictions), np.load(run.scores) if run.scores.exists() else ()):
-            # The predictions are in the items' order, but lack any that was damaged.
-            matches = (
-                n for n, item in validated if (item["path"], item["first"]) == (line["path"], line["first_frame"])
-            )
-            if place := own_places.get(("val", next(matches, -1))):
+            waiting = numbers["val", line["path"], line["first_frame"]]
+            if waiting and (place := own_places.get(("val", waiting.pop(0)))):
                 scores[place].append(row)
     evidence = {}
     for (split, item), rows in scores.items():

@@ -45,18 +45,20 @@ def audit(folder: Path, overrides: list[str], no_copies: bool) -> None:
         raise UserError(f"The data no longer has the classes of {runs[0]}. Audit a run on the present data.")
     kind = job.task.labels().kind
     suspects, how = rank_items(runs, splits, kind)
+    if not suspects:
+        raise UserError(f"No item can be judged. {how} Audit a run that has trained on the data as it is now.")
     output = Run(folder).audit
     write_labels(output / "labels.csv", suspects, are_numbers=kind == "number")
-    rows = [[printable(each.catalog.path(each.item)), *each[3:]] for each in suspects[:PRINTED]]
-    table = tabulate(
-        rows, ["path", "label", "suggested", "score"], floatfmt=".3f", disable_numparse=[0, 1, 2] if rows else True
-    )
+    rows = [
+        [printable(each.catalog.path(each.item)), each.label, each.suggested, each.score] for each in suspects[:PRINTED]
+    ]
+    table = tabulate(rows, ["path", "label", "suggested", "score"], floatfmt=".3f", disable_numparse=[0, 1, 2])
     log.info(f"{how}\n\n{table}\n")
     if weak := about_skill(runs):
         log.warning(weak)
 
     pairs: list[Copies] = []
-    about_copies = "Near copies were not looked for."
+    about_copies = "Near copies were not looked for, so any duplicates.csv is from an earlier audit."
     if not no_copies:
         pairs, about_copies = report_copies(job.data, splits.catalogs, output)
         write_duplicates(output / "duplicates.csv", pairs)

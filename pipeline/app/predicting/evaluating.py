@@ -23,6 +23,7 @@ from pipeline.reporting.scores import shown_scores
 from pipeline.runs.folder import FORMAT, Run, read_lines
 from pipeline.runs.identity import SPLIT_KEYS, is_within, typed_keys
 from pipeline.runs.known import recorded_spans, with_places
+from pipeline.sampling.samplers.lanes import Lanes
 from pipeline.seeding import derive
 from pipeline.training.intervals import intervals_of
 from pipeline.training.validation import Validation
@@ -52,7 +53,7 @@ def evaluate(
         raise UserError("The two runs have different tasks, so their scores cannot be compared.")
     if output:
         _require_own_files(output)
-    if not trained.job.task.averages_views:
+    if not trained.job.task.averages_views or isinstance(trained.job.sampler, Lanes):
         views = crops = 1
     validation, figures, scored_split = _score(trained, overrides, views, crops, split, world)
     other_validation = other and _score(other, overrides, views, crops, split, world)[0]

@@ -9,18 +9,20 @@ from pipeline.app.job import Job
 from pipeline.catalog.diagnostics import announce
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
+from pipeline.sampling.samplers.lanes import Lanes
 from pipeline.tasks.classification import Classification
 
 log = logging.getLogger(__name__)
 
 
-def check_loading(job: Job, builders: dict[str, BatchBuilder]) -> list[str]:
+def check_loading(job: Job, builders: dict[str, BatchBuilder], *, as_begun: bool = False) -> list[str]:
     """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
     notes = [text for text, _ in job.model.diagnose(builders["train"].schedule.clip, job.collate)]
-    if not job.task.averages_views and "val" in builders:
+    if not job.task.averages_views and "val" in builders and not as_begun:
         schedule = builders["val"].schedule
         if schedule.pass_size > len(schedule.catalog):
-            raise UserError("This task validates on one clip of each item. Set sampler.val_clips_per_video=1.")
+            fix = "Use sampler=per_video." if isinstance(job.sampler, Lanes) else "Set sampler.val_clips_per_video=1."
+            raise UserError(f"This task validates on one clip of each item. {fix}")
     for split, builder in builders.items():
         job.loader.check(builder)
         diagnostics = builder.diagnose()

@@ -1,5 +1,6 @@
 """`continue_from=RUN`: a new run takes over all that its parent has learnt, on data that may have changed."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 from torch import nn
 
 from pipeline.app.job import Job
-from pipeline.catalog.known import MARKED_FRAME
+from pipeline.catalog.copies.listed import NearCopies, read_groups
+from pipeline.catalog.known import MARKED_FRAME, Footage, name_of, spans_in
 from pipeline.catalog.splits import Splits, item_records
 from pipeline.common.files import printable
 from pipeline.errors import UserError
@@ -16,6 +18,7 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.runs.checkpoints import latest_checkpoint
 from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.identity import changed_settings, describe_training_changes, is_within, settings_differences
+from pipeline.runs.known import trained_in
 from pipeline.runs.migrations import make_items_comparable
 from pipeline.training.networks import build_network, describe_batches, method_networks
 from pipeline.training.other_classes import with_classes
@@ -45,6 +48,17 @@ def _repeat(parent: Run) -> str:
     return (
         f"Repeat that run's overrides ({parent.first_overrides()}), or keep only its backbone with model.weights=RUN."
     )
+
+
+def refuse_known_copies(parent: Run, splits: Splits) -> None:
+    """Raises if an audit of the parent found that a validation item is a near copy of what it was trained on."""
+    for path in sorted(parent.audit.glob("copies-*.yaml")) if "val" in splits.catalogs else ():
+        trained = Footage(trained_in(parent), NearCopies(read_groups(path)))
+        if span := next(filter(trained.overlapping, spans_in(splits["val"])), None):
+            raise UserError(
+                f"{printable(span.path)} would be validated, and the audit found that {parent} was trained on a "
+                f"copy of it. Add {shlex.quote(f'data.copies={path.absolute()}')}, or delete that group from the list."
+            )
 
 
 def for_these_classes(
@@ -80,13 +94,16 @@ def describe_changes(parent: Run, splits: Splits, config: dict[str, Any]) -> lis
         "items with other tags, numbers or columns": [
             item["path"] for old, item in pairs if has_same_columns and old.get("values") != item.get("values")
         ],
+        "items with other frames": [
+            item["path"] for old, item in pairs if any(old.get(key) != item.get(key) for key in ("first", "length"))
+        ],
         "files with other contents": [item["path"] for old, item in pairs if old["fingerprint"] != item["fingerprint"]],
         "items moved from validation to training": [
             item["path"] for old, item in pairs if old["split"] != item["split"] == "train"
         ],
         "items added to training": [item["path"] for item in added if item["split"] == "train"],
         "items added to validation": [item["path"] for item in added if item["split"] == "val"],
-        "items removed": [item["path"] for item in removed],
+        "items removed from training and validation": [item["path"] for item in removed],
         "classes added": [name for name in splits.classes if name not in old_classes],
         "classes removed": [name for name in old_classes if name not in splits.classes],
     }
@@ -95,16 +112,19 @@ def describe_changes(parent: Run, splits: Splits, config: dict[str, Any]) -> lis
         for what, names in changes.items()
         if names
     ]
+    if not has_same_columns:
+        sentences.append("The items' tags were not compared, because the list of classes has changed.")
     if settings := describe_training_changes(changed_settings(parent.read_config(), config)):
         sentences.append(f"Settings changed: {settings}.")
     return sentences or ["Nothing has changed."]
 
 
 def _paired(before: list[Item], now: list[Item]) -> tuple[list[tuple[Item, Item]], list[Item], list[Item]]:
-    """Pairs the items by path and contents, then by either alone. Also returns the rest of both lists."""
+    """Pairs the items that agree in most, and then in less and less. Also returns the rest of both lists."""
+    before, now = ([item | {"name": name_of(item["path"])} for item in items] for items in (before, now))
+    place = ["first", MARKED_FRAME]
     pairs = []
-    for keys in (["path", "fingerprint"], ["fingerprint"], ["path"]):
-        keys += ["first", MARKED_FRAME]
+    for keys in (["path", "fingerprint", *place], ["fingerprint", *place], ["name", *place], ["name", "label"]):
         waiting = defaultdict(list)
         for old in reversed(before):
             waiting[tuple(map(old.get, keys))].append(old)

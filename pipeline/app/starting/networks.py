@@ -7,11 +7,13 @@ from pipeline.loading.builder import BatchBuilder
 from pipeline.training.networks import build_network, describe_batches, method_networks, new_network, try_shapes
 
 
-def job_networks(job: Job, builder: BatchBuilder, *, is_new: bool) -> dict[str, nn.Module]:
-    """Returns the method's networks by name. Unless they are new, their weights are left to a checkpoint."""
+def job_networks(
+    job: Job, builder: BatchBuilder, *, fitted: bool = False, pretrained: bool = False
+) -> dict[str, nn.Module]:
+    """Returns the method's networks by name. By default, weights and normalisation are left to a checkpoint."""
     spec = describe_batches(job.task, builder)
-    if is_new:
-        network = new_network(job.model, job.task, builder)
+    if fitted:
+        network = new_network(job.model, job.task, builder, load_pretrained=pretrained)
     else:
         network = build_network(job.model, job.task, spec, seed=job.seed)
         try_shapes(network, builder)

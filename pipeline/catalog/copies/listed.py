@@ -14,7 +14,7 @@ from pipeline.errors import UserError
 Group = dict[str, str]  # the path of each file, by its fingerprint
 HEADER = """\
 # Each group of files shows the same footage, so no split may separate them. Delete any that you disagree with.
-# A file is known by the fingerprint before its path. Keep this list as long as you keep a run that used it.
+# A file is known by the fingerprint before its path.
 """
 FINGERPRINT = re.compile(r"[0-9a-f]{16}(?:-[0-9a-f]{16})?")
 

@@ -22,8 +22,8 @@ FURTHEST = 0.7  # keys have the length 1
 SLACK = 6  # the tree may pass over a branch that cannot be this many times nearer, which keeps the search quick
 LEAST_PICTURES = 6
 MOST_PICTURES = 60 * RATE  # that are compared around the proposed moment
-# The correlations that make a copy. Other moments of one camera reach 0.5 in motion.
-LEAST_LOOK, LEAST_MOTION = 0.8, 0.7
+# The correlations that make a copy. In real footage, other moments of one camera stay far below that motion.
+LEAST_LOOK, LEAST_MOTION = 0.8, 0.85
 
 
 class Candidate(NamedTuple):
@@ -88,7 +88,7 @@ def agreement(one: np.ndarray, other: np.ndarray, moment: int, other_moment: int
             shared = np.arange(max(first, moment - MOST_PICTURES), min(stop, moment + MOST_PICTURES))
             ours = _standardised(one[shared])
             theirs = _standardised(other[shared + early]) + _standardised(other[shared + late])
-            motion = _correlation(ours[2:] - ours[:-2], theirs[2:] - theirs[:-2])
+            motion = _correlation(_changes(ours), _changes(theirs))
             if motion > best[1]:
                 best = _correlation(ours, theirs), motion
     return best
@@ -98,6 +98,12 @@ def _standardised(pictures: np.ndarray) -> np.ndarray:
     """Gives each picture the same brightness and contrast."""
     centred = pictures - pictures.mean((1, 2), keepdims=True, dtype=np.float32)
     return centred / (centred.std((1, 2), keepdims=True) + 1)
+
+
+def _changes(pictures: np.ndarray) -> np.ndarray:
+    """Returns the changes over two pictures, squared with their signs, so that motion outweighs an encoder's noise."""
+    changes = pictures[2:] - pictures[:-2]
+    return changes * abs(changes)
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

@@ -22,9 +22,10 @@ LONGEST = 24 * 3600  # seconds. Only a broken clock gives more.
 
 
 def has_signature(catalog: Catalog, item: int) -> bool:
-    """Says whether the item's file is a video."""
+    """Says whether the item's file is a video, and its index numbers all of its frames."""
     catalog, item = catalog.owner(item)
-    return isinstance(catalog.reader, VideoReader) and bool(catalog.rates[item])
+    is_video = isinstance(catalog.reader, VideoReader) and bool(catalog.rates[item])
+    return is_video and "picks" not in catalog.stored(item).index.details
 
 
 def stored_signature(folder: Path, fingerprint: str) -> Path:

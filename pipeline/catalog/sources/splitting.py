@@ -130,7 +130,7 @@ def _trained(
         for number, span in enumerate(map(span_of, items))
         if span.path in paths
         or footage.overlapping(span)
-        or (known.parent_splits and known.parent_split(span) == "train")
+        or (known.parent_splits and not footage.has_file(span) and known.parent_split(span) == "train")
     }
 
 
@@ -217,15 +217,18 @@ def _automatic_split(
 def _as_in_parent(
     keys: SourceKeys, items: list[Item], groups: list[str], strata: list[str | None], barred: set[str]
 ) -> list[bool]:
-    """Says whether each item is validated. Groups keep their earlier split, and new ones are split on their own."""
+    """Says whether each item is validated. Groups keep their earlier split, and new ones top up their class's share."""
     before = [keys.known_items.parent_split(span_of(item)) for item in items]
     is_validated = {group: True for group, split in zip(groups, before) if split == "val"}
     is_validated |= dict.fromkeys(
         [*barred, *(group for group, split in zip(groups, before) if split == "train")], False
     )
-    is_new = [group not in is_validated for group in groups]
-    new_groups, new_strata = list(compress(groups, is_new)), list(compress(strata, is_new))
-    is_validated |= zip(new_groups, held_out(new_groups, new_strata, keys.val_fraction, keys.split_seed, None))
+    sizes, totals, labels = Counter(groups), Counter(strata), dict(zip(groups, strata))
+    taken = Counter(stratum for group, stratum in zip(groups, strata) if is_validated.get(group))
+    for group in sorted(sizes.keys() - is_validated.keys(), key=lambda group: derive(keys.split_seed, "split", group)):
+        label = labels[group]
+        is_validated[group] = taken[label] + sizes[group] / 2 < keys.val_fraction * totals[label]
+        taken[label] += sizes[group] * is_validated[group]
     return [is_validated[group] for group in groups]
 
 

@@ -30,7 +30,9 @@ class CurriculumOrder(Order):
         self.departures = within.departures
         self.grids = list(dict.fromkeys([own, *(grid for phase in phases for grid in phase.grids)]))
         if (most := max(grid.frames for grid in self.grids)) > own.frames:
-            raise UserError(f"A stage has {most} frames, and may have at most the run's own. Set clip.frames={most}.")
+            raise UserError(
+                f"A stage has {most} frames, and a clip only {own.frames}. Lower those, or raise clip.frames."
+            )
         frame_counts = {grid.frames for grid in self.grids} - {own.frames}
         self.clips = {frames: pool.clip.with_frames(frames) for frames in frame_counts}
         # How many more starts each item has for a shorter clip.

@@ -25,7 +25,7 @@ class Step:
 
     number: int  # the number of steps before this one
     task: Task  # the run's task
-    networks: Mapping[str, Any]  # the method's networks by name, on their device and in training mode
+    networks: Mapping[str, Any]  # the method's networks by name. Any further one that is all frozen is in eval mode.
     _learn: Callable[[Objective, str | None], None]
 
     def learn(self, objective: Objective, optimizer: str | None = None) -> None:
@@ -34,7 +34,8 @@ class Step:
         `objective` gets the batch, or with `accumulate` each part of it, and returns a value for each clip, as a task's
         `step` does. Call the networks only in there. Clipline adds mixed precision, averages "loss" over the global
         batch, clips the gradient and sets the learning rate. It logs the mean of each value, and for any optimizer but
-        the first puts the optimizer's name in front, as in `critic_loss`.
+        the first puts the optimizer's name in front, as in `critic_loss`. Of several calls with one optimizer, it logs
+        the last.
         """
         self._learn(objective, optimizer)
 
@@ -75,10 +76,10 @@ class Method(Settings):
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """A dict of tensors and plain values that are the same on all ranks. A resume restores rank 0's."""
+        """A dict of tensors and plain values that are the same on all ranks. A checkpoint holds rank 0's."""
         return {}
 
     @cached_property
     def rank_state(self) -> dict[str, Any]:
-        """A dict like `state` that is each rank's own. It is empty after a resume on another number of ranks."""
+        """A dict like `state` that is each rank's own. A resume on another number of ranks does not restore it."""
         return {}

@@ -42,7 +42,12 @@ class Optimizer(Settings):
 
     def over(self, *networks: torch.nn.Module) -> torch.optim.Optimizer:
         """Returns an optimizer of this kind for the parameters of these networks that learn."""
-        return self.build([group for network in networks for group in self.groups(network)])
+        groups = [group for network in networks for group in self.groups(network)]
+        taken: set[torch.Tensor] = set()
+        for group in groups:  # networks may share parameters
+            group["params"] = [parameter for parameter in group["params"] if parameter not in taken]
+            taken.update(group["params"])
+        return self.build(groups)
 
     def groups(self, network: torch.nn.Module) -> list[dict[str, Any]]:
         """Returns the parameter groups: first the weights, and then the biases and norms.

@@ -99,6 +99,8 @@ class Parallel(Settings):
         blocks = list(self._blocks(Bundle(networks)))
         if self.recompute and not blocks:
             raise UserError("parallel.recompute finds no block in this model. Lower parallel.block_parameters.")
+        if self.recompute and not regular and any(getattr(each, "holds_norms", False) for each in networks.values()):
+            raise UserError("parallel.recompute cannot be used with batch norms and clips of different lengths.")
         for block in blocks if self.recompute else ():
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if not world.is_distributed:

@@ -1,39 +1,37 @@
-"""Networks whose tensors FSDP2 slices along their first axis, and the saving of those slices.
-
-A save first writes the slices into a new folder, and then the checkpoint's small file, which names that folder. So a
-kill at any moment leaves the earlier checkpoints whole.
-"""
+"""Networks whose tensors FSDP2 slices along their first axis."""
 
 import copy
-import uuid
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard
 
-from pipeline.common.full_disk import writing
 from pipeline.common.processes import keep_freed_memory
-from pipeline.common.trees import mapped
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
-from pipeline.runs import checkpoints, shards
+from pipeline.runs import shards
 from pipeline.runs.folder import Run
 from pipeline.training.parallel.base import Spread, T
-from pipeline.training.world import GLOO_TIMEOUT, World
+from pipeline.training.parallel.slice_saver import SliceSaver
+from pipeline.training.world import World
 
 
-@cache
-def _saving_group() -> Any:
-    """Returns a group of its own for the thread that saves. The jobs of a sweep share it."""
-    return dist.new_group(backend="gloo", timeout=GLOO_TIMEOUT)
+def _leaves(loss: Tensor) -> Iterator[Tensor]:
+    """Yields the tensors that will get a gradient from this loss."""
+    waiting: list[Any] = [loss.grad_fn] if loss.grad_fn else []
+    seen = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        if hasattr(node, "variable"):
+            yield node.variable
+        earlier = {each for each, _ in node.next_functions if each} - seen
+        seen |= earlier
+        waiting += earlier
 
 
 class Sliced(Spread):
@@ -49,12 +47,9 @@ class Sliced(Spread):
         overlap_saving: bool,
     ) -> None:
         self.blocks: list[Any] = blocks
-        self.overlap_saving = overlap_saving
         self.mesh = init_device_mesh(device.type, (world.size,))
-        self.group = _saving_group()
-        self.thread = ThreadPoolExecutor(1)
-        self.saving: list[Future[None]] = []
-        self.written: tuple[Any, Future[dict[str, Any]]] | None = None  # the latest position, and its state
+        self.saver = SliceSaver(world, device, overlaps=overlap_saving)
+        self.names: dict[int, str] = {}  # of the gathered parameters, by their ids
         super().__init__(networks, world, device)
 
     def place(self) -> None:
@@ -63,6 +58,12 @@ class Sliced(Spread):
         keep_freed_memory(largest=2**20)  # gathered blocks come and go, and would leave holes all over the heap
         for module in [*self.blocks, self.bundle]:  # this moves one block at a time to the device
             fully_shard(module, mesh=self.mesh, reshard_after_forward=True)
+        paths = {module: path for path, module in self.bundle.named_modules()}
+        for module in [*self.blocks, self.bundle]:
+            module.register_forward_pre_hook(torch.compiler.disable(partial(self._note_names, paths[module])))
+
+    def _note_names(self, path: str, module: nn.Module, arguments: Any) -> None:
+        self.names |= {id(weight): name.removeprefix("networks.") for name, weight in module.named_parameters(path)}
 
     def fillers(self, batch: Batch, parts: int, *, training: bool) -> list[Batch]:
         """Every pass gathers weights from all ranks. A filler is a real clip, as a blank one may skip blocks."""
@@ -74,7 +75,17 @@ class Sliced(Spread):
         return [copy.copy(clip) for _ in range(max(counts) - parts) if clip]
 
     def train(self, work: Callable[[], T]) -> T:
-        return self.bundle(work)
+        """Raises unless all ranks have used the same parameters. FSDP would add up the gradients of different ones."""
+        self.names = {}
+        values: Any = self.bundle(work)
+        used = {self.names.get(id(leaf), "") for leaf in _leaves(values["loss"])} if "loss" in values else set()
+        of_ranks = self.world.gather(used - {""})
+        if uneven := set.union(*of_ranks) - set.intersection(*of_ranks):
+            raise UserError(
+                f"Only some ranks used {min(uneven)} in this step, which parallel=fsdp cannot take. Run that part on "
+                "every batch, and multiply its output by 0 where it does not apply, or use parallel=ddp."
+            )
+        return values
 
     def evaluate(self, work: Callable[[], T], *, irregular: bool = False) -> T:
         gathered = self.blocks if irregular else []
@@ -104,55 +115,8 @@ class Sliced(Spread):
         return DTensor.from_local(own, self.mesh, [Shard(0)], shape=stored.shape, stride=stride)
 
     def save(self, run: Run, name: str, state: dict[str, Any]) -> None:
-        position = state["step"], state["epoch"]
-        if not self.written or self.written[0] != position:  # best.pt and last.pt of one epoch share their slices
-            self.finish_saving()
-            self.bundle.zero_grad()  # which makes room for the copies
-            self.written = position, self._write_slices(run, state)
-        is_first = self.world.on_main_rank(lambda: not run.checkpoint("last").exists())
-        self.saving.append(self.thread.submit(self._complete, run, name, self.written[1]))
-        if is_first or not self.overlap_saving:  # a run whose logs are far ahead of any checkpoint would not resume
-            self.finish_saving()
-
-    def _write_slices(self, run: Run, state: dict[str, Any]) -> Future[dict[str, Any]]:
-        """Begins to write the slices. Returns a future of the state, with a note in place of each sliced tensor."""
-        tensors: dict[str, Tensor] = {}
-        notes: dict[int, dict[str, Any]] = {}
-
-        def noted(value: Any) -> Any:
-            if not isinstance(value, DTensor):
-                return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
-            if id(value) not in notes:
-                tensors[str(len(tensors))] = value.detach().to("cpu", copy=True) if self.overlap_saving else value
-                notes[id(value)] = {"shape": list(value.shape), "dtype": value.dtype, shards.PIECES: []}
-            return notes[id(value)]
-
-        name = self.world.on_main_rank(lambda: f"step-{state['step']}-{uuid.uuid4().hex[:8]}")
-        plain = mapped(noted, state) | {shards.FOLDER: name}
-        folder = run.checkpoints / shards.FOLDER / name
-
-        def write() -> dict[str, Any]:
-            with writing(folder):
-                try:
-                    written = dcp.save(tensors, checkpoint_id=folder, process_group=self.group)
-                except dcp.CheckpointException as error:
-                    raise next(iter(error.failures.values()))[0] from None
-            for key, note in zip(tensors, notes.values()):
-                for piece in written.state_dict_metadata[key].chunks:
-                    place = written.storage_data[dcp.metadata.MetadataIndex(key, piece.offsets)]
-                    rows = [piece.offsets[0], piece.sizes[0]]
-                    note[shards.PIECES].append([*rows, place.relative_path, place.offset, place.length])
-            tensors.clear()
-            return plain
-
-        return self.thread.submit(write)
-
-    def _complete(self, run: Run, name: str, written: Future[dict[str, Any]]) -> None:
-        state = written.result()
-        if self.world.rank == 0:
-            checkpoints.save_checkpoint(run, name, state)
+        self.bundle.zero_grad()  # which makes room for the copies
+        self.saver.save(run, name, state)
 
     def finish_saving(self) -> None:
-        saving, self.saving = self.saving, []
-        if saving:
-            self.world.on_each_rank(lambda: [future.result() for future in saving])
+        self.saver.finish_saving()
