@@ -50,6 +50,8 @@ class Task(Settings):
     scores_untrained: ClassVar[bool] = False
     # Set it to false if the scores of an item's clips must not be averaged. Each item is then scored on one clip.
     averages_views: ClassVar[bool] = True
+    # Whether the metrics still hold for such means. If not, only `predict` takes several views.
+    validates_views: ClassVar[bool] = True
     # Set it if the targets are the frames themselves. A mirrored clip is then always safe to train on.
     learns_from_pixels: ClassVar[bool] = False
     # Set it if validation calls the network a varying number of times, as writing a text does. With `parallel=fsdp`,

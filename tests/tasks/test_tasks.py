@@ -15,7 +15,7 @@ from pipeline.domains.self_supervised.contrastive import Contrastive
 from pipeline.tasks.classification import Classification
 from pipeline.tasks.evaluation import Results
 from pipeline.tasks.multilabel import Multilabel
-from tests.helpers import clipline, lines, made_up_catalog, refusal, summary, train
+from tests.helpers import clipline, lines, made_up_catalog, read_json, refusal, summary, train
 from tests.training.test_distributed import on_ranks
 
 
@@ -126,6 +126,15 @@ def test_a_tasks_own_modules_train_on_ranks_and_resume(small, tmp_path):
     whole, resumed = (torch.load(f"{run}/checkpoints/last.pt")["model"] for run in ("whole", "resumed"))
     assert "head.4.weight" in whole
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_retrieval_is_never_scored_on_the_means_of_several_clips(small):
+    options = [each for each in small if not each.startswith(("sampler", "model.dropout"))]
+    options += ["experiment=contrastive", "epochs=1", "steps_per_epoch=1", "loader.num_workers=0"]
+    run = train("run", *options)
+    clipline("evaluate", run, "--output", "again")
+    assert read_json("again/metrics.json")["clips"] == len(lines(run / "predictions.jsonl"))
+    assert "one clip of each item" in refusal("train", *options, "sampler=lanes")
 
 
 def test_class_metrics_equal_a_worked_example():

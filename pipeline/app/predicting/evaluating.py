@@ -53,7 +53,8 @@ def evaluate(
         raise UserError("The two runs have different tasks, so their scores cannot be compared.")
     if output:
         _require_own_files(output)
-    if not trained.job.task.averages_views or isinstance(trained.job.sampler, Lanes):
+    task = trained.job.task
+    if not (task.averages_views and task.validates_views) or isinstance(trained.job.sampler, Lanes):
         views = crops = 1
     validation, figures, scored_split = _score(trained, overrides, views, crops, split, world)
     other_validation = other and _score(other, overrides, views, crops, split, world)[0]
@@ -62,7 +63,6 @@ def evaluate(
         return
 
     assert validation.results
-    task = trained.job.task
     per_class = task.per_class(validation.results)
     intervals = intervals_of(validation)
     spread: dict[str, Any] = {"groups": intervals.groups, "intervals": intervals.bounds}

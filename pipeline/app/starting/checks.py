@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def check_loading(job: Job, builders: dict[str, BatchBuilder], *, as_begun: bool = False) -> list[str]:
     """Refuses what the loader cannot serve, and warns of whatever will differ from the settings."""
     notes = [text for text, _ in job.model.diagnose(builders["train"].schedule.clip, job.collate)]
-    if not job.task.averages_views and "val" in builders and not as_begun:
+    if not (job.task.averages_views and job.task.validates_views) and "val" in builders and not as_begun:
         schedule = builders["val"].schedule
         if schedule.pass_size > len(schedule.catalog):
             fix = "Use sampler=per_video." if isinstance(job.sampler, Lanes) else "Set sampler.val_clips_per_video=1."

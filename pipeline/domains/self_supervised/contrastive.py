@@ -59,7 +59,7 @@ class Contrastive(Task):
     without_interval = ("retrieval",)
     report_sections = ()
     learns_from_pixels = True
-    averages_views = False  # the means of an item's first and second clips would cover the same frames
+    validates_views = False  # the means of an item's first and second clips would cover the same frames
 
     width: PositiveInt = 64  # the length of the embedding
     temperature: PositiveFloat = 0.1  # divides the similarities

@@ -29,6 +29,8 @@ class Backbone(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         """From `[B, T, 3, H, W]` to `[B, features]`."""
-        pairs = torch.cat([clips, clips.diff(dim=1, append=clips[:, -1:])], dim=2)
+        if clips.shape[1] == 1:  # a picture
+            clips = clips.repeat(1, 2, 1, 1, 1)
+        pairs = torch.cat([clips[:, :-1], clips[:, 1:] - clips[:, :-1]], dim=2)
         features = self.layers(pairs.flatten(0, 1)).mean(dim=(2, 3))
         return features.unflatten(0, pairs.shape[:2]).mean(dim=1)

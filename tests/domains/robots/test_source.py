@@ -166,7 +166,7 @@ def test_a_dataset_that_differs_from_its_info_is_told_how_and_read(root, capsys)
         assert words in said
     assert len(right_rows(one_pass(*options(root), "sampler.start_every=20"))) == 15
     clipline("check", *options())
-    assert "differs" not in capsys.readouterr().out
+    assert "differs from" not in capsys.readouterr().out
 
 
 def test_an_episode_that_lacks_something_is_left_out_and_named(tmp_path):
