@@ -164,16 +164,15 @@ class Job(Settings):
     def training_source(self, earlier: Run | None = None) -> Source:
         """Returns the source for training. A resumed run keeps its splits.
 
-        A new run keeps the splits of `continue_from`, or else keeps out of validation what `model.weights` was trained
+        A new run keeps the splits of `continue_from`, and keeps out of validation what `model.weights` was trained
         on, and any run that a key of the method names, such as a teacher.
         """
         if earlier and (earlier.has_checkpoint() or earlier.began_earlier()):
             return with_known(self.source(), known_to(earlier))
-        if self.continue_from:
-            return with_known(self.source(), known_to_child(Run(self.continue_from)))
-        teachers = [Path(value) for _, value in self.method if isinstance(value, str | Path) and _is_run(value)]
-        trained = chain.from_iterable(map(footage_behind, [self.model.weights, *teachers]))
-        return with_known(self.source(), Known(trained=Footage(trained)))
+        known = known_to_child(Run(self.continue_from)) if self.continue_from else Known()
+        earlier_runs = [None if self.continue_from else self.model.weights, *_runs_in(self.method.model_dump())]
+        trained = chain(known.trained, *map(footage_behind, earlier_runs))
+        return with_known(self.source(), replace(known, trained=Footage(trained)))
 
     @property
     def stream_readers(self) -> dict[str, Reader]:
@@ -222,8 +221,14 @@ class Job(Settings):
         return Learner(runner, self.optimizer, world, compile=self.model.compile)
 
 
-def _is_run(name: str | Path) -> bool:
-    return os.path.isfile(Run(name).record) or (os.path.isfile(name) and Path(name).suffix == ".pt")
+def _runs_in(value: Any) -> list[Path]:
+    """Returns the runs and checkpoints that these settings name."""
+    if isinstance(value, dict | list | tuple):
+        return [run for each in (value.values() if isinstance(value, dict) else value) for run in _runs_in(each)]
+    if not isinstance(value, str | Path):
+        return []
+    is_run = os.path.isfile(Run(value).record) or (os.path.isfile(value) and Path(value).suffix == ".pt")
+    return [Path(value)] if is_run else []
 
 
 def _build(key: str, value: Any) -> Any:

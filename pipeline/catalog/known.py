@@ -19,6 +19,9 @@ from pipeline.records import Catalog, IndexedFile
 from pipeline.storage.folders import short_fingerprint
 
 MARKED_FRAME = "marked_frame"  # the column of items that stand for one frame of their file
+# Stands for the split of a name that a run before the parent trained on. That run may have had another dataset with the
+# same names, so this keeps an item out of an automatic validation split, but proves nothing against one that was given.
+EARLIER = "earlier"
 ORIGIN = "made_from"  # in the details of an index, and in a line of items.jsonl
 
 

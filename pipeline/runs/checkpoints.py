@@ -26,21 +26,17 @@ NEWEST_FIRST = ("last", "previous", "best")
 
 def storable(state: Any, owner: str) -> Any:
     """Returns a user's state with Python's numbers for NumPy's. Raises at what would make a checkpoint unreadable."""
-
-    def plain(value: Any) -> Any:
-        value = value.item() if isinstance(value, np.generic) else value
-        if not isinstance(value, torch.Tensor) and type(value) not in (bool, int, float, str, type(None)):
-            try:
-                torch.save(value, content := io.BytesIO())
-                torch.load(io.BytesIO(content.getvalue()), weights_only=True)
-            except (pickle.PickleError, TypeError, AttributeError):
-                raise UserError(
-                    f"The state of {owner} has a {type(value).__name__}, which a checkpoint cannot hold. "
-                    "Use tensors, numbers and texts, and lists and dicts of those."
-                ) from None
-        return value
-
-    return mapped(plain, state)
+    state = mapped(lambda value: value.item() if isinstance(value, np.generic) else value, state)
+    content = io.BytesIO()
+    try:
+        torch.save(mapped(lambda value: None if isinstance(value, torch.Tensor) else value, state), content)
+        torch.load(io.BytesIO(content.getvalue()), weights_only=True)
+    except (pickle.PickleError, TypeError, AttributeError):
+        raise UserError(
+            f"The state of {owner} has something that a checkpoint cannot hold, such as a NumPy array, or a NumPy "
+            "number as a key. Use tensors, Python's numbers and texts, and lists and dicts of those."
+        ) from None
+    return state
 
 
 def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 import torch
 
-from pipeline.catalog.known import MARKED_FRAME, ORIGIN, Footage, Known, Span, name_of, shown_frames
+from pipeline.catalog.known import EARLIER, MARKED_FRAME, ORIGIN, Footage, Known, Span, name_of, shown_frames
 from pipeline.catalog.leaks import LEFT_OUT
 from pipeline.errors import BadFile, UserError
 from pipeline.runs.checkpoints import load_checkpoint
@@ -32,7 +32,7 @@ def known_to_child(parent: Run) -> Known:
     parent.read_record()  # raises unless it is a run
     validated = Footage(recorded_spans(parent, "val"))
     trained = trained_in(parent)
-    splits = {name_of(span.path): "train" for span in trained if span.path}  # which includes earlier runs' items
+    splits = {name_of(span.path): EARLIER for span in inherited_by(parent) if span.path}
     for split in ("val", "train"):
         splits |= {name_of(span.path): split for span in recorded_spans(parent, split)}
     return Known(trained=trained, validated=validated, parent_splits=splits)

@@ -15,7 +15,7 @@ from pipeline.records import Catalog
 from pipeline.settings import Share
 from pipeline.tasks.base import Task, fields_taken, outputs_of
 
-MOSTLY_OWN = 0.8  # a mixed clip with less of its own item says little about it, so the audit gets NaN for its scores
+MOSTLY_OWN = 0.8  # a mixed clip with less of its own item says little about it, so the audit does not count it
 
 
 class Classification(Task):
@@ -63,9 +63,10 @@ class Classification(Task):
         scores = logits.softmax(1)
         hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == labels[:, None]
         hits &= scores[:, :1].isfinite()
-        if own_weight is not None and own_weight < MOSTLY_OWN:
-            scores = torch.full_like(scores, torch.nan)
-        return {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": scores}
+        values = {"loss": loss, "clip_top1": hits[:, 0], "clip_top5": hits.any(1), "scores": scores}
+        if own_weight is not None:
+            values["blended"] = torch.full_like(hits[:, 0], own_weight < MOSTLY_OWN)
+        return values
 
     def _mix(self, inputs: Tensor, shift: int) -> tuple[Tensor, float]:
         """Mixes each clip with the one `shift` rows before it. Also returns the fraction of a clip that remains."""

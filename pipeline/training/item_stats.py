@@ -61,6 +61,8 @@ class ItemStats:
 
     def queue(self, values: Mapping[str, Tensor]) -> list[Tensor]:
         """Begins to copy a step's losses and scores to the CPU. They are there once the step's metrics are."""
+        if "blended" in values and "scores" in values:  # by mixup. NaN keeps such a clip from counting.
+            values = {**values, "scores": values["scores"].masked_fill(values["blended"][:, None], torch.nan)}
         names = [name for name in self.names if name in values and values[name].ndim <= 2] if "loss" in values else []
         return [values[name].to("cpu", non_blocking=True) for name in names]
 
@@ -78,7 +80,7 @@ class ItemStats:
                 is_flipped = np.concatenate(flips)  # such a clip may have had another class than its item
                 scores[0][is_flipped] = scores[0][is_flipped][:, self.flipped]
             clip_epochs = np.repeat(epochs, list(map(len, items)))
-            counts = ~np.isnan(scores[0]).any(1) if scores and scores[0].ndim == 2 else slice(None)  # see mixup
+            counts = ~np.isnan(scores[0]).any(1) if scores and scores[0].ndim == 2 else slice(None)
             own_scores = scores[0][counts] if scores else None
             rows = tally.rows(np.concatenate(items)[counts], clip_epochs[counts], losses.ravel()[counts], own_scores)
         self.steps = []

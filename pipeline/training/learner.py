@@ -1,5 +1,6 @@
 """Gives a method what every training step needs: parts, precision, ranks, clipping, rates and a state to save."""
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -38,12 +39,12 @@ class Learner:
             name: [group["lr"] / recipe.lr if recipe.lr else 1 for group in optimizer.param_groups]
             for name, optimizer in self.optimizers.items()
         }
-        self.first_groups = {name: list(map(dict, each.param_groups)) for name, each in self.optimizers.items()}
+        self.first_groups = {name: copy.deepcopy(_settings_of(each)) for name, each in self.optimizers.items()}
         self.frozen = {
             name: weight for name, weight in self.spread.bundle.networks.named_parameters() if not weight.requires_grad
         }
         others = list(self.networks.values())[1:]
-        self.fixed = [each for each in others if not any(weight.requires_grad for weight in each.parameters())]
+        self.fixed = [each for each in others if {weight.requires_grad for weight in each.parameters()} == {False}]
         self.memory = runner.new_memory()
         self.averaged: dict[str, Tensor] | None = None  # weights that a callback wants validated and exported
         self.clip_values: Values = {}  # the latest step's values for this rank's clips, on the device
@@ -164,12 +165,8 @@ class Learner:
     def _changed_in_groups(self, name: str) -> list[dict[str, Any]]:
         """Returns what an optimizer has itself written into its groups, such as a count of steps."""
         return [
-            {
-                key: value
-                for key, value in group.items()
-                if key not in ("params", "lr") and (isinstance(value, Tensor) or first.get(key, ...) != value)
-            }
-            for group, first in zip(self.optimizers[name].param_groups, self.first_groups[name])
+            {key: value for key, value in group.items() if isinstance(value, Tensor) or first.get(key, ...) != value}
+            for group, first in zip(_settings_of(self.optimizers[name]), self.first_groups[name])
         ]
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
@@ -205,6 +202,10 @@ class Learner:
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     """Returns the optimizer's parameters, in the order by which a checkpoint numbers them."""
     return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def _settings_of(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    return [{key: group[key] for key in group if key not in ("params", "lr")} for group in optimizer.param_groups]
 
 
 def _on_cpu(value: Any) -> Any:

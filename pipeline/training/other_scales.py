@@ -4,10 +4,12 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-FAR = 3  # deviations that a mean may move, and the factor by which a deviation may change
-DEVIATIONS = ("std", "deviation", "scale")  # a module normalises if it has one of these buffers, and a `mean`
+# A module normalises if it has a `mean` and one of these buffers. Each comes with the factor by which it may change,
+# which is also the number of deviations that the mean may move. Inputs are measured on a sample, and so get more room.
+LIMITS = {"deviation": 3, "std": 30, "scale": 30}
 
 
 def with_scales(
@@ -33,18 +35,28 @@ def _with(state: dict[str, Any], values: dict[str, Tensor]) -> dict[str, Any]:
 
 
 def _misfits(network: nn.Module, stored: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Returns the buffers of each normalising module whose stored ones are far from them."""
+    """Returns the stored buffers of the normalising modules, with new values for each feature that is far off."""
     buffers: dict[str, Tensor] = {}
     for path, module in network.named_modules():
         prefix = f"{path}." if path else ""
-        own = dict(module.named_buffers(path, recurse=False))
-        mean, deviation = f"{prefix}mean", next((prefix + name for name in DEVIATIONS if prefix + name in own), "")
-        if all(key in own and key in stored and own[key].shape == stored[key].shape for key in (mean, deviation)):
-            unit = _size(own[deviation])
-            fits = 1 / FAR < _size(stored[deviation]) / unit < FAR and _size(stored[mean] - own[mean]) < FAR * unit
-            buffers |= {} if fits else {key: value.clone() for key, value in own.items()}
+        fresh = {key: value for key, value in module.named_buffers(path, recurse=False) if key in stored}
+        mean = f"{prefix}mean"
+        for name, limit in LIMITS.items():
+            deviation = prefix + name
+            if mean in fresh and deviation in fresh:
+                is_off = _is_off(stored[mean], stored[deviation], fresh[mean], fresh[deviation], limit)
+                alike = [key for key in fresh if key == mean or fresh[key].shape == is_off.shape]
+                buffers |= {key: torch.where(is_off, fresh[key], stored[key]) for key in alike if is_off.any()}
     return buffers
 
 
-def _size(values: Tensor) -> Tensor:
-    return values.double().square().mean().sqrt()
+def _is_off(mean: Tensor, deviation: Tensor, new_mean: Tensor, new_deviation: Tensor, limit: float) -> Tensor:
+    """Says for each feature whether its stored scale is far from one that has just been measured."""
+    was_measured = new_mean.any() or (new_deviation != 1).any()
+    features = mean.shape[mean.ndim - deviation.ndim :]
+    if not was_measured or mean.shape != new_mean.shape or not features == deviation.shape == new_deviation.shape:
+        return torch.tensor(False)
+    moved = (mean - new_mean).abs().reshape(-1, *features).amax(0)
+    return ~(
+        (deviation < limit * new_deviation) & (new_deviation < limit * deviation) & (moved < limit * new_deviation)
+    )

@@ -17,7 +17,7 @@ from pipeline.training.methods.memory import Memory
 from pipeline.training.parallel.base import Spread
 from pipeline.training.world import World
 
-NOT_LOGGED = ("scores", "memory")  # the values that may have more than one number for each clip
+NOT_LOGGED = ("scores", "memory", "blended")  # these may have more than one number for each clip
 
 
 def checked(objective: Objective, batch: Batch, owner: str) -> Values:

@@ -156,6 +156,11 @@ def test_a_scale_that_a_typo_has_spoilt_is_measured_again():
     train("parent", *options)
     write_points(45)
     write_table({n: n % 3 for n in range(45)})
+    kept = torch.load(
+        train("kept", *options, "model.weights=parent", "model.standardize=false") / "checkpoints/last.pt"
+    )
+    again = train("again", *options, "model.standardize=false", "continue_from=kept")
+    torch.testing.assert_close(torch.load(again / "checkpoints/last.pt")["model"]["std"], kept["model"]["std"])
     stored = torch.load(train("child", *options, "continue_from=parent") / "checkpoints/last.pt")["model"]
     assert stored["head.units.deviation"] == pytest.approx(np.std([0, 1, 2])) and stored["std"].max() < 3
 

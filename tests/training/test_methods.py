@@ -238,6 +238,8 @@ def test_a_student_resumes_evaluates_and_is_never_validated_on_what_its_teacher_
     run, through = (train(name, *options, "epochs=2") for name in ("run", "through"))
     assert all_weights(run) == all_weights(through)
     assert paths_in(run, "val") and not paths_in(run, "val") & paths_in(teacher, "train")
+    train("other", *own_methods, "data.val_fraction=0")
+    assert "none for validation" in refusal("train", *options, "continue_from=run", "+method.teacher=other")
     clipline("evaluate", run, "--checkpoint", "last", "--views", 1, "--output", "again")
     assert read_json("again/metrics.json")["loss"] == pytest.approx(summary(run)["val_loss"])
 
@@ -257,8 +259,9 @@ def test_what_would_silently_learn_something_else_is_refused(own_methods):
 
 def test_numpys_numbers_are_stored_and_what_no_checkpoint_can_hold_is_refused():
     assert repr(storable({"a": [np.float64(0.5), {1}]}, "it")) == "{'a': [0.5, {1}]}"
-    with pytest.raises(pipeline.UserError, match="ndarray"):
-        storable({"a": np.zeros(2)}, "it")
+    for state in ({"a": np.zeros(2)}, {np.int64(1): 2}, {"a": lambda: 1}):
+        with pytest.raises(pipeline.UserError, match="cannot hold"):
+            storable(state, "it")
 
 
 def test_the_contract_finds_a_method_that_does_not_resume_exactly(own_methods, monkeypatch):

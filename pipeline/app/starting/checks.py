@@ -9,7 +9,6 @@ from pipeline.app.job import Job
 from pipeline.catalog.diagnostics import announce
 from pipeline.errors import UserError
 from pipeline.loading.builder import BatchBuilder
-from pipeline.sampling.samplers.lanes import Lanes
 from pipeline.tasks.classification import Classification
 
 log = logging.getLogger(__name__)
@@ -21,7 +20,11 @@ def check_loading(job: Job, builders: dict[str, BatchBuilder], *, as_begun: bool
     if not (job.task.averages_views and job.task.validates_views) and "val" in builders and not as_begun:
         schedule = builders["val"].schedule
         if schedule.pass_size > len(schedule.catalog):
-            fix = "Use sampler=per_video." if isinstance(job.sampler, Lanes) else "Set sampler.val_clips_per_video=1."
+            fix = (
+                "Set sampler.val_clips_per_video=1."
+                if job.sampler.val_clips_per_video > 1
+                else "Use sampler=per_video."
+            )
             raise UserError(f"This task validates on one clip of each item. {fix}")
     for split, builder in builders.items():
         job.loader.check(builder)

@@ -52,7 +52,8 @@ def _repeat(parent: Run) -> str:
 
 def refuse_known_copies(parent: Run, splits: Splits) -> None:
     """Raises if an audit of the parent found that a validation item is a near copy of what it was trained on."""
-    for path in sorted(parent.audit.glob("copies-*.yaml")) if "val" in splits.catalogs else ():
+    audits = [parent.audit, Run(parent.folder.parent).audit] if "val" in splits.catalogs else []  # a sweep has one too
+    for path in sorted(path for audit in audits for path in audit.glob("copies-*.yaml")):
         trained = Footage(trained_in(parent), NearCopies(read_groups(path)))
         if span := next(filter(trained.overlapping, spans_in(splits["val"])), None):
             raise UserError(

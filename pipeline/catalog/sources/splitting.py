@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.catalog.copies.listed import NearCopies, read_groups
 from pipeline.catalog.diagnostics import doubt
 from pipeline.catalog.items import Item
-from pipeline.catalog.known import Footage, Known, span_of
+from pipeline.catalog.known import EARLIER, Footage, Known, span_of
 from pipeline.catalog.leaks import (
     LEFT_OUT,
     TO_ALLOW,
@@ -221,13 +221,14 @@ def _as_in_parent(
     before = [keys.known_items.parent_split(span_of(item)) for item in items]
     is_validated = {group: True for group, split in zip(groups, before) if split == "val"}
     is_validated |= dict.fromkeys(
-        [*barred, *(group for group, split in zip(groups, before) if split == "train")], False
+        [*barred, *(group for group, split in zip(groups, before) if split in ("train", EARLIER))], False
     )
     sizes, totals, labels = Counter(groups), Counter(strata), dict(zip(groups, strata))
     taken = Counter(stratum for group, stratum in zip(groups, strata) if is_validated.get(group))
     for group in sorted(sizes.keys() - is_validated.keys(), key=lambda group: derive(keys.split_seed, "split", group)):
         label = labels[group]
-        is_validated[group] = taken[label] + sizes[group] / 2 < keys.val_fraction * totals[label]
+        is_short = taken[label] + sizes[group] / 2 < keys.val_fraction * totals[label]
+        is_validated[group] = sizes[group] < totals[label] and (is_short or not taken[label])
         taken[label] += sizes[group] * is_validated[group]
     return [is_validated[group] for group in groups]
 
