@@ -29,8 +29,13 @@ from tests.helpers import (
     write_classes,
 )
 
+
+def sections_of(page):
+    return dict(section.split("\n", 1) for section in page.split("\n## ")[1:])
+
+
 EXTENDING = (REPOSITORY / "docs/extending.md").read_text()
-SECTIONS = dict(section.split("\n", 1) for section in EXTENDING.split("\n## ")[1:])
+SECTIONS = sections_of(EXTENDING)
 RECIPES = [name for name, text in SECTIONS.items() if "```yaml" in text]
 
 

@@ -44,7 +44,7 @@ from pipeline.training.learner import Learner
 from pipeline.training.methods.base import Method
 from pipeline.training.methods.memory import require_lanes
 from pipeline.training.monitor import Monitor
-from pipeline.training.networks import validated_network
+from pipeline.training.networks import validated_name
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.parallel.base import Parallel
 from pipeline.training.parallel.ddp import DDP
@@ -215,7 +215,7 @@ class Job(Settings):
         # With `lengths`, a network may take the clips of a batch one at a time.
         spread = self.parallel.spread(networks, world, device, regular="lengths" not in builder.fields)
         options: dict[str, Any] = {"autocast": self.autocast, "accumulate": self.accumulate, "method": self.method}
-        runner = Runner(validated_network(self.method, networks), self.task, device, spread=spread, **options)
+        runner = Runner(networks[validated_name(self.method, networks)], self.task, device, spread=spread, **options)
         if runner.memory:
             require_lanes(builder.fields)
         return Learner(runner, self.optimizer, world, compile=self.model.compile)

@@ -43,7 +43,7 @@ from pipeline.runs.identity import fixed_settings
 from pipeline.runs.record import RunStart, dataset_facts
 from pipeline.runs.shards import whole
 from pipeline.training.loop import Loop
-from pipeline.training.networks import describe_batches
+from pipeline.training.networks import describe_batches, validated_name
 from pipeline.training.not_finite import LossNotFinite, explain
 from pipeline.training.other_scales import with_scales
 from pipeline.training.runner import Runner
@@ -143,7 +143,7 @@ def _set_up(
         networks = world.main_rank_first(build)
         if parent and checkpoint:
             checkpoint = for_these_classes(checkpoint, job, networks, builders["train"])
-            checkpoint, rescaled = with_scales(checkpoint, networks, job.method.validated or next(iter(networks)))
+            checkpoint, rescaled = with_scales(checkpoint, networks, validated_name(job.method, networks))
             if rescaled:
                 notes.append("The scale of the inputs or the targets has changed a lot, so it is measured again.")
                 log.info(notes[-1])

@@ -24,7 +24,12 @@ from pipeline.runs.earlier_batches import example_catalog
 from pipeline.runs.folder import Run
 from pipeline.runs.known import trained_in, trained_in_checkpoint
 from pipeline.sampling.samplers.base import Sampler
-from pipeline.training.networks import build_network, describe_batches, method_networks, validated_network
+from pipeline.training.networks import (
+    build_network,
+    describe_batches,
+    method_networks,
+    validated_name,
+)
 from pipeline.training.prediction import predict_batches
 from pipeline.training.runner import Runner
 from pipeline.training.validation import Validation
@@ -138,7 +143,8 @@ class Trained:
         if network is None:
             spec = describe_batches(job.task, builder) if builder else self.batch_spec()
             network = build_network(job.model, job.task, spec, seed=job.seed)
-            network = validated_network(job.method, method_networks(job.method, network, spec, seed=job.seed))
+            networks = method_networks(job.method, network, spec, seed=job.seed)
+            network = networks[validated_name(job.method, networks)]
         device = world.device(job.device)
         runner = FittingRunner(
             network, job.task, device, autocast=job.autocast, accumulate=job.accumulate, method=job.method

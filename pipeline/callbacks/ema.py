@@ -1,12 +1,12 @@
 """`callbacks=[ema]`."""
 
-import copy
 from typing import Any
 
 import torch
 from pydantic import Field
 
 from pipeline.callbacks.base import Callback
+from pipeline.common.trees import updated
 from pipeline.errors import UserError
 from pipeline.training.loop import Loop
 
@@ -26,8 +26,7 @@ class EMA(Callback):
     def start(self, loop: Loop) -> None:
         assert loop.learner
         spread, live = loop.learner.spread, loop.learner.runner.network.state_dict()
-        average = copy.copy(live)  # which keeps the attributes of a state dict
-        average.update({name: value.clone() for name, value in live.items()})
+        average = updated(live, {name: value.clone() for name, value in live.items()})
         for name, stored in self.state.get("weights", {}).items():
             average[name].copy_(spread.restored(stored, live[name]))
         self.state.update(weights=average, steps=self.state.get("steps", 0))

@@ -1,7 +1,7 @@
 """Works on nested dicts and lists, such as a checkpoint."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -14,4 +14,11 @@ def mapped(change: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], boo
     changed = copy.copy(tree)  # which keeps the attributes of a network's state dict
     for key, child in tree.items():
         changed[key] = mapped(change, child, is_leaf)
+    return changed
+
+
+def updated(state: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Works like `state | values`, but keeps the attributes of a network's state dict."""
+    changed = copy.copy(state)
+    changed.update(values)
     return changed

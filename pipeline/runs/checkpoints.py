@@ -5,6 +5,7 @@ import logging
 import pickle
 import shutil
 import zipfile
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -37,6 +38,21 @@ def storable(state: Any, owner: str) -> Any:
             "number as a key. Use tensors, Python's numbers and texts, and lists and dicts of those."
         ) from None
     return state
+
+
+def with_weights(
+    checkpoint: Mapping[str, Any], change: Callable[[dict[str, Any], str], dict[str, Any]], validated: str
+) -> dict[str, Any]:
+    """Returns the checkpoint after `change` has rewritten each state dict, given the name of its network.
+
+    A callback's "weights" are those of the validated network, as the moving average's are.
+    """
+    networks = {name: change(state, name) for name, state in checkpoint["networks"].items()}
+    callbacks = dict(checkpoint.get("callbacks", {}))
+    for name, state in callbacks.items():
+        if isinstance(state.get("weights"), dict):
+            callbacks[name] = state | {"weights": change(state["weights"], validated)}
+    return {**checkpoint, "networks": networks, "callbacks": callbacks}
 
 
 def save_checkpoint(run: Run, name: str, state: dict[str, Any]) -> None:

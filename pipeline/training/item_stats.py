@@ -72,20 +72,25 @@ class ItemStats:
 
     def add_up(self) -> None:
         """Adds up the steps since the last call. Every rank must call it."""
-        tally, rows = self.tallies["train"], None
-        if self.steps:
-            items, epochs, flips, copies = zip(*self.steps)
-            losses, *scores = (torch.cat(column).float().numpy() for column in zip(*copies))
-            if scores and flips[0] is not None and scores[0].shape[1:] == self.flipped.shape:
-                is_flipped = np.concatenate(flips)  # such a clip may have had another class than its item
-                scores[0][is_flipped] = scores[0][is_flipped][:, self.flipped]
-            clip_epochs = np.repeat(epochs, list(map(len, items)))
-            counts = ~np.isnan(scores[0]).any(1) if scores and scores[0].ndim == 2 else slice(None)
-            own_scores = scores[0][counts] if scores else None
-            rows = tally.rows(np.concatenate(items)[counts], clip_epochs[counts], losses.ravel()[counts], own_scores)
+        rows = self._rows_of_steps() if self.steps else None
         self.steps = []
         for rank_rows in filter(None, self.world.gather(rows)):
-            tally.add(rank_rows)
+            self.tallies["train"].add(rank_rows)
+
+    def _rows_of_steps(self) -> Rows:
+        step_items, step_epochs, flips, copies = zip(*self.steps)
+        items = np.concatenate(step_items)
+        epochs = np.repeat(step_epochs, list(map(len, step_items)))
+        columns = [torch.cat(column).float().numpy() for column in zip(*copies)]
+        losses = columns[0].ravel()
+        if len(columns) == 1:
+            return self.tallies["train"].rows(items, epochs, losses, None)
+        scores = columns[1]
+        if flips[0] is not None and scores.shape[1:] == self.flipped.shape:
+            is_flipped = np.concatenate(flips)  # such a clip may have had another class than its item
+            scores[is_flipped] = scores[is_flipped][:, self.flipped]
+        counted = ~np.isnan(scores).any(1) if scores.ndim == 2 else slice(None)
+        return self.tallies["train"].rows(items[counted], epochs[counted], losses[counted], scores[counted])
 
     def add_validation(self, validation: Validation, epoch: int) -> None:
         """Counts each item of a finished validation once."""

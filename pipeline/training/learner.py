@@ -19,6 +19,7 @@ from pipeline.runs.migrations import REVISION, trained_on_padding
 from pipeline.sampling.schedule import Schedule
 from pipeline.seeding import derive
 from pipeline.training.methods.base import Objective, Step, Values
+from pipeline.training.networks import validated_name
 from pipeline.training.optimizers.base import Optimizer
 from pipeline.training.runner import NOT_LOGGED, Runner, checked, joined
 from pipeline.training.world import World
@@ -143,7 +144,7 @@ class Learner:
     def state(self) -> dict[str, Any]:
         """Returns the state for a checkpoint. Every rank must call it. "model" is what is validated."""
         networks = {name: network.state_dict() for name, network in self.networks.items()}
-        validated = next(name for name, network in self.networks.items() if network is self.runner.network)
+        validated = validated_name(self.method, self.networks)
         state, rank_state = storable((self.method.state, self.method.rank_state), self.runner.owner)
         own = mapped(_on_cpu, (rank_state, self.memory.held if self.memory else {}))
         rank_states, memories = zip(*self.world.gather(own))

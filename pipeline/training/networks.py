@@ -44,8 +44,8 @@ def method_networks(method: Method, network: Network, spec: BatchSpec, *, seed: 
     return networks
 
 
-def validated_network(method: Method, networks: dict[str, nn.Module]) -> nn.Module:
-    return networks[method.validated or next(iter(networks))]
+def validated_name(method: Method, networks: dict[str, nn.Module]) -> str:
+    return method.validated or next(iter(networks))
 
 
 def new_network(model: Model, task: Task, builder: BatchBuilder, *, load_pretrained: bool = True) -> Network:
@@ -53,7 +53,7 @@ def new_network(model: Model, task: Task, builder: BatchBuilder, *, load_pretrai
     spec = describe_batches(task, builder)
     network = build_network(model, task, spec, seed=builder.schedule.seed, load_pretrained=load_pretrained)
     task.initialize(network, builder)
-    try_shapes(network, builder)
+    _try_shapes(network, builder)
     if model.standardize and network.mean.ndim:
         network.standardize(builder.unshared()[0].inputs)
     if "lengths" in builder.fields and isinstance(network, Network) and network.train().holds_norms:
@@ -75,26 +75,29 @@ def _fit_extra_inputs(network: Network, builder: BatchBuilder) -> None:
 
 
 @torch.no_grad()
-def try_shapes(network: Network, builder: BatchBuilder) -> None:
+def _try_shapes(network: Network, builder: BatchBuilder) -> None:
     """Runs a blank batch of each shape, so that a model that takes only one fails before the run begins."""
     order = builder.schedule.order
     is_curriculum = isinstance(order, CurriculumOrder)
     fix = (
         "list other shapes with curriculum=stages" if is_curriculum else "set sampler.area_of=null to keep collate.size"
     )
+    steps_by_shape = {}
     for step in order.steps_of_largest_batches():
         clip, size = order.shape(step)
-        if not size and not (clip and is_curriculum):
-            continue
+        frames = clip.longest if clip and is_curriculum else None
+        if frames or size:
+            steps_by_shape[frames, size] = step
+    for step in steps_by_shape.values():
         batch = blank_batch(builder, step)
         if "lengths" in batch:
             batch["lengths"].fill_(batch.inputs.shape[1])
         try:
             outputs_of(network.eval(), batch)
         except (RuntimeError, ValueError, AssertionError, LookupError, UserError):
-            frames = f"{batch.inputs.shape[1]} frames" if is_curriculum else "frames"
+            what = f"{batch.inputs.shape[1]} frames" if is_curriculum else "frames"
             raise UserError(
-                f"This model does not take {frames} of {' x '.join(map(str, batch.inputs.shape[2:][-2:]))}, which some "
+                f"This model does not take {what} of {' x '.join(map(str, batch.inputs.shape[2:][-2:]))}, which some "
                 f"batches have. Choose another model, turn off any model.standardize, or {fix}."
             ) from None
     network.train()

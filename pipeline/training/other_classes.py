@@ -1,13 +1,14 @@
 """Rewrites a checkpoint for another list of classes, by matching their names."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pipeline.common.trees import updated
 from pipeline.errors import UserError
+from pipeline.runs.checkpoints import with_weights
 from pipeline.runs.shards import whole
 from pipeline.training.learner import parameters_of
 
@@ -39,10 +40,12 @@ def with_classes(
         return torch.where(is_new, stored.mean(class_axes, keepdim=True) if new is None else new, rows)
 
     def matched_state(state: dict[str, Any], name: str) -> dict[str, Any]:
+        if name not in networks:  # restoring refuses such a checkpoint, with a message
+            return state
         new = networks[name].state_dict()
-        changed = copy.copy(state)
-        changed.update({key: matched(state[key], own, new[key]) for key, own in axes[name].items() if key in state})
-        return changed
+        return updated(
+            state, {key: matched(state[key], own, new[key]) for key, own in axes[name].items() if key in state}
+        )
 
     axes_of = {
         id(weight): axes[name].get(key)
@@ -57,21 +60,7 @@ def with_classes(
                     key: matched(moment, own) if len(getattr(moment, "shape", ())) == weight.ndim else moment
                     for key, moment in states[name][number].items()
                 }
-    return {
-        **checkpoint,
-        "networks": {
-            name: matched_state(state, name) if name in networks else state
-            for name, state in checkpoint["networks"].items()
-        },
-        "optimizers": states,
-        # A callback's "weights" are those of the validated network, as the moving average's are.
-        "callbacks": {
-            name: state | {"weights": matched_state(state["weights"], validated)}
-            if isinstance(state.get("weights"), dict)
-            else state
-            for name, state in checkpoint.get("callbacks", {}).items()
-        },
-    }
+    return with_weights(checkpoint, matched_state, validated) | {"optimizers": states}
 
 
 def _class_axes(network: nn.Module, wider: nn.Module, classes: int) -> dict[str, list[int]]:

@@ -1,11 +1,13 @@
 """Replaces the means and deviations in a checkpoint that no longer fit the data, as after a typo was corrected."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from pipeline.common.trees import updated
+from pipeline.runs.checkpoints import with_weights
 
 # A module normalises if it has a `mean` and one of these buffers. Each comes with the factor by which it may change,
 # which is also the number of deviations that the mean may move. Inputs are measured on a sample, and so get more room.
@@ -18,20 +20,11 @@ def with_scales(
     """Takes networks that were fitted to the present data. Also returns whether anything was replaced."""
     stored = checkpoint["networks"]
     fresh = {name: _misfits(networks[name], stored[name]) if name in networks else {} for name in stored}
-    callbacks = {
-        name: state | {"weights": _with(state["weights"], fresh.get(validated, {}))}
-        if isinstance(state.get("weights"), dict)
-        else state
-        for name, state in checkpoint.get("callbacks", {}).items()
-    }
-    states = {name: _with(stored[name], fresh[name]) for name in stored}
-    return {**checkpoint, "networks": states, "callbacks": callbacks}, any(fresh.values())
 
+    def rescaled(state: dict[str, Any], name: str) -> dict[str, Any]:
+        return updated(state, {key: value for key, value in fresh.get(name, {}).items() if key in state})
 
-def _with(state: dict[str, Any], values: dict[str, Tensor]) -> dict[str, Any]:
-    changed = copy.copy(state)  # which keeps the attributes of a state dict
-    changed.update({key: value for key, value in values.items() if key in state})
-    return changed
+    return with_weights(checkpoint, rescaled, validated), any(fresh.values())
 
 
 def _misfits(network: nn.Module, stored: Mapping[str, Any]) -> dict[str, Tensor]:

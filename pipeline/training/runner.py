@@ -1,6 +1,5 @@
 """Runs a network on its device, to score a batch."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.common.trees import mapped
+from pipeline.common.trees import mapped, updated
 from pipeline.errors import UserError
 from pipeline.loading.batch import Batch
 from pipeline.tasks.base import Task
@@ -102,8 +101,7 @@ class Runner:
     def load(self, network: nn.Module, stored: dict[str, Any]) -> None:
         """Loads stored weights into a network."""
         live = network.state_dict()
-        state = copy.copy(stored)
-        state.update({name: self.spread.restored(value, live.get(name)) for name, value in stored.items()})
+        state = updated(stored, {name: self.spread.restored(value, live.get(name)) for name, value in stored.items()})
         try:
             network.load_state_dict(state)
         except RuntimeError as error:

@@ -55,6 +55,10 @@ class VideoReader(RgbReader):
         with ruling_out_machine_faults(path, reread=True):
             return index_video(path)
 
+    def numbers_every_frame(self, index: FileIndex) -> bool:
+        """Says whether the index's frames are all of the file's. A subclass may leave some out."""
+        return True
+
     def keyframe_numbers(self, index: FileIndex) -> Ints:
         return keyframes(index.details)
 

@@ -26,11 +26,10 @@ from tests.helpers import (
     train,
     write_classes,
 )
-from tests.test_docs import blocks, file_name
+from tests.test_docs import blocks, file_name, sections_of
 from tests.training.test_distributed import on_ranks
 
-PAGE = (REPOSITORY / "docs/methods.md").read_text()
-EXAMPLES = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+EXAMPLES = sections_of((REPOSITORY / "docs/methods.md").read_text())
 OWN = """
 import torch
 from pipeline.training.methods.base import Method

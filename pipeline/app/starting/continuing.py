@@ -20,7 +20,7 @@ from pipeline.runs.folder import Run, read_lines
 from pipeline.runs.identity import changed_settings, describe_training_changes, is_within, settings_differences
 from pipeline.runs.known import trained_in
 from pipeline.runs.migrations import make_items_comparable
-from pipeline.training.networks import build_network, describe_batches, method_networks
+from pipeline.training.networks import build_network, describe_batches, method_networks, validated_name
 from pipeline.training.other_classes import with_classes
 
 KEPT = ("model", "task", "optimizer", "method")  # the groups whose fixed settings decide what the state means
@@ -73,7 +73,7 @@ def for_these_classes(
     spec = replace(describe_batches(job.task, builder), classes=more.classes, outputs=job.task.output_size(more))
     wider = method_networks(job.method, build_network(job.model, job.task, spec, seed=job.seed), spec, seed=job.seed)
     optimizers = job.method.optimizers(networks, job.optimizer)
-    return with_classes(checkpoint, classes, networks, wider, optimizers, job.method.validated or next(iter(networks)))
+    return with_classes(checkpoint, classes, networks, wider, optimizers, validated_name(job.method, networks))
 
 
 def describe_changes(parent: Run, splits: Splits, config: dict[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ from torch import nn
 
 from pipeline.app.job import Job
 from pipeline.loading.builder import BatchBuilder
-from pipeline.training.networks import build_network, describe_batches, method_networks, new_network, try_shapes
+from pipeline.training.networks import build_network, describe_batches, method_networks, new_network
 
 
 def job_networks(
@@ -15,6 +15,5 @@ def job_networks(
     if fitted:
         network = new_network(job.model, job.task, builder, load_pretrained=pretrained)
     else:
-        network = build_network(job.model, job.task, spec, seed=job.seed)
-        try_shapes(network, builder)
+        network = build_network(job.model, job.task, spec, seed=job.seed).train()
     return method_networks(job.method, network, spec, seed=job.seed)

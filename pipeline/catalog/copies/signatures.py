@@ -24,8 +24,8 @@ LONGEST = 24 * 3600  # seconds. Only a broken clock gives more.
 def has_signature(catalog: Catalog, item: int) -> bool:
     """Says whether the item's file is a video, and its index numbers all of its frames."""
     catalog, item = catalog.owner(item)
-    is_video = isinstance(catalog.reader, VideoReader) and bool(catalog.rates[item])
-    return is_video and "picks" not in catalog.stored(item).index.details
+    reader, index = catalog.reader, catalog.stored(item).index
+    return isinstance(reader, VideoReader) and bool(catalog.rates[item]) and reader.numbers_every_frame(index)
 
 
 def stored_signature(folder: Path, fingerprint: str) -> Path:

@@ -35,6 +35,9 @@ class PickedReader(VideoReader):
         decoded = super().read(path, index, np.array(list(numbers)))
         return decoded._replace(numbers=np.array([numbers.get(number, -1) for number in decoded.numbers.tolist()]))
 
+    def numbers_every_frame(self, index: FileIndex) -> bool:
+        return "picks" not in index.details
+
     def keyframe_numbers(self, index: FileIndex) -> Ints:
         keyframes = super().keyframe_numbers(index)
         return np.flatnonzero(np.isin(index.details["picks"], keyframes)) if "picks" in index.details else keyframes

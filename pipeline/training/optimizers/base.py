@@ -17,9 +17,8 @@ LAYER = re.compile(r"backbone(\.\w+)*?\.\d+(\.(blocks\.|layers?\.)?\d+)?\.")
 class Optimizer(Settings):
     """What `optimizer=` describes: a kind of optimizer, and its learning rate at each step."""
 
-    batch_exponent: ClassVar[float] = (
-        0.5  # a curriculum's batch of k times the size gets k to this power times the rate
-    )
+    # A curriculum's batch of k times the size gets k to this power times the rate.
+    batch_exponent: ClassVar[float] = 0.5
 
     # The peak learning rate. With `adamw` the default is 0.003, but 0.0001 for fine-tuning pretrained weights, and
     # 0.0003 for a regression on video.
